@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.25)
+project(Gradatim VERSION 0.1.0 LANGUAGES C CXX)
+
+option(GRADATIM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+include(GNUInstallDirs)
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Layers.cmake)
+
+add_subdirectory(src)
+
+if(GRADATIM_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

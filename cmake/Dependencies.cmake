@@ -1,0 +1,15 @@
+# What the compiler library needs. The hub and the command line find their own.
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(dnnl 3 CONFIG REQUIRED)
+find_package(fmt CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+
+find_package(LLVM 22.1 CONFIG REQUIRED)
+# AArch64 is linked on every host so that a test can compile the kernels for it.
+llvm_map_components_to_libnames(GRADATIM_LLVM_LIBRARIES
+  orcjit passes x86codegen x86desc x86info aarch64codegen aarch64desc aarch64info)
+add_library(gradatim_llvm INTERFACE)
+target_include_directories(gradatim_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
+target_link_libraries(gradatim_llvm INTERFACE ${GRADATIM_LLVM_LIBRARIES})

@@ -1,0 +1,16 @@
+# What `make test`, `make lint` and `make bench` need beyond environment.yml: the references that
+# results are checked against, the benchmark peers, and the linters.
+name: gradatim-dev
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytest
+  - pytorch-cpu
+  - transformers
+  - jax
+  - jaxlib=*=cpu*
+  - clang-tools=22
+  - ruff
+  - mypy

@@ -1,0 +1,26 @@
+# Everything needed to build and run Gradatim. `scripts/with-env` creates it.
+name: gradatim
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - cxx-compiler
+  - cmake
+  - ninja
+  - ccache
+  - mold
+  - pkg-config
+  - llvmdev=22
+  - onednn=*=omp*
+  - nlohmann_json
+  - cli11
+  - yaml-cpp
+  - fmt
+  - pcre2
+  - libutf8proc
+  - libcurl
+  - xxhash
+  - zlib
+  - zstd
+  - gtest
+  - gmock

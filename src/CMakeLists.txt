@@ -1,0 +1,32 @@
+# The headers under src/, for the layers and their tests.
+add_library(gradatim_internal INTERFACE)
+target_include_directories(gradatim_internal INTERFACE . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(gradatim_internal INTERFACE fmt::fmt)
+
+add_library(gradatim SHARED)
+add_library(Gradatim::gradatim ALIAS gradatim)
+target_compile_features(gradatim PUBLIC cxx_std_20)
+target_include_directories(gradatim PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+if(LINUX)
+  # Hiding LLVM lets the library live in a process that holds another copy of it.
+  target_link_options(gradatim PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+endif()
+
+# Each layer includes only those before it.
+gradatim_layer(base LINKS PkgConfig::xxhash)
+gradatim_layer(runtime LINKS DNNL::dnnl OpenMP::OpenMP_CXX)
+gradatim_layer(ir)
+gradatim_layer(tensor)
+gradatim_layer(autodiff)
+gradatim_layer(passes)
+gradatim_layer(codegen LINKS gradatim_llvm OpenMP::OpenMP_CXX)
+gradatim_layer(export LINKS nlohmann_json::nlohmann_json)
+gradatim_layer(compile)
+gradatim_layer(nn)
+set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS
+  GRADATIM_VERSION="${PROJECT_VERSION}")
+
+# These use the compiler library and are no part of it.

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <fmt/base.h>
+#include <gradatim/base.h>
+
+namespace gradatim {
+
+[[noreturn]] void fail_with(fmt::string_view format, fmt::format_args args);
+
+// Throws an Error with a formatted message.
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
+  fail_with(format.get(), fmt::make_format_args(args...));
+}
+
+}  // namespace gradatim

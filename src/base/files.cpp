@@ -1,0 +1,51 @@
+#include "base/files.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <fstream>
+
+#include "base/error.h"
+#include "base/os.h"
+
+namespace gradatim {
+namespace {
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+std::string read_file(const std::filesystem::path& path) {
+  std::ifstream in(path, std::ios::binary);
+  std::string contents;
+  // Read to the end rather than by size, which a pipe does not have.
+  std::array<char, 1 << 16> block{};
+  while (in.read(block.data(), block.size()) || in.gcount() > 0) {
+    contents.append(block.data(), in.gcount());
+  }
+  if (!in.eof()) fail("cannot read {}: {}", path.string(), last_error());
+  return contents;
+}
+
+void write_file(const std::filesystem::path& path,
+                const std::function<void(std::ostream&)>& write) {
+  static std::atomic<int> count = 0;
+  const std::filesystem::path temporary =
+      fmt::format("{}.{}-{}.tmp", path.string(), os::process_id(), count++);
+  std::error_code error;
+  try {
+    std::ofstream out(temporary, std::ios::binary);
+    if (out) write(out);
+    if (out) out.close();
+    if (!out) fail("cannot write {}: {}", path.string(), last_error());
+    std::filesystem::rename(temporary, path, error);
+    if (error) fail("cannot write {}: {}", path.string(), error.message());
+  } catch (...) {
+    std::filesystem::remove(temporary, error);
+    throw;
+  }
+}
+
+}  // namespace gradatim

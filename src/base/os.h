@@ -1,0 +1,44 @@
+// Every call to the operating system that standard C++ cannot make.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+
+namespace gradatim::os {
+
+// Fresh pages, or null if there are none to be had.
+void* map_pages(std::size_t size);
+void unmap_pages(void* pages, std::size_t size);
+
+// A file's contents, mapped read-only.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::filesystem::path& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  std::span<const std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<const std::byte> bytes_;
+};
+
+// The value of an environment variable that is set and not empty.
+std::optional<std::string> environment(const char* name);
+
+// $XDG_CACHE_HOME or ~/.cache; nothing if the user has no home.
+std::optional<std::filesystem::path> cache_home();
+
+// How many processors the cgroup's quota pays for, if there is a quota.
+std::optional<int> processor_quota();
+
+int process_id();
+std::int64_t peak_resident_bytes();
+bool stderr_is_terminal();
+
+}  // namespace gradatim::os

@@ -1,0 +1,3 @@
+find_package(GTest CONFIG REQUIRED)
+
+# One program for each folder.
