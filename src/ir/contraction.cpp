@@ -1,0 +1,30 @@
+#include "ir/contraction.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace gradatim::ir {
+
+Contraction Contraction::parse(std::string_view spec) {
+  const std::size_t comma = spec.find(',');
+  const std::size_t arrow = spec.find("->");
+  if (arrow == std::string_view::npos || comma > arrow) {
+    fail("spec '{}' is not of the form 'mk,kn->mn'", spec);
+  }
+  Contraction terms{.a = std::string(spec.substr(0, comma)),
+                    .b = std::string(spec.substr(comma + 1, arrow - comma - 1)),
+                    .out = std::string(spec.substr(arrow + 2))};
+  for (const std::string* term : {&terms.a, &terms.b, &terms.out}) {
+    for (const char label : *term) {
+      const bool letter = (label >= 'a' && label <= 'z') || (label >= 'A' && label <= 'Z');
+      if (!letter || std::ranges::count(*term, label) > 1 || std::ranges::count(spec, label) < 2) {
+        fail("in spec '{}', '{}' must be a letter that occurs once in each of two or three terms",
+             spec, label);
+      }
+    }
+  }
+  return terms;
+}
+
+}  // namespace gradatim::ir

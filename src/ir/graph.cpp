@@ -1,0 +1,66 @@
+#include "ir/graph.h"
+
+#include <fmt/format.h>
+
+#include "base/error.h"
+#include "ir/infer.h"
+
+namespace gradatim::ir {
+
+std::string to_string(const Type& type) {
+  return fmt::format("{}{}", gradatim::to_string(type.dtype), gradatim::to_string(type.shape));
+}
+
+Value Graph::add_value(Type type, int position) {
+  types_.push_back(std::move(type));
+  positions_.push_back(position);
+  return value_count() - 1;
+}
+
+Value Graph::add_input(Type type) {
+  check_shape(type.shape);
+  return inputs_.emplace_back(add_value(std::move(type), -1));
+}
+
+const Op& Graph::add(Op op) {
+  std::vector<const Type*> operands;
+  operands.reserve(op.operands.size());
+  for (const Value operand : op.operands) {
+    if (operand < 0 || operand >= value_count()) {
+      fail("{}: operand {} is not defined", info(op.kind).name, operand);
+    }
+    operands.push_back(&types_[operand]);
+  }
+  op.results.clear();
+  for (Type& type : infer_types(op.kind, operands, op.attributes, op.body.get())) {
+    op.results.push_back(add_value(std::move(type), static_cast<int>(ops_.size())));
+  }
+  return ops_.emplace_back(std::move(op));
+}
+
+BodyPtr make_body(Graph graph) {
+  const Hash hash = structural_hash(graph);
+  return std::make_shared<const Body>(Body{std::move(graph), hash});
+}
+
+void hash_into(Hasher& hasher, const Op& op) {
+  hasher.add(op.kind);
+  hasher.add(op.operands);
+  op.attributes.hash_into(hasher);
+  if (op.body) hasher.add(op.body->hash);
+}
+
+Hash structural_hash(const Graph& graph) {
+  Hasher hasher;
+  hasher.add(graph.inputs());
+  for (const Value input : graph.inputs()) {
+    hasher.add(graph.type(input).dtype);
+    hasher.add(graph.type(input).shape);
+  }
+  hasher.add(graph.ops().size());
+  for (const Op& op : graph.ops()) hash_into(hasher, op);
+  hasher.add(graph.outputs());
+  return hasher.finish();
+}
+
+}  // namespace gradatim::ir

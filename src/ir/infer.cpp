@@ -1,0 +1,237 @@
+#include "ir/infer.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "ir/contraction.h"
+
+namespace gradatim::ir {
+namespace {
+
+using Operands = std::span<const Type* const>;
+
+void require(bool condition, std::string_view what) {
+  if (!condition) fail("{}", what);
+}
+
+bool accepted(Accepts accepts, DType dtype) {
+  switch (accepts) {
+    case Accepts::anything: return true;
+    case Accepts::computable: return !is_half(dtype);
+    case Accepts::number: return !is_half(dtype) && dtype != DType::boolean;
+    case Accepts::floating: return !is_half(dtype) && is_floating(dtype);
+    case Accepts::bits: return !is_floating(dtype);
+  }
+  return false;
+}
+
+std::int64_t axis_of(const Attributes& attributes, const Type& type) {
+  const std::int64_t axis = attributes.integer("axis");
+  if (axis < 0 || axis >= type.rank()) fail("there is no axis {}", axis);
+  return axis;
+}
+
+bool match_off_axis(const Type& a, const Type& b, std::int64_t axis) {
+  if (a.rank() != b.rank()) return false;
+  for (int i = 0; i < a.rank(); ++i) {
+    if (i != axis && a.shape[i] != b.shape[i]) return false;
+  }
+  return true;
+}
+
+Type infer_source(OpKind kind, Operands operands, const Attributes& attributes) {
+  Type type{kind == OpKind::iota ? DType::i64 : attributes.dtype("dtype"),
+            attributes.integers("shape")};
+  if (kind == OpKind::iota) {
+    axis_of(attributes, type);
+  } else if (kind == OpKind::random) {
+    require(*operands[0] == Type{DType::i64, {}}, "the key must be an i64[]");
+    require(accepted(Accepts::floating, type.dtype), "the dtype must be f32 or f64");
+  } else if (is_floating(type.dtype)) {
+    attributes.real("value");
+  } else {
+    attributes.integer("value");
+  }
+  return type;
+}
+
+Type infer_pointwise(OpKind kind, Operands operands, const Attributes& attributes) {
+  Type type = *operands.back();
+  if (kind == OpKind::select) {
+    require(operands[0]->dtype == DType::boolean && operands[0]->shape == type.shape,
+            "the condition must be a bool of the same shape");
+    operands = operands.subspan(1);
+  }
+  for (const Type* operand : operands) require(*operand == type, "the types must be equal");
+  if (kind == OpKind::convert) type.dtype = attributes.dtype("dtype");
+  if (kind == OpKind::eq || kind == OpKind::ne || kind == OpKind::lt || kind == OpKind::le) {
+    type.dtype = DType::boolean;
+  }
+  return type;
+}
+
+Type infer_reduction(OpKind kind, Type type, const Attributes& attributes) {
+  std::int64_t previous = -1;
+  for (const std::int64_t axis : attributes.integers("axes")) {
+    require(axis > previous && axis < type.rank(), "the axes must exist and ascend");
+    require(kind == OpKind::reduce_sum || type.shape[axis] > 0, "an empty axis has no extreme");
+    type.shape[axis] = 1;
+    previous = axis;
+  }
+  return type;
+}
+
+Type infer_contract(const Type& a, const Type& b, const Attributes& attributes) {
+  const Contraction terms = Contraction::parse(attributes.text("spec"));
+  require(a.dtype == b.dtype, "the dtypes must be equal");
+  require(terms.a.size() == a.shape.size() && terms.b.size() == b.shape.size(),
+          "the spec must have a letter for each axis");
+  std::map<char, std::int64_t> extents;
+  for (int i = 0; i < a.rank(); ++i) extents[terms.a[i]] = a.shape[i];
+  for (int i = 0; i < b.rank(); ++i) {
+    if (extents.try_emplace(terms.b[i], b.shape[i]).first->second != b.shape[i]) {
+      fail("'{}' in {} has two extents", terms.b[i], terms.spec());
+    }
+  }
+  Type type{a.dtype, {}};
+  for (const char label : terms.out) type.shape.push_back(extents[label]);
+  return type;
+}
+
+Type infer_reshaped(OpKind kind, const Type& x, const Attributes& attributes) {
+  Type type{x.dtype, attributes.integers("shape")};
+  check_shape(type.shape);
+  const bool fits = kind == OpKind::reshape
+                        ? type.numel() == x.numel()
+                        : std::ranges::equal(x.shape, type.shape, [](auto from, auto to) {
+                            return from == to || from == 1;
+                          });
+  if (!fits) fail("it does not fit {}", gradatim::to_string(type.shape));
+  return type;
+}
+
+Type infer_transpose(const Type& x, const Attributes& attributes) {
+  const Integers& order = attributes.integers("order");
+  Integers axes(x.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  if (!std::ranges::is_permutation(order, axes)) {
+    fail("{} does not name each axis once", gradatim::to_string(order));
+  }
+  Type type{x.dtype, {}};
+  for (const std::int64_t axis : order) type.shape.push_back(x.shape[axis]);
+  return type;
+}
+
+Type infer_slice(Type type, const Attributes& attributes) {
+  std::int64_t& extent = type.shape[axis_of(attributes, type)];
+  const std::int64_t start = attributes.integer("start");
+  const std::int64_t size = attributes.integer("size");
+  const std::int64_t step = attributes.integer("step");
+  const std::int64_t longest = std::max<std::int64_t>(extent, 1);
+  require(step != 0 && step >= -longest && step <= longest,
+          "the step must be neither 0 nor longer than the axis");
+  require(size >= 0 && start >= 0 && start <= extent, "the slice must lie inside the axis");
+  if (size > 0) {
+    const std::int64_t room = step > 0 ? (extent - 1 - start) / step : start / -step;
+    require(start < extent && size - 1 <= room, "the slice must lie inside the axis");
+  }
+  extent = size;
+  return type;
+}
+
+Type infer_concat(Operands parts, const Attributes& attributes) {
+  require(!parts.empty(), "there must be at least one part");
+  Type type = *parts[0];
+  const std::int64_t axis = axis_of(attributes, type);
+  for (const Type* part : parts.subspan(1)) {
+    if (part->dtype != type.dtype || !match_off_axis(*part, type, axis)) {
+      fail("the parts may differ only along axis {}", axis);
+    }
+    type.shape[axis] += part->shape[axis];
+    check_shape(type.shape);
+  }
+  return type;
+}
+
+Type infer_gathered(const Type& x, const Type& indices, const Attributes& attributes) {
+  require(indices.dtype == DType::i64, "the indices must be i64");
+  require(match_off_axis(x, indices, axis_of(attributes, x)),
+          "the indices must match the tensor on every other axis");
+  return {x.dtype, indices.shape};
+}
+
+std::vector<Type> infer_region(Operands operands, const Graph& body) {
+  require(std::ranges::equal(operands, body.inputs(),
+                             [&](const Type* type, Value v) { return *type == body.type(v); }),
+          "the operands must match the body's inputs");
+  std::vector<Type> types;
+  types.reserve(body.outputs().size());
+  for (const Value output : body.outputs()) types.push_back(body.type(output));
+  return types;
+}
+
+Type infer_single(OpKind kind, Operands operands, const Attributes& attributes) {
+  const OpClass op_class = info(kind).op_class;
+  if (op_class == OpClass::source) return infer_source(kind, operands, attributes);
+  if (op_class == OpClass::pointwise) return infer_pointwise(kind, operands, attributes);
+  if (kind == OpKind::concat) return infer_concat(operands, attributes);
+  const Type& x = *operands[0];
+  if (op_class == OpClass::reduction) return infer_reduction(kind, x, attributes);
+  switch (kind) {
+    case OpKind::contract: return infer_contract(x, *operands[1], attributes);
+    case OpKind::reshape:
+    case OpKind::broadcast: return infer_reshaped(kind, x, attributes);
+    case OpKind::transpose: return infer_transpose(x, attributes);
+    case OpKind::slice: return infer_slice(x, attributes);
+    case OpKind::gather: return infer_gathered(x, *operands[1], attributes);
+    case OpKind::scatter_add:
+      require(*operands[2] == infer_gathered(x, *operands[1], attributes),
+              "the updates must have the shape of the indices and the dtype of the tensor");
+      return x;
+    case OpKind::cumsum: axis_of(attributes, x); return x;
+    default: return x;
+  }
+}
+
+std::vector<Type> infer(OpKind kind, Operands operands, const Attributes& attributes,
+                        const Body* body) {
+  const OpInfo& op = info(kind);
+  if (op.arity != kVariadic && std::ssize(operands) != op.arity) {
+    fail("it takes {} operands", op.arity);
+  }
+  if (!operands.empty() && !accepted(op.accepts, operands[0]->dtype)) {
+    fail("it is not defined on {}", gradatim::to_string(operands[0]->dtype));
+  }
+  if (kind == OpKind::composite) attributes.text("name");
+  if (kind == OpKind::composite || kind == OpKind::fusion) {
+    if (body == nullptr) fail("it needs a body");
+    return infer_region(operands, body->graph);
+  }
+  require(body == nullptr, "it takes no body");
+  std::vector<Type> types;
+  if (kind == OpKind::store) {
+    require(*operands[0] == *operands[1], "the types must be equal");
+  } else {
+    check_shape(types.emplace_back(infer_single(kind, operands, attributes)).shape);
+  }
+  return types;
+}
+
+}  // namespace
+
+std::vector<Type> infer_types(OpKind kind, std::span<const Type* const> operands,
+                              const Attributes& attributes, const Body* body) {
+  try {
+    return infer(kind, operands, attributes, body);
+  } catch (const Error& error) {
+    std::string types;
+    for (const Type* type : operands)
+      types += (types.empty() ? " of " : " and ") + to_string(*type);
+    fail("{}{}: {}", info(kind).name, types, error.what());
+  }
+}
+
+}  // namespace gradatim::ir

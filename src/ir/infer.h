@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace gradatim::ir {
+
+// The shape rules: the result types of an op, or an Error that names it and its operand types.
+std::vector<Type> infer_types(OpKind kind, std::span<const Type* const> operands,
+                              const Attributes& attributes, const Body* body);
+
+}  // namespace gradatim::ir

@@ -1,0 +1,128 @@
+// The ops of the IR, and what each one means.
+#pragma once
+
+#include <gradatim/base.h>
+
+#include <optional>
+
+namespace gradatim::ir {
+
+// Nothing is implicit: operands have one dtype, and those of a pointwise op one shape. Attributes
+// are in brackets. Integer arithmetic wraps around. f16 and bf16 can be made (constant), moved
+// (views, concat, gather, select) and converted, but not computed in.
+enum class OpKind : std::uint8_t {
+  // [dtype, shape, value]: every element is `value`, a real for floating dtypes and otherwise an
+  // integer, taken to `dtype` as by convert from f64 or i64.
+  constant,
+  // [shape, axis]: i64, each element's position along `axis`.
+  iota,
+  // (key: i64[]) [dtype, shape]: uniform on [0, 1). With (x0, x1) the Threefry-2x32-20 of the
+  // element's row-major index under `key`, both given low word first, an f32 is (x0 >> 8) / 2^24
+  // and an f64 is ((x0 << 32 | x1) >> 11) / 2^53.
+  random,
+
+  // [dtype]. To bool is x != 0. Float to integer truncates, saturates and takes NaN to 0; integer
+  // to integer wraps; the rest round to nearest even. To and from f16 and bf16 goes through f32.
+  convert,
+  neg,
+  abs,
+  floor,
+  ceil,
+  round,  // Halves go to even.
+  sqrt,
+  exp,
+  expm1,
+  log,
+  log1p,
+  sin,
+  cos,
+  tanh,
+  erf,
+  sigmoid,
+  bit_not,
+
+  add,
+  sub,
+  mul,
+  // On integers both truncate, and give 0 for a zero divisor. On floats rem is C's fmod.
+  div,
+  rem,
+  pow,
+  // NaN wins. Between 0 and -0 the choice is free.
+  maximum,
+  minimum,
+  bit_and,
+  bit_or,
+  bit_xor,
+  eq,
+  ne,
+  lt,
+  le,
+  // (condition: bool, if_true, if_false)
+  select,
+
+  // [axes], ascending. Reduced axes stay, with extent 1. Floats are summed in f64. NaN wins the
+  // extremes, whose axes may not be empty.
+  reduce_sum,
+  reduce_max,
+  reduce_min,
+  // [axis]: inclusive. Floats are summed in f64.
+  cumsum,
+  // (a, b) [spec]: a sum of products, as in einsum: "bmk,bkn->bmn". Labels are letters, and each
+  // occurs in at least two of the three terms, once in each.
+  contract,
+
+  // [shape]
+  reshape,
+  // [shape]: the same rank; only axes of extent 1 change.
+  broadcast,
+  // [order]: axis i of the result is axis order[i] of the operand.
+  transpose,
+  // [axis, start, size, step]: positions start + i * step for i < size. The step may be negative.
+  slice,
+  // (parts...) [axis]
+  concat,
+  // (x, indices: i64) [axis]: shaped like the indices, which match x on every other axis.
+  // An index outside x is an error, raised before any store.
+  gather,
+  // (x, indices: i64, updates) [axis]: x plus the updates, added in row-major order where gather
+  // would read them. Indices are checked likewise.
+  scatter_add,
+
+  stop_gradient,
+  // (input, value), no result: when the graph ends, that input's memory holds `value`. Every read
+  // of the input, before or after, sees the old value. An input is stored to at most once.
+  store,
+
+  // (operands...) [name, ...] with a body: means its body. The compiler may know a faster way.
+  composite,
+  // (operands...) with a body: means its body, which runs as one generated loop nest.
+  fusion,
+};
+
+inline constexpr int kOpKindCount = static_cast<int>(OpKind::fusion) + 1;
+
+enum class OpClass : std::uint8_t { source, pointwise, reduction, view, other };
+
+// The dtypes that an op computes on.
+enum class Accepts : std::uint8_t {
+  anything,
+  computable,  // All but f16 and bf16.
+  number,      // Neither those nor bool.
+  floating,    // f32 and f64.
+  bits,        // Integers and bool.
+};
+
+inline constexpr int kVariadic = -1;
+
+struct OpInfo {
+  std::string_view name;
+  OpClass op_class;
+  int arity;
+  Accepts accepts;
+};
+
+const OpInfo& info(OpKind kind);
+std::optional<OpKind> parse_op_kind(std::string_view name);
+
+}  // namespace gradatim::ir
