@@ -1,0 +1,58 @@
+// Reverse-mode differentiation. Gradients are ordinary tensors, so they have gradients too.
+#pragma once
+
+#include <gradatim/state.h>
+
+#include <functional>
+
+namespace gradatim {
+
+// The gradient of a one-element `loss` with respect to each tensor, which may be any that the
+// loss was computed from. It is zeros for one that the loss does not depend on.
+Tensor grad(const Input& loss, const Tensor& x);
+std::vector<Tensor> grad(const Input& loss, const std::vector<Tensor>& xs);
+inline std::vector<Tensor> grad(const Input& loss, std::initializer_list<Tensor> xs) {
+  return grad(loss, std::vector<Tensor>(xs));
+}
+
+struct Gradient {
+  Parameter* parameter;
+  Tensor value;
+};
+using Gradients = std::vector<Gradient>;
+
+// Tied parameters appear once, with their gradients summed. Frozen ones, and those that the loss
+// does not depend on, are left out.
+Gradients grad(const Input& loss, const std::vector<Parameter*>& parameters);
+
+// The sum over the outputs of cotangent times Jacobian, for each of `xs`.
+std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Tensor>& xs,
+                        const std::vector<Tensor>& cotangents, Site site = Site::current());
+
+// The same value, through which no gradient flows.
+Tensor stop_gradient(const Input& x);
+
+// While it lives, no gradient flows through the ops that this thread records.
+class NoGrad {
+ public:
+  NoGrad();
+  NoGrad(const NoGrad&) = delete;
+  NoGrad& operator=(const NoGrad&) = delete;
+  ~NoGrad();
+
+ private:
+  bool previous_;
+};
+
+using TensorFunction = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
+
+// Returns one gradient for each input; an undefined tensor stands for zeros.
+using VjpRule = std::function<std::vector<Tensor>(const std::vector<Tensor>& inputs,
+                                                  const std::vector<Tensor>& outputs,
+                                                  const std::vector<Tensor>& cotangents)>;
+
+// `forward`, with `rule` as its gradient. Whatever needs a gradient must be among the inputs:
+// differentiating with respect to something that `forward` captured is an error.
+TensorFunction custom_vjp(TensorFunction forward, VjpRule rule, Site site = Site::current());
+
+}  // namespace gradatim

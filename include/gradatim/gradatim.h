@@ -1,0 +1,10 @@
+// The whole library.
+#pragma once
+
+#include <gradatim/autodiff.h>
+#include <gradatim/base.h>
+#include <gradatim/compile.h>
+#include <gradatim/ops.h>
+#include <gradatim/scope.h>
+#include <gradatim/state.h>
+#include <gradatim/tensor.h>

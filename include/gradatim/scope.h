@@ -1,0 +1,20 @@
+// Labels for the ops being recorded, which errors and reports show.
+#pragma once
+
+#include <gradatim/base.h>
+
+namespace gradatim {
+
+// While it lives, ops that this thread records carry `name` after the enclosing scope's, joined
+// with a dot; an empty name adds nothing. Ops that the library records for the caller, such as
+// those of a module, are attributed to `site`.
+class Scope {
+ public:
+  explicit Scope(std::string_view name, Site site = Site::current());
+  Scope(std::string_view name, Phase phase, Site site = Site::current());
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  ~Scope();
+};
+
+}  // namespace gradatim

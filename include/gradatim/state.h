@@ -1,0 +1,64 @@
+// State: tensors that change from step to step.
+#pragma once
+
+#include <gradatim/tensor.h>
+
+namespace gradatim {
+
+namespace detail {
+struct Slot;
+}
+
+// A place that holds a tensor. Reading takes a snapshot, which later assignments leave alone.
+// Inside a compiled step an assignment is an in-place store, made only if the step succeeds.
+// Gradients do not flow through an assignment.
+class State {
+ public:
+  State() = default;
+  explicit State(const Input& initial);
+  State(const State&) = delete;
+  State(State&&) noexcept = default;
+  State& operator=(State&&) noexcept = default;
+  ~State() = default;
+
+  // Stores a value of the same shape and dtype.
+  State& operator=(const Input& value);
+  State& operator=(const State& other);
+
+  // The current value: undefined if this state is.
+  Tensor value() const;
+  operator Tensor() const { return value(); }
+
+  bool defined() const { return slot_ != nullptr; }
+  DType dtype() const { return value().dtype(); }
+  Shape shape() const { return value().shape(); }
+
+  // From now on this and `other` are two names for one place.
+  void tie(const State& other) { slot_ = other.slot_; }
+  // Equal for tied states and for no others, ever.
+  std::uint64_t id() const;
+
+ private:
+  friend detail::Access;
+  std::shared_ptr<detail::Slot> slot_;
+};
+
+// State that is not trained, such as a running mean or an optimizer's moments.
+class Buffer : public State {
+ public:
+  using State::State;
+  using State::operator=;
+};
+
+// State that is trained.
+class Parameter : public State {
+ public:
+  using State::State;
+  using State::operator=;
+
+  // A frozen parameter gets no gradient.
+  void freeze(bool frozen = true);
+  bool frozen() const;
+};
+
+}  // namespace gradatim
