@@ -1,0 +1,24 @@
+#pragma once
+
+#include "codegen/target.h"
+#include "ir/graph.h"
+#include "runtime/program.h"
+
+namespace gradatim::codegen {
+
+struct Generated {
+  runtime::Program program;
+  // The tasks in order, with the place of every buffer, for people to read.
+  std::string plan;
+  int kernel_calls = 0;
+  int matmul_calls = 0;
+  int calls = 0;
+  // Distinct kernels, and how many of them LLVM had to compile.
+  int kernels = 0;
+  int kernels_compiled = 0;
+};
+
+// The program for a graph that passes::form_kernels made, on the host.
+Generated generate(const ir::Graph& graph, int threads);
+
+}  // namespace gradatim::codegen

@@ -1,0 +1,14 @@
+// The passes, in order. Each keeps a graph's inputs and outputs, in number, order and type.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace gradatim::passes {
+
+// A recorded graph, simplified. The only composites left are those that have a tuned kernel.
+[[nodiscard]] ir::Graph optimize(const ir::Graph& recorded);
+
+// An optimized graph, with every pointwise op and reduction inside a fusion.
+[[nodiscard]] ir::Graph form_kernels(const ir::Graph& optimized);
+
+}  // namespace gradatim::passes
