@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gradatim::hub {
+
+using TokenId = std::int32_t;
+
+// Whether encoding adds the tokens that the tokenizer puts around a text, such as Llama 3's
+// <|begin_of_text|>, and whether decoding spells out tokens marked as special.
+enum class SpecialTokens : std::uint8_t { include, omit };
+
+// Byte-level BPE, as GPT-2, SmolLM2, Qwen2 and Llama 3 use. Its ids are those of the `tokenizers`
+// library, without padding or truncation. Safe to share between threads.
+class Tokenizer {
+ public:
+  // Reads a tokenizer.json. Any other kind of tokenizer is an Error that names the kind.
+  explicit Tokenizer(const std::filesystem::path& path);
+
+  // `text` is UTF-8. Added tokens that it spells out always become their ids.
+  std::vector<TokenId> encode(std::string_view text,
+                              SpecialTokens special = SpecialTokens::include) const;
+
+  // The bytes that the tokens stand for, which may begin or end inside a character.
+  std::string decode(std::span<const TokenId> ids,
+                     SpecialTokens special = SpecialTokens::include) const;
+
+  // The id of a token as tokenizer.json spells it.
+  std::optional<TokenId> find(const std::string& token) const;
+
+  // One more than the highest id.
+  std::int64_t vocabulary_size() const;
+
+ private:
+  struct Stages;
+  std::shared_ptr<const Stages> stages_;
+};
+
+}  // namespace gradatim::hub

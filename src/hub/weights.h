@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "export/safetensors.h"
+#include "hub/repository.h"
+
+namespace gradatim::hub {
+
+// A model's tensors by name, from model.safetensors or from the shards that its index lists.
+class Weights {
+ public:
+  // Nothing if the model has no weights at all. Weights in another format are an Error.
+  static std::optional<Weights> find(const Repository& repository);
+
+  // Sorted.
+  std::vector<std::string> names() const;
+  bool contains(const std::string& name) const { return shard_of_.contains(name); }
+
+  safetensors::TensorInfo info(const std::string& name) const { return shard(name).info(name); }
+  std::vector<std::byte> read(const std::string& name) const { return shard(name).read(name); }
+
+ private:
+  explicit Weights(std::filesystem::path source) : source_(std::move(source)) {}
+
+  void add_shards(const Repository& repository);
+  const safetensors::Reader& shard(const std::string& name) const;
+
+  std::filesystem::path source_;  // The one file, or the index.
+  std::vector<safetensors::Reader> shards_;
+  std::map<std::string, std::size_t> shard_of_;
+};
+
+}  // namespace gradatim::hub
