@@ -1,3 +1,12 @@
 find_package(GTest CONFIG REQUIRED)
 
-# One program for each folder.
+# Folders that need more than the compiler library.
+
+# Every other folder of *_test.cpp files is one program too.
+file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+foreach(source IN LISTS test_sources)
+  cmake_path(GET source PARENT_PATH folder)
+  if(NOT TARGET ${folder}_test)
+    gradatim_test(${folder})
+  endif()
+endforeach()
