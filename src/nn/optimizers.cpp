@@ -1,0 +1,124 @@
+#include <gradatim/ops.h>
+#include <gradatim/optimizers.h>
+
+#include <cmath>
+
+#include "base/shape.h"
+#include "nn/require.h"
+
+namespace gradatim {
+namespace {
+
+// In bf16 or f16, small updates and the squares of small gradients would round away.
+DType working_type(DType dtype) { return dtype == DType::f64 ? DType::f64 : DType::f32; }
+
+Tensor widen(const Tensor& x) { return astype(x, working_type(x.dtype())); }
+
+// Zeros are lazy, so the state of a parameter that is never updated takes no memory.
+Buffer zero_state(const Parameter& parameter) {
+  return Buffer(zeros(parameter.shape(), working_type(parameter.dtype())));
+}
+
+Tensor global_norm(const Gradients& gradients) {
+  Tensor squares = zeros({});
+  for (const Gradient& gradient : gradients) squares = squares + sum(square(widen(gradient.value)));
+  return sqrt(squares);
+}
+
+double decay_rate(const auto& options, const Tensor& value) {
+  return options.decay_vectors || value.rank() > 1 ? options.weight_decay : 0;
+}
+
+auto& state_of(auto& states, const Parameter& parameter) {
+  const auto found = states.find(parameter.id());
+  require(found != states.end(),
+          "the optimizer got a gradient for a parameter of shape {} that it was not made with; "
+          "pass the same module or parameters to grad and to the optimizer",
+          to_string(parameter.shape()));
+  return found->second;
+}
+
+void require_not_negative(const char* name, double value) {
+  require(std::isfinite(value) && value >= 0,
+          "the optimizer's {} is {}, but must be finite and not negative", name, value);
+}
+
+void require_fraction(const char* name, double value) {
+  require(value >= 0 && value < 1, "the optimizer's {} is {}, but must be at least 0 and below 1",
+          name, value);
+}
+
+}  // namespace
+
+Optimizer::Optimizer(double lr, double clip) : clip_(clip) {
+  set_lr(lr);
+  require_not_negative("clip", clip);
+}
+
+void Optimizer::set_lr(double lr) {
+  require_not_negative("lr", lr);
+  lr_ = lr;
+}
+
+Tensor Optimizer::update(const Gradients& gradients, Site site) {
+  const Scope scope("optimizer", Phase::update, site);
+  const NoGrad no_grad;
+  const Tensor lr = scalar(lr_);
+  Tensor norm = global_norm(gradients);
+  const Tensor shrink = minimum(clip_ / (norm + 1e-6), 1);
+  for (const auto& [parameter, raw] : gradients) {
+    const Tensor value = widen(*parameter);
+    Tensor gradient = astype(raw, value.dtype());
+    if (clip_ > 0) gradient = gradient * astype(shrink, value.dtype());
+    *parameter = astype(step(*parameter, value, gradient, lr), parameter->dtype());
+  }
+  return norm;
+}
+
+AdamW::AdamW(const std::vector<Parameter*>& parameters, const AdamWOptions& options)
+    : Optimizer(options.lr, options.clip), options_(options) {
+  require_fraction("beta1", options.beta1);
+  require_fraction("beta2", options.beta2);
+  require_not_negative("eps", options.eps);
+  require_not_negative("weight_decay", options.weight_decay);
+  for (const Parameter* p : parameters) {
+    moments_.emplace(p->id(),
+                     Moments{Buffer(zeros({}, DType::f64)), zero_state(*p), zero_state(*p)});
+  }
+}
+
+Tensor AdamW::step(const Parameter& parameter, const Tensor& value, const Tensor& gradient,
+                   const Tensor& lr) {
+  auto& [steps, mean, mean_square] = state_of(moments_, parameter);
+  steps = steps + 1;
+  mean = mean + (1 - options_.beta1) * (gradient - mean);
+  mean_square = options_.beta2 * mean_square + (1 - options_.beta2) * square(gradient);
+
+  // These have rank 0, which leaves each element one square root and one division.
+  const DType dtype = value.dtype();
+  const Tensor step_size = astype(lr / (1 - pow(options_.beta1, steps)), dtype);
+  const Tensor unbias = astype(rsqrt(1 - pow(options_.beta2, steps)), dtype);
+  const Tensor kept = astype(1 - lr * decay_rate(options_, value), dtype);
+  return value * kept - step_size * mean / (sqrt(mean_square) * unbias + options_.eps);
+}
+
+SGD::SGD(const std::vector<Parameter*>& parameters, const SGDOptions& options)
+    : Optimizer(options.lr, options.clip), options_(options) {
+  require_not_negative("momentum", options.momentum);
+  require_not_negative("weight_decay", options.weight_decay);
+  for (const Parameter* p : parameters) velocities_.emplace(p->id(), zero_state(*p));
+}
+
+Tensor SGD::step(const Parameter& parameter, const Tensor& value, const Tensor& gradient,
+                 const Tensor& lr) {
+  Buffer& velocity = state_of(velocities_, parameter);
+  const double decay = decay_rate(options_, value);
+  Tensor direction = decay > 0 ? gradient + decay * value : gradient;
+  if (options_.momentum > 0) {
+    direction = options_.momentum * velocity + direction;
+    velocity = direction;
+  }
+  return value - astype(lr, value.dtype()) * direction;
+}
+
+}  // namespace gradatim
