@@ -24,4 +24,7 @@ struct Array {
 // Returns the outputs, and applies the stores to `inputs`.
 std::vector<Array> interpret(const Graph& graph, std::vector<Array>& inputs);
 
+// The results of one op of `graph`, given the values before it, indexed by their numbers.
+std::vector<Array> evaluate(const Graph& graph, const Op& op, const std::vector<Array>& values);
+
 }  // namespace gradatim::ir
