@@ -21,6 +21,13 @@ std::string_view to_string(Phase phase) {
   return kNames.at(static_cast<std::size_t>(phase));
 }
 
+std::optional<Phase> parse_phase(std::string_view name) {
+  for (const Phase phase : {Phase::forward, Phase::backward, Phase::recompute, Phase::update}) {
+    if (to_string(phase) == name) return phase;
+  }
+  return std::nullopt;
+}
+
 std::string describe(const Origin& origin) {
   std::string text = origin.file.empty() ? "at an unknown line"
                                          : fmt::format("at {}:{}", origin.file, origin.line);

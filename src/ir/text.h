@@ -22,6 +22,8 @@ struct PrintOptions {
 
 // Values are renumbered in order of appearance, so equal graphs print alike.
 std::string print(const Graph& graph, const PrintOptions& options = {});
+// One op of `graph` without its body, under the graph's own numbers, for error messages.
+std::string print(const Graph& graph, const Op& op);
 
 // Returns a verified graph, or throws an Error with the line and column.
 Graph parse(std::string_view text);
