@@ -11,6 +11,7 @@ dependencies:
   - transformers
   - jax
   - jaxlib=*=cpu*
+  - clang-22  # clang-tidy needs its built-in headers
   - clang-tools=22
   - ruff
   - mypy

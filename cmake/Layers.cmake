@@ -15,6 +15,8 @@ function(gradatim_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LINKS")
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cpp)
   add_executable(${name}_test ${sources})
+  # Test code takes far longer to optimize than to run.
+  target_compile_options(${name}_test PRIVATE -O0)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_test PRIVATE
     gradatim gradatim_internal GTest::gmock GTest::gtest_main ${arg_LINKS})

@@ -1,0 +1,53 @@
+# Each target works as the first command in a fresh checkout: scripts/with-env creates the
+# environments under .env/, and CMake does the building.
+PREFIX ?= $(HOME)/.local
+JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+
+RUN := scripts/with-env
+DEV := scripts/with-env --dev
+BUILD := $(RUN) cmake --build --parallel $(JOBS) --preset
+CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.h')
+
+.PHONY: build demo test sanitize lint format bench install clean
+.NOTPARALLEL:
+
+build: build/release/build.ninja
+	$(BUILD) release --target gradatim-cli
+
+demo: build/release/build.ninja
+	$(BUILD) release --target gradatim-demo
+	$(RUN) gradatim-demo
+
+test: build/release/build.ninja
+	$(BUILD) release
+	$(RUN) ctest --preset release
+	$(DEV) pytest
+
+sanitize: build/sanitize/build.ninja
+	$(BUILD) sanitize
+	$(RUN) ctest --preset sanitize
+
+lint: build/release/build.ninja
+	@$(DEV) clang-format --dry-run --Werror $(CXX_FILES)
+	$(DEV) ruff check
+	$(DEV) ruff format --check
+	$(DEV) mypy
+	$(DEV) run-clang-tidy -quiet -j $(JOBS) -p build/release -source-filter '(?!.*/build/release/)'
+
+format:
+	@$(DEV) clang-format -i $(CXX_FILES)
+	$(DEV) ruff format
+
+bench: build/release/build.ninja
+	$(BUILD) release --target gradatim-bench
+	$(DEV) python bench/compare.py $(WORKLOADS)
+
+install: build
+	$(RUN) cmake --install build/release --prefix "$(PREFIX)"
+
+clean:
+	rm -rf build
+
+build/%/build.ninja: CMakePresets.json environment.yml
+	$(RUN) cmake --preset $*
+	@touch $@

@@ -1,0 +1,27 @@
+"""Install an environment.yml with py-rattler, on a machine without micromamba, mamba or conda."""
+
+import argparse
+import asyncio
+from pathlib import Path
+
+import rattler
+import yaml
+
+
+async def install(file: Path, prefix: Path) -> None:
+    specs = yaml.safe_load(file.read_text())["dependencies"]
+    host = rattler.VirtualPackage.detect()
+    records = await rattler.solve(["conda-forge"], specs, virtual_packages=host)
+    await rattler.install(records, prefix, execute_link_scripts=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("prefix", type=Path)
+    args = parser.parse_args()
+    asyncio.run(install(args.file, args.prefix))
+
+
+if __name__ == "__main__":
+    main()
