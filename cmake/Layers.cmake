@@ -25,3 +25,18 @@ function(gradatim_test name)
   set_tests_properties(${name} PROPERTIES
     ENVIRONMENT GRADATIM_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)
 endfunction()
+
+# gradatim_hash_sources(LAYER...) makes the sources of these layers part of the kernel cache's
+# keys, so that a rebuilt compiler never meets the code of an earlier one.
+function(gradatim_hash_sources)
+  list(TRANSFORM ARGV REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*" OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+  set(script ${PROJECT_SOURCE_DIR}/cmake/SourceHash.cmake)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/source_hash.cpp)
+  add_custom_command(OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${output} -DLLVM_VERSION=${LLVM_PACKAGE_VERSION}
+            "-DSOURCES=${sources}" -P ${script}
+    DEPENDS ${script} ${sources}
+    VERBATIM)
+  target_sources(gradatim_codegen PRIVATE ${output})
+endfunction()

@@ -26,6 +26,7 @@ gradatim_layer(codegen LINKS gradatim_llvm OpenMP::OpenMP_CXX)
 gradatim_layer(export LINKS nlohmann_json::nlohmann_json)
 gradatim_layer(compile)
 gradatim_layer(nn)
+gradatim_hash_sources(base runtime ir passes codegen)
 set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS
   GRADATIM_VERSION="${PROJECT_VERSION}")
 

@@ -28,10 +28,14 @@ struct LoadedKernels {
   int compiled = 0;
 };
 
-// Compiles what is missing for the host, on up to `threads` threads.
-LoadedKernels load_kernels(std::span<const KernelSource> sources, int threads);
+// Compiles what is missing, on up to `threads` threads, for a target that this machine runs.
+LoadedKernels load_kernels(std::span<const KernelSource> sources, int threads,
+                           const Target& target = host_target());
 
-// The object file of one kernel.
+// The name of a kernel's function in its object file.
+std::string symbol_name(const KernelSource& source, const Target& target);
+
+// The object file of one kernel. Throws if the source emits bad IR.
 std::string compile_object(const KernelSource& source, const Target& target);
 
 }  // namespace gradatim::codegen

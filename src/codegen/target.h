@@ -1,6 +1,8 @@
 #pragma once
 
 #include <string>
+#include <string_view>
+#include <vector>
 
 namespace gradatim::codegen {
 
@@ -16,6 +18,12 @@ struct Target {
   int lanes = 0;
   int registers = 0;
 };
+
+// Every target that this machine runs, best first. The last is "portable".
+std::vector<Target> supported_targets();
+
+// The best of those that is no more than the one named. Throws if no target has that name.
+Target best_target_up_to(std::string_view name);
 
 // The best that this machine runs, or no more than GRADATIM_TARGET names.
 const Target& host_target();

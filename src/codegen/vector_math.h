@@ -1,0 +1,22 @@
+// Elementary functions of f32 and f64 lanes, without branches. They treat zeros, infinities, NaN
+// and subnormals as C's do. docs/numerics.md lists their errors.
+#pragma once
+
+#include "codegen/lanes.h"
+
+namespace gradatim::codegen {
+
+Lanes exp(Lanes x);
+Lanes expm1(Lanes x);
+Lanes log(Lanes x);
+Lanes log1p(Lanes x);
+Lanes tanh(Lanes x);
+Lanes sigmoid(Lanes x);
+
+// On f64, these call the C library lane by lane.
+Lanes erf(Lanes x);
+Lanes sin(Lanes x);
+Lanes cos(Lanes x);
+Lanes pow(Lanes x, Lanes y);
+
+}  // namespace gradatim::codegen
