@@ -1,0 +1,2 @@
+add_executable(gradatim-bench main.cpp matmul_rate.cpp workloads.cpp)
+target_link_libraries(gradatim-bench PRIVATE gradatim gradatim_internal DNNL::dnnl)

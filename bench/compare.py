@@ -1,0 +1,154 @@
+"""Run Gradatim and its peers, each in a process of its own, and print the figures as Markdown."""
+
+import argparse
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from peers.workloads import WORKLOADS, Llama
+
+FOLDER = Path(__file__).parent
+LLAMAS = {name: w for name, w in WORKLOADS.items() if isinstance(w, Llama)}
+COMPILE_LIMIT_S = 3.0
+
+GRADATIM = "Gradatim"
+COMMANDS = {
+    GRADATIM: ["gradatim-bench"],
+    "PyTorch eager": [sys.executable, "-m", "peers.torch_peer"],
+    "PyTorch Inductor": [sys.executable, "-m", "peers.torch_peer", "--backend", "inductor"],
+    "JAX": [sys.executable, "-m", "peers.jax_peer"],
+}
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The JSON line that each command prints."""
+
+    peer: str
+    workload: str
+    first_step_s: float
+    step_s: float
+    peak_rss_mib: int
+    last_loss: float
+    compile_s: float | None = None
+
+
+# One workload's figures, by the names in COMMANDS. None stands for a command that failed.
+Results = dict[str, Figures | None]
+
+
+def last_line(command: list[str]) -> str | None:
+    """What the command prints last, or None if it fails. Its errors pass through."""
+    process = subprocess.run(command, cwd=FOLDER, stdout=subprocess.PIPE, text=True, check=False)
+    if process.returncode != 0:
+        print(f"{' '.join(command)} failed with status {process.returncode}", file=sys.stderr)
+        return None
+    line = process.stdout.splitlines()[-1]
+    print(line, file=sys.stderr)
+    return line
+
+
+def measure(workload: str, steps: int) -> Results:
+    results: Results = {}
+    for name, command in COMMANDS.items():
+        line = last_line([*command, workload, "--steps", str(steps)])
+        results[name] = Figures(**json.loads(line)) if line else None
+    return results
+
+
+def default_steps(workload: Llama) -> int:
+    """Short steps are noisy, so they get more samples."""
+    return 50 if workload.flops < 1e11 else 5
+
+
+def describe_host(gflops: float) -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return (
+        f"{model[1] if model else platform.machine()}, {cores} logical cores. "
+        f"PyTorch {version('torch')}, transformers {version('transformers')}, "
+        f"JAX {version('jax')}.\n"
+        f"oneDNN multiplies f32 matrices at {gflops:.0f} GFLOP/s here; "
+        "the floor is a step's matrix FLOPs at that rate."
+    )
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def figure_rows(workload: str, results: Results, gflops: float) -> list[list[str]]:
+    rows = []
+    for name, figures in results.items():
+        cells = ["failed"] * 3
+        if figures:
+            times = map(duration, [figures.first_step_s, figures.step_s])
+            cells = [*times, f"{figures.peak_rss_mib:,} MiB"]
+        rows.append([f"`{workload}`", name, *cells])
+    floor = duration(LLAMAS[workload].flops / (gflops * 1e9))
+    return [*rows, [f"`{workload}`", "Floor", "", floor, ""]]
+
+
+def verdicts(results: Results) -> list[str]:
+    """Step time, compile time and memory, each against its target."""
+    finished = {name: figures for name, figures in results.items() if figures}
+    ours = finished.get(GRADATIM)
+    # The command that failed might have been the one to beat.
+    if len(finished) < len(results) or ours is None or ours.compile_s is None:
+        return ["unknown: a command failed"] * 3
+    peers = {name: figures for name, figures in finished.items() if name != GRADATIM}
+    fastest = min(peers, key=lambda name: peers[name].step_s)
+    speedup = peers[fastest].step_s / ours.step_s
+    torch_peak = min(f.peak_rss_mib for f in peers.values() if f.peer.startswith("torch"))
+    checks = [
+        (speedup >= 1, f"{speedup:.2f} times the speed of {fastest}"),
+        (ours.compile_s < COMPILE_LIMIT_S, duration(ours.compile_s)),
+        (ours.peak_rss_mib < torch_peak, f"{ours.peak_rss_mib:,} against {torch_peak:,} MiB"),
+    ]
+    return [f"{'met' if met else '**missed**'}: {detail}" for met, detail in checks]
+
+
+def tables(results: dict[str, Results], gflops: float) -> str:
+    figures = table(
+        ["Workload", "Framework", "First step", "Later step", "Peak memory"],
+        [row for workload, of in results.items() for row in figure_rows(workload, of, gflops)],
+    )
+    targets = table(
+        [
+            "Workload",
+            "As fast as the fastest peer",
+            f"Compiles cold in under {COMPILE_LIMIT_S:g} s",
+            "Less memory than PyTorch",
+        ],
+        [[f"`{workload}`", *verdicts(of)] for workload, of in results.items()],
+    )
+    return f"{figures}\n\n{targets}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", choices=LLAMAS, help="default: the first two")
+    workloads = parser.parse_args().workloads or ["llama-tiny", "llama-135m"]
+
+    matmul = last_line([*COMMANDS[GRADATIM], "matmul"])
+    if matmul is None:
+        return 1
+    gflops = json.loads(matmul)["gflops"]
+    results = {name: measure(name, default_steps(LLAMAS[name])) for name in workloads}
+    print(f"{describe_host(gflops)}\n\n{tables(results, gflops)}")
+    return 0 if all(all(of.values()) for of in results.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,123 @@
+"""Time a workload in JAX on the CPU: one jitted step, with scan over layers or time."""
+
+import argparse
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from peers.workloads import WORKLOADS, Llama, Recurrence, report
+
+SEEDS = itertools.count()
+
+Parameters = dict[str, Any]
+# The parameters, AdamW's two moments, and the step count.
+State = tuple[Parameters, Parameters, Parameters, Array]
+
+
+def normal(scale: float, *shape: int) -> Array:
+    return scale * jax.random.normal(jax.random.key(next(SEEDS)), shape)
+
+
+def llama_step(w: Llama, args: argparse.Namespace) -> Callable[[], float]:
+    d, head = w.hidden, w.hidden // w.heads
+    kv = head * w.kv_heads
+    shapes = {"q": (d, d), "k": (d, kv), "v": (d, kv), "o": (d, d)}
+    shapes |= {"gate": (d, w.ffn), "up": (d, w.ffn), "down": (w.ffn, d)}
+    layers = {name: normal(0.02, w.layers, *shape) for name, shape in shapes.items()}
+    layers |= {name: jnp.ones((w.layers, d)) for name in ("norm1", "norm2")}
+    params = {"embed": normal(0.02, w.vocab, d), "norm": jnp.ones(d), "layers": layers}
+    tokens = jax.random.randint(jax.random.key(0), (w.batch, w.length), 0, w.vocab)
+    angle = (jnp.arange(w.length)[:, None] * 1e4 ** (-jnp.arange(0, head, 2) / head))[:, None]
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+
+    def norm(x: Array, gain: Array) -> Array:
+        return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + 1e-6) * gain
+
+    def rope(x: Array) -> Array:
+        a, b = jnp.split(x, 2, -1)
+        return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], -1)
+
+    def layer(x: Array, p: dict[str, Array]) -> tuple[Array, None]:
+        y = norm(x, p["norm1"])
+        q, k, v = ((y @ p[n]).reshape(w.batch, w.length, -1, head) for n in "qkv")
+        mixed = jax.nn.dot_product_attention(rope(q), rope(k), v, is_causal=True)
+        x = x + mixed.reshape(x.shape) @ p["o"]
+        y = norm(x, p["norm2"])
+        return x + (jax.nn.silu(y @ p["gate"]) * (y @ p["up"])) @ p["down"], None
+
+    def loss_of(p: Parameters, ids: Array) -> Array:
+        body = jax.checkpoint(layer) if args.checkpoint else layer
+        x, _ = jax.lax.scan(body, p["embed"][ids], p["layers"])
+        scores = jax.nn.log_softmax(norm(x, p["norm"])[:, :-1] @ p["embed"].T)
+        return -jnp.take_along_axis(scores, ids[:, 1:, None], -1).mean()
+
+    def adamw(state: State, ids: Array) -> tuple[State, Array]:
+        p, m, v, t = state
+        loss, g = jax.value_and_grad(loss_of)(p, ids)
+        m = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, m, g)
+        v = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, v, g)
+
+        def update(p: Array, m: Array, v: Array) -> Array:
+            direction = m / (1 - 0.9**t) / (jnp.sqrt(v / (1 - 0.999**t)) + 1e-8)
+            return p - 1e-4 * (direction + 0.01 * p)
+
+        return (jax.tree.map(update, p, m, v), m, v, t + 1), loss
+
+    compiled = jax.jit(adamw, donate_argnums=0)
+    state = (params, *(jax.tree.map(jnp.zeros_like, params) for _ in "mv"), jnp.ones(()))
+
+    def step() -> float:
+        nonlocal state
+        state, loss = jax.block_until_ready(compiled(state, tokens))
+        return float(loss)
+
+    return step
+
+
+def recurrence_step(w: Recurrence) -> Callable[[], float]:
+    xs = [normal(0.1, w.length, w.batch, w.width)]
+    if w.cell == "gru":
+        weights = [normal(0.1, w.width, 3 * w.width) for _ in range(2)]
+        init = jnp.zeros((w.batch, w.width))
+
+        def cell(p: list[Array], h: Array, x: list[Array]) -> tuple[Array, Array]:
+            xr, xz, xn = jnp.split(x[0] @ p[0], 3, -1)
+            hr, hz, hn = jnp.split(jax.nn.standardize(h @ p[1]), 3, -1)
+            z = jax.nn.sigmoid(xz + hz)
+            h = (1 - z) * jnp.tanh(xn + jax.nn.sigmoid(xr + hr) * hn) + z * h
+            return h, h
+    else:
+        xs += [normal(0.1, w.length, w.batch, n) for n in (w.width, w.state, w.state)]
+        weights = [normal(0.1, w.width, w.state)]
+        init = jnp.zeros((w.batch, w.width, w.state))
+
+        def cell(p: list[Array], h: Array, x: list[Array]) -> tuple[Array, Array]:
+            u, dt, b, c = x
+            dt = jax.nn.softplus(dt)[..., None]
+            h = jnp.exp(-dt * jnp.exp(p[0])) * h + dt * u[..., None] * b[:, None]
+            return h, (h * c[:, None]).sum(-1)
+
+    def loss_of(p: list[Array], xs: list[Array]) -> Array:
+        return jnp.mean(jax.lax.scan(lambda h, x: cell(p, h, x), init, xs)[1] ** 2)
+
+    compiled = jax.jit(jax.value_and_grad(loss_of, (0, 1)))
+    return lambda: float(jax.block_until_ready(compiled(weights, xs))[0])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("--checkpoint", action="store_true", help="recompute each decoder layer")
+    parser.add_argument("--steps", type=int, default=5)
+    args = parser.parse_args()
+    w = WORKLOADS[args.workload]
+    step = llama_step(w, args) if isinstance(w, Llama) else recurrence_step(w)
+    report(f"jax{'-checkpoint' * args.checkpoint}", args.workload, step, args.steps)
+
+
+if __name__ == "__main__":
+    main()

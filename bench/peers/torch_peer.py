@@ -1,0 +1,128 @@
+"""Time a workload in PyTorch, eager or under torch.compile with a cold cache."""
+
+import argparse
+import os
+import tempfile
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from peers.workloads import WORKLOADS, Llama, Recurrence, report
+
+
+def llama_step(w: Llama, args: argparse.Namespace) -> Callable[[], float]:
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    config = LlamaConfig(
+        num_hidden_layers=w.layers,
+        hidden_size=w.hidden,
+        intermediate_size=w.ffn,
+        num_attention_heads=w.heads,
+        num_key_value_heads=w.kv_heads,
+        vocab_size=w.vocab,
+        tie_word_embeddings=True,
+        use_cache=False,
+    )
+    model = LlamaForCausalLM(config).train()
+    if args.checkpoint:
+        model.gradient_checkpointing_enable()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    tokens = torch.randint(w.vocab, (w.batch, w.length))
+    if args.backend:
+        for part in model.model.layers if args.per_layer else [model]:
+            part.compile(backend=args.backend)
+
+    def forward() -> Tensor:
+        if not args.chunked_loss:
+            return model(input_ids=tokens, labels=tokens).loss
+        hidden = model.model(input_ids=tokens).last_hidden_state[:, :-1].flatten(0, 1)
+        options = torch.nn.LinearCrossEntropyOptions()
+        targets = tokens[:, 1:].flatten()
+        return F.linear_cross_entropy(hidden, model.lm_head.weight, targets, options=options)
+
+    def step() -> float:
+        with torch.autocast("cpu", torch.bfloat16, enabled=args.bf16):
+            loss = forward()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return float(loss.item())
+
+    return step
+
+
+def recurrence_step(w: Recurrence, args: argparse.Namespace) -> Callable[[], float]:
+    from torch._higher_order_ops.scan import scan
+
+    def leaf(*shape: int) -> Tensor:
+        return (0.1 * torch.randn(shape)).requires_grad_()
+
+    xs = [leaf(w.length, w.batch, w.width)]
+    if w.cell == "gru":
+        weights = [leaf(w.width, 3 * w.width), leaf(w.width, 3 * w.width)]
+        init = torch.zeros(w.batch, w.width)
+
+        def cell(h: Tensor, x: list[Tensor]) -> tuple[Tensor, Tensor]:
+            xr, xz, xn = (x[0] @ weights[0]).chunk(3, -1)
+            hr, hz, hn = F.layer_norm(h @ weights[1], (3 * w.width,)).chunk(3, -1)
+            z = torch.sigmoid(xz + hz)
+            h = (1 - z) * torch.tanh(xn + torch.sigmoid(xr + hr) * hn) + z * h
+            return h, h.clone()
+    else:
+        xs += [leaf(w.length, w.batch, n) for n in (w.width, w.state, w.state)]
+        weights = [leaf(w.width, w.state)]
+        init = torch.zeros(w.batch, w.width, w.state)
+
+        def cell(h: Tensor, x: list[Tensor]) -> tuple[Tensor, Tensor]:
+            u, dt, b, c = x
+            dt = F.softplus(dt)[..., None]
+            h = torch.exp(-dt * torch.exp(weights[0])) * h + dt * u[..., None] * b[:, None]
+            return h, (h * c[:, None]).sum(-1)
+
+    def by_loop() -> Tensor:
+        h, ys = init, []
+        for x in zip(*(t.unbind(0) for t in xs), strict=True):
+            h, y = cell(h, list(x))
+            ys.append(y)
+        return torch.stack(ys).square().mean()
+
+    def by_scan() -> Tensor:
+        return scan(cell, init, xs)[1].square().mean()
+
+    torch._dynamo.config.capture_scalar_outputs = True  # Inductor's scan lowering needs it
+    forward = torch.compile(by_scan, backend=args.backend) if args.backend else by_loop
+
+    def step() -> float:
+        loss = forward()
+        torch.autograd.grad(loss, xs + weights)
+        return float(loss.item())
+
+    return step
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("--backend", help="a torch.compile backend; eager without it")
+    parser.add_argument("--bf16", action="store_true", help="autocast, with f32 weights")
+    parser.add_argument("--checkpoint", action="store_true", help="recompute each decoder layer")
+    parser.add_argument("--per-layer", action="store_true", help="compile one layer, not the model")
+    parser.add_argument("--chunked-loss", action="store_true", help="never hold all the logits")
+    parser.add_argument("--steps", type=int, default=5)
+    args = parser.parse_args()
+    if args.chunked_loss and not hasattr(F, "linear_cross_entropy"):
+        parser.error(f"--chunked-loss needs a newer PyTorch than {torch.__version__}")
+    torch.manual_seed(0)
+    w = WORKLOADS[args.workload]
+    flags = [flag for flag, value in vars(args).items() if value is True]
+    name = "-".join(["torch", args.backend or "eager", *flags])
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
+        step = llama_step(w, args) if isinstance(w, Llama) else recurrence_step(w, args)
+        report(name, args.workload, step, args.steps)
+
+
+if __name__ == "__main__":
+    main()
