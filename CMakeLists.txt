@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(Gradatim VERSION 0.1.0 LANGUAGES C CXX)
 
-option(GRADATIM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(GRADATIM_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
@@ -13,4 +13,7 @@ add_subdirectory(src)
 if(GRADATIM_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(bench)
 endif()
+
+include(cmake/Install.cmake)

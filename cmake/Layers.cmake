@@ -10,6 +10,13 @@ function(gradatim_layer name)
   target_link_libraries(gradatim PRIVATE gradatim_${name})
 endfunction()
 
+# gradatim_add_test(NAME COMMAND...) adds a test that leaves the user's kernel cache alone.
+function(gradatim_add_test name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT GRADATIM_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)
+endfunction()
+
 # gradatim_test(NAME [LINKS library...]) builds tests/NAME into one program, NAME_test.
 function(gradatim_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LINKS")
@@ -20,10 +27,7 @@ function(gradatim_test name)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_test PRIVATE
     gradatim gradatim_internal GTest::gmock GTest::gtest_main ${arg_LINKS})
-  # Tests compile for themselves, and leave the user's kernel cache alone.
-  add_test(NAME ${name} COMMAND ${name}_test)
-  set_tests_properties(${name} PROPERTIES
-    ENVIRONMENT GRADATIM_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)
+  gradatim_add_test(${name} ${name}_test)
 endfunction()
 
 # gradatim_hash_sources(LAYER...) makes the sources of these layers part of the kernel cache's

@@ -1,0 +1,31 @@
+# gradatim_doc_examples(PAGE) builds each ```cpp block of a Markdown page as a whole program, and
+# adds a test that runs it. Compiler errors point into the page.
+function(gradatim_doc_examples page)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+  cmake_path(GET page STEM stem)
+  file(READ ${page} rest)
+  set(line 1)
+  set(count 0)
+  while(rest MATCHES "```cpp[^\n]*\n")
+    string(FIND "${rest}" "${CMAKE_MATCH_0}" fence)
+    string(LENGTH "${CMAKE_MATCH_0}" fence_length)
+    math(EXPR start "${fence} + ${fence_length}")
+    string(SUBSTRING "${rest}" 0 ${start} before)
+    string(SUBSTRING "${rest}" ${start} -1 rest)
+    string(REGEX MATCHALL "\n" newlines "${before}")
+    list(LENGTH newlines skipped)
+    math(EXPR line "${line} + ${skipped}")
+    math(EXPR count "${count} + 1")
+
+    string(FIND "${rest}" "```" end)
+    string(SUBSTRING "${rest}" 0 ${end} code)
+    set(name doc_${stem}_${count})
+    set(source ${CMAKE_CURRENT_BINARY_DIR}/docs/${name}.cpp)
+    # This leaves an unchanged file alone, so that it is not compiled again.
+    file(CONFIGURE OUTPUT ${source} CONTENT "#line @line@ \"@page@\"\n@code@" @ONLY)
+
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE gradatim)
+    gradatim_add_test(${name} ${name})
+  endwhile()
+endfunction()
