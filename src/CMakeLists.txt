@@ -31,3 +31,4 @@ set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS
   GRADATIM_VERSION="${PROJECT_VERSION}")
 
 # These use the compiler library and are no part of it.
+add_subdirectory(hub)

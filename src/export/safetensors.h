@@ -7,6 +7,7 @@
 #include <fstream>
 #include <functional>
 #include <map>
+#include <nlohmann/json_fwd.hpp>
 #include <span>
 
 namespace gradatim::safetensors {
@@ -46,6 +47,7 @@ class Reader {
   };
 
   void parse_header(const std::string& text);
+  void add_entry(const std::string& name, const nlohmann::json& fields);
   void check_layout(std::int64_t data_size) const;
 
   std::filesystem::path path_;

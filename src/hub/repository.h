@@ -17,6 +17,9 @@ class Repository {
   explicit Repository(std::string name);
 
   const std::string& name() const { return name_; }
+  bool is_folder() const { return remote_ == nullptr; }
+  // Whether only cached files can be found, by choice or because the Hub does not answer.
+  bool is_offline() const;
 
   // Where the file lies on this machine, or nothing if the model has no such file.
   std::optional<std::filesystem::path> find(const std::string& file) const;
@@ -25,7 +28,7 @@ class Repository {
 
  private:
   std::string name_;
-  std::shared_ptr<RemoteRepository> remote_;  // Null for a folder.
+  std::shared_ptr<const RemoteRepository> remote_;  // Null for a folder.
 };
 
 }  // namespace gradatim::hub

@@ -13,7 +13,8 @@ namespace gradatim::hub {
 // A model's tensors by name, from model.safetensors or from the shards that its index lists.
 class Weights {
  public:
-  // Nothing if the model has no weights at all. Weights in another format are an Error.
+  // Nothing for a folder with no weights at all. Weights in another format are an Error, and so is
+  // a model from the Hub that has none.
   static std::optional<Weights> find(const Repository& repository);
 
   // Sorted.

@@ -1,0 +1,39 @@
+// The Hub's protocol for files: {endpoint}/{model}/resolve/{revision}/{file}.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "hub/settings.h"
+
+namespace gradatim::hub {
+
+inline constexpr const char* kMainBranch = "main";
+
+struct RemoteFile {
+  std::string model;
+  std::string revision;  // kMainBranch or a commit.
+  std::string file;
+};
+
+// What the Hub says of a file.
+struct Lookup {
+  enum class Outcome : std::uint8_t { found, absent, failed };
+
+  Outcome outcome = Outcome::failed;
+  std::string commit;  // Empty on failure, and if a mirror omits it from a 404.
+  std::string etag;
+  std::optional<std::int64_t> size;
+  std::string failure;  // The cause and the remedy.
+};
+
+Lookup look_up(const Settings& settings, const RemoteFile& file);
+
+// Resumes a transfer that breaks off, and leaves nothing at `path` unless the file is whole.
+// Reports its progress on stderr.
+void download(const Settings& settings, const RemoteFile& file, std::optional<std::int64_t> size,
+              const std::filesystem::path& path);
+
+}  // namespace gradatim::hub

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace gradatim::hub {
+
+// One model's folder in the Hugging Face cache:
+//
+//   models--OWNER--NAME/refs/main               the commit that the branch was last seen at
+//                       blobs/ETAG              a file's contents
+//                       snapshots/COMMIT/FILE   a link to a blob
+//                       .no_exist/COMMIT/FILE   marks a file that the commit lacks
+//
+// Every entry appears whole or not at all, so processes share the cache without locks.
+class ModelCache {
+ public:
+  ModelCache(const std::filesystem::path& root, const std::string& name);
+
+  const std::filesystem::path& folder() const { return folder_; }
+
+  std::optional<std::string> main_commit() const;
+  std::optional<std::filesystem::path> find(const std::string& commit,
+                                            const std::string& file) const;
+  bool is_absent(const std::string& commit, const std::string& file) const;
+
+  // These two only save later look-ups, and do nothing in a read-only cache.
+  void note_main_commit(const std::string& commit) const;
+  void note_absent(const std::string& commit, const std::string& file) const;
+
+  // Where a blob belongs, in a folder that exists.
+  std::filesystem::path place_for_blob(const std::string& etag) const;
+  // Enters a blob in a snapshot, and returns its path there.
+  std::filesystem::path link(const std::filesystem::path& blob, const std::string& commit,
+                             const std::string& file) const;
+
+ private:
+  std::filesystem::path folder_;
+};
+
+// Whether a commit or an etag is safe to use as a file's name.
+bool is_cache_key(std::string_view key);
+
+}  // namespace gradatim::hub

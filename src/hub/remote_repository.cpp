@@ -1,0 +1,66 @@
+#include "hub/remote_repository.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "hub/hub_client.h"
+
+namespace gradatim::hub {
+
+namespace fs = std::filesystem;
+
+RemoteRepository::RemoteRepository(std::string name, Settings settings)
+    : name_(std::move(name)), settings_(std::move(settings)), cache_(settings_.cache, name_) {
+  if (settings_.offline) {
+    go_offline("HF_HUB_OFFLINE forbids downloads, and " + settings_.cache.string() + " lacks it");
+    return;
+  }
+  // An answer about any file tells the commit.
+  const Lookup lookup = look_up(settings_, {name_, kMainBranch, "config.json"});
+  if (lookup.outcome == Lookup::Outcome::failed) {
+    go_offline(lookup.failure);
+    fmt::print(stderr, "Using the cached copy of {}: {}\n", name_, lookup.failure);
+    return;
+  }
+  commit_ = lookup.commit;
+}
+
+std::optional<fs::path> RemoteRepository::find(const std::string& file) const {
+  std::optional<fs::path> path = cache_.find(commit_, file);
+  if (!offline_reason_.empty()) return path;
+  if (!path && !cache_.is_absent(commit_, file)) path = fetch(file);
+  // Only now, so that a failed download leaves the last commit in use offline.
+  if (path) cache_.note_main_commit(commit_);
+  return path;
+}
+
+void RemoteRepository::go_offline(const std::string& reason) {
+  const std::optional<std::string> commit = cache_.main_commit();
+  if (!commit) fail("cannot find the model '{}': {}", name_, reason);
+  commit_ = *commit;
+  offline_reason_ = reason;
+}
+
+std::optional<fs::path> RemoteRepository::fetch(const std::string& file) const {
+  const RemoteFile remote = {name_, commit_, file};
+  const Lookup lookup = look_up(settings_, remote);
+  if (lookup.outcome == Lookup::Outcome::failed) {
+    fail("cannot get {} of '{}': {}", file, name_, lookup.failure);
+  }
+  if (lookup.outcome == Lookup::Outcome::absent) {
+    // A mirror's bare 404 may pass, and is not worth remembering.
+    if (lookup.commit == commit_) cache_.note_absent(commit_, file);
+    return std::nullopt;
+  }
+
+  // Commits share the blobs of the files that did not change.
+  const fs::path blob = cache_.place_for_blob(lookup.etag);
+  std::error_code missing;
+  const std::uintmax_t size = fs::file_size(blob, missing);
+  if (missing || (lookup.size && std::cmp_not_equal(size, *lookup.size))) {
+    download(settings_, remote, lookup.size, blob);
+  }
+  return cache_.link(blob, commit_, file);
+}
+
+}  // namespace gradatim::hub

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <string>
+
+namespace gradatim::hub {
+
+// Where the Hub and its cache are, and how to reach them.
+struct Settings {
+  // Reads the variables that huggingface_hub reads, with the same defaults.
+  static Settings from_environment();
+
+  std::filesystem::path cache;
+  std::string endpoint;  // With no slash at its end.
+  std::string token;     // Empty for none.
+  bool offline = false;
+  // How long a server may stay silent.
+  std::chrono::seconds lookup_timeout;
+  std::chrono::seconds download_timeout;
+};
+
+}  // namespace gradatim::hub

@@ -1,0 +1,223 @@
+#include "hub/tokenizer.h"
+
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "hub/text_file.h"
+#include "hub/tokenizer/added_tokens.h"
+#include "hub/tokenizer/bpe.h"
+#include "hub/tokenizer/fields.h"
+#include "hub/tokenizer/pre_tokenizer.h"
+#include "hub/tokenizer/unicode.h"
+
+namespace gradatim::hub {
+namespace {
+
+using Json = nlohmann::json;
+
+std::vector<NormalForm> parse_normalizer(const Json& stage) {
+  const std::map<std::string, NormalForm> known = {{"NFC", NormalForm::nfc},
+                                                   {"NFD", NormalForm::nfd},
+                                                   {"NFKC", NormalForm::nfkc},
+                                                   {"NFKD", NormalForm::nfkd}};
+  std::vector<NormalForm> forms;
+  for (const Json* step : steps_of(stage, "normalizers")) {
+    const std::string kind = string_field(*step, "type");
+    if (!known.contains(kind)) refuse("normalizer", kind);
+    forms.push_back(known.at(kind));
+  }
+  return forms;
+}
+
+// The tokens that go around every text.
+struct Frame {
+  std::vector<TokenId> prefix;
+  std::vector<TokenId> suffix;
+};
+
+Frame parse_template(const Json& step) {
+  Frame frame;
+  int texts = 0;
+  for (const Json& piece : list_field(step, "single")) {
+    if (piece.contains("Sequence")) {
+      ++texts;
+      continue;
+    }
+    const std::string name = string_field(field(piece, "SpecialToken"), "id");
+    const Json& token = field(field(step, "special_tokens"), name);
+    if (token.is_null()) fail("its template uses '{}' and does not define it", name);
+    for (const Json& id : list_field(token, "ids")) {
+      (texts == 0 ? frame.prefix : frame.suffix).push_back(token_id(id, name));
+    }
+  }
+  if (texts != 1) fail("its template must hold the text once, not {} times", texts);
+  return frame;
+}
+
+Frame parse_post_processor(const Json& stage) {
+  std::optional<Frame> frame;
+  for (const Json* step : steps_of(stage, "processors")) {
+    const std::string kind = string_field(*step, "type");
+    if (kind == "ByteLevel") continue;  // It only adjusts offsets.
+    if (kind != "TemplateProcessing") refuse("post-processor", kind);
+    if (frame) refuse("post-processor", "a Sequence of templates");
+    frame = parse_template(*step);
+  }
+  return frame.value_or(Frame{});
+}
+
+// Text repeats its words, so each one's tokens are copied from where they first went.
+class WordEncoder {
+ public:
+  WordEncoder(const Bpe& bpe, std::vector<TokenId>& ids) : bpe_(bpe), ids_(ids) {}
+
+  void operator()(std::string_view word) {
+    key_ = word;
+    if (const auto seen = seen_.find(key_); seen != seen_.end()) {
+      for (std::size_t i = seen->second.first; i < seen->second.second; ++i)
+        ids_.push_back(ids_[i]);
+      return;
+    }
+    const std::size_t begin = ids_.size();
+    bpe_.encode(word, ids_);
+    if (word.size() <= kLongestWord && seen_.size() < kMostWords) {
+      seen_.emplace(key_, std::pair(begin, ids_.size()));
+    }
+  }
+
+ private:
+  static constexpr std::size_t kLongestWord = 64;
+  static constexpr std::size_t kMostWords = 100'000;
+
+  const Bpe& bpe_;
+  std::vector<TokenId>& ids_;
+  std::unordered_map<std::string, std::pair<std::size_t, std::size_t>> seen_;
+  std::string key_;
+};
+
+}  // namespace
+
+struct Tokenizer::Stages {
+  explicit Stages(const Json& file);
+
+  void add_token(const Json& entry);
+  std::string normalized(std::string_view text) const;
+
+  // The model comes first, since its kind best explains a refusal.
+  Bpe bpe;
+  PreTokenizer pre_tokenizer;
+  std::vector<NormalForm> normal_forms;
+  Frame frame;
+
+  // Some added tokens are sought in the text as it comes, and the rest once it is normalized.
+  AddedTokens raw_tokens;
+  AddedTokens normalized_tokens;
+  std::unordered_map<std::string, TokenId> added_ids;
+  std::unordered_set<TokenId> special_ids;
+
+  std::unordered_map<TokenId, std::string> bytes_of;
+  std::int64_t size = 0;
+};
+
+Tokenizer::Stages::Stages(const Json& file)
+    : bpe(field(file, "model")),
+      pre_tokenizer(field(file, "pre_tokenizer")),
+      normal_forms(parse_normalizer(field(file, "normalizer"))),
+      frame(parse_post_processor(field(file, "post_processor"))) {
+  for (const Json* step : steps_of(field(file, "decoder"), "decoders")) {
+    if (const std::string kind = string_field(*step, "type"); kind != "ByteLevel") {
+      refuse("decoder", kind);
+    }
+  }
+  for (const auto& [token, id] : bpe.vocabulary()) {
+    if (!bytes_of.emplace(id, spelled_bytes(token).value_or(token)).second) {
+      fail("two tokens have the id {}", id);
+    }
+  }
+  for (const Json& entry : list_field(file, "added_tokens")) add_token(entry);
+  for (const auto& [id, bytes] : bytes_of) size = std::max<std::int64_t>(size, id + 1);
+}
+
+void Tokenizer::Stages::add_token(const Json& entry) {
+  const std::string content = string_field(entry, "content");
+  if (content.empty()) fail("an added token has no 'content'");
+  if (flag_field(entry, "single_word")) refuse("token '" + content + "'", "single_word");
+  // The `tokenizers` library numbers added tokens itself, so any other id would disagree with it.
+  const TokenId id = token_id(field(entry, "id"), content);
+  const TokenId expected = bpe.find(content).value_or(static_cast<TokenId>(bytes_of.size()));
+  if (id != expected) fail("the added token '{}' has the id {}, not {}", content, id, expected);
+
+  const bool special = flag_field(entry, "special");
+  const bool normalize = flag_field(entry, "normalized", !special);
+  (normalize ? normalized_tokens : raw_tokens)
+      .add({.content = normalize ? normalized(content) : content,
+            .id = id,
+            .strip_before = flag_field(entry, "lstrip"),
+            .strip_after = flag_field(entry, "rstrip")});
+  if (special) special_ids.insert(id);
+  added_ids[content] = id;
+  bytes_of[id] = content;
+}
+
+std::string Tokenizer::Stages::normalized(std::string_view text) const {
+  std::string result(text);
+  for (const NormalForm form : normal_forms) result = normalize(result, form);
+  return result;
+}
+
+Tokenizer::Tokenizer(const std::filesystem::path& path) {
+  const Json file = read_json(path);
+  try {
+    if (!field(file, "model").is_object()) fail("it has no 'model', so it is no tokenizer.json");
+    stages_ = std::make_shared<Stages>(file);
+  } catch (const Error& error) {
+    fail("cannot use the tokenizer {}: {}", path.string(), error.what());
+  }
+}
+
+std::vector<TokenId> Tokenizer::encode(std::string_view text, SpecialTokens special) const {
+  check_utf8(text, "the text to tokenize");
+  const Stages& stages = *stages_;
+  const Frame frame = special == SpecialTokens::include ? stages.frame : Frame{};
+  std::vector<TokenId> ids = frame.prefix;
+
+  const PieceVisitor encode_word = WordEncoder(stages.bpe, ids);
+  const PieceVisitor encode_words = [&](std::string_view piece) {
+    stages.pre_tokenizer.split(piece, encode_word);
+  };
+  stages.raw_tokens.split(text, ids, [&](std::string_view piece) {
+    std::string normalized;
+    if (!stages.normal_forms.empty()) piece = normalized = stages.normalized(piece);
+    stages.normalized_tokens.split(piece, ids, encode_words);
+  });
+
+  ids.insert(ids.end(), frame.suffix.begin(), frame.suffix.end());
+  return ids;
+}
+
+std::string Tokenizer::decode(std::span<const TokenId> ids, SpecialTokens special) const {
+  std::string text;
+  for (const TokenId id : ids) {
+    const auto token = stages_->bytes_of.find(id);
+    if (token == stages_->bytes_of.end()) {
+      fail("no token has the id {}: the tokenizer's ids run from 0 to {}", id, stages_->size - 1);
+    }
+    if (special == SpecialTokens::include || !stages_->special_ids.contains(id)) {
+      text += token->second;
+    }
+  }
+  return text;
+}
+
+std::optional<TokenId> Tokenizer::find(const std::string& token) const {
+  const auto added = stages_->added_ids.find(token);
+  return added != stages_->added_ids.end() ? added->second : stages_->bpe.find(token);
+}
+
+std::int64_t Tokenizer::vocabulary_size() const { return stages_->size; }
+
+}  // namespace gradatim::hub

@@ -1,0 +1,97 @@
+#include "hub/weights.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "hub/text_file.h"
+
+namespace gradatim::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kSingleFile = "model.safetensors";
+constexpr const char* kIndexFile = "model.safetensors.index.json";
+
+constexpr std::array<std::string_view, 9> kWeightExtensions = {
+    ".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx"};
+
+// A folder with no weights means a fresh model, so weights that we would miss must be reported.
+void check_for_other_weights(const fs::path& folder) {
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    const fs::path file = entry.path().filename();
+    if (std::ranges::count(kWeightExtensions, file.extension().string()) > 0 ||
+        file.string().starts_with(kSingleFile)) {
+      fail(
+          "the model '{}' has {}, but neither {} nor {}; save it with transformers' "
+          "save_pretrained",
+          folder.string(), file.string(), kSingleFile, kIndexFile);
+    }
+  }
+  if (error) fail("cannot read {}: {}", folder.string(), error.message());
+}
+
+}  // namespace
+
+std::optional<Weights> Weights::find(const Repository& repository) {
+  if (const auto file = repository.find(kSingleFile)) {
+    Weights weights(*file);
+    for (const std::string& name : weights.shards_.emplace_back(*file).names()) {
+      weights.shard_of_.emplace(name, 0);
+    }
+    return weights;
+  }
+  if (const auto index = repository.find(kIndexFile)) {
+    Weights weights(*index);
+    weights.add_shards(repository);
+    return weights;
+  }
+  if (repository.is_offline()) {
+    fail("the cache has no weights for '{}'; load it once while the Hub can be reached",
+         repository.name());
+  }
+  if (!repository.is_folder()) {
+    fail(
+        "the model '{}' has neither {} nor {}; save it to a folder with transformers' "
+        "save_pretrained",
+        repository.name(), kSingleFile, kIndexFile);
+  }
+  check_for_other_weights(repository.name());
+  return std::nullopt;
+}
+
+void Weights::add_shards(const Repository& repository) {
+  nlohmann::json index = read_json(source_);
+  const nlohmann::json& files = index["weight_map"];
+  if (!files.is_object() || !std::ranges::all_of(files, &nlohmann::json::is_string)) {
+    fail("{} has no weight_map from tensor names to file names", source_.string());
+  }
+  std::map<std::string, std::size_t> opened;
+  for (const auto& [name, file] : files.items()) {
+    const auto [entry, is_new] = opened.emplace(file.get<std::string>(), shards_.size());
+    if (is_new) shards_.emplace_back(repository.get(entry->first));
+    if (!shards_[entry->second].contains(name)) {
+      fail("{} puts tensor '{}' in {}, which lacks it; download or save the model again",
+           source_.string(), name, entry->first);
+    }
+    shard_of_.emplace(name, entry->second);
+  }
+}
+
+std::vector<std::string> Weights::names() const {
+  std::vector<std::string> names;
+  names.reserve(shard_of_.size());
+  for (const auto& [name, shard] : shard_of_) names.push_back(name);
+  return names;
+}
+
+const safetensors::Reader& Weights::shard(const std::string& name) const {
+  const auto found = shard_of_.find(name);
+  if (found == shard_of_.end()) fail("{} has no tensor '{}'", source_.string(), name);
+  return shards_[found->second];
+}
+
+}  // namespace gradatim::hub
