@@ -17,16 +17,21 @@ function(gradatim_add_test name)
     ENVIRONMENT GRADATIM_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)
 endfunction()
 
-# gradatim_test(NAME [LINKS library...]) builds tests/NAME into one program, NAME_test.
+# gradatim_test(NAME [STATIC] [LINKS library...]) builds tests/NAME into one program, NAME_test.
+# STATIC links the layers themselves, for tests that must share the LLVM that the library hides.
 function(gradatim_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "STATIC" "" "LINKS")
+  set(library gradatim)
+  if(arg_STATIC)
+    get_target_property(library gradatim LINK_LIBRARIES)
+  endif()
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cpp)
   add_executable(${name}_test ${sources})
   # Test code takes far longer to optimize than to run.
   target_compile_options(${name}_test PRIVATE -O0)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_test PRIVATE
-    gradatim gradatim_internal GTest::gmock GTest::gtest_main ${arg_LINKS})
+    ${library} gradatim_internal GTest::gmock GTest::gtest_main ${arg_LINKS})
   gradatim_add_test(${name} ${name}_test)
 endfunction()
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from mpmath import mp  # type: ignore[import-untyped]
 
-type Function = Callable[[mp.mpf], mp.mpf]
+Function = Callable[[mp.mpf], mp.mpf]
 
 NODES = 200
 

@@ -1,6 +1,7 @@
 find_package(GTest CONFIG REQUIRED)
 
 # Folders that need more than the compiler library.
+gradatim_test(codegen STATIC LINKS gradatim_llvm)
 
 # Every other folder of *_test.cpp files is one program too.
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
