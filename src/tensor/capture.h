@@ -3,7 +3,12 @@
 
 #include <gradatim/tensor.h>
 
+#include <map>
+#include <unordered_map>
+
 #include "ir/graph.h"
+#include "tensor/ancestry.h"
+#include "tensor/replay.h"
 
 namespace gradatim {
 
@@ -13,7 +18,61 @@ namespace gradatim {
 ir::Graph capture(std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
                   std::uint64_t first_node = 0);
 
-// Records `graph`, which holds no store, on `inputs`: the inverse of capture.
-std::vector<Tensor> replay(const ir::Graph& graph, const std::vector<Tensor>& inputs);
+namespace detail {
 
+// The first half of `capture`: the ops in order, with their operands numbered. That is enough to
+// look a program up, so a steady step never builds its graph.
+class Listing {
+ public:
+  struct Store {
+    Tensor input;
+    Tensor value;
+    ir::Origin origin;
+  };
+
+  struct Request {
+    // These come first, whether or not they are used. The rest follow in order of first use.
+    std::vector<Tensor> inputs;
+    std::vector<Tensor> outputs;
+    std::vector<Store> stores;
+    Id first_node = 0;
+    // Adds to the outputs the latest version of each state whose pending snapshots are used.
+    bool output_snapshots = false;
+  };
+
+  explicit Listing(Request request);
+
+  const std::vector<Tensor>& inputs() const { return request_.inputs; }
+  const std::vector<Tensor>& outputs() const { return request_.outputs; }
+  // For each store, the position of the input that it writes.
+  std::vector<int> stored_inputs() const;
+
+  // Equal only for listings whose graphs are equal, origins included.
+  Hash hash() const;
+  ir::Graph graph() const;
+
+ private:
+  // What a tensor stands for, once pending snapshots and custom rules are seen through.
+  struct Source {
+    const Tensor* tensor;
+    bool is_input;
+  };
+
+  bool is_input(const Tensor& x) const;
+  Source resolve(const Tensor& x);
+  void find_ops();
+  void output_snapshots();
+  void number_values();
+  template <class Visit>
+  void for_each_use(Visit visit) const;
+
+  Request request_;
+  std::unordered_map<Id, ir::Value> input_values_;
+  std::map<Id, Tensor> latest_snapshots_;
+  Ancestry ops_;
+  // The operands of each op, then the input and value of each store, then the outputs.
+  std::vector<ir::Value> uses_;
+};
+
+}  // namespace detail
 }  // namespace gradatim

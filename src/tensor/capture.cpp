@@ -1,0 +1,164 @@
+#include "tensor/capture.h"
+
+namespace gradatim {
+namespace detail {
+namespace {
+
+// The strings of an origin live as long as the process, so their addresses identify them.
+void hash_into(Hasher& hasher, const ir::Origin& origin) {
+  hasher.add(static_cast<const void*>(origin.scope.data()));
+  hasher.add(static_cast<const void*>(origin.file.data()));
+  hasher.add(origin.line);
+  hasher.add(origin.phase);
+}
+
+}  // namespace
+
+Listing::Listing(Request request) : request_(std::move(request)) {
+  for (int i = 0; i < std::ssize(request_.inputs); ++i) {
+    input_values_.try_emplace(id_of(request_.inputs[i]), i);
+  }
+  find_ops();
+  output_snapshots();
+  number_values();
+}
+
+bool Listing::is_input(const Tensor& x) const {
+  const Node& node = node_of(x);
+  return node.id < request_.first_node || node.role == Role::leaf || data_of(x) ||
+         input_values_.contains(id_of(x));
+}
+
+Listing::Source Listing::resolve(const Tensor& x) {
+  const Tensor* source = &x;
+  while (!is_input(*source)) {
+    const Node& node = node_of(*source);
+    if (node.role == Role::op) return {source, false};
+    if (node.role == Role::snapshot && request_.output_snapshots) {
+      Tensor& latest = latest_snapshots_[node.slot];
+      if (!latest.defined() || id_of(latest) < node.id) latest = *source;
+    }
+    source = &node.inputs[Access::result(*source)];
+  }
+  return {source, true};
+}
+
+template <class Visit>
+void Listing::for_each_use(Visit visit) const {
+  for (const Node* op : ops_.nodes()) std::ranges::for_each(op->inputs, visit);
+  for (const Store& store : request_.stores) {
+    visit(store.input);
+    visit(store.value);
+  }
+  std::ranges::for_each(request_.outputs, visit);
+}
+
+void Listing::find_ops() {
+  const auto follow = [this](const Tensor& x, auto& visit) {
+    const Source source = resolve(x);
+    if (!source.is_input) visit(node_of(*source.tensor));
+  };
+  std::vector<Node*> roots;
+  const auto add_root = [&](Node& node) { roots.push_back(&node); };
+  for_each_use([&](const Tensor& x) { follow(x, add_root); });
+  ops_ = Ancestry(roots, [&](const Node& op, auto& visit) {
+    for (const Tensor& input : op.inputs) follow(input, visit);
+  });
+}
+
+void Listing::output_snapshots() {
+  std::vector<Tensor>& outputs = request_.outputs;
+  for (const Tensor& output : outputs) {
+    const auto latest = latest_snapshots_.find(node_of(output).slot);
+    if (latest != latest_snapshots_.end() && id_of(latest->second) == id_of(output)) {
+      latest_snapshots_.erase(latest);
+    }
+  }
+  for (const auto& [slot, snapshot] : latest_snapshots_) outputs.push_back(snapshot);
+}
+
+// Numbers values as Graph does: the inputs, and then the results of each op.
+void Listing::number_values() {
+  std::vector<ir::Value> first_results;
+  first_results.reserve(ops_.nodes().size());
+  ir::Value results = 0;
+  for (const Node* op : ops_.nodes()) {
+    first_results.push_back(results);
+    results += static_cast<ir::Value>(op->types.size());
+  }
+
+  // Until all the inputs are known, result r is written as ~r.
+  for_each_use([&](const Tensor& x) {
+    const auto [source, input] = resolve(x);
+    if (input) {
+      const auto [entry, added] = input_values_.try_emplace(id_of(*source), inputs().size());
+      if (added) request_.inputs.push_back(*source);
+      uses_.push_back(entry->second);
+    } else {
+      uses_.push_back(~(first_results[ops_.position(node_of(*source))] + Access::result(*source)));
+    }
+  });
+  for (ir::Value& use : uses_) {
+    if (use < 0) use = ~use + static_cast<ir::Value>(inputs().size());
+  }
+}
+
+std::vector<int> Listing::stored_inputs() const {
+  std::vector<int> positions;
+  positions.reserve(request_.stores.size());
+  for (const Store& store : request_.stores) {
+    positions.push_back(input_values_.at(id_of(store.input)));
+  }
+  return positions;
+}
+
+Hash Listing::hash() const {
+  Hasher hasher;
+  hasher.add(inputs().size());
+  for (const Tensor& input : inputs()) {
+    hasher.add(input.dtype());
+    hasher.add(input.shape());
+  }
+  hasher.add(ops_.nodes().size());
+  for (const Node* op : ops_.nodes()) {
+    hasher.add(op->kind);
+    hasher.add(op->inputs.size());
+    op->attributes.hash_into(hasher);
+    if (op->body) hasher.add(op->body->hash);
+    hash_into(hasher, op->origin);
+  }
+  hasher.add(request_.stores.size());
+  for (const Store& store : request_.stores) hash_into(hasher, store.origin);
+  hasher.add(uses_);
+  return hasher.finish();
+}
+
+ir::Graph Listing::graph() const {
+  auto use = uses_.begin();
+  const auto take = [&](std::size_t count) {
+    const auto first = use;
+    std::advance(use, count);
+    return std::vector<ir::Value>(first, use);
+  };
+  ir::Graph graph;
+  for (const Tensor& input : inputs()) graph.add_input(type_of(input));
+  for (const Node* op : ops_.nodes()) {
+    graph.add({op->kind, take(op->inputs.size()), op->attributes, op->origin, op->body});
+  }
+  for (const Store& store : request_.stores) {
+    graph.add({.kind = ir::OpKind::store, .operands = take(2), .origin = store.origin});
+  }
+  graph.set_outputs(take(outputs().size()));
+  return graph;
+}
+
+}  // namespace detail
+
+ir::Graph capture(std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
+                  std::uint64_t first_node) {
+  const detail::Listing listing({.inputs = inputs, .outputs = outputs, .first_node = first_node});
+  inputs = listing.inputs();
+  return listing.graph();
+}
+
+}  // namespace gradatim

@@ -1,0 +1,70 @@
+#include "tensor/node.h"
+
+#include <atomic>
+
+#include "tensor/context.h"
+
+namespace gradatim::detail {
+
+Id next_id(std::size_t count) {
+  static std::atomic<Id> next = 1;
+  return next.fetch_add(count, std::memory_order_relaxed);
+}
+
+Node::Node(Role role, std::vector<Tensor> inputs, std::vector<ir::Type> types)
+    : id(next_id(std::max<std::size_t>(types.size(), 1))),
+      role(role),
+      no_grad(context().no_grad),
+      origin(context().origin),
+      inputs(std::move(inputs)),
+      types(std::move(types)) {}
+
+// Takes over the inputs of every node that dies with this one, so a long chain needs no deep stack.
+Node::~Node() {
+  while (!inputs.empty()) {
+    const Tensor input = std::move(inputs.back());
+    inputs.pop_back();
+    if (Access::node(input).use_count() != 1) continue;
+    std::vector<Tensor>& orphans = Access::node(input)->inputs;
+    for (Tensor& orphan : orphans) inputs.push_back(std::move(orphan));
+    orphans.clear();
+  }
+}
+
+std::mutex& data_mutex() {
+  static std::mutex mutex;
+  return mutex;
+}
+
+void fail_undefined() { reject("a tensor is undefined; assign it a value before using it"); }
+
+const StoragePtr& data_of(const Tensor& x) {
+  static const StoragePtr kNone;
+  const Node& node = node_of(x);
+  return node.data.empty() ? kNone : node.data[Access::result(x)];
+}
+
+void set_data(const Tensor& x, StoragePtr data) {
+  Node& node = node_of(x);
+  node.data.resize(node.types.size());
+  node.data[Access::result(x)] = std::move(data);
+  if (node.role == Role::snapshot) node.inputs.clear();
+}
+
+std::vector<Tensor> results_of(Node& node) {
+  std::vector<Tensor> results;
+  results.reserve(node.types.size());
+  for (int i = 0; i < std::ssize(node.types); ++i) {
+    results.push_back(Access::tensor(node.shared_from_this(), i));
+  }
+  return results;
+}
+
+Tensor make_leaf(ir::Type type, StoragePtr data) {
+  Tensor leaf = Access::tensor(
+      std::make_shared<Node>(Role::leaf, std::vector<Tensor>{}, std::vector{std::move(type)}));
+  if (data) set_data(leaf, std::move(data));
+  return leaf;
+}
+
+}  // namespace gradatim::detail

@@ -1,0 +1,101 @@
+// The lazy graph behind `Tensor`.
+#pragma once
+
+#include <gradatim/tensor.h>
+
+#include <mutex>
+
+#include "base/storage.h"
+#include "ir/graph.h"
+
+namespace gradatim::detail {
+
+using StoragePtr = std::shared_ptr<Storage>;
+
+// Numbers nodes, their results and state slots in order of creation, across all threads.
+using Id = std::uint64_t;
+
+// Reserves `count` consecutive ids, and returns the first.
+Id next_id(std::size_t count = 1);
+
+enum class Role : std::uint8_t {
+  // One op of the IR.
+  op,
+  // A leaf. It holds data, unless it is a placeholder for the input of a graph.
+  leaf,
+  // One version of a state. Until it has data it is pending, and stands for its only input.
+  snapshot,
+  // The results of a function with its own gradient rule. They stand for the first inputs; the
+  // function's arguments follow those.
+  custom,
+};
+
+struct CustomRule;
+struct Provenance;
+
+// A node is younger than its inputs. Once recorded it changes in only two ways, both under
+// `data_mutex`: a result gains its data, and a snapshot that does so drops its input.
+struct Node : std::enable_shared_from_this<Node> {
+  // Takes its origin and gradient mode from this thread's context.
+  Node(Role role, std::vector<Tensor> inputs, std::vector<ir::Type> types);
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  ~Node();
+
+  // Result i has the id `id + i`.
+  Id id;
+  Role role;
+  bool no_grad;
+  ir::Origin origin;
+  std::vector<Tensor> inputs;
+  std::vector<ir::Type> types;
+  // Empty, or one entry for each result, which is null until that result is computed.
+  std::vector<StoragePtr> data;
+
+  // Of an op.
+  ir::OpKind kind = ir::OpKind::constant;
+  ir::Attributes attributes;
+  ir::BodyPtr body;
+  // Of a snapshot: its state.
+  Id slot = 0;
+  // Of a custom node.
+  std::shared_ptr<const CustomRule> rule;
+  // Of a leaf that a compiled step returned.
+  std::shared_ptr<const Provenance> provenance;
+};
+
+// Lets threads share a lazy tensor, which any of them may be the first to compute.
+std::mutex& data_mutex();
+
+// The library's way into the public handles.
+struct Access {
+  static Tensor tensor(std::shared_ptr<Node> node, int result = 0) {
+    Tensor x;
+    x.node_ = std::move(node);
+    x.result_ = result;
+    return x;
+  }
+  static const std::shared_ptr<Node>& node(const Tensor& x) { return x.node_; }
+  static int result(const Tensor& x) { return x.result_; }
+  static const auto& slot(const auto& state) { return state.slot_; }
+};
+
+[[noreturn]] void fail_undefined();
+
+inline Node& node_of(const Tensor& x) {
+  if (!x.defined()) fail_undefined();
+  return *Access::node(x);
+}
+inline const ir::Type& type_of(const Tensor& x) { return node_of(x).types[Access::result(x)]; }
+inline Id id_of(const Tensor& x) { return node_of(x).id + Access::result(x); }
+
+// Null if `x` has not been computed.
+const StoragePtr& data_of(const Tensor& x);
+void set_data(const Tensor& x, StoragePtr data);
+
+std::vector<Tensor> results_of(Node& node);
+
+// With no data, a placeholder.
+Tensor make_leaf(ir::Type type, StoragePtr data = nullptr);
+
+}  // namespace gradatim::detail
