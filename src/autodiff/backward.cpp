@@ -1,0 +1,107 @@
+#include "autodiff/backward.h"
+
+#include <gradatim/ops.h>
+
+#include "autodiff/flow.h"
+#include "autodiff/regions.h"
+#include "autodiff/rules.h"
+#include "tensor/primitives.h"
+#include "tensor/trace.h"
+
+namespace gradatim::detail {
+
+Backward::Backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& cotangents,
+                   std::vector<Id> targets)
+    : targets_(std::move(targets)) {
+  if (targets_.empty()) return;
+  std::ranges::sort(targets_);
+  reach_ = gradient_reach(outputs, targets_.front());
+  mark_dependent_nodes();
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (needs_gradient(outputs[i])) accumulate(id_of(outputs[i]), cotangents[i]);
+  }
+  for (int i = static_cast<int>(dependent_.size()) - 1; i >= 0; --i) {
+    if (dependent_[i]) propagate(*reach_.nodes()[i]);
+  }
+}
+
+Tensor Backward::gradient(Id target) const {
+  const auto found = cotangents_.find(target);
+  return found == cotangents_.end() ? Tensor() : found->second;
+}
+
+bool Backward::needs_gradient(const Tensor& x) const {
+  if (!is_floating(x.dtype())) return false;
+  const int position = reach_.position(node_of(x));
+  return (position >= 0 && dependent_[position]) || is_target(id_of(x));
+}
+
+void Backward::mark_dependent_nodes() {
+  dependent_.reserve(reach_.nodes().size());
+  const auto needed = [this](const Tensor& input) { return needs_gradient(input); };
+  for (const Node* node : reach_.nodes()) {
+    check_not_compiled(*node);
+    dependent_.push_back(node->role == Role::snapshot
+                             ? is_target(node->slot)
+                             : passes_gradient(*node) && std::ranges::any_of(node->inputs, needed));
+  }
+}
+
+// Within a step, the results of earlier steps are plain data, such as a carried hidden state.
+void Backward::check_not_compiled(const Node& node) const {
+  if (!node.provenance || Trace::current() != nullptr) return;
+  if (std::ranges::any_of(targets_, [&](Id id) { return node.provenance->may_include(id); })) {
+    reject(
+        "a gradient cannot flow back through the result of a compiled step; call grad inside the "
+        "step, or use stop_gradient on the result");
+  }
+}
+
+void Backward::accumulate(Id id, const Tensor& cotangent) {
+  Tensor& total = cotangents_[id];
+  total = total.defined() ? total + cotangent : cotangent;
+}
+
+void Backward::propagate(Node& node) {
+  Context backward = context();
+  backward.origin = node.origin;
+  backward.origin.phase = Phase::backward;
+  const ContextGuard guard(backward);
+
+  if (node.role == Role::custom || node.body) {
+    propagate_region(node);
+    return;
+  }
+  const Tensor cotangent = gradient(node.id);
+  if (!cotangent.defined()) return;
+  if (node.role == Role::snapshot) {
+    accumulate(node.slot, cotangent);
+    return;
+  }
+  const Rule rule = rule_for(node.kind);
+  const Tensor output = Access::tensor(node.shared_from_this());
+  for (int i = 0; i < std::ssize(node.inputs); ++i) {
+    if (!needs_gradient(node.inputs[i])) continue;
+    accumulate(id_of(node.inputs[i]), rule({node.inputs, node.attributes, output, cotangent, i}));
+  }
+}
+
+void Backward::propagate_region(Node& node) {
+  std::vector<Tensor> cotangents(node.types.size());
+  for (std::size_t i = 0; i < cotangents.size(); ++i) cotangents[i] = gradient(node.id + i);
+  if (std::ranges::none_of(cotangents, &Tensor::defined)) return;
+  for (std::size_t i = 0; i < cotangents.size(); ++i) {
+    if (!cotangents[i].defined()) cotangents[i] = constant(node.types[i], 0);
+  }
+
+  std::vector<bool> wanted(node.inputs.size());
+  for (std::size_t i = 0; i < wanted.size(); ++i) wanted[i] = needs_gradient(node.inputs[i]);
+  const std::vector<Tensor> gradients = node.role == Role::custom
+                                            ? custom_rule_vjp(node, cotangents, wanted)
+                                            : composite_vjp(node, cotangents, wanted);
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    if (wanted[i] && gradients[i].defined()) accumulate(id_of(node.inputs[i]), gradients[i]);
+  }
+}
+
+}  // namespace gradatim::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "tensor/ancestry.h"
+
+namespace gradatim::detail {
+
+// One backward pass. It visits nodes youngest first, and records the ops of each gradient with the
+// scope and line of the forward op.
+class Backward {
+ public:
+  // A target is the id of a value, or that of a state slot, which stands for all its snapshots.
+  Backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& cotangents,
+           std::vector<Id> targets);
+
+  // Undefined if no gradient reached the target.
+  Tensor gradient(Id target) const;
+
+ private:
+  bool is_target(Id id) const { return std::ranges::binary_search(targets_, id); }
+  bool needs_gradient(const Tensor& x) const;
+  void mark_dependent_nodes();
+  void check_not_compiled(const Node& node) const;
+  void accumulate(Id id, const Tensor& cotangent);
+  void propagate(Node& node);
+  void propagate_region(Node& node);
+
+  std::vector<Id> targets_;
+  Ancestry reach_;
+  // For each node in `reach_`, whether it was computed from a target.
+  std::vector<bool> dependent_;
+  std::unordered_map<Id, Tensor> cotangents_;
+};
+
+}  // namespace gradatim::detail

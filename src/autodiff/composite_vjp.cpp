@@ -1,0 +1,37 @@
+#include <gradatim/autodiff.h>
+
+#include "autodiff/regions.h"
+#include "tensor/composite.h"
+#include "tensor/replay.h"
+
+namespace gradatim::detail {
+
+std::vector<Tensor> composite_vjp(const Node& node, const std::vector<Tensor>& cotangents,
+                                  const std::vector<bool>& wanted) {
+  const auto body = [&](const std::vector<Tensor>& operands) {
+    const auto first_cotangent = operands.begin() + std::ssize(wanted);
+    const std::vector<Tensor> inputs(operands.begin(), first_cotangent);
+    std::vector<Tensor> targets;
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      if (wanted[i]) targets.push_back(inputs[i]);
+    }
+    return vjp(replay(node.body->graph, inputs), targets, {first_cotangent, operands.end()});
+  };
+
+  std::vector<Tensor> operands = node.inputs;
+  operands.insert(operands.end(), cotangents.begin(), cotangents.end());
+  ir::Attributes attributes = node.attributes;
+  attributes.set("name", node.attributes.text("name") + "_grad");
+  attributes.set("wanted", ir::Integers(wanted.begin(), wanted.end()));
+  const std::vector<Tensor> results =
+      record_composite(std::move(operands), std::move(attributes), body, node.body.get());
+
+  std::vector<Tensor> gradients(wanted.size());
+  auto result = results.begin();
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    if (wanted[i]) gradients[i] = *result++;
+  }
+  return gradients;
+}
+
+}  // namespace gradatim::detail

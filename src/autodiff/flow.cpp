@@ -1,0 +1,53 @@
+#include "autodiff/flow.h"
+
+#include "autodiff/rules.h"
+
+namespace gradatim::detail {
+namespace {
+
+constexpr std::size_t kMaxSources = 4096;
+
+}  // namespace
+
+bool passes_gradient(const Node& node) {
+  if (node.no_grad) return false;
+  if (node.role == Role::op) return node.body != nullptr || rule_for(node.kind) != nullptr;
+  return node.role == Role::custom;
+}
+
+Ancestry gradient_reach(const std::vector<Tensor>& outputs, Id oldest) {
+  std::vector<Node*> roots;
+  for (const Tensor& output : outputs) {
+    if (is_floating(output.dtype())) roots.push_back(&node_of(output));
+  }
+  return {roots, [&](const Node& node, auto& visit) {
+            if (node.id < oldest || !passes_gradient(node)) return;
+            for (const Tensor& input : node.inputs) {
+              if (is_floating(input.dtype())) visit(node_of(input));
+            }
+          }};
+}
+
+std::shared_ptr<const Provenance> provenance_of(const std::vector<Tensor>& results, Id first_node) {
+  auto provenance = std::make_shared<Provenance>();
+  std::vector<Id>& sources = provenance->sources;
+  const Ancestry reach = gradient_reach(results, 0);
+  for (const Node* node : reach.nodes()) {
+    if (node->role == Role::snapshot) sources.push_back(node->slot);
+    if (node->id >= first_node) continue;
+    for (std::size_t i = 0; i < node->types.size(); ++i) sources.push_back(node->id + i);
+    if (const auto& earlier = node->provenance) {
+      sources.insert(sources.end(), earlier->sources.begin(), earlier->sources.end());
+      provenance->horizon = std::max(provenance->horizon, earlier->horizon);
+    }
+  }
+  std::ranges::sort(sources);
+  sources.erase(std::ranges::unique(sources).begin(), sources.end());
+  if (sources.size() > kMaxSources) {
+    sources.erase(sources.begin(), sources.end() - kMaxSources);
+    provenance->horizon = std::max(provenance->horizon, sources.front());
+  }
+  return provenance;
+}
+
+}  // namespace gradatim::detail
