@@ -1,0 +1,87 @@
+#include "compile/compute.h"
+
+#include "compile/executable.h"
+#include "tensor/capture.h"
+#include "tensor/context.h"
+
+namespace gradatim::detail {
+namespace {
+
+constexpr std::size_t kMaxPrograms = 256;
+
+// Guarded by data_mutex. Never destroyed, as its programs would outlive the JIT that they point to.
+ExecutableCache& programs() {
+  static auto* const cache = new ExecutableCache(kMaxPrograms);
+  return *cache;
+}
+
+// The work of one call, copied out of the nodes so that it can run without the lock.
+struct Job {
+  std::vector<StoragePtr> inputs;
+  // The tensors asked for, and then the snapshots computed on the way.
+  std::vector<Tensor> outputs;
+  Hash key;
+  // If the cache has no executable, the graph to compile.
+  ExecutablePtr executable;
+  ir::Graph graph;
+};
+
+Job prepare(std::vector<Tensor> missing, int threads) {
+  const Listing listing({.outputs = std::move(missing), .output_snapshots = true});
+  Job job{.outputs = listing.outputs()};
+  for (const Tensor& input : listing.inputs()) {
+    if (!data_of(input)) reject("a placeholder has no value to read");
+    job.inputs.push_back(data_of(input));
+  }
+  Hasher hasher;
+  hasher.add(listing.hash());
+  hasher.add(threads);
+  job.key = hasher.finish();
+  job.executable = programs().find(job.key);
+  if (!job.executable) job.graph = listing.graph();
+  return job;
+}
+
+void keep_results(const Job& job, const std::vector<StoragePtr>& results) {
+  const bool lasting = std::ranges::all_of(job.inputs, &Storage::owned);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const Tensor& x = job.outputs[i];
+    if (!data_of(x) && (lasting || node_of(x).role == Role::snapshot)) set_data(x, results[i]);
+  }
+}
+
+}  // namespace
+
+std::vector<StoragePtr> compute(const std::vector<Tensor>& xs, int threads) {
+  std::unique_lock lock(data_mutex());
+  std::vector<StoragePtr> data;
+  std::vector<Tensor> missing;
+  data.reserve(xs.size());
+  for (const Tensor& x : xs) {
+    if (!data.emplace_back(data_of(x))) missing.push_back(x);
+  }
+  if (missing.empty()) return data;
+  Job job = prepare(std::move(missing), threads);
+
+  lock.unlock();
+  if (!job.executable) job.executable = std::make_shared<Executable>(std::move(job.graph), threads);
+  const std::vector<StoragePtr> results = job.executable->allocate_outputs();
+  job.executable->run(job.inputs, results, Storage(job.executable->workspace_bytes()));
+  lock.lock();
+
+  programs().add(job.key, job.executable);
+  keep_results(job, results);
+  auto result = results.begin();
+  for (StoragePtr& entry : data) {
+    if (!entry) entry = *result++;
+  }
+  return data;
+}
+
+StoragePtr copy_of(const Storage& data) {
+  auto copy = std::make_shared<Storage>(data.size());
+  std::copy_n(data.data(), data.size(), copy->data());
+  return copy;
+}
+
+}  // namespace gradatim::detail
