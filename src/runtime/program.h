@@ -7,17 +7,33 @@
 #include <span>
 #include <vector>
 
+#include "runtime/task.h"
+
 namespace gradatim::runtime {
 
-class Task;
+// Where a buffer lies.
+struct Place {
+  enum class Space : std::uint8_t { input, output, arena, constant };
+
+  Space space;
+  // The number of an input or output; otherwise an offset in bytes.
+  std::int64_t at = 0;
+};
+
+struct Plan {
+  std::vector<std::unique_ptr<Task>> tasks;
+  std::vector<Place> buffers;
+  std::vector<void*> kernels;
+  // One element in each.
+  std::vector<std::uint64_t> constants;
+  std::int64_t arena_bytes = 0;
+};
 
 class Program {
  public:
-  Program(std::vector<std::unique_ptr<Task>> tasks, std::int64_t arena_bytes, int threads);
-  Program(Program&&) noexcept;
-  ~Program();
+  explicit Program(Plan plan, int threads);
 
-  std::int64_t arena_bytes() const { return arena_bytes_; }
+  std::int64_t arena_bytes() const { return plan_.arena_bytes; }
   // For all threads together.
   std::int64_t scratch_bytes() const { return scratch_per_thread_ * threads_; }
   std::int64_t workspace_bytes() const { return arena_bytes() + scratch_bytes(); }
@@ -30,10 +46,9 @@ class Program {
            std::byte* workspace) const;
 
  private:
-  std::vector<std::unique_ptr<Task>> tasks_;
-  std::int64_t arena_bytes_;
+  Plan plan_;
   std::int64_t scratch_per_thread_ = 0;
-  int threads_;
+  int threads_ = 1;
 };
 
 // What OpenMP, the affinity mask and the cgroup quota allow.

@@ -1,0 +1,108 @@
+#include "runtime/dnnl_multiplier.h"
+
+#include <omp.h>
+
+#include <array>
+#include <map>
+#include <oneapi/dnnl/dnnl.hpp>
+#include <optional>
+
+namespace gradatim::runtime {
+namespace {
+
+constexpr std::int64_t kFloat = sizeof(float);
+
+const dnnl::engine& engine() {
+  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
+  return cpu;
+}
+
+// In elements. The stride of an axis with one element means nothing, but oneDNN looks at it.
+std::optional<dnnl::memory::dims> strides_of(const Matrix& matrix, std::int64_t rows,
+                                             std::int64_t columns) {
+  const std::int64_t row = rows == 1 ? columns : matrix.row_stride / kFloat;
+  const std::int64_t column = columns == 1 ? 1 : matrix.column_stride / kFloat;
+  if (column == 1 && row >= columns) return dnnl::memory::dims{row, 1};
+  if ((row == 1 || rows == 1) && column >= rows) return dnnl::memory::dims{1, column};
+  return std::nullopt;
+}
+
+dnnl::memory::desc describe(const Matrix& matrix, std::int64_t rows, std::int64_t columns) {
+  return {{rows, columns},
+          dnnl::memory::data_type::f32,
+          strides_of(matrix, rows, columns).value_or(dnnl::memory::dims{})};
+}
+
+// oneDNN plans a product for as many threads as OpenMP offers at the time.
+class OneThread {
+ public:
+  OneThread() { omp_set_num_threads(1); }
+  OneThread(const OneThread&) = delete;
+  OneThread& operator=(const OneThread&) = delete;
+  ~OneThread() { omp_set_num_threads(previous_); }
+
+ private:
+  int previous_ = omp_get_max_threads();
+};
+
+class DnnlMultiplier final : public Multiplier {
+ public:
+  std::int64_t prepare(const Product& product) override {
+    dnnl::primitive_attr attributes;
+    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
+    if (product.accumulate) {
+      dnnl::post_ops add;
+      add.append_sum();
+      attributes.set_post_ops(add);
+    }
+    Prepared& entry = prepared_[key(product)];
+    entry.a = describe(product.a, product.rows, product.depth);
+    entry.b = describe(product.b, product.depth, product.columns);
+    entry.c = describe(product.c, product.rows, product.columns);
+    const OneThread one_thread;
+    const dnnl::matmul::primitive_desc plan(engine(), entry.a, entry.b, entry.c, attributes);
+    entry.scratch = plan.scratchpad_desc();
+    entry.primitive = dnnl::matmul(plan);
+    return static_cast<std::int64_t>(entry.scratch.get_size());
+  }
+
+  void multiply(const Frame& frame, const Product& product) const override {
+    const Prepared& entry = prepared_.at(key(product));
+    dnnl::stream stream(engine());
+    entry.primitive.execute(stream,
+                            {{DNNL_ARG_SRC, {entry.a, engine(), product.a.data}},
+                             {DNNL_ARG_WEIGHTS, {entry.b, engine(), product.b.data}},
+                             {DNNL_ARG_DST, {entry.c, engine(), product.c.data}},
+                             {DNNL_ARG_SCRATCHPAD, {entry.scratch, engine(), frame.scratch}}});
+    stream.wait();
+  }
+
+ private:
+  struct Prepared {
+    dnnl::memory::desc a;
+    dnnl::memory::desc b;
+    dnnl::memory::desc c;
+    dnnl::memory::desc scratch;
+    dnnl::matmul primitive;
+  };
+
+  // One task's products differ in nothing else.
+  using Key = std::array<std::int64_t, 3>;
+  static Key key(const Product& product) {
+    return {product.rows, product.columns, product.accumulate ? 1 : 0};
+  }
+
+  std::map<Key, Prepared> prepared_;
+};
+
+}  // namespace
+
+bool suits_dnnl(const Product& product) {
+  return strides_of(product.a, product.rows, product.depth) &&
+         strides_of(product.b, product.depth, product.columns);
+}
+
+std::unique_ptr<Multiplier> make_dnnl_multiplier() { return std::make_unique<DnnlMultiplier>(); }
+
+}  // namespace gradatim::runtime
