@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/target.h"
+#include "codegen/jit.h"
 #include "ir/graph.h"
 #include "runtime/program.h"
 
@@ -20,5 +20,8 @@ struct Generated {
 
 // The program for a graph that passes::form_kernels made, on the host.
 Generated generate(const ir::Graph& graph, int threads);
+
+// The kernels that such a program needs on any processor.
+std::vector<KernelSource> kernel_sources(const ir::Graph& graph, const Target& target);
 
 }  // namespace gradatim::codegen

@@ -1,0 +1,25 @@
+// Offsets for buffers, such that two that are in use at once never overlap.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace gradatim::codegen {
+
+struct Lifetime {
+  std::int64_t bytes = 0;
+  // The first and the last task that touch the buffer.
+  int first = 0;
+  int last = 0;
+};
+
+struct Arena {
+  std::vector<std::int64_t> offsets;
+  std::int64_t bytes = 0;
+};
+
+// Offsets are multiples of kAlignment.
+Arena plan_arena(std::span<const Lifetime> buffers);
+
+}  // namespace gradatim::codegen

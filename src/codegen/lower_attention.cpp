@@ -1,0 +1,231 @@
+#include "codegen/lower_attention.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "codegen/kernel.h"
+#include "codegen/lower_contract.h"
+#include "codegen/lower_loops.h"
+#include "runtime/attention_task.h"
+
+namespace gradatim::codegen {
+namespace {
+
+using ir::OpKind;
+using runtime::AttentionCall;
+using Tensor = AttentionCall::Tensor;
+
+struct Variant {
+  DType dtype;
+  std::optional<DType> mask;
+  bool causal;
+  bool dropout;
+  bool backward;
+};
+
+// Scores to weights, in place; backward, also the weights' gradient to that of the scores.
+Kernel softmax_kernel(const Variant& variant) {
+  Kernel k;
+  const DType dtype = variant.dtype;
+  const auto apply = [&](OpKind kind, auto... operands) { return k.apply(kind, {operands...}); };
+  const auto zero = k.literal(dtype, 0);
+  const auto lowest = k.literal(dtype, -std::numeric_limits<double>::infinity());
+  const auto scale = k.load(Tensor::scale, dtype);
+
+  auto score = apply(OpKind::mul, k.load(Tensor::scores, dtype), scale);
+  if (variant.mask) {
+    const auto mask = k.load(Tensor::mask, *variant.mask);
+    score = variant.mask == DType::boolean ? apply(OpKind::select, mask, score, lowest)
+                                           : apply(OpKind::add, score, mask);
+  }
+  if (variant.causal) {
+    const auto seen = apply(OpKind::le, k.counter(Tensor::distance), k.literal(DType::i64, 0));
+    score = apply(OpKind::select, seen, score, lowest);
+  }
+
+  // A query that sees no key gets weights of 0.
+  const auto largest = apply(OpKind::reduce_max, score);
+  const auto is_blind = apply(OpKind::eq, largest, lowest);
+  const auto power =
+      apply(OpKind::exp, apply(OpKind::sub, score, apply(OpKind::select, is_blind, zero, largest)));
+  const auto share =
+      apply(OpKind::select, is_blind, zero,
+            apply(OpKind::div, k.literal(dtype, 1), apply(OpKind::reduce_sum, power)));
+  const auto weight = apply(OpKind::mul, power, share);
+
+  std::optional<Kernel::NodeId> kept;
+  if (variant.dropout) {
+    kept = apply(OpKind::le, k.load(Tensor::dropout_rate, DType::f32),
+                 k.random(Tensor::random_key, k.counter(Tensor::element), DType::f32));
+  }
+  const auto dropped = [&](Kernel::NodeId x) {
+    if (!kept) return x;
+    return apply(OpKind::select, *kept, apply(OpKind::mul, x, k.load(Tensor::dropout_scale, dtype)),
+                 zero);
+  };
+  k.store(dropped(weight), Tensor::scores);
+  if (!variant.backward) return k;
+
+  const auto d_weight = dropped(k.load(Tensor::d_scores, dtype));
+  const auto mean =
+      apply(OpKind::mul, apply(OpKind::reduce_sum, apply(OpKind::mul, power, d_weight)), share);
+  const auto d_score = apply(OpKind::mul, weight, apply(OpKind::sub, d_weight, mean));
+  k.store(apply(OpKind::mul, d_score, scale), Tensor::d_scores);
+  return k;
+}
+
+class AttentionLowering {
+ public:
+  AttentionLowering(ProgramBuilder& program, const ir::Attributes& attributes,
+                    std::span<const View> operands)
+      : program_(program),
+        attributes_(attributes),
+        operands_(operands),
+        query_(operands[0]),
+        key_(operands[1]),
+        value_(operands[2]),
+        dtype_(query_.type.dtype),
+        heads_{query_.type.shape[0], key_.type.shape[1], query_.type.shape[1] / key_.type.shape[1]},
+        call_{.queries = query_.type.shape[2],
+              .keys = key_.type.shape[2],
+              .key_width = key_.type.shape[3],
+              .value_width = value_.type.shape[3],
+              .causal = attributes.integer("causal") != 0,
+              .backward = attributes.text("name") == "attention_grad"} {
+    tensors_.fill(View::counter(Shape(kRank, 1), Strides(kRank)));
+  }
+
+  std::vector<View> run() {
+    set(Tensor::query, with_dense_rows(query_));
+    set(Tensor::key, with_dense_rows(key_));
+    set(Tensor::value, with_dense_rows(value_));
+    const Kernel softmax = set_up_softmax();
+    if (!call_.backward) {
+      Shape shape = query_.type.shape;
+      shape.back() = call_.value_width;
+      const View output = laid_out_like(query_, shape);
+      set(Tensor::output, output);
+      add_task(softmax);
+      return {output};
+    }
+
+    set(Tensor::output, with_dense_rows(operands_.back()));
+    std::vector<View> gradients;
+    std::vector<std::pair<View, View>> sums;
+    for (const Tensor tensor : {Tensor::d_query, Tensor::d_key, Tensor::d_value}) {
+      const int operand = tensor - Tensor::d_query;
+      if (attributes_.integers("wanted")[operand] == 0) continue;
+      const Shape& shape = operands_[operand].type.shape;
+      set(tensor, gradients.emplace_back(laid_out_like(operands_[operand], shape)));
+      if (shape[1] == query_.type.shape[1]) continue;
+      // Heads that share keys each write their own gradient, so that all can run at once.
+      const View terms =
+          program_.temporary({dtype_, {heads_[0], heads_[1], heads_[2], shape[2], shape[3]}});
+      sums.emplace_back(terms, std::exchange(tensors_[tensor], terms));
+    }
+    add_task(softmax);
+    for (const auto& [terms, total] : sums) lower_sum(program_, terms, kGroupAxis, total);
+    return gradients;
+  }
+
+ private:
+  // Every tensor is seen as [batch, key head, query head in its group, row, column].
+  static constexpr int kRank = 5;
+  static constexpr int kGroupAxis = 2;
+
+  void set(Tensor tensor, View view) {
+    Shape& shape = view.type.shape;
+    const std::int64_t group = shape[1] / heads_[1];
+    view.strides.insert(view.strides.begin() + 1, view.strides[1] * group);
+    shape[1] = group;
+    shape.insert(shape.begin() + 1, heads_[1]);
+    tensors_[tensor] = std::move(view);
+  }
+
+  void set_constant(Tensor tensor, DType dtype, double value) {
+    tensors_[tensor] = program_.constant({dtype, Shape(kRank, 1)}, value);
+  }
+
+  View with_dense_rows(const View& view) {
+    if (view.strides.back() == static_cast<std::int64_t>(size_of(dtype_))) return view;
+    const View copy = program_.temporary(view.type);
+    lower_copy(program_, view, copy);
+    return copy;
+  }
+
+  View laid_out_like(const View& model, const Shape& shape) {
+    ir::Integers order{0, 1, 2, 3};
+    std::stable_sort(order.begin(), order.end() - 1, [&](std::int64_t a, std::int64_t b) {
+      return model.strides[a] > model.strides[b];
+    });
+    Shape stored;
+    ir::Integers back(order.size());
+    for (const std::int64_t axis : order) {
+      back[axis] = std::ssize(stored);
+      stored.push_back(shape[axis]);
+    }
+    return program_.temporary({dtype_, stored}).transposed(back);
+  }
+
+  Kernel set_up_softmax() {
+    const Shape scores{heads_[0], query_.type.shape[1], call_.queries, call_.keys};
+    const double rate = attributes_.real("dropout");
+    Variant variant{
+        .dtype = dtype_, .causal = call_.causal, .dropout = rate > 0, .backward = call_.backward};
+    std::size_t next = 3;
+    set_constant(Tensor::scale, dtype_, attributes_.real("scale"));
+    set(Tensor::distance, View::counter(scores, {0, 0, -1, 1}, call_.queries - call_.keys));
+    if (attributes_.integer("masked") != 0) {
+      variant.mask = operands_[next].type.dtype;
+      set(Tensor::mask, operands_[next++]);
+    }
+    if (variant.dropout) {
+      set_constant(Tensor::dropout_rate, DType::f32, rate);
+      set_constant(Tensor::dropout_scale, dtype_, rate < 1 ? 1 / (1 - rate) : 0);
+      set(Tensor::element, View::counter(scores, contiguous_strides(scores)));
+      tensors_[Tensor::random_key].address = operands_[next].address;
+    }
+    return softmax_kernel(variant);
+  }
+
+  void add_task(Kernel softmax) {
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      call_.tensors[i] = tensors_[i].address;
+      call_.row_strides[i] = tensors_[i].strides[3];
+      call_.column_strides[i] = tensors_[i].strides[4];
+    }
+    for (const Tensor tensor : {Tensor::scores, Tensor::d_scores}) {
+      call_.column_strides[tensor] = static_cast<std::int64_t>(size_of(dtype_));
+    }
+    call_.heads = loops_over(heads_, tensors_);
+    softmax.vectorize(Kernel::Vectors::inner, call_.column_strides);
+    call_.softmax = program_.add_kernel(loop_kernel_source(std::move(softmax), program_.target()));
+    call_.score_tiles = add_tiles(program_, dtype_, call_.keys, /*exact=*/false);
+    call_.value_tiles = add_tiles(program_, dtype_, call_.value_width, /*exact=*/true);
+    if (call_.backward)
+      call_.key_tiles = add_tiles(program_, dtype_, call_.key_width, /*exact=*/true);
+    program_.add_task(std::make_unique<runtime::AttentionTask>(call_, program_.threads()),
+                      ProgramBuilder::Work::other, attributes_.text("name"), tensors_);
+  }
+
+  ProgramBuilder& program_;
+  const ir::Attributes& attributes_;
+  std::span<const View> operands_;
+  const View& query_;
+  const View& key_;
+  const View& value_;
+  DType dtype_;
+  Shape heads_;
+  AttentionCall call_;
+  std::array<View, Tensor::tensor_count> tensors_;
+};
+
+}  // namespace
+
+std::vector<View> lower_attention(ProgramBuilder& program, const ir::Attributes& attributes,
+                                  std::span<const View> operands) {
+  return AttentionLowering(program, attributes, operands).run();
+}
+
+}  // namespace gradatim::codegen

@@ -1,0 +1,16 @@
+// Tasks that multiply matrices.
+#pragma once
+
+#include "codegen/program_builder.h"
+#include "runtime/tile_multiplier.h"
+
+namespace gradatim::codegen {
+
+// Reads a and b where they lie, whatever their strides. `result` is dense.
+void lower_contract(ProgramBuilder& program, std::string_view spec, const View& a, const View& b,
+                    const View& result, bool accumulate);
+
+// Register tiles for products with about this many columns. With `exact`, all have just so many.
+runtime::Tiles add_tiles(ProgramBuilder& program, DType dtype, std::int64_t columns, bool exact);
+
+}  // namespace gradatim::codegen

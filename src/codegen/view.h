@@ -1,0 +1,38 @@
+// Where the elements of a value lie.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "ir/graph.h"
+#include "runtime/loops.h"
+#include "runtime/task.h"
+
+namespace gradatim::codegen {
+
+struct View {
+  runtime::Address address;
+  ir::Type type;
+  // In bytes.
+  Strides strides;
+
+  // Row-major, with no gaps.
+  static View dense(runtime::Address address, ir::Type type);
+  // An i64 that is in no memory: each element is `first` plus its position times the strides.
+  static View counter(Shape shape, Strides strides, std::int64_t first = 0);
+
+  bool is_dense() const;
+  // Whether every element is at the same place in both.
+  bool coincides_with(const View& other) const;
+
+  View broadcast(const Shape& shape) const;
+  View transposed(const ir::Integers& order) const;
+  View sliced(std::int64_t axis, std::int64_t start, std::int64_t size, std::int64_t step) const;
+  // Nothing if no strides can describe the result.
+  std::optional<View> reshaped(const Shape& shape) const;
+};
+
+// One loop for each axis of `shape`, to which the views broadcast.
+runtime::Loops loops_over(const Shape& shape, std::span<const View> views);
+
+}  // namespace gradatim::codegen
