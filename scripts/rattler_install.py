@@ -9,7 +9,9 @@ import yaml
 
 
 async def install(file: Path, prefix: Path) -> None:
-    specs = yaml.safe_load(file.read_text())["dependencies"]
+    dependencies = yaml.safe_load(file.read_text())["dependencies"]
+    # The strict syntax has no room for conda's name=version=build.
+    specs = [rattler.MatchSpec(line, strict=False) for line in dependencies]
     host = rattler.VirtualPackage.detect()
     records = await rattler.solve(["conda-forge"], specs, virtual_packages=host)
     await rattler.install(records, prefix, execute_link_scripts=True)
