@@ -1,6 +1,7 @@
 find_package(GTest CONFIG REQUIRED)
 
 # Folders that need more than the compiler library.
+gradatim_test(hub LINKS gradatim_hub)
 gradatim_test(codegen STATIC LINKS gradatim_llvm)
 
 # Every other folder of *_test.cpp files is one program too.

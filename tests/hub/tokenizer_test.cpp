@@ -1,0 +1,134 @@
+// Ids are compared with those of the `tokenizers` library in tests/python/test_tokenizer.py.
+#include "hub/tokenizer.h"
+
+#include <nlohmann/json.hpp>
+
+#include "hub/tokenizer/unicode.h"
+#include "support/errors.h"
+#include "support/scratch.h"
+
+namespace gradatim::hub {
+namespace {
+
+using Json = nlohmann::json;
+using testing::ElementsAre;
+
+constexpr TokenId kAA = 256;
+constexpr TokenId kAB = 257;
+constexpr TokenId kAAAA = 258;
+constexpr TokenId kABC = 259;
+constexpr TokenId kEnd = 260;
+
+// Each byte is its own id. No merge leads to "abc".
+Json small_tokenizer() {
+  Json file = Json::parse(R"({
+    "added_tokens": [{"id": 260, "content": "<end>", "special": true}],
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+    "model": {"type": "BPE", "vocab": {"aa": 256, "ab": 257, "aaaa": 258, "abc": 259},
+              "merges": ["a a", "a b", "aa aa"]}})");
+  for (int byte = 0; byte < 256; ++byte) {
+    file["model"]["vocab"][spell_bytes(std::string(1, static_cast<char>(byte)))] = byte;
+  }
+  return file;
+}
+
+class Tokenize : public ScratchTest {
+ protected:
+  // The small tokenizer, after a JSON merge patch.
+  Tokenizer load(const std::string& patch = "{}") const {
+    Json file = small_tokenizer();
+    file.merge_patch(Json::parse(patch));
+    return Tokenizer(put("tokenizer.json", file.dump()));
+  }
+};
+
+TEST_F(Tokenize, MergesByRankAndThenFromTheLeft) {
+  const Tokenizer tokenizer = load();
+  EXPECT_THAT(tokenizer.encode("aab"), ElementsAre(kAA, 'b'));
+  EXPECT_THAT(tokenizer.encode("aaab"), ElementsAre(kAA, kAB));
+  EXPECT_THAT(tokenizer.encode("aaaaa a"), ElementsAre(kAAAA, 'a', ' ', 'a'));
+  EXPECT_THAT(tokenizer.encode(""), ElementsAre());
+  EXPECT_THAT(load(R"({"model": {"merges": [["a", "b"], ["a", "a"]]}})").encode("aab"),
+              ElementsAre('a', kAB));
+}
+
+TEST_F(Tokenize, IgnoreMergesTakesAWholeWordFirst) {
+  EXPECT_THAT(load().encode("abc"), ElementsAre(kAB, 'c'));
+  EXPECT_THAT(load(R"({"model": {"ignore_merges": true}})").encode("abc"), ElementsAre(kABC));
+}
+
+// Anything quadratic would take minutes.
+TEST_F(Tokenize, TakesOneVeryLongWord) {
+  const Tokenizer tokenizer = load();
+  EXPECT_EQ(tokenizer.encode(std::string(100'000, 'a')), std::vector(25'000, kAAAA));
+  EXPECT_EQ(tokenizer.encode(std::string(100'000, ' ') + "b").size(), 100'001);
+}
+
+TEST_F(Tokenize, DecodingUndoesEncoding) {
+  const Tokenizer tokenizer = load();
+  std::string text = "aab Ġé\u00AD 漢字 🙂<end>";
+  for (int byte = 0; byte < 128; ++byte) text += static_cast<char>(byte);
+  EXPECT_EQ(tokenizer.decode(tokenizer.encode(text)), text);
+  EXPECT_EQ(tokenizer.decode({{kAB, kEnd, 0xE6}}, SpecialTokens::omit), "ab\xE6");
+  EXPECT_THAT([&] { tokenizer.decode({{261}}); }, fails_with("no token has the id 261"));
+  EXPECT_THAT([&] { tokenizer.decode({{-1}}); }, fails_with("ids run from 0 to 260"));
+  EXPECT_THAT([&] { tokenizer.encode("a\xFF"); }, fails_with("not UTF-8"));
+}
+
+TEST_F(Tokenize, FindsTokensBySpelling) {
+  const Tokenizer tokenizer = load();
+  EXPECT_EQ(tokenizer.vocabulary_size(), 261);
+  EXPECT_EQ(tokenizer.find("<end>"), kEnd);
+  EXPECT_EQ(tokenizer.find("Ġ"), ' ');
+  EXPECT_EQ(tokenizer.find("none"), std::nullopt);
+}
+
+TEST_F(Tokenize, ATemplateAddsItsTokensOnlyWhenAsked) {
+  const Tokenizer tokenizer = load(R"({"post_processor": {"type": "TemplateProcessing",
+    "single": [{"SpecialToken": {"id": "start"}}, {"Sequence": {"id": "A"}},
+               {"SpecialToken": {"id": "end"}}],
+    "special_tokens": {"start": {"ids": [1, 2]}, "end": {"ids": [260]}}}})");
+  EXPECT_THAT(tokenizer.encode("b"), ElementsAre(1, 2, 'b', kEnd));
+  EXPECT_THAT(tokenizer.encode("b<end>", SpecialTokens::omit), ElementsAre('b', kEnd));
+}
+
+TEST_F(Tokenize, RefusesWhatItCannotFollow) {
+  const auto splitting = [](const std::string& pattern) {
+    return R"({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+      {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": )" +
+           Json(pattern).dump() + R"(}}, {"type": "ByteLevel"}]}})";
+  };
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"({"model": {"byte_fallback": true}})", "SentencePiece BPE"},
+      {R"({"model": {"end_of_word_suffix": "</w>"}})", "BPE with end_of_word_suffix"},
+      {R"({"model": {"dropout": 0.1}})", "BPE with dropout"},
+      {R"({"pre_tokenizer": null})", "pre-tokenizer is missing"},
+      {R"({"pre_tokenizer": {"type": "Digits"}})", "Digits with no ByteLevel"},
+      {R"({"normalizer": {"type": "Lowercase"}})", "normalizer is Lowercase"},
+      {R"({"post_processor": {"type": "BertProcessing"}})", "post-processor is BertProcessing"},
+      {R"({"decoder": {"type": "Metaspace"}})", "decoder is Metaspace"},
+      {R"({"added_tokens": [{"id": 260, "content": "x y", "single_word": true}]})", "single_word"},
+      {splitting("[a[b]]"), "nested character classes"},
+      {splitting("a{1,2}+"), "{n,m}+"},
+      {splitting("\\h"), "uses \\h"},
+      {splitting("(a"), "is not valid"},
+      {R"({"model": null})", "no 'model'"},
+      {R"({"model": {"vocab": []}})", "no 'vocab'"},
+      {R"({"model": {"vocab": {"zz": -1}}})", "the id of 'zz'"},
+      {R"({"model": {"vocab": {"zz": 4294967296}}})", "the id of 'zz'"},
+      {R"({"model": {"vocab": {"zz": 7}}})", "two tokens have the id 7"},
+      {R"({"model": {"merges": ["ab"]}})", "not a pair"},
+      {R"({"model": {"merges": ["b c"]}})", "needs 'bc'"},
+      {R"({"model": {"ignore_merges": "yes"}})", "true or false"},
+      {R"({"added_tokens": [{"id": 260, "content": ""}]})", "no 'content'"},
+      {R"({"added_tokens": [{"id": 300, "content": "<x>"}]})", "has the id 300, not 260"},
+      {R"({"added_tokens": [7]})", "a JSON number"},
+      {R"({"post_processor": {"type": "TemplateProcessing"}})", "hold the text once"}};
+  for (const auto& test : cases) {
+    EXPECT_THAT([&] { load(test.first); }, fails_with(test.second));
+    EXPECT_THAT([&] { load(test.first); }, fails_with("tokenizer.json"));
+  }
+}
+
+}  // namespace
+}  // namespace gradatim::hub
