@@ -7,13 +7,31 @@
 #include <array>
 #include <cctype>
 #include <exception>
+#include <filesystem>
 #include <memory>
+#include <optional>
 
 #include "base/error.h"
 #include "base/os.h"
 
 namespace gradatim::hub {
 namespace {
+
+// The file of certificate authorities to use in place of the one that libcurl was built with.
+std::optional<std::string> choose_authorities(const std::filesystem::path& built_in) {
+  for (const char* variable : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
+    if (auto bundle = os::environment(variable)) return bundle;
+  }
+  std::error_code unreadable;
+  if (built_in.empty() || std::filesystem::exists(built_in, unreadable)) return std::nullopt;
+  // An installed tree carries libcurl away from the environment that held its file.
+  for (const char* bundle :
+       {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (std::filesystem::exists(bundle, unreadable)) return bundle;
+  }
+  return std::nullopt;
+}
 
 class Exchange {
  public:
@@ -59,14 +77,13 @@ class Exchange {
     if (code != CURLE_OK) fail("cannot request {}: {}", request_.url, curl_easy_strerror(code));
   }
 
-  // libcurl reads the proxy variables itself, but not these.
+  // libcurl reads the proxy variables itself, but not those for certificates.
   void set_authorities() {
-    for (const char* variable : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
-      if (const auto file = os::environment(variable)) {
-        set(CURLOPT_CAINFO, file->c_str());
-        set(CURLOPT_PROXY_CAINFO, file->c_str());
-        break;
-      }
+    const char* built_in = nullptr;
+    curl_easy_getinfo(curl_.get(), CURLINFO_CAINFO, &built_in);
+    if (const auto bundle = choose_authorities(built_in != nullptr ? built_in : "")) {
+      set(CURLOPT_CAINFO, bundle->c_str());
+      set(CURLOPT_PROXY_CAINFO, bundle->c_str());
     }
     if (const auto folder = os::environment("SSL_CERT_DIR")) set(CURLOPT_CAPATH, folder->c_str());
   }

@@ -29,7 +29,7 @@ std::optional<fs::path> RemoteRepository::find(const std::string& file) const {
   std::optional<fs::path> path = cache_.find(commit_, file);
   if (!offline_reason_.empty()) return path;
   if (!path && !cache_.is_absent(commit_, file)) path = fetch(file);
-  // Only now, so that a failed download leaves the last commit in use offline.
+  // Offline use stays with the last commit until this one has something to offer.
   if (path) cache_.note_main_commit(commit_);
   return path;
 }
