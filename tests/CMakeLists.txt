@@ -4,6 +4,24 @@ find_package(GTest CONFIG REQUIRED)
 gradatim_test(hub LINKS gradatim_hub)
 gradatim_test(codegen STATIC LINKS gradatim_llvm)
 
+# The op table and the fuzzer compare compiled code with the interpreter, on every kind of vector.
+file(GLOB oracle_sources CONFIGURE_DEPENDS oracle/*.cpp)
+add_library(test_oracle STATIC ${oracle_sources})
+target_include_directories(test_oracle PRIVATE .)
+target_link_libraries(test_oracle PRIVATE gradatim_internal)
+gradatim_test(fuzz LINKS test_oracle)
+gradatim_test(ops LINKS test_oracle)
+set_property(SOURCE ops/ops_test.cpp PROPERTY COMPILE_DEFINITIONS
+  GRADATIM_OPS_HEADER="${PROJECT_SOURCE_DIR}/include/gradatim/ops.h")
+function(gradatim_retest_on target first_seed)
+  gradatim_add_test(ops_${target} ops_test --gtest_filter=Op.CompilesFaithfully/*)
+  gradatim_add_test(fuzz_${target} fuzz_test --gtest_filter=Seed/*)
+  set_property(TEST ops_${target} fuzz_${target} APPEND PROPERTY ENVIRONMENT
+    GRADATIM_TARGET=${target} GRADATIM_FUZZ_SEED=${first_seed} GRADATIM_FUZZ_COUNT=100)
+endfunction()
+gradatim_retest_on(avx2 1000)
+gradatim_retest_on(portable 2000)
+
 # Every other folder of *_test.cpp files is one program too.
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
 foreach(source IN LISTS test_sources)

@@ -1,0 +1,289 @@
+// Most moves keep numbers finite and of moderate size: a tensor full of NaN would check nothing.
+#include "fuzz/moves.h"
+
+#include <gradatim/autodiff.h>
+#include <gradatim/ops.h>
+
+#include <algorithm>
+#include <array>
+
+namespace gradatim::oracle {
+namespace {
+
+using Unary = Tensor (*)(const Input&);
+using Binary = Tensor (*)(const Operand&, const Operand&);
+
+Tensor positive(const Tensor& x) { return abs(as_floating(x)) + 0.25; }
+Tensor bounded(const Tensor& x) { return clamp(as_floating(x), -4, 4); }
+
+// A tuned kernel skips masked keys, and so any NaN in them, which its plain body does not.
+Tensor tame(const Tensor& x) { return where(isfinite(x), bounded(x), 0); }
+
+Tensor unary(Pool& pool) {
+  const Tensor x = as_number(pool.any());
+  switch (pool.below(8)) {
+    case 0: return pool.pick<Unary>({sqrt, rsqrt, log, log1p})(pool.chance(0.9) ? positive(x) : x);
+    case 1: return pool.pick<Unary>({exp, expm1})(pool.chance(0.5) ? bounded(x) : x);
+    case 2: return pool.pick<Unary>({floor, ceil, round, sign, stop_gradient})(x);
+    case 3:
+    case 4: return pool.pick<Unary>({operator-, abs, square, relu})(x);
+    default:
+      return pool.pick<Unary>({sin, cos, tanh, erf, sigmoid, silu, softplus, gelu, gelu_tanh})(
+          as_floating(x));
+  }
+}
+
+Tensor binary(Pool& pool) {
+  Tensor a = as_number(pool.any());
+  Tensor b = as_number(pool.partner(a));
+  if (pool.chance(0.5)) std::swap(a, b);
+  switch (pool.below(12)) {
+    case 0: return a / (pool.chance(0.8) ? positive(b) : b);
+    case 1: return pool.pick<Binary>({floor_divide, remainder})(a, b);
+    case 2: return pow(positive(a), bounded(b));
+    case 3: return pool.pick<Binary>({maximum, minimum})(a, b);
+    default: return pool.pick<Binary>({operator+, operator-, operator*})(a, b);
+  }
+}
+
+// The numbers that a simplifier looks for.
+Tensor with_number(Pool& pool) {
+  const Tensor x = as_number(pool.any());
+  if (pool.chance(0.2)) return pow(positive(x), pool.pick({0., 1., 2., 3., 0.5, -0.5, -1., -2.}));
+  const auto op = pool.pick<Binary>({operator+, operator-, operator*, operator/, maximum});
+  const int number = pool.pick({0, 1, 1, 1, -1, 2, 2, 3});
+  if (pool.chance(0.3)) return op(x, number + 0.5);
+  return pool.chance(0.7) ? op(x, number) : op(number, x);
+}
+
+Tensor logic(Pool& pool) {
+  const Tensor a = pool.any();
+  const Tensor b = pool.partner(a);
+  const auto bitwise = pool.pick<Binary>({operator&, operator|, operator^});
+  if (!is_floating(a.dtype()) && !is_floating(b.dtype())) return bitwise(a, ~b);
+  Tensor condition =
+      pool.pick<Binary>({operator<, operator<=, operator>, operator==, operator!=})(a, b);
+  if (pool.chance(0.3)) condition = bitwise(~condition, a > 0.5);
+  return pool.chance(0.8) ? where(condition, a, pool.partner(a)) : condition;
+}
+
+Tensor conversion(Pool& pool) {
+  const Tensor x = pool.any();
+  return astype(x, static_cast<DType>(pool.below(8)));
+}
+
+Tensor source(Pool& pool) {
+  const Tensor x = as_number(pool.any(1));
+  const DType dtype = pool.pick({DType::f32, DType::f64});
+  switch (pool.below(6)) {
+    case 0: return x + arange(x.size(-1), x.dtype());
+    case 1: return full(x.shape(), pool.below(3), x.dtype());
+    case 2: return x * rand(x.shape(), dtype);
+    case 3: return x + randn({x.size(-1)}, dtype);
+    case 4: return randint(-3, 4, x.shape());
+    default: return dropout(as_floating(x), 0.25);
+  }
+}
+
+// The same number of elements, with a factor moved between axes, or axes merged or added.
+Tensor reshaped(Pool& pool) {
+  const Tensor x = pool.any(1);
+  Shape shape = x.shape();
+  const int from = pool.axis(x);
+  std::int64_t factor = pool.pick({2, 3, 4, 8});
+  if (shape[from] % factor == 0) {
+    shape[from] /= factor;
+  } else {
+    factor = shape[from];
+    shape.erase(shape.begin() + from);
+  }
+  if (shape.empty() || (shape.size() < 5 && pool.chance(0.5))) {
+    shape.insert(shape.begin() + pool.below(std::ssize(shape) + 1), factor);
+  } else {
+    shape[pool.below(std::ssize(shape))] *= factor;
+  }
+  return reshape(x, shape);
+}
+
+Tensor view(Pool& pool) {
+  const Tensor x = pool.any(1);
+  const int axis = pool.axis(x);
+  const std::int64_t extent = x.size(axis);
+  switch (extent == 0 ? 0 : pool.below(7)) {
+    case 0:
+    case 1: return permute(x, pool.permutation(x.rank()));
+    case 2: return flip(x, axis);
+    case 3: return select(x, axis, pool.below(extent));
+    case 4: {
+      Shape shape = x.shape();
+      shape.insert(shape.begin() + axis, pool.extent_beside(x.numel()));
+      return broadcast_to(unsqueeze(x, axis), shape);
+    }
+    default: {
+      const int start = pool.below((extent + 1) / 2);
+      const std::int64_t stop = extent - pool.below((extent + 1) / 2);
+      return slice(x, axis, start, stop, pool.pick({1, 1, 1, 2, 3}));
+    }
+  }
+}
+
+Tensor reduction(Pool& pool) {
+  using Reduce = Tensor (*)(const Input&, const Axes&, bool);
+  const Tensor x = pool.any(1);
+  std::vector<int> axes = pool.permutation(x.rank());
+  axes.resize(pool.chance(0.6) ? 1 : 1 + pool.below(x.rank()));
+  const bool keep = pool.chance(0.6);
+  switch (x.numel() == 0 ? 0 : pool.below(8)) {
+    case 0:
+    case 1: return sum(x, axes, keep);
+    case 2: return pool.pick<Reduce>({amax, amin})(x, axes, keep);
+    case 3: return pool.pick<Reduce>({mean, logsumexp})(as_floating(x), axes, keep);
+    case 4: return var(as_floating(x), axes, keep, 0);
+    case 5: return pool.pick<Reduce>({any, all})(x > 1, axes, keep);
+    case 6: return pool.pick({argmax, argmin})(as_number(x), axes[0], keep);
+    default: return as_floating(x) - mean(as_floating(x), axes, true);
+  }
+}
+
+Tensor along_axis(Pool& pool) {
+  const Tensor x = pool.any(1);
+  const int axis = pool.axis(x);
+  if (x.numel() == 0 || pool.chance(0.5)) return cumsum(x, axis);
+  return pool.pick({softmax, log_softmax})(as_floating(x), axis);
+}
+
+Tensor joined(Pool& pool) {
+  const Tensor x = pool.any(1);
+  const int axis = pool.axis(x);
+  if (pool.chance(0.25)) {
+    const int before = pool.below(3);
+    return pad(x, axis, before, pool.pick({0, 1, 17}), 1);
+  }
+  std::vector parts = {x};
+  for (int more = 1 + pool.below(2); more > 0; --more) {
+    Shape shape = x.shape();
+    if (pool.chance(0.5)) shape[axis] = pool.extent(shape[axis] + 2);
+    const Tensor part = pool.with_shape(x.dtype(), shape);
+    parts.insert(parts.begin() + pool.below(std::ssize(parts) + 1), part);
+  }
+  return concat(parts, axis);
+}
+
+Tensor indexed(Pool& pool) {
+  const Tensor x = pool.any(1);
+  const int axis = pool.axis(x);
+  const std::int64_t extent = x.size(axis);
+  if (extent == 0) return x;
+  Shape shape = x.shape();
+  shape[axis] = pool.extent_beside(x.numel() / extent);
+  if (pool.chance(0.3)) return take(x, pool.indices({shape[axis]}, extent), axis);
+
+  Shape index_shape = shape;
+  for (int i = 0; i < x.rank(); ++i) {
+    if (i != axis && pool.chance(0.3)) index_shape[i] = 1;
+  }
+  const Tensor indices = pool.indices(index_shape, extent);
+  if (pool.chance(0.5)) return gather(x, axis, indices);
+  const Tensor base = pool.chance(0.3) ? zeros_like(as_number(x)) : as_number(x);
+  return scatter_add(base, axis, indices, pool.with_shape(base.dtype(), shape));
+}
+
+Tensor product(Pool& pool) {
+  const Tensor a = as_number(pool.any(1));
+  const std::int64_t depth = a.size(-1);
+  const std::int64_t rows = a.numel() / std::max<std::int64_t>(depth, 1);
+  if (a.rank() >= 2 && rows * a.size(-2) <= pool.limit() && pool.chance(0.2)) {
+    return matmul(a, transpose(a));
+  }
+  if (pool.chance(0.1)) return matmul(a, pool.with_shape(a.dtype(), {depth}));
+
+  Shape batch;
+  if (a.rank() > 2 && pool.chance(0.5)) batch.assign(a.shape().begin(), a.shape().end() - 2);
+  for (std::int64_t& extent : batch) {
+    if (pool.chance(0.3)) extent = 1;
+  }
+  const std::int64_t columns = pool.extent_beside(std::max(rows, depth * numel(batch)));
+  if (batch.empty() && pool.chance(0.4)) {
+    const Tensor weight = pool.with_shape(a.dtype(), {columns, depth});
+    return linear(a, weight, pool.chance(0.5) ? pool.with_shape(a.dtype(), {columns}) : Tensor());
+  }
+  batch.insert(batch.end(), {depth, columns});
+  return matmul(a, pool.with_shape(a.dtype(), batch));
+}
+
+Tensor normalized(Pool& pool) {
+  const Tensor x = as_floating(pool.any(1));
+  const auto optional_row = [&] {
+    return pool.chance(0.7) ? pool.with_shape(x.dtype(), {x.size(-1)}) : Tensor();
+  };
+  const Tensor weight = optional_row();
+  return pool.chance(0.5) ? rms_norm(x, weight) : layer_norm(x, weight, optional_row());
+}
+
+Tensor attended(Pool& pool) {
+  Tensor query = tame(as_floating(pool.any(3)));
+  if (query.numel() == 0) return query;
+  if (pool.chance(0.3)) query = transpose(query, -3, -2);
+  const int rank = query.rank();
+  Shape shape = query.shape();
+  const std::int64_t group = pool.pick({1, 1, 2, 3});
+  if (shape[rank - 3] % group == 0) shape[rank - 3] /= group;
+  const std::int64_t per_key = query.numel() / std::min(query.size(-1), query.size(-2));
+  shape[rank - 2] = std::max<std::int64_t>(pool.extent_beside(per_key), 1);
+
+  const Tensor key = tame(pool.with_shape(query.dtype(), shape));
+  const Tensor value = tame(pool.with_shape(query.dtype(), shape));
+  AttentionOptions options{.causal = pool.chance(0.5), .dropout = pool.chance(0.2) ? 0.25 : 0};
+  if (pool.chance(0.4)) {
+    const Shape mask = {pool.chance(0.7) ? query.size(-2) : 1, key.size(-2)};
+    options.mask = pool.chance(0.5) ? pool.with_shape(DType::boolean, mask)
+                                    : tame(pool.with_shape(query.dtype(), mask));
+  }
+  return attention(query, key, value, options);
+}
+
+Tensor loss(Pool& pool) {
+  const Tensor x = tame(as_floating(pool.any(2)));
+  if (x.numel() == 0) return x;
+  const Shape rows(x.shape().begin(), x.shape().end() - 1);
+  const CrossEntropyOptions options{.reduction = pool.pick({Reduction::mean, Reduction::sum}),
+                                    .ignore_index = pool.pick({-100, -100, 1})};
+  if (pool.chance(0.4)) return cross_entropy(x, pool.indices(rows, x.size(-1)), options);
+  const std::int64_t classes = 1 + pool.extent_beside(std::max(numel(rows), x.size(-1)));
+  const Tensor weight = tame(pool.with_shape(x.dtype(), {classes, x.size(-1)}));
+  return linear_cross_entropy(x, weight, pool.indices(rows, classes), options);
+}
+
+struct Move {
+  int weight;
+  Tensor (*make)(Pool&);
+};
+
+constexpr std::array<Move, 16> kMoves = {{{12, unary},
+                                          {18, binary},
+                                          {6, with_number},
+                                          {5, logic},
+                                          {3, conversion},
+                                          {4, source},
+                                          {6, reshaped},
+                                          {14, view},
+                                          {10, reduction},
+                                          {3, along_axis},
+                                          {5, joined},
+                                          {5, indexed},
+                                          {6, product},
+                                          {1, normalized},
+                                          {1, attended},
+                                          {1, loss}}};
+
+}  // namespace
+
+Tensor random_move(Pool& pool) {
+  int total = 0;
+  for (const Move& move : kMoves) total += move.weight;
+  int ticket = pool.below(total);
+  const auto holds_ticket = [&](const Move& move) { return (ticket -= move.weight) < 0; };
+  return std::ranges::find_if(kMoves, holds_ticket)->make(pool);
+}
+
+}  // namespace gradatim::oracle

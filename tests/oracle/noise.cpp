@@ -1,0 +1,144 @@
+#include "oracle/noise.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace gradatim::oracle {
+namespace {
+
+using ir::Array;
+using ir::OpKind;
+
+enum class Freedom : std::uint8_t {
+  none,
+  sign_of_zero,
+  // Also an error relative to the result.
+  rounding,
+  // Also an error relative to the sum of the terms' magnitudes, which does not cancel as they do.
+  summation,
+};
+
+Freedom freedom(OpKind kind) {
+  switch (kind) {
+    case OpKind::convert:
+    case OpKind::neg:
+    case OpKind::abs:
+    case OpKind::floor:
+    case OpKind::ceil:
+    case OpKind::round:
+    case OpKind::rem:
+    case OpKind::select: return Freedom::none;
+    case OpKind::maximum:
+    case OpKind::minimum:
+    case OpKind::reduce_max:
+    case OpKind::reduce_min: return Freedom::sign_of_zero;
+    case OpKind::reduce_sum:
+    case OpKind::cumsum:
+    case OpKind::contract:
+    case OpKind::scatter_add: return Freedom::summation;
+    default:
+      return info(kind).op_class == ir::OpClass::pointwise ? Freedom::rounding : Freedom::none;
+  }
+}
+
+// `op` on operands whose floating-point elements have gone through `change`.
+Array evaluate_on(const ir::Graph& graph, const ir::Op& op, const std::vector<Array>& values,
+                  double (*change)(double)) {
+  std::vector<Array> changed(values.size());
+  for (const ir::Value operand : op.operands) {
+    Array& x = changed[operand] = values[operand];
+    if (!is_floating(x.type.dtype)) continue;
+    for (std::int64_t i = 0, n = x.type.numel(); i < n; ++i) x.set_real(i, change(x.real(i)));
+  }
+  return ir::evaluate(graph, op, changed)[0];
+}
+
+// For each element of a sum, the error that another order of additions may typically bring. It
+// grows slowly with the number of terms.
+std::vector<double> summation_errors(const ir::Graph& graph, const ir::Op& op,
+                                     const std::vector<Array>& values) {
+  const Array sizes = evaluate_on(graph, op, values, [](double x) { return std::abs(x); });
+  const Array terms = evaluate_on(graph, op, values, [](double /*x*/) { return 1.0; });
+  const bool in_f64 = op.kind == OpKind::reduce_sum || op.kind == OpKind::cumsum;
+  std::vector<double> errors(sizes.type.numel());
+  for (std::int64_t i = 0; i < std::ssize(errors); ++i) {
+    errors[i] = spacing(in_f64 ? DType::f64 : sizes.type.dtype, sizes.real(i)) *
+                (1 + (terms.real(i) / 256));
+  }
+  return errors;
+}
+
+class NoisyRun {
+ public:
+  NoisyRun(double ulps, Dice& dice) : ulps_(ulps), dice_(dice) {}
+
+  // The outputs, and then the inputs as the stores leave them.
+  Results run(const ir::Graph& graph, const std::vector<Array>& inputs) {
+    std::vector<Array> values(graph.value_count());
+    for (std::size_t i = 0; i < inputs.size(); ++i) values[graph.inputs()[i]] = inputs[i];
+    std::vector<ir::Value> finals = graph.inputs();
+    for (const ir::Op& op : graph.ops()) {
+      if (op.kind == OpKind::store) {
+        const auto target = std::ranges::find(graph.inputs(), op.operands[0]);
+        finals[target - graph.inputs().begin()] = op.operands[1];
+        continue;
+      }
+      Results results = evaluate(graph, op, values);
+      for (std::size_t i = 0; i < op.results.size(); ++i) {
+        values[op.results[i]] = std::move(results[i]);
+      }
+    }
+    Results results;
+    for (const ir::Value output : graph.outputs()) results.push_back(values[output]);
+    for (const ir::Value value : finals) results.push_back(values[value]);
+    return results;
+  }
+
+ private:
+  Results evaluate(const ir::Graph& graph, const ir::Op& op, const std::vector<Array>& values) {
+    if (op.body) {
+      std::vector<Array> operands;
+      for (const ir::Value operand : op.operands) operands.push_back(values[operand]);
+      return run(op.body->graph, operands);
+    }
+    Results results = ir::evaluate(graph, op, values);
+    const Freedom free = freedom(op.kind);
+    Array& out = results[0];
+    if (free == Freedom::none || !is_floating(out.type.dtype)) return results;
+
+    std::vector<double> errors(out.type.numel());
+    if (free == Freedom::summation) errors = summation_errors(graph, op, values);
+    for (std::int64_t i = 0; i < std::ssize(errors); ++i) {
+      double value = out.real(i);
+      if (!std::isfinite(value)) continue;
+      if (free != Freedom::sign_of_zero) {
+        value += dice_.real(-ulps_, ulps_) * (errors[i] + spacing(out.type.dtype, value));
+      }
+      out.set_real(i, value == 0 ? dice_.pick({0.0, -0.0}) : value);
+    }
+    return results;
+  }
+
+  double ulps_;
+  Dice& dice_;
+};
+
+template <class T>
+double spacing_of(double magnitude) {
+  using Limits = std::numeric_limits<T>;
+  if (magnitude == 0) return 0;
+  return std::max<double>(std::abs(magnitude) * Limits::epsilon(), Limits::denorm_min());
+}
+
+}  // namespace
+
+double spacing(DType dtype, double magnitude) {
+  return dtype == DType::f64 ? spacing_of<double>(magnitude) : spacing_of<float>(magnitude);
+}
+
+Results run_with_noise(const Trial& trial, double ulps, Dice& dice) {
+  return NoisyRun(ulps, dice).run(trial.graph, trial.inputs);
+}
+
+}  // namespace gradatim::oracle

@@ -1,0 +1,16 @@
+// The interpreter with rounding errors added on purpose, as in Monte Carlo arithmetic.
+#pragma once
+
+#include "oracle/dice.h"
+#include "oracle/trial.h"
+
+namespace gradatim::oracle {
+
+// Runs `trial`, and moves each floating-point result that a compiler may round differently by up
+// to `ulps` units in its last place. What op.h defines to the bit stays as it is.
+Results run_with_noise(const Trial& trial, double ulps, Dice& dice);
+
+// The gap between numbers of an f32's or f64's precision at `magnitude`, to within a factor of two.
+double spacing(DType dtype, double magnitude);
+
+}  // namespace gradatim::oracle

@@ -1,0 +1,121 @@
+#include "oracle/trial.h"
+
+#include <gradatim/compile.h>
+#include <gradatim/state.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "tensor/capture.h"
+
+namespace gradatim::oracle {
+namespace {
+
+// A graph that returns what it would have stored, after its own outputs.
+struct Storeless {
+  ir::Graph graph;
+  // The position of the input that each of those values goes to.
+  std::vector<std::size_t> targets;
+};
+
+Storeless without_stores(const ir::Graph& graph) {
+  Storeless result;
+  std::vector<ir::Value> renamed(graph.value_count());
+  for (const ir::Value input : graph.inputs()) {
+    renamed[input] = result.graph.add_input(graph.type(input));
+  }
+  std::vector<ir::Value> outputs = graph.outputs();
+  for (const ir::Op& op : graph.ops()) {
+    if (op.kind == ir::OpKind::store) {
+      const auto target = std::ranges::find(graph.inputs(), op.operands[0]);
+      result.targets.push_back(target - graph.inputs().begin());
+      outputs.push_back(op.operands[1]);
+      continue;
+    }
+    ir::Op copy = op;
+    for (ir::Value& operand : copy.operands) operand = renamed[operand];
+    const ir::Op& added = result.graph.add(std::move(copy));
+    for (std::size_t i = 0; i < op.results.size(); ++i) renamed[op.results[i]] = added.results[i];
+  }
+  for (ir::Value& output : outputs) output = renamed[output];
+  result.graph.set_outputs(std::move(outputs));
+  return result;
+}
+
+// The inputs of one run. Those that are stored to live in buffers, and nothing else refers to
+// their memory, so the stores are made in place.
+class Arguments {
+ public:
+  Arguments(const std::vector<ir::Array>& inputs, const std::vector<std::size_t>& targets)
+      : buffers_(inputs.size()) {
+    for (const ir::Array& input : inputs) tensors_.push_back(to_tensor(input));
+    for (const std::size_t i : targets) buffers_[i] = Buffer(std::exchange(tensors_[i], {}));
+  }
+
+  std::vector<Tensor> values() const {
+    std::vector<Tensor> values = tensors_;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (buffers_[i].defined()) values[i] = buffers_[i].value();
+    }
+    return values;
+  }
+  void store(std::size_t target, const Tensor& value) { buffers_[target] = value; }
+
+ private:
+  std::vector<Tensor> tensors_;
+  std::vector<Buffer> buffers_;
+};
+
+}  // namespace
+
+Tensor to_tensor(const ir::Array& array) {
+  return from_bytes(array.bytes, array.type.dtype, array.type.shape);
+}
+
+ir::Array to_array(const Tensor& tensor) {
+  ir::Array array = ir::Array::of({tensor.dtype(), tensor.shape()});
+  tensor.copy_to(array.bytes.data(), tensor.numel(), tensor.dtype());
+  return array;
+}
+
+Trial record(std::vector<Tensor> inputs, const std::vector<Tensor>& outputs) {
+  Trial trial{.graph = capture(inputs, outputs)};
+  for (const Tensor& input : inputs) trial.inputs.push_back(to_array(input));
+  return trial;
+}
+
+Results run_interpreted(const Trial& trial) {
+  std::vector<ir::Array> inputs = trial.inputs;
+  Results results = ir::interpret(trial.graph, inputs);
+  std::ranges::move(inputs, std::back_inserter(results));
+  return results;
+}
+
+Results run_compiled(const Trial& trial, int threads) {
+  const Storeless storeless = without_stores(trial.graph);
+  const std::size_t output_count = trial.graph.outputs().size();
+  auto step = compile(
+      [&](Arguments& arguments) {
+        std::vector<Tensor> outputs = replay(storeless.graph, arguments.values());
+        for (std::size_t i = 0; i < storeless.targets.size(); ++i) {
+          arguments.store(storeless.targets[i], outputs[output_count + i]);
+        }
+        outputs.resize(output_count);
+        return outputs;
+      },
+      {.threads = threads});
+  const auto run = [&] {
+    Arguments arguments(trial.inputs, storeless.targets);
+    Results results;
+    for (const Tensor& output : step(arguments)) results.push_back(to_array(output));
+    for (const Tensor& input : arguments.values()) results.push_back(to_array(input));
+    return results;
+  };
+  Results first = run();
+  if (!std::ranges::equal(first, run(), {}, &ir::Array::bytes, &ir::Array::bytes)) {
+    fail("two runs on the same inputs gave different bits");
+  }
+  return first;
+}
+
+}  // namespace gradatim::oracle

@@ -1,0 +1,30 @@
+// A graph with its data, and the ways to run one.
+#pragma once
+
+#include <gradatim/tensor.h>
+
+#include "ir/interpreter.h"
+
+namespace gradatim::oracle {
+
+struct Trial {
+  ir::Graph graph;
+  std::vector<ir::Array> inputs;
+};
+
+// All that a run leaves behind: the outputs, and then every input, whether stored to or not.
+using Results = std::vector<ir::Array>;
+
+Tensor to_tensor(const ir::Array& array);
+ir::Array to_array(const Tensor& tensor);
+
+// How `outputs` were recorded. The trial's first inputs are `inputs`.
+Trial record(std::vector<Tensor> inputs, const std::vector<Tensor>& outputs);
+
+Results run_interpreted(const Trial& trial);
+
+// Through the public `compile`, with a Buffer for each input that is stored to. It runs the step
+// twice from the same state, and throws unless both runs give the same bits.
+Results run_compiled(const Trial& trial, int threads);
+
+}  // namespace gradatim::oracle
