@@ -61,8 +61,8 @@ enum class OpKind : std::uint8_t {
   // (condition: bool, if_true, if_false)
   select,
 
-  // [axes], ascending. Reduced axes stay, with extent 1. Floats are summed in f64. NaN wins the
-  // extremes, whose axes may not be empty.
+  // [axes], ascending. Reduced axes stay, with extent 1. Floats are summed in f64, and may be
+  // rounded between one axis and the next. NaN wins the extremes, whose axes may not be empty.
   reduce_sum,
   reduce_max,
   reduce_min,

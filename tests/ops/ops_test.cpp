@@ -89,7 +89,8 @@ bool is_large(const ir::Graph& graph) {
   for (ir::Value value = 0; value < graph.value_count(); ++value) {
     if (graph.type(value).numel() >= kLarge) return true;
   }
-  return false;
+  return std::ranges::any_of(graph.ops(),
+                             [](const ir::Op& op) { return op.body && is_large(op.body->graph); });
 }
 
 class Op : public testing::TestWithParam<Case> {

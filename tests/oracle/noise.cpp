@@ -61,10 +61,13 @@ std::vector<double> summation_errors(const ir::Graph& graph, const ir::Op& op,
   const Array sizes = evaluate_on(graph, op, values, [](double x) { return std::abs(x); });
   const Array terms = evaluate_on(graph, op, values, [](double /*x*/) { return 1.0; });
   const bool in_f64 = op.kind == OpKind::reduce_sum || op.kind == OpKind::cumsum;
+  const bool rounds_between_axes =
+      op.kind == OpKind::reduce_sum && op.attributes.integers("axes").size() > 1;
+  const DType dtype = sizes.type.dtype;
   std::vector<double> errors(sizes.type.numel());
   for (std::int64_t i = 0; i < std::ssize(errors); ++i) {
-    errors[i] = spacing(in_f64 ? DType::f64 : sizes.type.dtype, sizes.real(i)) *
-                (1 + (terms.real(i) / 256));
+    errors[i] = spacing(in_f64 ? DType::f64 : dtype, sizes.real(i)) * (1 + (terms.real(i) / 256));
+    if (rounds_between_axes) errors[i] += spacing(dtype, sizes.real(i));
   }
   return errors;
 }
