@@ -20,9 +20,12 @@ Buffer zero_state(const Parameter& parameter) {
 }
 
 Tensor global_norm(const Gradients& gradients) {
-  Tensor squares = zeros({});
-  for (const Gradient& gradient : gradients) squares = squares + sum(square(widen(gradient.value)));
-  return sqrt(squares);
+  if (gradients.empty()) return zeros({});
+  // One sum rather than a chain of additions, whose kernel would change with the model's depth.
+  std::vector<Tensor> squares;
+  squares.reserve(gradients.size());
+  for (const Gradient& gradient : gradients) squares.push_back(sum(square(widen(gradient.value))));
+  return sqrt(sum(stack(squares, 0)));
 }
 
 double decay_rate(const auto& options, const Tensor& value) {
