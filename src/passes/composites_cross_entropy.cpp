@@ -43,16 +43,17 @@ Sweep sweep_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& l
     const Tensor row_target = unsqueeze(chunk_of(targets), 1);
 
     const Tensor logits = contract(inputs, weight, "nd,vd->nv");
+    const Tensor picked = gather(logits, 1, row_target);
     const Tensor most = amax(logits, 1, /*keep_dims=*/true);
     const Tensor weights = exp(logits - most);
     const Tensor total = sum(weights, 1, /*keep_dims=*/true);
-    const Tensor is_target = iota(logits.shape(), 1) == row_target;
-    const Tensor margin = most - sum(where(is_target, logits, 0), 1, /*keep_dims=*/true);
+    const Tensor margin = most - picked;
     losses.push_back(where(row_counted, log(total) + margin, 0));
     if (!options.x_gradient && !options.weight_gradient) continue;
 
     const ContextGuard backward({.origin = options.gradient_origin, .op = context().op});
     const Tensor probabilities = weights * (1 / total);
+    const Tensor is_target = iota(logits.shape(), 1) == row_target;
     const Tensor errors = probabilities - converted(is_target, x.dtype());
     const Tensor d_logits = where(row_counted, errors * row_weight, 0);
     if (options.x_gradient) x_gradients.push_back(contract(d_logits, weight, "nv,vd->nd"));

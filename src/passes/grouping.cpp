@@ -159,7 +159,7 @@ class Grouper {
 
   bool is_worth_sharing(Value value, const Group& group) const {
     const Op* op = graph_.producer(value);
-    return shape(value) == group.shape &&
+    return shape(value) == group.shape && numel(group.shape) > 1 &&
            (op == nullptr || (op->kind != OpKind::constant && op->kind != OpKind::broadcast));
   }
 
