@@ -151,7 +151,7 @@ void download(const Settings& settings, const RemoteFile& file, std::optional<st
     request.receive = [&](std::string_view bytes) {
       received += std::ssize(bytes);
       if (size && received > *size) give_up(fmt::format("it is longer than its {} bytes", *size));
-      if (!out.write(bytes.data(), std::ssize(bytes))) {
+      if (!(out << bytes)) {
         give_up(fmt::format("cannot write to {}; free some space, or set HF_HUB_CACHE",
                             path.parent_path().string()));
       }
