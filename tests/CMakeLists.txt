@@ -2,6 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 
 # Folders that need more than the compiler library.
 gradatim_test(hub LINKS gradatim_hub)
+gradatim_test(compile LINKS OpenMP::OpenMP_CXX)
 gradatim_test(codegen STATIC LINKS gradatim_llvm)
 
 # The op table and the fuzzer compare compiled code with the interpreter, on every kind of vector.
