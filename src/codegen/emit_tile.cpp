@@ -130,8 +130,7 @@ Tile Tile::choose(DType dtype, std::int64_t columns, const Target& target) {
   const int lanes = size_of(dtype) == 8 ? target.lanes / 2 : target.lanes;
   // Three quarters of the registers hold sums; the rest hold a row of b and an element of a.
   const int widest = target.registers / 8;
-  const std::int64_t needed = ceil_div(columns, lanes);
-  const int vectors = std::min(widest, needed > 2 ? 4 : static_cast<int>(needed));
+  const int vectors = static_cast<int>(std::min<std::int64_t>(widest, ceil_div(columns, lanes)));
   return {dtype, lanes, vectors == widest ? 6 : 8, vectors};
 }
 

@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "base/error.h"
 #include "codegen/kernel.h"
 #include "codegen/lower_contract.h"
 #include "codegen/lower_loops.h"
@@ -31,7 +32,10 @@ Kernel softmax_kernel(const Variant& variant) {
   const auto apply = [&](OpKind kind, auto... operands) { return k.apply(kind, {operands...}); };
   const auto zero = k.literal(dtype, 0);
   const auto lowest = k.literal(dtype, -std::numeric_limits<double>::infinity());
-  const auto scale = k.load(Tensor::scale, dtype);
+  const auto setting = [&](Tensor tensor, DType type) {
+    return k.load(tensor, type, /*per_row=*/true);
+  };
+  const auto scale = setting(Tensor::scale, dtype);
 
   auto score = apply(OpKind::mul, k.load(Tensor::scores, dtype), scale);
   if (variant.mask) {
@@ -40,7 +44,8 @@ Kernel softmax_kernel(const Variant& variant) {
                                            : apply(OpKind::add, score, mask);
   }
   if (variant.causal) {
-    const auto seen = apply(OpKind::le, k.counter(Tensor::distance), k.literal(DType::i64, 0));
+    const auto query = k.convert(k.counter(Tensor::last_seen, /*per_row=*/true), DType::i32);
+    const auto seen = apply(OpKind::le, k.convert(k.counter(Tensor::position), DType::i32), query);
     score = apply(OpKind::select, seen, score, lowest);
   }
 
@@ -56,13 +61,13 @@ Kernel softmax_kernel(const Variant& variant) {
 
   std::optional<Kernel::NodeId> kept;
   if (variant.dropout) {
-    kept = apply(OpKind::le, k.load(Tensor::dropout_rate, DType::f32),
+    kept = apply(OpKind::le, setting(Tensor::dropout_rate, DType::f32),
                  k.random(Tensor::random_key, k.counter(Tensor::element), DType::f32));
   }
   const auto dropped = [&](Kernel::NodeId x) {
     if (!kept) return x;
-    return apply(OpKind::select, *kept, apply(OpKind::mul, x, k.load(Tensor::dropout_scale, dtype)),
-                 zero);
+    return apply(OpKind::select, *kept,
+                 apply(OpKind::mul, x, setting(Tensor::dropout_scale, dtype)), zero);
   };
   k.store(dropped(weight), Tensor::scores);
   if (!variant.backward) return k;
@@ -170,12 +175,16 @@ class AttentionLowering {
 
   Kernel set_up_softmax() {
     const Shape scores{heads_[0], query_.type.shape[1], call_.queries, call_.keys};
+    if (std::max(call_.queries, call_.keys) > std::numeric_limits<std::int32_t>::max()) {
+      fail("attention takes fewer than 2^31 queries and keys, not {}", to_string(scores));
+    }
     const double rate = attributes_.real("dropout");
     Variant variant{
         .dtype = dtype_, .causal = call_.causal, .dropout = rate > 0, .backward = call_.backward};
     std::size_t next = 3;
     set_constant(Tensor::scale, dtype_, attributes_.real("scale"));
-    set(Tensor::distance, View::counter(scores, {0, 0, -1, 1}, call_.queries - call_.keys));
+    set(Tensor::position, View::counter(scores, {0, 0, 0, 1}));
+    set(Tensor::last_seen, View::counter(scores, {0, 0, 1, 0}, call_.keys - call_.queries));
     if (attributes_.integer("masked") != 0) {
       variant.mask = operands_[next].type.dtype;
       set(Tensor::mask, operands_[next++]);
@@ -195,13 +204,18 @@ class AttentionLowering {
       call_.row_strides[i] = tensors_[i].strides[3];
       call_.column_strides[i] = tensors_[i].strides[4];
     }
-    for (const Tensor tensor : {Tensor::scores, Tensor::d_scores}) {
-      call_.column_strides[tensor] = static_cast<std::int64_t>(size_of(dtype_));
+    // The steps from query to query that the kernel will see.
+    auto strides = call_.row_strides;
+    strides[Tensor::scores] = strides[Tensor::d_scores] =
+        static_cast<std::int64_t>(size_of(dtype_));
+    if (strides[Tensor::mask] != 0) {
+      strides[Tensor::mask] = static_cast<std::int64_t>(size_of(tensors_[Tensor::mask].type.dtype));
+      call_.packed_mask_bytes = strides[Tensor::mask];
     }
     call_.heads = loops_over(heads_, tensors_);
-    softmax.vectorize(Kernel::Vectors::inner, call_.column_strides);
+    softmax.vectorize(Kernel::Vectors::outer, strides);
     call_.softmax = program_.add_kernel(loop_kernel_source(std::move(softmax), program_.target()));
-    call_.score_tiles = add_tiles(program_, dtype_, call_.keys, /*exact=*/false);
+    call_.score_tiles = add_tiles(program_, dtype_, AttentionCall::kTileQueries, /*exact=*/false);
     call_.value_tiles = add_tiles(program_, dtype_, call_.value_width, /*exact=*/true);
     if (call_.backward)
       call_.key_tiles = add_tiles(program_, dtype_, call_.key_width, /*exact=*/true);

@@ -2,7 +2,8 @@
 //
 // A tile's scores against the keys that it can see stay in the cache from the product that makes
 // them, through a generated softmax kernel, to the products that use them. The gradient computes
-// them again, so the forward pass saves nothing.
+// them again, so the forward pass saves nothing. They lie key by key: each lane of a vector then
+// has a query to itself, and the softmax never reduces across lanes.
 #pragma once
 
 #include <array>
@@ -21,7 +22,8 @@ struct AttentionCall {
     dropout_rate,
     dropout_scale,
     mask,
-    distance,  // How far a key lies beyond the last one that a causal query sees.
+    position,   // Of a key.
+    last_seen,  // The position of the last key that a causal query sees.
     random_key,
     element,  // The row-major index of a score.
     scores,
@@ -36,7 +38,8 @@ struct AttentionCall {
     d_value,
     tensor_count,
   };
-  static constexpr std::size_t kKernelTensors = d_scores + 1;
+  // A multiple of every register tile's height. Larger tiles waste more above a causal diagonal.
+  static constexpr std::int64_t kTileQueries = 48;
 
   // A gradient with no buffer is not wanted. The task finds room for the scores itself.
   std::array<Address, tensor_count> tensors;
@@ -50,9 +53,11 @@ struct AttentionCall {
   std::int64_t value_width = 0;
   bool causal = false;
   bool backward = false;
+  // If not 0, the size of a mask's elements, which are copied to lie as the scores do.
+  std::int64_t packed_mask_bytes = 0;
 
   KernelId softmax = 0;
-  // For products that have a column for each key, or for each element of a key or a value.
+  // For products that have a column for each query, or for each element of a key or a value.
   Tiles score_tiles{};
   Tiles key_tiles{};
   Tiles value_tiles{};
@@ -67,11 +72,11 @@ class AttentionTask final : public Task {
   void run(const Frame& frame, int part) const override;
 
  private:
-  void run_head(const Frame& frame, std::int64_t head) const;
+  // From the first head to another.
+  using Offsets = std::array<std::intptr_t, AttentionCall::tensor_count>;
+  void run_tile(const Frame& frame, const Offsets& offsets, Range queries) const;
 
   AttentionCall call_;
-  // Of every matrix in scratch, which all have a column for each key.
-  std::int64_t row_bytes_;
   int parts_;
 };
 
