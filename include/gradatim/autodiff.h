@@ -24,6 +24,9 @@ using Gradients = std::vector<Gradient>;
 // Tied parameters appear once, with their gradients summed. Frozen ones, and those that the loss
 // does not depend on, are left out.
 Gradients grad(const Input& loss, const std::vector<Parameter*>& parameters);
+inline Gradients grad(const Input& loss, std::initializer_list<Parameter*> parameters) {
+  return grad(loss, std::vector<Parameter*>(parameters));
+}
 
 // The sum over the outputs of cotangent times Jacobian, for each of `xs`.
 std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Tensor>& xs,
