@@ -5,6 +5,7 @@
 #include <gradatim/module.h>
 
 #include <unordered_map>
+#include <unordered_set>
 
 namespace gradatim {
 
@@ -23,13 +24,14 @@ class Optimizer {
   void set_lr(double lr);
 
  protected:
-  Optimizer(double lr, double clip);
+  Optimizer(const std::vector<Parameter*>& parameters, double lr, double clip);
 
  private:
   // The parameter's next value. `value` and `gradient` are f32 or f64, and `lr` is f64 of rank 0.
   virtual Tensor step(const Parameter& parameter, const Tensor& value, const Tensor& gradient,
                       const Tensor& lr) = 0;
 
+  std::unordered_set<std::uint64_t> parameter_ids_;
   double lr_ = 0;
   double clip_;
 };

@@ -1,7 +1,6 @@
 #include <gradatim/models/causal_lm.h>
 #include <gradatim/ops.h>
 
-#include "base/shape.h"
 #include "nn/require.h"
 
 namespace gradatim::nn {
@@ -9,8 +8,8 @@ namespace {
 
 void check_tokens(const Tensor& tokens) {
   require(tokens.rank() == 2 && tokens.numel() > 0,
-          "a language model takes tokens of shape [batch,length], at least one, but got {}",
-          to_string(tokens.shape()));
+          "a language model takes tokens of shape [batch,length], at least one, but got ",
+          tokens.shape());
 }
 
 }  // namespace

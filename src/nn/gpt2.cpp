@@ -9,8 +9,8 @@ namespace gradatim::nn {
 namespace {
 
 std::int64_t head_width(const GPT2Config& config) {
-  require(config.n_head > 0 && config.n_embd % config.n_head == 0,
-          "GPT-2: n_head ({}) must divide n_embd ({})", config.n_head, config.n_embd);
+  require(config.n_head > 0 && config.n_embd % config.n_head == 0, "GPT-2: n_head (", config.n_head,
+          ") must divide n_embd (", config.n_embd, ")");
   return config.n_embd / config.n_head;
 }
 
@@ -72,8 +72,8 @@ GPT2Model::GPT2Model(const GPT2Config& c)
 
 Tensor GPT2Model::forward(const Tensor& tokens) {
   const std::int64_t length = tokens.size(1);
-  require(length <= wpe.weight.shape()[0], "GPT-2: {} tokens do not fit in n_positions ({})",
-          length, wpe.weight.shape()[0]);
+  require(length <= wpe.weight.shape()[0], "GPT-2: ", length, " tokens do not fit in n_positions (",
+          wpe.weight.shape()[0], ")");
   Tensor x = drop(wte(tokens) + wpe(arange(length)));
   for (GPT2Block& block : h) x = block(x);
   return ln_f(x);

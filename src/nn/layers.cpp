@@ -31,8 +31,8 @@ Embedding::Embedding(std::int64_t count, std::int64_t width, const EmbeddingOpti
     : padding_index(options.padding_index) {
   Tensor rows = randn({count, width}) * options.init_std;
   if (padding_index) {
-    require(*padding_index >= 0 && *padding_index < count,
-            "Embedding: the padding index {} is not one of its {} rows", *padding_index, count);
+    require(*padding_index >= 0 && *padding_index < count, "Embedding: the padding index ",
+            *padding_index, " is not one of its ", count, " rows");
     rows = where(unsqueeze(arange(count), 1) == *padding_index, 0, rows);
   }
   weight = Parameter(rows);
@@ -54,7 +54,7 @@ LayerNorm::LayerNorm(std::int64_t width, double eps)
 Tensor LayerNorm::forward(const Tensor& x) const { return layer_norm(x, weight, bias, eps); }
 
 Dropout::Dropout(double p) : p(p) {
-  require(p >= 0 && p <= 1, "Dropout: the probability {} is not between 0 and 1", p);
+  require(p >= 0 && p <= 1, "Dropout: the probability ", p, " is not between 0 and 1");
 }
 
 Tensor Dropout::forward(const Tensor& x) const { return training() && p > 0 ? dropout(x, p) : x; }

@@ -11,19 +11,18 @@ namespace gradatim::nn {
 namespace {
 
 std::int64_t head_width(const LlamaConfig& config) {
-  require(config.num_attention_heads > 0, "Llama: num_attention_heads is {}, but must be positive",
-          config.num_attention_heads);
+  require(config.num_attention_heads > 0, "Llama: num_attention_heads is ",
+          config.num_attention_heads, ", but must be positive");
   const auto width = config.head_dim.value_or(config.hidden_size / config.num_attention_heads);
-  require(width > 0 && width % 2 == 0, "Llama: head_dim is {}, but must be positive and even",
-          width);
+  require(width > 0 && width % 2 == 0, "Llama: head_dim is ", width,
+          ", but must be positive and even");
   return width;
 }
 
 std::int64_t key_value_heads(const LlamaConfig& config) {
   const auto heads = config.num_key_value_heads.value_or(config.num_attention_heads);
-  require(heads > 0 && config.num_attention_heads % heads == 0,
-          "Llama: num_key_value_heads ({}) must divide num_attention_heads ({})", heads,
-          config.num_attention_heads);
+  require(heads > 0 && config.num_attention_heads % heads == 0, "Llama: num_key_value_heads (",
+          heads, ") must divide num_attention_heads (", config.num_attention_heads, ")");
   return heads;
 }
 

@@ -3,7 +3,6 @@
 
 #include <cmath>
 
-#include "base/shape.h"
 #include "nn/require.h"
 
 namespace gradatim {
@@ -32,28 +31,21 @@ double decay_rate(const auto& options, const Tensor& value) {
   return options.decay_vectors || value.rank() > 1 ? options.weight_decay : 0;
 }
 
-auto& state_of(auto& states, const Parameter& parameter) {
-  const auto found = states.find(parameter.id());
-  require(found != states.end(),
-          "the optimizer got a gradient for a parameter of shape {} that it was not made with; "
-          "pass the same module or parameters to grad and to the optimizer",
-          to_string(parameter.shape()));
-  return found->second;
-}
-
 void require_not_negative(const char* name, double value) {
-  require(std::isfinite(value) && value >= 0,
-          "the optimizer's {} is {}, but must be finite and not negative", name, value);
+  require(std::isfinite(value) && value >= 0, "the optimizer's ", name, " is ", value,
+          ", but must be finite and not negative");
 }
 
 void require_fraction(const char* name, double value) {
-  require(value >= 0 && value < 1, "the optimizer's {} is {}, but must be at least 0 and below 1",
-          name, value);
+  require(value >= 0 && value < 1, "the optimizer's ", name, " is ", value,
+          ", but must be at least 0 and below 1");
 }
 
 }  // namespace
 
-Optimizer::Optimizer(double lr, double clip) : clip_(clip) {
+Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double lr, double clip)
+    : clip_(clip) {
+  for (const Parameter* parameter : parameters) parameter_ids_.insert(parameter->id());
   set_lr(lr);
   require_not_negative("clip", clip);
 }
@@ -64,6 +56,14 @@ void Optimizer::set_lr(double lr) {
 }
 
 Tensor Optimizer::update(const Gradients& gradients, Site site) {
+  for (const auto& [parameter, gradient] : gradients) {
+    require(parameter_ids_.contains(parameter->id()),
+            "the optimizer got a gradient for a parameter that it was not made with; pass the same "
+            "module or parameters to grad and to the optimizer");
+    require(gradient.shape() == parameter->shape(), "the optimizer got a gradient of shape ",
+            gradient.shape(), " for a parameter of shape ", parameter->shape());
+  }
+
   const Scope scope("optimizer", Phase::update, site);
   const NoGrad no_grad;
   const Tensor lr = scalar(lr_);
@@ -79,7 +79,7 @@ Tensor Optimizer::update(const Gradients& gradients, Site site) {
 }
 
 AdamW::AdamW(const std::vector<Parameter*>& parameters, const AdamWOptions& options)
-    : Optimizer(options.lr, options.clip), options_(options) {
+    : Optimizer(parameters, options.lr, options.clip), options_(options) {
   require_fraction("beta1", options.beta1);
   require_fraction("beta2", options.beta2);
   require_not_negative("eps", options.eps);
@@ -92,7 +92,7 @@ AdamW::AdamW(const std::vector<Parameter*>& parameters, const AdamWOptions& opti
 
 Tensor AdamW::step(const Parameter& parameter, const Tensor& value, const Tensor& gradient,
                    const Tensor& lr) {
-  auto& [steps, mean, mean_square] = state_of(moments_, parameter);
+  auto& [steps, mean, mean_square] = moments_.at(parameter.id());
   steps = steps + 1;
   mean = mean + (1 - options_.beta1) * (gradient - mean);
   mean_square = options_.beta2 * mean_square + (1 - options_.beta2) * square(gradient);
@@ -106,7 +106,7 @@ Tensor AdamW::step(const Parameter& parameter, const Tensor& value, const Tensor
 }
 
 SGD::SGD(const std::vector<Parameter*>& parameters, const SGDOptions& options)
-    : Optimizer(options.lr, options.clip), options_(options) {
+    : Optimizer(parameters, options.lr, options.clip), options_(options) {
   require_not_negative("momentum", options.momentum);
   require_not_negative("weight_decay", options.weight_decay);
   for (const Parameter* p : parameters) velocities_.emplace(p->id(), zero_state(*p));
@@ -114,7 +114,7 @@ SGD::SGD(const std::vector<Parameter*>& parameters, const SGDOptions& options)
 
 Tensor SGD::step(const Parameter& parameter, const Tensor& value, const Tensor& gradient,
                  const Tensor& lr) {
-  Buffer& velocity = state_of(velocities_, parameter);
+  Buffer& velocity = velocities_.at(parameter.id());
   const double decay = decay_rate(options_, value);
   Tensor direction = decay > 0 ? gradient + decay * value : gradient;
   if (options_.momentum > 0) {

@@ -1,13 +1,25 @@
 #pragma once
 
-#include "base/error.h"
+#include <gradatim/base.h>
+
+#include <sstream>
 
 namespace gradatim {
 
-// Throws an Error with a formatted message unless `condition` holds.
-template <class... Args>
-void require(bool condition, fmt::format_string<Args...> format, Args&&... args) {
-  if (!condition) fail(format, std::forward<Args>(args)...);
+inline void print_part(std::ostream& out, const auto& part) { out << part; }
+
+inline void print_part(std::ostream& out, const Shape& shape) {
+  out << '[';
+  for (std::size_t i = 0; i < shape.size(); ++i) out << (i == 0 ? "" : ",") << shape[i];
+  out << ']';
+}
+
+// Unless `condition` holds, throws an Error whose message is the parts, one after another.
+void require(bool condition, const auto&... parts) {
+  if (condition) return;
+  std::ostringstream message;
+  (print_part(message, parts), ...);
+  throw Error(message.str());
 }
 
 }  // namespace gradatim
