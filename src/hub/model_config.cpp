@@ -1,0 +1,250 @@
+#include "hub/model_config.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "hub/text_file.h"
+
+namespace gradatim::hub {
+namespace {
+
+using nlohmann::json;
+
+// Both lie far beyond any real model. They turn a slip of the pen into a message, not a hang.
+constexpr std::int64_t kMaxExtent = std::int64_t{1} << 24;
+constexpr std::int64_t kMaxLayers = 1024;
+
+// Typed access to one object of the file. A null counts as absent.
+class Section {
+ public:
+  // `where` goes before a key's name in messages.
+  Section(const json& object, std::string where) : object_(object), where_(std::move(where)) {}
+
+  const json& object() const { return object_; }
+  bool has(const std::string& key) const { return object_.contains(key) && !at(key).is_null(); }
+  const json& at(const std::string& key) const { return object_.at(key); }
+
+  [[noreturn]] void reject(const std::string& key, std::string_view reason) const {
+    fail("{}{} is {}, but {}", where_, key, has(key) ? at(key).dump() : "missing", reason);
+  }
+
+  Section section(const std::string& key) const {
+    static const json empty = json::object();
+    if (has(key) && !at(key).is_object()) reject(key, "must be an object");
+    return {has(key) ? at(key) : empty, where_ + key + "."};
+  }
+
+  std::optional<std::int64_t> integer(const std::string& key, std::int64_t low = 1,
+                                      std::int64_t high = kMaxExtent) const {
+    if (!has(key)) return std::nullopt;
+    if (!at(key).is_number_integer() || at(key).get<double>() < static_cast<double>(low) ||
+        at(key).get<double>() > static_cast<double>(high)) {
+      reject(key, fmt::format("must be a whole number from {} to {}", low, high));
+    }
+    return at(key).get<std::int64_t>();
+  }
+
+  double positive(const std::string& key, std::optional<double> fallback = {}) const {
+    if (!has(key) && fallback) return *fallback;
+    if (!has(key) || !at(key).is_number() || at(key) <= 0) reject(key, "must be a positive number");
+    return at(key).get<double>();
+  }
+
+  double fraction(const std::string& key, double fallback) const {
+    if (!has(key)) return fallback;
+    if (!at(key).is_number() || at(key) < 0 || at(key) > 1) reject(key, "must be from 0 to 1");
+    return at(key).get<double>();
+  }
+
+  bool flag(const std::string& key, bool fallback) const {
+    if (has(key) && !at(key).is_boolean()) reject(key, "must be true or false");
+    return has(key) ? at(key).get<bool>() : fallback;
+  }
+
+  // The key is absent, or has one of the values that are implemented.
+  void allow_only(const std::string& key, std::initializer_list<json> values) const {
+    if (!has(key) || std::ranges::find(values, at(key)) != values.end()) return;
+    std::string names;
+    for (const json& value : values) names += (names.empty() ? "" : ", ") + value.dump();
+    reject(key, "Gradatim supports only " + names);
+  }
+
+ private:
+  const json& object_;
+  std::string where_;
+};
+
+// Up to transformers 4 the base is at the top and the scaling is in rope_scaling. From 5 both are
+// in rope_parameters, which may be nested again by the type of layer.
+Section rope_section(const Section& file) {
+  const bool old_style = !file.section("rope_scaling").object().empty();
+  Section rope = file.section(old_style ? "rope_scaling" : "rope_parameters");
+  if (rope.has("full_attention")) return rope.section("full_attention");
+  for (const auto& [key, value] : rope.object().items()) {
+    if (value.is_object()) rope.reject(key, "the only supported type of layer is full_attention");
+  }
+  return rope;
+}
+
+void read_rope(const Section& file, std::int64_t max_positions, nn::LlamaConfig& config) {
+  const Section rope = rope_section(file);
+  config.rope_theta = rope.positive("rope_theta", file.positive("rope_theta", config.rope_theta));
+  file.allow_only("partial_rotary_factor", {1});
+  rope.allow_only("partial_rotary_factor", {1});
+  file.allow_only("rope_interleaved", {false});
+
+  const std::string type_key = rope.has("rope_type") ? "rope_type" : "type";
+  rope.allow_only(type_key, {"default", "linear", "llama3"});
+  if (!rope.has(type_key) && rope.has("factor")) rope.reject("rope_type", "a factor needs one");
+  if (!rope.has(type_key) || rope.at(type_key) == "default") return;
+
+  nn::RopeScaling& scaling = config.rope_scaling;
+  scaling = {.type = nn::RopeScaling::Type::linear, .factor = rope.positive("factor")};
+  if (rope.at(type_key) == "linear") return;
+
+  scaling.type = nn::RopeScaling::Type::llama3;
+  scaling.low_freq_factor = rope.positive("low_freq_factor");
+  scaling.high_freq_factor = rope.positive("high_freq_factor");
+  if (scaling.high_freq_factor <= scaling.low_freq_factor) {
+    rope.reject("high_freq_factor", "must be above low_freq_factor");
+  }
+  const std::string original = "original_max_position_embeddings";
+  scaling.original_max_position_embeddings =
+      file.integer(original).value_or(rope.integer(original).value_or(max_positions));
+}
+
+// `config` and `max_positions` come in holding the architecture's defaults.
+ModelConfig read_llama_family(const Section& file, nn::LlamaConfig config,
+                              std::int64_t max_positions) {
+  auto& c = config;
+  file.allow_only("hidden_act", {"silu", "swish"});
+  max_positions = file.integer("max_position_embeddings").value_or(max_positions);
+  c.vocab_size = file.integer("vocab_size").value_or(c.vocab_size);
+  c.hidden_size = file.integer("hidden_size").value_or(c.hidden_size);
+  c.intermediate_size = file.integer("intermediate_size").value_or(c.intermediate_size);
+  c.num_hidden_layers =
+      file.integer("num_hidden_layers", 1, kMaxLayers).value_or(c.num_hidden_layers);
+  c.num_attention_heads = file.integer("num_attention_heads").value_or(c.num_attention_heads);
+  if (file.object().contains("num_key_value_heads")) {
+    c.num_key_value_heads = file.integer("num_key_value_heads");
+  }
+  c.head_dim = file.integer("head_dim");
+  c.tie_word_embeddings = file.flag("tie_word_embeddings", c.tie_word_embeddings);
+  c.rms_norm_eps = file.fraction("rms_norm_eps", c.rms_norm_eps);
+  c.attention_dropout = file.fraction("attention_dropout", c.attention_dropout);
+  c.initializer_range = file.fraction("initializer_range", c.initializer_range);
+  // As in PyTorch, a negative index counts from the end.
+  if (const auto pad = file.integer("pad_token_id", -c.vocab_size, c.vocab_size - 1)) {
+    c.pad_token_id = (*pad + c.vocab_size) % c.vocab_size;
+  }
+  read_rope(file, max_positions, c);
+  return {c, max_positions};
+}
+
+ModelConfig read_llama(const Section& file) {
+  file.allow_only("architectures", {json::array({"LlamaForCausalLM"}), json::array({"LlamaModel"}),
+                                    json::array({"LLaMAForCausalLM"})});
+  const bool bias = file.flag("attention_bias", false);
+  return read_llama_family(
+      file, {.qkv_bias = bias, .output_bias = bias, .mlp_bias = file.flag("mlp_bias", false)},
+      /*max_positions=*/2048);
+}
+
+void refuse_sliding_window(const Section& file, std::int64_t layers) {
+  if (file.has("layer_types")) {
+    const auto is_full = [](const json& type) { return type == "full_attention"; };
+    if (!std::ranges::all_of(file.at("layer_types"), is_full)) {
+      file.reject("layer_types", "the only supported type of layer is full_attention");
+    }
+    return;
+  }
+  // An absent window has a default size. Only a null turns it off.
+  const bool sized = file.has("sliding_window") || !file.object().contains("sliding_window");
+  if (file.flag("use_sliding_window", false) && sized &&
+      file.integer("max_window_layers", 0).value_or(28) < layers) {
+    file.reject("use_sliding_window", "sliding-window attention is not supported");
+  }
+}
+
+ModelConfig read_qwen2(const Section& file) {
+  file.allow_only("architectures",
+                  {json::array({"Qwen2ForCausalLM"}), json::array({"Qwen2Model"})});
+  ModelConfig config = read_llama_family(file,
+                                         {.vocab_size = 151936,
+                                          .intermediate_size = 22016,
+                                          .num_key_value_heads = 32,
+                                          .qkv_bias = true},
+                                         /*max_positions=*/32768);
+  refuse_sliding_window(file, std::get<nn::LlamaConfig>(config.architecture).num_hidden_layers);
+  return config;
+}
+
+ModelConfig read_gpt2(const Section& file) {
+  file.allow_only("architectures", {json::array({"GPT2LMHeadModel"}), json::array({"GPT2Model"})});
+  file.allow_only("activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu_fast"});
+  file.allow_only("scale_attn_weights", {true});
+  file.allow_only("scale_attn_by_inverse_layer_idx", {false});
+  file.allow_only("add_cross_attention", {false});
+  // Four sizes also go by the names that other architectures give them, and those names win.
+  const auto size = [&](const char* key, const char* alias, std::int64_t high = kMaxExtent) {
+    return file.integer(file.has(alias) ? alias : key, 1, high);
+  };
+  nn::GPT2Config c;
+  c.vocab_size = file.integer("vocab_size").value_or(c.vocab_size);
+  c.n_positions = size("n_positions", "max_position_embeddings").value_or(c.n_positions);
+  c.n_embd = size("n_embd", "hidden_size").value_or(c.n_embd);
+  c.n_layer = size("n_layer", "num_hidden_layers", kMaxLayers).value_or(c.n_layer);
+  c.n_head = size("n_head", "num_attention_heads").value_or(c.n_head);
+  c.n_inner = file.integer("n_inner");
+  c.tie_word_embeddings = file.flag("tie_word_embeddings", c.tie_word_embeddings);
+  c.layer_norm_epsilon = file.fraction("layer_norm_epsilon", c.layer_norm_epsilon);
+  c.embd_pdrop = file.fraction("embd_pdrop", c.embd_pdrop);
+  c.attn_pdrop = file.fraction("attn_pdrop", c.attn_pdrop);
+  c.resid_pdrop = file.fraction("resid_pdrop", c.resid_pdrop);
+  c.initializer_range = file.fraction("initializer_range", c.initializer_range);
+  return {c, c.n_positions};
+}
+
+}  // namespace
+
+std::int64_t ModelConfig::vocab_size() const {
+  return std::visit([](const auto& config) { return config.vocab_size; }, architecture);
+}
+
+void ModelConfig::set_dropout(double p) {
+  if (auto* llama = std::get_if<nn::LlamaConfig>(&architecture)) {
+    llama->attention_dropout = p;
+  } else {
+    auto& gpt2 = std::get<nn::GPT2Config>(architecture);
+    gpt2.embd_pdrop = gpt2.attn_pdrop = gpt2.resid_pdrop = p;
+  }
+}
+
+ModelConfig read_model_config(const std::filesystem::path& path) {
+  const json contents = read_json(path);
+  const Section file(contents, path.string() + ": ");
+  const json type = contents.value("model_type", json());
+  const auto read = type == "llama"   ? read_llama
+                    : type == "qwen2" ? read_qwen2
+                    : type == "gpt2"  ? read_gpt2
+                                      : nullptr;
+  if (read == nullptr) {
+    file.reject("model_type", "the supported architectures are llama, qwen2 and gpt2");
+  }
+  if (file.has("quantization_config")) {
+    fail("{} describes a quantized model; use one with f32, bf16 or f16 weights", path.string());
+  }
+  return read(file);
+}
+
+std::unique_ptr<nn::CausalLM> make_model(const ModelConfig& config) {
+  if (const auto* llama = std::get_if<nn::LlamaConfig>(&config.architecture)) {
+    return std::make_unique<nn::LlamaForCausalLM>(*llama);
+  }
+  return std::make_unique<nn::GPT2LMHeadModel>(std::get<nn::GPT2Config>(config.architecture));
+}
+
+}  // namespace gradatim::hub

@@ -1,0 +1,27 @@
+// A model's config.json. A setting that would change the results is honoured or refused.
+#pragma once
+
+#include <gradatim/models.h>
+
+#include <filesystem>
+#include <memory>
+#include <variant>
+
+namespace gradatim::hub {
+
+struct ModelConfig {
+  std::variant<nn::LlamaConfig, nn::GPT2Config> architecture;
+  // The longest input that the model is meant for.
+  std::int64_t max_positions = 0;
+
+  std::int64_t vocab_size() const;
+  // Overrides every dropout probability.
+  void set_dropout(double p);
+};
+
+ModelConfig read_model_config(const std::filesystem::path& path);
+
+// The model, with random weights.
+std::unique_ptr<nn::CausalLM> make_model(const ModelConfig& config);
+
+}  // namespace gradatim::hub

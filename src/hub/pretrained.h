@@ -1,0 +1,28 @@
+// Models to and from the folders that transformers reads and writes.
+#pragma once
+
+#include <gradatim/module.h>
+
+#include <filesystem>
+#include <map>
+
+#include "hub/repository.h"
+#include "hub/weights.h"
+
+namespace gradatim::hub {
+
+// Replaces every parameter, converting to its dtype. Names and shapes are checked first: a tensor
+// that is missing, left over or of another shape is an Error, and changes nothing.
+void load_weights(nn::ModuleBase& model, const Weights& weights);
+
+// What a model's folder holds beside the weights, by file name: the configuration, the tokenizer
+// and the chat template.
+using Companions = std::map<std::string, std::string>;
+
+Companions read_companions(const Repository& repository);
+
+// Makes `folder`, which appears whole or not at all. Tied weights are written once.
+void save_model(nn::ModuleBase& model, const Companions& companions,
+                const std::filesystem::path& folder);
+
+}  // namespace gradatim::hub
