@@ -32,3 +32,5 @@ set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS
 
 # These use the compiler library and are no part of it.
 add_subdirectory(hub)
+add_subdirectory(trainer)
+add_subdirectory(cli)

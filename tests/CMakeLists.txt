@@ -4,6 +4,7 @@ find_package(GTest CONFIG REQUIRED)
 gradatim_test(hub LINKS gradatim_hub)
 gradatim_test(compile LINKS OpenMP::OpenMP_CXX)
 gradatim_test(codegen STATIC LINKS gradatim_llvm)
+gradatim_test(trainer LINKS gradatim_trainer)
 
 # The op table and the fuzzer compare compiled code with the interpreter, on every kind of vector.
 file(GLOB oracle_sources CONFIGURE_DEPENDS oracle/*.cpp)

@@ -1,0 +1,77 @@
+#include "cli/arguments.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include <set>
+
+#include "base/error.h"
+#include "cli/keys.h"
+#include "hub/text_file.h"
+
+namespace gradatim::cli {
+namespace {
+
+// A YAML file, in which `data: {length: 8}` and `data.length: 8` say the same.
+class ConfigFile {
+ public:
+  ConfigFile(std::string path, trainer::Settings& settings)
+      : path_(std::move(path)), settings_(settings) {}
+
+  void apply() {
+    const std::string text = hub::read_text(path_);
+    try {
+      for (const YAML::Node& document : YAML::LoadAll(text)) apply_section(document, "");
+    } catch (const YAML::Exception& error) {
+      fail("{}:{}: not valid YAML: {}", path_, error.mark.line + 1, error.msg);
+    } catch (const Error& error) {
+      fail("{}:{}: {}", path_, line_, error.what());
+    }
+  }
+
+ private:
+  void apply_section(const YAML::Node& section, const std::string& prefix) {
+    if (section.IsNull()) return;
+    if (!section.IsMap()) fail("expected lines such as \"train.steps: 20\"");
+    for (const auto& entry : section) {
+      line_ = entry.first.Mark().line + 1;
+      const std::string key = prefix + entry.first.Scalar();
+      const YAML::Node& value = entry.second;
+      if (is_section(key) && (value.IsMap() || value.IsNull())) {
+        apply_section(value, key + ".");
+        continue;
+      }
+      if (!is_key(key)) reject_key(key);
+      if (value.IsMap() || value.IsSequence()) fail("{} takes a single value", key);
+      if (!seen_.insert(key).second) fail("{} is set twice; keep one", key);
+      set_key(settings_, key, value.Scalar());
+    }
+  }
+
+  std::string path_;
+  trainer::Settings& settings_;
+  std::set<std::string> seen_;
+  int line_ = 1;
+};
+
+}  // namespace
+
+trainer::Settings read_settings(const std::vector<std::string>& arguments) {
+  trainer::Settings settings;
+  for (const std::string& argument : arguments) {
+    const std::size_t equals = argument.find('=');
+    std::error_code no_such_file;
+    // A path may hold an equals sign, as in sweeps/lr=0.1/config.yaml.
+    const bool is_file =
+        equals == std::string::npos || std::filesystem::is_regular_file(argument, no_such_file);
+    if (is_file && &argument == &arguments.front() && !is_key(argument)) {
+      ConfigFile(argument, settings).apply();
+    } else if (equals == std::string::npos) {
+      fail("expected key=value, with no spaces, but got {:?}; a YAML file goes first", argument);
+    } else {
+      set_key(settings, argument.substr(0, equals), argument.substr(equals + 1));
+    }
+  }
+  return settings;
+}
+
+}  // namespace gradatim::cli

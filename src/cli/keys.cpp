@@ -1,0 +1,180 @@
+#include "cli/keys.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <numeric>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "base/error.h"
+#include "base/os.h"
+
+namespace gradatim::cli {
+namespace {
+
+using std::filesystem::path;
+using trainer::Schedule;
+
+struct Key {
+  std::string_view name;
+  std::variant<path*, bool*, Schedule*, std::int64_t*, double*, std::optional<std::int64_t>*,
+               std::optional<double>*>
+      field;
+  std::string_view meaning;
+  // The range of a number.
+  std::int64_t low = 0;
+  std::int64_t high = 1'000'000'000;
+};
+
+std::vector<Key> keys_of(trainer::Settings& s) {
+  return {
+      {"model.name", &s.model.name, "a Hugging Face name or a folder; required"},
+      {"model.dropout", &s.model.dropout, "overrides every dropout in config.json", 0, 1},
+      {"data.train", &s.data.train, "a UTF-8 text file; required by train"},
+      {"data.length", &s.data.length, "tokens in a row; else 512, or the model's limit if less", 2},
+      {"data.shuffle", &s.data.shuffle, "put the rows in a new order each epoch"},
+      {"train.steps", &s.train.steps, "steps to take; overrides train.epochs", 1},
+      {"train.epochs", &s.train.epochs, "passes over the data", 1},
+      {"train.batch", &s.train.batch, "rows in a step", 1},
+      {"train.seed", &s.train.seed, "seeds shuffling, dropout and random weights", 0, INT64_MAX},
+      {"optimizer.lr", &s.optimizer.lr, "AdamW's highest learning rate"},
+      {"optimizer.schedule", &s.optimizer.schedule, "constant, or a linear or cosine decay to 0"},
+      {"optimizer.warmup", &s.optimizer.warmup, "steps over which the rate first rises from 0"},
+      {"optimizer.clip", &s.optimizer.clip, "the most that the gradient norm may be; 0 is off"},
+      {"optimizer.weight_decay", &s.optimizer.weight_decay, "spares norms and biases"},
+      {"output", &s.output, "the folder for metrics.jsonl and model/"},
+  };
+}
+
+// In the order of the enum.
+constexpr std::array<std::string_view, 3> kSchedules = {"constant", "linear", "cosine"};
+
+std::string lower(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return result;
+}
+
+// ---- From text
+
+void parse(const Key& /*key*/, std::string_view text, path& value) {
+  // Shells leave the tilde in data.train=~/book.txt alone, as YAML does.
+  const std::optional<std::string> home = os::environment("HOME");
+  value = home && text.starts_with("~/") ? path(*home) / text.substr(2) : path(text);
+}
+
+void parse(const Key& key, std::string_view text, bool& value) {
+  const std::string word = lower(text);
+  value = word == "true" || word == "yes" || word == "on" || word == "1";
+  if (!value && word != "false" && word != "no" && word != "off" && word != "0") {
+    fail("{} is {:?}, but must be true or false", key.name, text);
+  }
+}
+
+void parse(const Key& key, std::string_view text, Schedule& value) {
+  const auto* found = std::ranges::find(kSchedules, lower(text));
+  if (found == kSchedules.end()) {
+    fail("{} is {:?}, but must be constant, linear or cosine", key.name, text);
+  }
+  value = static_cast<Schedule>(found - kSchedules.begin());
+}
+
+template <class Number>
+  requires std::is_arithmetic_v<Number>
+void parse(const Key& key, std::string_view text, Number& value) {
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(&text.front(), end, value);
+  const bool in_range =
+      value >= static_cast<Number>(key.low) && value <= static_cast<Number>(key.high);
+  if (error != std::errc() || stop != end || !in_range) {
+    fail("{} is {:?}, but must be a {}number from {} to {}", key.name, text,
+         std::is_integral_v<Number> ? "whole " : "", key.low, key.high);
+  }
+}
+
+template <class T>
+void parse(const Key& key, std::string_view text, std::optional<T>& value) {
+  parse(key, text, value.emplace());
+}
+
+// ---- To text
+
+std::string show(const path& value) { return value.empty() ? "none" : value.string(); }
+std::string show(Schedule value) { return std::string(kSchedules.at(static_cast<int>(value))); }
+std::string show(const auto& value) { return fmt::to_string(value); }
+template <class T>
+std::string show(const std::optional<T>& value) {
+  return value ? show(*value) : "none";
+}
+
+// ---- Suggestions
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j < row.size(); ++j) {
+      const std::size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+std::string_view last_part(std::string_view key) { return key.substr(key.rfind('.') + 1); }
+
+// "lr" and "train.lr" both mean optimizer.lr, and "model" means model.name.
+std::size_t distance(std::string_view typed, std::string_view key) {
+  if (key.starts_with(std::string(typed) + ".")) return 0;
+  return std::min(edit_distance(typed, key),
+                  1 + 2 * edit_distance(last_part(typed), last_part(key)));
+}
+
+}  // namespace
+
+void set_key(trainer::Settings& settings, std::string_view key, std::string_view value) {
+  const std::vector<Key> keys = keys_of(settings);
+  const auto found = std::ranges::find(keys, key, &Key::name);
+  if (found == keys.end()) reject_key(key);
+  if (value.empty()) fail("{} has no value; give it one, or leave the key out", key);
+  std::visit([&](auto* field) { parse(*found, value, *field); }, found->field);
+}
+
+bool is_key(std::string_view name) {
+  trainer::Settings settings;
+  return std::ranges::count(keys_of(settings), name, &Key::name) > 0;
+}
+
+bool is_section(std::string_view name) {
+  trainer::Settings settings;
+  return std::ranges::any_of(keys_of(settings), [&](const Key& key) {
+    return key.name.starts_with(std::string(name) + ".");
+  });
+}
+
+void reject_key(std::string_view name) {
+  trainer::Settings settings;
+  const std::string typed = lower(name);
+  const Key nearest = std::ranges::min(keys_of(settings), {},
+                                       [&](const Key& key) { return distance(typed, key.name); });
+  fail("unknown key {:?}; the nearest is {}, and --help lists them all", name, nearest.name);
+}
+
+std::string describe_keys() {
+  trainer::Settings defaults;
+  constexpr std::string_view kRow = "  {:<24}{:<9}{}\n";
+  std::string text = fmt::format(kRow, "KEY", "DEFAULT", "MEANING");
+  for (const Key& key : keys_of(defaults)) {
+    const auto value = std::visit([](const auto* field) { return show(*field); }, key.field);
+    text += fmt::format(kRow, key.name, value, key.meaning);
+  }
+  return text;
+}
+
+}  // namespace gradatim::cli

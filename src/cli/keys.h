@@ -1,0 +1,24 @@
+// The keys of the command line and of its YAML files. One table parses them and documents them.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "trainer/settings.h"
+
+namespace gradatim::cli {
+
+// Sets one key from text. An unknown key is an Error that names the nearest valid one.
+void set_key(trainer::Settings& settings, std::string_view key, std::string_view value);
+
+bool is_key(std::string_view name);
+// Whether keys begin with `name` and a dot, as they do with "data".
+bool is_section(std::string_view name);
+
+// Throws the Error for a name that is no key.
+[[noreturn]] void reject_key(std::string_view name);
+
+// A line for each key, with its default and meaning.
+std::string describe_keys();
+
+}  // namespace gradatim::cli

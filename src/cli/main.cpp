@@ -1,0 +1,100 @@
+// gradatim COMMAND [config.yaml] [key=value ...]
+#include <gradatim/base.h>
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "base/error.h"
+#include "cli/arguments.h"
+#include "cli/commands.h"
+#include "cli/keys.h"
+
+namespace gradatim::cli {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadInput = 2;
+
+// CLI11 would reflow the table of keys as it does a paragraph.
+class HelpWithKeys : public CLI::Formatter {
+ public:
+  std::string make_help(const CLI::App* app, std::string name,
+                        CLI::AppFormatMode mode) const override {
+    return Formatter::make_help(app, name, mode) + "\nKEYS:\n" + describe_keys() +
+           "\nEXAMPLE:\n  gradatim train model.name=distilbert/distilgpt2 data.train=book.txt\n";
+  }
+};
+
+void run(int argc, char** argv) {
+  CLI::App app("Fine-tunes a language model, with each step compiled into one program.",
+               "gradatim");
+  app.formatter(std::make_shared<HelpWithKeys>());
+  app.set_version_flag("--version", "gradatim " + std::string(version()));
+  app.require_subcommand(0, 1)->allow_extras();
+
+  std::vector<std::string> arguments;
+  const auto add_command = [&](const std::string& name, const std::string& summary) {
+    CLI::App* command = app.add_subcommand(name, summary);
+    command->add_option("settings", arguments, "[config.yaml] [key=value ...]")->type_name("");
+    return command;
+  };
+  const CLI::App* train_command = add_command("train", "Train a model on a text");
+  CLI::App* explain_command = add_command("explain", "Compile a training step, and describe it");
+  add_command("tokenize", "Print the token ids of standard input");
+
+  ExplainOptions options;
+  CLI::Option* json = explain_command->add_flag("--json", options.json, "Describe it in JSON");
+  explain_command->add_option("--ir", options.ir_stage, "Print its IR at one stage")
+      ->type_name("STAGE")
+      ->check(CLI::IsMember({"recorded", "optimized", "fused", "plan"}))
+      ->excludes(json);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return;
+  } catch (const CLI::ParseError& error) {
+    fail("{}; see --help", error.what());
+  }
+
+  const std::vector<std::string> extras = app.remaining(/*recurse=*/true);
+  if (!extras.empty() && extras.front().starts_with('-')) {
+    fail("unknown option {:?}; settings are written key=value, with no dashes", extras.front());
+  }
+  if (!extras.empty() || app.get_subcommands().empty()) {
+    fail("{}; the commands are train, explain and tokenize, and --help says more",
+         extras.empty() ? "no command was given" : "unknown command \"" + extras.front() + '"');
+  }
+
+  const trainer::Settings settings = read_settings(arguments);
+  if (train_command->parsed()) {
+    train(settings);
+  } else if (explain_command->parsed()) {
+    explain(settings, options);
+  } else {
+    tokenize(settings);
+  }
+}
+
+int report_error(std::string_view message, int status) {
+  std::cerr << "gradatim: " << message << '\n';
+  return status;
+}
+
+}  // namespace
+}  // namespace gradatim::cli
+
+int main(int argc, char** argv) {
+  using namespace gradatim::cli;
+  try {
+    run(argc, argv);
+    return std::cout.flush() ? 0 : report_error("cannot write to standard output", kFailed);
+  } catch (const gradatim::Error& error) {
+    return report_error(error.what(), kBadInput);
+  } catch (const std::bad_alloc&) {
+    return report_error("out of memory; `gradatim explain` tells what a step needs", kFailed);
+  } catch (const std::exception& error) {
+    return report_error(error.what(), kFailed);
+  }
+}

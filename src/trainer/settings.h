@@ -1,0 +1,43 @@
+// Everything that decides a run. The command line's keys are these fields, and document them.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace gradatim::trainer {
+
+enum class Schedule : std::uint8_t { constant, linear, cosine };
+
+struct Settings {
+  struct Model {
+    std::filesystem::path name;
+    std::optional<double> dropout;
+  } model;
+
+  struct Data {
+    std::filesystem::path train;
+    std::optional<std::int64_t> length;
+    bool shuffle = true;
+  } data;
+
+  struct Train {
+    std::optional<std::int64_t> steps;
+    std::int64_t epochs = 1;
+    std::int64_t batch = 1;
+    std::int64_t seed = 0;
+  } train;
+
+  struct Optimizer {
+    double lr = 5e-5;
+    Schedule schedule = Schedule::cosine;
+    std::int64_t warmup = 0;
+    double clip = 1;
+    double weight_decay = 0.01;
+  } optimizer;
+
+  std::filesystem::path output = "output";
+};
+
+}  // namespace gradatim::trainer

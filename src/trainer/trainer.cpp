@@ -1,0 +1,105 @@
+#include "trainer/trainer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <chrono>
+#include <cmath>
+#include <utility>
+
+#include "base/error.h"
+#include "hub/text_file.h"
+#include "trainer/schedule.h"
+
+namespace gradatim::trainer {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A file of records would train without complaint, and teach the model its punctuation.
+std::string read_plain_text(const fs::path& path) {
+  std::string extension = path.extension().string();
+  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  for (const char* format : {".json", ".jsonl", ".csv", ".tsv", ".parquet", ".gz"}) {
+    if (extension == format) {
+      fail("data.train is {}, but only plain text is supported; put the text in a .txt file",
+           path.string());
+    }
+  }
+  return hub::read_text(path);
+}
+
+std::vector<hub::TokenId> tokenize(const std::string& text, const fs::path& source,
+                                   const hub::Repository& repository, const TrainingStep& step) {
+  const hub::Tokenizer tokenizer(repository.get("tokenizer.json"));
+  std::vector<hub::TokenId> tokens = tokenizer.encode(text);
+  if (std::ssize(tokens) < step.batching().length) {
+    fail("{} is too short: it has {} tokens, and one row takes {}; add text or lower data.length",
+         source.string(), tokens.size(), step.batching().length);
+  }
+  const hub::TokenId highest = std::ranges::max(tokens);
+  if (highest >= step.config().vocab_size()) {
+    fail(
+        "{} holds the token {:?}, whose id {} is out of range: vocab_size is {} in config.json; "
+        "check that the tokenizer belongs to the model",
+        source.string(), tokenizer.decode({&highest, 1}), highest, step.config().vocab_size());
+  }
+  return tokens;
+}
+
+}  // namespace
+
+Trainer::Trainer(const Settings& settings, const std::function<void(const std::string&)>& note)
+    : settings_(settings),
+      folder_(settings.output),
+      text_(read_plain_text(settings.data.train)),
+      repository_(settings.model.name.string()),
+      step_(settings, repository_),
+      dataset_(tokenize(std::exchange(text_, {}), settings.data.train, repository_, step_),
+               step_.batching()),
+      companions_(hub::read_companions(repository_)),
+      steps_(settings.train.steps.value_or(settings.train.epochs * dataset_.steps_per_epoch())) {
+  if (settings.optimizer.warmup >= steps_) {
+    note(fmt::format("The run ends before its warm-up does, at step {}", steps_));
+  }
+  note(fmt::format("Data: {} rows of {} tokens ({} tokens left over), {} steps an epoch",
+                   dataset_.rows(), step_.batching().length, dataset_.tokens_left_out(),
+                   dataset_.steps_per_epoch()));
+
+  const std::optional<hub::Weights> weights = hub::Weights::find(repository_);
+  if (weights) hub::load_weights(step_.model(), *weights);
+  note(fmt::format("Model: {}, {} parameters{}", repository_.name(), step_.parameter_count(),
+                   weights ? "" : ", from random weights since the folder has none"));
+
+  step_.prepare();
+  const Report report = step_.report();
+  note(fmt::format("Compiled in {:.1f} s; a step needs {} MiB, on {} threads",
+                   report.compile_seconds, report.peak_bytes() >> 20, report.threads));
+  if (fs::exists(folder_.metrics_path())) {
+    note(
+        fmt::format("Replacing {}, of a run that saved no model", folder_.metrics_path().string()));
+  }
+}
+
+fs::path Trainer::run(const std::function<void(const Metrics&)>& on_step) {
+  for (std::int64_t done = 0; done < steps_; ++done) {
+    const auto start = std::chrono::steady_clock::now();
+    const Batch batch = dataset_.batch(done);
+    const double lr = learning_rate(settings_.optimizer, done, steps_);
+    const auto [loss, grad_norm] = step_.run(batch, lr);
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    if (!std::isfinite(loss) || !std::isfinite(grad_norm)) {
+      fail("step {} is not finite: the loss is {} and the gradient norm {}; no model was saved; {}",
+           done + 1, loss, grad_norm,
+           done == 0 ? "check the model's weights" : "try a lower optimizer.lr");
+    }
+    const Metrics metrics{done + 1, loss, grad_norm, lr, batch.token_count, elapsed.count()};
+    folder_.log(metrics);
+    on_step(metrics);
+  }
+  hub::save_model(step_.model(), companions_, folder_.model_path());
+  return folder_.model_path();
+}
+
+}  // namespace gradatim::trainer
