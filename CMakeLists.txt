@@ -9,6 +9,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 add_subdirectory(src)
+add_subdirectory(examples)
 
 if(GRADATIM_BUILD_TESTS)
   enable_testing()

@@ -1,0 +1,3 @@
+# The examples see the public headers alone.
+add_executable(gradatim-demo demo.cpp)
+target_link_libraries(gradatim-demo PRIVATE Gradatim::gradatim)
