@@ -1,0 +1,112 @@
+"""Train a model for a few AdamW steps with Gradatim and with transformers, and compare.
+
+scripts/with-env --dev python tests/python/parity.py distilbert/distilgpt2 book.txt --length 512
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, get_scheduler
+
+BOUNDS = {"first loss": 1e-4, "first gradient norm": 1e-3, "every loss": 1e-3}
+
+
+@dataclass(frozen=True)
+class Run:
+    model: str
+    text: Path
+    length: int
+    batch: int = 1
+    steps: int = 10
+    lr: float = 5e-5
+    schedule: str = "constant"
+    warmup: int = 0
+    clip: float = 1.0
+    weight_decay: float = 0.01
+
+
+def train_with_gradatim(run: Run, output: Path) -> list[dict[str, float]]:
+    keys = {
+        "model.name": run.model,
+        "model.dropout": 0,
+        "data.train": run.text,
+        "data.length": run.length,
+        "data.shuffle": False,
+        "train.batch": run.batch,
+        "train.steps": run.steps,
+        "optimizer.lr": run.lr,
+        "optimizer.schedule": run.schedule,
+        "optimizer.warmup": run.warmup,
+        "optimizer.clip": run.clip,
+        "optimizer.weight_decay": run.weight_decay,
+        "output": output,
+    }
+    subprocess.run(["gradatim", "train", *(f"{k}={v}" for k, v in keys.items())], check=True)
+    return [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
+
+
+def batches(run: Run) -> tuple[torch.Tensor, ...]:
+    ids = AutoTokenizer.from_pretrained(run.model)(run.text.read_text(encoding="utf-8")).input_ids
+    rows = torch.tensor(ids[: len(ids) - len(ids) % run.length]).view(-1, run.length)
+    return rows.split(run.batch)
+
+
+def train_with_transformers(run: Run) -> tuple[list[dict[str, float]], torch.nn.Module]:
+    # Evaluation mode turns dropout off, and nothing else.
+    model = AutoModelForCausalLM.from_pretrained(run.model, dtype=torch.float32).eval()
+    groups = [
+        {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": run.weight_decay},
+        {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0},
+    ]
+    optimizer = torch.optim.AdamW(groups, lr=run.lr)
+    name = "constant_with_warmup" if run.schedule == "constant" else run.schedule
+    schedule = get_scheduler(name, optimizer, run.warmup, run.steps)
+    data, metrics = batches(run), []
+    for step in range(run.steps):
+        tokens = data[step % len(data)]
+        loss = model(input_ids=tokens, labels=tokens).loss
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), run.clip or torch.inf)
+        metrics.append({"loss": loss.item(), "grad_norm": norm.item()})
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+    return metrics, model
+
+
+def errors(ours: list[dict[str, float]], theirs: list[dict[str, float]]) -> dict[str, float]:
+    """The first two are relative; the last is the worse of absolute and relative."""
+    losses = [(a["loss"], b["loss"]) for a, b in zip(ours, theirs, strict=True)]
+    return {
+        "first loss": abs(ours[0]["loss"] / theirs[0]["loss"] - 1),
+        "first gradient norm": abs(ours[0]["grad_norm"] / theirs[0]["grad_norm"] - 1),
+        "every loss": max(abs(a - b) / min(b, 1) for a, b in losses),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="a Hugging Face name or a folder")
+    parser.add_argument("text", type=Path)
+    parser.add_argument("--length", type=int, default=512)
+    run = Run(**vars(parser.parse_args()))
+    with tempfile.TemporaryDirectory() as output:
+        ours = train_with_gradatim(run, Path(output))
+    theirs, _ = train_with_transformers(run)
+    print("step  loss (Gradatim, transformers)  gradient norm")
+    for step, (a, b) in enumerate(zip(ours, theirs, strict=True), 1):
+        print(f"{step:4}", *(f"{m[key]:12.6f}" for key in ("loss", "grad_norm") for m in (a, b)))
+    found = errors(ours, theirs)
+    for name, bound in BOUNDS.items():
+        print(f"{name}: off by {found[name]:.1e}, of {bound:.0e} allowed")
+    sys.exit(0 if all(found[name] <= bound for name, bound in BOUNDS.items()) else 1)
+
+
+if __name__ == "__main__":
+    main()

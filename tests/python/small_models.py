@@ -1,0 +1,66 @@
+"""Small models in folders, as transformers saves them, and a text to train them on."""
+
+import random
+from pathlib import Path
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+VOCABULARY = 300
+POSITIONS = 64
+CHAT_TEMPLATE = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
+
+# The sizes are off the vector width on purpose.
+LLAMA = {
+    "hidden_size": 48,
+    "intermediate_size": 70,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": POSITIONS,
+}
+GPT2 = {"n_embd": 36, "n_layer": 2, "n_head": 3, "n_positions": POSITIONS}
+SIZES = {"llama": LLAMA, "qwen2": LLAMA, "gpt2": GPT2}
+
+
+def make_text(words: int = 150) -> str:
+    choices = ["the", "step", "of", "a", "slope", "falls", "12", "café", "雪", ".\n", "<|end|>"]
+    return " ".join(random.Random(0).choices(choices, k=words)) + "\n"
+
+
+def save_tokenizer(folder: Path) -> None:
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY - 20,
+        special_tokens=["<|end|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+    )
+    tokenizer.train_from_iterator([make_text()], trainer)
+    PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, eos_token="<|end|>", chat_template=CHAT_TEMPLATE
+    ).save_pretrained(folder)
+
+
+def save_model(
+    folder: Path,
+    kind: str,
+    dtype: torch.dtype = torch.float32,
+    max_shard_size: str = "1GB",
+    **settings: Any,
+) -> Path:
+    torch.manual_seed(0)
+    tokens = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 0}
+    model = AutoModelForCausalLM.from_config(
+        AutoConfig.for_model(kind, **(tokens | SIZES[kind] | settings))
+    )
+    # As they start, biases are zero and attention is flat, which would hide mistakes in either.
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.15 * torch.randn_like(parameter)
+    model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
+    save_tokenizer(folder)
+    return folder

@@ -1,0 +1,284 @@
+"""The `gradatim` program as its users meet it: keys, files, output and mistakes."""
+
+import contextlib
+import json
+import os
+import pty
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import small_models
+import torch
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer
+
+TRAIN = ["train", "model.name=model", "data.train=text.txt", "data.length=16", "train.steps=3"]
+WEIGHTS = Path("model/model.safetensors")
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return small_models.save_model(tmp_path_factory.mktemp("gpt2"), "gpt2")
+
+
+@pytest.fixture(autouse=True)
+def workspace(original, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    shutil.copytree(original, "model")
+    Path("text.txt").write_text(small_models.make_text(), encoding="utf-8")
+
+
+def gradatim(*args, status=0, stdin=b""):
+    result = subprocess.run(["gradatim", *args], input=stdin, capture_output=True)
+    assert result.returncode == status, result.stderr.decode()
+    return result.stdout.decode(), result.stderr.decode()
+
+
+def refusal(*args):
+    """The message for bad input, which leaves nothing behind."""
+    before = set(Path().iterdir())
+    out, err = gradatim(*args, status=2)
+    assert (out, set(Path().iterdir())) == ("", before)
+    return err.splitlines()[-1]
+
+
+def metrics(output="output"):
+    return [json.loads(line) for line in Path(output, "metrics.jsonl").read_text().splitlines()]
+
+
+def trained_weights(output, *args):
+    gradatim(*args, f"output={output}")
+    return Path(output, "model/model.safetensors").read_bytes()
+
+
+def edit_config(**settings):
+    file = Path("model/config.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | settings))
+
+
+def edit_weights(changes):
+    weights = {name: value.clone() for name, value in load_file(WEIGHTS).items()} | changes
+    save_file({name: value for name, value in weights.items() if value is not None}, WEIGHTS)
+
+
+def test_train_reports_on_stderr_and_writes_a_folder():
+    out, err = gradatim(*TRAIN, "train.batch=2", "optimizer.schedule=linear", "optimizer.lr=3e-3")
+    assert out == "Saved the model in output/model\n"
+    assert re.search(r"^step 3/3  loss \d\.\d+  \d+ tokens/s  0:00 left$", err, re.MULTILINE)
+    assert "\r" not in err
+    assert sorted(path.name for path in Path("output").iterdir()) == ["metrics.jsonl", "model"]
+    assert list(metrics()[0]) == ["step", "loss", "grad_norm", "lr", "tokens", "seconds"]
+    assert [(m["step"], m["tokens"]) for m in metrics()] == [(1, 32), (2, 32), (3, 32)]
+    assert [m["lr"] for m in metrics()] == pytest.approx([3e-3, 2e-3, 1e-3])
+
+
+def test_a_terminal_gets_a_bar():
+    screen, terminal = pty.openpty()
+    subprocess.run(["gradatim", *TRAIN], stderr=terminal, check=True)
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError):  # Linux ends a terminal's output with EIO.
+        while block := os.read(screen, 4096):
+            shown += block
+    os.close(screen)
+    assert b"\r[################] step 3/3" in shown
+
+
+def test_a_model_and_a_text_are_enough():
+    gradatim("train", "model.name=model", "data.train=text.txt")
+    tokens = len(Tokenizer.from_file("model/tokenizer.json").encode(small_models.make_text()))
+    length = small_models.POSITIONS
+    assert [m["tokens"] for m in metrics()] == [length] * (tokens // length)
+
+
+def test_the_seed_decides_every_bit():
+    first = trained_weights("a", *TRAIN)
+    assert trained_weights("b", *TRAIN) == first
+    assert trained_weights("c", *TRAIN, "train.seed=1") != first
+    assert trained_weights("d", *TRAIN, "model.dropout=0") != first
+
+
+def test_a_folder_without_weights_starts_from_random_ones():
+    WEIGHTS.unlink()
+    assert "random weights" in gradatim(*TRAIN)[1]
+    uniform = torch.tensor(small_models.VOCABULARY).log().item()
+    assert metrics()[0]["loss"] == pytest.approx(uniform, abs=0.15)
+
+
+def test_a_saved_model_trains_on_and_is_never_replaced():
+    saved = trained_weights("first", *TRAIN)
+    again = [*TRAIN, "model.name=first/model"]
+    assert "first/model already exists" in refusal(*again, "output=first")
+    assert Path("first/model/model.safetensors").read_bytes() == saved
+    assert len(metrics("first")) == 3
+    assert trained_weights("second", *again, "optimizer.lr=0") == saved
+
+
+def test_yaml_and_windows_files_say_the_same_as_the_command_line():
+    def save_as_on_windows(path, text):
+        Path(path).write_text(text, encoding="utf-8-sig", newline="\r\n")
+
+    save_as_on_windows("windows.txt", small_models.make_text())
+    save_as_on_windows(
+        "run.yaml",
+        "# A comment\nmodel: {name: model}\ndata:\n  train: 'windows.txt'\n  length: 16\n"
+        "  shuffle: No\noptimizer:\ntrain.steps: 100\n",
+    )
+    expected = trained_weights("a", *TRAIN, "data.shuffle=false")
+    assert trained_weights("b", "train", "run.yaml", "train.steps=3") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "data:\n  lenght: 8\n",
+            'run.yaml:2: unknown key "data.lenght"; the nearest is data.length',
+        ),
+        ("model: gpt2\n", "the nearest is model.name"),
+        ("train:\n  steps: 1\ntrain.steps: 2\n", "run.yaml:3: train.steps is set twice"),
+        ("train:\n  steps:\n", "train.steps has no value"),
+        ("data:\n  train: [a, b]\n", "data.train takes a single value"),
+        ("data: &loop\n  data: *loop\n", 'unknown key "data.data"'),
+        ("train.steps=3\n", "run.yaml:1: expected lines such as"),
+        ("output: [\n", "not valid YAML"),
+        pytest.param("[" * 100_000, "not valid YAML", id="deep"),
+    ],
+)
+def test_a_mistake_in_yaml_is_placed(text, message):
+    Path("run.yaml").write_text(text)
+    assert message in refusal("train", "run.yaml")
+
+
+def test_help_and_the_manual_list_every_key_with_its_default():
+    manual = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    documented = re.findall(
+        r"^\| `([a-z_.]+)` \| `?([^`|]+)`? \|",
+        manual.split("## Keys")[1].split("##")[0],
+        re.MULTILINE,
+    )
+    assert ("optimizer.lr", "5e-05") in documented
+    for command in ([], ["train"], ["explain"], ["tokenize"]):
+        table = gradatim(*command, "--help")[0].split("MEANING\n")[1].split("\n\n")[0]
+        assert [tuple(line.split()[:2]) for line in table.splitlines()] == documented
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("train.stepz=1", "the nearest is train.steps"),
+        ("lr=1", "the nearest is optimizer.lr"),
+        ("Data.Train=x", "the nearest is data.train"),
+        ("--train.steps=1", "with no dashes"),
+        ("train.steps", "expected key=value"),
+        ("train.steps=0", "whole number from 1"),
+        ("train.steps=1.5", "whole number"),
+        ("train.seed=99999999999999999999", "whole number"),
+        ("optimizer.lr=nan", "must be a number"),
+        ("optimizer.lr=0,1", "must be a number"),
+        ("optimizer.schedule=step", "constant, linear or cosine"),
+        ("model.dropout=2", "from 0 to 1"),
+        ("data.shuffle=maybe", "true or false"),
+        ("output=", "output has no value"),
+        ("output=text.txt", "cannot make the folder text.txt"),
+        ("model.name=./nowhere", "cannot find the model './nowhere'"),
+        ("model.name=nobody/nothing", "cannot find the model 'nobody/nothing'"),
+        ("data.train=nothing.txt", "cannot read nothing.txt"),
+        ("data.train=model/config.json", "only plain text"),
+        ("data.length=65", "has only 64 positions"),
+        ("train.batch=1000000000", "past the limit"),
+    ],
+)
+def test_a_bad_argument_is_explained(argument, message):
+    assert message in refusal(*TRAIN, argument)
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ([], "no command"),
+        (["trian"], 'unknown command "trian"'),
+        (["train"], "add model.name="),
+        (["train", "model.name=model"], "add data.train="),
+        (["train", "nothing.yaml"], "cannot read nothing.yaml"),
+        (["explain", "model.name=model", "--ir", "last"], "optimized"),
+    ],
+)
+def test_a_bad_command_is_explained(args, message):
+    assert message in refusal(*args)
+
+
+BIAS = "transformer.ln_f.bias"
+DAMAGE = {
+    "it has 0 tokens": lambda: Path("text.txt").write_text(""),
+    "text.txt is too short": lambda: Path("text.txt").write_text("the step"),
+    "is out of range: vocab_size is 200": lambda: edit_config(vocab_size=200),
+    'model_type is "bert"': lambda: edit_config(model_type="bert"),
+    "n_head (5) must divide n_embd (36)": lambda: edit_config(n_head=5),
+    "has no config.json": lambda: Path("model/config.json").unlink(),
+    "has no tokenizer.json": lambda: Path("model/tokenizer.json").unlink(),
+    "model/model.safetensors": lambda: WEIGHTS.write_bytes(WEIGHTS.read_bytes()[:-10]),
+    "wte.weight has shape [300,36] and not [300,48]": lambda: edit_config(n_embd=48),
+    "h.2.ln_1.weight is missing": lambda: edit_config(n_layer=3),
+    "has no place in the model": lambda: edit_config(n_layer=1),
+    "lm_head.weight is missing": lambda: edit_config(tie_word_embeddings=False),
+    "lm_head.weight differ": lambda: edit_weights({"lm_head.weight": torch.ones(300, 36)}),
+    "ln_f.bias is missing": lambda: edit_weights({BIAS: None}),
+    "ln_f.bias holds i32": lambda: edit_weights({BIAS: torch.ones(36, dtype=torch.int32)}),
+}
+
+
+@pytest.mark.parametrize("message", DAMAGE)
+def test_a_bad_model_or_text_is_explained(message):
+    DAMAGE[message]()
+    assert message in refusal(*TRAIN)
+
+
+def test_a_tied_weight_may_be_stored_under_either_name_or_both():
+    expected = trained_weights("first", *TRAIN)
+    edit_weights({"lm_head.weight": load_file(WEIGHTS)["transformer.wte.weight"].clone()})
+    assert trained_weights("both", *TRAIN) == expected
+    edit_weights({"transformer.wte.weight": None})
+    assert trained_weights("second", *TRAIN) == expected
+
+
+def test_a_loss_that_is_not_finite_stops_the_run():
+    err = gradatim(*TRAIN, "train.steps=50", "optimizer.lr=1e9", status=1)[1]
+    assert f"step {len(metrics()) + 1} is not finite" in err
+    assert not Path("output/model").exists()
+    assert "Replacing output/metrics.jsonl" in gradatim(*TRAIN)[1]
+    assert len(metrics()) == 3
+
+
+def test_explain_needs_only_the_configuration():
+    parameters = sum(value.numel() for value in load_file(WEIGHTS).values())
+    for file in Path("model").iterdir():
+        if file.name != "config.json":
+            file.unlink()
+    explain = ["explain", "model.name=model", "data.length=16"]
+    report = json.loads(gradatim(*explain, "--json")[0])
+    assert (report["parameters"], report["length"]) == (parameters, 16)
+    # The weights and two moments, in f32.
+    assert report["peak_bytes"] > report["input_bytes"] >= 12 * parameters
+    assert f"{parameters} parameters" in gradatim(*explain)[0]
+    stages = [gradatim(*explain, "--ir", s)[0] for s in ("recorded", "optimized", "fused", "plan")]
+    assert len(set(stages)) == 4
+    assert "transformer.h.1.mlp" in stages[0]
+    assert not Path("output").exists()
+
+
+@pytest.mark.parametrize("text", ["", "the café falls\r\n雪 <|end|>"])
+def test_tokenize_prints_the_ids_of_its_input(text):
+    expected = Tokenizer.from_file("model/tokenizer.json").encode(text).ids
+    for encoding in ("utf-8", "utf-8-sig"):
+        out, _ = gradatim("tokenize", "model.name=model", stdin=text.encode(encoding))
+        assert json.loads(out) == expected
+
+
+def test_tokenize_refuses_what_is_not_utf8():
+    assert "not UTF-8" in gradatim("tokenize", "model.name=model", stdin=b"caf\xe9", status=2)[1]
