@@ -11,15 +11,6 @@ using ir::Op;
 using ir::OpKind;
 using ir::Value;
 
-std::vector<int> count_uses(const ir::Graph& graph) {
-  std::vector<int> uses(graph.value_count());
-  for (const Op& op : graph.ops()) {
-    for (const Value operand : op.operands) ++uses[operand];
-  }
-  for (const Value output : graph.outputs()) ++uses[output];
-  return uses;
-}
-
 Op contract_add(const ir::Graph& graph, Op product, Value total) {
   ir::Graph body;
   const Value a = body.add_input(graph.type(product.operands[0]));

@@ -25,4 +25,13 @@ ir::Graph Rewriter::finish() {
   return std::move(graph_);
 }
 
+std::vector<int> count_uses(const ir::Graph& graph) {
+  std::vector<int> uses(graph.value_count());
+  for (const ir::Op& op : graph.ops()) {
+    for (const ir::Value operand : op.operands) ++uses[operand];
+  }
+  for (const ir::Value output : graph.outputs()) ++uses[output];
+  return uses;
+}
+
 }  // namespace gradatim::passes

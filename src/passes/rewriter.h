@@ -30,4 +30,7 @@ class Rewriter {
   std::vector<ir::Value> map_;
 };
 
+// How often each value is an operand or an output.
+std::vector<int> count_uses(const ir::Graph& graph);
+
 }  // namespace gradatim::passes

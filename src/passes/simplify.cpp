@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <set>
 
 #include "ir/infer.h"
 #include "ir/interpreter.h"
@@ -38,6 +39,9 @@ class Simplifier {
     if (const Rewrite simpler = rewrite(op, type)) return *simpler;
     return graph_.add(std::move(op)).result();
   }
+
+  // Notes that `value` will have several readers.
+  void share(Value value) { shared_.insert(value); }
 
  private:
   Value add(OpKind kind, std::vector<Value> operands, ir::Attributes attributes = {}) {
@@ -233,10 +237,11 @@ class Simplifier {
     return add(OpKind::concat, std::move(parts), left->attributes);
   }
 
-  // x + scatter_add(0, ...) is scatter_add(x, ...): the gradient of a tied embedding.
+  // x + scatter_add(0, ...) is scatter_add(x, ...): the gradient of a tied embedding. A
+  // scatter that something else reads would then run twice, and round differently each time.
   Rewrite scatter_into(Value x, Value other) {
     std::optional<Op> scatter = made_by(OpKind::scatter_add, other);
-    if (!scatter || !is_constant(scatter->operands[0], 0)) return {};
+    if (!scatter || shared_.contains(other) || !is_constant(scatter->operands[0], 0)) return {};
     scatter->operands[0] = x;
     return add(std::move(*scatter));
   }
@@ -250,6 +255,7 @@ class Simplifier {
 
   ir::Graph& graph_;
   ir::Origin origin_;
+  std::set<Value> shared_;
 };
 
 }  // namespace
@@ -257,11 +263,13 @@ class Simplifier {
 ir::Graph simplify(const ir::Graph& graph) {
   Rewriter out(graph);
   Simplifier simplifier(out.graph());
+  const std::vector<int> uses = count_uses(graph);
   for (const Op& op : graph.ops()) {
     if (op.body || op.kind == OpKind::store) {
       out.keep(op);
     } else {
       out.bind(op.result(), simplifier.add(out.translate(op)));
+      if (uses[op.result()] > 1) simplifier.share(out[op.result()]);
     }
   }
   return out.finish();

@@ -107,6 +107,14 @@ TEST(Simplify, ScattersIntoTheOtherTerm) {
     graph(%g: f32[8], %i: i64[2], %u: f32[2]) { %t = scatter_add[axis=0] %g, %i, %u; return %t })");
 }
 
+TEST(Simplify, DoesNotRepeatAScatterThatHasAnotherReader) {
+  expect_unchanged(simplify, R"(
+    graph(%i: i64[2], %u: f32[2]) {
+      %z = constant[dtype=f32, shape=[8], value=0.0]
+      %s = scatter_add[axis=0] %z, %i, %u; %n = neg %s; %t = add %s, %n
+      return %t })");
+}
+
 TEST(Simplify, JoinsIntegerOffsets) {
   expect_rewrite(simplify, R"(
     graph(%k: i64[]) {
