@@ -79,7 +79,7 @@ Trial generate_trial(std::uint64_t seed) {
 
   // These may be inputs, or repeat one another.
   std::vector outputs = {pool.tensors().back()};
-  for (int more = pool.below(3); more > 0; --more) outputs.push_back(pool.pick(pool.tensors()));
+  for (int more = pool.below(4); more > 0; --more) outputs.push_back(pool.pick(pool.tensors()));
 
   std::vector<Tensor> differentiated = outputs;
   for (int order = pool.pick({0, 0, 0, 0, 1, 1, 1, 1, 1, 2}); order > 0; --order) {

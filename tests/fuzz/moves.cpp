@@ -16,8 +16,17 @@ using Binary = Tensor (*)(const Operand&, const Operand&);
 Tensor positive(const Tensor& x) { return abs(as_floating(x)) + 0.25; }
 Tensor bounded(const Tensor& x) { return clamp(as_floating(x), -4, 4); }
 
-// A tuned kernel skips masked keys, and so any NaN in them, which its plain body does not.
+// A masked key or an ignored label has a weight of 0, and whether a NaN gets past that is up to the
+// kernel. So attention and the losses get finite operands, and finite cotangents.
 Tensor tame(const Tensor& x) { return where(isfinite(x), bounded(x), 0); }
+
+Tensor with_tame_cotangent(const Tensor& y) {
+  using Tensors = std::vector<Tensor>;
+  const auto rule = [](const Tensors& /*x*/, const Tensors& /*y*/, const Tensors& cotangents) {
+    return Tensors{tame(cotangents[0])};
+  };
+  return custom_vjp([](const Tensors& x) { return x; }, rule)({y})[0];
+}
 
 Tensor unary(Pool& pool) {
   const Tensor x = as_number(pool.any());
@@ -133,15 +142,14 @@ Tensor reduction(Pool& pool) {
   std::vector<int> axes = pool.permutation(x.rank());
   axes.resize(pool.chance(0.6) ? 1 : 1 + pool.below(x.rank()));
   const bool keep = pool.chance(0.6);
-  switch (x.numel() == 0 ? 0 : pool.below(8)) {
+  switch (x.numel() == 0 ? 0 : pool.below(7)) {
     case 0:
     case 1: return sum(x, axes, keep);
     case 2: return pool.pick<Reduce>({amax, amin})(x, axes, keep);
     case 3: return pool.pick<Reduce>({mean, logsumexp})(as_floating(x), axes, keep);
     case 4: return var(as_floating(x), axes, keep, 0);
     case 5: return pool.pick<Reduce>({any, all})(x > 1, axes, keep);
-    case 6: return pool.pick({argmax, argmin})(as_number(x), axes[0], keep);
-    default: return as_floating(x) - mean(as_floating(x), axes, true);
+    default: return pool.pick({argmax, argmin})(as_number(x), axes[0], keep);
   }
 }
 
@@ -211,6 +219,41 @@ Tensor product(Pool& pool) {
   return matmul(a, pool.with_shape(a.dtype(), batch));
 }
 
+// A residual connection, or two products that can share one buffer.
+Tensor sum_of_products(Pool& pool) {
+  const Tensor first = product(pool);
+  if (first.rank() == 0) return first;
+  if (pool.chance(0.3)) return first + pool.with_shape(first.dtype(), first.shape());
+  Shape shape = first.shape();
+  const std::int64_t columns = shape.back();
+  const std::int64_t rows = first.numel() / std::max<std::int64_t>(columns, 1);
+  shape.back() = pool.extent_beside(std::max(rows, columns));
+  const Tensor a = pool.with_shape(first.dtype(), shape);
+  return first + matmul(a, pool.with_shape(first.dtype(), {shape.back(), columns}));
+}
+
+// Two parts of one tensor, swapped or combined, as in rotary embeddings and gated units.
+Tensor halves(Pool& pool) {
+  const Tensor x = as_number(pool.any(1));
+  const int axis = pool.axis(x);
+  const std::int64_t half = x.size(axis) / 2;
+  const Tensor low = slice(x, axis, 0, half);
+  if (pool.chance(0.5)) return x * concat({-slice(x, axis, half, x.size(axis)), low}, axis);
+  return tanh(low) * slice(x, axis, half, 2 * half);
+}
+
+// Reductions that are spread back over their rows, along one axis after another.
+Tensor centred(Pool& pool) {
+  Tensor x = as_floating(pool.any(1));
+  for (int times = x.numel() == 0 ? 0 : 1 + pool.below(4); times > 0; --times) {
+    const int axis = pool.axis(x);
+    const Tensor rows = pool.chance(0.7) ? mean(x, axis, true) : amax(x, axis, true);
+    pool.add(rows);
+    pool.add(x = pool.chance(0.5) ? x - rows : x * tanh(rows + as_number(pool.partner(rows))));
+  }
+  return x;
+}
+
 Tensor normalized(Pool& pool) {
   const Tensor x = as_floating(pool.any(1));
   const auto optional_row = [&] {
@@ -239,7 +282,7 @@ Tensor attended(Pool& pool) {
     options.mask = pool.chance(0.5) ? pool.with_shape(DType::boolean, mask)
                                     : tame(pool.with_shape(query.dtype(), mask));
   }
-  return attention(query, key, value, options);
+  return with_tame_cotangent(attention(query, key, value, options));
 }
 
 Tensor loss(Pool& pool) {
@@ -251,7 +294,7 @@ Tensor loss(Pool& pool) {
   if (pool.chance(0.4)) return cross_entropy(x, pool.indices(rows, x.size(-1)), options);
   const std::int64_t classes = 1 + pool.extent_beside(std::max(numel(rows), x.size(-1)));
   const Tensor weight = tame(pool.with_shape(x.dtype(), {classes, x.size(-1)}));
-  return linear_cross_entropy(x, weight, pool.indices(rows, classes), options);
+  return with_tame_cotangent(linear_cross_entropy(x, weight, pool.indices(rows, classes), options));
 }
 
 struct Move {
@@ -259,22 +302,12 @@ struct Move {
   Tensor (*make)(Pool&);
 };
 
-constexpr std::array<Move, 16> kMoves = {{{12, unary},
-                                          {18, binary},
-                                          {6, with_number},
-                                          {5, logic},
-                                          {3, conversion},
-                                          {4, source},
-                                          {6, reshaped},
-                                          {14, view},
-                                          {10, reduction},
-                                          {3, along_axis},
-                                          {5, joined},
-                                          {5, indexed},
-                                          {6, product},
-                                          {1, normalized},
-                                          {1, attended},
-                                          {1, loss}}};
+constexpr auto kMoves = std::to_array<Move>({
+    {12, unary},          {18, binary},    {6, with_number}, {5, logic},      {3, conversion},
+    {4, source},          {6, reshaped},   {14, view},       {10, reduction}, {3, along_axis},
+    {4, centred},         {5, joined},     {2, halves},      {5, indexed},    {6, product},
+    {2, sum_of_products}, {1, normalized}, {2, attended},    {1, loss},
+});
 
 }  // namespace
 

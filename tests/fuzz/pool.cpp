@@ -23,6 +23,7 @@ bool broadcasts_to(const Shape& from, const Shape& to) {
 Pool::Pool(std::uint64_t seed)
     : Dice(seed),
       limit_(chance(0.02) ? kLargeLimit : kUsualLimit),
+      usual_extent_(chance(0.25) ? pick({2, 3, 4, 17}) : 0),
       usual_dtype_(chance(0.8) ? DType::f32 : DType::f64),
       special_values_(chance(0.1)) {
   const Shape first = shape();
@@ -32,6 +33,7 @@ Pool::Pool(std::uint64_t seed)
 std::int64_t Pool::extent(std::int64_t most) {
   if (chance(0.005)) return 0;
   if (limit_ == kLargeLimit && chance(0.6)) return std::min<std::int64_t>(most, 100 + below(300));
+  if (usual_extent_ > 0 && chance(0.9)) return std::min(most, usual_extent_);
   if (chance(0.03)) return 1 + below(most);
   return std::min<std::int64_t>(most, pick({1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32, 67}));
 }

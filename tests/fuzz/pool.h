@@ -38,6 +38,8 @@ class Pool : public Dice {
 
  private:
   std::int64_t limit_;
+  // If not 0, most axes have this extent, so that mixing two up raises no shape error.
+  std::int64_t usual_extent_;
   DType usual_dtype_;
   bool special_values_;
   std::vector<Tensor> inputs_;

@@ -90,8 +90,7 @@ Signature heads(std::int64_t query_heads, std::int64_t key_heads, std::int64_t q
 
 Arg bool_mask(Shape shape) { return {std::move(shape), -1, 2, DType::boolean}; }
 
-// The kernel never reads a masked key, while in the plain body a NaN there spreads. So these take
-// no special values.
+// Whether a NaN gets past a weight of 0 is up to the kernel, so these take no special values.
 Case attention_case(std::string name, const AttentionOptions& options,
                     std::vector<Signature> signatures, std::vector<Example> examples = {}) {
   return {.name = std::move(name),
