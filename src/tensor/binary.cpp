@@ -17,7 +17,7 @@ Shape common_shape(std::initializer_list<const Operand*> operands) {
   Shape shape;
   for (const Operand* operand : operands) {
     const auto* x = std::get_if<Tensor>(&operand->value);
-    if (x == nullptr || x->shape() == shape) continue;
+    if (x == nullptr || broadcasts_to(x->shape(), shape)) continue;
     std::optional<Shape> wider = broadcast_shapes(shape, x->shape());
     if (!wider) {
       reject("shapes {} and {} do not broadcast; from the last axis on, extents must be equal or 1",
@@ -35,7 +35,7 @@ ir::Type common_type(const Operand& a, const Operand& b) {
 Tensor as_type(const Operand& operand, const ir::Type& type) {
   const auto* x = std::get_if<Tensor>(&operand.value);
   if (x == nullptr) return constant(type, std::get<Scalar>(operand.value));
-  return expanded(converted(*x, type.dtype), type.shape);
+  return type_of(*x) == type ? *x : expanded(converted(*x, type.dtype), type.shape);
 }
 
 // The same in the compute dtype. A number goes there directly, so it keeps its precision.

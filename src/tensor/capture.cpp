@@ -17,6 +17,7 @@ void hash_into(Hasher& hasher, const ir::Origin& origin) {
 Listing::Listing(Request request) : request_(std::move(request)) {
   for (int i = 0; i < std::ssize(request_.inputs); ++i) {
     input_values_.try_emplace(id_of(request_.inputs[i]), i);
+    last_given_input_ = std::max(last_given_input_, id_of(request_.inputs[i]));
   }
   find_ops();
   output_snapshots();
@@ -26,7 +27,7 @@ Listing::Listing(Request request) : request_(std::move(request)) {
 bool Listing::is_input(const Tensor& x) const {
   const Node& node = node_of(x);
   return node.id < request_.first_node || node.role == Role::leaf || data_of(x) ||
-         input_values_.contains(id_of(x));
+         (node.id <= last_given_input_ && input_values_.contains(id_of(x)));
 }
 
 Listing::Source Listing::resolve(const Tensor& x) {

@@ -68,6 +68,8 @@ class Listing {
 
   Request request_;
   std::unordered_map<Id, ir::Value> input_values_;
+  // Spares younger nodes a look-up in `input_values_`.
+  Id last_given_input_ = 0;
   std::map<Id, Tensor> latest_snapshots_;
   Ancestry ops_;
   // The operands of each op, then the input and value of each store, then the outputs.

@@ -88,10 +88,12 @@ Tensor reshaped(const Tensor& x, const Shape& shape) {
 
 Tensor expanded(const Tensor& x, const Shape& shape) {
   if (x.shape() == shape) return x;
-  if (broadcast_shapes(x.shape(), shape) != shape) {
+  if (!broadcasts_to(x.shape(), shape)) {
     reject("{} does not broadcast to {}", describe(x), to_string(shape));
   }
-  Tensor aligned = reshaped(x, joined(Shape(shape.size() - x.shape().size(), 1), x.shape()));
+  Shape padded(shape.size(), 1);
+  std::ranges::copy_backward(x.shape(), padded.end());
+  Tensor aligned = reshaped(x, padded);
   if (aligned.shape() == shape) return aligned;
   return record(OpKind::broadcast, {aligned}, attribute("shape", shape));
 }
@@ -116,6 +118,11 @@ const Shape& checked_shape(const Shape& shape) {
     reject("{}", error.what());
   }
   return shape;
+}
+
+bool broadcasts_to(const Shape& from, const Shape& to) {
+  const auto fits = [](std::int64_t a, std::int64_t b) { return a == b || a == 1; };
+  return from.size() <= to.size() && std::equal(from.rbegin(), from.rend(), to.rbegin(), fits);
 }
 
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {

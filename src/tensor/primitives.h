@@ -34,7 +34,9 @@ int checked_axis(const Tensor& x, int axis, int added = 0);
 // Rejects a negative or oversized shape.
 const Shape& checked_shape(const Shape& shape);
 
-// NumPy's rule. Nothing if the shapes do not broadcast.
+// By NumPy's rule.
+bool broadcasts_to(const Shape& from, const Shape& to);
+// The shape that both broadcast to, if there is one.
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 
 Shape with_extent(Shape shape, int axis, std::int64_t extent);
