@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, get_scheduler
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, get_scheduler
 
 BOUNDS = {"first loss": 1e-4, "first gradient norm": 1e-3, "every loss": 1e-3}
 
@@ -52,7 +52,9 @@ def train_with_gradatim(run: Run, output: Path) -> list[dict[str, float]]:
 
 
 def batches(run: Run) -> tuple[torch.Tensor, ...]:
-    ids = AutoTokenizer.from_pretrained(run.model)(run.text.read_text(encoding="utf-8")).input_ids
+    # AutoTokenizer may replace parts of tokenizer.json with those usual for the architecture.
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(run.model)
+    ids = tokenizer(run.text.read_text(encoding="utf-8")).input_ids
     rows = torch.tensor(ids[: len(ids) - len(ids) % run.length]).view(-1, run.length)
     return rows.split(run.batch)
 
