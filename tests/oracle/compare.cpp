@@ -15,6 +15,7 @@ using ir::Array;
 // Large errors explain most differences at once. It takes small ones to land exactly on a tie.
 constexpr std::array kNoiseInUlps = {8.0, 8.0, 1.0};
 constexpr int kNoisyRuns = 48;
+constexpr int kCancellingRuns = 24;
 // How much further than any noisy run an element may move.
 constexpr double kMargin = 4;
 
@@ -67,8 +68,9 @@ std::optional<std::string> find_mismatch(const Trial& trial, const Results& actu
   }
 
   Dice dice(0);
-  for (int run = 0; run < kNoisyRuns && !suspects.empty(); ++run) {
-    const Results noisy = run_with_noise(trial, kNoiseInUlps[run % kNoiseInUlps.size()], dice);
+  for (int run = 0; run < kNoisyRuns + kCancellingRuns && !suspects.empty(); ++run) {
+    const Results noisy = (run < kNoisyRuns ? run_with_noise : run_with_cancellation)(
+        trial, kNoiseInUlps[run % kNoiseInUlps.size()], dice);
     std::erase_if(suspects, [&](const Element& e) {
       return explains(noisy[e.result], expected[e.result], actual[e.result], e.index);
     });

@@ -74,7 +74,11 @@ std::vector<double> summation_errors(const ir::Graph& graph, const ir::Op& op,
 
 class NoisyRun {
  public:
-  NoisyRun(double ulps, Dice& dice) : ulps_(ulps), dice_(dice) {}
+  NoisyRun(double ulps, Dice& dice, const std::vector<bool>* exact_signs = nullptr)
+      : ulps_(ulps), dice_(dice), exact_signs_(exact_signs) {}
+
+  // Whether each sum or difference of two numbers was negative, in order.
+  const std::vector<bool>& signs() const { return signs_; }
 
   // The outputs, and then the inputs as the stores leave them.
   Results run(const ir::Graph& graph, const std::vector<Array>& inputs) {
@@ -114,6 +118,8 @@ class NoisyRun {
     if (free == Freedom::summation) errors = summation_errors(graph, op, values);
     for (std::int64_t i = 0; i < std::ssize(errors); ++i) {
       double value = out.real(i);
+      const bool can_cancel = op.kind == OpKind::add || op.kind == OpKind::sub;
+      if (can_cancel && has_crossed_zero(value)) value = 0;
       if (!std::isfinite(value)) continue;
       if (free != Freedom::sign_of_zero) {
         value += dice_.real(-ulps_, ulps_) * (errors[i] + spacing(out.type.dtype, value));
@@ -123,8 +129,15 @@ class NoisyRun {
     return results;
   }
 
+  bool has_crossed_zero(double value) {
+    signs_.push_back(value < 0);
+    return exact_signs_ != nullptr && (*exact_signs_)[signs_.size() - 1] != signs_.back();
+  }
+
   double ulps_;
   Dice& dice_;
+  const std::vector<bool>* exact_signs_;
+  std::vector<bool> signs_;
 };
 
 template <class T>
@@ -142,6 +155,12 @@ double spacing(DType dtype, double magnitude) {
 
 Results run_with_noise(const Trial& trial, double ulps, Dice& dice) {
   return NoisyRun(ulps, dice).run(trial.graph, trial.inputs);
+}
+
+Results run_with_cancellation(const Trial& trial, double ulps, Dice& dice) {
+  NoisyRun exact(0, dice);
+  exact.run(trial.graph, trial.inputs);
+  return NoisyRun(ulps, dice, &exact.signs()).run(trial.graph, trial.inputs);
 }
 
 }  // namespace gradatim::oracle

@@ -9,6 +9,9 @@ namespace gradatim::oracle {
 // Runs `trial`, and moves each floating-point result that a compiler may round differently by up
 // to `ulps` units in its last place. What op.h defines to the bit stays as it is.
 Results run_with_noise(const Trial& trial, double ulps, Dice& dice);
+// The same, but a difference whose sign the noise has changed stops at 0. Rounding can land there,
+// and random errors almost never do.
+Results run_with_cancellation(const Trial& trial, double ulps, Dice& dice);
 
 // The gap between numbers of an f32's or f64's precision at `magnitude`, to within a factor of two.
 double spacing(DType dtype, double magnitude);
