@@ -24,7 +24,7 @@ gradatim_layer(autodiff)
 gradatim_layer(passes)
 gradatim_layer(codegen LINKS gradatim_llvm OpenMP::OpenMP_CXX)
 gradatim_layer(export LINKS nlohmann_json::nlohmann_json)
-gradatim_layer(compile)
+gradatim_layer(compile LINKS nlohmann_json::nlohmann_json)
 gradatim_layer(nn)
 gradatim_hash_sources(base runtime ir passes codegen)
 set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS

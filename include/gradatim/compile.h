@@ -8,22 +8,46 @@
 //   float loss = step(x, y).item<float>();
 #pragma once
 
-#include <gradatim/tensor.h>
-
-#include <functional>
-#include <tuple>
+#include <gradatim/invocation.h>
+#include <gradatim/profile.h>
 
 namespace gradatim {
 
 struct CompileOptions {
   // 0 means what OpenMP, the affinity mask and the cgroup quota allow.
   int threads = 0;
+  // Makes a graph break an error.
+  bool fullgraph = false;
+  // Records the function once for each signature of its arguments, and from then on replays it,
+  // stores included. Implies `fullgraph`.
+  bool record_once = false;
+  // Records pure modules, pure functions and a `record_once` step again on every call, and fails
+  // if their ops have changed.
+  bool check_purity = false;
+  // Fails at the first op that makes a NaN, before any state is written.
+  bool check_nan = false;
+  // Times each call of the program, for `Step::profile`.
+  bool profile = false;
+};
+
+// A place where part of a step runs outside its program.
+struct GraphBreak {
+  std::string reason;
+  std::string scope;
+  std::string file;
+  int line = 0;
+  // How often, in one call of the step.
+  int count = 0;
 };
 
 // What a step was compiled to.
 struct Report {
-  // Programs that this step has compiled so far. The other figures describe the latest one used.
+  // Programs that this step has compiled so far, and what had changed for the latest few.
   int compilations = 0;
+  std::vector<std::string> recompilations;
+
+  // The rest describes the latest call, and the program that it used.
+  std::vector<GraphBreak> breaks;
   double compile_seconds = 0;
   // The vector instructions in use, such as "avx512".
   std::string target;
@@ -55,40 +79,15 @@ std::ostream& operator<<(std::ostream& out, const Report& report);
 
 namespace detail {
 
-// Appends the tensors in a result: a tensor, or tuples, ranges, optionals and structs with
-// `fields` of them. Numbers and strings pass through.
-template <class T>
-void collect_tensors(T& tree, std::vector<Tensor*>& found) {
-  using Plain = std::remove_const_t<T>;
-  auto visit = [&](std::string_view /*name*/, auto& field) { collect_tensors(field, found); };
-  if constexpr (std::is_base_of_v<Tensor, Plain>) {
-    found.push_back(&tree);
-  } else if constexpr (std::is_arithmetic_v<Plain> || std::is_enum_v<Plain> ||
-                       std::same_as<Plain, std::string>) {
-  } else if constexpr (requires { tree.fields(visit); }) {
-    tree.fields(visit);
-  } else if constexpr (requires { tree.has_value(); }) {
-    if (tree.has_value()) collect_tensors(*tree, found);
-  } else if constexpr (std::ranges::range<Plain>) {
-    for (auto& element : tree) collect_tensors(element, found);
-  } else {
-    static_assert(
-        requires { std::tuple_size<Plain>::value; },
-        "a step returns tensors, or tuples, ranges or structs with fields() of them");
-    std::apply([&](auto&... elements) { (collect_tensors(elements, found), ...); }, tree);
-  }
-}
-
 // The part of a step that does not depend on its function's type.
 class StepCore {
  public:
-  // Runs the user's function, and returns the places that hold its results.
-  using Recorder = std::function<std::vector<Tensor*>()>;
-
   explicit StepCore(const CompileOptions& options);
-  void run(const Recorder& record);
-  void prepare(const Recorder& record);
+  // Both leave the result in `invocation`.
+  void run(Invocation& invocation);
+  void prepare(Invocation& invocation);
   Report report() const;
+  Profile profile() const;
   std::string ir(std::string_view stage) const;
 
  private:
@@ -98,8 +97,9 @@ class StepCore {
 
 }  // namespace detail
 
-// A compiled function. Every call runs the function to record its ops, and reuses the program
-// that was built for the same ops and shapes, so no C++ value that it reads can go stale.
+// A compiled function. Unless it is told to record once, every call runs the function to record
+// its ops, and reuses the program that was built for the same ops and shapes. So no C++ value that
+// it reads can go stale.
 template <class Function>
 class Step {
  public:
@@ -109,41 +109,26 @@ class Step {
   // Returns what the function returns, with every tensor computed, and makes its assignments.
   template <class... Args>
   auto operator()(Args&&... args) {
-    return call(&detail::StepCore::run, std::forward<Args>(args)...);
+    detail::InvocationOf<Function, Args...> call(function_, std::forward<Args>(args)...);
+    core_.run(call);
+    return call.take_result();
   }
 
   // Compiles for these arguments, but computes nothing and changes no state.
   template <class... Args>
   void prepare(Args&&... args) {
-    call(&detail::StepCore::prepare, std::forward<Args>(args)...);
+    detail::InvocationOf<Function, Args...> call(function_, std::forward<Args>(args)...);
+    core_.prepare(call);
   }
 
   Report report() const { return core_.report(); }
+  // The latest call, of a step that was compiled with `profile`.
+  Profile profile() const { return core_.profile(); }
 
   // The latest program as text, at one stage: "recorded", "optimized", "fused" or "plan".
   std::string ir(std::string_view stage) const { return core_.ir(stage); }
 
  private:
-  template <class Action, class... Args>
-  auto call(Action action, Args&&... args) {
-    using Result = std::decay_t<std::invoke_result_t<Function&, Args...>>;
-    std::vector<Tensor*> found;
-    if constexpr (std::is_void_v<Result>) {
-      (core_.*action)([&] {
-        function_(std::forward<Args>(args)...);
-        return found;
-      });
-    } else {
-      std::unique_ptr<Result> result;
-      (core_.*action)([&] {
-        result = std::make_unique<Result>(function_(std::forward<Args>(args)...));
-        detail::collect_tensors(*result, found);
-        return found;
-      });
-      return std::move(*result);
-    }
-  }
-
   Function function_;
   detail::StepCore core_;
 };

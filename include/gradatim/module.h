@@ -11,15 +11,11 @@
 #pragma once
 
 #include <gradatim/autodiff.h>
+#include <gradatim/pure.h>
 #include <gradatim/scope.h>
 #include <gradatim/state.h>
 
 namespace gradatim {
-
-namespace detail {
-class FieldWalker;
-}
-
 namespace nn {
 
 // Something inside a module, and the field names that lead to it, such as "layers.3.mlp".
@@ -30,13 +26,8 @@ struct Named {
 };
 
 // What all modules have in common. Derive from `Module`, below.
-class ModuleBase {
+class ModuleBase : public detail::Branch {
  public:
-  ModuleBase() = default;
-  ModuleBase(ModuleBase&&) = default;
-  ModuleBase& operator=(ModuleBase&&) = default;
-  virtual ~ModuleBase() = default;
-
   // These list submodules at every depth, in the order of `fields`; the module itself comes first,
   // with an empty path. Tied state appears once under each of its names.
   std::vector<Named<ModuleBase>> named_modules();
@@ -48,14 +39,19 @@ class ModuleBase {
   // Sets the mode of this module and of all inside it. A new module is in training mode.
   void train(bool training = true);
   void eval() { train(false); }
-  bool training() const { return training_; }
+  using Branch::training;
 
- private:
-  friend detail::FieldWalker;
-  virtual void walk_fields(detail::FieldWalker& walker) = 0;
+  // Such as "Linear", with no namespace or template arguments.
+  virtual std::string class_name() const = 0;
 
-  bool training_ = true;
+  // The call operator of a pure module records `forward` once for each class, configuration,
+  // signature and mode, under the rules of `assume_pure`. The module's fields count as arguments.
+  void mark_pure(bool pure = true) { set_pure(pure); }
+  using Branch::is_pure;
 };
+
+// Marks the modules of these classes as pure, at every depth. A name that matches none is an error.
+void mark_pure_modules(ModuleBase& model, const std::vector<std::string>& class_names);
 
 // While it lives, ops carry the module's path within the outermost module being called. The call
 // operator opens one; open one yourself in any other method that computes.
@@ -70,64 +66,6 @@ class ModuleScope {
   Scope scope_;
 };
 
-}  // namespace nn
-
-namespace detail {
-
-// The `visit` that gathers the modules and state in a tree of fields.
-class FieldWalker {
- public:
-  template <class T>
-  void operator()(std::string_view name, T& field) {
-    static_assert(!std::is_const_v<T> || kIsSetting<std::remove_const_t<T>>,
-                  "only a setting can be a const field");
-    if constexpr (!kIsSetting<std::remove_const_t<T>>) {
-      const std::size_t outer = path_.size();
-      path_.append(outer == 0 || name.empty() ? "" : ".").append(name);
-      walk(field);
-      path_.resize(outer);
-    }
-  }
-
-  std::vector<nn::Named<nn::ModuleBase>> modules;
-  std::vector<nn::Named<Parameter>> parameters;
-  std::vector<nn::Named<Buffer>> buffers;
-
- private:
-  // What shapes a module's computation without being state. A plain tensor is a constant.
-  template <class T>
-  static constexpr bool kIsSetting = std::is_arithmetic_v<T> || std::is_enum_v<T> ||
-                                     std::same_as<T, std::string> || std::same_as<T, Tensor>;
-
-  template <class T>
-  void walk(T& field) {
-    if constexpr (std::same_as<T, Parameter>) {
-      if (field.defined()) parameters.push_back({path_, &field});
-    } else if constexpr (std::same_as<T, Buffer>) {
-      if (field.defined()) buffers.push_back({path_, &field});
-    } else if constexpr (std::derived_from<T, nn::ModuleBase>) {
-      modules.push_back({path_, &field});
-      static_cast<nn::ModuleBase&>(field).walk_fields(*this);
-    } else if constexpr (requires { field.fields(*this); }) {
-      field.fields(*this);
-    } else if constexpr (requires { field ? void(*field) : void(); }) {
-      if (field) (*this)("", *field);
-    } else {
-      static_assert(std::ranges::range<T>,
-                    "a field is a module, Parameter, Buffer, Tensor, number, enum or string, a "
-                    "struct with fields(), or a range, optional or pointer of these");
-      int index = 0;
-      for (auto& element : field) (*this)(std::to_string(index++), element);
-    }
-  }
-
-  std::string path_;
-};
-
-}  // namespace detail
-
-namespace nn {
-
 // The base of a module `Self`, which defines `fields` and `forward`. `Interface` lets a family of
 // modules share virtual functions.
 template <class Self, std::derived_from<ModuleBase> Interface = ModuleBase>
@@ -137,24 +75,53 @@ class Module : public Interface {
   template <class... Rest>
   auto operator()(const Input& x, Rest&&... rest) {
     const ModuleScope scope(*this, x.site);
-    return self().forward(static_cast<const Tensor&>(x), std::forward<Rest>(rest)...);
+    return call_forward(x.site, static_cast<const Tensor&>(x), std::forward<Rest>(rest)...);
   }
 
   template <class First, class... Rest>
     requires(!std::convertible_to<First, Tensor>)
   auto operator()(First&& first, Rest&&... rest) {
     const ModuleScope scope(*this);
-    return self().forward(std::forward<First>(first), std::forward<Rest>(rest)...);
+    return call_forward(Site::current(), std::forward<First>(first), std::forward<Rest>(rest)...);
   }
 
   auto operator()() {
     const ModuleScope scope(*this);
-    return self().forward();
+    return call_forward(Site::current());
   }
+
+  std::string class_name() const override { return detail::class_name(typeid(Self)); }
 
  private:
   Self& self() { return static_cast<Self&>(*this); }
-  void walk_fields(detail::FieldWalker& walker) override { self().fields(walker); }
+  void walk_fields(detail::TreeWalker& walker) override { self().fields(walker); }
+
+  template <class... Args>
+  auto call_forward(Site site, Args&&... args) {
+    const auto forward = [](Self& module, Args&&... passed) {
+      return module.forward(std::forward<Args>(passed)...);
+    };
+    if (!this->is_pure()) return forward(self(), std::forward<Args>(args)...);
+    detail::InvocationOf<decltype(forward), Self&, Args...> call(forward, self(),
+                                                                 std::forward<Args>(args)...);
+    detail::call_pure({.type = typeid(Self), .is_module = true, .site = site}, call);
+    return call.take_result();
+  }
+};
+
+// The module `Base`, marked as pure. Its constructors and the names of its state are the same.
+template <std::derived_from<ModuleBase> Base>
+class PureModule : public Base {
+ public:
+  using Base::Base;
+  PureModule() = default;
+  explicit PureModule(Base&& module) : Base(std::move(module)) {}
+
+ private:
+  // Inherited constructors have no body to do this in.
+  struct Mark {
+    explicit Mark(ModuleBase& module) { module.mark_pure(); }
+  } mark_{*this};
 };
 
 }  // namespace nn

@@ -33,6 +33,8 @@ class Optimizer {
 
   std::unordered_set<std::uint64_t> parameter_ids_;
   double lr_ = 0;
+  // The same as state, so that a step that is recorded once sees a new rate too.
+  Buffer rate_{scalar(0.0)};
   double clip_;
 };
 

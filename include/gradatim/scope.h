@@ -1,4 +1,4 @@
-// Labels for the ops being recorded, which errors and reports show.
+// Labels for the ops being recorded, which errors, reports and profiles show.
 #pragma once
 
 #include <gradatim/base.h>
@@ -16,5 +16,10 @@ class Scope {
   Scope& operator=(const Scope&) = delete;
   ~Scope();
 };
+
+// A scope for profiles: `const auto scope = trace_scope("attention");`
+[[nodiscard]] inline Scope trace_scope(std::string_view name, Site site = Site::current()) {
+  return Scope(name, site);
+}
 
 }  // namespace gradatim

@@ -18,7 +18,8 @@ class State {
   explicit State(const Input& initial);
   State(const State&) = delete;
   State(State&&) noexcept = default;
-  State& operator=(State&&) noexcept = default;
+  // Takes over the other's place, and stores nothing.
+  State& operator=(State&& other) noexcept;
   ~State() = default;
 
   // Stores a value of the same shape and dtype.
@@ -34,7 +35,7 @@ class State {
   Shape shape() const { return value().shape(); }
 
   // From now on this and `other` are two names for one place.
-  void tie(const State& other) { slot_ = other.slot_; }
+  void tie(const State& other);
   // Equal for tied states and for no others, ever.
   std::uint64_t id() const;
 
@@ -61,4 +62,10 @@ class Parameter : public State {
   bool frozen() const;
 };
 
+namespace detail {
+
+// Tells errors what a module calls this state. The longest path given so far wins.
+void name_state(const State& state, std::string_view path);
+
+}  // namespace detail
 }  // namespace gradatim

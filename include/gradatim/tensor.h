@@ -71,14 +71,6 @@ class Tensor {
   int result_ = 0;
 };
 
-// Prints the type and the first elements.
-std::ostream& operator<<(std::ostream& out, const Tensor& x);
-
-// Computes `x` now, and returns its value with no history: gradients stop there.
-Tensor evaluate(const Tensor& x);
-// Computes several tensors in one program, so that shared work is done once.
-std::vector<Tensor> evaluate(const std::vector<Tensor>& xs);
-
 // A tensor argument of an op. It converts from a Tensor, Parameter or Buffer, and notes the
 // caller's line as it does so.
 struct Input : Tensor {
@@ -88,6 +80,14 @@ struct Input : Tensor {
 
   Site site;
 };
+
+// Prints the type and the first elements.
+std::ostream& operator<<(std::ostream& out, const Input& x);
+
+// Computes `x` now, and returns its value with no history: gradients stop there.
+Tensor evaluate(const Input& x);
+// Computes several tensors in one program, so that shared work is done once.
+std::vector<Tensor> evaluate(const std::vector<Tensor>& xs, Site site = Site::current());
 
 // A C++ number. As in PyTorch, it affects the type of a result only by being a bool, an integer
 // or a floating-point number.

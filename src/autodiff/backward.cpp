@@ -6,6 +6,7 @@
 #include "autodiff/regions.h"
 #include "autodiff/rules.h"
 #include "tensor/primitives.h"
+#include "tensor/region.h"
 #include "tensor/trace.h"
 
 namespace gradatim::detail {
@@ -15,10 +16,12 @@ Backward::Backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>
     : targets_(std::move(targets)) {
   if (targets_.empty()) return;
   std::ranges::sort(targets_);
-  reach_ = gradient_reach(outputs, targets_.front());
+  std::vector<Tensor> roots;
+  std::ranges::transform(outputs, std::back_inserter(roots), admitted);
+  reach_ = gradient_reach(roots, targets_.front());
   mark_dependent_nodes();
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (needs_gradient(outputs[i])) accumulate(id_of(outputs[i]), cotangents[i]);
+    if (needs_gradient(roots[i])) accumulate(id_of(roots[i]), cotangents[i]);
   }
   for (int i = static_cast<int>(dependent_.size()) - 1; i >= 0; --i) {
     if (dependent_[i]) propagate(*reach_.nodes()[i]);
@@ -90,15 +93,16 @@ void Backward::propagate_region(Node& node) {
   std::vector<Tensor> cotangents(node.types.size());
   for (std::size_t i = 0; i < cotangents.size(); ++i) cotangents[i] = gradient(node.id + i);
   if (std::ranges::none_of(cotangents, &Tensor::defined)) return;
-  for (std::size_t i = 0; i < cotangents.size(); ++i) {
+  // A call needs no zeros, so that what only an unused result depends on gets no gradient.
+  for (std::size_t i = 0; i < cotangents.size() && !node.pure_body; ++i) {
     if (!cotangents[i].defined()) cotangents[i] = constant(node.types[i], 0);
   }
 
   std::vector<bool> wanted(node.inputs.size());
   for (std::size_t i = 0; i < wanted.size(); ++i) wanted[i] = needs_gradient(node.inputs[i]);
-  const std::vector<Tensor> gradients = node.role == Role::custom
-                                            ? custom_rule_vjp(node, cotangents, wanted)
-                                            : composite_vjp(node, cotangents, wanted);
+  const std::vector<Tensor> gradients = node.pure_body ? call_vjp(node, cotangents, wanted)
+                                        : node.rule    ? custom_rule_vjp(node, cotangents, wanted)
+                                                       : composite_vjp(node, cotangents, wanted);
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (wanted[i] && gradients[i].defined()) accumulate(id_of(node.inputs[i]), gradients[i]);
   }

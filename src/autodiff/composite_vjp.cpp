@@ -23,15 +23,8 @@ std::vector<Tensor> composite_vjp(const Node& node, const std::vector<Tensor>& c
   ir::Attributes attributes = node.attributes;
   attributes.set("name", node.attributes.text("name") + "_grad");
   attributes.set("wanted", ir::Integers(wanted.begin(), wanted.end()));
-  const std::vector<Tensor> results =
-      record_composite(std::move(operands), std::move(attributes), body, node.body.get());
-
-  std::vector<Tensor> gradients(wanted.size());
-  auto result = results.begin();
-  for (std::size_t i = 0; i < wanted.size(); ++i) {
-    if (wanted[i]) gradients[i] = *result++;
-  }
-  return gradients;
+  return spread_over(
+      wanted, record_composite(std::move(operands), std::move(attributes), body, node.body.get()));
 }
 
 }  // namespace gradatim::detail

@@ -29,7 +29,7 @@ std::vector<Tensor> attach_rule(std::shared_ptr<const CustomRule> rule, std::vec
   types.reserve(outputs.size());
   for (const Tensor& output : outputs) types.push_back(type_of(output));
   outputs.insert(outputs.end(), arguments.begin(), arguments.end());
-  const auto node = std::make_shared<Node>(Role::custom, std::move(outputs), std::move(types));
+  const auto node = make_node(Role::custom, std::move(outputs), std::move(types));
   node->rule = std::move(rule);
   return results_of(*node);
 }

@@ -5,7 +5,7 @@
 
 #include "autodiff/backward.h"
 #include "tensor/primitives.h"
-#include "tensor/trace.h"
+#include "tensor/region.h"
 
 namespace gradatim {
 
@@ -44,7 +44,7 @@ std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Te
   for (const Tensor& x : xs) {
     if (!is_floating(x.dtype()))
       reject("{} has no gradient: it is not floating-point", describe(x));
-    targets.push_back(id_of(x));
+    targets.push_back(id_of(admitted(x)));
   }
 
   begin_backward_phase();
@@ -52,7 +52,7 @@ std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Te
   std::vector<Tensor> gradients;
   gradients.reserve(xs.size());
   for (const Tensor& x : xs) {
-    const Tensor gradient = backward.gradient(id_of(x));
+    const Tensor gradient = backward.gradient(id_of(admitted(x)));
     gradients.push_back(gradient.defined() ? gradient : constant(type_of(x), 0));
   }
   return gradients;

@@ -12,8 +12,25 @@ namespace gradatim::detail {
 std::vector<Tensor> composite_vjp(const Node& node, const std::vector<Tensor>& cotangents,
                                   const std::vector<bool>& wanted);
 
+// One call of a body that is derived once from the forward one. Here a cotangent may be undefined.
+// The body repeats the forward ops that it needs, which merge with those of the call once both are
+// inlined.
+std::vector<Tensor> call_vjp(const Node& node, const std::vector<Tensor>& cotangents,
+                             const std::vector<bool>& wanted);
+
 // Calls the user's rule, and checks what it returns.
 std::vector<Tensor> custom_rule_vjp(Node& node, const std::vector<Tensor>& cotangents,
                                     const std::vector<bool>& wanted);
+
+// One tensor for each entry of `chosen`: the next of `gradients`, or an undefined one.
+inline std::vector<Tensor> spread_over(const std::vector<bool>& chosen,
+                                       std::vector<Tensor> gradients) {
+  std::vector<Tensor> spread(chosen.size());
+  auto next = gradients.begin();
+  for (std::size_t i = 0; i < chosen.size(); ++i) {
+    if (chosen[i]) spread[i] = std::move(*next++);
+  }
+  return spread;
+}
 
 }  // namespace gradatim::detail

@@ -212,6 +212,9 @@ Rule rule_for(ir::OpKind kind) {
     case Kind::le:
     case Kind::stop_gradient:
     case Kind::store:
+    case Kind::check:
+    case Kind::print:
+    case Kind::call:
     case Kind::composite:
     case Kind::fusion: break;
   }

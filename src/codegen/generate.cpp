@@ -7,7 +7,9 @@
 #include "codegen/lower_contract.h"
 #include "codegen/lower_indexing.h"
 #include "codegen/lower_loops.h"
+#include "codegen/lower_window.h"
 #include "codegen/placement.h"
+#include "runtime/observe_tasks.h"
 
 namespace gradatim::codegen {
 namespace {
@@ -52,6 +54,8 @@ class Lowering {
     return copy;
   }
 
+  View dense(const View& view) { return view.is_dense() ? view : copied(view); }
+
   void lower(const Op& op) {
     if (info(op.kind).op_class == ir::OpClass::view) {
       places_.bind(op.result(), viewed(op));
@@ -81,6 +85,8 @@ class Lowering {
         break;
       case OpKind::concat: lower_concat(op); break;
       case OpKind::composite: lower_composite(op); break;
+      case OpKind::check:
+      case OpKind::print: lower_observation(op); break;
       case OpKind::store: stores_.push_back(&op); break;
       default: fail("{} must be inside a fusion to be compiled", info(op.kind).name);
     }
@@ -118,6 +124,15 @@ class Lowering {
     }
   }
 
+  void lower_observation(const Op& op) {
+    const View x = dense(operand(op, 0));
+    const std::string& text = op.attributes.text("text");
+    program_.add_task(op.kind == OpKind::check
+                          ? runtime::make_check_task(x.address, text + "\n  " + describe(op.origin))
+                          : runtime::make_print_task(x.address, x.type.dtype, x.type.shape, text),
+                      ProgramBuilder::Work::other, info(op.kind).name, {&x, 1});
+  }
+
   void lower_composite(const Op& op) {
     const std::string& name = op.attributes.text("name");
     if (name == "contract_add") {
@@ -127,6 +142,11 @@ class Lowering {
       const std::vector<View> results =
           lower_attention(program_, op.attributes, views(op.operands));
       for (std::size_t i = 0; i < results.size(); ++i) places_.bind(op.results[i], results[i]);
+    } else if (op.attributes.find("window") != nullptr) {
+      std::vector<View> operands = views(op.operands);
+      for (View& view : operands) view = dense(view);
+      for (const Value result : op.results) places_.place(result);
+      lower_window(program_, op.attributes, operands, views(op.results));
     } else {
       fail("the composite '{}' has no kernel, and must be expanded to be compiled", name);
     }

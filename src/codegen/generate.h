@@ -6,8 +6,17 @@
 
 namespace gradatim::codegen {
 
+// What a profile says of a task.
+struct TaskSummary {
+  std::string name;
+  ir::Origin origin;
+  std::int64_t flops = 0;
+  std::int64_t bytes = 0;
+};
+
 struct Generated {
   runtime::Program program;
+  std::vector<TaskSummary> tasks;
   // The tasks in order, with the place of every buffer, for people to read.
   std::string plan;
   int kernel_calls = 0;

@@ -220,7 +220,16 @@ class AttentionLowering {
     if (call_.backward)
       call_.key_tiles = add_tiles(program_, dtype_, call_.key_width, /*exact=*/true);
     program_.add_task(std::make_unique<runtime::AttentionTask>(call_, program_.threads()),
-                      ProgramBuilder::Work::other, attributes_.text("name"), tensors_);
+                      ProgramBuilder::Work::other, attributes_.text("name"), tensors_, flops());
+  }
+
+  // Of the products, over the scores that are not masked by being causal.
+  std::int64_t flops() const {
+    const std::int64_t rows = call_.causal ? std::min(call_.queries, call_.keys) : call_.queries;
+    const std::int64_t scores = rows * call_.keys - (call_.causal ? rows * (rows - 1) / 2 : 0);
+    const std::int64_t widths = call_.backward ? 3 * call_.key_width + 2 * call_.value_width
+                                               : call_.key_width + call_.value_width;
+    return 2 * numel(heads_) * scores * widths;
   }
 
   ProgramBuilder& program_;

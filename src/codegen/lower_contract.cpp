@@ -91,6 +91,7 @@ void lower_contract(ProgramBuilder& program, std::string_view spec, const View& 
   call.accumulate = accumulate;
 
   const runtime::Product product = call.product();
+  const std::int64_t flops = 2 * result.type.numel() * product.depth * iterations(call.summed);
   const DType dtype = result.type.dtype;
   const bool by_dnnl =
       dtype == DType::f32 && runtime::suits_dnnl(product) &&
@@ -105,7 +106,7 @@ void lower_contract(ProgramBuilder& program, std::string_view spec, const View& 
                    ProgramBuilder::Work::matmul,
                    "matmul " + letters.spec() + (accumulate ? ", added" : "") +
                        (by_dnnl ? " (oneDNN)" : " (tiles)"),
-                   std::array{a, b, result});
+                   std::array{a, b, result}, flops);
 }
 
 }  // namespace gradatim::codegen

@@ -69,7 +69,7 @@ runtime::KernelCall choose_loops(const Domain& domain, std::span<const View> ten
 }
 
 void add_call(ProgramBuilder& program, Kernel kernel, const Domain& domain,
-              std::span<const View> tensors, std::string_view name) {
+              std::span<const View> tensors, std::string_view name, std::int64_t flops) {
   runtime::KernelCall call = choose_loops(domain, tensors);
   if (call.vectors_on_outer) {
     kernel.vectorize(Kernel::Vectors::outer, call.outer.strides);
@@ -81,7 +81,7 @@ void add_call(ProgramBuilder& program, Kernel kernel, const Domain& domain,
   for (const View& view : tensors) call.tensors.push_back(view.address);
   const std::string label = std::string(name) + " (kernel " + std::to_string(call.kernel) + ")";
   program.add_task(std::make_unique<runtime::KernelTask>(std::move(call), program.threads()),
-                   ProgramBuilder::Work::kernel, label, tensors);
+                   ProgramBuilder::Work::kernel, label, tensors, flops);
 }
 
 // Turns a fusion's body into a kernel and the tensors to call it with.
@@ -94,11 +94,18 @@ class BodyReader {
         nodes_(body.value_count(), -1) {}
 
   void lower(ProgramBuilder& program, std::span<const View> results) {
-    for (const ir::Op& op : body_.ops()) nodes_[op.result()] = read(op);
+    std::int64_t flops = 0;
+    for (const ir::Op& op : body_.ops()) {
+      nodes_[op.result()] = read(op);
+      const ir::OpClass op_class = info(op.kind).op_class;
+      if (op_class == ir::OpClass::pointwise || op_class == ir::OpClass::reduction) {
+        flops += body_.type(op.operands[0]).numel();
+      }
+    }
     for (std::size_t i = 0; i < results.size(); ++i) {
       kernel_.store(nodes_[body_.outputs()[i]], add_tensor(results[i]));
     }
-    add_call(program, std::move(kernel_), domain_, tensors_, "fusion");
+    add_call(program, std::move(kernel_), domain_, tensors_, "fusion", flops);
   }
 
  private:
@@ -163,13 +170,14 @@ void lower_copy(ProgramBuilder& program, const View& from, const View& to) {
   if (to.type.numel() == 0 || from.coincides_with(to)) return;
   Kernel kernel;
   kernel.store(kernel.load(0, from.type.dtype), 1);
-  add_call(program, std::move(kernel), {to.type.shape}, std::array{from, to}, "copy");
+  add_call(program, std::move(kernel), {to.type.shape}, std::array{from, to}, "copy", 0);
 }
 
 void lower_sum(ProgramBuilder& program, const View& from, int axis, const View& to) {
   Kernel kernel;
   kernel.store(kernel.apply(OpKind::reduce_sum, {kernel.load(0, from.type.dtype)}), 1);
-  add_call(program, std::move(kernel), {from.type.shape, axis}, std::array{from, to}, "sum");
+  add_call(program, std::move(kernel), {from.type.shape, axis}, std::array{from, to}, "sum",
+           from.type.numel());
 }
 
 }  // namespace gradatim::codegen

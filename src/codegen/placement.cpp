@@ -40,8 +40,8 @@ void Placement::find_last_reads() {
     } else {
       for (const Value operand : op.operands) read(operand, position);
     }
-    if (op.kind == OpKind::gather || op.kind == OpKind::scatter_add) {
-      last_index_check_ = std::max(last_index_check_, position);
+    if (op.kind == OpKind::gather || op.kind == OpKind::scatter_add || op.kind == OpKind::check) {
+      last_check_ = std::max(last_check_, position);
     }
   }
 }
@@ -111,7 +111,7 @@ std::optional<View> Placement::at_destination(Value value, std::span<const Value
     case Destination::Kind::input: {
       // The parts of a concat are written before its position.
       const View there = View::dense(views_[destination.target].address, type);
-      if (maker != OpKind::concat && graph_.position(value) > last_index_check_ &&
+      if (maker != OpKind::concat && graph_.position(value) > last_check_ &&
           may_overwrite(there, value, overwritable)) {
         return there;
       }

@@ -55,8 +55,8 @@ class Placement {
   // The position of the last op that reads each value, through views too, and each buffer.
   std::vector<int> value_last_read_;
   std::vector<int> buffer_last_read_;
-  // Until then an index may still prove to be out of range, so no input may change.
-  int last_index_check_ = -1;
+  // Until then a check or an index may still fail, so no input may change.
+  int last_check_ = -1;
 };
 
 }  // namespace gradatim::codegen

@@ -59,9 +59,9 @@ runtime::KernelId ProgramBuilder::add_kernel(KernelSource source) {
 }
 
 void ProgramBuilder::add_task(std::unique_ptr<runtime::Task> task, Work work, std::string_view name,
-                              std::span<const View> touched) {
+                              std::span<const View> touched, std::int64_t flops) {
   plan_.tasks.push_back(std::move(task));
-  Entry& entry = entries_.emplace_back(Entry{work, std::string(name), {}, origin_});
+  Entry& entry = entries_.emplace_back(Entry{work, std::string(name), {}, origin_, flops});
   for (const View& view : touched) {
     if (view.address.buffer != Address::kNoBuffer) entry.touched.push_back(view);
   }
@@ -110,6 +110,17 @@ std::string ProgramBuilder::describe() const {
   return text;
 }
 
+std::vector<TaskSummary> ProgramBuilder::summarize() const {
+  std::vector<TaskSummary> tasks;
+  tasks.reserve(entries_.size());
+  for (const Entry& entry : entries_) {
+    std::int64_t bytes = 0;
+    for (const View& view : entry.touched) bytes += view.distinct_bytes();
+    tasks.push_back({entry.name, entry.origin, entry.flops, bytes});
+  }
+  return tasks;
+}
+
 Generated ProgramBuilder::finish() && {
   place_temporaries();
   std::string text = describe();
@@ -119,6 +130,7 @@ Generated ProgramBuilder::finish() && {
     return static_cast<int>(std::ranges::count(entries_, work, &Entry::work));
   };
   return {.program = runtime::Program(std::move(plan_), threads_),
+          .tasks = summarize(),
           .plan = std::move(text),
           .kernel_calls = count(Work::kernel),
           .matmul_calls = count(Work::matmul),

@@ -36,7 +36,7 @@ class ProgramBuilder {
   void set_origin(const ir::Origin& origin) { origin_ = origin; }
   // `touched` keeps the buffers that the task reads or writes alive while it runs.
   void add_task(std::unique_ptr<runtime::Task> task, Work work, std::string_view name,
-                std::span<const View> touched);
+                std::span<const View> touched, std::int64_t flops = 0);
 
   // Plans the arena and compiles the kernels.
   Generated finish() &&;
@@ -47,11 +47,13 @@ class ProgramBuilder {
     std::string name;
     std::vector<View> touched;
     ir::Origin origin;
+    std::int64_t flops;
   };
 
   View add_buffer(runtime::Place place, const ir::Type& type);
   void place_temporaries();
   std::string describe() const;
+  std::vector<TaskSummary> summarize() const;
 
   const Target& target_;
   int threads_;

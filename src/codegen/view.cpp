@@ -14,6 +14,14 @@ View View::counter(Shape shape, Strides strides, std::int64_t first) {
 
 bool View::is_dense() const { return coincides_with(dense(address, type)); }
 
+std::int64_t View::distinct_bytes() const {
+  auto bytes = static_cast<std::int64_t>(size_of(type.dtype));
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    if (strides[axis] != 0) bytes *= type.shape[axis];
+  }
+  return bytes;
+}
+
 bool View::coincides_with(const View& other) const {
   if (address.buffer != other.address.buffer || address.offset != other.address.offset ||
       type.shape != other.type.shape || size_of(type.dtype) != size_of(other.type.dtype)) {

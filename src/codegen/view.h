@@ -22,6 +22,8 @@ struct View {
   static View counter(Shape shape, Strides strides, std::int64_t first = 0);
 
   bool is_dense() const;
+  // A broadcast element counts once.
+  std::int64_t distinct_bytes() const;
   // Whether every element is at the same place in both.
   bool coincides_with(const View& other) const;
 

@@ -1,5 +1,6 @@
 #include "compile/compute.h"
 
+#include "base/lru.h"
 #include "compile/executable.h"
 #include "tensor/capture.h"
 #include "tensor/context.h"
@@ -10,8 +11,8 @@ namespace {
 constexpr std::size_t kMaxPrograms = 256;
 
 // Guarded by data_mutex. Never destroyed, as its programs would outlive the JIT that they point to.
-ExecutableCache& programs() {
-  static auto* const cache = new ExecutableCache(kMaxPrograms);
+Lru<ExecutablePtr>& programs() {
+  static auto* const cache = new Lru<ExecutablePtr>(kMaxPrograms);
   return *cache;
 }
 
@@ -26,16 +27,20 @@ struct Job {
   ir::Graph graph;
 };
 
-Job prepare(std::vector<Tensor> missing, int threads) {
+Job prepare(std::vector<Tensor> missing, const ProgramOptions& options) {
   const Listing listing({.outputs = std::move(missing), .output_snapshots = true});
   Job job{.outputs = listing.outputs()};
   for (const Tensor& input : listing.inputs()) {
-    if (!data_of(input)) reject("a placeholder has no value to read");
+    if (!data_of(input)) {
+      reject("a tensor has escaped from a recording {}, and has no value; return it from there",
+             describe(node_of(input).origin));
+    }
     job.inputs.push_back(data_of(input));
   }
   Hasher hasher;
   hasher.add(listing.hash());
-  hasher.add(threads);
+  hasher.add(options.threads);
+  hasher.add(options.check_nan);
   job.key = hasher.finish();
   job.executable = programs().find(job.key);
   if (!job.executable) job.graph = listing.graph();
@@ -52,7 +57,7 @@ void keep_results(const Job& job, const std::vector<StoragePtr>& results) {
 
 }  // namespace
 
-std::vector<StoragePtr> compute(const std::vector<Tensor>& xs, int threads) {
+std::vector<StoragePtr> compute(const std::vector<Tensor>& xs, const ProgramOptions& options) {
   std::unique_lock lock(data_mutex());
   std::vector<StoragePtr> data;
   std::vector<Tensor> missing;
@@ -61,10 +66,10 @@ std::vector<StoragePtr> compute(const std::vector<Tensor>& xs, int threads) {
     if (!data.emplace_back(data_of(x))) missing.push_back(x);
   }
   if (missing.empty()) return data;
-  Job job = prepare(std::move(missing), threads);
+  Job job = prepare(std::move(missing), options);
 
   lock.unlock();
-  if (!job.executable) job.executable = std::make_shared<Executable>(std::move(job.graph), threads);
+  if (!job.executable) job.executable = std::make_shared<Executable>(std::move(job.graph), options);
   const std::vector<StoragePtr> results = job.executable->allocate_outputs();
   job.executable->run(job.inputs, results, Storage(job.executable->workspace_bytes()));
   lock.lock();

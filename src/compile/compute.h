@@ -1,7 +1,7 @@
 // Computing lazy tensors on demand.
 #pragma once
 
-#include "tensor/node.h"
+#include "tensor/trace.h"
 
 namespace gradatim::detail {
 
@@ -10,7 +10,7 @@ namespace gradatim::detail {
 // A tensor keeps its history, for gradients, and from now on its data too, unless that came from
 // borrowed memory, which may change. States that were assigned lazily get their data on the way and
 // drop their history, so a training loop outside `compile` does not grow a chain.
-std::vector<StoragePtr> compute(const std::vector<Tensor>& xs, int threads);
+std::vector<StoragePtr> compute(const std::vector<Tensor>& xs, const ProgramOptions& options);
 
 // The same data, in memory of its own.
 StoragePtr copy_of(const Storage& data);

@@ -1,12 +1,12 @@
 // The public ways to read a value.
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <ostream>
 
+#include "base/preview.h"
 #include "compile/compute.h"
 #include "runtime/program.h"
 #include "tensor/primitives.h"
+#include "tensor/region.h"
 #include "tensor/trace.h"
 
 namespace gradatim {
@@ -15,19 +15,14 @@ using namespace detail;
 
 namespace {
 
-constexpr std::int64_t kPrintedElements = 16;
-
 std::vector<StoragePtr> read(const std::vector<Tensor>& xs) {
-  const Trace* trace = Trace::current();
-  return compute(xs, trace != nullptr ? trace->threads() : runtime::default_threads());
-}
-
-template <Element T>
-std::string first_elements(const Tensor& x) {
-  const std::int64_t count = std::min(x.numel(), kPrintedElements);
-  const Tensor first = count == x.numel() ? x : strided(reshaped(x, {x.numel()}), 0, 0, count);
-  return fmt::format("{}{}", fmt::join(first.to_vector<T>(), ", "),
-                     count < x.numel() ? ", ..." : "");
+  if (const Region* region = context().region) {
+    region->refuse("reads a value; return it instead, or use where, check or debug_print");
+  }
+  Trace* trace = Trace::current();
+  if (trace == nullptr) return compute(xs, {.threads = runtime::default_threads()});
+  trace->add_break("a value is read");
+  return compute(xs, trace->options().compile);
 }
 
 }  // namespace
@@ -41,7 +36,8 @@ void Tensor::copy_to(void* out, std::size_t count, DType dtype, Site site) const
   std::copy_n(data->data(), data->size(), static_cast<std::byte*>(out));
 }
 
-std::vector<Tensor> evaluate(const std::vector<Tensor>& xs) {
+std::vector<Tensor> evaluate(const std::vector<Tensor>& xs, Site site) {
+  const Call call("evaluate", site);
   const std::vector<StoragePtr> data = read(xs);
   std::vector<Tensor> values;
   values.reserve(xs.size());
@@ -51,14 +47,12 @@ std::vector<Tensor> evaluate(const std::vector<Tensor>& xs) {
   return values;
 }
 
-Tensor evaluate(const Tensor& x) { return evaluate(std::vector{x})[0]; }
+Tensor evaluate(const Input& x) { return evaluate(std::vector<Tensor>{x}, x.site)[0]; }
 
-std::ostream& operator<<(std::ostream& out, const Tensor& x) {
+std::ostream& operator<<(std::ostream& out, const Input& x) {
   if (!x.defined()) return out << "undefined";
-  const std::string elements = x.dtype() == DType::f64  ? first_elements<double>(x)
-                               : is_floating(x.dtype()) ? first_elements<float>(x)
-                                                        : first_elements<std::int64_t>(x);
-  return out << describe(x) << " {" << elements << '}';
+  const Call call("print", x.site);
+  return out << preview(x.dtype(), x.shape(), read({x})[0]->data());
 }
 
 }  // namespace gradatim

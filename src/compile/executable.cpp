@@ -1,6 +1,5 @@
 #include "compile/executable.h"
 
-#include <algorithm>
 #include <chrono>
 
 #include "base/error.h"
@@ -10,16 +9,6 @@
 
 namespace gradatim::detail {
 namespace {
-
-codegen::Generated compile_timed(const ir::Graph& recorded, int threads, double& seconds) {
-  // Folded constants must not depend on the host's rounding mode, nor trip its traps.
-  const DefaultFloatMode float_mode;
-  const auto start = std::chrono::steady_clock::now();
-  codegen::Generated generated =
-      codegen::generate(passes::form_kernels(passes::optimize(recorded)), threads);
-  seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  return generated;
-}
 
 std::int64_t total_bytes(const ir::Graph& graph, const std::vector<ir::Value>& values) {
   std::int64_t bytes = 0;
@@ -36,11 +25,23 @@ std::vector<std::byte*> addresses(const std::vector<StoragePtr>& buffers) {
 
 }  // namespace
 
-Executable::Executable(ir::Graph recorded, int threads)
-    : recorded_(std::move(recorded)),
-      generated_(compile_timed(recorded_, threads, report_.compile_seconds)) {
+ir::Graph Executable::optimized() const { return passes::optimize(recorded_, options_.check_nan); }
+
+codegen::Generated Executable::compile() {
+  // Folded constants must not depend on the host's rounding mode, nor trip its traps.
+  const DefaultFloatMode float_mode;
+  const auto start = std::chrono::steady_clock::now();
+  codegen::Generated generated =
+      codegen::generate(passes::form_kernels(optimized()), options_.threads);
+  report_.compile_seconds =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return generated;
+}
+
+Executable::Executable(ir::Graph recorded, const ProgramOptions& options)
+    : recorded_(std::move(recorded)), options_(options), generated_(compile()) {
   report_.target = codegen::host_target().name;
-  report_.threads = threads;
+  report_.threads = options.threads;
   report_.recorded_ops = static_cast<int>(recorded_.ops().size());
   report_.kernel_calls = generated_.kernel_calls;
   report_.matmul_calls = generated_.matmul_calls;
@@ -57,8 +58,8 @@ Executable::Executable(ir::Graph recorded, int threads)
 std::string Executable::ir(std::string_view stage) const {
   const DefaultFloatMode float_mode;
   if (stage == "recorded") return ir::print(recorded_);
-  if (stage == "optimized") return ir::print(passes::optimize(recorded_));
-  if (stage == "fused") return ir::print(passes::form_kernels(passes::optimize(recorded_)));
+  if (stage == "optimized") return ir::print(optimized());
+  if (stage == "fused") return ir::print(passes::form_kernels(optimized()));
   if (stage == "plan") return generated_.plan;
   fail("there is no IR stage '{}'; choose recorded, optimized, fused or plan", stage);
 }
@@ -73,22 +74,8 @@ std::vector<StoragePtr> Executable::allocate_outputs() const {
 }
 
 void Executable::run(const std::vector<StoragePtr>& inputs, const std::vector<StoragePtr>& outputs,
-                     const Storage& workspace) const {
-  generated_.program.run(addresses(inputs), addresses(outputs), workspace.data());
-}
-
-ExecutablePtr ExecutableCache::find(const Hash& key) {
-  const auto found = entries_.find(key);
-  if (found == entries_.end()) return nullptr;
-  found->second.last_use = ++clock_;
-  return found->second.executable;
-}
-
-void ExecutableCache::add(const Hash& key, ExecutablePtr executable) {
-  entries_[key] = {std::move(executable), ++clock_};
-  if (entries_.size() <= capacity_) return;
-  entries_.erase(
-      std::ranges::min_element(entries_, {}, [](const auto& e) { return e.second.last_use; }));
+                     const Storage& workspace, std::span<runtime::Time> times) const {
+  generated_.program.run(addresses(inputs), addresses(outputs), workspace.data(), times);
 }
 
 }  // namespace gradatim::detail

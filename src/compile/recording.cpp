@@ -1,75 +1,81 @@
 #include "compile/recording.h"
 
-#include "autodiff/flow.h"
-#include "compile/compute.h"
+#include "compile/stand_ins.h"
 
 namespace gradatim::detail {
-namespace {
 
-// Whether nobody could see `data` change but the slot. The caller holds the second reference.
-bool can_overwrite(const Slot& slot, const StoragePtr& data) {
-  return Access::node(slot.current).use_count() == 1 && data.use_count() == 2 && data->owned();
+Recording::Recording(Invocation& invocation, const Trace::Options& given, const Leaves* arguments)
+    : options(given) {
+  options.for_replay = arguments != nullptr;
+  Trace trace(options, census_);
+  first_node = trace.first_node();
+  arguments != nullptr ? call_for_replay(invocation, *arguments, trace) : invocation.call();
+
+  Leaves returned("returned by a step");
+  invocation.walk_result(returned);
+  if (!returned.shared().empty()) reject("a step must return its tensors by value");
+  results = returned.places();
+  result_signature = returned.signature();
+
+  Listing::Request request{.effects = trace.effects(), .first_node = first_node};
+  for (const Tensor* result : results) request.outputs.push_back(*result);
+  for (const Trace::Change& change : trace.changes()) add_assignment(trace, change, request);
+  listing = std::make_unique<Listing>(std::move(request));
+
+  const std::vector<int> stored_inputs = listing->stored_inputs();
+  for (std::size_t i = 0; i < stores.size(); ++i) stores[i].input = stored_inputs[i];
+  for (const auto& [id, read] : trace.reads()) slots.emplace(id_of(read.before), read.slot);
+  breaks = trace.breaks();
 }
 
-void commit(Slot& slot, StoragePtr data) {
-  slot.current = make_snapshot(slot, type_of(slot.current), std::move(data));
+void Recording::call_for_replay(Invocation& invocation, const Leaves& arguments,
+                                const Trace& trace) {
+  std::vector<Tensor> stand_ins;
+  for (const Tensor* place : arguments.places()) {
+    argument_ids.push_back(id_of(stand_ins.emplace_back(make_leaf(type_of(*place)))));
+  }
+  if (!call_with_stand_ins(invocation, arguments, stand_ins)) {
+    reject("record_once: the step changes an argument, which a replay would not; return the value");
+  }
+  if (trace.rebinds_state) {
+    reject(
+        "record_once: the step moves, swaps or ties a Parameter or Buffer, which a replay would "
+        "not; assign their values instead");
+  }
 }
 
-}  // namespace
-
-Recording::Recording(const StepCore::Recorder& record, int threads) : threads_(threads) {
-  const Trace trace(threads);
-  first_node_ = trace.first_node();
-  results_ = record();
-  std::erase_if(results_, [](const Tensor* result) { return !result->defined(); });
-
-  Listing::Request request{.first_node = first_node_};
-  for (const Tensor* result : results_) request.outputs.push_back(*result);
-  for (const Trace::Change& change : trace.changes()) add_assignment(change, request);
-  listing_ = std::make_unique<Listing>(std::move(request));
-}
-
-void Recording::add_assignment(const Trace::Change& change, Listing::Request& request) {
+void Recording::add_assignment(Trace& trace, const Trace::Change& change,
+                               Listing::Request& request) {
   const auto& [slot, before] = change;
   // A state that the function has already destroyed needs no value.
   if (slot.use_count() == 1) return;
   const Tensor& after = slot->current;
-  if (id_of(before) >= first_node_ && !data_of(before)) {
-    created_.push_back(slot);
+  const bool is_new = id_of(before) >= first_node;
+  if (is_new && options.for_replay) {
+    reject("record_once: the step makes a state {}, which a replay would not; make it beforehand",
+           describe(node_of(before).origin));
+  }
+  if (is_new && !data_of(before)) {
+    created.push_back(slot);
     request.outputs.push_back(after);
   } else if (id_of(after) != id_of(before)) {
-    stored_.push_back(slot);
-    request.stores.push_back({before, after, node_of(after).origin});
+    stores.push_back({.slot = slot});
+    request.stores.push_back({trace.read(slot, before), after, node_of(after).origin});
   }
 }
 
-void Recording::replace_results(const std::vector<StoragePtr>& outputs) {
-  const auto first = listing_->outputs().begin();
-  const auto provenance = provenance_of({first, first + std::ssize(results_)}, first_node_);
-  for (std::size_t i = 0; i < results_.size(); ++i) {
-    Tensor& result = *results_[i];
-    result = make_leaf(type_of(result), outputs[i]);
-    node_of(result).provenance = provenance;
-  }
-}
+void Recording::release(std::vector<Tensor> values) {
+  values.resize(results.size());
+  for (std::size_t i = 0; i < results.size(); ++i) *results[i] = std::move(values[i]);
+  listing.reset();
 
-void Recording::run(const Executable& executable, const Storage& workspace) && {
-  std::vector<StoragePtr> inputs = compute(listing_->inputs(), threads_);
-  const std::vector<StoragePtr> outputs = executable.allocate_outputs();
-  const std::vector<int> stored_inputs = listing_->stored_inputs();
-
-  // With the recorded ops gone, whatever still refers to a state's old value is the user's.
-  replace_results(outputs);
-  listing_.reset();
-  for (std::size_t i = 0; i < stored_.size(); ++i) {
-    StoragePtr& data = inputs[stored_inputs[i]];
-    if (!can_overwrite(*stored_[i], data)) data = copy_of(*data);
-  }
-
-  executable.run(inputs, outputs, workspace);
-  for (std::size_t i = 0; i < stored_.size(); ++i) commit(*stored_[i], inputs[stored_inputs[i]]);
-  for (std::size_t i = 0; i < created_.size(); ++i) {
-    commit(*created_[i], outputs[results_.size() + i]);
+  constexpr std::string_view kReason = "a recorded tensor is kept in a plain attribute or variable";
+  std::vector<const Tensor*> known;
+  for (const std::shared_ptr<Slot>& slot : created) known.push_back(&slot->current);
+  for (const ir::Origin& origin : census_.escapes(known)) {
+    const ContextGuard guard({.origin = origin});
+    if (options.fullgraph) reject_break(kReason);
+    breaks.push_back({kReason, origin});
   }
 }
 

@@ -1,36 +1,43 @@
 #pragma once
 
-#include <gradatim/compile.h>
+#include <gradatim/invocation.h>
 
-#include "compile/executable.h"
+#include "compile/launch.h"
 #include "tensor/capture.h"
-#include "tensor/trace.h"
+#include "tensor/leaves.h"
 
 namespace gradatim::detail {
 
 // One call of a step, recorded but not yet run. Until it runs, no state has changed.
-class Recording {
- public:
-  Recording(const StepCore::Recorder& record, int threads);
+struct Recording {
+  // With `arguments`, the recording is for replay: they and all state enter as placeholders.
+  Recording(Invocation& invocation, const Trace::Options& options,
+            const Leaves* arguments = nullptr);
 
-  const Listing& listing() const { return *listing_; }
+  // Lets go of the recorded ops, with `values` or else undefined tensors as the results. A recorded
+  // tensor that the user still holds is one more graph break.
+  void release(std::vector<Tensor> values = {});
 
-  // Computes the results, puts them in their places, and makes the assignments.
-  void run(const Executable& executable, const Storage& workspace) &&;
+  Trace::Options options;
+  Id first_node = 0;
+  std::unique_ptr<Listing> listing;
+  std::vector<Trace::Break> breaks;
+  // The first outputs of the graph.
+  std::vector<Tensor*> results;
+  Hash result_signature;
+  // The rest: states that the step made, and that so have no memory to be stored to.
+  std::vector<std::shared_ptr<Slot>> created;
+  std::vector<Launch::Store> stores;
+
+  // For replay: the ids of the placeholders for the arguments, and the slots that others stand for.
+  std::vector<Id> argument_ids;
+  std::unordered_map<Id, std::shared_ptr<Slot>> slots;
 
  private:
-  void add_assignment(const Trace::Change& change, Listing::Request& request);
-  void replace_results(const std::vector<StoragePtr>& outputs);
+  void call_for_replay(Invocation& invocation, const Leaves& arguments, const Trace& trace);
+  void add_assignment(Trace& trace, const Trace::Change& change, Listing::Request& request);
 
-  int threads_;
-  Id first_node_ = 0;
-  std::unique_ptr<Listing> listing_;
-  // The first outputs of the graph.
-  std::vector<Tensor*> results_;
-  // The rest: states that the step made, and that so have no memory to be stored to.
-  std::vector<std::shared_ptr<Slot>> created_;
-  // One for each store.
-  std::vector<std::shared_ptr<Slot>> stored_;
+  Census census_;
 };
 
 }  // namespace gradatim::detail

@@ -3,6 +3,8 @@
 
 #include <ostream>
 
+#include "ir/origin.h"
+
 namespace gradatim {
 namespace {
 
@@ -32,11 +34,17 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
                      counted(report.matmul_calls, "matrix product"));
   out << fmt::format("kernels   {} distinct: {} compiled, {} from the cache\n", report.kernels,
                      report.kernels_compiled, report.kernels - report.kernels_compiled);
-  return out << fmt::format(
-             "memory    {} at the peak: inputs {}, outputs {}, arena {}, scratch {}\n",
-             in_units(report.peak_bytes()), in_units(report.input_bytes),
-             in_units(report.output_bytes), in_units(report.arena_bytes),
-             in_units(report.scratch_bytes));
+  out << fmt::format("memory    {} at the peak: inputs {}, outputs {}, arena {}, scratch {}\n",
+                     in_units(report.peak_bytes()), in_units(report.input_bytes),
+                     in_units(report.output_bytes), in_units(report.arena_bytes),
+                     in_units(report.scratch_bytes));
+  if (report.breaks.empty()) out << "breaks    none\n";
+  for (const auto& [reason, scope, file, line, count] : report.breaks) {
+    out << fmt::format("break     {}, {} {}\n", reason, counted(count, "time"),
+                       ir::describe({scope, file, line}));
+  }
+  for (const std::string& change : report.recompilations) out << "changed   " << change << '\n';
+  return out;
 }
 
 }  // namespace gradatim

@@ -1,36 +1,125 @@
 #include <gradatim/compile.h>
 
+#include "autodiff/flow.h"
 #include "base/error.h"
-#include "compile/recording.h"
+#include "base/lru.h"
+#include "compile/profiler.h"
+#include "compile/replay.h"
+#include "ir/difference.h"
 
 namespace gradatim::detail {
 namespace {
 
 // Enough for many sequence lengths, and a bound on a step that bakes in a changing number.
 constexpr std::size_t kMaxPrograms = 64;
+constexpr std::size_t kReportedRecompilations = 8;
 constexpr int kMaxThreads = 1024;
 
-int checked_threads(int threads) {
-  if (threads < 0 || threads > kMaxThreads) {
-    fail("compile: threads is {}, but must be from 1 to {}, or 0 for the default", threads,
+Trace::Options checked(const CompileOptions& options) {
+  if (options.threads < 0 || options.threads > kMaxThreads) {
+    fail("compile: threads is {}, but must be from 1 to {}, or 0 for the default", options.threads,
          kMaxThreads);
   }
-  return threads > 0 ? threads : runtime::default_threads();
+  return {.compile = {.threads = options.threads > 0 ? options.threads : runtime::default_threads(),
+                      .check_nan = options.check_nan},
+          .fullgraph = options.fullgraph || options.record_once,
+          .check_purity = options.check_purity};
+}
+
+std::vector<GraphBreak> count_breaks(const std::vector<Trace::Break>& breaks) {
+  std::vector<GraphBreak> counted;
+  for (const auto& [reason, origin] : breaks) {
+    auto same = std::ranges::find_if(counted, [&](const GraphBreak& other) {
+      return other.reason == reason && other.file == origin.file && other.line == origin.line;
+    });
+    if (same == counted.end()) {
+      same = counted.insert(same, {std::string(reason), std::string(origin.scope),
+                                   std::string(origin.file), origin.line});
+    }
+    ++same->count;
+  }
+  return counted;
 }
 
 }  // namespace
 
 struct StepCore::Impl {
-  explicit Impl(const CompileOptions& options) : threads(checked_threads(options.threads)) {}
+  explicit Impl(const CompileOptions& given)
+      : options(checked(given)), record_once(given.record_once), profiles(given.profile) {}
 
-  // Makes `latest` the program for `listing`.
-  void select(const Listing& listing) {
-    const Hash key = listing.hash();
+  void call(Invocation& invocation, bool runs) {
+    Profiler profiler(profiles && runs);
+    record_once ? replay(invocation, runs, profiler) : record(invocation, runs, profiler);
+  }
+
+  void record(Invocation& invocation, bool runs, Profiler& profiler) {
+    Recording recording(invocation, options);
+    const Hash key = recording.listing->hash();
+    profiler.mark("record");
+    const std::scoped_lock lock(mutex);
+    select(key, [&] { return recording.listing->graph(); }, profiler);
+    if (!runs) {
+      recording.release();
+      breaks = std::move(recording.breaks);
+      return;
+    }
+
+    Launch launch(*latest, recording.listing->inputs(), options.compile.threads);
+    const std::size_t count = recording.results.size();
+    const auto first = recording.listing->outputs().begin();
+    auto provenance = provenance_of({first, first + count}, recording.first_node);
+    recording.release(launch.results(*latest, count, provenance));
+    breaks = std::move(recording.breaks);
+    launch.run(*latest, recording.stores, workspace_for_latest(), profiler.times_for(*latest));
+    for (std::size_t i = 0; i < recording.created.size(); ++i) {
+      commit(*recording.created[i], launch.outputs[count + i]);
+    }
+    profiler.finish(*latest, profile);
+  }
+
+  void replay(Invocation& invocation, bool runs, Profiler& profiler) {
+    Leaves arguments("an argument of a record_once step");
+    invocation.walk_arguments(arguments);
+    const std::shared_ptr<const Replay> replay = replay_for(invocation, arguments);
+    profiler.mark("record");
+    const std::scoped_lock lock(mutex);
+    select(replay->hash(), [&] { return replay->graph(); }, profiler);
+    if (!runs) return;
+    replay->run(*latest, invocation, std::move(arguments), workspace_for_latest(),
+                profiler.times_for(*latest));
+    profiler.finish(*latest, profile);
+  }
+
+  std::shared_ptr<const Replay> replay_for(Invocation& invocation, const Leaves& arguments) {
+    const Hash key = Replay::key(invocation, arguments);
+    std::unique_lock lock(mutex);
+    std::shared_ptr<const Replay> replay = replays.find(key);
+    lock.unlock();
+    const bool checks = !replay || options.check_purity;
+    const bool is_new = !replay || !replay->is_current();
+    if (is_new) replay = std::make_shared<const Replay>(invocation, arguments, options);
+    if (checks) replay->check_against(Replay(invocation, arguments, options));
+    if (is_new) {
+      lock.lock();
+      replays.add(key, replay);
+    }
+    return replay;
+  }
+
+  // Makes `latest` the program with this key.
+  void select(const Hash& key, const auto& make_graph, Profiler& profiler) {
     ExecutablePtr executable = programs.find(key);
     if (!executable) {
-      executable = std::make_shared<Executable>(listing.graph(), threads);
+      executable = std::make_shared<Executable>(make_graph(), options.compile);
       programs.add(key, executable);
       ++compilations;
+      if (latest) {
+        if (recompilations.size() == kReportedRecompilations) {
+          recompilations.erase(recompilations.begin());
+        }
+        recompilations.push_back(ir::first_difference(latest->recorded(), executable->recorded()));
+      }
+      profiler.mark("compile");
     }
     latest = std::move(executable);
   }
@@ -44,40 +133,46 @@ struct StepCore::Impl {
     return *workspace;
   }
 
-  int threads;
+  Trace::Options options;
+  bool record_once;
+  bool profiles;
   // Guards the rest. It is not held while the user's function runs.
   std::mutex mutex;
-  ExecutableCache programs{kMaxPrograms};
+  Lru<ExecutablePtr> programs{kMaxPrograms};
+  Lru<std::shared_ptr<const Replay>> replays{kMaxPrograms};
   ExecutablePtr latest;
-  int compilations = 0;
   std::unique_ptr<Storage> workspace;
+  int compilations = 0;
+  std::vector<std::string> recompilations;
+  std::vector<Trace::Break> breaks;
+  std::optional<Profile> profile;
 };
 
 StepCore::StepCore(const CompileOptions& options) : impl_(std::make_shared<Impl>(options)) {}
 
-void StepCore::run(const Recorder& record) {
-  // Within another step, this one is just more of its ops.
-  if (Trace::current() != nullptr) {
-    record();
-    return;
-  }
-  Recording recording(record, impl_->threads);
-  const std::scoped_lock lock(impl_->mutex);
-  impl_->select(recording.listing());
-  std::move(recording).run(*impl_->latest, impl_->workspace_for_latest());
+void StepCore::run(Invocation& invocation) {
+  // Within another step or a pure body, this one is just more of its ops.
+  if (Trace::current() != nullptr || context().region != nullptr) return invocation.call();
+  impl_->call(invocation, /*runs=*/true);
 }
 
-void StepCore::prepare(const Recorder& record) {
-  const Recording recording(record, impl_->threads);
-  const std::scoped_lock lock(impl_->mutex);
-  impl_->select(recording.listing());
-}
+void StepCore::prepare(Invocation& invocation) { impl_->call(invocation, /*runs=*/false); }
 
 Report StepCore::report() const {
   const std::scoped_lock lock(impl_->mutex);
-  Report report = impl_->latest ? impl_->latest->report() : Report{.threads = impl_->threads};
+  Report report =
+      impl_->latest ? impl_->latest->report() : Report{.threads = impl_->options.compile.threads};
   report.compilations = impl_->compilations;
+  report.recompilations = impl_->recompilations;
+  report.breaks = count_breaks(impl_->breaks);
   return report;
+}
+
+Profile StepCore::profile() const {
+  const std::scoped_lock lock(impl_->mutex);
+  if (!impl_->profile)
+    fail("the step has no profile; compile it with .profile = true, and call it");
+  return *impl_->profile;
 }
 
 std::string StepCore::ir(std::string_view stage) const {

@@ -40,7 +40,12 @@ const Op& Graph::add(Op op) {
 
 BodyPtr make_body(Graph graph) {
   const Hash hash = structural_hash(graph);
-  return std::make_shared<const Body>(Body{std::move(graph), hash});
+  Hasher origins;
+  for (const Op& op : graph.ops()) {
+    hash_into(origins, op.origin);
+    if (op.body) origins.add(op.body->origins);
+  }
+  return std::make_shared<const Body>(Body{std::move(graph), hash, origins.finish()});
 }
 
 void hash_into(Hasher& hasher, const Op& op) {

@@ -32,7 +32,7 @@ inline constexpr Value kNoValue = -1;
 class Graph;
 
 // A closed region: its inputs are the op's operands, and its outputs the op's results. It holds
-// no store. Ops share a body rather than copy it.
+// no effect. Ops share a body rather than copy it.
 struct Body;
 using BodyPtr = std::shared_ptr<const Body>;
 
@@ -83,6 +83,8 @@ class Graph {
 struct Body {
   Graph graph;
   Hash hash;
+  // Covers where its ops came from, within this process.
+  Hash origins;
 };
 
 BodyPtr make_body(Graph graph);

@@ -206,7 +206,7 @@ std::vector<Type> infer(OpKind kind, Operands operands, const Attributes& attrib
     fail("it is not defined on {}", gradatim::to_string(operands[0]->dtype));
   }
   if (kind == OpKind::composite) attributes.text("name");
-  if (kind == OpKind::composite || kind == OpKind::fusion) {
+  if (kind == OpKind::call || kind == OpKind::composite || kind == OpKind::fusion) {
     if (body == nullptr) fail("it needs a body");
     return infer_region(operands, body->graph);
   }
@@ -214,6 +214,10 @@ std::vector<Type> infer(OpKind kind, Operands operands, const Attributes& attrib
   std::vector<Type> types;
   if (kind == OpKind::store) {
     require(*operands[0] == *operands[1], "the types must be equal");
+  } else if (is_effect(kind)) {
+    attributes.text("text");
+    require(kind == OpKind::print || *operands[0] == Type{DType::boolean, {}},
+            "the condition must be a bool[]");
   } else {
     check_shape(types.emplace_back(infer_single(kind, operands, attributes)).shape);
   }

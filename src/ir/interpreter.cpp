@@ -297,7 +297,10 @@ std::vector<Array> evaluate(const Graph& graph, const Op& op, const std::vector<
     return interpret(op.body->graph, inputs);
   }
   std::vector<Array> results;
-  if (op.kind == OpKind::store) return results;
+  if (op.kind == OpKind::check && values[op.operands[0]].integer(0) == 0) {
+    fail("{}\n  {}", op.attributes.text("text"), describe(op.origin));
+  }
+  if (is_effect(op.kind)) return results;
   Operands operands;
   for (const Value operand : op.operands) operands.push_back(&values[operand]);
   results.push_back(evaluate_plain(op, operands, graph.type(op.result())));

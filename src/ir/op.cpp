@@ -65,6 +65,9 @@ constexpr std::array<Row, kOpKindCount> kOps = {{
     {OpKind::scatter_add,   {"scatter_add",   other,     3,         number}},
     {OpKind::stop_gradient, {"stop_gradient", other,     1,         anything}},
     {OpKind::store,         {"store",         other,     2,         anything}},
+    {OpKind::check,         {"check",         other,     1,         anything}},
+    {OpKind::print,         {"print",         other,     1,         anything}},
+    {OpKind::call,          {"call",          other,     kVariadic, anything}},
     {OpKind::composite,     {"composite",     other,     kVariadic, anything}},
     {OpKind::fusion,        {"fusion",        other,     kVariadic, anything}},
 }};

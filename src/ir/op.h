@@ -93,7 +93,13 @@ enum class OpKind : std::uint8_t {
   // (input, value), no result: when the graph ends, that input's memory holds `value`. Every read
   // of the input, before or after, sees the old value. An input is stored to at most once.
   store,
+  // (condition: bool[]) [text], no result: if false, an error with that text, before any store.
+  check,
+  // (x) [text], no result: writes the text and the first elements to stderr.
+  print,
 
+  // (operands...) with a body: means its body, whose origins are relative to the call's.
+  call,
   // (operands...) [name, ...] with a body: means its body. The compiler may know a faster way.
   composite,
   // (operands...) with a body: means its body, which runs as one generated loop nest.
@@ -121,6 +127,11 @@ struct OpInfo {
   int arity;
   Accepts accepts;
 };
+
+// Whether the op acts on the world, in place of having a result. No body holds one.
+constexpr bool is_effect(OpKind kind) {
+  return kind == OpKind::store || kind == OpKind::check || kind == OpKind::print;
+}
 
 const OpInfo& info(OpKind kind);
 std::optional<OpKind> parse_op_kind(std::string_view name);

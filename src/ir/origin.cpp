@@ -4,13 +4,49 @@
 
 #include <array>
 #include <mutex>
-#include <set>
+#include <unordered_set>
 
 namespace gradatim::ir {
 
+void hash_into(Hasher& hasher, const Origin& origin) {
+  hasher.add(static_cast<const void*>(origin.scope.data()));
+  hasher.add(static_cast<const void*>(origin.file.data()));
+  hasher.add(origin.line);
+  hasher.add(origin.phase);
+}
+
+Origin relative_to(const Origin& call, Origin op) {
+  // Scopes nest, so the op's begins with the call's.
+  if (op.scope.size() <= call.scope.size()) {
+    op.scope = {};
+  } else if (!call.scope.empty()) {
+    op.scope = intern(op.scope.substr(call.scope.size() + 1));
+  }
+  if (op.file == call.file && op.line == call.line) return {.scope = op.scope, .phase = op.phase};
+  return op;
+}
+
+Origin within(const Origin& call, Origin op) {
+  op.scope = op.scope.empty() ? call.scope : join_scopes(call.scope, op.scope);
+  if (!op.file.empty()) return op;
+  return {op.scope, call.file, call.line, op.phase};
+}
+
+std::string_view join_scopes(std::string_view outer, std::string_view inner) {
+  if (outer.empty() || inner.empty()) return intern(outer.empty() ? inner : outer);
+  fmt::memory_buffer joined;
+  joined.append(outer);
+  joined.push_back('.');
+  joined.append(inner);
+  return intern({joined.data(), joined.size()});
+}
+
 std::string_view intern(std::string_view text) {
+  struct TextHash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
   static std::mutex mutex;
-  static std::set<std::string, std::less<>> texts;
+  static std::unordered_set<std::string, TextHash, std::equal_to<>> texts;
   const std::scoped_lock lock(mutex);
   const auto found = texts.find(text);
   return found != texts.end() ? *found : *texts.emplace(text).first;

@@ -4,6 +4,8 @@
 
 #include <optional>
 
+#include "base/hash.h"
+
 namespace gradatim::ir {
 
 // Where an op came from. Every pass hands it on. The strings live as long as the process: they
@@ -17,7 +19,18 @@ struct Origin {
   bool operator==(const Origin&) const = default;
 };
 
-// A lasting copy of `text`, made once for each distinct text.
+// The strings go in by their addresses.
+void hash_into(Hasher& hasher, const Origin& origin);
+
+// A body serves many calls, so its ops leave out the call's scope, and the line if it is the
+// call's. These take an origin to that form and back.
+Origin relative_to(const Origin& call, Origin op);
+Origin within(const Origin& call, Origin op);
+
+// "outer.inner", where either may be empty.
+std::string_view join_scopes(std::string_view outer, std::string_view inner);
+
+// A lasting copy of `text`, made once for each distinct text. A zero byte follows it.
 std::string_view intern(std::string_view text);
 
 std::string_view to_string(Phase phase);

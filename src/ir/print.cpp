@@ -47,10 +47,8 @@ std::string spell_attribute(const Attributes::Entry& entry) {
 
 // All that comes before the operands.
 std::string head(const Graph& graph, const Op& op, const Numbers& numbers) {
-  std::string text = op.results.empty() ? "" : definitions(graph, op.results, numbers) + " = ";
-  text += info(op.kind).name;
-  if (op.attributes.entries().empty()) return text;
-  return text + "[" + list(op.attributes.entries(), spell_attribute) + "]";
+  if (op.results.empty()) return print_head(op);
+  return definitions(graph, op.results, numbers) + " = " + print_head(op);
 }
 
 std::string spell_origin(const Origin& origin) {
@@ -114,6 +112,12 @@ class Printer {
 };
 
 }  // namespace
+
+std::string print_head(const Op& op) {
+  std::string name(info(op.kind).name);
+  if (op.attributes.entries().empty()) return name;
+  return name + "[" + list(op.attributes.entries(), spell_attribute) + "]";
+}
 
 std::string print(const Graph& graph, const PrintOptions& options) {
   return Printer(options).print(graph);

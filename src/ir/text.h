@@ -24,6 +24,8 @@ struct PrintOptions {
 std::string print(const Graph& graph, const PrintOptions& options = {});
 // One op of `graph` without its body, under the graph's own numbers, for error messages.
 std::string print(const Graph& graph, const Op& op);
+// An op's kind and attributes alone.
+std::string print_head(const Op& op);
 
 // Returns a verified graph, or throws an Error with the line and column.
 Graph parse(std::string_view text);

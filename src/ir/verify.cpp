@@ -26,6 +26,8 @@ std::vector<std::string_view> attribute_names(OpKind kind) {
     case OpKind::concat:
     case OpKind::gather:
     case OpKind::scatter_add: return {"axis"};
+    case OpKind::check:
+    case OpKind::print: return {"text"};
     default: return {};
   }
 }
@@ -54,8 +56,8 @@ void OpVerifier::check(const Graph& graph, const Op& op) {
       fail("{} has no attribute '{}'", info(op.kind).name, name);
     }
   }
+  if (in_body_ && is_effect(op.kind)) fail("a body may hold no {}", info(op.kind).name);
   if (op.kind != OpKind::store) return;
-  if (in_body_) fail("a body may hold no store");
   if (graph.producer(op.operands[0]) != nullptr) fail("a store's target must be an input");
   if (!stored_.insert(op.operands[0]).second) fail("an input may be stored to only once");
 }

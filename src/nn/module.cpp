@@ -1,59 +1,66 @@
 #include <gradatim/module.h>
 
-#include <unordered_map>
+#include <set>
 #include <unordered_set>
+
+#include "nn/path_walker.h"
+#include "nn/require.h"
 
 namespace gradatim {
 namespace nn {
 namespace {
 
-detail::FieldWalker walk(ModuleBase& module) {
-  detail::FieldWalker walker;
-  walker("", module);
-  return walker;
-}
-
-// The modules that this thread is inside. A module does not know its own name, since one struct
-// can be moved or be a field of several; the outermost call looks all the names up.
-class CallStack {
+// Lists the modules, the parameters or the buffers in a module.
+template <class T>
+class Lister final : private PathWalker {
  public:
-  // Returns what the module's path adds to that of its caller.
-  std::string push(ModuleBase& module) {
-    if (callers_.empty() || !paths_.contains(&module)) {
-      // A root, or a module that no `fields` lists: it takes the place of its caller.
-      const std::string base = callers_.empty() ? "" : callers_.back();
-      for (const auto& [path, inner] : module.named_modules()) {
-        paths_.try_emplace(inner, base.empty() || path.empty() ? base + path : base + "." + path);
-      }
-    }
-    const std::string& path = paths_.at(&module);
-    std::string added = callers_.empty() ? path : relative(path, callers_.back());
-    callers_.push_back(path);
-    return added;
-  }
-
-  void pop() {
-    callers_.pop_back();
-    if (callers_.empty()) paths_.clear();
+  static std::vector<Named<T>> list(ModuleBase& module) {
+    Lister lister;
+    lister.walk(module);
+    return std::move(lister.found_);
   }
 
  private:
-  static std::string relative(const std::string& path, const std::string& caller) {
-    if (path == caller) return "";
-    return path.starts_with(caller + ".") ? path.substr(caller.size() + 1) : path;
+  void on_branch(detail::Branch& module) override {
+    add(static_cast<ModuleBase&>(module));
+    PathWalker::on_branch(module);
+  }
+  void on_state(Parameter& parameter) override { add_state(parameter); }
+  void on_state(Buffer& buffer) override { add_state(buffer); }
+
+  void add_state(auto& state) {
+    PathWalker::on_state(state);
+    if (state.defined()) add(state);
   }
 
-  std::unordered_map<const ModuleBase*, std::string> paths_;
-  std::vector<std::string> callers_;
+  template <class Part>
+  void add(Part& part) {
+    if constexpr (std::same_as<Part, T>) found_.push_back({path(), &part});
+  }
+
+  std::vector<Named<T>> found_;
 };
 
-thread_local CallStack call_stack;
+// Needs no paths, which makes it quick enough for every step. Tied parameters repeat.
+struct ParameterFinder final : detail::TreeWalker {
+  explicit ParameterFinder(ModuleBase& module) { walk(module); }
+  void on_state(Parameter& parameter) override {
+    if (parameter.defined()) found.push_back(&parameter);
+  }
+  using TreeWalker::on_state;
+
+  std::vector<Parameter*> found;
+};
 
 }  // namespace
 
-std::vector<Named<ModuleBase>> ModuleBase::named_modules() { return walk(*this).modules; }
-std::vector<Named<Parameter>> ModuleBase::named_parameters() { return walk(*this).parameters; }
-std::vector<Named<Buffer>> ModuleBase::named_buffers() { return walk(*this).buffers; }
+std::vector<Named<ModuleBase>> ModuleBase::named_modules() {
+  return Lister<ModuleBase>::list(*this);
+}
+std::vector<Named<Parameter>> ModuleBase::named_parameters() {
+  return Lister<Parameter>::list(*this);
+}
+std::vector<Named<Buffer>> ModuleBase::named_buffers() { return Lister<Buffer>::list(*this); }
 
 std::vector<Parameter*> ModuleBase::parameters() {
   std::vector<Parameter*> distinct;
@@ -65,16 +72,31 @@ std::vector<Parameter*> ModuleBase::parameters() {
 }
 
 void ModuleBase::train(bool training) {
-  for (const auto& [path, module] : named_modules()) module->training_ = training;
+  for (const auto& [path, module] : named_modules()) module->set_training(training);
 }
 
-ModuleScope::ModuleScope(ModuleBase& module, Site site) : scope_(call_stack.push(module), site) {}
-ModuleScope::~ModuleScope() { call_stack.pop(); }
+void mark_pure_modules(ModuleBase& model, const std::vector<std::string>& class_names) {
+  const std::vector<Named<ModuleBase>> modules = model.named_modules();
+  std::set<std::string> present;
+  for (const auto& [path, module] : modules) present.insert(module->class_name());
+  std::string valid;
+  for (const std::string& name : present) valid += (valid.empty() ? "" : ", ") + name;
+
+  std::set<std::string> chosen;
+  for (const std::string& name : class_names) {
+    const std::string& actual = *chosen.insert(name == "EinsumLinear" ? "Linear" : name).first;
+    require(present.contains(actual), "the model has no module of the class '", name,
+            "' to mark as pure; its classes are ", valid);
+  }
+  for (const auto& [path, module] : modules) {
+    if (chosen.contains(module->class_name())) module->mark_pure();
+  }
+}
 
 }  // namespace nn
 
 Gradients grad(const Input& loss, nn::ModuleBase& module) {
-  return grad(loss, module.parameters());
+  return grad(loss, nn::ParameterFinder(module).found);
 }
 
 }  // namespace gradatim

@@ -4,14 +4,10 @@
 #include <cmath>
 
 #include "nn/require.h"
+#include "nn/widen.h"
 
 namespace gradatim {
 namespace {
-
-// In bf16 or f16, small updates and the squares of small gradients would round away.
-DType working_type(DType dtype) { return dtype == DType::f64 ? DType::f64 : DType::f32; }
-
-Tensor widen(const Tensor& x) { return astype(x, working_type(x.dtype())); }
 
 // Zeros are lazy, so the state of a parameter that is never updated takes no memory.
 Buffer zero_state(const Parameter& parameter) {
@@ -29,6 +25,31 @@ Tensor global_norm(const Gradients& gradients) {
 
 double decay_rate(const auto& options, const Tensor& value) {
   return options.decay_vectors || value.rank() > 1 ? options.weight_decay : 0;
+}
+
+struct AdamWState {
+  Tensor value, steps, mean, mean_square;
+  void fields(auto& visit) {
+    visit("value", value);
+    visit("steps", steps);
+    visit("mean", mean);
+    visit("mean_square", mean_square);
+  }
+};
+
+AdamWState adamw(const AdamWState& old, const Tensor& gradient, const Tensor& lr, double beta1,
+                 double beta2, double eps, double decay) {
+  const Tensor steps = old.steps + 1;
+  const Tensor mean = old.mean + (1 - beta1) * (gradient - old.mean);
+  const Tensor mean_square = beta2 * old.mean_square + (1 - beta2) * square(gradient);
+
+  // These have rank 0, which leaves each element one square root and one division.
+  const DType dtype = old.value.dtype();
+  const Tensor step_size = astype(lr / (1 - pow(beta1, steps)), dtype);
+  const Tensor unbias = astype(rsqrt(1 - pow(beta2, steps)), dtype);
+  const Tensor kept = astype(1 - lr * decay, dtype);
+  return {old.value * kept - step_size * mean / (sqrt(mean_square) * unbias + eps), steps, mean,
+          mean_square};
 }
 
 void require_not_negative(const char* name, double value) {
@@ -53,6 +74,7 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double lr, doubl
 void Optimizer::set_lr(double lr) {
   require_not_negative("lr", lr);
   lr_ = lr;
+  rate_ = scalar(lr);
 }
 
 Tensor Optimizer::update(const Gradients& gradients, Site site) {
@@ -66,14 +88,14 @@ Tensor Optimizer::update(const Gradients& gradients, Site site) {
 
   const Scope scope("optimizer", Phase::update, site);
   const NoGrad no_grad;
-  const Tensor lr = scalar(lr_);
+  const Tensor lr = rate_;
   Tensor norm = global_norm(gradients);
   const Tensor shrink = minimum(clip_ / (norm + 1e-6), 1);
   for (const auto& [parameter, raw] : gradients) {
     const Tensor value = widen(*parameter);
-    Tensor gradient = astype(raw, value.dtype());
-    if (clip_ > 0) gradient = gradient * astype(shrink, value.dtype());
-    *parameter = astype(step(*parameter, value, gradient, lr), parameter->dtype());
+    Tensor gradient = in_dtype(raw, value.dtype());
+    if (clip_ > 0) gradient = gradient * in_dtype(shrink, value.dtype());
+    *parameter = in_dtype(step(*parameter, value, gradient, lr), parameter->dtype());
   }
   return norm;
 }
@@ -93,16 +115,14 @@ AdamW::AdamW(const std::vector<Parameter*>& parameters, const AdamWOptions& opti
 Tensor AdamW::step(const Parameter& parameter, const Tensor& value, const Tensor& gradient,
                    const Tensor& lr) {
   auto& [steps, mean, mean_square] = moments_.at(parameter.id());
-  steps = steps + 1;
-  mean = mean + (1 - options_.beta1) * (gradient - mean);
-  mean_square = options_.beta2 * mean_square + (1 - options_.beta2) * square(gradient);
-
-  // These have rank 0, which leaves each element one square root and one division.
-  const DType dtype = value.dtype();
-  const Tensor step_size = astype(lr / (1 - pow(options_.beta1, steps)), dtype);
-  const Tensor unbias = astype(rsqrt(1 - pow(options_.beta2, steps)), dtype);
-  const Tensor kept = astype(1 - lr * decay_rate(options_, value), dtype);
-  return value * kept - step_size * mean / (sqrt(mean_square) * unbias + options_.eps);
+  // Recording these ops for each parameter would take longer than recording the model.
+  const AdamWState next =
+      assume_pure(adamw)(AdamWState{value, steps, mean, mean_square}, gradient, lr, options_.beta1,
+                         options_.beta2, options_.eps, decay_rate(options_, value));
+  steps = next.steps;
+  mean = next.mean;
+  mean_square = next.mean_square;
+  return next.value;
 }
 
 SGD::SGD(const std::vector<Parameter*>& parameters, const SGDOptions& options)

@@ -23,7 +23,10 @@ bool wants(const ir::Op& gradient, int operand) {
   return gradient.attributes.integers("wanted").at(operand) != 0;
 }
 
-bool has_tiled_kernel(const ir::Op& op) {
+bool has_tuned_kernel(const ir::Op& op, DType dtype) {
+  for (const std::string name : {"convolution", "max_pool", "avg_pool"}) {
+    if (is_composite(op, name) || is_composite(op, name + "_grad")) return dtype == DType::f32;
+  }
   if (is_composite(op, "attention")) return true;
   if (!is_composite(op, "attention_grad")) return false;
   return op.attributes.integer("masked") == 0 || !wants(op, kMaskOperand);
@@ -61,6 +64,7 @@ class Expander {
   }
 
   const std::vector<Listing::Store>& stores() const { return stores_; }
+  const std::vector<Tensor>& effects() const { return effects_; }
 
  private:
   struct Loss {
@@ -73,9 +77,14 @@ class Expander {
       stores_.push_back({operands[0], operands[1], op.origin});
       return {};
     }
+    if (is_effect(op.kind)) {
+      effects_.push_back(record(op.kind, std::move(operands), op.attributes));
+      return {};
+    }
     if (op.kind != ir::OpKind::composite) return record_again(op, std::move(operands));
     if (std::ranges::all_of(operands, [](const Tensor& x) { return x.numel() > 0; })) {
-      if (has_tiled_kernel(op)) return record_again(op, std::move(operands));
+      if (!operands.empty() && has_tuned_kernel(op, operands[0].dtype()))
+        return record_again(op, std::move(operands));
       if (is_composite(op, kLoss)) return {sweep_for(op, operands).loss};
       if (is_composite(op, kLossGradient)) return loss_gradients(op, operands);
     }
@@ -104,6 +113,7 @@ class Expander {
   const ir::Graph& graph_;
   std::map<decltype(loss_key(ir::Op())), Loss> losses_;
   std::vector<Listing::Store> stores_;
+  std::vector<Tensor> effects_;
 };
 
 }  // namespace
@@ -114,7 +124,10 @@ ir::Graph expand_composites(const ir::Graph& graph) {
   const std::vector<Tensor> inputs = placeholders(graph);
   Expander expander(graph);
   std::vector<Tensor> outputs = expander.expand(inputs);
-  return Listing({.inputs = inputs, .outputs = std::move(outputs), .stores = expander.stores()})
+  return Listing({.inputs = inputs,
+                  .outputs = std::move(outputs),
+                  .stores = expander.stores(),
+                  .effects = expander.effects()})
       .graph();
 }
 

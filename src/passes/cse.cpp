@@ -14,7 +14,7 @@ ir::Graph merge_common_ops(const ir::Graph& graph) {
     Hasher hasher;
     hash_into(hasher, op);
     const auto [first, is_new] = seen.try_emplace(hasher.finish(), &old);
-    if (is_new) {
+    if (is_new || is_effect(op.kind)) {
       out.replace(old, std::move(op));
       continue;
     }

@@ -9,7 +9,7 @@ namespace gradatim::passes {
 ir::Graph remove_dead_code(const ir::Graph& graph) {
   std::vector<bool> needed(graph.value_count());
   const auto is_live = [&](const ir::Op& op) {
-    return op.kind == ir::OpKind::store ||
+    return is_effect(op.kind) ||
            std::ranges::any_of(op.results, [&](ir::Value result) { return needed[result]; });
   };
   for (const ir::Value output : graph.outputs()) needed[output] = true;

@@ -6,7 +6,8 @@
 namespace gradatim::passes {
 
 // A recorded graph, simplified. The only composites left are those that have a tuned kernel.
-[[nodiscard]] ir::Graph optimize(const ir::Graph& recorded);
+// With `check_nan`, it fails at the first op that makes a NaN.
+[[nodiscard]] ir::Graph optimize(const ir::Graph& recorded, bool check_nan = false);
 
 // An optimized graph, with every pointwise op and reduction inside a fusion.
 [[nodiscard]] ir::Graph form_kernels(const ir::Graph& optimized);

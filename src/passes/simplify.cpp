@@ -265,7 +265,7 @@ ir::Graph simplify(const ir::Graph& graph) {
   Simplifier simplifier(out.graph());
   const std::vector<int> uses = count_uses(graph);
   for (const Op& op : graph.ops()) {
-    if (op.body || op.kind == OpKind::store) {
+    if (op.body || is_effect(op.kind)) {
       out.keep(op);
     } else {
       out.bind(op.result(), simplifier.add(out.translate(op)));

@@ -1,21 +1,15 @@
 #include "runtime/dnnl_multiplier.h"
 
-#include <omp.h>
-
 #include <array>
 #include <map>
-#include <oneapi/dnnl/dnnl.hpp>
 #include <optional>
+
+#include "runtime/dnnl.h"
 
 namespace gradatim::runtime {
 namespace {
 
 constexpr std::int64_t kFloat = sizeof(float);
-
-const dnnl::engine& engine() {
-  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
-  return cpu;
-}
 
 // In elements. The stride of an axis with one element means nothing, but oneDNN looks at it.
 std::optional<dnnl::memory::dims> strides_of(const Matrix& matrix, std::int64_t rows,
@@ -33,24 +27,10 @@ dnnl::memory::desc describe(const Matrix& matrix, std::int64_t rows, std::int64_
           strides_of(matrix, rows, columns).value_or(dnnl::memory::dims{})};
 }
 
-// oneDNN plans a product for as many threads as OpenMP offers at the time.
-class OneThread {
- public:
-  OneThread() { omp_set_num_threads(1); }
-  OneThread(const OneThread&) = delete;
-  OneThread& operator=(const OneThread&) = delete;
-  ~OneThread() { omp_set_num_threads(previous_); }
-
- private:
-  int previous_ = omp_get_max_threads();
-};
-
 class DnnlMultiplier final : public Multiplier {
  public:
   std::int64_t prepare(const Product& product) override {
-    dnnl::primitive_attr attributes;
-    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
+    dnnl::primitive_attr attributes = strict_attributes();
     if (product.accumulate) {
       dnnl::post_ops add;
       add.append_sum();

@@ -37,7 +37,7 @@ class Failure {
 };
 
 // One thread's share of a run. Threads meet between tasks, unless the first thread has both.
-void run_tasks(const Plan& plan, const Frame& frame, Failure& failure) {
+void run_tasks(const Plan& plan, const Frame& frame, Failure& failure, Time* time) {
   const int thread = omp_get_thread_num();
   const int team = omp_get_num_threads();
   int previous_parts = 1;
@@ -47,6 +47,7 @@ void run_tasks(const Plan& plan, const Frame& frame, Failure& failure) {
 #pragma omp barrier
     }
     previous_parts = parts;
+    if (time != nullptr && thread == 0) *time++ = Time::clock::now();
     for (int part = thread; part < parts; part += team) {
       failure.unless_failed([&] { task->run(frame, part); });
     }
@@ -64,7 +65,7 @@ Program::Program(Plan plan, int threads) : plan_(std::move(plan)) {
 }
 
 void Program::run(std::span<std::byte* const> inputs, std::span<std::byte* const> outputs,
-                  std::byte* workspace) const {
+                  std::byte* workspace, std::span<Time> times) const {
   // No task writes a constant.
   auto* constants =
       reinterpret_cast<std::byte*>(const_cast<std::uint64_t*>(plan_.constants.data()));
@@ -86,8 +87,10 @@ void Program::run(std::span<std::byte* const> inputs, std::span<std::byte* const
     // oneDNN then stays on the thread that calls it. The setting ends with the region.
     omp_set_num_threads(1);
     std::byte* scratch = workspace + plan_.arena_bytes + omp_get_thread_num() * scratch_per_thread_;
-    run_tasks(plan_, {buffers, plan_.kernels, scratch}, failure);
+    run_tasks(plan_, {buffers, plan_.kernels, scratch}, failure,
+              times.empty() ? nullptr : times.data());
   }
+  if (!times.empty()) times.back() = Time::clock::now();
   failure.rethrow();
 }
 

@@ -1,6 +1,7 @@
 // A finished program: a list of tasks over memory whose every address was planned.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -29,6 +30,8 @@ struct Plan {
   std::int64_t arena_bytes = 0;
 };
 
+using Time = std::chrono::steady_clock::time_point;
+
 class Program {
  public:
   explicit Program(Plan plan, int threads);
@@ -39,11 +42,12 @@ class Program {
   std::int64_t workspace_bytes() const { return arena_bytes() + scratch_bytes(); }
 
   // Inputs and outputs are dense. An input that is stored to overlaps no other, and nothing else
-  // is written. The workspace is aligned to kAlignment, and need not be kept between runs. An
-  // index out of range throws an Error before any input changes. Safe to call from several threads
-  // and inside an OpenMP region; the results do not depend on how many threads OpenMP grants.
+  // is written. The workspace is aligned to kAlignment, and need not be kept between runs. A
+  // failed check or index throws an Error before any input changes. Safe to call from several
+  // threads and inside an OpenMP region; the results do not depend on how many threads OpenMP
+  // grants. Unless `times` is empty, it gets the start of each task, and then the end of the last.
   void run(std::span<std::byte* const> inputs, std::span<std::byte* const> outputs,
-           std::byte* workspace) const;
+           std::byte* workspace, std::span<Time> times = {}) const;
 
  private:
   Plan plan_;

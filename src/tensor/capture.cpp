@@ -2,17 +2,6 @@
 
 namespace gradatim {
 namespace detail {
-namespace {
-
-// The strings of an origin live as long as the process, so their addresses identify them.
-void hash_into(Hasher& hasher, const ir::Origin& origin) {
-  hasher.add(static_cast<const void*>(origin.scope.data()));
-  hasher.add(static_cast<const void*>(origin.file.data()));
-  hasher.add(origin.line);
-  hasher.add(origin.phase);
-}
-
-}  // namespace
 
 Listing::Listing(Request request) : request_(std::move(request)) {
   for (int i = 0; i < std::ssize(request_.inputs); ++i) {
@@ -26,8 +15,8 @@ Listing::Listing(Request request) : request_(std::move(request)) {
 
 bool Listing::is_input(const Tensor& x) const {
   const Node& node = node_of(x);
-  return node.id < request_.first_node || node.role == Role::leaf || data_of(x) ||
-         (node.id <= last_given_input_ && input_values_.contains(id_of(x)));
+  return node.id < request_.first_node || (node.role != Role::op && node.inputs.empty()) ||
+         data_of(x) || (node.id <= last_given_input_ && input_values_.contains(id_of(x)));
 }
 
 Listing::Source Listing::resolve(const Tensor& x) {
@@ -39,6 +28,7 @@ Listing::Source Listing::resolve(const Tensor& x) {
       Tensor& latest = latest_snapshots_[node.slot];
       if (!latest.defined() || id_of(latest) < node.id) latest = *source;
     }
+    has_custom_rule_ |= node.role == Role::custom;
     source = &node.inputs[Access::result(*source)];
   }
   return {source, true};
@@ -62,6 +52,7 @@ void Listing::find_ops() {
   std::vector<Node*> roots;
   const auto add_root = [&](Node& node) { roots.push_back(&node); };
   for_each_use([&](const Tensor& x) { follow(x, add_root); });
+  for (const Tensor& effect : request_.effects) add_root(node_of(effect));
   ops_ = Ancestry(roots, [&](const Node& op, auto& visit) {
     for (const Tensor& input : op.inputs) follow(input, visit);
   });
@@ -125,7 +116,10 @@ Hash Listing::hash() const {
     hasher.add(op->kind);
     hasher.add(op->inputs.size());
     op->attributes.hash_into(hasher);
-    if (op->body) hasher.add(op->body->hash);
+    if (op->body) {
+      hasher.add(op->body->hash);
+      hasher.add(op->body->origins);
+    }
     hash_into(hasher, op->origin);
   }
   hasher.add(request_.stores.size());
@@ -134,7 +128,7 @@ Hash Listing::hash() const {
   return hasher.finish();
 }
 
-ir::Graph Listing::graph() const {
+ir::Graph Listing::graph(const ir::Origin* call) const {
   auto use = uses_.begin();
   const auto take = [&](std::size_t count) {
     const auto first = use;
@@ -144,7 +138,8 @@ ir::Graph Listing::graph() const {
   ir::Graph graph;
   for (const Tensor& input : inputs()) graph.add_input(type_of(input));
   for (const Node* op : ops_.nodes()) {
-    graph.add({op->kind, take(op->inputs.size()), op->attributes, op->origin, op->body});
+    const ir::Origin origin = call != nullptr ? relative_to(*call, op->origin) : op->origin;
+    graph.add({op->kind, take(op->inputs.size()), op->attributes, origin, op->body});
   }
   for (const Store& store : request_.stores) {
     graph.add({.kind = ir::OpKind::store, .operands = take(2), .origin = store.origin});

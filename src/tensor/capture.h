@@ -35,6 +35,8 @@ class Listing {
     std::vector<Tensor> inputs;
     std::vector<Tensor> outputs;
     std::vector<Store> stores;
+    // Checks and prints.
+    std::vector<Tensor> effects;
     Id first_node = 0;
     // Adds to the outputs the latest version of each state whose pending snapshots are used.
     bool output_snapshots = false;
@@ -44,12 +46,16 @@ class Listing {
 
   const std::vector<Tensor>& inputs() const { return request_.inputs; }
   const std::vector<Tensor>& outputs() const { return request_.outputs; }
+  const std::vector<Node*>& ops() const { return ops_.nodes(); }
   // For each store, the position of the input that it writes.
   std::vector<int> stored_inputs() const;
 
   // Equal only for listings whose graphs are equal, origins included.
   Hash hash() const;
-  ir::Graph graph() const;
+  // Origins are relative to `call`, if there is one.
+  ir::Graph graph(const ir::Origin* call = nullptr) const;
+  // The graph keeps what such a function computes, and not its gradient rule.
+  bool has_custom_rule() const { return has_custom_rule_; }
 
  private:
   // What a tensor stands for, once pending snapshots and custom rules are seen through.
@@ -71,6 +77,7 @@ class Listing {
   // Spares younger nodes a look-up in `input_values_`.
   Id last_given_input_ = 0;
   std::map<Id, Tensor> latest_snapshots_;
+  bool has_custom_rule_ = false;
   Ancestry ops_;
   // The operands of each op, then the input and value of each store, then the outputs.
   std::vector<ir::Value> uses_;

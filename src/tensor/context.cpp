@@ -11,8 +11,7 @@ bool in_library(std::string_view file) {
   constexpr std::string_view kThisFile = __FILE__;
   constexpr std::string_view kSources = kThisFile.substr(0, kThisFile.rfind("tensor"));
   // The headers may have been installed anywhere.
-  const std::string_view folder = file.substr(0, file.rfind('/') + 1);
-  return file.starts_with(kSources) || folder.ends_with("include/gradatim/");
+  return file.starts_with(kSources) || file.find("include/gradatim/") != std::string_view::npos;
 }
 
 void move_to(Context& current, const Site& site) {
@@ -57,10 +56,7 @@ Scope::Scope(std::string_view name, Site site)
 
 Scope::Scope(std::string_view name, Phase phase, Site site) {
   detail::Context inner = detail::context();
-  std::string_view& scope = inner.origin.scope;
-  if (!name.empty()) {
-    scope = scope.empty() ? ir::intern(name) : ir::intern(fmt::format("{}.{}", scope, name));
-  }
+  if (!name.empty()) inner.origin.scope = ir::join_scopes(inner.origin.scope, name);
   inner.origin.phase = phase;
   detail::move_to(inner, site);
   detail::enclosing.push_back(detail::context());

@@ -7,6 +7,9 @@
 
 namespace gradatim::detail {
 
+class Census;
+class Region;
+
 struct Context {
   ir::Origin origin;
   // Whether the origin's line is the user's, which lines of the library never replace.
@@ -14,6 +17,9 @@ struct Context {
   // The outermost public op being recorded, if any. It owns the origin and the errors.
   std::string_view op;
   bool no_grad = false;
+  // The pure body being recorded, and what hears of each new node. Either may be null.
+  Region* region = nullptr;
+  Census* census = nullptr;
 };
 
 Context& context();

@@ -9,24 +9,24 @@ using namespace detail;
 
 namespace {
 
-// x[..., k] times a matrix, as one product: the leading axes of x become its rows.
-Tensor rows_times_matrix(const Tensor& x, const Tensor& matrix, std::string spec) {
-  const Shape batch = leading(x.shape(), 1);
-  const Tensor rows = reshaped(x, {numel(batch), x.size(-1)});
-  const Tensor product = contract(rows, matrix, std::move(spec));
-  return reshaped(product, joined(batch, {product.size(1)}));
+std::string batch_letters(std::size_t count) { return std::string("ABCDEFGHIJKLMNOP", count); }
+
+// x[..., k] times a matrix with the axes "kn" or "nk". No reshape hides the leading axes of x.
+Tensor rows_times_matrix(const Tensor& x, const Tensor& matrix, const char* axes) {
+  const std::string rows = x.rank() == 1 ? "" : batch_letters(x.rank() - 2) + "m";
+  return contract(x, matrix, rows + "k," + axes + "->" + rows + "n");
 }
 
 Tensor batched_product(const Tensor& a, const Tensor& b, const Shape& batch) {
-  const std::string letters = std::string("ABCDEFGHIJKLMNOP").substr(0, batch.size());
+  const std::string letters = batch_letters(batch.size());
   const Tensor left = expanded(a, joined(batch, {a.size(-2), a.size(-1)}));
   const Tensor right = expanded(b, joined(batch, {b.size(-2), b.size(-1)}));
   return contract(left, right, letters + "mk," + letters + "kn->" + letters + "mn");
 }
 
 Tensor product(const Tensor& a, const Tensor& b, const Shape& batch) {
-  if (b.rank() == 1) return squeeze(rows_times_matrix(a, unsqueeze(b, 1), "mk,kn->mn"), -1);
-  if (b.rank() == 2) return rows_times_matrix(a, b, "mk,kn->mn");
+  if (b.rank() == 1) return squeeze(rows_times_matrix(a, unsqueeze(b, 1), "kn"), -1);
+  if (b.rank() == 2) return rows_times_matrix(a, b, "kn");
   if (a.rank() == 1) return squeeze(batched_product(unsqueeze(a, 0), b, batch), -2);
   return batched_product(a, b, batch);
 }
@@ -62,7 +62,7 @@ Tensor linear(const Input& x, const Tensor& weight, const Tensor& bias) {
   if (bias.defined()) dtype = promote(dtype, bias.dtype());
   const DType wide = compute_dtype(dtype);
   const Tensor rows = converted(x, wide);
-  const Tensor y = rows_times_matrix(rows, converted(weight, wide), "mk,nk->mn");
+  const Tensor y = rows_times_matrix(rows, converted(weight, wide), "nk");
   return converted(bias.defined() ? y + converted(bias, wide) : y, dtype);
 }
 

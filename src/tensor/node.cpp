@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "tensor/context.h"
+#include "tensor/region.h"
 
 namespace gradatim::detail {
 
@@ -29,6 +29,17 @@ Node::~Node() {
     for (Tensor& orphan : orphans) inputs.push_back(std::move(orphan));
     orphans.clear();
   }
+}
+
+std::shared_ptr<Node> make_node(Role role, std::vector<Tensor> inputs,
+                                std::vector<ir::Type> types) {
+  const Context& current = context();
+  if (current.region != nullptr) {
+    for (Tensor& input : inputs) input = current.region->admit(input);
+  }
+  auto node = std::make_shared<Node>(role, std::move(inputs), std::move(types));
+  if (current.census != nullptr) current.census->add(node);
+  return node;
 }
 
 std::mutex& data_mutex() {
@@ -61,8 +72,9 @@ std::vector<Tensor> results_of(Node& node) {
 }
 
 Tensor make_leaf(ir::Type type, StoragePtr data) {
-  Tensor leaf = Access::tensor(
-      std::make_shared<Node>(Role::leaf, std::vector<Tensor>{}, std::vector{std::move(type)}));
+  std::vector<ir::Type> types;
+  types.push_back(std::move(type));
+  Tensor leaf = Access::tensor(make_node(Role::leaf, {}, std::move(types)));
   if (data) set_data(leaf, std::move(data));
   return leaf;
 }

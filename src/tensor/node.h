@@ -23,7 +23,7 @@ enum class Role : std::uint8_t {
   op,
   // A leaf. It holds data, unless it is a placeholder for the input of a graph.
   leaf,
-  // One version of a state. Until it has data it is pending, and stands for its only input.
+  // One version of a state. While it has an input it is pending, and stands for that.
   snapshot,
   // The results of a function with its own gradient rule. They stand for the first inputs; the
   // function's arguments follow those.
@@ -32,11 +32,12 @@ enum class Role : std::uint8_t {
 
 struct CustomRule;
 struct Provenance;
+struct PureBody;
 
 // A node is younger than its inputs. Once recorded it changes in only two ways, both under
 // `data_mutex`: a result gains its data, and a snapshot that does so drops its input.
 struct Node : std::enable_shared_from_this<Node> {
-  // Takes its origin and gradient mode from this thread's context.
+  // Use make_node.
   Node(Role role, std::vector<Tensor> inputs, std::vector<ir::Type> types);
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
@@ -56,6 +57,8 @@ struct Node : std::enable_shared_from_this<Node> {
   ir::OpKind kind = ir::OpKind::constant;
   ir::Attributes attributes;
   ir::BodyPtr body;
+  // Of a call.
+  std::shared_ptr<const PureBody> pure_body;
   // Of a snapshot: its state.
   Id slot = 0;
   // Of a custom node.
@@ -63,6 +66,10 @@ struct Node : std::enable_shared_from_this<Node> {
   // Of a leaf that a compiled step returned.
   std::shared_ptr<const Provenance> provenance;
 };
+
+// A node with the origin and gradient mode of this thread's context, under the rules of the pure
+// body that it is recording, if any.
+std::shared_ptr<Node> make_node(Role role, std::vector<Tensor> inputs, std::vector<ir::Type> types);
 
 // Lets threads share a lazy tensor, which any of them may be the first to compute.
 std::mutex& data_mutex();
@@ -78,6 +85,7 @@ struct Access {
   static const std::shared_ptr<Node>& node(const Tensor& x) { return x.node_; }
   static int result(const Tensor& x) { return x.result_; }
   static const auto& slot(const auto& state) { return state.slot_; }
+  static std::uint64_t instance(const auto& module) { return module.instance_; }
 };
 
 [[noreturn]] void fail_undefined();

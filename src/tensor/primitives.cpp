@@ -48,7 +48,7 @@ ir::Attributes attribute(std::string_view name, ir::Attribute value) {
 Tensor record(OpKind kind, std::vector<Tensor> inputs, ir::Attributes attributes,
               ir::BodyPtr body) {
   std::vector<ir::Type> types = result_types(kind, inputs, attributes, body.get());
-  auto node = std::make_shared<Node>(Role::op, std::move(inputs), std::move(types));
+  auto node = make_node(Role::op, std::move(inputs), std::move(types));
   node->kind = kind;
   node->attributes = std::move(attributes);
   node->body = std::move(body);

@@ -9,6 +9,7 @@
 #include "base/dtype.h"
 #include "tensor/primitives.h"
 #include "tensor/promotion.h"
+#include "tensor/region.h"
 #include "tensor/trace.h"
 
 namespace gradatim {
@@ -40,15 +41,18 @@ void require_floating(DType dtype) {
 
 }  // namespace
 
-Tensor detail::next_key() {
+std::uint64_t detail::generator_id() { return generator().id(); }
+
+Tensor detail::next_key(std::int64_t draws) {
+  if (Region* region = context().region) return region->draw(draws);
   Tensor key = generator();
   if (Trace::current() != nullptr) {
-    generator() = key + 1;
+    generator() = key + draws;
   } else {
     // Outside a step the key always has data. Adding here keeps draws from forming a chain.
     std::uint64_t bits = 0;
     std::memcpy(&bits, data_of(key)->data(), sizeof(bits));
-    generator() = scalar(static_cast<std::int64_t>(bits + 1));
+    generator() = scalar(static_cast<std::int64_t>(bits + draws));
   }
   return key;
 }
@@ -62,7 +66,10 @@ Tensor detail::drop(const Tensor& x, double p, const Tensor& key) {
   return where(uniform(x.shape(), DType::f32, key) >= p, x * (p < 1 ? 1 / (1 - p) : 0), 0);
 }
 
-void manual_seed(std::uint64_t seed) { generator() = first_key(seed); }
+void manual_seed(std::uint64_t seed) {
+  if (const Region* region = context().region) region->refuse("calls manual_seed; do that outside");
+  generator() = first_key(seed);
+}
 
 Tensor rand(Shape shape, DType dtype, Site site) {
   const Call call("rand", site);

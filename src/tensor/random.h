@@ -4,8 +4,12 @@
 
 namespace gradatim::detail {
 
-// The key for one draw. It advances the thread's generator, which is state like any other.
-Tensor next_key();
+// The first of the consecutive keys for `draws` draws. It advances the thread's generator, which
+// is state like any other.
+Tensor next_key(std::int64_t draws = 1);
+
+// The id of that state.
+std::uint64_t generator_id();
 
 // Rejects a dropout probability outside [0, 1].
 void check_probability(double p);

@@ -37,8 +37,10 @@ std::vector<Tensor> replay_with(const ir::Graph& graph, const std::vector<Tensor
 
   bind(graph.inputs(), inputs);
   for (const ir::Op& op : graph.ops()) {
-    const ContextGuard guard(
-        {.origin = origin_for(op), .op = ir::info(op.kind).name, .no_grad = context().no_grad});
+    Context inner = context();
+    inner.origin = origin_for(op);
+    inner.op = ir::info(op.kind).name;
+    const ContextGuard guard(inner);
     bind(op.results, translate(op, lookup(op.operands)));
   }
   return lookup(graph.outputs());

@@ -1,6 +1,9 @@
 #include <gradatim/state.h>
 
+#include <cstring>
+
 #include "tensor/primitives.h"
+#include "tensor/region.h"
 #include "tensor/trace.h"
 
 namespace gradatim {
@@ -10,8 +13,7 @@ using namespace detail;
 namespace {
 
 Tensor pending_snapshot(const Slot& slot, const Tensor& value) {
-  auto node =
-      std::make_shared<Node>(Role::snapshot, std::vector{value}, std::vector{type_of(value)});
+  auto node = make_node(Role::snapshot, {value}, {type_of(value)});
   node->slot = slot.id;
   return Access::tensor(std::move(node));
 }
@@ -20,7 +22,7 @@ Tensor pending_snapshot(const Slot& slot, const Tensor& value) {
 Tensor snapshot_of(const Slot& slot, const Tensor& value) {
   const std::scoped_lock lock(data_mutex());
   const StoragePtr& data = data_of(value);
-  return data ? make_snapshot(slot, type_of(value), data) : pending_snapshot(slot, value);
+  return data ? make_snapshot(slot.id, type_of(value), data) : pending_snapshot(slot, value);
 }
 
 Slot& checked(const std::shared_ptr<Slot>& slot) {
@@ -28,20 +30,49 @@ Slot& checked(const std::shared_ptr<Slot>& slot) {
   return *slot;
 }
 
+std::string name_of(const Slot& slot) {
+  const std::string name = slot.name.load();
+  return name.empty() ? "a state" : "the state '" + name + "'";
+}
+
+void forbid_in_pure_body(std::string_view verb, const Slot& slot) {
+  if (const Region* region = context().region) {
+    region->refuse(std::string(verb) + " " + name_of(slot) +
+                   "; do that outside, with a value that it returns");
+  }
+}
+
+// A handle is about to stop naming this slot.
+void note_rebinding(const std::shared_ptr<Slot>& slot) {
+  if (!slot) return;
+  advance_epoch();
+  Trace* trace = Trace::current();
+  if (trace != nullptr && slot->id < trace->first_node()) trace->rebinds_state = true;
+}
+
 }  // namespace
 
 State::State(const Input& initial) : slot_(std::make_shared<Slot>()) {
   const Call call("state", initial.site);
+  forbid_in_pure_body("makes", *slot_);
   slot_->current = snapshot_of(*slot_, initial);
   if (Trace* trace = Trace::current()) trace->remember(slot_);
+}
+
+State& State::operator=(State&& other) noexcept {
+  note_rebinding(slot_);
+  note_rebinding(other.slot_);
+  slot_ = std::move(other.slot_);
+  return *this;
 }
 
 State& State::operator=(const Input& value) {
   const Call call("assignment", value.site);
   Slot& slot = checked(slot_);
+  forbid_in_pure_body("writes", slot);
   if (type_of(value) != type_of(slot.current)) {
-    reject("cannot store {} in a state of {}; reshape or convert the value first", describe(value),
-           describe(slot.current));
+    reject("cannot store {} in {}, which is {}; reshape or convert the value first",
+           describe(value), name_of(slot), describe(slot.current));
   }
   if (Trace* trace = Trace::current()) {
     if (id_of(slot.current) < trace->first_node()) trace->remember(slot_);
@@ -57,12 +88,30 @@ State& State::operator=(const State& other) {
   return *this;
 }
 
-Tensor State::value() const { return slot_ ? slot_->current : Tensor(); }
+Tensor State::value() const {
+  if (!slot_) return {};
+  Trace* trace = Trace::current();
+  return trace != nullptr ? trace->read(slot_, slot_->current) : slot_->current;
+}
+
+void State::tie(const State& other) {
+  if (slot_ == other.slot_) return;
+  note_rebinding(slot_);
+  advance_epoch();
+  slot_ = other.slot_;
+}
 
 std::uint64_t State::id() const { return checked(slot_).id; }
 
-void Parameter::freeze(bool frozen) { checked(Access::slot(*this)).frozen = frozen; }
+void Parameter::freeze(bool frozen) {
+  if (std::exchange(checked(Access::slot(*this)).frozen, frozen) != frozen) advance_epoch();
+}
 
 bool Parameter::frozen() const { return checked(Access::slot(*this)).frozen; }
+
+void detail::name_state(const State& state, std::string_view path) {
+  std::atomic<const char*>& name = checked(Access::slot(state)).name;
+  if (path.size() > std::strlen(name)) name = ir::intern(path).data();
+}
 
 }  // namespace gradatim

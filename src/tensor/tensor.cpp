@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "tensor/primitives.h"
+#include "tensor/region.h"
 
 namespace gradatim {
 
@@ -50,6 +51,9 @@ Tensor from_bytes(std::span<const std::byte> bytes, DType dtype, Shape shape, Si
 
 Tensor borrow_bytes(std::span<const std::byte> bytes, DType dtype, Shape shape, Site site) {
   const Call call("borrow", site);
+  if (const Region* region = context().region) {
+    region->refuse("borrows memory; borrow it outside, and pass the tensor in");
+  }
   ir::Type type = type_for(bytes, dtype, std::move(shape));
   if (reinterpret_cast<std::uintptr_t>(bytes.data()) % size_of(dtype) != 0) {
     reject("the memory is not aligned for {}; copy it with from_bytes", to_string(dtype));

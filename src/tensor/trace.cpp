@@ -4,20 +4,28 @@ namespace gradatim::detail {
 namespace {
 
 thread_local Trace* innermost = nullptr;
+std::atomic<std::uint64_t> epoch = 0;
 
 }  // namespace
 
-Tensor make_snapshot(const Slot& slot, ir::Type type, StoragePtr data) {
+Tensor make_snapshot(Id slot, ir::Type type, StoragePtr data) {
   Tensor snapshot = make_leaf(std::move(type), std::move(data));
   node_of(snapshot).role = Role::snapshot;
-  node_of(snapshot).slot = slot.id;
+  node_of(snapshot).slot = slot;
   return snapshot;
 }
 
-Trace::Trace(int threads) : outer_(std::exchange(innermost, this)), threads_(threads) {}
+std::uint64_t current_epoch() { return epoch; }
+void advance_epoch() { ++epoch; }
+
+Trace::Trace(const Options& options, Census& census)
+    : options_(options),
+      outer_(std::exchange(innermost, this)),
+      outer_census_(std::exchange(context().census, &census)) {}
 
 Trace::~Trace() {
   for (Change& change : changes_) change.slot->current = std::move(change.before);
+  context().census = outer_census_;
   innermost = outer_;
 }
 
@@ -26,6 +34,30 @@ Trace* Trace::current() { return innermost; }
 void Trace::remember(std::shared_ptr<Slot> slot) {
   Tensor before = slot->current;
   changes_.push_back({std::move(slot), std::move(before)});
+}
+
+Tensor Trace::read(const std::shared_ptr<Slot>& slot, const Tensor& value) {
+  if (!options_.for_replay || id_of(value) >= first_node_) return value;
+  const auto found = reads_.find(slot->id);
+  if (found != reads_.end()) return found->second.before;
+  // A pure body's own state was read before it began. It may not use any other.
+  if (context().region != nullptr) return value;
+  Tensor placeholder = make_snapshot(slot->id, type_of(value), nullptr);
+  reads_.emplace(slot->id, Change{slot, placeholder});
+  return placeholder;
+}
+
+void Trace::add_break(std::string_view reason) {
+  if (outside_graph) return;
+  if (options_.fullgraph) reject_break(reason);
+  breaks_.push_back({reason, context().origin});
+}
+
+void reject_break(std::string_view reason) {
+  reject(
+      "graph break: {}. With fullgraph or record_once a step must be one program: return the "
+      "value, keep it in a Buffer, or use where, check or debug_print",
+      reason);
 }
 
 }  // namespace gradatim::detail

@@ -1,7 +1,13 @@
-// State slots, and the record of a step's assignments to them.
+// State slots, and the record of what a step does besides computing its results.
 #pragma once
 
-#include "tensor/node.h"
+#include <gradatim/tensor.h>
+
+#include <atomic>
+#include <unordered_map>
+
+#include "tensor/census.h"
+#include "tensor/context.h"
 
 namespace gradatim::detail {
 
@@ -10,23 +16,53 @@ struct Slot {
   // A snapshot node. Assigning replaces it, so whoever read the old one keeps the old value.
   Tensor current;
   bool frozen = false;
+  // Its path in a module, for errors. Any thread that walks the module may set it.
+  std::atomic<const char*> name = "";
 };
 
-// A version of `slot` that holds `data`.
-Tensor make_snapshot(const Slot& slot, ir::Type type, StoragePtr data);
+// A version of a slot that holds `data`. With none, a placeholder for one.
+Tensor make_snapshot(Id slot, ir::Type type, StoragePtr data);
+
+// Counts the changes that make a step record other ops without being in its arguments: to a
+// module's mode, to whether a parameter is frozen, and to the place that a state names.
+std::uint64_t current_epoch();
+void advance_epoch();
+
+// What a program depends on besides its graph.
+struct ProgramOptions {
+  int threads = 1;
+  bool check_nan = false;
+};
 
 // While it lives, this thread is recording a step. Assignments take effect at once, so that the
 // step reads its own writes, and are undone when the trace ends: only a step that has run makes
 // them for good.
 class Trace {
  public:
+  struct Options {
+    // For the step, and for values that it reads as it is recorded.
+    ProgramOptions compile;
+    bool fullgraph = false;
+    bool check_purity = false;
+    // Whether reading a state gives a placeholder, so that a replay can read it afresh.
+    bool for_replay = false;
+  };
+
   struct Change {
     std::shared_ptr<Slot> slot;
     // Its value when the trace began, or its initial value if it is younger than that.
     Tensor before;
   };
 
-  explicit Trace(int threads);
+  struct Break {
+    std::string_view reason;
+    ir::Origin origin;
+  };
+
+  // The placeholders of the slots that were read, by slot.
+  using Reads = std::unordered_map<Id, Change>;
+
+  Trace(const Options& options, Census& census);
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
   ~Trace();
@@ -34,19 +70,42 @@ class Trace {
   // The innermost trace of this thread, or null.
   static Trace* current();
 
+  const Options& options() const { return options_; }
   Id first_node() const { return first_node_; }
-  // For values that the step reads as it is recorded.
-  int threads() const { return threads_; }
+
   // One for each slot that was made or assigned to.
   const std::vector<Change>& changes() const { return changes_; }
-
   void remember(std::shared_ptr<Slot> slot);
 
+  // What stands for `value`, a version of `slot`, in the step's graph.
+  Tensor read(const std::shared_ptr<Slot>& slot, const Tensor& value);
+  const Reads& reads() const { return reads_; }
+
+  // Ops that have no result, and run all the same.
+  const std::vector<Tensor>& effects() const { return effects_; }
+  void add_effect(Tensor op) { effects_.push_back(std::move(op)); }
+
+  // At the current line. With `fullgraph` it is an error.
+  void add_break(std::string_view reason);
+  const std::vector<Break>& breaks() const { return breaks_; }
+
+  // Whether the thread is in a disabled function, whose reads are no further breaks.
+  bool outside_graph = false;
+  // Whether a state from before the step was moved or tied, which a replay cannot repeat.
+  bool rebinds_state = false;
+
  private:
+  Options options_;
   Trace* outer_;
+  Census* outer_census_;
   Id first_node_ = next_id();
-  int threads_;
   std::vector<Change> changes_;
+  Reads reads_;
+  std::vector<Tensor> effects_;
+  std::vector<Break> breaks_;
 };
+
+// The error for a graph break at the current line, in a step that allows none.
+[[noreturn]] void reject_break(std::string_view reason);
 
 }  // namespace gradatim::detail

@@ -9,13 +9,14 @@ Values three_calls(auto step) {
   return values(stack(results, 0));
 }
 
-// Runs the function that `make` returns for a fresh pair of buffers, compiled and not.
+// Runs the function that `make` returns for a fresh pair of buffers: plain, compiled, replayed.
 void expect_three_calls(auto make, const Values& expected) {
-  for (const bool compiled : {false, true}) {
+  for (const int way : {0, 1, 2}) {
     Buffer a(scalar(1.0F));
     Buffer b(scalar(2.0F));
     const auto function = [&]() -> Tensor { return make(a, b); };
-    EXPECT_EQ(compiled ? three_calls(compile(function)) : three_calls(function), expected);
+    const auto step = compile(function, {.record_once = way == 2});
+    EXPECT_EQ(way == 0 ? three_calls(function) : three_calls(step), expected);
   }
 }
 

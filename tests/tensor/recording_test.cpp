@@ -148,7 +148,7 @@ TEST(Errors, ExplainBadArguments) {
       {[&] { attention(heads, zeros({2, 4, 8}), zeros({2, 4, 8})); }, "multiple"},
       {[&] { attention(heads, heads, heads, {.mask = ids}); }, "bool or floating-point"},
       {[&] { cross_entropy(x, zeros({3}, DType::i64)); }, "without its last axis"},
-      {[&] { Buffer(zeros({2})) = x; }, "cannot store f32[2,3] in a state of f32[2]"},
+      {[&] { Buffer(zeros({2})) = x; }, "cannot store f32[2,3] in a state, which is f32[2]"},
       {[&] { Buffer() = x; }, "construct it from a tensor"},
   };
   for (const auto& [action, message] : cases) {

@@ -1,0 +1,240 @@
+// How the library looks inside the user's types. Nothing here is for users to name.
+//
+// A tree is a tensor, a state, a setting (a number, enum or string), a module, a struct with
+// `fields`, or a tuple, range, optional or pointer of trees.
+#pragma once
+
+#include <gradatim/state.h>
+
+#include <optional>
+#include <tuple>
+#include <typeinfo>
+
+namespace gradatim::detail {
+
+class TreeWalker;
+
+// "Linear" for gradatim::nn::Linear.
+std::string class_name(const std::type_info& type);
+
+// What the layers below `nn` know of a module.
+class Branch {
+ public:
+  Branch();
+  Branch(Branch&&) = default;
+  Branch& operator=(Branch&& other) noexcept;
+  virtual ~Branch() = default;
+
+  bool training() const { return training_; }
+  bool is_pure() const { return pure_; }
+
+ protected:
+  void set_training(bool training);
+  void set_pure(bool pure);
+
+ private:
+  friend TreeWalker;
+  friend Access;
+  virtual void walk_fields(TreeWalker& walker) = 0;
+
+  std::uint64_t instance_;
+  bool training_ = true;
+  bool pure_ = false;
+};
+
+enum class TreeKind : std::uint8_t {
+  tensor,
+  state,
+  branch,
+  number,
+  text,
+  record,
+  optional,
+  range,
+  pointer,
+  tuple,
+  empty,
+  opaque,
+};
+
+template <class T>
+consteval TreeKind tree_kind() {
+  using enum TreeKind;
+  if constexpr (std::derived_from<T, Tensor>) {
+    return tensor;
+  } else if constexpr (std::same_as<T, Parameter> || std::same_as<T, Buffer>) {
+    return state;
+  } else if constexpr (std::derived_from<T, Branch>) {
+    return branch;
+  } else if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
+    return number;
+  } else if constexpr (std::convertible_to<T&, std::string_view> && !std::is_null_pointer_v<T>) {
+    return text;
+  } else if constexpr (requires(T& x, TreeWalker& visit) { x.fields(visit); }) {
+    return record;
+  } else if constexpr (requires {
+                         requires std::same_as<T, std::optional<typename T::value_type>>;
+                       }) {
+    return optional;
+  } else if constexpr (std::ranges::forward_range<T>) {
+    // A path is a range of paths, with no end to it.
+    return std::same_as<std::ranges::range_value_t<T>, T> ? opaque : range;
+  } else if constexpr (requires(T& x) { x == nullptr ? 0 : sizeof(*x); }) {
+    return pointer;
+  } else if constexpr (requires { std::tuple_size<T>::value; }) {
+    return tuple;
+  } else {
+    return std::is_empty_v<T> ? empty : opaque;
+  }
+}
+
+// Whether a copy of a T has tensor handles of its own, which can be rebound.
+template <class T>
+consteval bool is_value_tree() {
+  using Plain = std::remove_cv_t<T>;
+  if constexpr (!std::is_object_v<T> || !std::is_copy_constructible_v<T>) {
+    return false;
+  } else if constexpr (tree_kind<Plain>() == TreeKind::optional) {
+    return is_value_tree<typename Plain::value_type>();
+  } else if constexpr (tree_kind<Plain>() == TreeKind::range) {
+    return !std::ranges::view<Plain> && is_value_tree<std::ranges::range_value_t<Plain>>();
+  } else if constexpr (tree_kind<Plain>() == TreeKind::tuple) {
+    return []<std::size_t... I>(std::index_sequence<I...>) {
+      return (is_value_tree<std::tuple_element_t<I, Plain>>() && ...);
+    }(std::make_index_sequence<std::tuple_size_v<Plain>>());
+  } else {
+    constexpr TreeKind kKind = tree_kind<Plain>();
+    return kKind != TreeKind::pointer && kKind != TreeKind::branch && kKind != TreeKind::opaque;
+  }
+}
+
+// The `visit` that `fields` is given. A subclass hears of each part of a tree, in order.
+class TreeWalker {
+ public:
+  virtual ~TreeWalker() = default;
+
+  template <class T>
+  void operator()(std::string_view name, T& field) {
+    constexpr TreeKind kKind = tree_kind<std::remove_cv_t<T>>();
+    static_assert(kKind != TreeKind::opaque,
+                  "a field is a module, Parameter, Buffer, Tensor, number, enum or string, a "
+                  "struct with fields(), or a tuple, range, optional or pointer of these");
+    on_enter(name);
+    walk(field);
+    on_leave();
+  }
+
+  template <class T>
+  void walk(T& tree) {
+    using Plain = std::remove_cv_t<T>;
+    constexpr TreeKind kKind = tree_kind<Plain>();
+    if constexpr (!std::same_as<T, Plain>) {
+      walk_shared(const_cast<Plain&>(tree));
+    } else if constexpr (kKind == TreeKind::tensor) {
+      on_tensor(tree, /*is_own=*/shared_ == 0);
+    } else if constexpr (kKind == TreeKind::state) {
+      on_state(tree);
+    } else if constexpr (kKind == TreeKind::branch) {
+      on_branch(tree);
+    } else if constexpr (kKind == TreeKind::number) {
+      setting(tree);
+    } else if constexpr (kKind == TreeKind::text) {
+      on_setting(tree);
+    } else if constexpr (kKind == TreeKind::record) {
+      tree.fields(*this);
+    } else if constexpr (kKind == TreeKind::optional) {
+      setting(tree.has_value());
+      if (tree.has_value()) walk(*tree);
+    } else if constexpr (kKind == TreeKind::pointer) {
+      setting(tree != nullptr);
+      if (tree != nullptr) walk_shared(*tree);
+    } else if constexpr (kKind == TreeKind::range) {
+      walk_range(tree);
+    } else if constexpr (kKind == TreeKind::tuple) {
+      walk_tuple(tree, std::make_index_sequence<std::tuple_size_v<T>>());
+    } else if constexpr (kKind == TreeKind::opaque) {
+      on_opaque(typeid(T));
+    }
+  }
+
+  // For a tree whose tensors may not be rebound.
+  template <class T>
+  void walk_shared(T& tree) {
+    ++shared_;
+    walk(tree);
+    --shared_;
+  }
+
+  virtual void on_enter(std::string_view /*name*/) {}
+  virtual void on_enter(std::size_t /*position*/) {}
+  virtual void on_leave() {}
+  virtual void on_tensor(Tensor& /*x*/, bool /*is_own*/) {}
+  virtual void on_state(Parameter& /*parameter*/) {}
+  virtual void on_state(Buffer& /*buffer*/) {}
+  virtual void on_setting(std::string_view /*bytes*/) {}
+  // Throws, unless a subclass has a use for such a type.
+  virtual void on_opaque(const std::type_info& type);
+  // Walks the module's fields.
+  virtual void on_branch(Branch& module);
+
+ private:
+  template <class T>
+  void setting(T value) {
+    if constexpr (std::same_as<T, long double>) {
+      setting(static_cast<double>(value));  // Its bytes hold padding.
+    } else {
+      on_setting({reinterpret_cast<const char*>(&value), sizeof(value)});
+    }
+  }
+
+  template <class T>
+  void walk_range(T& range) {
+    setting(std::ranges::distance(range));
+    std::size_t position = 0;
+    for (auto&& element : range) {
+      if constexpr (requires { typename T::mapped_type; }) {
+        walk_entry(element.first, element.second);
+        continue;
+      }
+      on_enter(position++);
+      if constexpr (!std::is_lvalue_reference_v<decltype(element)>) {
+        const std::ranges::range_value_t<T> value = std::move(element);
+        walk(value);
+      } else if constexpr (std::ranges::view<T>) {
+        walk_shared(element);
+      } else {
+        walk(element);
+      }
+      on_leave();
+    }
+  }
+
+  template <class Key, class Value>
+  void walk_entry(const Key& key, Value& value) {
+    walk(key);
+    if constexpr (tree_kind<Key>() == TreeKind::text) {
+      on_enter(std::string_view(key));
+    } else if constexpr (tree_kind<Key>() == TreeKind::number) {
+      on_enter(static_cast<std::size_t>(key));
+    } else {
+      on_enter(std::string_view());
+    }
+    walk(value);
+    on_leave();
+  }
+
+  template <class T, std::size_t... I>
+  void walk_tuple(T& tuple, std::index_sequence<I...> /*positions*/) {
+    using std::get;
+    [[maybe_unused]] const auto part = [&](std::size_t position, auto& element, bool is_shared) {
+      on_enter(position);
+      is_shared ? walk_shared(element) : walk(element);
+      on_leave();
+    };
+    (part(I, get<I>(tuple), std::is_reference_v<std::tuple_element_t<I, T>>), ...);
+  }
+
+  int shared_ = 0;
+};
+
+}  // namespace gradatim::detail

@@ -1,0 +1,61 @@
+#include "autodiff/backward.h"
+#include "autodiff/regions.h"
+#include "tensor/context.h"
+#include "tensor/pure_body.h"
+
+namespace gradatim::detail {
+namespace {
+
+PureBody::Gradient derive(const PureBody& forward, const std::vector<Tensor>& cotangents,
+                          const std::vector<bool>& wanted) {
+  // Apart from whatever the caller is recording: the body serves every call.
+  const ContextGuard guard({.origin = forward.origin, .op = "grad"});
+  std::vector<Tensor> inputs = forward.inputs;
+  std::vector<Tensor> outputs;
+  std::vector<Tensor> seeds;
+  for (std::size_t i = 0; i < cotangents.size(); ++i) {
+    if (!cotangents[i].defined()) continue;
+    outputs.push_back(forward.outputs[i]);
+    seeds.push_back(inputs.emplace_back(make_leaf(type_of(cotangents[i]))));
+  }
+  std::vector<Id> targets;
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    if (wanted[i]) targets.push_back(id_of(inputs[i]));
+  }
+
+  const Backward backward(outputs, seeds, std::move(targets));
+  std::vector<Tensor> gradients;
+  std::vector<bool> reached(wanted.size());
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    Tensor gradient = wanted[i] ? backward.gradient(id_of(inputs[i])) : Tensor();
+    reached[i] = gradient.defined();
+    if (reached[i]) gradients.push_back(std::move(gradient));
+  }
+  return {std::make_shared<const PureBody>(std::move(inputs), std::move(gradients), forward.origin),
+          std::move(reached)};
+}
+
+const PureBody::Gradient& gradient_of(const PureBody& forward,
+                                      const std::vector<Tensor>& cotangents,
+                                      const std::vector<bool>& wanted) {
+  std::vector<bool> key = wanted;
+  for (const Tensor& cotangent : cotangents) key.push_back(cotangent.defined());
+  const std::scoped_lock lock(forward.gradients_mutex);
+  const auto found = forward.gradients.find(key);
+  if (found != forward.gradients.end()) return found->second;
+  return forward.gradients.emplace(key, derive(forward, cotangents, wanted)).first->second;
+}
+
+}  // namespace
+
+std::vector<Tensor> call_vjp(const Node& node, const std::vector<Tensor>& cotangents,
+                             const std::vector<bool>& wanted) {
+  const auto& [body, reached] = gradient_of(*node.pure_body, cotangents, wanted);
+  std::vector<Tensor> operands;
+  operands.reserve(body->inputs.size());
+  operands = node.inputs;
+  std::ranges::copy_if(cotangents, std::back_inserter(operands), &Tensor::defined);
+  return spread_over(reached, record_call(body, std::move(operands)));
+}
+
+}  // namespace gradatim::detail

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <gradatim/base.h>
+
+namespace gradatim {
+
+// The type and the first elements of a dense tensor: "f32[2] {1, 2.5}".
+std::string preview(DType dtype, const Shape& shape, const std::byte* data);
+
+}  // namespace gradatim

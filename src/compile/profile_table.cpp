@@ -1,0 +1,77 @@
+// A profile as a table of scopes.
+#include <fmt/format.h>
+#include <gradatim/profile.h>
+
+#include <algorithm>
+#include <map>
+#include <ostream>
+#include <ranges>
+
+#include "ir/origin.h"
+
+namespace gradatim {
+namespace {
+
+constexpr std::size_t kRows = 15;
+
+struct Row {
+  std::string scope;
+  std::string_view phase;
+  double seconds = 0;
+  double flops = 0;
+  double bytes = 0;
+};
+
+// Thirty equal layers would otherwise fill the table with one row each.
+std::string without_positions(std::string_view scope) {
+  std::string merged;
+  for (const auto part : std::views::split(scope, '.')) {
+    const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+    if (!merged.empty()) merged += '.';
+    merged += std::ranges::all_of(part, is_digit) ? "*" : std::string(part.begin(), part.end());
+  }
+  return merged;
+}
+
+std::vector<Row> rows_of(const Profile& profile) {
+  std::map<std::pair<std::string, Phase>, Row> totals;
+  for (const Profile::Event& event : profile.events) {
+    const bool is_host = event.name == "record" || event.name == "compile";
+    const std::string scope = is_host               ? "(" + event.name + ")"
+                              : event.scope.empty() ? "(no scope)"
+                                                    : without_positions(event.scope);
+    Row& row = totals[{scope, event.phase}];
+    row.scope = scope;
+    row.phase = is_host ? "" : ir::to_string(event.phase);
+    row.seconds += event.seconds;
+    row.flops += static_cast<double>(event.flops);
+    row.bytes += static_cast<double>(event.bytes);
+  }
+  std::vector<Row> rows;
+  for (auto& [key, row] : totals) rows.push_back(std::move(row));
+  std::ranges::stable_sort(rows, std::greater{}, &Row::seconds);
+  rows.resize(std::min(rows.size(), kRows));
+  return rows;
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, const Profile& profile) {
+  double scoped = 0;
+  for (const Profile::Event& event : profile.events) {
+    if (!event.scope.empty()) scoped += event.seconds;
+  }
+  const auto per = [](double amount, double seconds) { return seconds > 0 ? amount / seconds : 0; };
+  out << fmt::format("A step of {:.3f} ms, {:.1f}% of it in a scope\n", 1e3 * profile.seconds,
+                     100 * per(scoped, profile.seconds));
+  out << fmt::format("{:>10} {:>6} {:>8} {:>7}  {:<9} {}\n", "ms", "share", "GFLOP/s", "GB/s",
+                     "phase", "scope");
+  for (const auto& [scope, phase, seconds, flops, bytes] : rows_of(profile)) {
+    out << fmt::format("{:10.3f} {:5.1f}% {:8.1f} {:7.1f}  {:<9} {}\n", 1e3 * seconds,
+                       100 * per(seconds, profile.seconds), per(flops, seconds) / 1e9,
+                       per(bytes, seconds) / 1e9, phase, scope);
+  }
+  return out;
+}
+
+}  // namespace gradatim

@@ -1,0 +1,50 @@
+// `record_once`: a step's recording, kept in a form that serves later calls.
+#pragma once
+
+#include <variant>
+
+#include "compile/recording.h"
+
+namespace gradatim::detail {
+
+class Replay {
+ public:
+  Replay(Invocation& invocation, const Leaves& arguments, const Trace::Options& options);
+
+  // Calls with equal keys can share a replay.
+  static Hash key(const Invocation& invocation, const Leaves& arguments);
+
+  // The graph, and the hash of its listing.
+  const ir::Graph& graph() const { return graph_; }
+  const Hash& hash() const { return hash_; }
+
+  // Whether no module's mode has changed since, nor the like.
+  bool is_current() const { return epoch_ == current_epoch(); }
+  // Throws if another recording of the same call differs.
+  void check_against(const Replay& again) const;
+
+  // Leaves the result in `invocation`.
+  void run(const Executable& executable, Invocation& invocation, Leaves arguments,
+           const Storage& workspace, std::span<runtime::Time> times) const;
+
+ private:
+  // An input is the argument at a position, the value of a state, or a tensor that the function
+  // made or captured.
+  using Source = std::variant<std::size_t, std::shared_ptr<Slot>, Tensor>;
+
+  std::optional<std::string> difference(const Replay& again) const;
+  std::vector<Tensor> inputs_for(const Leaves& arguments) const;
+
+  ir::Graph graph_;
+  Hash hash_;
+  std::vector<Source> sources_;
+  // The inputs that a gradient of the results would reach.
+  std::vector<std::size_t> differentiable_;
+  std::vector<Launch::Store> stores_;
+  std::any result_;
+  Hash result_signature_;
+  int threads_;
+  std::uint64_t epoch_ = 0;
+};
+
+}  // namespace gradatim::detail

@@ -1,0 +1,21 @@
+// Finds recorded tensors that the user's code has kept when it should not have.
+#pragma once
+
+#include "tensor/node.h"
+
+namespace gradatim::detail {
+
+// The nodes made during one recording.
+class Census {
+ public:
+  void add(const std::shared_ptr<Node>& node) { nodes_.emplace_back(node); }
+
+  // The origins of those that are held by anything but one another and `known`, oldest first.
+  // Plain data does not count.
+  std::vector<ir::Origin> escapes(const std::vector<const Tensor*>& known) const;
+
+ private:
+  std::vector<std::weak_ptr<Node>> nodes_;
+};
+
+}  // namespace gradatim::detail

@@ -1,0 +1,64 @@
+#include "tensor/region.h"
+
+#include <gradatim/ops.h>
+
+#include "tensor/primitives.h"
+#include "tensor/trace.h"
+
+namespace gradatim::detail {
+namespace {
+
+Context inside(Region* region, Census* census) {
+  Context inner = context();
+  inner.op = {};
+  inner.region = region;
+  inner.census = census;
+  return inner;
+}
+
+}  // namespace
+
+Region::Region(std::string name)
+    : name_(std::move(name)), guard_(inside(this, &census_)), key_(make_leaf({DType::i64, {}})) {}
+
+Tensor Region::add_argument(const Tensor& x) { return make_leaf(type_of(x)); }
+
+Tensor Region::add_shared(const Tensor& x) {
+  // A snapshot keeps its slot, for a body that takes the gradient of its own parameters.
+  const Node& node = node_of(x);
+  Tensor placeholder = node.role == Role::snapshot ? make_snapshot(node.slot, type_of(x), nullptr)
+                                                   : make_leaf(type_of(x));
+  shared_.try_emplace(id_of(x), placeholder);
+  return placeholder;
+}
+
+const Tensor& Region::admit(const Tensor& x) const {
+  if (id_of(x) >= first_node_) return x;
+  const auto found = shared_.find(id_of(x));
+  if (found == shared_.end()) {
+    refuse("uses a tensor " + describe(x) +
+           " that is neither an argument nor a field; pass it in, or list it in fields()");
+  }
+  return found->second;
+}
+
+Tensor Region::draw(std::int64_t count) {
+  const std::int64_t earlier = std::exchange(draws_, draws_ + count);
+  return earlier == 0 ? key_ : key_ + earlier;
+}
+
+void Region::check_escapes(std::vector<const Tensor*> known) const {
+  known.push_back(&key_);
+  for (const auto& [id, placeholder] : shared_) known.push_back(&placeholder);
+  for (const Observation& observation : observations_) known.push_back(&observation.value);
+  const std::vector<ir::Origin> escapes = census_.escapes(known);
+  if (escapes.empty()) return;
+  const ContextGuard guard({.origin = escapes.back()});
+  refuse(
+      "keeps a recorded tensor in an attribute or an outer variable, where it has no value; "
+      "return it instead. It was made");
+}
+
+void Region::refuse(std::string_view fault) const { reject("{} {}", name_, fault); }
+
+}  // namespace gradatim::detail

@@ -1,0 +1,65 @@
+// The recording of a pure body, and the rules that hold during it.
+#pragma once
+
+#include <unordered_map>
+
+#include "tensor/census.h"
+#include "tensor/context.h"
+
+namespace gradatim::detail {
+
+// A `print` or `check` that is still to be recorded. Bodies hold no effects, so a pure body returns
+// the value and its caller records the op.
+struct Observation {
+  ir::OpKind kind;
+  std::string text;
+  Tensor value;
+  ir::Origin origin;
+};
+
+// While it lives, this thread's ops may use only the region's placeholders and one another.
+class Region {
+ public:
+  // `name` is such as "the pure module Linear".
+  explicit Region(std::string name);
+
+  // The placeholder for an argument.
+  static Tensor add_argument(const Tensor& x);
+  // The placeholder for a tensor that the body will name itself, such as a module's weight.
+  Tensor add_shared(const Tensor& x);
+  // `x` if it belongs here, or else its placeholder. Rejects any other tensor.
+  const Tensor& admit(const Tensor& x) const;
+
+  // The first of `count` consecutive random keys.
+  Tensor draw(std::int64_t count);
+  std::int64_t draws() const { return draws_; }
+  // The placeholder for the first key.
+  const Tensor& key() const { return key_; }
+
+  void observe(Observation observation) { observations_.push_back(std::move(observation)); }
+  const std::vector<Observation>& observations() const { return observations_; }
+
+  // Rejects a recorded tensor that anything holds but this region and `known`.
+  void check_escapes(std::vector<const Tensor*> known) const;
+
+  // Throws "<name> <fault>", with the user's line.
+  [[noreturn]] void refuse(std::string_view fault) const;
+
+ private:
+  std::string name_;
+  Id first_node_ = next_id();
+  Census census_;
+  ContextGuard guard_;
+  std::unordered_map<Id, Tensor> shared_;
+  Tensor key_;
+  std::int64_t draws_ = 0;
+  std::vector<Observation> observations_;
+};
+
+// `x` as this thread's ops may use it.
+inline const Tensor& admitted(const Tensor& x) {
+  const Region* region = context().region;
+  return region != nullptr ? region->admit(x) : x;
+}
+
+}  // namespace gradatim::detail

@@ -1,0 +1,55 @@
+#include <cxxabi.h>
+#include <gradatim/tree.h>
+
+#include <cstdlib>
+
+#include "tensor/context.h"
+#include "tensor/trace.h"
+
+namespace gradatim::detail {
+
+std::string class_name(const std::type_info& type) {
+  const std::unique_ptr<char, void (*)(void*)> spelled(
+      abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr), std::free);
+  std::string name;
+  int depth = 0;
+  for (const char c : std::string_view(spelled ? spelled.get() : type.name())) {
+    if (c == '<' || c == '(') ++depth;
+    if (depth == 0) name = c == ':' ? "" : name + c;
+    if (c == '>' || c == ')') --depth;
+  }
+  return name;
+}
+
+Branch::Branch() : instance_(next_id()) {}
+
+Branch& Branch::operator=(Branch&& other) noexcept {
+  instance_ = other.instance_;
+  training_ = other.training_;
+  pure_ = other.pure_;
+  advance_epoch();
+  return *this;
+}
+
+void Branch::set_training(bool training) {
+  if (std::exchange(training_, training) != training) advance_epoch();
+}
+
+void Branch::set_pure(bool pure) {
+  if (std::exchange(pure_, pure) != pure) advance_epoch();
+}
+
+void TreeWalker::on_opaque(const std::type_info& type) {
+  reject(
+      "a {} cannot be part of a field; use modules, state, tensors, numbers and strings, or "
+      "tuples, ranges and structs with fields() of them",
+      class_name(type));
+}
+
+void TreeWalker::on_branch(Branch& module) {
+  ++shared_;
+  module.walk_fields(*this);
+  --shared_;
+}
+
+}  // namespace gradatim::detail

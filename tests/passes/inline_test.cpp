@@ -1,0 +1,46 @@
+#include "passes/inline.h"
+
+#include "passes/cse.h"
+#include "passes/dead_code.h"
+#include "passes/expect_rewrite.h"
+
+namespace gradatim::passes {
+namespace {
+
+TEST(Inline, ReplacesNestedCallsAndMergesWhatTheyRepeat) {
+  expect_rewrite(inline_calls, R"(
+    graph(%x: f32[4]) {
+      %y = call(%a = %x) { %e = exp %a; yield %e }
+      %d, %same = call(%b = %x, %g = %y) {
+        %f = call(%c = %b) { %again = exp %c; yield %again }
+        %m = mul %f, %g
+        yield %m, %b }
+      return %d, %same })",
+                 R"(
+    graph(%x: f32[4]) { %e = exp %x; %m = mul %e, %e; return %m, %x })");
+}
+
+TEST(Inline, PutsOriginsWithinTheCalls) {
+  const ir::Graph graph = inline_calls(ir::parse(R"(
+    graph(%x: f32[4]) {
+      %y = call(%a = %x) {
+        %e = exp %a @("mlp", backward, "", 0)
+        %n = neg %e @("", forward, "layer.cpp", 3)
+        yield %n } @("layers.2", forward, "main.cpp", 9)
+      return %y })"));
+  EXPECT_EQ(describe(graph.ops()[0].origin), "at main.cpp:9, in layers.2.mlp (backward)");
+  EXPECT_EQ(describe(graph.ops()[1].origin), "at layer.cpp:3, in layers.2");
+}
+
+TEST(Effects, AreNeitherMergedNorRemoved) {
+  const char* text = R"(
+    graph(%x: f32[]) {
+      %ok = eq %x, %x
+      check[text="a"] %ok; print[text="b"] %x; print[text="b"] %x
+      return })";
+  expect_unchanged(merge_common_ops, text);
+  expect_unchanged(remove_dead_code, text);
+}
+
+}  // namespace
+}  // namespace gradatim::passes
