@@ -3,6 +3,7 @@
 #pragma once
 
 #include <gradatim/module.h>
+#include <gradatim/ops.h>
 
 #include <optional>
 
@@ -15,7 +16,7 @@ struct LinearOptions {
   std::optional<double> init_std;
 };
 
-// x[..., in] to [..., out].
+// x[..., in] to [..., out], as one contraction that keeps the leading axes.
 struct Linear : Module<Linear> {
   Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options = {});
   Tensor forward(const Tensor& x) const;
@@ -27,6 +28,9 @@ struct Linear : Module<Linear> {
     visit("bias", bias);
   }
 };
+
+// Other frameworks need a second class for a linear layer that flattens nothing.
+using EinsumLinear = Linear;
 
 struct EmbeddingOptions {
   // A row that starts at zero, and gets no gradient from being looked up.
@@ -71,6 +75,65 @@ struct LayerNorm : Module<LayerNorm> {
     visit("bias", bias);
     visit("eps", eps);
   }
+};
+
+struct BatchNormOptions {
+  double eps = 1e-5;
+  // The weight of each batch in the running statistics.
+  double momentum = 0.1;
+};
+
+// Normalizes each channel of x[batch, channels, ...]: in training mode by the batch's statistics,
+// which also move the running ones, and in evaluation mode by those.
+struct BatchNorm : Module<BatchNorm> {
+  explicit BatchNorm(std::int64_t channels, const BatchNormOptions& options = {});
+  Tensor forward(const Tensor& x);
+
+  Parameter weight, bias;
+  Buffer running_mean, running_var, num_batches_tracked;
+  double eps, momentum;
+  void fields(auto& visit) {
+    visit("weight", weight);
+    visit("bias", bias);
+    visit("running_mean", running_mean);
+    visit("running_var", running_var);
+    visit("num_batches_tracked", num_batches_tracked);
+    visit("eps", eps);
+    visit("momentum", momentum);
+  }
+};
+
+// Those of `ConvOptions`, and one more.
+struct ConvLayerOptions {
+  Extents stride = 1;
+  Extents padding = 0;
+  Extents dilation = 1;
+  std::int64_t groups = 1;
+  bool bias = true;
+};
+
+// What Conv1d and Conv2d hold.
+struct ConvBase : ModuleBase {
+  Parameter weight;  // [out, in / groups, window...]
+  Parameter bias;    // [out], or undefined
+  ConvOptions options;
+  void fields(auto& visit) {
+    visit("weight", weight);
+    visit("bias", bias);
+    visit("options", options);
+  }
+};
+
+struct Conv1d : Module<Conv1d, ConvBase> {
+  Conv1d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t window,
+         const ConvLayerOptions& settings = {});
+  Tensor forward(const Tensor& x) const { return conv1d(x, weight, bias, options); }
+};
+
+struct Conv2d : Module<Conv2d, ConvBase> {
+  Conv2d(std::int64_t in_channels, std::int64_t out_channels, const Extents& window,
+         const ConvLayerOptions& settings = {});
+  Tensor forward(const Tensor& x) const { return conv2d(x, weight, bias, options); }
 };
 
 // `dropout` in training mode, and the identity in evaluation mode.

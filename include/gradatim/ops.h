@@ -130,6 +130,60 @@ Tensor log_softmax(const Input& x, int axis = -1);
 Tensor matmul(const Input& a, const Input& b);
 // x[..., in] times the transpose of weight[out, in], plus bias[out] if it is defined.
 Tensor linear(const Input& x, const Tensor& weight, const Tensor& bias = {});
+// Sums of products as in NumPy, such as "bij,bjk->bik" or "...i,...i", run as matrix products.
+Tensor einsum(std::string_view spec, const std::vector<Tensor>& operands,
+              Site site = Site::current());
+
+// ---- Convolution and pooling, over [batch, channels, length] or [batch, channels, height, width]
+
+// One number for each spatial axis, or one for all.
+struct Extents {
+  Extents(std::int64_t all) : list{all} {}
+  Extents(std::int64_t height, std::int64_t width) : list{height, width} {}
+
+  std::vector<std::int64_t> list;
+  void fields(auto& visit) { visit("list", list); }
+};
+
+struct ConvOptions {
+  Extents stride = 1;
+  // Zeros on both sides.
+  Extents padding = 0;
+  Extents dilation = 1;
+  std::int64_t groups = 1;
+
+  void fields(auto& visit) {
+    visit("stride", stride);
+    visit("padding", padding);
+    visit("dilation", dilation);
+    visit("groups", groups);
+  }
+};
+
+// As in PyTorch, with weight[out, channels / groups, window...] and bias[out] if it is defined.
+Tensor conv1d(const Input& x, const Tensor& weight, const Tensor& bias = {},
+              const ConvOptions& options = {});
+Tensor conv2d(const Input& x, const Tensor& weight, const Tensor& bias = {},
+              const ConvOptions& options = {});
+
+struct PoolOptions {
+  // By default, the window.
+  std::optional<Extents> stride;
+  // On both sides, and at most half the window.
+  Extents padding = 0;
+
+  void fields(auto& visit) {
+    visit("stride", stride);
+    visit("padding", padding);
+  }
+};
+
+// NaN wins. On a tie the first element gets the gradient.
+Tensor max_pool1d(const Input& x, const Extents& window, const PoolOptions& options = {});
+Tensor max_pool2d(const Input& x, const Extents& window, const PoolOptions& options = {});
+// Padding counts as zeros.
+Tensor avg_pool1d(const Input& x, const Extents& window, const PoolOptions& options = {});
+Tensor avg_pool2d(const Input& x, const Extents& window, const PoolOptions& options = {});
 
 // ---- Views. They compile to strides, not copies.
 

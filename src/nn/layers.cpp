@@ -4,12 +4,30 @@
 #include <cmath>
 
 #include "nn/require.h"
+#include "nn/widen.h"
 
 namespace gradatim::nn {
 namespace {
 
 Tensor uniform_within(double bound, Shape shape) {
   return rand(std::move(shape)) * (2 * bound) - bound;
+}
+
+double bound_for(std::int64_t fan_in) {
+  return fan_in > 0 ? 1 / std::sqrt(static_cast<double>(fan_in)) : 0;
+}
+
+void initialize(ConvBase& layer, std::int64_t in, std::int64_t out, const Shape& window,
+                const ConvLayerOptions& settings) {
+  const std::int64_t groups = settings.groups;
+  require(groups > 0 && in % groups == 0 && out % groups == 0, layer.class_name(), ": ", groups,
+          " groups must divide both ", in, " input and ", out, " output channels");
+  Shape shape = {out, in / groups};
+  shape.insert(shape.end(), window.begin(), window.end());
+  const double bound = bound_for(out > 0 ? zeros(shape).numel() / out : 0);
+  layer.weight = Parameter(uniform_within(bound, shape));
+  if (settings.bias) layer.bias = Parameter(uniform_within(bound, {out}));
+  layer.options = {settings.stride, settings.padding, settings.dilation, groups};
 }
 
 }  // namespace
@@ -19,7 +37,7 @@ Linear::Linear(std::int64_t in_features, std::int64_t out_features, const Linear
     weight = Parameter(randn({out_features, in_features}) * *options.init_std);
     if (options.bias) bias = Parameter(zeros({out_features}));
   } else {
-    const double bound = in_features > 0 ? 1 / std::sqrt(static_cast<double>(in_features)) : 0;
+    const double bound = bound_for(in_features);
     weight = Parameter(uniform_within(bound, {out_features, in_features}));
     if (options.bias) bias = Parameter(uniform_within(bound, {out_features}));
   }
@@ -52,6 +70,56 @@ LayerNorm::LayerNorm(std::int64_t width, double eps)
     : weight(ones({width})), bias(zeros({width})), eps(eps) {}
 
 Tensor LayerNorm::forward(const Tensor& x) const { return layer_norm(x, weight, bias, eps); }
+
+BatchNorm::BatchNorm(std::int64_t channels, const BatchNormOptions& options)
+    : weight(ones({channels})),
+      bias(zeros({channels})),
+      running_mean(zeros({channels})),
+      running_var(ones({channels})),
+      num_batches_tracked(zeros({}, DType::i64)),
+      eps(options.eps),
+      momentum(options.momentum) {
+  require(momentum >= 0 && momentum <= 1, "BatchNorm: the momentum ", momentum,
+          " is not between 0 and 1");
+}
+
+Tensor BatchNorm::forward(const Tensor& x) {
+  const std::int64_t channels = weight.shape()[0];
+  require(x.rank() >= 2 && x.size(1) == channels && is_floating(x.dtype()),
+          "BatchNorm: the input is ", to_string(x.dtype()), x.shape(),
+          ", but must be floating-point and shaped [batch, ", channels, ", ...]");
+  std::int64_t length = 1;
+  for (int axis = 2; axis < x.rank(); ++axis) length *= x.size(axis);
+  const auto per_channel = [&](const Tensor& values) { return reshape(values, {channels, 1}); };
+
+  const Tensor rows = reshape(widen(x), {x.size(0), channels, length});
+  const Tensor center = training() ? mean(rows, {0, 2}) : running_mean.value();
+  const Tensor centered = rows - per_channel(center);
+  const Tensor spread = training() ? mean(square(centered), {0, 2}) : running_var.value();
+  if (training()) {
+    const auto count = static_cast<double>(x.size(0) * length);
+    require(count > 1, "BatchNorm: training needs more than one value for each channel, but the ",
+            "input is ", x.shape(), "; use a larger batch, or eval()");
+    const auto blend = [&](Buffer& running, const Tensor& value) {
+      running = astype((1 - momentum) * running + momentum * value, running.dtype());
+    };
+    blend(running_mean, center);
+    blend(running_var, spread * (count / (count - 1)));
+    num_batches_tracked = num_batches_tracked + 1;
+  }
+  const Tensor y = centered * per_channel(weight * rsqrt(spread + eps)) + per_channel(bias);
+  return reshape(astype(y, x.dtype()), x.shape());
+}
+
+Conv1d::Conv1d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t window,
+               const ConvLayerOptions& settings) {
+  initialize(*this, in_channels, out_channels, {window}, settings);
+}
+
+Conv2d::Conv2d(std::int64_t in_channels, std::int64_t out_channels, const Extents& window,
+               const ConvLayerOptions& settings) {
+  initialize(*this, in_channels, out_channels, {window.list.front(), window.list.back()}, settings);
+}
 
 Dropout::Dropout(double p) : p(p) {
   require(p >= 0 && p <= 1, "Dropout: the probability ", p, " is not between 0 and 1");

@@ -63,7 +63,8 @@ INSTANTIATE_TEST_SUITE_P(Seed, Fuzz, seeds(), testing::PrintToStringParamName())
 // The rest test the fuzzer itself.
 
 TEST(Generator, RepeatsItselfAndReachesEveryOp) {
-  std::set<OpKind> seen = {OpKind::fusion};  // Only the compiler makes these.
+  // Only the compiler makes fusions, and the other two leave nothing to compare.
+  std::set<OpKind> seen = {OpKind::fusion, OpKind::check, OpKind::print};
   for (std::uint64_t seed = 0; seed < 300; ++seed) {
     const Trial trial = generate_trial(seed);
     for (const ir::Op& op : trial.graph.ops()) seen.insert(op.kind);

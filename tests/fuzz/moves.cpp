@@ -3,6 +3,7 @@
 
 #include <gradatim/autodiff.h>
 #include <gradatim/ops.h>
+#include <gradatim/pure.h>
 
 #include <algorithm>
 #include <array>
@@ -297,6 +298,56 @@ Tensor loss(Pool& pool) {
   return with_tame_cotangent(linear_cross_entropy(x, weight, pool.indices(rows, classes), options));
 }
 
+// Any labels, in any order: the products that no other move forms.
+Tensor contracted(Pool& pool) {
+  const Tensor a = as_number(pool.any());
+  const std::string left = std::string("abcdefgh").substr(0, a.rank());
+  std::string right = "z";
+  std::string result = "z";
+  Shape shape = {pool.extent_beside(a.numel())};
+  for (const int axis : pool.permutation(a.rank())) {
+    if (pool.chance(0.6)) {
+      const int at = pool.below(std::ssize(shape) + 1);
+      right.insert(right.begin() + at, left[axis]);
+      shape.insert(shape.begin() + at, a.size(axis));
+    }
+    if (pool.chance(0.6))
+      result.insert(result.begin() + pool.below(std::ssize(result) + 1), left[axis]);
+  }
+  return einsum(left + "," + right + "->" + result, {a, pool.with_shape(a.dtype(), shape)});
+}
+
+Tensor windowed(Pool& pool) {
+  Tensor x = tame(pool.any(4));
+  if (x.rank() > 4 || x.numel() == 0) return x;
+  const auto up_to = [&](std::int64_t most) {
+    return 1 + pool.below(std::min<std::int64_t>(most, 3));
+  };
+  const Shape window = {up_to(x.size(2)), up_to(x.size(3))};
+  const Extents stride{up_to(3), up_to(3)};
+  const Extents padding{pool.below(1 + window[0] / 2), pool.below(1 + window[1] / 2)};
+  if (pool.chance(0.5)) {
+    return pool.pick({max_pool2d, avg_pool2d})(x, {window[0], window[1]}, {stride, padding});
+  }
+  const std::int64_t groups = pool.chance(0.3) ? x.size(1) : 1;
+  const Shape weight = {groups * up_to(2), x.size(1) / groups, window[0], window[1]};
+  return with_tame_cotangent(conv2d(x, tame(pool.with_shape(x.dtype(), weight)), {},
+                                    {.stride = stride, .padding = padding, .groups = groups}));
+}
+
+// Calls that nest, draw, return an argument, and have a result that may go unused.
+Tensor called(Pool& pool) {
+  const auto outer = assume_pure([](const Tensor& a, const Tensor& b) {
+    const auto inner = assume_pure([](const Tensor& x) { return dropout(tanh(x), 0.25); });
+    const Tensor gated = inner(a) * b;
+    return std::array{gated, inner(gated + a), b};
+  });
+  const Tensor a = as_floating(pool.any());
+  const std::array results = outer(a, as_number(pool.partner(a)));
+  pool.add(pool.pick({results[1], results[2]}));
+  return results[0];
+}
+
 struct Move {
   int weight;
   Tensor (*make)(Pool&);
@@ -306,7 +357,8 @@ constexpr auto kMoves = std::to_array<Move>({
     {12, unary},          {18, binary},    {6, with_number}, {5, logic},      {3, conversion},
     {4, source},          {6, reshaped},   {14, view},       {10, reduction}, {3, along_axis},
     {4, centred},         {5, joined},     {2, halves},      {5, indexed},    {6, product},
-    {2, sum_of_products}, {1, normalized}, {2, attended},    {1, loss},
+    {2, sum_of_products}, {1, normalized}, {2, attended},    {1, loss},       {3, contracted},
+    {2, windowed},        {2, called},
 });
 
 }  // namespace

@@ -68,6 +68,8 @@ std::vector<Case> pointwise_cases();
 std::vector<Case> source_cases();
 std::vector<Case> reduction_cases();
 std::vector<Case> product_cases();
+std::vector<Case> einsum_cases();
+std::vector<Case> window_cases();
 std::vector<Case> movement_cases();
 std::vector<Case> composite_cases();
 

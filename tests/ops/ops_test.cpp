@@ -32,7 +32,7 @@ const std::vector<Case>& all_cases() {
   static const std::vector<Case> cases = [] {
     std::vector<Case> all;
     for (const auto group : {source_cases, pointwise_cases, reduction_cases, product_cases,
-                             movement_cases, composite_cases}) {
+                             einsum_cases, window_cases, movement_cases, composite_cases}) {
       std::ranges::move(group(), std::back_inserter(all));
     }
     return all;
@@ -269,8 +269,8 @@ INSTANTIATE_TEST_SUITE_P(, Differentiable, testing::ValuesIn(differentiable_case
 // ---- The table is complete
 
 TEST(Cases, CoverEveryKindOfOp) {
-  // A store is an assignment to state rather than a function of tensors; the fuzzer covers it.
-  std::set<ir::OpKind> seen = {ir::OpKind::store};
+  // These are no functions of tensors. The fuzzer covers calls and stores, and tests/compile all.
+  std::set seen = {ir::OpKind::call, ir::OpKind::store, ir::OpKind::check, ir::OpKind::print};
   Dice dice(0);
   for (const Case& c : all_cases()) {
     const Trial trial = with_gradients(c, fill(c.signatures[0], c.dtypes[0], dice), dice);

@@ -1,0 +1,54 @@
+#include <gradatim/ema.h>
+#include <gradatim/ops.h>
+
+#include <algorithm>
+
+#include "nn/require.h"
+#include "nn/widen.h"
+
+namespace gradatim {
+
+EMA::EMA(const std::vector<Parameter*>& parameters, double decay) : decay_(decay) {
+  require(decay >= 0 && decay <= 1, "EMA: the decay ", decay, " is not between 0 and 1");
+  entries_.reserve(parameters.size());
+  for (const Parameter* parameter : parameters) {
+    // Zeros are lazy, so `kept` takes no memory until it is used.
+    entries_.push_back({.average = Buffer(widen(*parameter)),
+                        .kept = Buffer(zeros(parameter->shape(), parameter->dtype()))});
+    entries_.back().parameter.tie(*parameter);
+  }
+}
+
+void EMA::update(Site site) {
+  require(!applied_, "EMA: the parameters hold the averages; call restore before update");
+  const Scope scope("ema", Phase::update, site);
+  const NoGrad no_grad;
+  for (auto& [parameter, average, kept] : entries_) {
+    average = average + (1 - decay_) * (widen(parameter) - average);
+  }
+}
+
+Tensor EMA::average(const Parameter& parameter) const {
+  const auto id_of = [](const Entry& entry) { return entry.parameter.id(); };
+  const auto found = std::ranges::find(entries_, parameter.id(), id_of);
+  require(found != entries_.end(), "EMA: that parameter is not one of those that it was made with");
+  return found->average;
+}
+
+void EMA::apply() {
+  require(!applied_, "EMA: the parameters already hold the averages; call restore first");
+  for (auto& [parameter, average, kept] : entries_) kept = parameter.value();
+  for (auto& [parameter, average, kept] : entries_) parameter = astype(average, parameter.dtype());
+  applied_ = true;
+}
+
+void EMA::restore() {
+  require(applied_, "EMA: there is nothing to restore; call apply first");
+  for (auto& [parameter, average, kept] : entries_) {
+    parameter = kept.value();
+    kept = zeros(kept.shape(), kept.dtype());
+  }
+  applied_ = false;
+}
+
+}  // namespace gradatim
