@@ -33,6 +33,11 @@ foreach(source IN LISTS test_sources)
   endif()
 endforeach()
 
+gradatim_add_test(example_cnn gradatim-cnn)
+add_executable(cnn_steps cnn/main.cpp)
+target_include_directories(cnn_steps PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+target_link_libraries(cnn_steps PRIVATE gradatim fmt::fmt)
+
 include(${PROJECT_SOURCE_DIR}/cmake/DocExamples.cmake)
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
 foreach(page IN LISTS pages)
