@@ -29,6 +29,18 @@ class ConfigFile {
   }
 
  private:
+  // As the command line would spell it.
+  static std::string text_of(const std::string& key, const YAML::Node& value) {
+    if (!value.IsMap() && !value.IsSequence()) return value.Scalar();
+    if (!is_list_key(key)) fail("{} takes a single value", key);
+    std::string text = "[";
+    for (const auto& element : value) {
+      if (value.IsMap() || !element.IsScalar()) fail("{} takes a list of names", key);
+      text += element.Scalar() + ",";
+    }
+    return text + "]";
+  }
+
   void apply_section(const YAML::Node& section, const std::string& prefix) {
     if (section.IsNull()) return;
     if (!section.IsMap()) fail("expected lines such as \"train.steps: 20\"");
@@ -41,9 +53,8 @@ class ConfigFile {
         continue;
       }
       if (!is_key(key)) reject_key(key);
-      if (value.IsMap() || value.IsSequence()) fail("{} takes a single value", key);
       if (!seen_.insert(key).second) fail("{} is set twice; keep one", key);
-      set_key(settings_, key, value.Scalar());
+      set_key(settings_, key, text_of(key, value));
     }
   }
 

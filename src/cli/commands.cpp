@@ -23,6 +23,11 @@ void require_model(const trainer::Settings& settings) {
 
 nlohmann::ordered_json to_json(const trainer::TrainingStep& step) {
   const Report report = step.report();
+  auto breaks = nlohmann::ordered_json::array();
+  for (const auto& [reason, scope, file, line, count] : report.breaks) {
+    breaks.push_back(
+        {{"reason", reason}, {"scope", scope}, {"file", file}, {"line", line}, {"count", count}});
+  }
   return {
       {"version", 1},
       {"parameters", step.parameter_count()},
@@ -42,6 +47,7 @@ nlohmann::ordered_json to_json(const trainer::TrainingStep& step) {
       {"arena_bytes", report.arena_bytes},
       {"scratch_bytes", report.scratch_bytes},
       {"peak_bytes", report.peak_bytes()},
+      {"breaks", breaks},
   };
 }
 
@@ -59,6 +65,10 @@ void train(const trainer::Settings& settings) {
   } catch (const Error& error) {
     // The input has been accepted by now, so this is a run that failed.
     throw std::runtime_error(error.what());
+  }
+  if (settings.profile) {
+    std::cout << trainer.profile() << "Saved the trace in " << trainer.trace_path().string()
+              << '\n';
   }
   std::cout << "Saved the model in " << saved.string() << '\n';
 }

@@ -1,12 +1,13 @@
 #include "cli/keys.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <charconv>
 #include <numeric>
+#include <ranges>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -19,11 +20,12 @@ namespace {
 
 using std::filesystem::path;
 using trainer::Schedule;
+using Names = std::vector<std::string>;
 
 struct Key {
   std::string_view name;
   std::variant<path*, bool*, Schedule*, std::int64_t*, double*, std::optional<std::int64_t>*,
-               std::optional<double>*>
+               std::optional<double>*, std::optional<Names>*>
       field;
   std::string_view meaning;
   // The range of a number.
@@ -35,6 +37,8 @@ std::vector<Key> keys_of(trainer::Settings& s) {
   return {
       {"model.name", &s.model.name, "a Hugging Face name or a folder; required"},
       {"model.dropout", &s.model.dropout, "overrides every dropout in config.json", 0, 1},
+      {"model.pure_modules", &s.model.pure_modules,
+       "classes to record once: LlamaMLP,Linear or none; auto is the repeated layer"},
       {"data.train", &s.data.train, "a UTF-8 text file; required by train"},
       {"data.length", &s.data.length, "tokens in a row; else 512, or the model's limit if less", 2},
       {"data.shuffle", &s.data.shuffle, "put the rows in a new order each epoch"},
@@ -42,12 +46,14 @@ std::vector<Key> keys_of(trainer::Settings& s) {
       {"train.epochs", &s.train.epochs, "passes over the data", 1},
       {"train.batch", &s.train.batch, "rows in a step", 1},
       {"train.seed", &s.train.seed, "seeds shuffling, dropout and random weights", 0, INT64_MAX},
+      {"train.check_nan", &s.train.check_nan, "stop at the first op that makes a NaN; slower"},
       {"optimizer.lr", &s.optimizer.lr, "AdamW's highest learning rate"},
       {"optimizer.schedule", &s.optimizer.schedule, "constant, or a linear or cosine decay to 0"},
       {"optimizer.warmup", &s.optimizer.warmup, "steps over which the rate first rises from 0"},
       {"optimizer.clip", &s.optimizer.clip, "the most that the gradient norm may be; 0 is off"},
       {"optimizer.weight_decay", &s.optimizer.weight_decay, "spares norms and biases"},
       {"output", &s.output, "the folder for metrics.jsonl and model/"},
+      {"profile", &s.profile, "time the last step by scope, and write trace.json"},
   };
 }
 
@@ -84,6 +90,21 @@ void parse(const Key& key, std::string_view text, Schedule& value) {
   value = static_cast<Schedule>(found - kSchedules.begin());
 }
 
+// "[A, B]", or "A,B" for shells that take brackets for a pattern. "[]" and "none" are empty.
+void parse(const Key& key, std::string_view text, std::optional<Names>& value) {
+  value = lower(text) == "auto" ? std::nullopt : std::optional(Names());
+  if (!value || lower(text) == "none") return;
+  std::string list(text);
+  if (list.starts_with('[') && list.ends_with(']')) list = list.substr(1, list.size() - 2);
+  std::erase_if(list, [](char c) { return c == ' ' || c == '"' || c == '\''; });
+  if (list.find_first_of("[]") != std::string::npos) {
+    fail("{} is {:?}, but must be a list such as [A,B], with no spaces", key.name, text);
+  }
+  for (const auto name : std::views::split(list, ',')) {
+    if (!name.empty()) value->emplace_back(name.begin(), name.end());
+  }
+}
+
 template <class Number>
   requires std::is_arithmetic_v<Number>
 void parse(const Key& key, std::string_view text, Number& value) {
@@ -106,6 +127,9 @@ void parse(const Key& key, std::string_view text, std::optional<T>& value) {
 
 std::string show(const path& value) { return value.empty() ? "none" : value.string(); }
 std::string show(Schedule value) { return std::string(kSchedules.at(static_cast<int>(value))); }
+std::string show(const std::optional<Names>& value) {
+  return value ? fmt::format("[{}]", fmt::join(*value, ",")) : "auto";
+}
 std::string show(const auto& value) { return fmt::to_string(value); }
 template <class T>
 std::string show(const std::optional<T>& value) {
@@ -149,6 +173,13 @@ void set_key(trainer::Settings& settings, std::string_view key, std::string_view
 bool is_key(std::string_view name) {
   trainer::Settings settings;
   return std::ranges::count(keys_of(settings), name, &Key::name) > 0;
+}
+
+bool is_list_key(std::string_view name) {
+  trainer::Settings settings;
+  return std::ranges::any_of(keys_of(settings), [&](const Key& key) {
+    return key.name == name && std::holds_alternative<std::optional<Names>*>(key.field);
+  });
 }
 
 bool is_section(std::string_view name) {

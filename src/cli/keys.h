@@ -12,6 +12,7 @@ namespace gradatim::cli {
 void set_key(trainer::Settings& settings, std::string_view key, std::string_view value);
 
 bool is_key(std::string_view name);
+bool is_list_key(std::string_view name);
 // Whether keys begin with `name` and a dot, as they do with "data".
 bool is_section(std::string_view name);
 

@@ -28,6 +28,7 @@ class RunFolder {
 
   std::filesystem::path model_path() const { return path_ / "model"; }
   std::filesystem::path metrics_path() const { return path_ / "metrics.jsonl"; }
+  std::filesystem::path trace_path() const { return path_ / "trace.json"; }
 
   // The first call starts the file afresh. Each line is flushed, for whoever follows the run.
   void log(const Metrics& metrics);

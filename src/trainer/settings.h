@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace gradatim::trainer {
 
@@ -14,6 +15,8 @@ struct Settings {
   struct Model {
     std::filesystem::path name;
     std::optional<double> dropout;
+    // Without a list, the model's repeated layer.
+    std::optional<std::vector<std::string>> pure_modules;
   } model;
 
   struct Data {
@@ -27,6 +30,7 @@ struct Settings {
     std::int64_t epochs = 1;
     std::int64_t batch = 1;
     std::int64_t seed = 0;
+    bool check_nan = false;
   } train;
 
   struct Optimizer {
@@ -38,6 +42,7 @@ struct Settings {
   } optimizer;
 
   std::filesystem::path output = "output";
+  bool profile = false;
 };
 
 }  // namespace gradatim::trainer

@@ -99,6 +99,7 @@ fs::path Trainer::run(const std::function<void(const Metrics&)>& on_step) {
     on_step(metrics);
   }
   hub::save_model(step_.model(), companions_, folder_.model_path());
+  if (settings_.profile) profile().save(trace_path());
   return folder_.model_path();
 }
 

@@ -17,6 +17,9 @@ class Trainer {
   Trainer(const Settings& settings, const std::function<void(const std::string&)>& note);
 
   std::int64_t steps() const { return steps_; }
+  // With `profile`, that of the last step, which `run` also saves.
+  Profile profile() const { return step_.profile(); }
+  std::filesystem::path trace_path() const { return folder_.trace_path(); }
 
   // Trains and saves, and returns the model's folder. A loss or gradient that is not finite is an
   // Error, and saves no model.

@@ -27,10 +27,21 @@ Batching batching_for(const Settings& settings, const hub::ModelConfig& config) 
   return batching;
 }
 
+// The classes of the modules that are first in a list.
+std::vector<std::string> layer_classes(nn::CausalLM& model) {
+  std::vector<std::string> names;
+  for (const auto& [path, module] : model.named_modules()) {
+    if (path.ends_with(".0")) names.push_back(module->class_name());
+  }
+  return names;
+}
+
 std::unique_ptr<nn::CausalLM> model_for(const Settings& settings, hub::ModelConfig config) {
   if (settings.model.dropout) config.set_dropout(*settings.model.dropout);
   manual_seed(settings.train.seed);
-  return hub::make_model(config);
+  std::unique_ptr<nn::CausalLM> model = hub::make_model(config);
+  nn::mark_pure_modules(*model, settings.model.pure_modules.value_or(layer_classes(*model)));
+  return model;
 }
 
 }  // namespace
@@ -43,7 +54,8 @@ TrainingStep::TrainingStep(const Settings& settings, const hub::Repository& repo
                            .weight_decay = settings.optimizer.weight_decay,
                            .decay_vectors = false,
                            .clip = settings.optimizer.clip}),
-      step_([this](const Batch& batch) { return record(batch); }, {}) {}
+      step_([this](const Batch& batch) { return record(batch); },
+            {.check_nan = settings.train.check_nan, .profile = settings.profile}) {}
 
 std::pair<Tensor, Tensor> TrainingStep::record(const Batch& batch) {
   const Tensor loss = model_->loss(batch.tokens, batch.labels);

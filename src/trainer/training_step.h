@@ -33,6 +33,7 @@ class TrainingStep {
   Result run(const Batch& batch, double lr);
 
   Report report() const { return step_.report(); }
+  Profile profile() const { return step_.profile(); }
   std::string ir(std::string_view stage) const { return step_.ir(stage); }
 
  private:

@@ -282,3 +282,55 @@ def test_tokenize_prints_the_ids_of_its_input(text):
 
 def test_tokenize_refuses_what_is_not_utf8():
     assert "not UTF-8" in gradatim("tokenize", "model.name=model", stdin=b"caf\xe9", status=2)[1]
+
+
+def recorded_ops(*args):
+    report = json.loads(gradatim("explain", "--json", *args)[0])
+    assert report["breaks"] == []
+    return report["recorded_ops"]
+
+
+def test_pure_modules_are_marked_by_class_however_the_list_is_written():
+    Path("flow.yaml").write_text("model:\n  pure_modules: [GPT2MLP, LayerNorm]\n")
+    Path("block.yaml").write_text("model.pure_modules:\n  - GPT2MLP\n  - LayerNorm\n")
+    key = "model.pure_modules="
+    ways = ["flow.yaml", "block.yaml", key + "[GPT2MLP, LayerNorm]", key + "GPT2MLP,LayerNorm"]
+    (some,) = {recorded_ops(way, "model.name=model") for way in ways}
+    assert recorded_ops("model.name=model") < some < recorded_ops("model.name=model", key + "[]")
+    assert "its classes are Dropout, Embedding, GPT2Attention" in refusal(*TRAIN, key + "LlamaMLP")
+    assert "must be a list" in refusal(*TRAIN, key + "[GPT2MLP,")
+
+
+def test_pure_modules_change_neither_names_nor_results():
+    trained_weights("pure", *TRAIN)
+    trained_weights("plain", *TRAIN, "model.pure_modules=none")
+    torch.testing.assert_close(
+        load_file("pure" / WEIGHTS), load_file("plain" / WEIGHTS), atol=1e-4, rtol=0
+    )
+    for pure, plain in zip(metrics("pure"), metrics("plain"), strict=True):
+        assert pure["loss"] == pytest.approx(plain["loss"], rel=1e-5)
+
+
+def test_a_profile_has_backward_events_under_their_module():
+    small_models.save_model(Path("llama"), "llama", num_hidden_layers=4)
+    out, _ = gradatim(*TRAIN, "model.name=llama", "profile=true")
+    assert re.search(r"GFLOP/s +GB/s", out)
+    events = json.loads(Path("output/trace.json").read_text())["traceEvents"]
+
+    enclosing, under_mlp = [], []
+    for event in events:
+        while enclosing and event["ts"] >= enclosing[-1]["ts"] + enclosing[-1]["dur"]:
+            enclosing.pop()
+        if enclosing:
+            assert event["ts"] + event["dur"] <= enclosing[-1]["ts"] + enclosing[-1]["dur"]
+        if {"backward", "model.layers.3.mlp"} <= {parent["name"] for parent in enclosing}:
+            under_mlp.append(event["name"].split()[0])
+        enclosing.append(event)
+    assert {"matmul", "fusion"} <= set(under_mlp)
+    assert all(event["args"]["scope"] for event in events if "args" in event)
+
+
+def test_the_nan_check_names_the_module():
+    edit_weights({"transformer.h.1.ln_2.weight": torch.full([36], torch.nan)})
+    _, err = gradatim(*TRAIN, "train.check_nan=true", status=1)
+    assert re.search(r"with a NaN\n  at .*, in transformer\.h\.1\.ln_2", err)
