@@ -10,12 +10,16 @@ import sys
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from peers.workloads import WORKLOADS, Llama
 
 FOLDER = Path(__file__).parent
 LLAMAS = {name: w for name, w in WORKLOADS.items() if isinstance(w, Llama)}
 COMPILE_LIMIT_S = 3.0
+RECORDING = "recording"
+RECORDING_SPEEDUP = 10
+COMPILE_LIMIT_PER_LAYER_S = 0.010
 
 GRADATIM = "Gradatim"
 COMMANDS = {
@@ -100,6 +104,10 @@ def figure_rows(workload: str, results: Results, gflops: float) -> list[list[str
     return [*rows, [f"`{workload}`", "Floor", "", floor, ""]]
 
 
+def verdict(met: bool, detail: str) -> str:
+    return f"{'met' if met else '**missed**'}: {detail}"
+
+
 def verdicts(results: Results) -> list[str]:
     """Step time, compile time and memory, each against its target."""
     finished = {name: figures for name, figures in results.items() if figures}
@@ -116,7 +124,7 @@ def verdicts(results: Results) -> list[str]:
         (ours.compile_s < COMPILE_LIMIT_S, duration(ours.compile_s)),
         (ours.peak_rss_mib < torch_peak, f"{ours.peak_rss_mib:,} against {torch_peak:,} MiB"),
     ]
-    return [f"{'met' if met else '**missed**'}: {detail}" for met, detail in checks]
+    return [verdict(met, detail) for met, detail in checks]
 
 
 def tables(results: dict[str, Results], gflops: float) -> str:
@@ -136,18 +144,55 @@ def tables(results: dict[str, Results], gflops: float) -> str:
     return f"{figures}\n\n{targets}"
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", choices=LLAMAS, help="default: the first two")
-    workloads = parser.parse_args().workloads or ["llama-tiny", "llama-135m"]
+def recording_table(shallow: dict[str, Any], deep: dict[str, Any]) -> str:
+    """From two lines of `gradatim-bench recording`."""
+    marked = deep["marked"]
+    rows = [
+        [f"`{names}`", duration(times["gradients_s"]), duration(times["step_s"])]
+        for names, times in marked.items()
+    ]
+    rows.append(["`record_once`", "", f"{1e6 * deep['record_once_s']:.1f} µs"])
+    speedup = marked["[]"]["gradients_s"] / marked["[LlamaDecoderLayer]"]["gradients_s"]
+    growth = (deep["cold_s"] - shallow["cold_s"]) / (deep["layers"] - shallow["layers"])
+    header = [f"Pure modules in {deep['layers']} layers", "Forward and backward", "With AdamW"]
+    return (
+        f"{table(header, rows)}\n\n"
+        f"Pure layers record {RECORDING_SPEEDUP} times as fast: "
+        f"{verdict(speedup >= RECORDING_SPEEDUP, f'{speedup:.1f} times')}.\n"
+        f"Cold compilation grows by under {duration(COMPILE_LIMIT_PER_LAYER_S)} a layer: "
+        f"{verdict(growth < COMPILE_LIMIT_PER_LAYER_S, duration(growth))}."
+    )
 
+
+def report_recording() -> bool:
+    lines = [last_line([*COMMANDS[GRADATIM], RECORDING, "--layers", n]) for n in ("10", "100")]
+    if all(lines):
+        print(recording_table(*(json.loads(line or "") for line in lines)))
+    return all(lines)
+
+
+def report_steps(workloads: list[str]) -> bool:
     matmul = last_line([*COMMANDS[GRADATIM], "matmul"])
     if matmul is None:
-        return 1
+        return False
     gflops = json.loads(matmul)["gflops"]
     results = {name: measure(name, default_steps(LLAMAS[name])) for name in workloads}
-    print(f"{describe_host(gflops)}\n\n{tables(results, gflops)}")
-    return 0 if all(all(of.values()) for of in results.values()) else 1
+    print(f"{describe_host(gflops)}\n\n{tables(results, gflops)}\n")
+    return all(all(of.values()) for of in results.values())
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "workloads", nargs="*", choices=[*LLAMAS, RECORDING], help="default: all but llama-135m-2k"
+    )
+    workloads = parser.parse_args().workloads or ["llama-tiny", "llama-135m", RECORDING]
+    steps = [name for name in workloads if name != RECORDING]
+    finished = [
+        not steps or report_steps(steps),
+        RECORDING not in workloads or report_recording(),
+    ]
+    return 0 if all(finished) else 1
 
 
 if __name__ == "__main__":

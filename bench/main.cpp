@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/os.h"
 #include "matmul_rate.h"
+#include "recording.h"
 #include "workloads.h"
 
 namespace gradatim::bench {
@@ -19,6 +20,8 @@ namespace {
 
 constexpr int default_steps = 5;
 constexpr int max_steps = 1'000'000;
+constexpr int default_layers = 100;
+constexpr int max_layers = 10'000;
 
 // While it lives, the kernel cache is a new, empty folder.
 class ColdCache {
@@ -42,22 +45,26 @@ class ColdCache {
 
 void print_usage(std::FILE* out) {
   fmt::println(out, "usage: gradatim-bench WORKLOAD [--steps N]");
+  fmt::println(out, "       gradatim-bench recording [--layers N]");
   fmt::println(out, "       gradatim-bench matmul\n");
   fmt::print(out, "WORKLOAD  one of:");
   for (const Llama& workload : workloads()) fmt::print(out, " {}", workload.name);
   fmt::println(out, "\n--steps   how many to time after the first two, 1 to {} (default {})",
                max_steps, default_steps);
+  fmt::println(out, "recording times the recording of a Llama, by default of {} layers",
+               default_layers);
   fmt::println(out, "matmul    measures oneDNN's f32 matrix product on this machine");
 }
 
-std::optional<int> parse_steps(std::span<const std::string_view> options) {
-  if (options.empty()) return default_steps;
-  if (options.size() != 2 || options[0] != "--steps") return std::nullopt;
+std::optional<int> parse_count(std::span<const std::string_view> options, std::string_view name,
+                               int usual, int most) {
+  if (options.empty()) return usual;
+  if (options.size() != 2 || options[0] != name) return std::nullopt;
   const std::string_view text = options[1];
-  int steps = 0;
-  const char* end = std::from_chars(text.data(), text.data() + text.size(), steps).ptr;
-  if (end != text.data() + text.size() || steps < 1 || steps > max_steps) return std::nullopt;
-  return steps;
+  int count = 0;
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), count).ptr;
+  if (end != text.data() + text.size() || count < 1 || count > most) return std::nullopt;
+  return count;
 }
 
 void report(const Llama& workload, int steps) {
@@ -81,9 +88,16 @@ int run(std::span<const std::string_view> args) {
                  matmul_gflops());
     return 0;
   }
+  if (name == "recording") {
+    if (const auto layers = parse_count(args.subspan(1), "--layers", default_layers, max_layers)) {
+      const ColdCache cache;
+      report_recording(*layers);
+      return 0;
+    }
+  }
   const auto workload = std::ranges::find(workloads(), name, &Llama::name);
   if (workload != workloads().end()) {
-    if (const std::optional<int> steps = parse_steps(args.subspan(1))) {
+    if (const auto steps = parse_count(args.subspan(1), "--steps", default_steps, max_steps)) {
       report(*workload, *steps);
       return 0;
     }

@@ -25,6 +25,8 @@ Figures measure(const Llama& workload, int steps) {
                               .num_attention_heads = workload.heads,
                               .num_key_value_heads = workload.kv_heads,
                               .tie_word_embeddings = true});
+  // As the trainer does.
+  nn::mark_pure_modules(model, {"LlamaDecoderLayer"});
   // Random weights are lazy, and the peers draw theirs before the clock starts.
   for (Parameter* parameter : model.parameters()) *parameter = evaluate(parameter->value());
   const Tensor tokens = evaluate(randint(0, workload.vocab, {workload.batch, workload.length}));
