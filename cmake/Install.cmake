@@ -8,9 +8,7 @@ set(GRADATIM_RUNTIME_DIR ${CMAKE_INSTALL_LIBDIR}/gradatim)
 install(DIRECTORY include/gradatim TYPE INCLUDE)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/gradatim)
 install(TARGETS gradatim EXPORT GradatimTargets RUNTIME_DEPENDENCY_SET runtime)
-if(TARGET gradatim-cli)
-  install(TARGETS gradatim-cli RUNTIME_DEPENDENCY_SET runtime)
-endif()
+install(TARGETS gradatim-cli RUNTIME_DEPENDENCY_SET runtime)
 
 # What the system provides is left to the system.
 install(RUNTIME_DEPENDENCY_SET runtime
@@ -24,8 +22,12 @@ function(gradatim_search_relative target installed_in)
     cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${installed_in})
     list(APPEND rpath "$ORIGIN/${folder}")
   endforeach()
-  set_property(TARGET ${target} PROPERTY INSTALL_RPATH ${rpath})
-  # conda-forge's compiler adds its environment to that list, so write the list once more.
+  # The built file has room for this list too. Otherwise CMake would pad its run path with colons,
+  # which make it search the current folder, and which CMake misreads if their number is even.
+  set_target_properties(${target} PROPERTIES
+    BUILD_WITH_INSTALL_RPATH ON
+    INSTALL_RPATH_USE_LINK_PATH ON
+    INSTALL_RPATH "${CMAKE_LIBRARY_OUTPUT_DIRECTORY};${rpath}")
   list(JOIN rpath ":" rpath)
   set(file "\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${installed_in}/$<TARGET_FILE_NAME:${target}>")
   install(CODE "file(RPATH_SET FILE \"${file}\" NEW_RPATH [[${rpath}]])")
@@ -33,17 +35,16 @@ endfunction()
 
 if(LINUX)
   gradatim_search_relative(gradatim ${CMAKE_INSTALL_LIBDIR} ${GRADATIM_RUNTIME_DIR})
-  if(TARGET gradatim-cli)
   gradatim_search_relative(gradatim-cli ${CMAKE_INSTALL_BINDIR}
     ${CMAKE_INSTALL_LIBDIR} ${GRADATIM_RUNTIME_DIR})
-  endif()
 endif()
 
 configure_package_config_file(cmake/GradatimConfig.cmake.in GradatimConfig.cmake
   INSTALL_DESTINATION ${package_dir}
   PATH_VARS GRADATIM_RUNTIME_DIR
   NO_SET_AND_CHECK_MACRO)
-write_basic_package_version_file(GradatimConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+# A program written against one version works with every later one.
+write_basic_package_version_file(GradatimConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT GradatimTargets NAMESPACE Gradatim:: DESTINATION ${package_dir})
 install(FILES
   ${PROJECT_BINARY_DIR}/GradatimConfig.cmake

@@ -74,3 +74,12 @@ def test_each_public_header_compiles_alone_with_clang():
         *("-std=c++20", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsyntax-only"),
         *("-xc++-header", "-Wno-pragma-once-outside-header", *headers),
     )
+
+
+@pytest.mark.parametrize("file", ["bin/gradatim", "lib/libgradatim.so"])
+def test_a_built_run_path_has_no_empty_entry(file):
+    """With one, whether installing works depends on the length of the checkout's path."""
+    (paths,) = re.findall(
+        r"R(?:UN)?PATH +(.*)", run("objdump", "-p", ROOT / "build/release" / file)
+    )
+    assert all(paths.split(":"))
