@@ -57,3 +57,15 @@ def test_a_failed_peer_is_shown_and_leaves_the_verdicts_open():
     assert "| `llama-tiny` | JAX | failed | failed | failed |" in text
     assert "| `llama-tiny` | Floor |  | 27.2 ms |  |" in text
     assert "met" not in text
+
+
+def test_recording_is_timed_with_and_without_pure_modules():
+    command = [*compare.COMMANDS["Gradatim"], "recording", "--layers", "1"]
+    shallow = json.loads(compare.last_line(command)) | {"cold_s": 0.2}
+    times = {"[]": 0.03, "[LlamaDecoderLayer]": 0.002}
+    marked = {names: shallow["marked"][names] | {"gradients_s": s} for names, s in times.items()}
+    text = compare.recording_table(
+        shallow, shallow | {"layers": 11, "cold_s": 0.4, "marked": marked}
+    )
+    assert "met: 15.0 times" in text
+    assert "**missed**: 20.0 ms" in text

@@ -268,7 +268,7 @@ def test_explain_needs_only_the_configuration():
     assert f"{parameters} parameters" in gradatim(*explain)[0]
     stages = [gradatim(*explain, "--ir", s)[0] for s in ("recorded", "optimized", "fused", "plan")]
     assert len(set(stages)) == 4
-    assert "transformer.h.1.mlp" in stages[0]
+    assert all("transformer.h.1.mlp" in stage for stage in stages[1:])
     assert not Path("output").exists()
 
 
