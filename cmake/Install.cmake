@@ -10,6 +10,9 @@ install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/gradatim)
 install(TARGETS gradatim EXPORT GradatimTargets RUNTIME_DEPENDENCY_SET runtime)
 install(TARGETS gradatim-cli RUNTIME_DEPENDENCY_SET runtime)
 
+# Newer versions of CMake warn of untidy library paths unless they may tidy them.
+install(CODE "if(POLICY CMP0207)\n  cmake_policy(SET CMP0207 NEW)\nendif()")
+
 # What the system provides is left to the system.
 install(RUNTIME_DEPENDENCY_SET runtime
   DESTINATION ${GRADATIM_RUNTIME_DIR}

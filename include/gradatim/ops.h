@@ -21,11 +21,11 @@ Tensor arange(std::int64_t count, DType dtype = DType::i64, Site site = Site::cu
 
 void manual_seed(std::uint64_t seed);
 // Uniform on [0, 1).
-Tensor rand(Shape shape, DType dtype = DType::f32, Site site = Site::current());
+Tensor rand(const Shape& shape, DType dtype = DType::f32, Site site = Site::current());
 // Standard normal.
-Tensor randn(Shape shape, DType dtype = DType::f32, Site site = Site::current());
+Tensor randn(const Shape& shape, DType dtype = DType::f32, Site site = Site::current());
 // Uniform on low, ..., high - 1, which are at most 2^32 values.
-Tensor randint(std::int64_t low, std::int64_t high, Shape shape, DType dtype = DType::i64,
+Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, DType dtype = DType::i64,
                Site site = Site::current());
 // Zeroes each element with probability p, and scales the rest by 1 / (1 - p).
 Tensor dropout(const Input& x, double p);

@@ -110,7 +110,7 @@ std::optional<View> Placement::at_destination(Value value, std::span<const Value
     case Destination::Kind::output: return View::dense(outputs_[destination.target].address, type);
     case Destination::Kind::input: {
       // The parts of a concat are written before its position.
-      const View there = View::dense(views_[destination.target].address, type);
+      View there = View::dense(views_[destination.target].address, type);
       if (maker != OpKind::concat && graph_.position(value) > last_check_ &&
           may_overwrite(there, value, overwritable)) {
         return there;

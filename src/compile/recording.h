@@ -11,8 +11,7 @@ namespace gradatim::detail {
 // One call of a step, recorded but not yet run. Until it runs, no state has changed.
 struct Recording {
   // With `arguments`, the recording is for replay: they and all state enter as placeholders.
-  Recording(Invocation& invocation, const Trace::Options& options,
-            const Leaves* arguments = nullptr);
+  Recording(Invocation& invocation, const Trace::Options& given, const Leaves* arguments = nullptr);
 
   // Lets go of the recorded ops, with `values` or else undefined tensors as the results. A recorded
   // tensor that the user still holds is one more graph break.

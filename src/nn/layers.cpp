@@ -9,8 +9,8 @@
 namespace gradatim::nn {
 namespace {
 
-Tensor uniform_within(double bound, Shape shape) {
-  return rand(std::move(shape)) * (2 * bound) - bound;
+Tensor uniform_within(double bound, const Shape& shape) {
+  return rand(shape) * (2 * bound) - bound;
 }
 
 double bound_for(std::int64_t fan_in) {

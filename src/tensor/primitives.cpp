@@ -111,7 +111,7 @@ int checked_axis(const Tensor& x, int axis, int added) {
   return axis < 0 ? axis + rank : axis;
 }
 
-const Shape& checked_shape(const Shape& shape) {
+Shape checked_shape(Shape shape) {
   try {
     check_shape(shape);
   } catch (const Error& error) {

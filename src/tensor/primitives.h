@@ -32,7 +32,7 @@ std::string describe(const Tensor& x);
 // An axis of `x` as a number that is not negative. `added` counts axes that the result gains.
 int checked_axis(const Tensor& x, int axis, int added = 0);
 // Rejects a negative or oversized shape.
-const Shape& checked_shape(const Shape& shape);
+Shape checked_shape(Shape shape);
 
 // By NumPy's rule.
 bool broadcasts_to(const Shape& from, const Shape& to);

@@ -71,7 +71,7 @@ void manual_seed(std::uint64_t seed) {
   generator() = first_key(seed);
 }
 
-Tensor rand(Shape shape, DType dtype, Site site) {
+Tensor rand(const Shape& shape, DType dtype, Site site) {
   const Call call("rand", site);
   require_floating(dtype);
   Tensor u = uniform(shape, compute_dtype(dtype), next_key());
@@ -82,21 +82,21 @@ Tensor rand(Shape shape, DType dtype, Site site) {
 }
 
 // By the Box-Muller transform.
-Tensor randn(Shape shape, DType dtype, Site site) {
+Tensor randn(const Shape& shape, DType dtype, Site site) {
   const Call call("randn", site);
   require_floating(dtype);
   const Tensor radius = sqrt(-2 * log1p(-rand(shape, compute_dtype(dtype))));
-  const Tensor angle = 2 * std::numbers::pi * rand(std::move(shape), compute_dtype(dtype));
+  const Tensor angle = 2 * std::numbers::pi * rand(shape, compute_dtype(dtype));
   return converted(radius * cos(angle), dtype);
 }
 
-Tensor randint(std::int64_t low, std::int64_t high, Shape shape, DType dtype, Site site) {
+Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, DType dtype, Site site) {
   const Call call("randint", site);
   const std::uint64_t count = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
   if (high <= low || count > (std::uint64_t{1} << 32)) {
     reject("the range from {} up to {} must hold from 1 to 2^32 values", low, high);
   }
-  const Tensor offset = converted(rand(std::move(shape), DType::f64) * count, DType::i64);
+  const Tensor offset = converted(rand(shape, DType::f64) * count, DType::i64);
   return converted(offset + low, dtype);
 }
 

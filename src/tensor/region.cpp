@@ -32,7 +32,7 @@ Tensor Region::add_shared(const Tensor& x) {
   return placeholder;
 }
 
-const Tensor& Region::admit(const Tensor& x) const {
+Tensor Region::admit(const Tensor& x) const {
   if (id_of(x) >= first_node_) return x;
   const auto found = shared_.find(id_of(x));
   if (found == shared_.end()) {

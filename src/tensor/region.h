@@ -28,7 +28,7 @@ class Region {
   // The placeholder for a tensor that the body will name itself, such as a module's weight.
   Tensor add_shared(const Tensor& x);
   // `x` if it belongs here, or else its placeholder. Rejects any other tensor.
-  const Tensor& admit(const Tensor& x) const;
+  Tensor admit(const Tensor& x) const;
 
   // The first of `count` consecutive random keys.
   Tensor draw(std::int64_t count);
@@ -57,7 +57,7 @@ class Region {
 };
 
 // `x` as this thread's ops may use it.
-inline const Tensor& admitted(const Tensor& x) {
+inline Tensor admitted(const Tensor& x) {
   const Region* region = context().region;
   return region != nullptr ? region->admit(x) : x;
 }

@@ -14,8 +14,7 @@ using namespace detail;
 namespace {
 
 ir::Type type_for(std::span<const std::byte> bytes, DType dtype, Shape shape) {
-  checked_shape(shape);
-  ir::Type type{dtype, std::move(shape)};
+  ir::Type type{dtype, checked_shape(std::move(shape))};
   if (std::ssize(bytes) != type.bytes()) {
     reject("{} takes {} elements ({} bytes), but the data has {} bytes", ir::to_string(type),
            type.numel(), type.bytes(), bytes.size());

@@ -180,7 +180,7 @@ void call_pure(auto function) { assume_pure(function)(scalar(1.0F)); }
 
 TEST(Purity, RefusesWhatRecordingCanSee) {
   Buffer total(scalar(0.0F));
-  const Tensor other = scalar(2.0F);
+  Tensor other = scalar(2.0F);
   const std::vector<float> memory = {1};
   const auto writes = [&](const Tensor& x) { return Tensor(total = x); };
   EXPECT_THAT([&] { call_pure(writes); }, refused("writes a state", line_here(-1)));

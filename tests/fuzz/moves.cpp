@@ -179,7 +179,7 @@ Tensor joined(Pool& pool) {
 }
 
 Tensor indexed(Pool& pool) {
-  const Tensor x = pool.any(1);
+  Tensor x = pool.any(1);
   const int axis = pool.axis(x);
   const std::int64_t extent = x.size(axis);
   if (extent == 0) return x;
@@ -222,7 +222,7 @@ Tensor product(Pool& pool) {
 
 // A residual connection, or two products that can share one buffer.
 Tensor sum_of_products(Pool& pool) {
-  const Tensor first = product(pool);
+  Tensor first = product(pool);
   if (first.rank() == 0) return first;
   if (pool.chance(0.3)) return first + pool.with_shape(first.dtype(), first.shape());
   Shape shape = first.shape();
@@ -287,7 +287,7 @@ Tensor attended(Pool& pool) {
 }
 
 Tensor loss(Pool& pool) {
-  const Tensor x = tame(as_floating(pool.any(2)));
+  Tensor x = tame(as_floating(pool.any(2)));
   if (x.numel() == 0) return x;
   const Shape rows(x.shape().begin(), x.shape().end() - 1);
   const CrossEntropyOptions options{.reduction = pool.pick({Reduction::mean, Reduction::sum}),

@@ -10,7 +10,6 @@ namespace gradatim {
 namespace {
 
 using testing::AllOf;
-using testing::HasSubstr;
 
 constexpr std::array kDTypes = {DType::boolean, DType::u8,   DType::i32, DType::i64,
                                 DType::f16,     DType::bf16, DType::f32, DType::f64};
