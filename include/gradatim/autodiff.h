@@ -14,10 +14,13 @@ std::vector<Tensor> grad(const Input& loss, const std::vector<Tensor>& xs);
 inline std::vector<Tensor> grad(const Input& loss, std::initializer_list<Tensor> xs) {
   return grad(loss, std::vector<Tensor>(xs));
 }
+// For a parameter or buffer, the sum over all its values that the loss used.
+Tensor grad(const Input& loss, const State& state);
 
 struct Gradient {
   Parameter* parameter;
   Tensor value;
+  void fields(auto& visit) { visit("value", value); }
 };
 using Gradients = std::vector<Gradient>;
 

@@ -35,6 +35,8 @@ inline constexpr DType dtype_of = std::same_as<T, bool>           ? DType::boole
 
 // Extents, outermost first. Elements lie in row-major order.
 using Shape = std::vector<std::int64_t>;
+// "[2,3]".
+std::string to_string(const Shape& shape);
 
 // The line of the user's program that errors and reports point to.
 using Site = std::source_location;

@@ -1,7 +1,7 @@
 // Choosing what a step compiles, and watching its values with no graph break.
 #pragma once
 
-#include <gradatim/invocation.h>
+#include <gradatim/tree.h>
 
 namespace gradatim {
 
@@ -14,19 +14,50 @@ void check(const Input& condition, std::string_view message);
 
 namespace detail {
 
-// Leaves the result in `invocation`.
-void call_outside_graph(Invocation& invocation, const Site& site);
-
 bool has_reached_version(std::string_view minimum, const Site& site);
 
+// While it lives, and unless `enabled`, this thread runs outside the graph.
+class Gate final : public TreeWalker {
+ public:
+  Gate(bool enabled, const Site& site);
+  Gate(const Gate&) = delete;
+  Gate& operator=(const Gate&) = delete;
+  ~Gate() override;
+
+  // If this gate has left the graph, computes the tensors that can be found in a result.
+  void compute_tensors_in(auto& result) {
+    if (!has_left_) return;
+    walk(result);
+    compute_found();
+  }
+
+ private:
+  void on_tensor(Tensor& x, bool is_own) override;
+  void on_opaque(const std::type_info& /*type*/) override {}
+  void compute_found();
+
+  bool has_left_ = false;
+  std::vector<Tensor> found_;
+};
+
 template <class Function>
-auto gate(Function function, bool enabled, Site site) {
-  return [function = std::move(function), enabled, site]<class... Args>(Args&&... args) {
-    InvocationOf<const Function, Args...> call(function, std::forward<Args>(args)...);
-    enabled ? call.call() : call_outside_graph(call, site);
-    return call.take_result();
-  };
-}
+struct GatedFunction {
+  template <class... Args>
+  std::invoke_result_t<Function&, Args...> operator()(Args&&... args) const {
+    Gate gate(enabled, site);
+    if constexpr (std::is_object_v<std::invoke_result_t<Function&, Args...>>) {
+      auto result = function(std::forward<Args>(args)...);
+      gate.compute_tensors_in(result);
+      return result;
+    } else {
+      return function(std::forward<Args>(args)...);
+    }
+  }
+
+  mutable Function function;
+  bool enabled;
+  Site site;
+};
 
 }  // namespace detail
 
@@ -38,14 +69,15 @@ bool is_compiling();
 // `function`, run outside the graph: a step reports each call as one graph break.
 template <class Function>
 auto disable(Function function, Site site = Site::current()) {
-  return detail::gate(std::move(function), /*enabled=*/false, site);
+  return detail::GatedFunction<Function>{std::move(function), /*enabled=*/false, site};
 }
 
 // `function`, compiled if version() has reached `min_version`, such as "2.10", or if that is
 // empty. Otherwise it is disabled.
 template <class Function>
 auto enable(Function function, std::string_view min_version = "", Site site = Site::current()) {
-  return detail::gate(std::move(function), detail::has_reached_version(min_version, site), site);
+  return detail::GatedFunction<Function>{std::move(function),
+                                         detail::has_reached_version(min_version, site), site};
 }
 
 }  // namespace compiler

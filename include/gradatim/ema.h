@@ -17,7 +17,8 @@ class EMA {
   // In f32, or in f64 for a parameter that is.
   Tensor average(const Parameter& parameter) const;
 
-  // Puts the averages into the parameters, and keeps what these held until `restore`.
+  // Puts the averages into the parameters, and keeps what these held until `restore`. Calling
+  // either a second time changes nothing.
   void apply();
   void restore();
 
@@ -30,7 +31,8 @@ class EMA {
 
   std::vector<Entry> entries_;
   double decay_;
-  bool applied_ = false;
+  // State, so that it fails, replays and is prepared along with the rest.
+  Buffer applied_{scalar(false)};
 };
 
 }  // namespace gradatim

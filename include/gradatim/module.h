@@ -48,6 +48,9 @@ class ModuleBase : public detail::Branch {
   // signature and mode, under the rules of `assume_pure`. The module's fields count as arguments.
   void mark_pure(bool pure = true) { set_pure(pure); }
   using Branch::is_pure;
+
+ private:
+  void call_in_scope(const std::function<void()>& function, Site site) override;
 };
 
 // Marks the modules of these classes as pure, at every depth. A name that matches none is an error.
@@ -78,6 +81,14 @@ class Module : public Interface {
     return call_forward(x.site, static_cast<const Tensor&>(x), std::forward<Rest>(rest)...);
   }
 
+  template <class... Rest>
+    requires requires(const Self& module, const Tensor& x) {
+      module.forward(x, std::declval<Rest>()...);
+    }
+  auto operator()(const Input& x, Rest&&... rest) const {
+    return const_cast<Module&>(*this)(x, std::forward<Rest>(rest)...);
+  }
+
   template <class First, class... Rest>
     requires(!std::convertible_to<First, Tensor>)
   auto operator()(First&& first, Rest&&... rest) {
@@ -98,10 +109,11 @@ class Module : public Interface {
 
   template <class... Args>
   auto call_forward(Site site, Args&&... args) {
+    if (!this->is_pure()) return self().forward(std::forward<Args>(args)...);
     const auto forward = [](Self& module, Args&&... passed) {
+      module.named_buffers();  // Gives them their names, for errors.
       return module.forward(std::forward<Args>(passed)...);
     };
-    if (!this->is_pure()) return forward(self(), std::forward<Args>(args)...);
     detail::InvocationOf<decltype(forward), Self&, Args...> call(forward, self(),
                                                                  std::forward<Args>(args)...);
     detail::call_pure({.type = typeid(Self), .is_module = true, .site = site}, call);

@@ -69,6 +69,27 @@ Tensor operator-(const Operand& a, const Operand& b);
 Tensor operator*(const Operand& a, const Operand& b);
 // True division: integers give f32.
 Tensor operator/(const Operand& a, const Operand& b);
+// `x += y` is `x = x + y`: it rebinds a tensor, and assigns to a parameter or buffer.
+template <std::convertible_to<Tensor> T>
+T& operator+=(T& x, const Operand& y) {
+  x = Input(Operand(x, y.site) + y, y.site);
+  return x;
+}
+template <std::convertible_to<Tensor> T>
+T& operator-=(T& x, const Operand& y) {
+  x = Input(Operand(x, y.site) - y, y.site);
+  return x;
+}
+template <std::convertible_to<Tensor> T>
+T& operator*=(T& x, const Operand& y) {
+  x = Input(Operand(x, y.site) * y, y.site);
+  return x;
+}
+template <std::convertible_to<Tensor> T>
+T& operator/=(T& x, const Operand& y) {
+  x = Input(Operand(x, y.site) / y, y.site);
+  return x;
+}
 // Python's // and %. An integer divided by zero gives 0 for both.
 Tensor floor_divide(const Operand& a, const Operand& b);
 Tensor remainder(const Operand& a, const Operand& b);
@@ -99,6 +120,7 @@ Tensor where(const Input& condition, const Operand& if_true, const Operand& if_f
 // One axis, several, or by default all.
 struct Axes {
   Axes() = default;
+  Axes(bool keep_dims) = delete;
   Axes(int axis) : list(std::vector{axis}) {}
   Axes(std::initializer_list<int> axes) : list(axes) {}
   Axes(std::vector<int> axes) : list(std::move(axes)) {}
@@ -233,6 +255,13 @@ struct AttentionOptions {
   double dropout = 0;
   // By default 1 / sqrt(width).
   std::optional<double> scale;
+
+  void fields(auto& visit) {
+    visit("causal", causal);
+    visit("mask", mask);
+    visit("dropout", dropout);
+    visit("scale", scale);
+  }
 };
 
 // Scaled dot-product attention over [..., heads, length, width], in tiles. Keys and values may
@@ -246,6 +275,11 @@ struct CrossEntropyOptions {
   // The mean is over the labels that are not ignored, and is NaN if there are none.
   Reduction reduction = Reduction::mean;
   std::int64_t ignore_index = -100;
+
+  void fields(auto& visit) {
+    visit("reduction", reduction);
+    visit("ignore_index", ignore_index);
+  }
 };
 
 // For logits[..., classes] and integer labels[...].

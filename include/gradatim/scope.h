@@ -22,4 +22,10 @@ class Scope {
   return Scope(name, site);
 }
 
+namespace detail {
+
+// Throws an Error that ends with the current line and scope.
+[[noreturn]] void reject_here(const std::string& message);
+
+}  // namespace detail
 }  // namespace gradatim

@@ -20,7 +20,7 @@ class State {
   State(State&&) noexcept = default;
   // Takes over the other's place, and stores nothing.
   State& operator=(State&& other) noexcept;
-  ~State() = default;
+  ~State();
 
   // Stores a value of the same shape and dtype.
   State& operator=(const Input& value);
@@ -33,9 +33,12 @@ class State {
   bool defined() const { return slot_ != nullptr; }
   DType dtype() const { return value().dtype(); }
   Shape shape() const { return value().shape(); }
+  std::int64_t size(int axis, Site site = Site::current()) const {
+    return value().size(axis, site);
+  }
 
   // From now on this and `other` are two names for one place.
-  void tie(const State& other);
+  void tie(const State& other, Site site = Site::current());
   // Equal for tied states and for no others, ever.
   std::uint64_t id() const;
 

@@ -6,6 +6,7 @@
 
 #include <gradatim/state.h>
 
+#include <functional>
 #include <optional>
 #include <tuple>
 #include <typeinfo>
@@ -23,7 +24,7 @@ class Branch {
   Branch();
   Branch(Branch&&) = default;
   Branch& operator=(Branch&& other) noexcept;
-  virtual ~Branch() = default;
+  virtual ~Branch();
 
   bool training() const { return training_; }
   bool is_pure() const { return pure_; }
@@ -36,6 +37,7 @@ class Branch {
   friend TreeWalker;
   friend Access;
   virtual void walk_fields(TreeWalker& walker) = 0;
+  virtual void call_in_scope(const std::function<void()>& function, Site site) = 0;
 
   std::uint64_t instance_;
   bool training_ = true;
@@ -80,7 +82,10 @@ consteval TreeKind tree_kind() {
     // A path is a range of paths, with no end to it.
     return std::same_as<std::ranges::range_value_t<T>, T> ? opaque : range;
   } else if constexpr (requires(T& x) { x == nullptr ? 0 : sizeof(*x); }) {
-    return pointer;
+    // A raw pointer to anything else may be the start of an array.
+    using Target = std::remove_cvref_t<decltype(*std::declval<T&>())>;
+    const bool is_single = std::derived_from<Target, Branch> || std::derived_from<Target, State>;
+    return !std::is_pointer_v<T> || is_single ? pointer : opaque;
   } else if constexpr (requires { std::tuple_size<T>::value; }) {
     return tuple;
   } else {
@@ -94,6 +99,9 @@ consteval bool is_value_tree() {
   using Plain = std::remove_cv_t<T>;
   if constexpr (!std::is_object_v<T> || !std::is_copy_constructible_v<T>) {
     return false;
+  } else if constexpr (tree_kind<Plain>() == TreeKind::record) {
+    // A copy would lose the subclass, or share a member that is a reference.
+    return !std::is_polymorphic_v<Plain> && std::is_copy_assignable_v<Plain>;
   } else if constexpr (tree_kind<Plain>() == TreeKind::optional) {
     return is_value_tree<typename Plain::value_type>();
   } else if constexpr (tree_kind<Plain>() == TreeKind::range) {
@@ -119,6 +127,7 @@ class TreeWalker {
     static_assert(kKind != TreeKind::opaque,
                   "a field is a module, Parameter, Buffer, Tensor, number, enum or string, a "
                   "struct with fields(), or a tuple, range, optional or pointer of these");
+    listed_.bytes += (sizeof(T) + listed_.alignment - 1) / listed_.alignment * listed_.alignment;
     on_enter(name);
     walk(field);
     on_leave();
@@ -141,7 +150,7 @@ class TreeWalker {
     } else if constexpr (kKind == TreeKind::text) {
       on_setting(tree);
     } else if constexpr (kKind == TreeKind::record) {
-      tree.fields(*this);
+      walk_record(tree);
     } else if constexpr (kKind == TreeKind::optional) {
       setting(tree.has_value());
       if (tree.has_value()) walk(*tree);
@@ -172,6 +181,8 @@ class TreeWalker {
   virtual void on_state(Parameter& /*parameter*/) {}
   virtual void on_state(Buffer& /*buffer*/) {}
   virtual void on_setting(std::string_view /*bytes*/) {}
+  // The struct surely has a member that its `fields` leaves out.
+  virtual void on_unlisted(const std::type_info& /*type*/) {}
   // Throws, unless a subclass has a use for such a type.
   virtual void on_opaque(const std::type_info& type);
   // Walks the module's fields.
@@ -185,6 +196,19 @@ class TreeWalker {
     } else {
       on_setting({reinterpret_cast<const char*>(&value), sizeof(value)});
     }
+  }
+
+  template <class T>
+  void walk_record(T& record) {
+    const Listed outer = std::exchange(listed_, {0, alignof(T)});
+    if constexpr (std::is_polymorphic_v<T>) {
+      setting(&typeid(record));
+      listed_.bytes = alignof(T);
+    }
+    record.fields(*this);
+    const bool has_more = !std::is_empty_v<T> && listed_.bytes < sizeof(T);
+    if (has_more || typeid(record) != typeid(T)) on_unlisted(typeid(record));
+    listed_ = outer;
   }
 
   template <class T>
@@ -234,6 +258,13 @@ class TreeWalker {
     (part(I, get<I>(tuple), std::is_reference_v<std::tuple_element_t<I, T>>), ...);
   }
 
+  // The most room that the fields listed so far can take in their struct, with padding.
+  struct Listed {
+    std::size_t bytes = 0;
+    std::size_t alignment = 1;
+  };
+
+  Listed listed_;
   int shared_ = 0;
 };
 

@@ -6,7 +6,6 @@
 #include "autodiff/regions.h"
 #include "autodiff/rules.h"
 #include "tensor/primitives.h"
-#include "tensor/region.h"
 #include "tensor/trace.h"
 
 namespace gradatim::detail {
@@ -16,12 +15,10 @@ Backward::Backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>
     : targets_(std::move(targets)) {
   if (targets_.empty()) return;
   std::ranges::sort(targets_);
-  std::vector<Tensor> roots;
-  std::ranges::transform(outputs, std::back_inserter(roots), admitted);
-  reach_ = gradient_reach(roots, targets_.front());
+  reach_ = gradient_reach(outputs, targets_.front());
   mark_dependent_nodes();
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (needs_gradient(roots[i])) accumulate(id_of(roots[i]), cotangents[i]);
+    if (needs_gradient(outputs[i])) accumulate(id_of(outputs[i]), cotangents[i]);
   }
   for (int i = static_cast<int>(dependent_.size()) - 1; i >= 0; --i) {
     if (dependent_[i]) propagate(*reach_.nodes()[i]);
@@ -39,11 +36,21 @@ bool Backward::needs_gradient(const Tensor& x) const {
   return (position >= 0 && dependent_[position]) || is_target(id_of(x));
 }
 
+bool Backward::has_target_result(const Node& node) const {
+  const auto next = std::ranges::lower_bound(targets_, node.id);
+  return next != targets_.end() && *next < node.id + node.types.size();
+}
+
 void Backward::mark_dependent_nodes() {
   dependent_.reserve(reach_.nodes().size());
   const auto needed = [this](const Tensor& input) { return needs_gradient(input); };
   for (const Node* node : reach_.nodes()) {
     check_not_compiled(*node);
+    // One result of a call may have been computed from another.
+    if (node->pure_body && !node->no_grad && has_target_result(*node)) {
+      dependent_.push_back(true);
+      continue;
+    }
     dependent_.push_back(node->role == Role::snapshot
                              ? is_target(node->slot)
                              : passes_gradient(*node) && std::ranges::any_of(node->inputs, needed));
@@ -93,18 +100,29 @@ void Backward::propagate_region(Node& node) {
   std::vector<Tensor> cotangents(node.types.size());
   for (std::size_t i = 0; i < cotangents.size(); ++i) cotangents[i] = gradient(node.id + i);
   if (std::ranges::none_of(cotangents, &Tensor::defined)) return;
-  // A call needs no zeros, so that what only an unused result depends on gets no gradient.
-  for (std::size_t i = 0; i < cotangents.size() && !node.pure_body; ++i) {
-    if (!cotangents[i].defined()) cotangents[i] = constant(node.types[i], 0);
-  }
 
-  std::vector<bool> wanted(node.inputs.size());
-  for (std::size_t i = 0; i < wanted.size(); ++i) wanted[i] = needs_gradient(node.inputs[i]);
-  const std::vector<Tensor> gradients = node.pure_body ? call_vjp(node, cotangents, wanted)
-                                        : node.rule    ? custom_rule_vjp(node, cotangents, wanted)
-                                                       : composite_vjp(node, cotangents, wanted);
+  const std::size_t inputs = node.inputs.size();
+  std::vector<bool> wanted(inputs);
+  for (std::size_t i = 0; i < inputs; ++i) wanted[i] = needs_gradient(node.inputs[i]);
+
+  std::vector<Tensor> gradients;
+  if (node.pure_body) {
+    for (std::size_t i = 0; i < cotangents.size(); ++i) wanted.push_back(is_target(node.id + i));
+    gradients = call_vjp(node, cotangents, wanted);
+  } else {
+    for (std::size_t i = 0; i < cotangents.size(); ++i) {
+      if (!cotangents[i].defined()) cotangents[i] = constant(node.types[i], 0);
+    }
+    gradients = (node.rule ? custom_rule_vjp(node, cotangents, wanted)
+                           : composite_vjp(node, cotangents, wanted));
+  }
   for (std::size_t i = 0; i < wanted.size(); ++i) {
-    if (wanted[i] && gradients[i].defined()) accumulate(id_of(node.inputs[i]), gradients[i]);
+    if (!wanted[i] || !gradients[i].defined()) continue;
+    if (i < inputs) {
+      accumulate(id_of(node.inputs[i]), gradients[i]);
+    } else {
+      cotangents_[node.id + i - inputs] = gradients[i];
+    }
   }
 }
 

@@ -19,6 +19,7 @@ class Backward {
 
  private:
   bool is_target(Id id) const { return std::ranges::binary_search(targets_, id); }
+  bool has_target_result(const Node& node) const;
   bool needs_gradient(const Tensor& x) const;
   void mark_dependent_nodes();
   void check_not_compiled(const Node& node) const;

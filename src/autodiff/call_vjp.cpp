@@ -18,16 +18,18 @@ PureBody::Gradient derive(const PureBody& forward, const std::vector<Tensor>& co
     outputs.push_back(forward.outputs[i]);
     seeds.push_back(inputs.emplace_back(make_leaf(type_of(cotangents[i]))));
   }
+  std::vector<Tensor> candidates = forward.inputs;
+  candidates.insert(candidates.end(), forward.outputs.begin(), forward.outputs.end());
   std::vector<Id> targets;
   for (std::size_t i = 0; i < wanted.size(); ++i) {
-    if (wanted[i]) targets.push_back(id_of(inputs[i]));
+    if (wanted[i]) targets.push_back(id_of(candidates[i]));
   }
 
   const Backward backward(outputs, seeds, std::move(targets));
   std::vector<Tensor> gradients;
   std::vector<bool> reached(wanted.size());
   for (std::size_t i = 0; i < wanted.size(); ++i) {
-    Tensor gradient = wanted[i] ? backward.gradient(id_of(inputs[i])) : Tensor();
+    Tensor gradient = wanted[i] ? backward.gradient(id_of(candidates[i])) : Tensor();
     reached[i] = gradient.defined();
     if (reached[i]) gradients.push_back(std::move(gradient));
   }

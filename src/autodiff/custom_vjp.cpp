@@ -4,6 +4,7 @@
 
 #include "autodiff/regions.h"
 #include "tensor/primitives.h"
+#include "tensor/region.h"
 
 namespace gradatim {
 
@@ -25,6 +26,8 @@ std::vector<Tensor> detached(std::vector<Tensor> arguments, const Site& site) {
 std::vector<Tensor> attach_rule(std::shared_ptr<const CustomRule> rule, std::vector<Tensor> outputs,
                                 const std::vector<Tensor>& arguments, const Site& site) {
   const Call call("custom_vjp", site);
+  // The rule is C++ that runs during `grad`, and may depend on anything that it captured.
+  if (context().region != nullptr) throw Unshareable();
   std::vector<ir::Type> types;
   types.reserve(outputs.size());
   for (const Tensor& output : outputs) types.push_back(type_of(output));

@@ -28,6 +28,16 @@ Ancestry gradient_reach(const std::vector<Tensor>& outputs, Id oldest) {
           }};
 }
 
+std::vector<Id> ids_reached(const std::vector<Tensor>& outputs) {
+  std::vector<Id> ids;
+  const Ancestry reach = gradient_reach(outputs, 0);
+  for (const Node* node : reach.nodes()) {
+    if (node->role == Role::snapshot) ids.push_back(node->slot);
+    for (std::size_t i = 0; i < node->types.size(); ++i) ids.push_back(node->id + i);
+  }
+  return ids;
+}
+
 std::shared_ptr<const Provenance> provenance_of(const std::vector<Tensor>& results, Id first_node) {
   auto provenance = std::make_shared<Provenance>();
   std::vector<Id>& sources = provenance->sources;

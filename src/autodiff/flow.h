@@ -11,6 +11,9 @@ bool passes_gradient(const Node& node);
 // The nodes that a gradient of `outputs` can reach, going no further back than `oldest`.
 Ancestry gradient_reach(const std::vector<Tensor>& outputs, Id oldest);
 
+// The ids of all the values and state slots that a gradient of `outputs` can reach.
+std::vector<Id> ids_reached(const std::vector<Tensor>& outputs);
+
 // What the results of a compiled step were computed from. They keep no history, so a gradient that
 // reaches them cannot go on; this tells whether it would have had to.
 struct Provenance {

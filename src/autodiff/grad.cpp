@@ -4,8 +4,10 @@
 #include <unordered_set>
 
 #include "autodiff/backward.h"
+#include "autodiff/flow.h"
 #include "tensor/primitives.h"
 #include "tensor/region.h"
+#include "tensor/trace.h"
 
 namespace gradatim {
 
@@ -15,6 +17,35 @@ namespace {
 
 // Lasts until the enclosing Call ends.
 void begin_backward_phase() { context().origin.phase = Phase::backward; }
+
+// A placeholder has no history, but the tensor that it stands for may have been computed from a
+// target. A pure body then runs plainly, and a replay checks each call's arguments.
+Backward differentiate(const std::vector<Tensor>& outputs, const std::vector<Tensor>& cotangents,
+                       std::vector<Id> targets) {
+  const Context& current = context();
+  Trace* trace = Trace::current();
+  if (current.region != nullptr) {
+    const auto is_own = [&](Id target) { return current.region->has_made(target); };
+    if (!std::ranges::all_of(targets, is_own)) throw Unshareable();
+  } else if (current.census != nullptr && trace->options().for_replay) {
+    trace->differentiations.push_back({targets, ids_reached(outputs), current.origin});
+  }
+  return {outputs, cotangents, std::move(targets)};
+}
+
+void check_floating(const Tensor& x) {
+  if (!is_floating(x.dtype())) reject("{} has no gradient: it is not floating-point", describe(x));
+}
+
+// Zeros for a state's new value would pass for the gradient of the old one.
+void check_not_reassigned(const Tensor& x, const std::vector<Tensor>& outputs) {
+  if (node_of(x).role != Role::snapshot) return;
+  if (std::ranges::count(ids_reached(outputs), node_of(x).slot) > 0) {
+    reject(
+        "the loss used another value of this parameter or buffer; take the gradient before "
+        "assigning to it, or with grad(loss, parameter)");
+  }
+}
 
 Tensor seed_for(const Tensor& loss) {
   if (loss.numel() != 1 || !is_floating(loss.dtype())) {
@@ -42,17 +73,17 @@ std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Te
   std::vector<Id> targets;
   targets.reserve(xs.size());
   for (const Tensor& x : xs) {
-    if (!is_floating(x.dtype()))
-      reject("{} has no gradient: it is not floating-point", describe(x));
-    targets.push_back(id_of(admitted(x)));
+    check_floating(x);
+    targets.push_back(id_of(x));
   }
 
   begin_backward_phase();
-  const Backward backward(outputs, cotangents, std::move(targets));
+  const Backward backward = differentiate(outputs, cotangents, std::move(targets));
   std::vector<Tensor> gradients;
   gradients.reserve(xs.size());
   for (const Tensor& x : xs) {
-    const Tensor gradient = backward.gradient(id_of(admitted(x)));
+    const Tensor gradient = backward.gradient(id_of(x));
+    if (!gradient.defined()) check_not_reassigned(x, outputs);
     gradients.push_back(gradient.defined() ? gradient : constant(type_of(x), 0));
   }
   return gradients;
@@ -65,6 +96,15 @@ std::vector<Tensor> grad(const Input& loss, const std::vector<Tensor>& xs) {
 
 Tensor grad(const Input& loss, const Tensor& x) { return grad(loss, std::vector{x})[0]; }
 
+Tensor grad(const Input& loss, const State& state) {
+  const Call call("grad", loss.site);
+  const Tensor value = state.value();
+  check_floating(value);
+  const Tensor gradient =
+      differentiate({loss}, {seed_for(loss)}, {state.id()}).gradient(state.id());
+  return gradient.defined() ? gradient : constant(type_of(value), 0);
+}
+
 Gradients grad(const Input& loss, const std::vector<Parameter*>& parameters) {
   const Call call("grad", loss.site);
   Gradients gradients;
@@ -75,7 +115,7 @@ Gradients grad(const Input& loss, const std::vector<Parameter*>& parameters) {
     if (slots.insert(parameter->id()).second) gradients.push_back({.parameter = parameter});
   }
 
-  const Backward backward({loss}, {seed_for(loss)}, {slots.begin(), slots.end()});
+  const Backward backward = differentiate({loss}, {seed_for(loss)}, {slots.begin(), slots.end()});
   for (auto& [parameter, value] : gradients) value = backward.gradient(parameter->id());
   std::erase_if(gradients, [](const Gradient& gradient) { return !gradient.value.defined(); });
   return gradients;

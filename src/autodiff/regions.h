@@ -12,9 +12,9 @@ namespace gradatim::detail {
 std::vector<Tensor> composite_vjp(const Node& node, const std::vector<Tensor>& cotangents,
                                   const std::vector<bool>& wanted);
 
-// One call of a body that is derived once from the forward one. Here a cotangent may be undefined.
-// The body repeats the forward ops that it needs, which merge with those of the call once both are
-// inlined.
+// One call of a body that is derived once from the forward one. Here a cotangent may be undefined,
+// and `wanted` and the gradients go on from the inputs to the results. The body repeats the forward
+// ops that it needs, which merge with those of the call once both are inlined.
 std::vector<Tensor> call_vjp(const Node& node, const std::vector<Tensor>& cotangents,
                              const std::vector<bool>& wanted);
 

@@ -14,9 +14,6 @@ inline constexpr std::int64_t kMaxElements = std::int64_t{1} << 48;
 std::int64_t numel(const Shape& shape);
 Strides contiguous_strides(const Shape& shape);
 
-// "[2,3]".
-std::string to_string(const Shape& shape);
-
 // Throws unless the extents are not negative and within the limits above.
 void check_shape(const Shape& shape);
 

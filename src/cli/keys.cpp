@@ -153,11 +153,30 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 
 std::string_view last_part(std::string_view key) { return key.substr(key.rfind('.') + 1); }
 
+// What other tools call some of the keys.
+constexpr auto kOtherNames = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"learning_rate", "optimizer.lr"},
+    {"batch_size", "train.batch"},
+    {"seq_len", "data.length"},
+    {"max_length", "data.length"},
+    {"block_size", "data.length"},
+    {"max_steps", "train.steps"},
+    {"num_train_epochs", "train.epochs"},
+    {"warmup_steps", "optimizer.warmup"},
+    {"max_grad_norm", "optimizer.clip"},
+    {"output_dir", "output"},
+    {"dataset", "data.train"},
+    {"model_name_or_path", "model.name"},
+});
+
 // "lr" and "train.lr" both mean optimizer.lr, and "model" means model.name.
 std::size_t distance(std::string_view typed, std::string_view key) {
   if (key.starts_with(std::string(typed) + ".")) return 0;
-  return std::min(edit_distance(typed, key),
-                  1 + 2 * edit_distance(last_part(typed), last_part(key)));
+  std::size_t nearest = edit_distance(last_part(typed), last_part(key));
+  for (const auto& [other, meant] : kOtherNames) {
+    if (meant == key) nearest = std::min(nearest, edit_distance(last_part(typed), other));
+  }
+  return std::min(edit_distance(typed, key), 1 + 2 * nearest);
 }
 
 }  // namespace

@@ -21,6 +21,7 @@ constexpr std::size_t kMaxInstances = 1 << 16;
 class Recordings {
  public:
   struct Found {
+    // Null on a miss, and for a body that cannot be shared. That counts as checked.
     std::shared_ptr<const PureRecording> recording;
     bool is_checked;
   };
@@ -28,13 +29,15 @@ class Recordings {
   Found find(const Hash& key, const Hash& instance) {
     const std::scoped_lock lock(mutex_);
     const std::shared_ptr<Entry> entry = entries_.find(key);
-    return entry ? Found{entry->recording, entry->checked.contains(instance)} : Found{};
+    return entry ? Found{entry->recording, !entry->recording || entry->checked.contains(instance)}
+                 : Found{};
   }
 
   void add(const Hash& key, const Hash& instance, std::shared_ptr<const PureRecording> recording) {
     const std::scoped_lock lock(mutex_);
     std::shared_ptr<Entry> entry = entries_.find(key);
-    if (!entry) entries_.add(key, entry = std::make_shared<Entry>(std::move(recording)));
+    if (!entry || !recording)
+      entries_.add(key, entry = std::make_shared<Entry>(std::move(recording)));
     if (entry->checked.size() == kMaxInstances) entry->checked.clear();
     entry->checked.insert(instance);
   }
@@ -62,6 +65,8 @@ Hash key_of(const PureCallee& callee, const Invocation& invocation, const Leaves
   hasher.add(callee.identity);
   hasher.add(&invocation.type());
   hasher.add(arguments.signature());
+  // Scopes within the body would name the first call's modules.
+  if (arguments.modules().size() > 1) hasher.add(arguments.instance());
   hasher.add(context().no_grad);
   hasher.add(context().origin.phase);
   hasher.add(compiler::is_compiling());
@@ -73,6 +78,7 @@ std::string name_of(const PureCallee& callee) {
   return fmt::format("the pure function of {}:{}", callee.site.file_name(), callee.site.line());
 }
 
+// Null if the body cannot be shared.
 std::shared_ptr<const PureRecording> checked_recording(const PureCallee& callee,
                                                        Invocation& invocation,
                                                        const Leaves& arguments) {
@@ -80,15 +86,20 @@ std::shared_ptr<const PureRecording> checked_recording(const PureCallee& callee,
   const Hash instance = arguments.instance();
   auto [recording, is_checked] = recordings().find(key, instance);
   const Trace* trace = Trace::current();
-  if (is_checked && (trace == nullptr || !trace->options().check_purity)) return recording;
+  const bool always_checks = recording && trace != nullptr && trace->options().check_purity;
+  if (is_checked && !always_checks) return recording;
 
   const std::string name = name_of(callee);
-  if (!recording) recording = std::make_shared<PureRecording>(name, invocation, arguments);
-  if (const auto change = recording->difference(PureRecording(name, invocation, arguments))) {
-    reject(
-        "{} is not pure: when recorded again, {}. Whatever shapes its ops must be an argument or "
-        "be listed in fields(). It was called",
-        name, *change);
+  try {
+    if (!recording) recording = std::make_shared<PureRecording>(name, invocation, arguments);
+    if (const auto change = recording->difference(PureRecording(name, invocation, arguments))) {
+      reject(
+          "{} is not pure: when recorded again, {}. Whatever shapes its ops must be an argument "
+          "or be listed in fields(). It was called",
+          name, *change);
+    }
+  } catch (const Unshareable&) {
+    recording = nullptr;
   }
   recordings().add(key, instance, recording);
   return recording;
@@ -123,14 +134,21 @@ void apply(const PureRecording& recording, Invocation& invocation, const Leaves&
 std::uint64_t new_identity() { return next_id(); }
 
 void call_pure(const PureCallee& callee, Invocation& invocation) {
+  Leaves arguments("passed to a pure function or module", /*keyed=*/true);
   {
     const Call call("", callee.site);
-    Leaves arguments("passed to a pure function or module");
     invocation.walk_arguments(arguments);
-    const auto recording = checked_recording(callee, invocation, arguments);
-    if (!recording->body->has_custom_rule) return apply(*recording, invocation, arguments);
   }
-  invocation.call();
+  const auto run = [&] {
+    std::optional<Call> call(std::in_place, "", callee.site);
+    const auto recording = checked_recording(callee, invocation, arguments);
+    if (recording) return apply(*recording, invocation, arguments);
+    call.reset();
+    invocation.call();
+  };
+  // A function of one module takes its scope, so that the body names no instance.
+  if (callee.is_module || arguments.modules().size() != 1) return run();
+  Access::call_in_scope(*arguments.modules()[0], run, callee.site);
 }
 
 }  // namespace gradatim::detail

@@ -12,11 +12,11 @@ PureRecording::PureRecording(const std::string& name, Invocation& invocation,
   const ir::Origin call = context().origin;
   Region region(name);
   std::vector<Tensor> inputs;
-  for (const Tensor* place : arguments.places()) inputs.push_back(Region::add_argument(*place));
+  for (const Tensor* place : arguments.places()) inputs.push_back(region.add_argument(*place));
   for (const Tensor& x : arguments.shared()) inputs.push_back(region.add_shared(x));
   const bool left_alone = call_with_stand_ins(invocation, arguments, inputs);
 
-  Leaves returned("returned by a pure function or module");
+  Leaves returned("returned by a pure function or module", /*keyed=*/true);
   invocation.walk_result(returned);
   if (!returned.shared().empty() || !invocation.copy_result().has_value()) {
     region.refuse("must return its tensors by value, in a type that can be copied");
@@ -53,6 +53,10 @@ std::optional<std::string> PureRecording::difference(const PureRecording& again)
     }
   }
   if (body->gradient_flow != again.body->gradient_flow) return "other ops pass gradients on";
+  if (!std::ranges::equal(observations, again.observations, {}, &Observation::text,
+                          &Observation::text)) {
+    return "a check or a print has another text";
+  }
   if (draws != again.draws) return "it draws random numbers another number of times";
   if (result_signature != again.result_signature) return "its result has other numbers or parts";
   return std::nullopt;

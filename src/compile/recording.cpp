@@ -11,7 +11,7 @@ Recording::Recording(Invocation& invocation, const Trace::Options& given, const 
   first_node = trace.first_node();
   arguments != nullptr ? call_for_replay(invocation, *arguments, trace) : invocation.call();
 
-  Leaves returned("returned by a step");
+  Leaves returned("returned by a step", /*keyed=*/false);
   invocation.walk_result(returned);
   if (!returned.shared().empty()) reject("a step must return its tensors by value");
   results = returned.places();
@@ -26,6 +26,7 @@ Recording::Recording(Invocation& invocation, const Trace::Options& given, const 
   for (std::size_t i = 0; i < stores.size(); ++i) stores[i].input = stored_inputs[i];
   for (const auto& [id, read] : trace.reads()) slots.emplace(id_of(read.before), read.slot);
   breaks = trace.breaks();
+  differentiations = std::move(trace.differentiations);
 }
 
 void Recording::call_for_replay(Invocation& invocation, const Leaves& arguments,

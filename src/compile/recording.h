@@ -31,6 +31,7 @@ struct Recording {
   // For replay: the ids of the placeholders for the arguments, and the slots that others stand for.
   std::vector<Id> argument_ids;
   std::unordered_map<Id, std::shared_ptr<Slot>> slots;
+  std::vector<Trace::Differentiation> differentiations;
 
  private:
   void call_for_replay(Invocation& invocation, const Leaves& arguments, const Trace& trace);

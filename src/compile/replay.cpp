@@ -28,6 +28,10 @@ Replay::Replay(Invocation& invocation, const Leaves& arguments, const Trace::Opt
     }
   }
 
+  for (const Trace::Differentiation& differentiation : recording.differentiations) {
+    history_checks_.emplace_back(differentiation, recording);
+  }
+
   // The tensors of the result stay defined, so that each call can find and rebind them.
   std::vector<Tensor> blanks;
   for (const Tensor* result : recording.results) blanks.push_back(make_leaf(type_of(*result)));
@@ -99,6 +103,7 @@ std::vector<Tensor> Replay::inputs_for(const Leaves& arguments) const {
 
 void Replay::run(const Executable& executable, Invocation& invocation, Leaves arguments,
                  const Storage& workspace, std::span<runtime::Time> times) const {
+  for (const HistoryCheck& check : history_checks_) check.run(arguments.places());
   std::vector<Tensor> inputs = inputs_for(arguments);
   Launch launch(executable, inputs, threads_);
   std::vector<Tensor> sources;
@@ -109,7 +114,7 @@ void Replay::run(const Executable& executable, Invocation& invocation, Leaves ar
 
   inputs.clear();
   sources.clear();
-  arguments = Leaves("");
+  arguments = Leaves("", /*keyed=*/false);
   launch.run(executable, stores_, workspace, times);
   invocation.set_result(result_);
   Rebinder rebinder(results);

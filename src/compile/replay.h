@@ -3,6 +3,7 @@
 
 #include <variant>
 
+#include "compile/history_check.h"
 #include "compile/recording.h"
 
 namespace gradatim::detail {
@@ -40,6 +41,7 @@ class Replay {
   std::vector<Source> sources_;
   // The inputs that a gradient of the results would reach.
   std::vector<std::size_t> differentiable_;
+  std::vector<HistoryCheck> history_checks_;
   std::vector<Launch::Store> stores_;
   std::any result_;
   Hash result_signature_;

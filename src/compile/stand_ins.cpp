@@ -7,7 +7,7 @@ namespace gradatim::detail {
 bool call_with_stand_ins(Invocation& invocation, const Leaves& arguments,
                          std::span<const Tensor> stand_ins) {
   Rebinder before(stand_ins);
-  Leaves after("an argument");
+  Leaves after("an argument", /*keyed=*/true);
   invocation.call_on_copies(before, after);
   return after.signature() == arguments.signature() &&
          std::ranges::equal(after.place_ids(), stand_ins.first(arguments.places().size()), {}, {},

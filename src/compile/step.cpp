@@ -78,7 +78,7 @@ struct StepCore::Impl {
   }
 
   void replay(Invocation& invocation, bool runs, Profiler& profiler) {
-    Leaves arguments("an argument of a record_once step");
+    Leaves arguments("an argument of a record_once step", /*keyed=*/true);
     invocation.walk_arguments(arguments);
     const std::shared_ptr<const Replay> replay = replay_for(invocation, arguments);
     profiler.mark("record");

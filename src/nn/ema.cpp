@@ -20,7 +20,6 @@ EMA::EMA(const std::vector<Parameter*>& parameters, double decay) : decay_(decay
 }
 
 void EMA::update(Site site) {
-  require(!applied_, "EMA: the parameters hold the averages; call restore before update");
   const Scope scope("ema", Phase::update, site);
   const NoGrad no_grad;
   for (auto& [parameter, average, kept] : entries_) {
@@ -36,19 +35,17 @@ Tensor EMA::average(const Parameter& parameter) const {
 }
 
 void EMA::apply() {
-  require(!applied_, "EMA: the parameters already hold the averages; call restore first");
-  for (auto& [parameter, average, kept] : entries_) kept = parameter.value();
+  for (auto& [parameter, average, kept] : entries_) kept = where(applied_, kept, parameter);
   for (auto& [parameter, average, kept] : entries_) parameter = astype(average, parameter.dtype());
-  applied_ = true;
+  applied_ = scalar(true);
 }
 
 void EMA::restore() {
-  require(applied_, "EMA: there is nothing to restore; call apply first");
   for (auto& [parameter, average, kept] : entries_) {
-    parameter = kept.value();
+    parameter = where(applied_, kept, parameter);
     kept = zeros(kept.shape(), kept.dtype());
   }
-  applied_ = false;
+  applied_ = scalar(false);
 }
 
 }  // namespace gradatim

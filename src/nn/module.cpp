@@ -75,6 +75,11 @@ void ModuleBase::train(bool training) {
   for (const auto& [path, module] : named_modules()) module->set_training(training);
 }
 
+void ModuleBase::call_in_scope(const std::function<void()>& function, Site site) {
+  const ModuleScope scope(*this, site);
+  function();
+}
+
 void mark_pure_modules(ModuleBase& model, const std::vector<std::string>& class_names) {
   const std::vector<Named<ModuleBase>> modules = model.named_modules();
   std::set<std::string> present;

@@ -28,7 +28,6 @@ Listing::Source Listing::resolve(const Tensor& x) {
       Tensor& latest = latest_snapshots_[node.slot];
       if (!latest.defined() || id_of(latest) < node.id) latest = *source;
     }
-    has_custom_rule_ |= node.role == Role::custom;
     source = &node.inputs[Access::result(*source)];
   }
   return {source, true};

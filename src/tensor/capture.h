@@ -54,8 +54,6 @@ class Listing {
   Hash hash() const;
   // Origins are relative to `call`, if there is one.
   ir::Graph graph(const ir::Origin* call = nullptr) const;
-  // The graph keeps what such a function computes, and not its gradient rule.
-  bool has_custom_rule() const { return has_custom_rule_; }
 
  private:
   // What a tensor stands for, once pending snapshots and custom rules are seen through.
@@ -77,7 +75,6 @@ class Listing {
   // Spares younger nodes a look-up in `input_values_`.
   Id last_given_input_ = 0;
   std::map<Id, Tensor> latest_snapshots_;
-  bool has_custom_rule_ = false;
   Ancestry ops_;
   // The operands of each op, then the input and value of each store, then the outputs.
   std::vector<ir::Value> uses_;

@@ -49,6 +49,8 @@ void reject_with(fmt::string_view format, fmt::format_args args) {
   throw Error(message);
 }
 
+void reject_here(const std::string& message) { reject("{}", message); }
+
 }  // namespace detail
 
 Scope::Scope(std::string_view name, Site site)

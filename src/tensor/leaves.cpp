@@ -60,9 +60,18 @@ void Leaves::on_state(Parameter& parameter) {
   signature_.add(parameter.defined() && parameter.frozen());
 }
 
+void Leaves::on_unlisted(const std::type_info& type) {
+  // Within a module, the check of each instance sees to this.
+  if (keyed_ && module_depth_ == 0) {
+    reject("the type {} cannot be {}: it has members that fields() does not list", class_name(type),
+           use_);
+  }
+}
+
 void Leaves::on_opaque(const std::type_info& type) {
   reject(
-      "a {} cannot be {}; use tensors, numbers and strings, or tuples, ranges and structs with "
+      "the type {} cannot be {}; use tensors, numbers and strings, or tuples, ranges and structs "
+      "with "
       "fields() of them",
       class_name(type), use_);
 }
@@ -72,7 +81,9 @@ void Leaves::on_branch(Branch& module) {
   signature_.add(module.training());
   signature_.add(module.is_pure());
   instance_.add(Access::instance(module));
+  if (module_depth_++ == 0) modules_.push_back(&module);
   TreeWalker::on_branch(module);
+  --module_depth_;
 }
 
 }  // namespace gradatim::detail

@@ -9,8 +9,9 @@ namespace gradatim::detail {
 
 class Leaves final : public TreeWalker {
  public:
-  // Completes an error that begins "<type> cannot be".
-  explicit Leaves(std::string_view use) : use_(use) {}
+  // `use` completes an error that begins "<type> cannot be". A tree that is `keyed` stands for
+  // others with its signature, and so may have no struct with unlisted members.
+  Leaves(std::string_view use, bool keyed) : use_(use), keyed_(keyed) {}
 
   // Where the defined tensors are that can be rebound.
   const std::vector<Tensor*>& places() const { return places_; }
@@ -18,6 +19,9 @@ class Leaves final : public TreeWalker {
   const std::vector<Id>& place_ids() const { return place_ids_; }
   // Those that cannot, such as a module's, and the value of each state.
   const std::vector<Tensor>& shared() const { return shared_; }
+
+  // Those that are inside no other.
+  const std::vector<Branch*>& modules() const { return modules_; }
 
   // Covers the structure, the settings, the modules' classes and modes, the tensors' types, and
   // which shared tensors are one and the same.
@@ -32,12 +36,16 @@ class Leaves final : public TreeWalker {
   void on_state(Parameter& parameter) override;
   void on_state(Buffer& buffer) override { add_state(buffer); }
   void on_setting(std::string_view bytes) override { signature_.add(bytes); }
+  void on_unlisted(const std::type_info& type) override;
   void on_opaque(const std::type_info& type) override;
   void on_branch(Branch& module) override;
   void add_state(const State& state);
   void add_type(const Tensor& x);
 
   std::string_view use_;
+  bool keyed_;
+  int module_depth_ = 0;
+  std::vector<Branch*> modules_;
   std::vector<Tensor*> places_;
   std::vector<Id> place_ids_;
   std::vector<Tensor> shared_;

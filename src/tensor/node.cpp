@@ -38,6 +38,8 @@ std::shared_ptr<Node> make_node(Role role, std::vector<Tensor> inputs,
     for (Tensor& input : inputs) input = current.region->admit(input);
   }
   auto node = std::make_shared<Node>(role, std::move(inputs), std::move(types));
+  for (const Tensor& input : node->inputs)
+    node->borrows |= role != Role::snapshot && node_of(input).borrows;
   if (current.census != nullptr) current.census->add(node);
   return node;
 }

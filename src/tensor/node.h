@@ -47,6 +47,8 @@ struct Node : std::enable_shared_from_this<Node> {
   Id id;
   Role role;
   bool no_grad;
+  // Whether it is borrowed memory, or is computed from some by ops alone.
+  bool borrows = false;
   ir::Origin origin;
   std::vector<Tensor> inputs;
   std::vector<ir::Type> types;
@@ -86,6 +88,9 @@ struct Access {
   static int result(const Tensor& x) { return x.result_; }
   static const auto& slot(const auto& state) { return state.slot_; }
   static std::uint64_t instance(const auto& module) { return module.instance_; }
+  static void call_in_scope(auto& module, const auto& function, const Site& site) {
+    module.call_in_scope(function, site);
+  }
 };
 
 [[noreturn]] void fail_undefined();

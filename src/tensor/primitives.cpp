@@ -27,10 +27,12 @@ ir::Attribute constant_value(Scalar value, DType dtype) {
       [&](auto number) -> ir::Attribute {
         if (is_floating(dtype)) return static_cast<double>(number);
         if (dtype == DType::boolean) return std::int64_t{number != 0};
-        if constexpr (std::same_as<decltype(number), double>) {
-          const bool fits = number >= -0x1p63 && number < 0x1p63;
-          if (!fits) reject("{} is not a value of {}", number, to_string(dtype));
-        }
+        const double top = dtype == DType::u8 ? 256 : dtype == DType::i32 ? 0x1p31 : 0x1p63;
+        const auto real = static_cast<double>(number);
+        const bool fits = (dtype == DType::i64 && std::integral<decltype(number)>) ||
+                          (real >= (dtype == DType::u8 ? 0 : -top) && real < top);
+        if (!fits)
+          reject("{} is not a value of {}; convert to a wider type", number, to_string(dtype));
         return static_cast<std::int64_t>(number);
       },
       value.value);

@@ -10,9 +10,13 @@ PureBody::PureBody(std::vector<Tensor> given, std::vector<Tensor> results, const
   const Listing listing({.inputs = std::move(given), .outputs = outputs});
   inputs = listing.inputs();
   graph = ir::make_body(listing.graph(&call));
-  has_custom_rule = listing.has_custom_rule();
+  std::unordered_map<Id, std::size_t> positions;
+  for (std::size_t i = 0; i < inputs.size(); ++i) positions.try_emplace(id_of(inputs[i]), i);
+  for (const Tensor& output : outputs) {
+    const std::size_t own = inputs.size() + first_alias.size();
+    first_alias.push_back(positions.try_emplace(id_of(output), own).first->second);
+  }
   Hasher hasher;
-  hasher.add(has_custom_rule);
   for (const Node* op : listing.ops()) {
     hasher.add(op->no_grad);
     if (op->pure_body) hasher.add(op->pure_body->gradient_flow);
@@ -23,8 +27,16 @@ PureBody::PureBody(std::vector<Tensor> given, std::vector<Tensor> results, const
 std::vector<Tensor> record_call(std::shared_ptr<const PureBody> body,
                                 std::vector<Tensor> operands) {
   const Tensor call = record(ir::OpKind::call, std::move(operands), {}, body->graph);
-  node_of(call).pure_body = std::move(body);
-  return results_of(node_of(call));
+  Node& node = node_of(call);
+  std::vector<Tensor> results = results_of(node);
+  const std::size_t inputs = node.inputs.size();
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const std::size_t alias = body->first_alias[i];
+    if (alias != inputs + i)
+      results[i] = alias < inputs ? node.inputs[alias] : results[alias - inputs];
+  }
+  node.pure_body = std::move(body);
+  return results;
 }
 
 }  // namespace gradatim::detail

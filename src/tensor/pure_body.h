@@ -18,21 +18,23 @@ struct PureBody {
   // Of the call that was recorded. The graph's origins are relative to it.
   ir::Origin origin;
   ir::BodyPtr graph;
-  // Such a rule is C++ that belongs to one call, so the body cannot be shared.
-  bool has_custom_rule = false;
+  // For each output, the first of the inputs and then outputs that is the same tensor.
+  std::vector<std::size_t> first_alias;
   // Covers which ops pass a gradient on, those of nested calls too.
   Hash gradient_flow;
 
   struct Gradient {
-    // From the inputs and the cotangents, to the gradients of the inputs that are `reached`.
+    // From the inputs and the cotangents, to the gradients of those inputs and then outputs that
+    // are `reached`.
     std::shared_ptr<const PureBody> body;
     std::vector<bool> reached;
   };
-  // By the inputs that are wanted, and then the outputs that have a cotangent.
+  // By the inputs and outputs that are wanted, and then the outputs that have a cotangent.
   mutable std::map<std::vector<bool>, Gradient> gradients;
   mutable std::mutex gradients_mutex;
 };
 
+// As with any function, an argument that is returned comes back as the same tensor.
 std::vector<Tensor> record_call(std::shared_ptr<const PureBody> body, std::vector<Tensor> operands);
 
 }  // namespace gradatim::detail

@@ -3,7 +3,6 @@
 #include <gradatim/ops.h>
 
 #include "tensor/primitives.h"
-#include "tensor/trace.h"
 
 namespace gradatim::detail {
 namespace {
@@ -21,13 +20,14 @@ Context inside(Region* region, Census* census) {
 Region::Region(std::string name)
     : name_(std::move(name)), guard_(inside(this, &census_)), key_(make_leaf({DType::i64, {}})) {}
 
-Tensor Region::add_argument(const Tensor& x) { return make_leaf(type_of(x)); }
+Tensor Region::add_argument(const Tensor& x) {
+  Tensor placeholder = make_leaf(type_of(x));
+  last_placeholder_ = id_of(placeholder);
+  return placeholder;
+}
 
 Tensor Region::add_shared(const Tensor& x) {
-  // A snapshot keeps its slot, for a body that takes the gradient of its own parameters.
-  const Node& node = node_of(x);
-  Tensor placeholder = node.role == Role::snapshot ? make_snapshot(node.slot, type_of(x), nullptr)
-                                                   : make_leaf(type_of(x));
+  Tensor placeholder = add_argument(x);
   shared_.try_emplace(id_of(x), placeholder);
   return placeholder;
 }

@@ -17,6 +17,10 @@ struct Observation {
   ir::Origin origin;
 };
 
+// Ends the recording of a body that is right only where it stands, and so must be run on every
+// call.
+struct Unshareable {};
+
 // While it lives, this thread's ops may use only the region's placeholders and one another.
 class Region {
  public:
@@ -24,11 +28,14 @@ class Region {
   explicit Region(std::string name);
 
   // The placeholder for an argument.
-  static Tensor add_argument(const Tensor& x);
+  Tensor add_argument(const Tensor& x);
   // The placeholder for a tensor that the body will name itself, such as a module's weight.
   Tensor add_shared(const Tensor& x);
   // `x` if it belongs here, or else its placeholder. Rejects any other tensor.
   Tensor admit(const Tensor& x) const;
+
+  // Whether the body made this value, rather than being given it.
+  bool has_made(Id id) const { return id > last_placeholder_; }
 
   // The first of `count` consecutive random keys.
   Tensor draw(std::int64_t count);
@@ -52,14 +59,9 @@ class Region {
   ContextGuard guard_;
   std::unordered_map<Id, Tensor> shared_;
   Tensor key_;
+  Id last_placeholder_ = id_of(key_);
   std::int64_t draws_ = 0;
   std::vector<Observation> observations_;
 };
-
-// `x` as this thread's ops may use it.
-inline Tensor admitted(const Tensor& x) {
-  const Region* region = context().region;
-  return region != nullptr ? region->admit(x) : x;
-}
 
 }  // namespace gradatim::detail

@@ -38,7 +38,7 @@ std::string name_of(const Slot& slot) {
 void forbid_in_pure_body(std::string_view verb, const Slot& slot) {
   if (const Region* region = context().region) {
     region->refuse(std::string(verb) + " " + name_of(slot) +
-                   "; do that outside, with a value that it returns");
+                   "; return the value instead, or do not mark it as pure");
   }
 }
 
@@ -59,6 +59,10 @@ State::State(const Input& initial) : slot_(std::make_shared<Slot>()) {
   if (Trace* trace = Trace::current()) trace->remember(slot_);
 }
 
+State::~State() {
+  if (slot_ && slot_->is_replayed) advance_epoch();
+}
+
 State& State::operator=(State&& other) noexcept {
   note_rebinding(slot_);
   note_rebinding(other.slot_);
@@ -77,6 +81,11 @@ State& State::operator=(const Input& value) {
   if (Trace* trace = Trace::current()) {
     if (id_of(slot.current) < trace->first_node()) trace->remember(slot_);
     slot.current = pending_snapshot(slot, value);
+  } else if (node_of(value).borrows && node_of(value).role != Role::leaf) {
+    reject(
+        "outside a step, {} would be computed later, from borrowed memory that may have changed; "
+        "assign inside compile, or copy the data with tensor() or evaluate()",
+        name_of(slot));
   } else {
     slot.current = snapshot_of(slot, value);
   }
@@ -94,8 +103,13 @@ Tensor State::value() const {
   return trace != nullptr ? trace->read(slot_, slot_->current) : slot_->current;
 }
 
-void State::tie(const State& other) {
+void State::tie(const State& other, Site site) {
   if (slot_ == other.slot_) return;
+  if (slot_ && other.slot_ && type_of(slot_->current) != type_of(other.slot_->current)) {
+    const Call call("tie", site);
+    reject("cannot tie {} to {}; their types must be equal", describe(slot_->current),
+           describe(other.slot_->current));
+  }
   note_rebinding(slot_);
   advance_epoch();
   slot_ = other.slot_;

@@ -6,6 +6,7 @@
 
 #include "tensor/primitives.h"
 #include "tensor/region.h"
+#include "tensor/trace.h"
 
 namespace gradatim {
 
@@ -53,11 +54,16 @@ Tensor borrow_bytes(std::span<const std::byte> bytes, DType dtype, Shape shape, 
   if (const Region* region = context().region) {
     region->refuse("borrows memory; borrow it outside, and pass the tensor in");
   }
+  if (const Trace* trace = Trace::current(); trace != nullptr && trace->options().for_replay) {
+    reject("a record_once step would keep this address; borrow outside, and pass the tensor in");
+  }
   ir::Type type = type_for(bytes, dtype, std::move(shape));
   if (reinterpret_cast<std::uintptr_t>(bytes.data()) % size_of(dtype) != 0) {
     reject("the memory is not aligned for {}; copy it with from_bytes", to_string(dtype));
   }
-  return make_leaf(std::move(type), std::make_shared<Storage>(bytes));
+  Tensor leaf = make_leaf(std::move(type), std::make_shared<Storage>(bytes));
+  node_of(leaf).borrows = true;
+  return leaf;
 }
 
 Tensor full(Shape shape, Scalar value, DType dtype, Site site) {

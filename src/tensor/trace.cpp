@@ -43,6 +43,7 @@ Tensor Trace::read(const std::shared_ptr<Slot>& slot, const Tensor& value) {
   // A pure body's own state was read before it began. It may not use any other.
   if (context().region != nullptr) return value;
   Tensor placeholder = make_snapshot(slot->id, type_of(value), nullptr);
+  slot->is_replayed = true;
   reads_.emplace(slot->id, Change{slot, placeholder});
   return placeholder;
 }

@@ -16,6 +16,8 @@ struct Slot {
   // A snapshot node. Assigning replaces it, so whoever read the old one keeps the old value.
   Tensor current;
   bool frozen = false;
+  // Whether a replay reads or writes it.
+  std::atomic<bool> is_replayed = false;
   // Its path in a module, for errors. Any thread that walks the module may set it.
   std::atomic<const char*> name = "";
 };
@@ -24,7 +26,8 @@ struct Slot {
 Tensor make_snapshot(Id slot, ir::Type type, StoragePtr data);
 
 // Counts the changes that make a step record other ops without being in its arguments: to a
-// module's mode, to whether a parameter is frozen, and to the place that a state names.
+// module's mode, to whether a parameter is frozen, to the place that a state names, and the end of
+// a module or a state.
 std::uint64_t current_epoch();
 void advance_epoch();
 
@@ -56,6 +59,13 @@ class Trace {
 
   struct Break {
     std::string_view reason;
+    ir::Origin origin;
+  };
+
+  // A call of `grad`: the values or slots that it is for, and all that it flowed to.
+  struct Differentiation {
+    std::vector<Id> targets;
+    std::vector<Id> reached;
     ir::Origin origin;
   };
 
@@ -93,6 +103,8 @@ class Trace {
   bool outside_graph = false;
   // Whether a state from before the step was moved or tied, which a replay cannot repeat.
   bool rebinds_state = false;
+  // Kept only for replay.
+  std::vector<Differentiation> differentiations;
 
  private:
   Options options_;

@@ -23,6 +23,8 @@ std::string class_name(const std::type_info& type) {
 
 Branch::Branch() : instance_(next_id()) {}
 
+Branch::~Branch() { advance_epoch(); }
+
 Branch& Branch::operator=(Branch&& other) noexcept {
   instance_ = other.instance_;
   training_ = other.training_;
@@ -41,15 +43,17 @@ void Branch::set_pure(bool pure) {
 
 void TreeWalker::on_opaque(const std::type_info& type) {
   reject(
-      "a {} cannot be part of a field; use modules, state, tensors, numbers and strings, or "
+      "the type {} cannot be part of a field; use modules, state, tensors, numbers and strings, or "
       "tuples, ranges and structs with fields() of them",
       class_name(type));
 }
 
 void TreeWalker::on_branch(Branch& module) {
+  const Listed outer = listed_;
   ++shared_;
   module.walk_fields(*this);
   --shared_;
+  listed_ = outer;
 }
 
 }  // namespace gradatim::detail

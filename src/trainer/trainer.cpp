@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/shape.h"
 #include "hub/text_file.h"
 #include "trainer/schedule.h"
 
@@ -75,7 +76,7 @@ Trainer::Trainer(const Settings& settings, const std::function<void(const std::s
   step_.prepare();
   const Report report = step_.report();
   note(fmt::format("Compiled in {:.1f} s; a step needs {} MiB, on {} threads",
-                   report.compile_seconds, report.peak_bytes() >> 20, report.threads));
+                   report.compile_seconds, ceil_div(report.peak_bytes(), 1 << 20), report.threads));
   if (fs::exists(folder_.metrics_path())) {
     note(
         fmt::format("Replacing {}, of a run that saved no model", folder_.metrics_path().string()));

@@ -195,6 +195,14 @@ TEST(Gates, ReadsInADisabledFunctionAreOneBreakAndItsStoresWaitForTheStep) {
   EXPECT_THAT([&] { assume_pure(helper)(ones({})); }, fails_with("calls a disabled function"));
 }
 
+TEST(Gates, WrapMutableFunctionsAndReferences) {
+  Parameter w(ones({}));
+  const auto count = compiler::disable([n = 0]() mutable { return ++n; });
+  const auto find = compiler::enable([&]() -> Parameter& { return w; });
+  EXPECT_EQ(count() + count(), 3);
+  EXPECT_EQ(&find(), &w);
+}
+
 TEST(Gates, VersionsCompareAsNumbers) {
   EXPECT_GT(parse_version("2.10"), parse_version("2.9"));
   EXPECT_GT(parse_version("2.9.1"), parse_version("2.9"));

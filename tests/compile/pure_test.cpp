@@ -155,6 +155,40 @@ TEST(Pure, MayTakeAGradientItself) {
   }
 }
 
+template <bool IsPure>
+Values gradients_across_the_boundary() {
+  Parameter w(scalar(2.0));
+  const Tensor x = scalar(3.0);
+  const auto powers = wrap<IsPure>([](const Tensor& a) {
+    const Tensor h = 2 * a;
+    return std::array{h * h, h, h, a};
+  });
+  const auto nested = wrap<IsPure>([&](const Tensor& a) { return powers(a); });
+  const auto slope = wrap<IsPure>([](const Tensor& y, const Tensor& a) { return grad(y * a, a); });
+  const auto of_weight =
+      wrap<IsPure>([](const Tensor& y, Parameter& p) { return grad(y, {&p}).at(0).value; });
+  const auto inside = wrap<IsPure>([](const Tensor& a) {
+    const Tensor h = a + 1;
+    return grad(h * h * a, h);
+  });
+  const auto [y, h, twin, same] = nested(x);
+  const Tensor loss = y + 5 * twin + 7 * same;
+  const std::vector<Tensor> both = grad(loss, {h, x});
+  Tensor returned;
+  {
+    const NoGrad no_grad;
+    returned = powers(x)[3];
+  }
+  return values(
+      stack({both[0], both[1], grad(loss, same), grad(grad(y, h), x), grad(returned * x, x),
+             slope(x * x, x), slope(x, x), of_weight(w * x, w), grad(inside(x), x)},
+            0));
+}
+
+TEST(Pure, GradientsBetweenItsResultsOrItsArgumentsAreThoseOfThePlainFunction) {
+  EXPECT_EQ(gradients_across_the_boundary<true>(), gradients_across_the_boundary<false>());
+}
+
 TEST(Pure, IsSharedBetweenThreads) {
   const auto cube = assume_pure([](const Tensor& x) { return x * square(x); });
   std::array<Values, 3> slopes;
@@ -227,6 +261,35 @@ TEST(Purity, RefusesAnArgumentThatItCannotCompare) {
   EXPECT_THAT([&] { function(scalar(1.0F), Options{2}); }, fails_with("Options cannot be passed"));
 }
 
+struct Scaling {
+  double listed = 1;
+  double unlisted = 1;
+  void fields(auto& visit) { visit("listed", listed); }
+};
+
+struct Shift {
+  virtual ~Shift() = default;
+  virtual int amount() const { return 1; }
+  void fields(auto& /*visit*/) {}
+};
+
+struct LargerShift : Shift {
+  int amount() const override { return 2; }
+};
+
+TEST(Purity, RefusesAnArgumentThatItSeesOnlyInPart) {
+  const auto ignore = assume_pure([](const auto&) {});
+  const std::array<int, 2> row = {1, 2};
+  EXPECT_THAT([&] { ignore(row.data()); }, fails_with("int const* cannot be"));
+  EXPECT_THAT([&] { ignore(Scaling()); }, fails_with("fields() does not list"));
+  const auto shifted = assume_pure([](const Shift& shift) { return full({}, shift.amount()); });
+  EXPECT_EQ(values(shifted(Shift())), Values{1});
+  const LargerShift larger;
+  EXPECT_THAT([&] { shifted(static_cast<const Shift&>(larger)); }, fails_with("LargerShift"));
+  EXPECT_EQ(values(shifted(larger)), Values{2});
+  ignore(std::tuple{AttentionOptions(), ConvOptions(), PoolOptions(), CrossEntropyOptions()});
+}
+
 TEST(Purity, RecordingAgainCatchesACounter) {
   int calls = 0;
   const auto in_an_op = [&](const Tensor& x) { return x * ++calls; };
@@ -234,6 +297,8 @@ TEST(Purity, RecordingAgainCatchesACounter) {
   const auto in_data = [&](const Tensor& x) { return x * scalar(++calls); };
   EXPECT_THAT([&] { call_pure(in_data); }, fails_with("the tensor made at"));
   EXPECT_THAT([&] { call_pure([&](const Tensor&) { return ++calls; }); }, fails_with("its result"));
+  const auto in_text = [&](const Tensor& x) { check(x > 0, std::to_string(++calls)); };
+  EXPECT_THAT([&] { call_pure(in_text); }, fails_with("another text"));
 }
 
 TEST(Purity, TheCheckingModeCatchesALaterChange) {

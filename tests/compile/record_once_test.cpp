@@ -93,6 +93,42 @@ TEST(RecordOnce, FollowsModesFreezingAndReplacedState) {
   EXPECT_EQ(values(step()), Values{6});
 }
 
+TEST(RecordOnce, FollowsAModuleOrStateThatIsDestroyed) {
+  auto drop = std::make_unique<nn::Dropout>(1);
+  auto w = std::make_unique<Buffer>(scalar(1.0F));
+  auto step = compile([&] { return (*drop)(*w) + *w; }, kOnce);
+  EXPECT_EQ(values(step()), Values{1});
+  drop = std::make_unique<nn::Dropout>(0);
+  EXPECT_EQ(values(step()), Values{2});
+  w = std::make_unique<Buffer>(scalar(5.0F));
+  EXPECT_EQ(values(step()), Values{10});
+}
+
+TEST(RecordOnce, RefusesAGradientThatWouldNeedAnArgumentsHistory) {
+  Parameter w(scalar(3.0F));
+  const Tensor x = scalar(2.0F);
+  const Tensor captured = x * 5;
+  const auto refused = fails_with("computed outside the step");
+
+  auto of_weight = compile([&](const Tensor& y) { return grad(y * w, {&w}); }, kOnce);
+  EXPECT_EQ(values(of_weight(x * 2).at(0).value), Values{4});
+  EXPECT_EQ(values(of_weight(stop_gradient(x * w)).at(0).value), Values{6});
+  EXPECT_THAT([&] { of_weight(x * w); }, refused);
+  auto of_value = compile([&](const Tensor& y) { return grad(y * w, w); }, kOnce);
+  EXPECT_THAT([&] { of_value(x * w); }, refused);
+
+  auto slope = compile(
+      [&](const Tensor& y, const Tensor& a) { return grad(y * a * w + captured, a); }, kOnce);
+  EXPECT_EQ(values(slope(scalar(4.0F), scalar(1.0F))), Values{12});
+  const Tensor a = scalar(1.0F);
+  EXPECT_THAT([&] { slope(a, a); }, refused);
+  EXPECT_THAT([&] { slope(a * 2, a); }, refused);
+  EXPECT_THAT([&] { slope(a, x); }, refused);
+  EXPECT_THAT([&] { slope(a, w.value()); }, refused);
+  auto of_captured = compile([&](const Tensor& y) { return grad(y, x); }, kOnce);
+  EXPECT_THAT([&] { of_captured(x * x); }, refused);
+}
+
 TEST(RecordOnce, ChecksItsFirstCall) {
   int calls = 0;
   auto step = compile([&] { return scalar(++calls) * 2; }, kOnce);
@@ -122,6 +158,8 @@ TEST(RecordOnce, RefusesWhatAReplayWouldSkip) {
   refuses([](const Tensor& x) { return x.item<float>(); }, "graph break: a value is read");
   refuses([&](const Tensor& x) { kept = x + 1; }, "kept in a plain attribute");
   refuses([&](const Tensor&) { std::swap(a, b); }, "moves, swaps or ties");
+  const std::vector<float> memory = {1};
+  refuses([&](const Tensor& x) { return x + borrow(memory, {}); }, "borrow outside");
   std::optional<Buffer> late;
   refuses([&](const Tensor& x) { late.emplace(x); }, "makes a state");
   int count = 0;

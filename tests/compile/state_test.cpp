@@ -55,6 +55,31 @@ TEST(State, AGradientSeesTheValueThatTheForwardPassRead) {
   expect_three_calls(mutate, {3, 13, 23});
 }
 
+TEST(State, ItsGradientCoversEveryValueThatTheLossUsed) {
+  const auto update = [](Buffer& w, Buffer&) {
+    Tensor loss = square(w);
+    w += 1;
+    loss += 10 * w;
+    w *= 2;
+    return grad(loss, w);
+  };
+  expect_three_calls(update, {12, 18, 30});
+  Buffer w(scalar(3.0F));
+  const Tensor loss = square(w);
+  w -= 1;
+  EXPECT_THAT([&] { grad(loss, w.value()); }, fails_with("another value of this parameter"));
+}
+
+TEST(State, IsNotLeftToBeComputedFromBorrowedMemory) {
+  const std::vector<float> memory = {4};
+  Buffer w(ones({1}));
+  const auto update = [&] { w /= borrow(memory, {1}); };
+  EXPECT_THAT(update, fails_with("borrowed memory that may have changed"));
+  compile(update)();
+  w = evaluate(w + borrow(memory, {1}));
+  EXPECT_EQ(values(w), Values{4.25});
+}
+
 TEST(State, IsUpdatedInPlace) {
   Parameter w(ones({100}));
   Buffer momentum(zeros({100}));

@@ -85,6 +85,24 @@ TEST(PureModule, SettingsModesAndTiesAreNeverShared) {
   EXPECT_EQ(values(stack({tied(ones({1})), apart(ones({1}))}, 0)), (Values{1, 0}));
 }
 
+struct Mapped : nn::Module<Mapped> {
+  std::array<nn::RMSNorm, 2> norms = {nn::RMSNorm(2), nn::RMSNorm(2)};
+  void fields(auto& visit) { visit("norms", norms); }
+  Tensor forward(Tensor x) {
+    const auto apply =
+        assume_pure([](const nn::RMSNorm& norm, const Tensor& y) { return norm(y); });
+    for (nn::RMSNorm& norm : norms) x = apply(norm, x);
+    return x;
+  }
+};
+
+TEST(PureModule, AFunctionOfAModuleHasThatModulesScope) {
+  Mapped model;
+  auto step = compile([&] { return model(arange(2, DType::f32)); });
+  step();
+  EXPECT_THAT(step.ir("optimized"), AllOf(HasSubstr("\"norms.0\""), HasSubstr("\"norms.1\"")));
+}
+
 struct Careless : nn::Module<Careless> {
   double gain = 1;
   Parameter unlisted{ones({})};
@@ -116,6 +134,7 @@ TEST(PureModule, WritingABufferNamesTheModuleAndTheBuffer) {
   EXPECT_THAT([&] { module(ones({2, 1})); },
               AllOf(fails_with("pure module Normed writes the state 'norm.running_mean'"),
                     fails_with(__FILE__)));
+  EXPECT_THAT([] { nn::PureModule<nn::BatchNorm>(1)(ones({2, 1})); }, fails_with("'running_mean'"));
   module.eval();
   EXPECT_THAT(values(module(ones({2, 1}))), near({1, 1}, 1e-4));
 }

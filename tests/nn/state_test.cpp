@@ -44,7 +44,7 @@ TEST(BatchNorm, TrainsOnTheBatchAndEvaluatesOnItsRunningStatistics) {
 
 TEST(BatchNorm, RefusesWhatItCannotNormalize) {
   nn::BatchNorm norm(2);
-  EXPECT_THAT([&] { norm(ones({4, 3})); }, fails_with("[batch, 2, ...]"));
+  EXPECT_THAT([&] { norm(ones({4, 3})); }, fails_with("[batch, 2, ...]\n  at " + line_here()));
   EXPECT_THAT([&] { norm(ones({1, 2})); }, fails_with("more than one value"));
   EXPECT_EQ(values(norm.num_batches_tracked), Values{0});
 }
@@ -83,12 +83,27 @@ TEST(EMA, AveragesInTheStepAndLendsItsValues) {
   EXPECT_EQ(values(ema.average(w)), Values{5.25});
   ema.apply();
   EXPECT_EQ(values(w), Values{5.25});
-  EXPECT_THAT([&] { step(); }, fails_with("call restore"));
+  ema.apply();
+  ema.restore();
   ema.restore();
   EXPECT_EQ(values(w), Values{0});
   step();
   EXPECT_EQ(values(ema.average(w)), Values{2.9375});
   EXPECT_THAT([&] { ema.average(Parameter(ones({}))); }, fails_with("not one of those"));
+}
+
+TEST(EMA, AStepThatFailsOrIsOnlyPreparedLeavesNothingToRestore) {
+  Parameter w(scalar(8.0F));
+  EMA ema({&w});
+  w = scalar(3.0F);
+  auto step = compile([&](bool throws) {
+    ema.apply();
+    if (throws) throw Error("the user's own");
+  });
+  step.prepare(false);
+  EXPECT_THAT([&] { step(true); }, fails_with("own"));
+  ema.restore();
+  EXPECT_EQ(values(w), Values{3});
 }
 
 }  // namespace

@@ -173,6 +173,8 @@ def test_help_and_the_manual_list_every_key_with_its_default():
     [
         ("train.stepz=1", "the nearest is train.steps"),
         ("lr=1", "the nearest is optimizer.lr"),
+        ("learning_rate=1", "the nearest is optimizer.lr"),
+        ("data.seq_length=1", "the nearest is data.length"),
         ("Data.Train=x", "the nearest is data.train"),
         ("--train.steps=1", "with no dashes"),
         ("train.steps", "expected key=value"),

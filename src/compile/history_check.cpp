@@ -1,0 +1,45 @@
+#include "compile/history_check.h"
+
+#include "autodiff/flow.h"
+
+namespace gradatim::detail {
+
+HistoryCheck::HistoryCheck(const Trace::Differentiation& differentiation,
+                           const Recording& recording)
+    : origin_(differentiation.origin) {
+  const auto sort_into = [&](Id id, std::vector<std::size_t>& arguments, std::set<Id>& others) {
+    const auto argument = std::ranges::find(recording.argument_ids, id);
+    if (argument != recording.argument_ids.end()) {
+      arguments.push_back(argument - recording.argument_ids.begin());
+    } else if (const auto slot = recording.slots.find(id); slot != recording.slots.end()) {
+      others.insert(slot->second->id);
+    } else if (id < recording.first_node) {
+      others.insert(id);
+    }
+  };
+  for (const Id id : differentiation.targets) sort_into(id, target_arguments_, other_targets_);
+  for (const Id id : differentiation.reached) sort_into(id, reached_arguments_, others_reached_);
+}
+
+void HistoryCheck::run(const std::vector<Tensor*>& arguments) const {
+  bool is_tied = false;
+  for (const std::size_t reached : reached_arguments_) {
+    for (const Id id : ids_reached({*arguments[reached]})) {
+      is_tied |= other_targets_.contains(id);
+      for (const std::size_t target : target_arguments_) {
+        is_tied |= target != reached && id_of(*arguments[target]) == id;
+      }
+    }
+  }
+  for (const std::size_t target : target_arguments_) {
+    const Tensor& x = *arguments[target];
+    is_tied |= others_reached_.contains(id_of(x)) || others_reached_.contains(node_of(x).slot);
+  }
+  if (!is_tied) return;
+  const ContextGuard guard({.origin = origin_, .op = "record_once"});
+  reject(
+      "this gradient depends on how an argument was computed outside the step, which a replay does "
+      "not see; compute it inside, or pass stop_gradient of it");
+}
+
+}  // namespace gradatim::detail

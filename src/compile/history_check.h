@@ -1,0 +1,27 @@
+#pragma once
+
+#include <set>
+
+#include "compile/recording.h"
+
+namespace gradatim::detail {
+
+// A replayed gradient stops at the step's arguments. This finds a call in which it should have gone
+// on: one whose arguments are tied, by their history, to what the gradient is taken for.
+class HistoryCheck {
+ public:
+  HistoryCheck(const Trace::Differentiation& differentiation, const Recording& recording);
+
+  // Throws on such a call.
+  void run(const std::vector<Tensor*>& arguments) const;
+
+ private:
+  ir::Origin origin_;
+  // Arguments by position; the rest as the ids of tensors and slots.
+  std::vector<std::size_t> target_arguments_;
+  std::set<Id> other_targets_;
+  std::vector<std::size_t> reached_arguments_;
+  std::set<Id> others_reached_;
+};
+
+}  // namespace gradatim::detail
