@@ -19,6 +19,8 @@ endif()
 gradatim_layer(base LINKS PkgConfig::xxhash)
 gradatim_layer(runtime LINKS DNNL::dnnl OpenMP::OpenMP_CXX)
 gradatim_layer(ir)
+# Tests spend most of their time in the interpreter, so it is optimized in every kind of build.
+set_property(SOURCE ir/array.cpp ir/interpreter.cpp ir/scalar.cpp PROPERTY COMPILE_OPTIONS -O2)
 gradatim_layer(tensor)
 gradatim_layer(autodiff)
 gradatim_layer(passes)
