@@ -20,7 +20,10 @@ Tensor grad(const Input& loss, const State& state);
 struct Gradient {
   Parameter* parameter;
   Tensor value;
-  void fields(auto& visit) { visit("value", value); }
+  void fields(auto& visit) {
+    visit("parameter", parameter);
+    visit("value", value);
+  }
 };
 using Gradients = std::vector<Gradient>;
 

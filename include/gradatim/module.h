@@ -50,6 +50,7 @@ class ModuleBase : public detail::Branch {
   using Branch::is_pure;
 
  private:
+  friend class ModuleScope;
   void call_in_scope(const std::function<void()>& function, Site site) override;
 };
 

@@ -32,6 +32,8 @@ class Branch {
  protected:
   void set_training(bool training);
   void set_pure(bool pure);
+  // If a step is being recorded for replay, the end of this module will have it recorded anew.
+  void note_use();
 
  private:
   friend TreeWalker;
@@ -42,6 +44,7 @@ class Branch {
   std::uint64_t instance_;
   bool training_ = true;
   bool pure_ = false;
+  bool is_replayed_ = false;
 };
 
 enum class TreeKind : std::uint8_t {
@@ -101,7 +104,8 @@ consteval bool is_value_tree() {
     return false;
   } else if constexpr (tree_kind<Plain>() == TreeKind::record) {
     // A copy would lose the subclass, or share a member that is a reference.
-    return !std::is_polymorphic_v<Plain> && std::is_copy_assignable_v<Plain>;
+    return !std::is_polymorphic_v<Plain> &&
+           (std::is_copy_assignable_v<Plain> || std::is_standard_layout_v<Plain>);
   } else if constexpr (tree_kind<Plain>() == TreeKind::optional) {
     return is_value_tree<typename Plain::value_type>();
   } else if constexpr (tree_kind<Plain>() == TreeKind::range) {

@@ -25,9 +25,18 @@ Backward::Backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>
   }
 }
 
-Tensor Backward::gradient(Id target) const {
-  const auto found = cotangents_.find(target);
+Tensor Backward::cotangent_of(Id id) const {
+  const auto found = cotangents_.find(id);
   return found == cotangents_.end() ? Tensor() : found->second;
+}
+
+Tensor Backward::gradient(Id target) const {
+  Tensor total = cotangent_of(target);
+  const auto [first, last] = passed_on_.equal_range(target);
+  for (auto part = first; part != last; ++part) {
+    total = total.defined() ? total + part->second : part->second;
+  }
+  return total;
 }
 
 bool Backward::needs_gradient(const Tensor& x) const {
@@ -36,9 +45,10 @@ bool Backward::needs_gradient(const Tensor& x) const {
   return (position >= 0 && dependent_[position]) || is_target(id_of(x));
 }
 
-bool Backward::has_target_result(const Node& node) const {
-  const auto next = std::ranges::lower_bound(targets_, node.id);
-  return next != targets_.end() && *next < node.id + node.types.size();
+bool Backward::holds_target(const Node& call) const {
+  const auto next = std::ranges::lower_bound(targets_, call.id);
+  return (next != targets_.end() && *next < call.id + call.types.size()) ||
+         std::ranges::any_of(call.repeats, [this](Id id) { return is_target(id); });
 }
 
 void Backward::mark_dependent_nodes() {
@@ -47,7 +57,7 @@ void Backward::mark_dependent_nodes() {
   for (const Node* node : reach_.nodes()) {
     check_not_compiled(*node);
     // One result of a call may have been computed from another.
-    if (node->pure_body && !node->no_grad && has_target_result(*node)) {
+    if (node->pure_body && !node->no_grad && holds_target(*node)) {
       dependent_.push_back(true);
       continue;
     }
@@ -82,7 +92,7 @@ void Backward::propagate(Node& node) {
     propagate_region(node);
     return;
   }
-  const Tensor cotangent = gradient(node.id);
+  const Tensor cotangent = cotangent_of(node.id);
   if (!cotangent.defined()) return;
   if (node.role == Role::snapshot) {
     accumulate(node.slot, cotangent);
@@ -98,16 +108,18 @@ void Backward::propagate(Node& node) {
 
 void Backward::propagate_region(Node& node) {
   std::vector<Tensor> cotangents(node.types.size());
-  for (std::size_t i = 0; i < cotangents.size(); ++i) cotangents[i] = gradient(node.id + i);
+  for (std::size_t i = 0; i < cotangents.size(); ++i) cotangents[i] = cotangent_of(node.id + i);
   if (std::ranges::none_of(cotangents, &Tensor::defined)) return;
 
   const std::size_t inputs = node.inputs.size();
   std::vector<bool> wanted(inputs);
   for (std::size_t i = 0; i < inputs; ++i) wanted[i] = needs_gradient(node.inputs[i]);
 
+  std::vector<Id> inside;
   std::vector<Tensor> gradients;
   if (node.pure_body) {
-    for (std::size_t i = 0; i < cotangents.size(); ++i) wanted.push_back(is_target(node.id + i));
+    inside = values_in(node);
+    for (const Id id : inside) wanted.push_back(is_target(id));
     gradients = call_vjp(node, cotangents, wanted);
   } else {
     for (std::size_t i = 0; i < cotangents.size(); ++i) {
@@ -120,8 +132,10 @@ void Backward::propagate_region(Node& node) {
     if (!wanted[i] || !gradients[i].defined()) continue;
     if (i < inputs) {
       accumulate(id_of(node.inputs[i]), gradients[i]);
+    } else if (i < inputs + cotangents.size()) {
+      cotangents_[inside[i - inputs]] = gradients[i];
     } else {
-      cotangents_[node.id + i - inputs] = gradients[i];
+      passed_on_.emplace(inside[i - inputs], gradients[i]);
     }
   }
 }

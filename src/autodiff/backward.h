@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <unordered_map>
 
 #include "tensor/ancestry.h"
@@ -19,7 +20,8 @@ class Backward {
 
  private:
   bool is_target(Id id) const { return std::ranges::binary_search(targets_, id); }
-  bool has_target_result(const Node& node) const;
+  Tensor cotangent_of(Id id) const;
+  bool holds_target(const Node& call) const;
   bool needs_gradient(const Tensor& x) const;
   void mark_dependent_nodes();
   void check_not_compiled(const Node& node) const;
@@ -32,6 +34,8 @@ class Backward {
   // For each node in `reach_`, whether it was computed from a target.
   std::vector<bool> dependent_;
   std::unordered_map<Id, Tensor> cotangents_;
+  // Parts of a target's gradient that arose in a call that repeats it, and went on from there.
+  std::multimap<Id, Tensor> passed_on_;
 };
 
 }  // namespace gradatim::detail

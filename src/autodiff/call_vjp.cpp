@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "autodiff/backward.h"
 #include "autodiff/regions.h"
 #include "tensor/context.h"
@@ -18,8 +20,10 @@ PureBody::Gradient derive(const PureBody& forward, const std::vector<Tensor>& co
     outputs.push_back(forward.outputs[i]);
     seeds.push_back(inputs.emplace_back(make_leaf(type_of(cotangents[i]))));
   }
+  std::vector<Tensor> repeats = forward.outputs;
+  repeats.insert(repeats.end(), forward.repeats.begin(), forward.repeats.end());
   std::vector<Tensor> candidates = forward.inputs;
-  candidates.insert(candidates.end(), forward.outputs.begin(), forward.outputs.end());
+  candidates.insert(candidates.end(), repeats.begin(), repeats.end());
   std::vector<Id> targets;
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (wanted[i]) targets.push_back(id_of(candidates[i]));
@@ -33,8 +37,9 @@ PureBody::Gradient derive(const PureBody& forward, const std::vector<Tensor>& co
     reached[i] = gradient.defined();
     if (reached[i]) gradients.push_back(std::move(gradient));
   }
-  return {std::make_shared<const PureBody>(std::move(inputs), std::move(gradients), forward.origin),
-          std::move(reached)};
+  auto body = std::make_shared<PureBody>(std::move(inputs), std::move(gradients), forward.origin);
+  body->repeats = std::move(repeats);
+  return {std::move(body), std::move(reached)};
 }
 
 const PureBody::Gradient& gradient_of(const PureBody& forward,
@@ -50,6 +55,13 @@ const PureBody::Gradient& gradient_of(const PureBody& forward,
 
 }  // namespace
 
+std::vector<Id> values_in(const Node& call) {
+  std::vector<Id> ids(call.types.size());
+  std::iota(ids.begin(), ids.end(), call.id);
+  ids.insert(ids.end(), call.repeats.begin(), call.repeats.end());
+  return ids;
+}
+
 std::vector<Tensor> call_vjp(const Node& node, const std::vector<Tensor>& cotangents,
                              const std::vector<bool>& wanted) {
   const auto& [body, reached] = gradient_of(*node.pure_body, cotangents, wanted);
@@ -57,7 +69,7 @@ std::vector<Tensor> call_vjp(const Node& node, const std::vector<Tensor>& cotang
   operands.reserve(body->inputs.size());
   operands = node.inputs;
   std::ranges::copy_if(cotangents, std::back_inserter(operands), &Tensor::defined);
-  return spread_over(reached, record_call(body, std::move(operands)));
+  return spread_over(reached, record_call(body, std::move(operands), values_in(node)));
 }
 
 }  // namespace gradatim::detail

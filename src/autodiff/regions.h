@@ -12,8 +12,11 @@ namespace gradatim::detail {
 std::vector<Tensor> composite_vjp(const Node& node, const std::vector<Tensor>& cotangents,
                                   const std::vector<bool>& wanted);
 
+// The values inside a call that the user can name: its results, and then those that it repeats.
+std::vector<Id> values_in(const Node& call);
+
 // One call of a body that is derived once from the forward one. Here a cotangent may be undefined,
-// and `wanted` and the gradients go on from the inputs to the results. The body repeats the forward
+// and `wanted` and the gradients go on from the inputs to `values_in`. The body repeats the forward
 // ops that it needs, which merge with those of the call once both are inlined.
 std::vector<Tensor> call_vjp(const Node& node, const std::vector<Tensor>& cotangents,
                              const std::vector<bool>& wanted);

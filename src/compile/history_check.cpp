@@ -19,10 +19,15 @@ HistoryCheck::HistoryCheck(const Trace::Differentiation& differentiation,
   };
   for (const Id id : differentiation.targets) sort_into(id, target_arguments_, other_targets_);
   for (const Id id : differentiation.reached) sort_into(id, reached_arguments_, others_reached_);
+  // A captured tensor may be the very value that the step reads from a state.
+  for (const auto& [id, slot] : recording.slots) {
+    is_always_tied_ |=
+        others_reached_.contains(slot->id) && other_targets_.contains(id_of(slot->current));
+  }
 }
 
 void HistoryCheck::run(const std::vector<Tensor*>& arguments) const {
-  bool is_tied = false;
+  bool is_tied = is_always_tied_;
   for (const std::size_t reached : reached_arguments_) {
     for (const Id id : ids_reached({*arguments[reached]})) {
       is_tied |= other_targets_.contains(id);
@@ -38,7 +43,7 @@ void HistoryCheck::run(const std::vector<Tensor*>& arguments) const {
   if (!is_tied) return;
   const ContextGuard guard({.origin = origin_, .op = "record_once"});
   reject(
-      "this gradient depends on how an argument was computed outside the step, which a replay does "
+      "this gradient depends on how a tensor was computed outside the step, which a replay does "
       "not see; compute it inside, or pass stop_gradient of it");
 }
 

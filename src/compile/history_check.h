@@ -22,6 +22,7 @@ class HistoryCheck {
   std::set<Id> other_targets_;
   std::vector<std::size_t> reached_arguments_;
   std::set<Id> others_reached_;
+  bool is_always_tied_ = false;
 };
 
 }  // namespace gradatim::detail

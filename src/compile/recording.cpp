@@ -13,7 +13,7 @@ Recording::Recording(Invocation& invocation, const Trace::Options& given, const 
 
   Leaves returned("returned by a step", /*keyed=*/false);
   invocation.walk_result(returned);
-  if (!returned.shared().empty()) reject("a step must return its tensors by value");
+  if (!returned.shared_tensors().empty()) reject("a step must return its tensors by value");
   results = returned.places();
   result_signature = returned.signature();
 

@@ -54,7 +54,9 @@ thread_local CallStack call_stack;
 
 }  // namespace
 
-ModuleScope::ModuleScope(ModuleBase& module, Site site) : scope_(call_stack.push(module), site) {}
+ModuleScope::ModuleScope(ModuleBase& module, Site site) : scope_(call_stack.push(module), site) {
+  module.note_use();
+}
 ModuleScope::~ModuleScope() { call_stack.pop(); }
 
 }  // namespace gradatim::nn

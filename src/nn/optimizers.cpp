@@ -1,3 +1,4 @@
+#include <gradatim/compiler.h>
 #include <gradatim/ops.h>
 #include <gradatim/optimizers.h>
 
@@ -12,6 +13,14 @@ namespace {
 // Zeros are lazy, so the state of a parameter that is never updated takes no memory.
 Buffer zero_state(const Parameter& parameter) {
   return Buffer(zeros(parameter.shape(), working_type(parameter.dtype())));
+}
+
+Gradients computed(Gradients gradients) {
+  std::vector<Tensor> values;
+  for (const Gradient& gradient : gradients) values.push_back(gradient.value);
+  values = evaluate(values);
+  for (std::size_t i = 0; i < values.size(); ++i) gradients[i].value = values[i];
+  return gradients;
 }
 
 Tensor global_norm(const Gradients& gradients) {
@@ -89,9 +98,11 @@ Tensor Optimizer::update(const Gradients& gradients, Site site) {
   const Scope scope("optimizer", Phase::update, site);
   const NoGrad no_grad;
   const Tensor lr = rate_;
-  Tensor norm = global_norm(gradients);
+  // Outside a step they are computed now, together, while any borrowed memory is as it was.
+  const Gradients ready = compiler::is_compiling() ? gradients : computed(gradients);
+  Tensor norm = global_norm(ready);
   const Tensor shrink = minimum(clip_ / (norm + 1e-6), 1);
-  for (const auto& [parameter, raw] : gradients) {
+  for (const auto& [parameter, raw] : ready) {
     const Tensor value = widen(*parameter);
     Tensor gradient = in_dtype(raw, value.dtype());
     if (clip_ > 0) gradient = gradient * in_dtype(shrink, value.dtype());

@@ -81,6 +81,7 @@ void Leaves::on_branch(Branch& module) {
   signature_.add(module.training());
   signature_.add(module.is_pure());
   instance_.add(Access::instance(module));
+  Access::note_use(module);
   if (module_depth_++ == 0) modules_.push_back(&module);
   TreeWalker::on_branch(module);
   --module_depth_;

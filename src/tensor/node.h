@@ -59,8 +59,9 @@ struct Node : std::enable_shared_from_this<Node> {
   ir::OpKind kind = ir::OpKind::constant;
   ir::Attributes attributes;
   ir::BodyPtr body;
-  // Of a call.
+  // Of a call. The gradient of another call computes that one's results again, and names them.
   std::shared_ptr<const PureBody> pure_body;
+  std::vector<Id> repeats;
   // Of a snapshot: its state.
   Id slot = 0;
   // Of a custom node.
@@ -88,6 +89,7 @@ struct Access {
   static int result(const Tensor& x) { return x.result_; }
   static const auto& slot(const auto& state) { return state.slot_; }
   static std::uint64_t instance(const auto& module) { return module.instance_; }
+  static void note_use(auto& module) { module.note_use(); }
   static void call_in_scope(auto& module, const auto& function, const Site& site) {
     module.call_in_scope(function, site);
   }

@@ -24,8 +24,8 @@ PureBody::PureBody(std::vector<Tensor> given, std::vector<Tensor> results, const
   gradient_flow = hasher.finish();
 }
 
-std::vector<Tensor> record_call(std::shared_ptr<const PureBody> body,
-                                std::vector<Tensor> operands) {
+std::vector<Tensor> record_call(std::shared_ptr<const PureBody> body, std::vector<Tensor> operands,
+                                std::vector<Id> repeats) {
   const Tensor call = record(ir::OpKind::call, std::move(operands), {}, body->graph);
   Node& node = node_of(call);
   std::vector<Tensor> results = results_of(node);
@@ -36,6 +36,7 @@ std::vector<Tensor> record_call(std::shared_ptr<const PureBody> body,
       results[i] = alias < inputs ? node.inputs[alias] : results[alias - inputs];
   }
   node.pure_body = std::move(body);
+  node.repeats = std::move(repeats);
   return results;
 }
 

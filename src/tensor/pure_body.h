@@ -15,6 +15,8 @@ struct PureBody {
   // ops were recorded under NoGrad.
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
+  // For a gradient's body, the outputs of the bodies that it was derived from.
+  std::vector<Tensor> repeats;
   // Of the call that was recorded. The graph's origins are relative to it.
   ir::Origin origin;
   ir::BodyPtr graph;
@@ -24,17 +26,18 @@ struct PureBody {
   Hash gradient_flow;
 
   struct Gradient {
-    // From the inputs and the cotangents, to the gradients of those inputs and then outputs that
-    // are `reached`.
+    // From the inputs and the cotangents, to the gradients of those inputs, outputs and repeats
+    // that are `reached`.
     std::shared_ptr<const PureBody> body;
     std::vector<bool> reached;
   };
-  // By the inputs and outputs that are wanted, and then the outputs that have a cotangent.
+  // By which of those are wanted, and then the outputs that have a cotangent.
   mutable std::map<std::vector<bool>, Gradient> gradients;
   mutable std::mutex gradients_mutex;
 };
 
 // As with any function, an argument that is returned comes back as the same tensor.
-std::vector<Tensor> record_call(std::shared_ptr<const PureBody> body, std::vector<Tensor> operands);
+std::vector<Tensor> record_call(std::shared_ptr<const PureBody> body, std::vector<Tensor> operands,
+                                std::vector<Id> repeats = {});
 
 }  // namespace gradatim::detail

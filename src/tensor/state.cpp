@@ -42,10 +42,22 @@ void forbid_in_pure_body(std::string_view verb, const Slot& slot) {
   }
 }
 
+void check_not_borrowing(const Slot& slot, const Tensor& value) {
+  if (!node_of(value).borrows || node_of(value).role == Role::leaf) return;
+  reject(
+      "outside a step, {} would be computed later, from borrowed memory that may have changed; "
+      "assign inside compile, or copy the data with tensor() or evaluate()",
+      name_of(slot));
+}
+
+Tensor copied(const Tensor& leaf) {
+  return from_bytes({data_of(leaf)->data(), data_of(leaf)->size()}, leaf.dtype(), leaf.shape());
+}
+
 // A handle is about to stop naming this slot.
 void note_rebinding(const std::shared_ptr<Slot>& slot) {
   if (!slot) return;
-  advance_epoch();
+  if (slot->is_replayed) advance_epoch();
   Trace* trace = Trace::current();
   if (trace != nullptr && slot->id < trace->first_node()) trace->rebinds_state = true;
 }
@@ -55,6 +67,7 @@ void note_rebinding(const std::shared_ptr<Slot>& slot) {
 State::State(const Input& initial) : slot_(std::make_shared<Slot>()) {
   const Call call("state", initial.site);
   forbid_in_pure_body("makes", *slot_);
+  if (Trace::current() == nullptr) check_not_borrowing(*slot_, initial);
   slot_->current = snapshot_of(*slot_, initial);
   if (Trace* trace = Trace::current()) trace->remember(slot_);
 }
@@ -81,13 +94,9 @@ State& State::operator=(const Input& value) {
   if (Trace* trace = Trace::current()) {
     if (id_of(slot.current) < trace->first_node()) trace->remember(slot_);
     slot.current = pending_snapshot(slot, value);
-  } else if (node_of(value).borrows && node_of(value).role != Role::leaf) {
-    reject(
-        "outside a step, {} would be computed later, from borrowed memory that may have changed; "
-        "assign inside compile, or copy the data with tensor() or evaluate()",
-        name_of(slot));
   } else {
-    slot.current = snapshot_of(slot, value);
+    check_not_borrowing(slot, value);
+    slot.current = snapshot_of(slot, node_of(value).borrows ? copied(value) : Tensor(value));
   }
   return *this;
 }
@@ -111,7 +120,7 @@ void State::tie(const State& other, Site site) {
            describe(other.slot_->current));
   }
   note_rebinding(slot_);
-  advance_epoch();
+  if (other.slot_ && other.slot_->is_replayed) advance_epoch();
   slot_ = other.slot_;
 }
 

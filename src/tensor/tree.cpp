@@ -23,13 +23,15 @@ std::string class_name(const std::type_info& type) {
 
 Branch::Branch() : instance_(next_id()) {}
 
-Branch::~Branch() { advance_epoch(); }
+Branch::~Branch() {
+  if (is_replayed_) advance_epoch();
+}
 
 Branch& Branch::operator=(Branch&& other) noexcept {
   instance_ = other.instance_;
   training_ = other.training_;
   pure_ = other.pure_;
-  advance_epoch();
+  if (is_replayed_ || other.is_replayed_) advance_epoch();
   return *this;
 }
 
@@ -39,6 +41,11 @@ void Branch::set_training(bool training) {
 
 void Branch::set_pure(bool pure) {
   if (std::exchange(pure_, pure) != pure) advance_epoch();
+}
+
+void Branch::note_use() {
+  const Trace* trace = Trace::current();
+  if (trace != nullptr && trace->options().for_replay) std::atomic_ref(is_replayed_).store(true);
 }
 
 void TreeWalker::on_opaque(const std::type_info& type) {

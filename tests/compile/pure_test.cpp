@@ -189,6 +189,46 @@ TEST(Pure, GradientsBetweenItsResultsOrItsArgumentsAreThoseOfThePlainFunction) {
   EXPECT_EQ(gradients_across_the_boundary<true>(), gradients_across_the_boundary<false>());
 }
 
+template <bool IsPure>
+Values penalty_gradients_for_a_result() {
+  const auto inner = wrap<IsPure>([](const Tensor& a) {
+    const Tensor h = a * a;
+    return std::pair{h, h * h * h};
+  });
+  const auto outer = wrap<IsPure>([&](const Tensor& a) {
+    const auto [h, y] = inner(a);
+    return std::pair{h, y * h};
+  });
+  const Tensor x = scalar(2.0);
+  const auto [h, y] = outer(x);
+  const Tensor slope = grad(y, x);
+  const Tensor curve = grad(square(slope), x);
+  std::vector<Tensor> all = grad(y + square(slope), {h, x});
+  all.insert(all.end(), {grad(curve, h), grad(curve, slope), grad(curve, x)});
+  return values(stack(all, 0));
+}
+
+TEST(Pure, HigherGradientsForItsResultsAreThoseOfThePlainFunction) {
+  EXPECT_EQ(penalty_gradients_for_a_result<true>(), penalty_gradients_for_a_result<false>());
+}
+
+struct Fixed {
+  const double factor = 2;
+  Tensor x;
+  void fields(auto& visit) {
+    visit("factor", factor);
+    visit("x", x);
+  }
+};
+
+TEST(Pure, TakesConstMembersAndGradients) {
+  const auto scaled = assume_pure([](const Fixed& in) { return Fixed{.x = in.x * in.factor}; });
+  EXPECT_EQ(values(scaled(Fixed{.x = scalar(3.0F)}).x), Values{6});
+  Parameter w(scalar(3.0F));
+  const auto stepped = assume_pure([](const Gradients& g) { return *g[0].parameter - g[0].value; });
+  EXPECT_EQ(values(stepped(grad(square(w), {&w}))), Values{-3});
+}
+
 TEST(Pure, IsSharedBetweenThreads) {
   const auto cube = assume_pure([](const Tensor& x) { return x * square(x); });
   std::array<Values, 3> slopes;

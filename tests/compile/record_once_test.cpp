@@ -127,6 +127,19 @@ TEST(RecordOnce, RefusesAGradientThatWouldNeedAnArgumentsHistory) {
   EXPECT_THAT([&] { slope(a, w.value()); }, refused);
   auto of_captured = compile([&](const Tensor& y) { return grad(y, x); }, kOnce);
   EXPECT_THAT([&] { of_captured(x * x); }, refused);
+  const Tensor value = w;
+  EXPECT_THAT([&] { compile([&] { return grad(value * w, value); }, kOnce)(); }, refused);
+}
+
+TEST(RecordOnce, IsNotDisturbedByOtherModules) {
+  int runs = 0;
+  auto step = compile([&] { ++runs; }, kOnce);
+  for (int i = 0; i < 3; ++i) {
+    nn::Linear other(1, 1);
+    other(ones({1}));
+    step();
+  }
+  EXPECT_EQ(runs, 2);
 }
 
 TEST(RecordOnce, ChecksItsFirstCall) {

@@ -71,13 +71,17 @@ TEST(State, ItsGradientCoversEveryValueThatTheLossUsed) {
 }
 
 TEST(State, IsNotLeftToBeComputedFromBorrowedMemory) {
-  const std::vector<float> memory = {4};
+  std::vector<float> memory = {4};
   Buffer w(ones({1}));
   const auto update = [&] { w /= borrow(memory, {1}); };
   EXPECT_THAT(update, fails_with("borrowed memory that may have changed"));
   compile(update)();
   w = evaluate(w + borrow(memory, {1}));
   EXPECT_EQ(values(w), Values{4.25});
+  EXPECT_THAT([&] { Buffer(2 * borrow(memory, {1})); }, fails_with("may have changed"));
+  w = borrow(memory, {1});
+  memory[0] = 9;
+  EXPECT_EQ(values(w), Values{4});
 }
 
 TEST(State, IsUpdatedInPlace) {

@@ -31,6 +31,17 @@ TEST(ModuleState, AChangeOfShapeOrDtypeNamesTheBuffer) {
   EXPECT_EQ(values(outer.parts.at("left").total), (Values{1, 1}));
 }
 
+TEST(ModuleState, AnOptimizerOutsideAStepUsesBorrowedMemoryAsItIsThen) {
+  Parameter w(zeros({}));
+  SGD optimizer({&w}, {.lr = 1});
+  std::vector<float> memory(1);
+  for (const float value : {1, 2, 3}) {
+    memory[0] = value;
+    optimizer.update(grad(w * borrow(memory, {}), {&w}));
+  }
+  EXPECT_EQ(values(w), Values{-6});
+}
+
 TEST(BatchNorm, TrainsOnTheBatchAndEvaluatesOnItsRunningStatistics) {
   nn::BatchNorm norm(1, {.eps = 0});
   auto step = compile([&](const Tensor& x) { return norm(x); });
