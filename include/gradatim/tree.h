@@ -206,7 +206,7 @@ class TreeWalker {
   void walk_record(T& record) {
     const Listed outer = std::exchange(listed_, {0, alignof(T)});
     if constexpr (std::is_polymorphic_v<T>) {
-      setting(&typeid(record));
+      setting(reinterpret_cast<std::uintptr_t>(&typeid(record)));
       listed_.bytes = alignof(T);
     }
     record.fields(*this);

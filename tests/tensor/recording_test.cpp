@@ -150,7 +150,7 @@ TEST(Errors, ExplainBadArguments) {
       {[&] { Buffer(zeros({2})) = x; }, "cannot store f32[2,3] in a state, which is f32[2]"},
       {[&] { clamp(zeros({1}, DType::u8), 0, 256); }, "256 is not a value of u8"},
       {[&] { full({1}, -1, DType::u8); }, "-1 is not a value of u8"},
-      {[&] { zeros({1}, DType::i32) < 0x8000'0000; }, "not a value of i32"},
+      {[&] { zeros({1}, DType::i32) + 0x8000'0000; }, "not a value of i32"},
       {[&] { Buffer(zeros({2})).tie(Buffer(x)); }, "cannot tie f32[2] to f32[2,3]"},
       {[&] { Buffer() = x; }, "construct it from a tensor"},
   };
