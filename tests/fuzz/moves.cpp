@@ -61,7 +61,7 @@ Tensor with_number(Pool& pool) {
   const Tensor x = as_number(pool.any());
   if (pool.chance(0.2)) return pow(positive(x), pool.pick({0., 1., 2., 3., 0.5, -0.5, -1., -2.}));
   const auto op = pool.pick<Binary>({operator+, operator-, operator*, operator/, maximum});
-  const int number = pool.pick({0, 1, 1, 1, -1, 2, 2, 3});
+  const int number = pool.pick({0, 1, 1, 1, x.dtype() == DType::u8 ? 255 : -1, 2, 2, 3});
   if (pool.chance(0.3)) return op(x, number + 0.5);
   return pool.chance(0.7) ? op(x, number) : op(number, x);
 }
