@@ -38,9 +38,11 @@ void check_floating(const Tensor& x) {
 }
 
 // Zeros for a state's new value would pass for the gradient of the old one.
-void check_not_reassigned(const Tensor& x, const std::vector<Tensor>& outputs) {
-  if (node_of(x).role != Role::snapshot) return;
-  if (std::ranges::count(ids_reached(outputs), node_of(x).slot) > 0) {
+void check_not_reassigned(std::vector<Id> unreached_slots, const std::vector<Tensor>& outputs) {
+  if (unreached_slots.empty()) return;
+  std::ranges::sort(unreached_slots);
+  const auto is_unreached = [&](Id id) { return std::ranges::binary_search(unreached_slots, id); };
+  if (std::ranges::any_of(ids_reached(outputs), is_unreached)) {
     reject(
         "the loss used another value of this parameter or buffer; take the gradient before "
         "assigning to it, or with grad(loss, parameter)");
@@ -81,11 +83,15 @@ std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Te
   const Backward backward = differentiate(outputs, cotangents, std::move(targets));
   std::vector<Tensor> gradients;
   gradients.reserve(xs.size());
+  std::vector<Id> unreached_slots;
   for (const Tensor& x : xs) {
     const Tensor gradient = backward.gradient(id_of(x));
-    if (!gradient.defined()) check_not_reassigned(x, outputs);
+    if (!gradient.defined() && node_of(x).role == Role::snapshot) {
+      unreached_slots.push_back(node_of(x).slot);
+    }
     gradients.push_back(gradient.defined() ? gradient : constant(type_of(x), 0));
   }
+  check_not_reassigned(std::move(unreached_slots), outputs);
   return gradients;
 }
 

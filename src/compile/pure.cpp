@@ -7,6 +7,7 @@
 #include "base/lru.h"
 #include "compile/observe.h"
 #include "compile/pure_recording.h"
+#include "compile/stand_ins.h"
 #include "tensor/leaves.h"
 #include "tensor/random.h"
 #include "tensor/trace.h"
@@ -117,9 +118,7 @@ void apply(const PureRecording& recording, Invocation& invocation, const Leaves&
   }
 
   const std::vector<Tensor> results = record_call(recording.body, std::move(operands));
-  invocation.set_result(recording.result);
-  Rebinder rebinder(results);
-  invocation.walk_result(rebinder);
+  set_result(invocation, recording.result, results);
 
   auto observed = results.end() - std::ssize(recording.observations);
   for (Observation observation : recording.observations) {

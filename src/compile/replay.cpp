@@ -116,9 +116,7 @@ void Replay::run(const Executable& executable, Invocation& invocation, Leaves ar
   sources.clear();
   arguments = Leaves("", /*keyed=*/false);
   launch.run(executable, stores_, workspace, times);
-  invocation.set_result(result_);
-  Rebinder rebinder(results);
-  invocation.walk_result(rebinder);
+  set_result(invocation, result_, results);
 }
 
 }  // namespace gradatim::detail

@@ -14,6 +14,12 @@ bool call_with_stand_ins(Invocation& invocation, const Leaves& arguments,
                             id_of);
 }
 
+void set_result(Invocation& invocation, const std::any& recorded, std::span<const Tensor> tensors) {
+  invocation.set_result(recorded);
+  Rebinder rebinder(tensors);
+  invocation.walk_result(rebinder);
+}
+
 bool have_equal_data(const Tensor& a, const Tensor& b) {
   const std::scoped_lock lock(data_mutex());
   const StoragePtr& left = data_of(a);

@@ -13,6 +13,9 @@ namespace gradatim::detail {
 bool call_with_stand_ins(Invocation& invocation, const Leaves& arguments,
                          std::span<const Tensor> stand_ins);
 
+// Makes the call's result a copy of a recorded one, with `tensors` in its places.
+void set_result(Invocation& invocation, const std::any& recorded, std::span<const Tensor> tensors);
+
 // Whether both hold the same bytes, or neither holds any.
 bool have_equal_data(const Tensor& a, const Tensor& b);
 

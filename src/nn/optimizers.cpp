@@ -101,7 +101,7 @@ Tensor Optimizer::update(const Gradients& gradients, Site site) {
   // Outside a step they are computed now, together, while any borrowed memory is as it was.
   const Gradients ready = compiler::is_compiling() ? gradients : computed(gradients);
   Tensor norm = global_norm(ready);
-  const Tensor shrink = minimum(clip_ / (norm + 1e-6), 1);
+  const Tensor shrink = clip_ > 0 ? minimum(clip_ / (norm + 1e-6), 1) : Tensor();
   for (const auto& [parameter, raw] : ready) {
     const Tensor value = widen(*parameter);
     Tensor gradient = in_dtype(raw, value.dtype());
