@@ -13,13 +13,14 @@
 #include "base/os.h"
 #include "matmul_rate.h"
 #include "recording.h"
+#include "recurrences.h"
 #include "workloads.h"
 
 namespace gradatim::bench {
 namespace {
 
-constexpr int default_steps = 5;
 constexpr int max_steps = 1'000'000;
+constexpr int max_budget_mib = 1 << 24;
 constexpr int default_layers = 100;
 constexpr int max_layers = 10'000;
 
@@ -44,13 +45,15 @@ class ColdCache {
 };
 
 void print_usage(std::FILE* out) {
-  fmt::println(out, "usage: gradatim-bench WORKLOAD [--steps N]");
+  fmt::println(out, "usage: gradatim-bench WORKLOAD [--steps N] [--budget MIB]");
   fmt::println(out, "       gradatim-bench recording [--layers N]");
   fmt::println(out, "       gradatim-bench matmul\n");
   fmt::print(out, "WORKLOAD  one of:");
   for (const Llama& workload : workloads()) fmt::print(out, " {}", workload.name);
+  for (const Recurrence& workload : recurrences()) fmt::print(out, " {}", workload.name);
   fmt::println(out, "\n--steps   how many to time after the first two, 1 to {} (default {})",
-               max_steps, default_steps);
+               max_steps, Options().steps);
+  fmt::println(out, "--budget  the step's memory budget, in MiB");
   fmt::println(out, "recording times the recording of a Llama, by default of {} layers",
                default_layers);
   fmt::println(out, "matmul    measures oneDNN's f32 matrix product on this machine");
@@ -67,14 +70,38 @@ std::optional<int> parse_count(std::span<const std::string_view> options, std::s
   return count;
 }
 
-void report(const Llama& workload, int steps) {
+std::optional<Options> parse_options(std::span<const std::string_view> args) {
+  Options options;
+  for (; args.size() >= 2; args = args.subspan(2)) {
+    if (const auto steps = parse_count(args.first(2), "--steps", 0, max_steps)) {
+      options.steps = *steps;
+    } else if (const auto budget = parse_count(args.first(2), "--budget", 0, max_budget_mib)) {
+      options.memory_budget = *budget * 1_MiB;
+    } else {
+      return std::nullopt;
+    }
+  }
+  return args.empty() ? std::optional(options) : std::nullopt;
+}
+
+// False if there is no such workload in the table.
+bool report(const auto& table, std::string_view name, const Options& options) {
+  const auto workload = std::ranges::find_if(table, [&](const auto& w) { return w.name == name; });
+  if (workload == table.end()) return false;
   const ColdCache cache;
-  const Figures figures = measure(workload, steps);
+  const auto [step, first_step_seconds, step_seconds, last_loss] = measure(*workload, options);
+  std::int64_t saved = 0;
+  for (const Activation& value : step.saved) saved += value.bytes;
+  std::int64_t live = 0;
+  for (const auto& [phase, bytes] : step.live_bytes) live += bytes;
   fmt::println(R"({{"peer": "gradatim", "workload": "{}", "first_step_s": {:.3f}, )"
                R"("step_s": {:.7f}, "peak_rss_mib": {}, "last_loss": {:.5g}, )"
-               R"("compile_s": {:.3f}}})",
-               workload.name, figures.first_step_seconds, figures.step_seconds,
-               os::peak_resident_bytes() >> 20, figures.last_loss, figures.compile_seconds);
+               R"("compile_s": {:.3f}, "plan": {{"seconds": {:.3f}, "peak_bytes": {}, )"
+               R"("arena_bytes": {}, "live_bytes": {}, "saved_bytes": {}}}}})",
+               name, first_step_seconds, step_seconds, os::peak_resident_bytes() >> 20, last_loss,
+               step.compile_seconds, step.planning_seconds, step.peak_bytes(), step.arena_bytes,
+               live, saved);
+  return true;
 }
 
 int run(std::span<const std::string_view> args) {
@@ -95,12 +122,8 @@ int run(std::span<const std::string_view> args) {
       return 0;
     }
   }
-  const auto workload = std::ranges::find(workloads(), name, &Llama::name);
-  if (workload != workloads().end()) {
-    if (const auto steps = parse_count(args.subspan(1), "--steps", default_steps, max_steps)) {
-      report(*workload, *steps);
-      return 0;
-    }
+  if (const auto options = args.empty() ? std::nullopt : parse_options(args.subspan(1))) {
+    if (report(workloads(), name, *options) || report(recurrences(), name, *options)) return 0;
   }
   print_usage(stderr);
   return 2;

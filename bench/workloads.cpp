@@ -4,8 +4,6 @@
 
 #include <array>
 
-#include "timing.h"
-
 namespace gradatim::bench {
 
 std::span<const Llama> workloads() {
@@ -17,7 +15,7 @@ std::span<const Llama> workloads() {
   return table;
 }
 
-Figures measure(const Llama& workload, int steps) {
+Figures measure(const Llama& workload, const Options& options) {
   nn::LlamaForCausalLM model({.vocab_size = workload.vocab,
                               .hidden_size = workload.hidden,
                               .intermediate_size = workload.ffn,
@@ -32,19 +30,14 @@ Figures measure(const Llama& workload, int steps) {
   const Tensor tokens = evaluate(randint(0, workload.vocab, {workload.batch, workload.length}));
 
   AdamW optimizer(model, {.lr = 1e-4});
-  auto step = compile([&](const Tensor& ids) {
-    Tensor loss = model.loss(ids, ids);
-    optimizer.update(grad(loss, model));
-    return loss;
-  });
-
-  float loss = 0;
-  const std::vector<double> seconds =
-      time_calls(steps + 2, [&] { loss = step(tokens).item<float>(); });
-  return {.compile_seconds = step.report().compile_seconds,
-          .first_step_seconds = seconds.front(),
-          .step_seconds = median({seconds.begin() + 2, seconds.end()}),
-          .last_loss = loss};
+  auto step = compile(
+      [&](const Tensor& ids) {
+        Tensor loss = model.loss(ids, ids);
+        optimizer.update(grad(loss, model));
+        return loss;
+      },
+      {.memory_budget = options.memory_budget});
+  return time_steps(step, options, [&] { return step(tokens).item<float>(); });
 }
 
 }  // namespace gradatim::bench

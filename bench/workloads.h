@@ -1,9 +1,11 @@
 // The workloads of peers/workloads.py, measured as its `report` measures them.
 #pragma once
 
+#include <gradatim/compile.h>
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include "timing.h"
 
 namespace gradatim::bench {
 
@@ -15,8 +17,14 @@ struct Llama {
 
 std::span<const Llama> workloads();
 
+struct Options {
+  // Two more are run first.
+  int steps = 5;
+  std::int64_t memory_budget = 0;
+};
+
 struct Figures {
-  double compile_seconds;
+  Report report;
   // Includes compilation.
   double first_step_seconds;
   // The median of the steps after the second.
@@ -24,7 +32,16 @@ struct Figures {
   float last_loss;
 };
 
-// Runs `steps` + 2 steps.
-Figures measure(const Llama& workload, int steps);
+// `run` calls the step, and returns its loss.
+Figures time_steps(const auto& step, const Options& options, const auto& run) {
+  float loss = 0;
+  const std::vector<double> seconds = time_calls(options.steps + 2, [&] { loss = run(); });
+  return {.report = step.report(),
+          .first_step_seconds = seconds.front(),
+          .step_seconds = median({seconds.begin() + 2, seconds.end()}),
+          .last_loss = loss};
+}
+
+Figures measure(const Llama& workload, const Options& options);
 
 }  // namespace gradatim::bench

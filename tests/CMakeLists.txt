@@ -17,7 +17,7 @@ set_property(SOURCE ops/ops_test.cpp PROPERTY COMPILE_DEFINITIONS
   GRADATIM_OPS_HEADER="${PROJECT_SOURCE_DIR}/include/gradatim/ops.h")
 function(gradatim_retest_on target first_seed)
   gradatim_add_test(ops_${target} ops_test --gtest_filter=Op.CompilesFaithfully/*)
-  gradatim_add_test(fuzz_${target} fuzz_test --gtest_filter=Seed/*)
+  gradatim_add_test(fuzz_${target} fuzz_test --gtest_filter=Seed/Fuzz.*)
   set_property(TEST ops_${target} fuzz_${target} APPEND PROPERTY ENVIRONMENT
     GRADATIM_TARGET=${target} GRADATIM_FUZZ_SEED=${first_seed} GRADATIM_FUZZ_COUNT=100)
 endfunction()

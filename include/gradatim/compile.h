@@ -10,8 +10,20 @@
 
 #include <gradatim/invocation.h>
 #include <gradatim/profile.h>
+#include <map>
 
 namespace gradatim {
+
+// Sizes in bytes, as in `256_MiB`.
+constexpr std::int64_t operator""_KiB(unsigned long long n) {
+  return static_cast<std::int64_t>(n << 10);
+}
+constexpr std::int64_t operator""_MiB(unsigned long long n) {
+  return static_cast<std::int64_t>(n << 20);
+}
+constexpr std::int64_t operator""_GiB(unsigned long long n) {
+  return static_cast<std::int64_t>(n << 30);
+}
 
 struct CompileOptions {
   // 0 means what OpenMP, the affinity mask and the cgroup quota allow.
@@ -28,6 +40,38 @@ struct CompileOptions {
   bool check_nan = false;
   // Times each call of the program, for `Step::profile`.
   bool profile = false;
+  // The most that `Report::peak_bytes` may be, or 0 for no limit. Implies `fullgraph`.
+  std::int64_t memory_budget = 0;
+};
+
+// No plan fits the memory budget. It is thrown before the step has allocated or changed anything.
+class BudgetError : public Error {
+ public:
+  BudgetError(const std::string& message, std::int64_t least_budget)
+      : Error(message), least_budget_(least_budget) {}
+
+  std::int64_t least_budget() const { return least_budget_; }
+
+ private:
+  std::int64_t least_budget_;
+};
+
+// One of the ways to run a step.
+struct Tradeoff {
+  std::int64_t peak_bytes = 0;
+  // From the sizes of its ops, not from timing them.
+  double predicted_seconds = 0;
+};
+
+// A value of the forward pass that the backward pass reads.
+struct Activation {
+  // The op that makes it, such as "contract".
+  std::string op;
+  std::string scope;
+  std::string file;
+  int line = 0;
+  // In a scan, for all the steps together.
+  std::int64_t bytes = 0;
 };
 
 // A place where part of a step runs outside its program.
@@ -69,6 +113,13 @@ struct Report {
   // Every intermediate value, and the threads' working space.
   std::int64_t arena_bytes = 0;
   std::int64_t scratch_bytes = 0;
+  // What is in the arena when it is fullest, by the phase that made it. The rest is gaps.
+  std::map<Phase, std::int64_t> live_bytes;
+
+  std::vector<Activation> saved;
+  std::vector<Activation> recomputed;
+  // The part of `compile_seconds` that went into the passes, and into fitting the budget.
+  double planning_seconds = 0;
 
   std::int64_t peak_bytes() const {
     return input_bytes + output_bytes + arena_bytes + scratch_bytes;
@@ -89,6 +140,7 @@ class StepCore {
   Report report() const;
   Profile profile() const;
   std::string ir(std::string_view stage) const;
+  std::vector<Tradeoff> tradeoffs() const;
 
  private:
   struct Impl;
@@ -127,6 +179,8 @@ class Step {
 
   // The latest program as text, at one stage: "recorded", "optimized", "fused" or "plan".
   std::string ir(std::string_view stage) const { return core_.ir(stage); }
+  // What some budgets would give for the latest program, from the fastest plan to the smallest.
+  std::vector<Tradeoff> tradeoffs() const { return core_.tradeoffs(); }
 
  private:
   Function function_;

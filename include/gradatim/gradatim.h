@@ -3,6 +3,7 @@
 
 #include <gradatim/autodiff.h>
 #include <gradatim/base.h>
+#include <gradatim/checkpoint.h>
 #include <gradatim/compile.h>
 #include <gradatim/compiler.h>
 #include <gradatim/ema.h>
@@ -13,6 +14,7 @@
 #include <gradatim/optimizers.h>
 #include <gradatim/profile.h>
 #include <gradatim/pure.h>
+#include <gradatim/scan.h>
 #include <gradatim/scope.h>
 #include <gradatim/state.h>
 #include <gradatim/tensor.h>

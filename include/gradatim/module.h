@@ -11,9 +11,12 @@
 #pragma once
 
 #include <gradatim/autodiff.h>
+#include <gradatim/checkpoint.h>
 #include <gradatim/pure.h>
+#include <gradatim/scan.h>
 #include <gradatim/scope.h>
 #include <gradatim/state.h>
+#include <deque>
 
 namespace gradatim {
 namespace nn {
@@ -49,6 +52,10 @@ class ModuleBase : public detail::Branch {
   void mark_pure(bool pure = true) { set_pure(pure); }
   using Branch::is_pure;
 
+  // The call operator of a checkpointed module runs `forward` through `checkpoint`.
+  void mark_checkpointed(bool checkpointed = true) { set_checkpointed(checkpointed); }
+  using Branch::is_checkpointed;
+
  private:
   friend class ModuleScope;
   void call_in_scope(const std::function<void()>& function, Site site) override;
@@ -56,6 +63,9 @@ class ModuleBase : public detail::Branch {
 
 // Marks the modules of these classes as pure, at every depth. A name that matches none is an error.
 void mark_pure_modules(ModuleBase& model, const std::vector<std::string>& class_names);
+
+// Likewise, as checkpointed.
+void mark_checkpointed_modules(ModuleBase& model, const std::vector<std::string>& class_names);
 
 // While it lives, ops carry the module's path within the outermost module being called. The call
 // operator opens one; open one yourself in any other method that computes.
@@ -110,6 +120,16 @@ class Module : public Interface {
 
   template <class... Args>
   auto call_forward(Site site, Args&&... args) {
+    if (!this->is_checkpointed()) return run_forward(site, std::forward<Args>(args)...);
+    const auto forward = [&] {
+      this->note_use();
+      return run_forward(site, std::forward<Args>(args)...);
+    };
+    return checkpoint(forward, site)();
+  }
+
+  template <class... Args>
+  auto run_forward(Site site, Args&&... args) {
     if (!this->is_pure()) return self().forward(std::forward<Args>(args)...);
     const auto forward = [](Self& module, Args&&... passed) {
       module.named_buffers();  // Gives them their names, for errors.
@@ -136,6 +156,26 @@ class PureModule : public Base {
     explicit Mark(ModuleBase& module) { module.mark_pure(); }
   } mark_{*this};
 };
+
+// Means `for (auto& layer : layers) x = layer(x, rest...);`, but runs as one scan over the layers'
+// own weights. The layers must be alike, and keep the rules of a pure module.
+template <std::ranges::forward_range Layers, class First, class... Rest>
+auto scan_layers(Layers& layers, const First& x, const Rest&... rest) {
+  using Layer = std::ranges::range_value_t<Layers>;
+  using Carry = detail::ValueOf<First>;
+  static_assert(std::derived_from<Layer, ModuleBase>, "scan_layers takes a range of modules");
+  Carry carry = x;
+  if (std::ranges::empty(layers)) return carry;
+  const auto forward = [](Layer& layer, const Carry& input, const Rest&... more) -> Carry {
+    return layer.forward(input, more...);
+  };
+  std::deque<detail::InvocationOf<decltype(forward), Layer&, const Carry&, const Rest&...>> held;
+  std::vector<detail::Invocation*> calls;
+  for (Layer& layer : layers) calls.push_back(&held.emplace_back(forward, layer, carry, rest...));
+  detail::run_layers({.type = typeid(Layer), .is_module = true, .site = Site::current()},
+                     detail::any_tree(carry), calls);
+  return held.front().take_result();
+}
 
 }  // namespace nn
 

@@ -28,11 +28,14 @@ class Branch {
 
   bool training() const { return training_; }
   bool is_pure() const { return pure_; }
+  bool is_checkpointed() const { return checkpointed_; }
 
  protected:
   void set_training(bool training);
   void set_pure(bool pure);
-  // If a step is being recorded for replay, the end of this module will have it recorded anew.
+  void set_checkpointed(bool checkpointed);
+  // If a step is being recorded for replay, the end of this module will have it recorded anew. If
+  // a checkpoint is, its barrier will cover the module's state.
   void note_use();
 
  private:
@@ -44,6 +47,7 @@ class Branch {
   std::uint64_t instance_;
   bool training_ = true;
   bool pure_ = false;
+  bool checkpointed_ = false;
   bool is_replayed_ = false;
 };
 
@@ -271,5 +275,13 @@ class TreeWalker {
   Listed listed_;
   int shared_ = 0;
 };
+
+// A tree with its type erased: calling it walks the tree.
+using AnyTree = std::function<void(TreeWalker&)>;
+
+template <class T>
+AnyTree any_tree(T& tree) {
+  return [&tree](TreeWalker& walker) { walker.walk(tree); };
+}
 
 }  // namespace gradatim::detail

@@ -10,6 +10,12 @@
 
 namespace gradatim::detail {
 
+namespace {
+
+bool is_call(const Node& node) { return node.pure_body && node.kind != ir::OpKind::scan; }
+
+}  // namespace
+
 Backward::Backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& cotangents,
                    std::vector<Id> targets)
     : targets_(std::move(targets)) {
@@ -56,8 +62,9 @@ void Backward::mark_dependent_nodes() {
   const auto needed = [this](const Tensor& input) { return needs_gradient(input); };
   for (const Node* node : reach_.nodes()) {
     check_not_compiled(*node);
+    check_not_copied(*node);
     // One result of a call may have been computed from another.
-    if (node->pure_body && !node->no_grad && holds_target(*node)) {
+    if (is_call(*node) && !node->no_grad && holds_target(*node)) {
       dependent_.push_back(true);
       continue;
     }
@@ -77,6 +84,15 @@ void Backward::check_not_compiled(const Node& node) const {
   }
 }
 
+// The results of a checkpoint descend from copies, so no gradient would reach the original.
+void Backward::check_not_copied(const Node& node) const {
+  if (std::ranges::any_of(node.copied, [this](Id id) { return is_target(id); })) {
+    reject(
+        "a gradient is wanted for a tensor that was made inside a checkpoint; return that tensor "
+        "from the checkpointed function, and use the returned one");
+  }
+}
+
 void Backward::accumulate(Id id, const Tensor& cotangent) {
   Tensor& total = cotangents_[id];
   total = total.defined() ? total + cotangent : cotangent;
@@ -90,6 +106,10 @@ void Backward::propagate(Node& node) {
 
   if (node.role == Role::custom || node.body) {
     propagate_region(node);
+    return;
+  }
+  if (node.kind == ir::OpKind::optimization_barrier) {
+    propagate_barrier(node);
     return;
   }
   const Tensor cotangent = cotangent_of(node.id);
@@ -106,6 +126,15 @@ void Backward::propagate(Node& node) {
   }
 }
 
+void Backward::propagate_barrier(const Node& node) {
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const Tensor cotangent = cotangent_of(node.id + i);
+    if (cotangent.defined() && needs_gradient(node.inputs[i])) {
+      accumulate(id_of(node.inputs[i]), cotangent);
+    }
+  }
+}
+
 void Backward::propagate_region(Node& node) {
   std::vector<Tensor> cotangents(node.types.size());
   for (std::size_t i = 0; i < cotangents.size(); ++i) cotangents[i] = cotangent_of(node.id + i);
@@ -117,10 +146,12 @@ void Backward::propagate_region(Node& node) {
 
   std::vector<Id> inside;
   std::vector<Tensor> gradients;
-  if (node.pure_body) {
+  if (is_call(node)) {
     inside = values_in(node);
     for (const Id id : inside) wanted.push_back(is_target(id));
     gradients = call_vjp(node, cotangents, wanted);
+  } else if (node.pure_body) {
+    gradients = scan_vjp(node, cotangents, wanted);
   } else {
     for (std::size_t i = 0; i < cotangents.size(); ++i) {
       if (!cotangents[i].defined()) cotangents[i] = constant(node.types[i], 0);

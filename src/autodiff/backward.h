@@ -25,8 +25,10 @@ class Backward {
   bool needs_gradient(const Tensor& x) const;
   void mark_dependent_nodes();
   void check_not_compiled(const Node& node) const;
+  void check_not_copied(const Node& node) const;
   void accumulate(Id id, const Tensor& cotangent);
   void propagate(Node& node);
+  void propagate_barrier(const Node& node);
   void propagate_region(Node& node);
 
   std::vector<Id> targets_;

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include <gradatim/checkpoint.h>
 #include "autodiff/backward.h"
 #include "autodiff/regions.h"
 #include "tensor/context.h"
@@ -12,6 +13,7 @@ PureBody::Gradient derive(const PureBody& forward, const std::vector<Tensor>& co
                           const std::vector<bool>& wanted) {
   // Apart from whatever the caller is recording: the body serves every call.
   const ContextGuard guard({.origin = forward.origin, .op = "grad"});
+  const Id first_node = next_id();
   std::vector<Tensor> inputs = forward.inputs;
   std::vector<Tensor> outputs;
   std::vector<Tensor> seeds;
@@ -37,7 +39,8 @@ PureBody::Gradient derive(const PureBody& forward, const std::vector<Tensor>& co
     reached[i] = gradient.defined();
     if (reached[i]) gradients.push_back(std::move(gradient));
   }
-  auto body = std::make_shared<PureBody>(std::move(inputs), std::move(gradients), forward.origin);
+  auto body = std::make_shared<PureBody>(std::move(inputs), std::move(gradients), forward.origin,
+                                         first_node);
   body->repeats = std::move(repeats);
   return {std::move(body), std::move(reached)};
 }
@@ -69,6 +72,13 @@ std::vector<Tensor> call_vjp(const Node& node, const std::vector<Tensor>& cotang
   operands.reserve(body->inputs.size());
   operands = node.inputs;
   std::ranges::copy_if(cotangents, std::back_inserter(operands), &Tensor::defined);
+  Context there = context();
+  if (node.kind == ir::OpKind::checkpoint) {
+    operands = optimization_barrier(operands);
+    there.origin.phase = Phase::recompute;
+  }
+  const ContextGuard guard(there);
+  append_data(*body, operands);
   return spread_over(reached, record_call(body, std::move(operands), values_in(node)));
 }
 

@@ -27,7 +27,7 @@ std::vector<Tensor> attach_rule(std::shared_ptr<const CustomRule> rule, std::vec
                                 const std::vector<Tensor>& arguments, const Site& site) {
   const Call call("custom_vjp", site);
   // The rule is C++ that runs during `grad`, and may depend on anything that it captured.
-  if (context().region != nullptr) throw Unshareable();
+  if (context().region != nullptr && context().region->is_shared()) throw Unshareable();
   std::vector<ir::Type> types;
   types.reserve(outputs.size());
   for (const Tensor& output : outputs) types.push_back(type_of(output));

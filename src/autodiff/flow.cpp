@@ -11,8 +11,9 @@ constexpr std::size_t kMaxSources = 4096;
 
 bool passes_gradient(const Node& node) {
   if (node.no_grad) return false;
-  if (node.role == Role::op) return node.body != nullptr || rule_for(node.kind) != nullptr;
-  return node.role == Role::custom;
+  if (node.role != Role::op) return node.role == Role::custom;
+  return node.body || node.kind == ir::OpKind::optimization_barrier ||
+         rule_for(node.kind) != nullptr;
 }
 
 Ancestry gradient_reach(const std::vector<Tensor>& outputs, Id oldest) {

@@ -18,15 +18,13 @@ namespace {
 // Lasts until the enclosing Call ends.
 void begin_backward_phase() { context().origin.phase = Phase::backward; }
 
-// A placeholder has no history, but the tensor that it stands for may have been computed from a
-// target. A pure body then runs plainly, and a replay checks each call's arguments.
+// A placeholder has no history, so a body checks the targets, and a replay each call's arguments.
 Backward differentiate(const std::vector<Tensor>& outputs, const std::vector<Tensor>& cotangents,
                        std::vector<Id> targets) {
   const Context& current = context();
   Trace* trace = Trace::current();
   if (current.region != nullptr) {
-    const auto is_own = [&](Id target) { return current.region->has_made(target); };
-    if (!std::ranges::all_of(targets, is_own)) throw Unshareable();
+    for (const Id target : targets) current.region->check_gradient_target(target);
   } else if (current.census != nullptr && trace->options().for_replay) {
     trace->differentiations.push_back({targets, ids_reached(outputs), current.origin});
   }

@@ -17,8 +17,15 @@ std::vector<Id> values_in(const Node& call);
 
 // One call of a body that is derived once from the forward one. Here a cotangent may be undefined,
 // and `wanted` and the gradients go on from the inputs to `values_in`. The body repeats the forward
-// ops that it needs, which merge with those of the call once both are inlined.
+// ops that it needs, which merge with those of the call once both are inlined. For a checkpoint
+// they do not, since all the operands first pass one barrier.
 std::vector<Tensor> call_vjp(const Node& node, const std::vector<Tensor>& cotangents,
+                             const std::vector<bool>& wanted);
+
+// A scan in the other direction, over the carries that the forward one stacked. Its body repeats
+// the forward ops, and `passes::split_scans` later chooses which of them to save instead. Here too
+// a cotangent may be undefined.
+std::vector<Tensor> scan_vjp(Node& node, const std::vector<Tensor>& cotangents,
                              const std::vector<bool>& wanted);
 
 // Calls the user's rule, and checks what it returns.

@@ -147,6 +147,8 @@ Tensor concat_vjp(const VjpArgs& a) {
   return strided(a.cotangent, axis, start, a.inputs[a.wanted].shape()[axis]);
 }
 
+Tensor stack_vjp(const VjpArgs& a) { return select(a.cotangent, 0, a.wanted); }
+
 Tensor gather_vjp(const VjpArgs& a) {
   return scatter_add(zeros_like(a.inputs[0]), axis_of(a), a.inputs[1], a.cotangent);
 }
@@ -196,6 +198,7 @@ Rule rule_for(ir::OpKind kind) {
     case Kind::transpose: return transpose_vjp;
     case Kind::slice: return slice_vjp;
     case Kind::concat: return concat_vjp;
+    case Kind::stack: return stack_vjp;
     case Kind::gather: return gather_vjp;
     case Kind::scatter_add: return scatter_add_vjp;
 
@@ -211,10 +214,14 @@ Rule rule_for(ir::OpKind kind) {
     case Kind::lt:
     case Kind::le:
     case Kind::stop_gradient:
+    case Kind::optimization_barrier:
     case Kind::store:
     case Kind::check:
     case Kind::print:
     case Kind::call:
+    case Kind::checkpoint:
+    case Kind::scan:
+    case Kind::parallel:
     case Kind::composite:
     case Kind::fusion: break;
   }

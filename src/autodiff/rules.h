@@ -17,7 +17,7 @@ struct VjpArgs {
 // Rules record ordinary ops, so their results can be differentiated in turn.
 using Rule = Tensor (*)(const VjpArgs& args);
 
-// Null for an op that passes no gradient on, and for one that has a body.
+// Null for an op that passes no gradient on, and for one that may have several results.
 Rule rule_for(ir::OpKind kind);
 
 }  // namespace gradatim::detail

@@ -12,8 +12,13 @@
 #include <fstream>
 #include <system_error>
 
+#include <vector>
 #include "base/error.h"
 #include "base/shape.h"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 namespace gradatim::os {
 namespace {
@@ -28,6 +33,26 @@ std::optional<int> quota_in(const std::filesystem::path& folder) {
   }
   if (quota <= 0 || period <= 0) return std::nullopt;
   return static_cast<int>(ceil_div(quota, period));
+}
+
+// The process's cgroup and its ancestors, whose limits all apply: those of version 2, and those of
+// this controller in version 1.
+std::vector<std::filesystem::path> cgroup_folders(const std::filesystem::path& root,
+                                                  const std::string& controller) {
+  const std::filesystem::path mount = root / "sys/fs/cgroup";
+  std::vector<std::filesystem::path> folders = {mount, mount / controller};
+  std::ifstream groups(root / "proc/self/cgroup");
+  // Each line is "ID:CONTROLLERS:PATH".
+  for (std::string line; std::getline(groups, line);) {
+    const std::size_t path = line.find(":/");
+    if (path == std::string::npos) continue;
+    const bool is_unified = line.starts_with("0::");
+    if (!is_unified && line.find(controller) > path) continue;
+    std::filesystem::path folder = is_unified ? mount : mount / controller;
+    for (const auto& name : std::filesystem::path(line.substr(path + 2)))
+      folders.push_back(folder /= name);
+  }
+  return folders;
 }
 
 }  // namespace
@@ -80,19 +105,29 @@ std::optional<std::filesystem::path> cache_home() {
 }
 
 std::optional<int> processor_quota() {
-  std::optional<int> least = quota_in("/sys/fs/cgroup/cpu");
-  // Under cgroup v2, every ancestor's quota applies too.
-  std::filesystem::path group = "/";
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    if (line.starts_with("0::/")) group = line.substr(3);
+  std::optional<int> least;
+  for (const std::filesystem::path& folder : cgroup_folders("/", "cpu")) {
+    if (const auto quota = quota_in(folder)) least = std::min(*quota, least.value_or(*quota));
   }
-  for (;; group = group.parent_path()) {
-    if (const auto quota = quota_in("/sys/fs/cgroup" / group.relative_path())) {
-      least = std::min(*quota, least.value_or(*quota));
+  return least;
+}
+
+std::int64_t memory_limit(const std::filesystem::path& root) {
+  std::int64_t least = std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  for (const std::filesystem::path& folder : cgroup_folders(root, "memory")) {
+    // No limit is spelled "max", or is a huge number.
+    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+      if (std::int64_t limit = 0; std::ifstream(folder / file) >> limit)
+        least = std::min(least, limit);
     }
-    if (!group.has_relative_path()) return least;
   }
+  return least;
+}
+
+void trim_heap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 int process_id() { return getpid(); }

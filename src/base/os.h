@@ -37,6 +37,12 @@ std::optional<std::filesystem::path> cache_home();
 // How many processors the cgroup's quota pays for, if there is a quota.
 std::optional<int> processor_quota();
 
+// The machine's memory, or the cgroup's limit if that is less. `root` stands for "/".
+std::int64_t memory_limit(const std::filesystem::path& root = "/");
+
+// Hands the heap's free pages back to the system, where that can be done.
+void trim_heap();
+
 int process_id();
 std::int64_t peak_resident_bytes();
 bool stderr_is_terminal();

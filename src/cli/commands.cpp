@@ -8,8 +8,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/shape.h"
+#include "base/units.h"
 #include "cli/progress.h"
 #include "hub/text_file.h"
+#include "ir/origin.h"
 #include "trainer/trainer.h"
 
 namespace gradatim::cli {
@@ -21,12 +24,44 @@ void require_model(const trainer::Settings& settings) {
   }
 }
 
+// As train.memory_budget takes it.
+std::int64_t budget_mib(const trainer::TrainingStep& step, std::int64_t peak_bytes) {
+  return ceil_div(peak_bytes + step.overhead_bytes(), 1_MiB);
+}
+
+nlohmann::ordered_json to_json(const std::vector<Activation>& values) {
+  auto list = nlohmann::ordered_json::array();
+  for (const auto& [op, scope, file, line, bytes] : values) {
+    list.push_back({{"op", op}, {"scope", scope}, {"bytes", bytes}});
+  }
+  return list;
+}
+
+void print_budgets(const trainer::TrainingStep& step) {
+  fmt::println("process   {} MiB at the peak, with {} beside the step, and not counting the text\n",
+               budget_mib(step, step.report().peak_bytes()), in_units(step.overhead_bytes()));
+  fmt::println("{:>19}  {:>14}", "train.memory_budget", "predicted step");
+  const std::vector<Tradeoff> rows = step.tradeoffs();
+  for (const auto& [peak_bytes, seconds] : rows) {
+    fmt::println("{:>16}MiB  {:>12.3g} s  {:+.0f}%", budget_mib(step, peak_bytes), seconds,
+                 100 * (seconds / rows.front().predicted_seconds - 1));
+  }
+}
+
 nlohmann::ordered_json to_json(const trainer::TrainingStep& step) {
   const Report report = step.report();
   auto breaks = nlohmann::ordered_json::array();
   for (const auto& [reason, scope, file, line, count] : report.breaks) {
     breaks.push_back(
         {{"reason", reason}, {"scope", scope}, {"file", file}, {"line", line}, {"count", count}});
+  }
+  auto live = nlohmann::ordered_json::object();
+  for (const auto& [phase, bytes] : report.live_bytes)
+    live[std::string(ir::to_string(phase))] = bytes;
+  auto budgets = nlohmann::ordered_json::array();
+  for (const auto& [peak_bytes, seconds] : step.tradeoffs()) {
+    budgets.push_back(
+        {{"budget_mib", budget_mib(step, peak_bytes)}, {"predicted_seconds", seconds}});
   }
   return {
       {"version", 1},
@@ -47,6 +82,12 @@ nlohmann::ordered_json to_json(const trainer::TrainingStep& step) {
       {"arena_bytes", report.arena_bytes},
       {"scratch_bytes", report.scratch_bytes},
       {"peak_bytes", report.peak_bytes()},
+      {"process_bytes", report.peak_bytes() + step.overhead_bytes()},
+      {"live_bytes", live},
+      {"planning_seconds", report.planning_seconds},
+      {"budgets", budgets},
+      {"saved", to_json(report.saved)},
+      {"recomputed", to_json(report.recomputed)},
       {"breaks", breaks},
   };
 }
@@ -76,7 +117,8 @@ void train(const trainer::Settings& settings) {
 void explain(const trainer::Settings& settings, const ExplainOptions& options) {
   require_model(settings);
   trainer::TrainingStep step(settings, hub::Repository(settings.model.name.string()));
-  step.prepare();
+  // The plan is that of the settings alone, whether or not this machine could run it.
+  step.prepare(/*data_bytes=*/0, /*machine_bytes=*/INT64_MAX);
   if (!options.ir_stage.empty()) {
     std::cout << step.ir(options.ir_stage);
   } else if (options.json) {
@@ -85,7 +127,8 @@ void explain(const trainer::Settings& settings, const ExplainOptions& options) {
     std::cout << fmt::format("{}: {} parameters, a batch of {} x {} tokens\n",
                              settings.model.name.string(), step.parameter_count(),
                              step.batching().rows, step.batching().length)
-              << step.report();
+              << step.report() << std::flush;
+    print_budgets(step);
   }
 }
 

@@ -14,6 +14,7 @@
 
 #include "base/error.h"
 #include "base/os.h"
+#include "base/units.h"
 
 namespace gradatim::cli {
 namespace {
@@ -25,7 +26,8 @@ using Names = std::vector<std::string>;
 struct Key {
   std::string_view name;
   std::variant<path*, bool*, Schedule*, std::int64_t*, double*, std::optional<std::int64_t>*,
-               std::optional<double>*, std::optional<Names>*>
+               std::optional<double>*, Names*, std::optional<Names>*,
+               std::optional<trainer::Bytes>*>
       field;
   std::string_view meaning;
   // The range of a number.
@@ -39,6 +41,9 @@ std::vector<Key> keys_of(trainer::Settings& s) {
       {"model.dropout", &s.model.dropout, "overrides every dropout in config.json", 0, 1},
       {"model.pure_modules", &s.model.pure_modules,
        "classes to record once: LlamaMLP,Linear or none; auto is the repeated layer"},
+      {"model.checkpoint_modules", &s.model.checkpoint_modules,
+       "classes whose values are computed again for the gradient"},
+      {"model.scan_layers", &s.model.scan_layers, "run the layers as one scan"},
       {"data.train", &s.data.train, "a UTF-8 text file; required by train"},
       {"data.length", &s.data.length, "tokens in a row; else 512, or the model's limit if less", 2},
       {"data.shuffle", &s.data.shuffle, "put the rows in a new order each epoch"},
@@ -47,6 +52,8 @@ std::vector<Key> keys_of(trainer::Settings& s) {
       {"train.batch", &s.train.batch, "rows in a step", 1},
       {"train.seed", &s.train.seed, "seeds shuffling, dropout and random weights", 0, INT64_MAX},
       {"train.check_nan", &s.train.check_nan, "stop at the first op that makes a NaN; slower"},
+      {"train.memory_budget", &s.train.memory_budget,
+       "the most that the process may hold, such as 2400MiB; auto fits the machine"},
       {"optimizer.lr", &s.optimizer.lr, "AdamW's highest learning rate"},
       {"optimizer.schedule", &s.optimizer.schedule, "constant, or a linear or cosine decay to 0"},
       {"optimizer.warmup", &s.optimizer.warmup, "steps over which the rate first rises from 0"},
@@ -91,9 +98,9 @@ void parse(const Key& key, std::string_view text, Schedule& value) {
 }
 
 // "[A, B]", or "A,B" for shells that take brackets for a pattern. "[]" and "none" are empty.
-void parse(const Key& key, std::string_view text, std::optional<Names>& value) {
-  value = lower(text) == "auto" ? std::nullopt : std::optional(Names());
-  if (!value || lower(text) == "none") return;
+void parse(const Key& key, std::string_view text, Names& value) {
+  value.clear();
+  if (lower(text) == "none") return;
   std::string list(text);
   if (list.starts_with('[') && list.ends_with(']')) list = list.substr(1, list.size() - 2);
   std::erase_if(list, [](char c) { return c == ' ' || c == '"' || c == '\''; });
@@ -101,8 +108,23 @@ void parse(const Key& key, std::string_view text, std::optional<Names>& value) {
     fail("{} is {:?}, but must be a list such as [A,B], with no spaces", key.name, text);
   }
   for (const auto name : std::views::split(list, ',')) {
-    if (!name.empty()) value->emplace_back(name.begin(), name.end());
+    if (!name.empty()) value.emplace_back(name.begin(), name.end());
   }
+}
+
+void parse(const Key& key, std::string_view text, std::optional<Names>& value) {
+  value.reset();
+  if (lower(text) != "auto") parse(key, text, value.emplace());
+}
+
+void parse(const Key& key, std::string_view text, std::optional<trainer::Bytes>& value) {
+  value.reset();
+  if (lower(text) == "auto") return;
+  const std::optional<std::int64_t> bytes = parse_bytes(text);
+  if (!bytes)
+    fail("{} is {:?}, but must be auto or a size with a unit, such as 2400MiB or 1.5GB", key.name,
+         text);
+  value = {*bytes};
 }
 
 template <class Number>
@@ -127,8 +149,10 @@ void parse(const Key& key, std::string_view text, std::optional<T>& value) {
 
 std::string show(const path& value) { return value.empty() ? "none" : value.string(); }
 std::string show(Schedule value) { return std::string(kSchedules.at(static_cast<int>(value))); }
-std::string show(const std::optional<Names>& value) {
-  return value ? fmt::format("[{}]", fmt::join(*value, ",")) : "auto";
+std::string show(const Names& value) { return fmt::format("[{}]", fmt::join(value, ",")); }
+std::string show(const std::optional<Names>& value) { return value ? show(*value) : "auto"; }
+std::string show(const std::optional<trainer::Bytes>& value) {
+  return value ? in_units(value->count) : "auto";
 }
 std::string show(const auto& value) { return fmt::to_string(value); }
 template <class T>
@@ -165,6 +189,7 @@ constexpr auto kOtherNames = std::to_array<std::pair<std::string_view, std::stri
     {"warmup_steps", "optimizer.warmup"},
     {"max_grad_norm", "optimizer.clip"},
     {"output_dir", "output"},
+    {"gradient_checkpointing", "model.checkpoint_modules"},
     {"dataset", "data.train"},
     {"model_name_or_path", "model.name"},
 });
@@ -197,7 +222,8 @@ bool is_key(std::string_view name) {
 bool is_list_key(std::string_view name) {
   trainer::Settings settings;
   return std::ranges::any_of(keys_of(settings), [&](const Key& key) {
-    return key.name == name && std::holds_alternative<std::optional<Names>*>(key.field);
+    return key.name == name && (std::holds_alternative<Names*>(key.field) ||
+                                std::holds_alternative<std::optional<Names>*>(key.field));
   });
 }
 
@@ -218,7 +244,7 @@ void reject_key(std::string_view name) {
 
 std::string describe_keys() {
   trainer::Settings defaults;
-  constexpr std::string_view kRow = "  {:<24}{:<9}{}\n";
+  constexpr std::string_view kRow = "  {:<26}{:<9}{}\n";
   std::string text = fmt::format(kRow, "KEY", "DEFAULT", "MEANING");
   for (const Key& key : keys_of(defaults)) {
     const auto value = std::visit([](const auto* field) { return show(*field); }, key.field);

@@ -17,6 +17,8 @@ struct Lifetime {
 struct Arena {
   std::vector<std::int64_t> offsets;
   std::int64_t bytes = 0;
+  // The task during which the most bytes are in use.
+  int fullest = 0;
 };
 
 // Offsets are multiples of kAlignment.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include <limits>
 #include "base/shape.h"
 #include "codegen/emitter.h"
 #include "codegen/pointwise.h"
@@ -132,6 +133,28 @@ Tile Tile::choose(DType dtype, std::int64_t columns, const Target& target) {
   const int widest = target.registers / 8;
   const int vectors = static_cast<int>(std::min<std::int64_t>(widest, ceil_div(columns, lanes)));
   return {dtype, lanes, vectors == widest ? 6 : 8, vectors};
+}
+
+Tile Tile::fit(DType dtype, std::int64_t rows, std::int64_t columns, const Target& target) {
+  // More rows than this would need more pointers into `a` than there are registers.
+  constexpr int kMostRows = 8;
+  // Two multiply-adds or loads start in a cycle, and a sum can take another after four.
+  constexpr int kLatency = 8;
+  Tile best = choose(dtype, columns, target);
+  const std::int64_t across = ceil_div(columns, best.lanes);
+  std::int64_t least = std::numeric_limits<std::int64_t>::max();
+  for (int r = 1; r <= std::min<std::int64_t>(rows, kMostRows); ++r) {
+    const auto cost = [&](std::int64_t v) {
+      return v == 0 ? 0 : std::max<std::int64_t>({r * v, r + v, kLatency}) + (r + v + 2) / 3;
+    };
+    for (int v = 1; v <= across && r * v + (r == 1 ? 0 : v) + 1 <= target.registers; ++v) {
+      const std::int64_t total = ceil_div(rows, r) * (across / v * cost(v) + cost(across % v));
+      if (total >= least) continue;
+      least = total;
+      best = {dtype, best.lanes, r, v};
+    }
+  }
+  return best;
 }
 
 KernelSource tile_kernel_source(const Tile& tile, bool masked) {

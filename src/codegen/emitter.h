@@ -26,13 +26,21 @@ class Emitter : public llvm::IRBuilder<> {
     SetInsertPoint(new_block());
   }
 
+  llvm::Function* function() const { return function_; }
   llvm::Value* argument(unsigned index) const { return function_->getArg(index); }
 
   // A place that LLVM turns into a register.
   llvm::AllocaInst* variable(llvm::Value* initial) {
-    llvm::BasicBlock& entry = function_->getEntryBlock();
-    llvm::AllocaInst* place = IRBuilder<>(&entry, entry.begin()).CreateAlloca(initial->getType());
+    llvm::AllocaInst* place = allocate(initial->getType());
     CreateStore(initial, place);
+    return place;
+  }
+  // The same for several integers in a row.
+  llvm::AllocaInst* array(const std::vector<llvm::Value*>& integers) {
+    llvm::AllocaInst* place = allocate(llvm::ArrayType::get(getInt64Ty(), integers.size()));
+    for (std::size_t i = 0; i < integers.size(); ++i) {
+      CreateStore(integers[i], CreateConstGEP1_64(getInt64Ty(), place, i));
+    }
     return place;
   }
   llvm::Value* read(llvm::AllocaInst* place) {
@@ -92,6 +100,10 @@ class Emitter : public llvm::IRBuilder<> {
   }
 
  private:
+  llvm::AllocaInst* allocate(llvm::Type* type) {
+    llvm::BasicBlock& entry = function_->getEntryBlock();
+    return IRBuilder<>(&entry, entry.begin()).CreateAlloca(type);
+  }
   llvm::BasicBlock* new_block() { return llvm::BasicBlock::Create(getContext(), "", function_); }
 
   llvm::Function* function_;

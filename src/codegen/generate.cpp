@@ -1,193 +1,35 @@
 #include "codegen/generate.h"
 
-#include <set>
-
-#include "base/error.h"
-#include "codegen/lower_attention.h"
-#include "codegen/lower_contract.h"
-#include "codegen/lower_indexing.h"
-#include "codegen/lower_loops.h"
-#include "codegen/lower_window.h"
-#include "codegen/placement.h"
-#include "runtime/observe_tasks.h"
+#include "codegen/lowering.h"
 
 namespace gradatim::codegen {
 namespace {
 
-using ir::Op;
-using ir::OpKind;
-using ir::Value;
-
-// Walks a fused graph, and adds the tasks of each op to a program.
-class Lowering {
- public:
-  Lowering(const ir::Graph& graph, ProgramBuilder& program)
-      : graph_(graph), program_(program), places_(graph, program) {}
-
-  void run() {
-    for (const Op& op : graph_.ops()) {
-      program_.set_origin(op.origin);
-      lower(op);
-    }
-    // Outputs first, since they may be the old values of inputs.
-    for (std::size_t i = 0; i < graph_.outputs().size(); ++i) {
-      const Value output = graph_.outputs()[i];
-      if (const Op* op = graph_.producer(output)) program_.set_origin(op->origin);
-      lower_copy(program_, places_.view(output), places_.output(i));
-    }
-    finish_stores();
+ProgramBuilder lowered(const ir::Graph& graph, const Target& target, int threads) {
+  ProgramBuilder program(target, threads);
+  Ports ports;
+  for (int i = 0; i < std::ssize(graph.inputs()); ++i) {
+    ports.inputs.push_back(program.input(i, graph.type(graph.inputs()[i])));
   }
-
- private:
-  const View& operand(const Op& op, std::size_t i) const { return places_.view(op.operands[i]); }
-
-  std::vector<View> views(const std::vector<Value>& values) const {
-    std::vector<View> found;
-    found.reserve(values.size());
-    for (const Value value : values) found.push_back(places_.view(value));
-    return found;
+  for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
+    ports.outputs.push_back(program.output(i, graph.type(graph.outputs()[i])));
   }
-
-  View copied(const View& view) {
-    const View copy = program_.temporary(view.type);
-    lower_copy(program_, view, copy);
-    return copy;
-  }
-
-  View dense(const View& view) { return view.is_dense() ? view : copied(view); }
-
-  void lower(const Op& op) {
-    if (info(op.kind).op_class == ir::OpClass::view) {
-      places_.bind(op.result(), viewed(op));
-      return;
-    }
-    switch (op.kind) {
-      case OpKind::constant:
-        places_.bind(op.result(),
-                     program_.constant(graph_.type(op.result()), *op.attributes.find("value")));
-        break;
-      case OpKind::fusion:
-        for (const Value result : op.results) places_.place(result, op.operands);
-        lower_fusion(program_, op.body->graph, views(op.operands), views(op.results));
-        break;
-      case OpKind::contract:
-        lower_contract(program_, op.attributes.text("spec"), operand(op, 0), operand(op, 1),
-                       places_.place(op.result()), /*accumulate=*/false);
-        break;
-      case OpKind::gather:
-        lower_gather(program_, op, operand(op, 0), operand(op, 1), places_.place(op.result()));
-        break;
-      case OpKind::scatter_add:
-        lower_scatter_add(program_, op, starting_from(op, 0), operand(op, 1), operand(op, 2));
-        break;
-      case OpKind::cumsum:
-        lower_cumsum(program_, op, operand(op, 0), places_.place(op.result(), op.operands));
-        break;
-      case OpKind::concat: lower_concat(op); break;
-      case OpKind::composite: lower_composite(op); break;
-      case OpKind::check:
-      case OpKind::print: lower_observation(op); break;
-      case OpKind::store: stores_.push_back(&op); break;
-      default: fail("{} must be inside a fusion to be compiled", info(op.kind).name);
-    }
-  }
-
-  View viewed(const Op& op) {
-    const View& x = operand(op, 0);
-    const ir::Attributes& attributes = op.attributes;
-    const ir::Type& type = graph_.type(op.result());
-    if (op.kind == OpKind::broadcast) return x.broadcast(type.shape);
-    if (op.kind == OpKind::transpose) return x.transposed(attributes.integers("order"));
-    if (op.kind == OpKind::slice) {
-      return x.sliced(attributes.integer("axis"), attributes.integer("start"),
-                      attributes.integer("size"), attributes.integer("step"));
-    }
-    const std::optional<View> in_place = x.reshaped(type.shape);
-    return in_place ? *in_place : View::dense(copied(x).address, type);
-  }
-
-  // The place of a result that starts as one of the operands, and is then added to.
-  const View& starting_from(const Op& op, std::size_t i) {
-    const View& result = places_.place(op.result(), {&op.operands[i], 1});
-    lower_copy(program_, operand(op, i), result);
-    return result;
-  }
-
-  // Copies the parts that were not computed in place.
-  void lower_concat(const Op& op) {
-    const View& whole = places_.place(op.result());
-    const std::int64_t axis = op.attributes.integer("axis");
-    std::int64_t start = 0;
-    for (const View& part : views(op.operands)) {
-      lower_copy(program_, part, whole.sliced(axis, start, part.type.shape[axis], 1));
-      start += part.type.shape[axis];
-    }
-  }
-
-  void lower_observation(const Op& op) {
-    const View x = dense(operand(op, 0));
-    const std::string& text = op.attributes.text("text");
-    program_.add_task(op.kind == OpKind::check
-                          ? runtime::make_check_task(x.address, text + "\n  " + describe(op.origin))
-                          : runtime::make_print_task(x.address, x.type.dtype, x.type.shape, text),
-                      ProgramBuilder::Work::other, info(op.kind).name, {&x, 1});
-  }
-
-  void lower_composite(const Op& op) {
-    const std::string& name = op.attributes.text("name");
-    if (name == "contract_add") {
-      lower_contract(program_, op.attributes.text("spec"), operand(op, 0), operand(op, 1),
-                     starting_from(op, 2), /*accumulate=*/true);
-    } else if (name == "attention" || name == "attention_grad") {
-      const std::vector<View> results =
-          lower_attention(program_, op.attributes, views(op.operands));
-      for (std::size_t i = 0; i < results.size(); ++i) places_.bind(op.results[i], results[i]);
-    } else if (op.attributes.find("window") != nullptr) {
-      std::vector<View> operands = views(op.operands);
-      for (View& view : operands) view = dense(view);
-      for (const Value result : op.results) places_.place(result);
-      lower_window(program_, op.attributes, operands, views(op.results));
-    } else {
-      fail("the composite '{}' has no kernel, and must be expanded to be compiled", name);
-    }
-  }
-
-  // Makes the stores whose values were not computed in place. They act as if all at once.
-  void finish_stores() {
-    std::erase_if(stores_,
-                  [&](const Op* op) { return operand(*op, 1).coincides_with(operand(*op, 0)); });
-    std::set<int> overwritten;
-    for (const Op* op : stores_) overwritten.insert(operand(*op, 0).address.buffer);
-    std::vector<View> values;
-    for (const Op* op : stores_) {
-      program_.set_origin(op->origin);
-      const View& value = operand(*op, 1);
-      values.push_back(overwritten.contains(value.address.buffer) ? copied(value) : value);
-    }
-    for (std::size_t i = 0; i < stores_.size(); ++i) {
-      program_.set_origin(stores_[i]->origin);
-      lower_copy(program_, values[i], operand(*stores_[i], 0));
-    }
-  }
-
-  const ir::Graph& graph_;
-  ProgramBuilder& program_;
-  Placement places_;
-  std::vector<const Op*> stores_;
-};
+  lower_graph(program, graph, std::move(ports));
+  return program;
+}
 
 }  // namespace
 
 Generated generate(const ir::Graph& graph, int threads) {
-  ProgramBuilder program(host_target(), threads);
-  Lowering(graph, program).run();
-  return std::move(program).finish();
+  return lowered(graph, host_target(), threads).finish();
+}
+
+Footprint footprint_of(const ir::Graph& graph, int threads) {
+  return lowered(graph, host_target(), threads).place_temporaries();
 }
 
 std::vector<KernelSource> kernel_sources(const ir::Graph& graph, const Target& target) {
-  ProgramBuilder program(target, 1);
-  Lowering(graph, program).run();
-  return program.kernels();
+  return lowered(graph, target, 1).kernels();
 }
 
 }  // namespace gradatim::codegen

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include "codegen/jit.h"
 #include "ir/graph.h"
 #include "runtime/program.h"
@@ -14,8 +15,17 @@ struct TaskSummary {
   std::int64_t bytes = 0;
 };
 
+// The memory that a program needs beside its inputs and outputs.
+struct Footprint {
+  std::int64_t arena_bytes = 0;
+  std::int64_t scratch_bytes = 0;
+  // What is in the arena when it is fullest, by the phase that made it.
+  std::map<Phase, std::int64_t> live_bytes;
+};
+
 struct Generated {
   runtime::Program program;
+  Footprint footprint;
   std::vector<TaskSummary> tasks;
   // The tasks in order, with the place of every buffer, for people to read.
   std::string plan;
@@ -29,6 +39,9 @@ struct Generated {
 
 // The program for a graph that passes::form_kernels made, on the host.
 Generated generate(const ir::Graph& graph, int threads);
+
+// That program's, found without compiling any kernel.
+Footprint footprint_of(const ir::Graph& graph, int threads);
 
 // The kernels that such a program needs on any processor.
 std::vector<KernelSource> kernel_sources(const ir::Graph& graph, const Target& target);

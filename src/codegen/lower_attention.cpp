@@ -153,10 +153,8 @@ class AttentionLowering {
   }
 
   View with_dense_rows(const View& view) {
-    if (view.strides.back() == static_cast<std::int64_t>(size_of(dtype_))) return view;
-    const View copy = program_.temporary(view.type);
-    lower_copy(program_, view, copy);
-    return copy;
+    const bool is_dense = view.strides.back() == static_cast<std::int64_t>(size_of(dtype_));
+    return is_dense ? view : lower_copy(program_, view);
   }
 
   View laid_out_like(const View& model, const Shape& shape) {

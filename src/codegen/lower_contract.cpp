@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include <numeric>
+#include "codegen/lower_loops.h"
 #include "codegen/tile.h"
 #include "ir/contraction.h"
+#include "passes/weights.h"
 #include "runtime/dnnl_multiplier.h"
 #include "runtime/matmul_task.h"
 
@@ -64,6 +67,83 @@ runtime::MatmulCall plan_call(const Terms& terms) {
   return call;
 }
 
+// A copy of `x` that is dense along one axis.
+View with_last(ProgramBuilder& program, const View& x, std::size_t axis) {
+  ir::Integers order(x.type.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[axis], order.back());
+  return lower_copy(program, x.transposed(order)).transposed(order);
+}
+
+// The panels that fill a tile, and then a narrower one. The rows of b are dense.
+std::vector<InlineCall> tile_calls(const runtime::MatmulCall& call, DType dtype,
+                                   const Target& target) {
+  const runtime::Product product = call.product();
+  const auto size = static_cast<std::int64_t>(size_of(dtype));
+  std::vector<InlineCall> calls;
+  const auto add_panels = [&](Tile tile, std::int64_t first, std::int64_t count,
+                              std::int64_t width) {
+    if (count == 0 || width == 0) return;
+    tile.vectors = static_cast<int>(ceil_div(width, tile.lanes));
+    using Pointer = InlineCall::Pointer;
+    InlineCall& panels = calls.emplace_back(
+        InlineCall{tile_kernel_source(tile, width != tile.columns()),
+                   {call.tensors.begin(), call.tensors.end()},
+                   call.batch,
+                   {product.rows, width, product.depth, Pointer{0}, product.a.row_stride,
+                    product.a.column_stride, Pointer{1}, product.b.row_stride, Pointer{2},
+                    product.c.row_stride, std::int64_t{product.accumulate}},
+                   product.rows * count * width * product.depth});
+    for (const std::size_t tensor : {1, 2}) panels.tensors[tensor].offset += first * size;
+    panels.loops.insert(panels.loops.end(), call.summed.begin(), call.summed.end());
+    if (count > 1) panels.loops.push_back({count, {0, width * size, width * size}});
+  };
+  const Tile tile = Tile::fit(dtype, product.rows, product.columns, target);
+  const std::int64_t left_over = product.columns % tile.columns();
+  add_panels(tile, 0, product.columns / tile.columns(), tile.columns());
+  add_panels(tile, product.columns - left_over, 1, left_over);
+  return calls;
+}
+
+void add_inline_product(ProgramBuilder& program, Terms terms, bool accumulate,
+                        const std::string& name, std::int64_t flops) {
+  const View& result = *terms[2].view;
+  const auto size = static_cast<std::int64_t>(size_of(result.type.dtype));
+  runtime::MatmulCall call = plan_call(terms);
+  View b = *terms[1].view;
+  for (int axis = 0; axis < result.type.rank(); ++axis) {
+    const bool runs_along_rows = result.strides[axis] == size && result.type.shape[axis] > 1;
+    if (!runs_along_rows || call.columns.extent == 1 || call.columns.strides[1] == size) continue;
+    b = with_last(program, b, terms[1].letters.find(terms[2].letters[axis]));
+    terms[1].view = &b;
+    call = plan_call(terms);
+  }
+  if (!call.summed.empty() && !accumulate) {
+    lower_copy(program, program.constant(result.type, ir::zero_of(result.type.dtype)), result);
+  }
+  call.accumulate = accumulate || !call.summed.empty();
+  program.add_inline(tile_calls(call, result.type.dtype, program.target()),
+                     ProgramBuilder::Work::matmul, name, std::array{*terms[0].view, b, result},
+                     flops);
+}
+
+std::int64_t count_products(const Terms& terms) {
+  const runtime::MatmulCall call = plan_call(terms);
+  return iterations(call.batch) * iterations(call.summed);
+}
+
+// A thread's rows of a chunk of steps lie apart, which would cut one product into many thin ones.
+bool gains_from_copies(Terms terms) {
+  const std::int64_t products = count_products(terms);
+  std::array<View, 3> dense;
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    const View& view = *terms[i].view;
+    if (!view.is_dense() && view.type.bytes() > passes::kCachedWeightBytes) return false;
+    terms[i].view = &(dense[i] = View::dense(view.address, view.type));
+  }
+  return count_products(terms) < products;
+}
+
 }  // namespace
 
 runtime::Tiles add_tiles(ProgramBuilder& program, DType dtype, std::int64_t columns, bool exact) {
@@ -87,11 +167,21 @@ void lower_contract(ProgramBuilder& program, std::string_view spec, const View& 
     if (!terms[1].has(letters.out[axis])) std::swap(terms[0], terms[1]);
     break;
   }
+  if (program.is_body() && !accumulate && gains_from_copies(terms)) {
+    const auto dense = [&](const View& x) { return x.is_dense() ? x : lower_copy(program, x); };
+    const View left = dense(a);
+    const View right = dense(b);
+    const View there = result.is_dense() ? result : program.temporary(result.type);
+    lower_contract(program, spec, left, right, there, accumulate);
+    return lower_copy(program, there, result);
+  }
   runtime::MatmulCall call = plan_call(terms);
   call.accumulate = accumulate;
 
   const runtime::Product product = call.product();
   const std::int64_t flops = 2 * result.type.numel() * product.depth * iterations(call.summed);
+  const std::string name = "matmul " + letters.spec() + (accumulate ? ", added" : "");
+  if (program.inlines()) return add_inline_product(program, terms, accumulate, name, flops);
   const DType dtype = result.type.dtype;
   const bool by_dnnl =
       dtype == DType::f32 && runtime::suits_dnnl(product) &&
@@ -103,9 +193,7 @@ void lower_contract(ProgramBuilder& program, std::string_view spec, const View& 
                     add_tiles(program, dtype, product.columns, /*exact=*/false));
   program.add_task(std::make_unique<runtime::MatmulTask>(std::move(call), std::move(multiplier),
                                                          program.threads()),
-                   ProgramBuilder::Work::matmul,
-                   "matmul " + letters.spec() + (accumulate ? ", added" : "") +
-                       (by_dnnl ? " (oneDNN)" : " (tiles)"),
+                   ProgramBuilder::Work::matmul, name + (by_dnnl ? " (oneDNN)" : " (tiles)"),
                    std::array{a, b, result}, flops);
 }
 

@@ -6,7 +6,7 @@
 
 namespace gradatim::codegen {
 
-// Reads a and b where they lie, whatever their strides. `result` is dense.
+// Reads a and b where they lie, whatever their strides. The rows of `result` are dense.
 void lower_contract(ProgramBuilder& program, std::string_view spec, const View& a, const View& b,
                     const View& result, bool accumulate);
 

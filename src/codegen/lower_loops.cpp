@@ -77,8 +77,18 @@ void add_call(ProgramBuilder& program, Kernel kernel, const Domain& domain,
     kernel.vectorize(call.inner.extent == 1 ? Kernel::Vectors::none : Kernel::Vectors::inner,
                      call.inner.strides);
   }
-  call.kernel = program.add_kernel(loop_kernel_source(std::move(kernel), program.target()));
+  KernelSource source = loop_kernel_source(std::move(kernel), program.target());
   for (const View& view : tensors) call.tensors.push_back(view.address);
+  if (program.inlines()) {
+    const InlineCall inlined{std::move(source),
+                             call.tensors,
+                             call.batch,
+                             {call.outer.extent, call.inner.extent, InlineCall::AllAddresses{},
+                              call.outer.strides, call.inner.strides},
+                             numel(domain.shape)};
+    return program.add_inline({inlined}, ProgramBuilder::Work::kernel, name, tensors, flops);
+  }
+  call.kernel = program.add_kernel(std::move(source));
   const std::string label = std::string(name) + " (kernel " + std::to_string(call.kernel) + ")";
   program.add_task(std::make_unique<runtime::KernelTask>(std::move(call), program.threads()),
                    ProgramBuilder::Work::kernel, label, tensors, flops);
@@ -142,7 +152,9 @@ class BodyReader {
     if (op.kind == OpKind::random) {
       const View& key = view_of(op.operands[0]);
       const int tensor = add_tensor({key.address, {DType::i64, shape}, Strides(shape.size())});
-      return kernel_.random(tensor, counter(contiguous_strides(shape)), dtype);
+      const bool is_part = op.operands.size() > 1;
+      return kernel_.random(
+          tensor, is_part ? node_of(op.operands[1]) : counter(contiguous_strides(shape)), dtype);
     }
     std::vector<Kernel::NodeId> operands;
     operands.reserve(op.operands.size());
@@ -171,6 +183,12 @@ void lower_copy(ProgramBuilder& program, const View& from, const View& to) {
   Kernel kernel;
   kernel.store(kernel.load(0, from.type.dtype), 1);
   add_call(program, std::move(kernel), {to.type.shape}, std::array{from, to}, "copy", 0);
+}
+
+View lower_copy(ProgramBuilder& program, const View& from) {
+  View copy = program.temporary(from.type);
+  lower_copy(program, from, copy);
+  return copy;
 }
 
 void lower_sum(ProgramBuilder& program, const View& from, int axis, const View& to) {

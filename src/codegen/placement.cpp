@@ -8,21 +8,18 @@ using ir::Op;
 using ir::OpKind;
 using ir::Value;
 
-Placement::Placement(const ir::Graph& graph, ProgramBuilder& program)
+Placement::Placement(const ir::Graph& graph, ProgramBuilder& program, Ports ports)
     : graph_(graph),
       program_(program),
       views_(graph.value_count()),
       is_placed_(graph.value_count()),
+      outputs_(std::move(ports.outputs)),
       destinations_(graph.value_count()),
       value_last_read_(graph.value_count(), -1) {
   find_last_reads();
   find_destinations();
-  for (int i = 0; i < std::ssize(graph.inputs()); ++i) {
-    bind(graph.inputs()[i], program.input(i, graph.type(graph.inputs()[i])));
-  }
-  for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
-    outputs_.push_back(program.output(i, graph.type(graph.outputs()[i])));
-  }
+  if (!ports.guards_inputs) last_check_ = -1;
+  for (std::size_t i = 0; i < ports.inputs.size(); ++i) bind(graph.inputs()[i], ports.inputs[i]);
 }
 
 void Placement::find_last_reads() {
@@ -30,19 +27,23 @@ void Placement::find_last_reads() {
   const auto read = [&](Value value, int when) {
     value_last_read_[value] = std::max(value_last_read_[value], when);
   };
-  for (const Value output : graph_.outputs()) read(output, end);
+  // An input that is an output is copied before any op runs.
+  for (const Value output : graph_.outputs()) read(output, graph_.position(output) < 0 ? -1 : end);
   for (int position = end - 1; position >= 0; --position) {
     const Op& op = graph_.ops()[position];
     if (op.kind == OpKind::store) {
       read(op.operands[1], end);
-    } else if (info(op.kind).op_class == ir::OpClass::view) {
-      read(op.operands[0], value_last_read_[op.result()]);
+    } else if (is_alias(op.kind)) {
+      for (std::size_t i = 0; i < op.operands.size(); ++i) {
+        // No op has the parts of a stack among its operands, so none may count as their last
+        // reader.
+        read(op.operands[i],
+             value_last_read_[alias_of(op, i)] + (op.kind == OpKind::stack ? 1 : 0));
+      }
     } else {
       for (const Value operand : op.operands) read(operand, position);
     }
-    if (op.kind == OpKind::gather || op.kind == OpKind::scatter_add || op.kind == OpKind::check) {
-      last_check_ = std::max(last_check_, position);
-    }
+    if (may_fail(op)) last_check_ = std::max(last_check_, position);
   }
 }
 
@@ -103,29 +104,32 @@ const View& Placement::place(Value result, std::span<const Value> overwritable) 
 
 std::optional<View> Placement::at_destination(Value value, std::span<const Value> overwritable) {
   const Destination& destination = destinations_[value];
-  const ir::Type& type = graph_.type(value);
-  const OpKind maker = graph_.producer(value)->kind;
   switch (destination.kind) {
     case Destination::Kind::none: break;
-    case Destination::Kind::output: return View::dense(outputs_[destination.target].address, type);
+    case Destination::Kind::output: return fitted(outputs_[destination.target], value);
+    case Destination::Kind::concat: return fitted(in_concat(destination), value);
     case Destination::Kind::input: {
+      std::optional<View> there = fitted(views_[destination.target], value);
       // The parts of a concat are written before its position.
-      View there = View::dense(views_[destination.target].address, type);
-      if (maker != OpKind::concat && graph_.position(value) > last_check_ &&
-          may_overwrite(there, value, overwritable)) {
+      if (there && graph_.producer(value)->kind != OpKind::concat &&
+          graph_.position(value) > last_check_ && may_overwrite(*there, value, overwritable)) {
         return there;
       }
-      break;
-    }
-    case Destination::Kind::concat: {
-      std::optional<View> there = in_concat(destination).reshaped(type.shape);
-      if (there && (maker == OpKind::fusion || maker == OpKind::concat || there->is_dense())) {
-        return there;
-      }
-      break;
     }
   }
   return std::nullopt;
+}
+
+// `there` in the shape of the value, if its op can write that.
+std::optional<View> Placement::fitted(const View& there, Value value) const {
+  std::optional<View> view = there.reshaped(graph_.type(value).shape);
+  if (!view || view->is_dense()) return view;
+  const OpKind maker = graph_.producer(value)->kind;
+  const bool has_dense_rows =
+      view->strides.back() == static_cast<std::int64_t>(size_of(view->type.dtype));
+  const bool can_write = maker == OpKind::fusion || maker == OpKind::concat ||
+                         (has_dense_rows && (maker == OpKind::contract || is_loop(maker)));
+  return can_write ? view : std::nullopt;
 }
 
 View Placement::in_concat(const Destination& destination) {

@@ -8,9 +8,17 @@
 
 namespace gradatim::codegen {
 
+// Where a graph's inputs and outputs lie.
+struct Ports {
+  std::vector<View> inputs;
+  std::vector<View> outputs;
+  // Whether a run that fails must leave the inputs as they were.
+  bool guards_inputs = true;
+};
+
 class Placement {
  public:
-  Placement(const ir::Graph& graph, ProgramBuilder& program);
+  Placement(const ir::Graph& graph, ProgramBuilder& program, Ports ports);
 
   const View& view(ir::Value value) const { return views_[value]; }
   const View& output(std::size_t index) const { return outputs_[index]; }
@@ -19,8 +27,8 @@ class Placement {
   void bind(ir::Value value, View view);
 
   // Chooses where the result of an op goes. Of the op's operands, it may overwrite those in
-  // `overwritable`, each element with its own. The view is dense unless the op is a fusion or a
-  // concat.
+  // `overwritable`, each element with its own. The view is dense, unless the op can write
+  // with other strides.
   const View& place(ir::Value result, std::span<const ir::Value> overwritable = {});
 
  private:
@@ -40,6 +48,7 @@ class Placement {
   void find_destinations();
   void want(ir::Value value, const Destination& destination);
 
+  std::optional<View> fitted(const View& there, ir::Value value) const;
   View in_concat(const Destination& destination);
   std::optional<View> at_destination(ir::Value value, std::span<const ir::Value> overwritable);
   bool may_overwrite(const View& view, ir::Value result,

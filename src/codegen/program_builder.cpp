@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include <ranges>
+#include "base/error.h"
+#include "base/storage.h"
 #include "ir/interpreter.h"
 
 namespace gradatim::codegen {
@@ -38,7 +41,9 @@ View ProgramBuilder::constant(const ir::Type& type, const ir::Attribute& value) 
   std::uint64_t bits = 0;
   std::memcpy(&bits, element.bytes.data(), element.bytes.size());
   const auto [entry, is_new] = constant_buffers_.try_emplace(bits);
-  if (is_new) {
+  if (is_new && outer_ != nullptr) {
+    entry->second = bind(outer_->constant(element.type, value)).address.buffer;
+  } else if (is_new) {
     const auto offset = static_cast<std::int64_t>(plan_.constants.size() * sizeof(bits));
     entry->second = add_buffer({Space::constant, offset}, element.type).address.buffer;
     plan_.constants.push_back(bits);
@@ -58,16 +63,31 @@ runtime::KernelId ProgramBuilder::add_kernel(KernelSource source) {
   return entry->second;
 }
 
-void ProgramBuilder::add_task(std::unique_ptr<runtime::Task> task, Work work, std::string_view name,
-                              std::span<const View> touched, std::int64_t flops) {
-  plan_.tasks.push_back(std::move(task));
-  Entry& entry = entries_.emplace_back(Entry{work, std::string(name), {}, origin_, flops});
+ProgramBuilder::Entry& ProgramBuilder::add_entry(Work work, std::string_view name,
+                                                 std::span<const View> touched,
+                                                 std::int64_t flops) {
+  ++calls_[static_cast<int>(work)];
+  Entry& entry = entries_.emplace_back(Entry{std::string(name), {}, origin_, flops});
   for (const View& view : touched) {
     if (view.address.buffer != Address::kNoBuffer) entry.touched.push_back(view);
   }
+  return entry;
 }
 
-void ProgramBuilder::place_temporaries() {
+void ProgramBuilder::add_task(std::unique_ptr<runtime::Task> task, Work work, std::string_view name,
+                              std::span<const View> touched, std::int64_t flops) {
+  if (inlines_) fail("internal error: {} cannot be part of a native loop", name);
+  add_entry(work, name, touched, flops).parts = task->parts();
+  plan_.tasks.push_back(std::move(task));
+}
+
+void ProgramBuilder::add_inline(std::vector<InlineCall> calls, Work work, std::string_view name,
+                                std::span<const View> touched, std::int64_t flops) {
+  add_entry(work, name, touched, flops);
+  std::ranges::move(calls, std::back_inserter(inline_calls_));
+}
+
+Footprint ProgramBuilder::place_temporaries() {
   std::map<int, Lifetime> used;
   for (int task = 0; task < std::ssize(entries_); ++task) {
     for (const View& view : entries_[task].touched) {
@@ -83,6 +103,14 @@ void ProgramBuilder::place_temporaries() {
   auto offset = arena.offsets.begin();
   for (const auto& [buffer, lifetime] : used) plan_.buffers[buffer].at = *offset++;
   plan_.arena_bytes = arena.bytes;
+
+  const runtime::Demands demands = runtime::Demands::of(plan_.tasks);
+  Footprint footprint{arena.bytes, demands.scratch_bytes * std::min(demands.parts, threads_)};
+  for (const auto& [bytes, first, last] : lifetimes) {
+    if (first > arena.fullest || last < arena.fullest) continue;
+    footprint.live_bytes[entries_[first].origin.phase] += round_up(bytes, kAlignment);
+  }
+  return footprint;
 }
 
 std::string ProgramBuilder::describe() const {
@@ -91,10 +119,14 @@ std::string ProgramBuilder::describe() const {
   for (std::size_t task = 0; task < entries_.size(); ++task) {
     const Entry& entry = entries_[task];
     fmt::format_to(out, "{}: {}", task, entry.name);
-    if (const int parts = plan_.tasks[task]->parts(); parts > 1) {
-      fmt::format_to(out, " in {} parts", parts);
-    }
+    if (entry.parts > 1) fmt::format_to(out, " in {} parts", entry.parts);
     fmt::format_to(out, ", {}\n", ir::describe(entry.origin));
+    for (const auto line : std::views::split(entry.body, '\n')) {
+      if (!line.empty())
+        fmt::format_to(out, "  | {}\n", std::string_view(line.data(), line.size()));
+    }
+    // The buffers of a body move from round to round.
+    if (outer_ != nullptr) continue;
     for (const View& view : entry.touched) {
       const auto [space, at] = plan_.buffers[view.address.buffer];
       if (space == Space::constant) continue;
@@ -122,19 +154,18 @@ std::vector<TaskSummary> ProgramBuilder::summarize() const {
 }
 
 Generated ProgramBuilder::finish() && {
-  place_temporaries();
+  Footprint footprint = place_temporaries();
   std::string text = describe();
   LoadedKernels loaded = load_kernels(kernels_, threads_);
   plan_.kernels = std::move(loaded.addresses);
-  const auto count = [&](Work work) {
-    return static_cast<int>(std::ranges::count(entries_, work, &Entry::work));
-  };
+  const auto [kernel_calls, matmul_calls, other_calls] = calls_;
   return {.program = runtime::Program(std::move(plan_), threads_),
+          .footprint = std::move(footprint),
           .tasks = summarize(),
           .plan = std::move(text),
-          .kernel_calls = count(Work::kernel),
-          .matmul_calls = count(Work::matmul),
-          .calls = static_cast<int>(entries_.size()),
+          .kernel_calls = kernel_calls,
+          .matmul_calls = matmul_calls,
+          .calls = kernel_calls + matmul_calls + other_calls,
           .kernels = loaded.distinct,
           .kernels_compiled = loaded.compiled};
 }

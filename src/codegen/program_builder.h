@@ -3,10 +3,13 @@
 
 #include <map>
 
+#include <array>
 #include "codegen/arena.h"
 #include "codegen/generate.h"
 #include "codegen/jit.h"
+#include "codegen/native_loop.h"
 #include "codegen/view.h"
+#include "runtime/loop_tasks.h"
 
 namespace gradatim::codegen {
 
@@ -15,9 +18,14 @@ class ProgramBuilder {
   enum class Work : std::uint8_t { kernel, matmul, other };
 
   ProgramBuilder(const Target& target, int threads) : target_(target), threads_(threads) {}
+  // For the body of a loop in `outer`. If it `inlines`, it takes inline calls in place of tasks.
+  ProgramBuilder(ProgramBuilder& outer, int threads, bool inlines)
+      : target_(outer.target_), threads_(threads), outer_(&outer), inlines_(inlines) {}
 
   const Target& target() const { return target_; }
   int threads() const { return threads_; }
+  bool is_body() const { return outer_ != nullptr; }
+  bool inlines() const { return inlines_; }
 
   // Each makes a buffer, and returns a dense view of it.
   View input(int index, const ir::Type& type);
@@ -26,6 +34,10 @@ class ProgramBuilder {
   // One element, seen through strides of 0.
   View constant(const ir::Type& type, const ir::Attribute& value);
 
+  // In a body: a view of the outer program, which moves by `step` bytes in each round. Or one view
+  // for each round, all with the same strides.
+  View bind(const View& outer, std::int64_t step = 0);
+  View bind(std::span<const View> rounds);
   // Whether `view` is the whole of a temporary buffer.
   bool is_whole_temporary(const View& view) const;
 
@@ -38,25 +50,49 @@ class ProgramBuilder {
   void add_task(std::unique_ptr<runtime::Task> task, Work work, std::string_view name,
                 std::span<const View> touched, std::int64_t flops = 0);
 
+  void add_inline(std::vector<InlineCall> calls, Work work, std::string_view name,
+                  std::span<const View> touched, std::int64_t flops);
+
+  // These end a body, and add the task that goes round it to the outer program.
+  void finish_scan(std::int64_t length, bool reverse) &&;
+  void finish_parallel(int parts) &&;
+
+  // Plans the arena.
+  Footprint place_temporaries();
   // Plans the arena and compiles the kernels.
   Generated finish() &&;
 
  private:
   struct Entry {
-    Work work;
     std::string name;
     std::vector<View> touched;
     ir::Origin origin;
     std::int64_t flops;
+    int parts = 1;
+    // Of a loop: the lines that describe its body.
+    std::string body;
   };
 
   View add_buffer(runtime::Place place, const ir::Type& type);
-  void place_temporaries();
+  Entry& add_entry(Work work, std::string_view name, std::span<const View> touched,
+                   std::int64_t flops);
+  std::vector<runtime::Binding> close_body(int copies);
+  runtime::Body take_body(int copies);
+  void add_to_outer(std::unique_ptr<runtime::Task> task, const std::string& name,
+                    std::int64_t rounds);
   std::string describe() const;
   std::vector<TaskSummary> summarize() const;
 
   const Target& target_;
   int threads_;
+  ProgramBuilder* outer_ = nullptr;
+  bool inlines_ = false;
+  // Of a body, whose inputs are numbered by these.
+  std::vector<runtime::Binding> bindings_;
+  std::vector<View> touched_outside_;
+  std::vector<InlineCall> inline_calls_;
+  // Those of bodies too, by kind.
+  std::array<int, 3> calls_{};
   runtime::Plan plan_;
   std::vector<std::int64_t> buffer_bytes_;
   std::map<std::uint64_t, int> constant_buffers_;

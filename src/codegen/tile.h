@@ -17,6 +17,9 @@ struct Tile {
   // The widest that fits the registers, and that products with so many columns fill.
   static Tile choose(DType dtype, std::int64_t columns, const Target& target);
 
+  // The quickest for products of just this size.
+  static Tile fit(DType dtype, std::int64_t rows, std::int64_t columns, const Target& target);
+
   int columns() const { return vectors * lanes; }
 };
 

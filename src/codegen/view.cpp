@@ -59,8 +59,16 @@ View View::sliced(std::int64_t axis, std::int64_t start, std::int64_t size,
   return view;
 }
 
+View View::row(std::int64_t position) const {
+  View view = sliced(0, position, 1, 1);
+  view.type.shape.erase(view.type.shape.begin());
+  view.strides.erase(view.strides.begin());
+  return view;
+}
+
 // The elements form runs of equal steps. Each new axis must divide what is left of a run.
 std::optional<View> View::reshaped(const Shape& shape) const {
+  if (type.numel() == 0) return dense(address, {type.dtype, shape});
   runtime::Loops runs = runtime::coalesce(loops_over(type.shape, {this, 1}));
   View view{address, {type.dtype, shape}, Strides(shape.size())};
   for (int axis = view.type.rank() - 1; axis >= 0; --axis) {

@@ -30,6 +30,8 @@ struct View {
   View broadcast(const Shape& shape) const;
   View transposed(const ir::Integers& order) const;
   View sliced(std::int64_t axis, std::int64_t start, std::int64_t size, std::int64_t step) const;
+  // One position on the first axis, which is dropped.
+  View row(std::int64_t position) const;
   // Nothing if no strides can describe the result.
   std::optional<View> reshaped(const Shape& shape) const;
 };

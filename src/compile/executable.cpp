@@ -4,17 +4,11 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "compile/activations.h"
 #include "ir/text.h"
-#include "passes/pipeline.h"
 
 namespace gradatim::detail {
 namespace {
-
-std::int64_t total_bytes(const ir::Graph& graph, const std::vector<ir::Value>& values) {
-  std::int64_t bytes = 0;
-  for (const ir::Value value : values) bytes += graph.type(value).bytes();
-  return bytes;
-}
 
 std::vector<std::byte*> addresses(const std::vector<StoragePtr>& buffers) {
   std::vector<std::byte*> pointers;
@@ -25,16 +19,19 @@ std::vector<std::byte*> addresses(const std::vector<StoragePtr>& buffers) {
 
 }  // namespace
 
-ir::Graph Executable::optimized() const { return passes::optimize(recorded_, options_.check_nan); }
-
 codegen::Generated Executable::compile() {
   // Folded constants must not depend on the host's rounding mode, nor trip its traps.
   const DefaultFloatMode float_mode;
   const auto start = std::chrono::steady_clock::now();
-  codegen::Generated generated =
-      codegen::generate(passes::form_kernels(optimized()), options_.threads);
-  report_.compile_seconds =
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  const auto seconds = [&] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  Plan plan = make_plan(recorded_, options_);
+  report_.planning_seconds = seconds();
+  codegen::Generated generated = codegen::generate(plan.fused, options_.threads);
+  report_.compile_seconds = seconds();
+  list_activations(plan.scheduled, report_);
+  choice_ = std::move(plan.choice);
   return generated;
 }
 
@@ -52,16 +49,22 @@ Executable::Executable(ir::Graph recorded, const ProgramOptions& options)
   report_.output_bytes = total_bytes(recorded_, recorded_.outputs());
   report_.arena_bytes = generated_.program.arena_bytes();
   report_.scratch_bytes = generated_.program.scratch_bytes();
+  report_.live_bytes = generated_.footprint.live_bytes;
 }
 
 // The passes are deterministic, so their graphs are made again rather than kept.
 std::string Executable::ir(std::string_view stage) const {
   const DefaultFloatMode float_mode;
   if (stage == "recorded") return ir::print(recorded_);
-  if (stage == "optimized") return ir::print(optimized());
-  if (stage == "fused") return ir::print(passes::form_kernels(optimized()));
+  if (stage == "optimized") return ir::print(make_plan(recorded_, options_, choice_).scheduled);
+  if (stage == "fused") return ir::print(make_plan(recorded_, options_, choice_).fused);
   if (stage == "plan") return generated_.plan;
   fail("there is no IR stage '{}'; choose recorded, optimized, fused or plan", stage);
+}
+
+std::vector<Tradeoff> Executable::tradeoffs() const {
+  const DefaultFloatMode float_mode;
+  return tradeoffs_of(recorded_, options_);
 }
 
 std::vector<StoragePtr> Executable::allocate_outputs() const {

@@ -4,7 +4,7 @@
 #include <gradatim/compile.h>
 
 #include "codegen/generate.h"
-#include "tensor/trace.h"
+#include "compile/planner.h"
 
 namespace gradatim::detail {
 
@@ -17,6 +17,7 @@ class Executable {
   // All but the compilations and the breaks, which are the step's.
   const Report& report() const { return report_; }
   std::string ir(std::string_view stage) const;
+  std::vector<Tradeoff> tradeoffs() const;
 
   std::size_t workspace_bytes() const { return generated_.program.workspace_bytes(); }
   std::vector<StoragePtr> allocate_outputs() const;
@@ -24,12 +25,12 @@ class Executable {
            const Storage& workspace, std::span<runtime::Time> times = {}) const;
 
  private:
-  ir::Graph optimized() const;
   codegen::Generated compile();
 
   ir::Graph recorded_;
   ProgramOptions options_;
   Report report_;
+  Choice choice_;
   codegen::Generated generated_;
 };
 

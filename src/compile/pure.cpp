@@ -6,6 +6,7 @@
 
 #include "base/lru.h"
 #include "compile/observe.h"
+#include "compile/pure_calls.h"
 #include "compile/pure_recording.h"
 #include "compile/stand_ins.h"
 #include "tensor/leaves.h"
@@ -79,7 +80,8 @@ std::string name_of(const PureCallee& callee) {
   return fmt::format("the pure function of {}:{}", callee.site.file_name(), callee.site.line());
 }
 
-// Null if the body cannot be shared.
+}  // namespace
+
 std::shared_ptr<const PureRecording> checked_recording(const PureCallee& callee,
                                                        Invocation& invocation,
                                                        const Leaves& arguments) {
@@ -106,19 +108,10 @@ std::shared_ptr<const PureRecording> checked_recording(const PureCallee& callee,
   return recording;
 }
 
-void apply(const PureRecording& recording, Invocation& invocation, const Leaves& arguments) {
-  std::vector<Tensor> operands;
-  operands.reserve(recording.body->inputs.size());
-  for (const Tensor* place : arguments.places()) operands.push_back(*place);
-  operands.insert(operands.end(), arguments.shared().begin(), arguments.shared().end());
+std::vector<Tensor> apply(const PureRecording& recording, std::vector<Tensor> operands) {
   if (recording.draws > 0) operands.push_back(next_key(recording.draws));
-  // The data that the body made. A leaf of its own keeps each call inside any enclosing body.
-  for (const Tensor& constant : std::span(recording.body->inputs).subspan(operands.size())) {
-    operands.push_back(make_leaf(type_of(constant), data_of(constant)));
-  }
-
-  const std::vector<Tensor> results = record_call(recording.body, std::move(operands));
-  set_result(invocation, recording.result, results);
+  append_data(*recording.body, operands);
+  std::vector<Tensor> results = record_call(recording.body, std::move(operands));
 
   auto observed = results.end() - std::ssize(recording.observations);
   for (Observation observation : recording.observations) {
@@ -126,9 +119,9 @@ void apply(const PureRecording& recording, Invocation& invocation, const Leaves&
     observation.origin = within(context().origin, observation.origin);
     observe(observation);
   }
+  results.resize(results.size() - recording.observations.size());
+  return results;
 }
-
-}  // namespace
 
 std::uint64_t new_identity() { return next_id(); }
 
@@ -141,7 +134,10 @@ void call_pure(const PureCallee& callee, Invocation& invocation) {
   const auto run = [&] {
     std::optional<Call> call(std::in_place, "", callee.site);
     const auto recording = checked_recording(callee, invocation, arguments);
-    if (recording) return apply(*recording, invocation, arguments);
+    if (recording) {
+      return set_result(invocation, recording->result,
+                        detail::apply(*recording, arguments.tensors()));
+    }
     call.reset();
     invocation.call();
   };

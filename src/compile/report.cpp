@@ -3,23 +3,35 @@
 
 #include <ostream>
 
+#include <algorithm>
+#include "base/units.h"
 #include "ir/origin.h"
 
 namespace gradatim {
 namespace {
 
-std::string in_units(std::int64_t bytes) {
-  if (bytes < 1024) return fmt::format("{} B", bytes);
-  auto amount = static_cast<double>(bytes) / 1024;
-  for (const char* unit : {"KiB", "MiB"}) {
-    if (amount < 1024) return fmt::format("{:.1f} {}", amount, unit);
-    amount /= 1024;
-  }
-  return fmt::format("{:.2f} GiB", amount);
-}
-
 std::string counted(int count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+// "3.0 MiB in 4 values: contract 2.0 MiB, add 1.0 MiB".
+std::string by_op(const std::vector<Activation>& values) {
+  if (values.empty()) return "nothing";
+  std::map<std::string_view, std::int64_t> totals;
+  std::int64_t total = 0;
+  for (const Activation& value : values) {
+    totals[value.op] += value.bytes;
+    total += value.bytes;
+  }
+  std::vector<std::pair<std::string_view, std::int64_t>> largest(totals.begin(), totals.end());
+  std::ranges::stable_sort(largest, std::greater{}, [](const auto& entry) { return entry.second; });
+  constexpr std::size_t kShown = 5;
+  std::string text = in_units(total) + " in " + counted(static_cast<int>(values.size()), "value");
+  for (std::size_t i = 0; i < std::min(kShown, largest.size()); ++i) {
+    text +=
+        fmt::format("{} {} {}", i == 0 ? ":" : ",", largest[i].first, in_units(largest[i].second));
+  }
+  return text;
 }
 
 }  // namespace
@@ -38,6 +50,14 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
                      in_units(report.peak_bytes()), in_units(report.input_bytes),
                      in_units(report.output_bytes), in_units(report.arena_bytes),
                      in_units(report.scratch_bytes));
+  std::int64_t gaps = report.arena_bytes;
+  out << "arena     when fullest: ";
+  for (const auto& [phase, bytes] : report.live_bytes) {
+    out << fmt::format("{} {}, ", ir::to_string(phase), in_units(bytes));
+    gaps -= bytes;
+  }
+  out << "gaps " << in_units(gaps) << '\n';
+  out << "saved     " << by_op(report.saved) << "\nrecompute " << by_op(report.recomputed) << '\n';
   if (report.breaks.empty()) out << "breaks    none\n";
   for (const auto& [reason, scope, file, line, count] : report.breaks) {
     out << fmt::format("break     {}, {} {}\n", reason, counted(count, "time"),

@@ -20,9 +20,14 @@ Trace::Options checked(const CompileOptions& options) {
     fail("compile: threads is {}, but must be from 1 to {}, or 0 for the default", options.threads,
          kMaxThreads);
   }
+  if (options.memory_budget < 0) {
+    fail("compile: memory_budget is {}, but must be a number of bytes, or 0 for none",
+         options.memory_budget);
+  }
   return {.compile = {.threads = options.threads > 0 ? options.threads : runtime::default_threads(),
-                      .check_nan = options.check_nan},
-          .fullgraph = options.fullgraph || options.record_once,
+                      .check_nan = options.check_nan,
+                      .memory_budget = options.memory_budget},
+          .fullgraph = options.fullgraph || options.record_once || options.memory_budget > 0,
           .check_purity = options.check_purity};
 }
 
@@ -122,14 +127,26 @@ struct StepCore::Impl {
       profiler.mark("compile");
     }
     latest = std::move(executable);
+    if (workspace && !can_reuse(*workspace)) workspace.reset();
+  }
+
+  // Another program's may be too small, or too large beside this one's inputs.
+  bool can_reuse(const Storage& held) const {
+    const auto spare = static_cast<std::int64_t>(held.size()) -
+                       static_cast<std::int64_t>(latest->workspace_bytes());
+    const std::int64_t budget = options.compile.memory_budget;
+    return spare >= 0 && (budget == 0 || latest->report().peak_bytes() + spare <= budget);
+  }
+
+  ExecutablePtr program() {
+    const std::scoped_lock lock(mutex);
+    if (!latest) fail("the step has no program yet; call it, or its prepare, first");
+    return latest;
   }
 
   // The programs take turns, so they share one workspace.
   const Storage& workspace_for_latest() {
-    if (!workspace || workspace->size() < latest->workspace_bytes()) {
-      workspace.reset();  // First, so that the two are never held together.
-      workspace = std::make_unique<Storage>(latest->workspace_bytes());
-    }
+    if (!workspace) workspace = std::make_unique<Storage>(latest->workspace_bytes());
     return *workspace;
   }
 
@@ -175,10 +192,8 @@ Profile StepCore::profile() const {
   return *impl_->profile;
 }
 
-std::string StepCore::ir(std::string_view stage) const {
-  const std::scoped_lock lock(impl_->mutex);
-  if (!impl_->latest) fail("the step has no program yet; call it, or its prepare, first");
-  return impl_->latest->ir(stage);
-}
+std::string StepCore::ir(std::string_view stage) const { return impl_->program()->ir(stage); }
+
+std::vector<Tradeoff> StepCore::tradeoffs() const { return impl_->program()->tradeoffs(); }
 
 }  // namespace gradatim::detail

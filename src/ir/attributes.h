@@ -13,6 +13,11 @@ namespace gradatim::ir {
 using Integers = std::vector<std::int64_t>;
 using Attribute = std::variant<std::int64_t, double, Integers, DType, std::string>;
 
+// The `value` of a constant that is zero.
+inline Attribute zero_of(DType dtype) {
+  return is_floating(dtype) ? Attribute(0.0) : Attribute(std::int64_t{0});
+}
+
 // The static settings of an op, sorted by name. A getter throws if the attribute is missing or of
 // another kind.
 class Attributes {

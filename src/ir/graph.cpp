@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include "base/error.h"
 #include "ir/infer.h"
 
@@ -46,6 +47,14 @@ BodyPtr make_body(Graph graph) {
     if (op.body) origins.add(op.body->origins);
   }
   return std::make_shared<const Body>(Body{std::move(graph), hash, origins.finish()});
+}
+
+bool may_fail(const Op& op) {
+  if (op.kind == OpKind::gather || op.kind == OpKind::scatter_add) {
+    return op.attributes.find("checked") == nullptr;
+  }
+  if (is_loop(op.kind)) return std::ranges::any_of(op.body->graph.ops(), may_fail);
+  return op.kind == OpKind::check;
 }
 
 void hash_into(Hasher& hasher, const Op& op) {

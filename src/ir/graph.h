@@ -89,6 +89,14 @@ struct Body {
 
 BodyPtr make_body(Graph graph);
 
+// For an op whose kind `is_alias`: the result that lies in the memory of that operand.
+inline Value alias_of(const Op& op, std::size_t operand) {
+  return op.results[op.kind == OpKind::optimization_barrier ? operand : 0];
+}
+
+// Whether running the op can raise an error, which must come before any store.
+bool may_fail(const Op& op);
+
 // Covers what a graph computes, and not where its ops came from.
 Hash structural_hash(const Graph& graph);
 // Adds an op's kind, operands, attributes and body.

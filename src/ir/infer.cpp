@@ -7,11 +7,14 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "ir/contraction.h"
+#include "ir/scan.h"
 
 namespace gradatim::ir {
 namespace {
 
 using Operands = std::span<const Type* const>;
+
+constexpr std::int64_t kMaxParts = 4096;
 
 void require(bool condition, std::string_view what) {
   if (!condition) fail("{}", what);
@@ -48,7 +51,10 @@ Type infer_source(OpKind kind, Operands operands, const Attributes& attributes) 
   if (kind == OpKind::iota) {
     axis_of(attributes, type);
   } else if (kind == OpKind::random) {
-    require(*operands[0] == Type{DType::i64, {}}, "the key must be an i64[]");
+    require(!operands.empty() && *operands[0] == Type{DType::i64, {}}, "the key must be an i64[]");
+    require(operands.size() == 1 ||
+                (operands.size() == 2 && *operands[1] == Type{DType::i64, type.shape}),
+            "only i64 indices of its shape may follow the key");
     require(accepted(Accepts::floating, type.dtype), "the dtype must be f32 or f64");
   } else if (is_floating(type.dtype)) {
     attributes.real("value");
@@ -156,6 +162,12 @@ Type infer_concat(Operands parts, const Attributes& attributes) {
   return type;
 }
 
+Type infer_stack(Operands parts) {
+  require(!parts.empty(), "there must be at least one part");
+  for (const Type* part : parts) require(*part == *parts[0], "the types must be equal");
+  return stacked(*parts[0], std::ssize(parts));
+}
+
 Type infer_gathered(const Type& x, const Type& indices, const Attributes& attributes) {
   require(indices.dtype == DType::i64, "the indices must be i64");
   require(match_off_axis(x, indices, axis_of(attributes, x)),
@@ -163,13 +175,67 @@ Type infer_gathered(const Type& x, const Type& indices, const Attributes& attrib
   return {x.dtype, indices.shape};
 }
 
+std::vector<Type> output_types(const Graph& body) {
+  std::vector<Type> types;
+  types.reserve(body.outputs().size());
+  for (const Value output : body.outputs()) types.push_back(body.type(output));
+  return types;
+}
+
 std::vector<Type> infer_region(Operands operands, const Graph& body) {
   require(std::ranges::equal(operands, body.inputs(),
                              [&](const Type* type, Value v) { return *type == body.type(v); }),
           "the operands must match the body's inputs");
-  std::vector<Type> types;
-  types.reserve(body.outputs().size());
-  for (const Value output : body.outputs()) types.push_back(body.type(output));
+  return output_types(body);
+}
+
+std::vector<Type> infer_scan(Operands operands, const Attributes& attributes, const Graph& body) {
+  const std::int64_t length = attributes.integer("length");
+  const std::int64_t carries = attributes.integer("carries");
+  const std::int64_t xs = attributes.integer("xs");
+  const std::int64_t reverse = attributes.integer("reverse");
+  require(length >= 0 && (reverse == 0 || reverse == 1),
+          "the length must not be negative, and reverse must be 0 or 1");
+  require(operands.size() == body.inputs().size() && carries >= 0 && xs >= 0 &&
+              xs <= std::ssize(operands) - carries,
+          "the operands must match the body's inputs");
+  for (std::int64_t i = 0; i < std::ssize(operands); ++i) {
+    const Type& input = body.type(body.inputs()[i]);
+    require(*operands[i] == (i >= carries && i < carries + xs ? stacked(input, length) : input),
+            "the operands must match the body's inputs, with the length first in the xs");
+  }
+  std::vector<Type> types = output_types(body);
+  require(std::ssize(types) >= carries, "the body must yield each carry");
+  for (std::int64_t i = 0; i < std::ssize(types); ++i) {
+    require(i >= carries || types[i] == *operands[i], "a carry must keep its type");
+    if (i >= carries) types[i] = stacked(types[i], length);
+    check_shape(types[i].shape);
+  }
+  return types;
+}
+
+std::vector<Type> infer_parallel(Operands operands, const Attributes& attributes,
+                                 const Graph& body) {
+  const std::int64_t parts = attributes.integer("parts");
+  const Integers& operand_axes = attributes.integers("operand_axes");
+  const Integers& result_axes = attributes.integers("result_axes");
+  require(parts > 0 && parts <= kMaxParts, "there must be from 1 to 4096 parts");
+  require(operands.size() == body.inputs().size() && operands.size() == operand_axes.size() &&
+              result_axes.size() == body.outputs().size(),
+          "each input and output of the body must have an axis");
+  const auto whole = [&](Type part, std::int64_t axis) {
+    if (axis < 0 || axis >= part.rank()) fail("{} has no axis {}", to_string(part), axis);
+    part.shape[axis] *= parts;
+    check_shape(part.shape);
+    return part;
+  };
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const Type& input = body.type(body.inputs()[i]);
+    require(*operands[i] == (operand_axes[i] == -1 ? input : whole(input, operand_axes[i])),
+            "the shares of the operands must match the body's inputs");
+  }
+  std::vector<Type> types = output_types(body);
+  for (std::size_t i = 0; i < types.size(); ++i) types[i] = whole(types[i], result_axes[i]);
   return types;
 }
 
@@ -178,6 +244,7 @@ Type infer_single(OpKind kind, Operands operands, const Attributes& attributes) 
   if (op_class == OpClass::source) return infer_source(kind, operands, attributes);
   if (op_class == OpClass::pointwise) return infer_pointwise(kind, operands, attributes);
   if (kind == OpKind::concat) return infer_concat(operands, attributes);
+  if (kind == OpKind::stack) return infer_stack(operands);
   const Type& x = *operands[0];
   if (op_class == OpClass::reduction) return infer_reduction(kind, x, attributes);
   switch (kind) {
@@ -206,14 +273,18 @@ std::vector<Type> infer(OpKind kind, Operands operands, const Attributes& attrib
     fail("it is not defined on {}", gradatim::to_string(operands[0]->dtype));
   }
   if (kind == OpKind::composite) attributes.text("name");
-  if (kind == OpKind::call || kind == OpKind::composite || kind == OpKind::fusion) {
+  if (has_body(kind)) {
     if (body == nullptr) fail("it needs a body");
+    if (kind == OpKind::scan) return infer_scan(operands, attributes, body->graph);
+    if (kind == OpKind::parallel) return infer_parallel(operands, attributes, body->graph);
     return infer_region(operands, body->graph);
   }
   require(body == nullptr, "it takes no body");
   std::vector<Type> types;
   if (kind == OpKind::store) {
     require(*operands[0] == *operands[1], "the types must be equal");
+  } else if (kind == OpKind::optimization_barrier) {
+    for (const Type* operand : operands) types.push_back(*operand);
   } else if (is_effect(kind)) {
     attributes.text("text");
     require(kind == OpKind::print || *operands[0] == Type{DType::boolean, {}},

@@ -7,6 +7,7 @@
 #include "base/float_mode.h"
 #include "ir/contraction.h"
 #include "ir/scalar.h"
+#include "ir/scan.h"
 
 namespace gradatim::ir {
 namespace {
@@ -116,9 +117,10 @@ void iota(const Op& op, Array& out) {
   for (const std::int64_t position : offsets(out.type.shape, strides)) set(out, i++, position);
 }
 
-void random(const Array& key, Array& out) {
+void random(const Operands& in, Array& out) {
   for (std::int64_t i = 0, count = out.type.numel(); i < count; ++i) {
-    out.set_real(i, uniform(out.type.dtype, key.integer(0), i));
+    const std::int64_t index = in.size() > 1 ? in[1]->integer(i) : i;
+    out.set_real(i, uniform(out.type.dtype, in[0]->integer(0), index));
   }
 }
 
@@ -128,15 +130,34 @@ void select(const Array& condition, const Array& if_true, const Array& if_false,
   }
 }
 
+// The elements of `whole` that a part of this shape covers, from `start` along `axis`.
+Offsets part_offsets(const Array& whole, const Shape& part, std::int64_t axis, std::int64_t start) {
+  const Strides strides = contiguous_strides(whole.type.shape);
+  return offsets(part, strides, start * strides[axis]);
+}
+
+void write(const Array& part, const Offsets& to, Array& out) {
+  for (std::int64_t i = 0; i < std::ssize(to); ++i) copy_element(part, i, out, to[i]);
+}
+
 void concat(const Op& op, const Operands& parts, Array& out) {
   const std::int64_t axis = op.attributes.integer("axis");
-  const Strides strides = contiguous_strides(out.type.shape);
   std::int64_t start = 0;
   for (const Array* part : parts) {
-    const Offsets to = offsets(part->type.shape, strides, start * strides[axis]);
-    for (std::int64_t i = 0; i < std::ssize(to); ++i) copy_element(*part, i, out, to[i]);
+    write(*part, part_offsets(out, part->type.shape, axis, start), out);
     start += part->type.shape[axis];
   }
+}
+
+// One position on the first axis.
+Array row_of(const Array& x, std::int64_t position) {
+  Array row = Array::of(unstacked(x.type));
+  std::copy_n(x.bytes.begin() + position * row.type.bytes(), row.bytes.size(), row.bytes.begin());
+  return row;
+}
+
+void set_row(Array& x, std::int64_t position, const Array& row) {
+  std::ranges::copy(row.bytes, x.bytes.begin() + position * row.type.bytes());
 }
 
 template <class Number>
@@ -249,7 +270,7 @@ Array evaluate_plain(const Op& op, const Operands& in, const Type& type) {
   switch (op.kind) {
     case OpKind::constant: constant(op, out); break;
     case OpKind::iota: iota(op, out); break;
-    case OpKind::random: random(*in[0], out); break;
+    case OpKind::random: random(in, out); break;
     case OpKind::select: select(*in[0], *in[1], *in[2], out); break;
     case OpKind::reshape:
     case OpKind::stop_gradient: out.bytes = in[0]->bytes; break;
@@ -257,6 +278,9 @@ Array evaluate_plain(const Op& op, const Operands& in, const Type& type) {
     case OpKind::transpose:
     case OpKind::slice: read(*in[0], view_offsets(op, in[0]->type.shape, type.shape), out); break;
     case OpKind::concat: concat(op, in, out); break;
+    case OpKind::stack:
+      for (std::int64_t i = 0; i < std::ssize(in); ++i) set_row(out, i, *in[i]);
+      break;
     case OpKind::gather: read(*in[0], indexed_offsets(op, *in[0], *in[1]), out); break;
     default:
       if (is_floating(in[0]->type.dtype)) {
@@ -288,13 +312,66 @@ std::vector<Array> copies(const std::vector<Array>& values, const std::vector<Va
   return result;
 }
 
+std::vector<Array> blank_results(const Graph& graph, const Op& op) {
+  std::vector<Array> results;
+  for (const Value result : op.results) results.push_back(Array::of(graph.type(result)));
+  return results;
+}
+
+std::vector<Array> run_scan(const Graph& graph, const Op& op, const std::vector<Array>& values,
+                            const RunBody& run_body) {
+  const Scan scan = Scan::of(op);
+  std::vector<Array> carries = copies(values, scan.operands.carries);
+  std::vector<Array> results = blank_results(graph, op);
+  for (std::int64_t done = 0; done < scan.length; ++done) {
+    const std::int64_t t = scan.reverse ? scan.length - 1 - done : done;
+    std::vector<Array> inputs = carries;
+    for (const Value xs : scan.operands.xs) inputs.push_back(row_of(values[xs], t));
+    for (const Value fixed : scan.operands.consts) inputs.push_back(values[fixed]);
+    const std::vector<Array> outputs = run_body(scan.graph(), inputs);
+    std::copy_n(outputs.begin(), carries.size(), carries.begin());
+    for (std::size_t i = carries.size(); i < outputs.size(); ++i)
+      set_row(results[i], t, outputs[i]);
+  }
+  std::ranges::move(carries, results.begin());
+  return results;
+}
+
+std::vector<Array> run_parts(const Graph& graph, const Op& op, const std::vector<Array>& values,
+                             const RunBody& run_body) {
+  const Graph& body = op.body->graph;
+  std::vector<Array> results = blank_results(graph, op);
+  for (std::int64_t part = 0; part < op.attributes.integer("parts"); ++part) {
+    const auto share = [&](const Array& whole, const Type& type, std::int64_t axis) {
+      return part_offsets(whole, type.shape, axis, part * type.shape[axis]);
+    };
+    std::vector<Array> inputs = copies(values, op.operands);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const std::int64_t axis = op.attributes.integers("operand_axes")[i];
+      if (axis < 0) continue;
+      const Array whole = std::exchange(inputs[i], Array::of(body.type(body.inputs()[i])));
+      read(whole, share(whole, inputs[i].type, axis), inputs[i]);
+    }
+    const std::vector<Array> outputs = run_body(body, inputs);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const std::int64_t axis = op.attributes.integers("result_axes")[i];
+      write(outputs[i], share(results[i], outputs[i].type, axis), results[i]);
+    }
+  }
+  return results;
+}
+
 }  // namespace
 
-std::vector<Array> evaluate(const Graph& graph, const Op& op, const std::vector<Array>& values) {
+std::vector<Array> evaluate(const Graph& graph, const Op& op, const std::vector<Array>& values,
+                            const RunBody& run_body) {
   const DefaultFloatMode float_mode;
+  if (op.kind == OpKind::optimization_barrier) return copies(values, op.operands);
+  if (op.kind == OpKind::scan) return run_scan(graph, op, values, run_body);
+  if (op.kind == OpKind::parallel) return run_parts(graph, op, values, run_body);
   if (op.body) {
     std::vector<Array> inputs = copies(values, op.operands);
-    return interpret(op.body->graph, inputs);
+    return run_body(op.body->graph, inputs);
   }
   std::vector<Array> results;
   if (op.kind == OpKind::check && values[op.operands[0]].integer(0) == 0) {

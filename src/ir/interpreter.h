@@ -2,6 +2,7 @@
 // compiler and folds constants; no step runs on it.
 #pragma once
 
+#include <functional>
 #include "ir/graph.h"
 
 namespace gradatim::ir {
@@ -24,7 +25,10 @@ struct Array {
 // Returns the outputs, and applies the stores to `inputs`.
 std::vector<Array> interpret(const Graph& graph, std::vector<Array>& inputs);
 
+using RunBody = std::function<std::vector<Array>(const Graph& body, std::vector<Array>& inputs)>;
+
 // The results of one op of `graph`, given the values before it, indexed by their numbers.
-std::vector<Array> evaluate(const Graph& graph, const Op& op, const std::vector<Array>& values);
+std::vector<Array> evaluate(const Graph& graph, const Op& op, const std::vector<Array>& values,
+                            const RunBody& run_body = interpret);
 
 }  // namespace gradatim::ir

@@ -18,7 +18,8 @@ enum class OpKind : std::uint8_t {
   iota,
   // (key: i64[]) [dtype, shape]: uniform on [0, 1). With (x0, x1) the Threefry-2x32-20 of the
   // element's row-major index under `key`, both given low word first, an f32 is (x0 >> 8) / 2^24
-  // and an f64 is ((x0 << 32 | x1) >> 11) / 2^53.
+  // and an f64 is ((x0 << 32 | x1) >> 11) / 2^53. A part of a larger tensor has a second operand:
+  // an i64 of its shape, with each element's index in the whole.
   random,
 
   // [dtype]. To bool is x != 0. Float to integer truncates, saturates and takes NaN to 0; integer
@@ -82,14 +83,20 @@ enum class OpKind : std::uint8_t {
   slice,
   // (parts...) [axis]
   concat,
+  // (parts...): the parts along a new first axis. A scan reads them where they lie.
+  stack,
   // (x, indices: i64) [axis]: shaped like the indices, which match x on every other axis.
-  // An index outside x is an error, raised before any store.
+  // An index outside x is an error, raised before any store. [checked=1] says that an earlier op
+  // has already met these indices.
   gather,
   // (x, indices: i64, updates) [axis]: x plus the updates, added in row-major order where gather
   // would read them. Indices are checked likewise.
   scatter_add,
 
   stop_gradient,
+  // (xs...): each result is its operand. No pass sees through it, so what reads a result is merged
+  // with nothing that reads an operand, and runs after all the operands are made.
+  optimization_barrier,
   // (input, value), no result: when the graph ends, that input's memory holds `value`. Every read
   // of the input, before or after, sees the old value. An input is stored to at most once.
   store,
@@ -100,6 +107,14 @@ enum class OpKind : std::uint8_t {
 
   // (operands...) with a body: means its body, whose origins are relative to the call's.
   call,
+  // Like call, but its gradient computes the body again, behind an optimization_barrier.
+  checkpoint,
+  // (carries..., xs..., consts...) [length, reverse] with a body: see scan.h.
+  scan,
+  // (operands...) [parts, operand_axes, result_axes] with a body, which runs once for each part.
+  // It gets an equal share of each operand along that one's axis, or all of it if the axis is -1.
+  // The results are its outputs, joined along theirs.
+  parallel,
   // (operands...) [name, ...] with a body: means its body. The compiler may know a faster way.
   composite,
   // (operands...) with a body: means its body, which runs as one generated loop nest.
@@ -133,7 +148,19 @@ constexpr bool is_effect(OpKind kind) {
   return kind == OpKind::store || kind == OpKind::check || kind == OpKind::print;
 }
 
+constexpr bool has_body(OpKind kind) { return kind >= OpKind::call; }
+
+// Whether the op goes round its body, which passes therefore treat as a graph of its own.
+constexpr bool is_loop(OpKind kind) { return kind == OpKind::scan || kind == OpKind::parallel; }
+
 const OpInfo& info(OpKind kind);
+
+// Whether the op's results need no memory of their own.
+inline bool is_alias(OpKind kind) {
+  return info(kind).op_class == OpClass::view || kind == OpKind::stack ||
+         kind == OpKind::optimization_barrier;
+}
+
 std::optional<OpKind> parse_op_kind(std::string_view name);
 
 }  // namespace gradatim::ir

@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "ir/literal.h"
+#include "ir/scan.h"
 #include "ir/scanner.h"
 #include "ir/text.h"
 #include "ir/verify.h"
@@ -191,14 +192,34 @@ class Parser {
       in_.fail_at(in_.place(), fmt::format("bodies may nest at most {} deep", kMaxDepth));
     }
     Region inner(outer.depth + 1);
+    if (op.kind == OpKind::scan) {
+      const auto group = [&](std::string_view name, bool are_xs) {
+        return in_.accept_word(name) ? bindings(outer, inner, op, are_xs) : 0;
+      };
+      op.attributes.set("carries", group("carry", false));
+      op.attributes.set("xs", group("xs", true));
+      group("consts", false);
+      if (op.attributes.find("reverse") == nullptr) op.attributes.set("reverse", std::int64_t{0});
+    } else {
+      bindings(outer, inner, op, false);
+    }
+    block(inner, "yield");
+    op.body = make_body(std::move(inner.graph));
+  }
+
+  // "(%input = %operand, ...)". Returns how many there were.
+  std::int64_t bindings(const Region& outer, Region& inner, Op& op, bool are_xs) {
+    const std::size_t first = op.operands.size();
     list('(', ')', [&] {
       const Definition input = definition();
       in_.expect('=');
-      op.operands.push_back(use(outer));
-      define(inner, input, inner.graph.add_input(outer.graph.type(op.operands.back())));
+      Type type = outer.graph.type(op.operands.emplace_back(use(outer)));
+      if (are_xs) at(input.place, [&] { type = unstacked(type); });
+      // Only its declared type tells a share from the whole.
+      if (op.kind == OpKind::parallel) type = input.type.value_or(type);
+      define(inner, input, inner.graph.add_input(type));
     });
-    block(inner, "yield");
-    op.body = make_body(std::move(inner.graph));
+    return static_cast<std::int64_t>(op.operands.size() - first);
   }
 
   void statement(Region& region, std::string_view terminator) {
@@ -213,7 +234,7 @@ class Parser {
     const std::string what = results.empty() ? fmt::format("an op or '{}'", terminator) : "an op";
     Op op{.kind = word_as(what, parse_op_kind)};
     if (in_.at('[')) op.attributes = attributes();
-    if (in_.at('(')) {
+    if (in_.at('(') || op.kind == OpKind::scan) {
       body(region, op);
     } else {
       op.operands = uses(region);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include <span>
 #include "ir/literal.h"
 #include "ir/text.h"
 
@@ -100,10 +101,26 @@ class Printer {
     std::vector<std::string> bindings;
     bindings.reserve(op.operands.size());
     for (std::size_t i = 0; i < op.operands.size(); ++i) {
-      bindings.push_back(fmt::format("%{} = %{}", inner[graph.inputs()[i]], outer[op.operands[i]]));
+      const Value input = graph.inputs()[i];
+      const std::string share =
+          op.kind == OpKind::parallel ? ": " + to_string(graph.type(input)) : "";
+      bindings.push_back(fmt::format("%{}{} = %{}", inner[input], share, outer[op.operands[i]]));
     }
-    text_ += fmt::format("({})", fmt::join(bindings, ", "));
+    if (op.kind == OpKind::scan) {
+      const std::span all(bindings);
+      const std::int64_t carries = op.attributes.integer("carries");
+      const std::int64_t xs = op.attributes.integer("xs");
+      group("carry", all.first(carries));
+      group("xs", all.subspan(carries, xs));
+      group("consts", all.subspan(carries + xs));
+    } else {
+      text_ += fmt::format("({})", fmt::join(bindings, ", "));
+    }
     block(graph, inner, "yield", indent);
+  }
+
+  void group(std::string_view name, std::span<const std::string> bindings) {
+    if (!bindings.empty()) text_ += fmt::format(" {}({})", name, fmt::join(bindings, ", "));
   }
 
   PrintOptions options_;
@@ -115,8 +132,12 @@ class Printer {
 
 std::string print_head(const Op& op) {
   std::string name(info(op.kind).name);
-  if (op.attributes.entries().empty()) return name;
-  return name + "[" + list(op.attributes.entries(), spell_attribute) + "]";
+  std::vector<Attributes::Entry> entries = op.attributes.entries();
+  // A scan's groups of operands show their own sizes.
+  std::erase_if(entries, [&](const Attributes::Entry& entry) {
+    return op.kind == OpKind::scan && (entry.first == "carries" || entry.first == "xs");
+  });
+  return entries.empty() ? name : name + "[" + list(entries, spell_attribute) + "]";
 }
 
 std::string print(const Graph& graph, const PrintOptions& options) {

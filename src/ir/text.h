@@ -5,7 +5,9 @@
 //     %y: f32[4,8] = mul %x, %half @("model.mlp", forward, "main.cpp", 12)
 //     %s = fusion(%a = %y) { %e = exp %a; %r = reduce_sum[axes=[0]] %e; yield %r }
 //     %t = reshape[shape=[8]] %s
-//     store %w, %t
+//     %u = scan[length=4] carry(%c = %t) xs(%row = %x) consts(%k = %w) {
+//       %p = mul %row, %k; %n = add %c, %p; yield %n }
+//     store %w, %u
 //     return %y
 //   }
 //

@@ -23,9 +23,11 @@ std::vector<std::string_view> attribute_names(OpKind kind) {
     case OpKind::transpose: return {"order"};
     case OpKind::slice: return {"axis", "start", "size", "step"};
     case OpKind::cumsum:
-    case OpKind::concat:
+    case OpKind::concat: return {"axis"};
     case OpKind::gather:
-    case OpKind::scatter_add: return {"axis"};
+    case OpKind::scatter_add: return {"axis", "checked"};
+    case OpKind::scan: return {"carries", "length", "reverse", "xs"};
+    case OpKind::parallel: return {"operand_axes", "parts", "result_axes"};
     case OpKind::check:
     case OpKind::print: return {"text"};
     default: return {};

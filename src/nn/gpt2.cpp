@@ -66,7 +66,8 @@ GPT2Model::GPT2Model(const GPT2Config& c)
     : wte(c.vocab_size, c.n_embd, {.init_std = c.initializer_range}),
       wpe(c.n_positions, c.n_embd, {.init_std = c.initializer_range}),
       drop(c.embd_pdrop),
-      ln_f(c.n_embd, c.layer_norm_epsilon) {
+      ln_f(c.n_embd, c.layer_norm_epsilon),
+      scans_layers(c.scan_layers) {
   for (std::int64_t i = 0; i < c.n_layer; ++i) h.emplace_back(c);
 }
 
@@ -75,6 +76,7 @@ Tensor GPT2Model::forward(const Tensor& tokens) {
   require(length <= wpe.weight.shape()[0], "GPT-2: ", length, " tokens do not fit in n_positions (",
           wpe.weight.shape()[0], ")");
   Tensor x = drop(wte(tokens) + wpe(arange(length)));
+  if (scans_layers) return ln_f(scan_layers(h, x));
   for (GPT2Block& block : h) x = block(x);
   return ln_f(x);
 }

@@ -111,13 +111,15 @@ LlamaModel::LlamaModel(const LlamaConfig& c)
     : rotary_emb(c),
       embed_tokens(c.vocab_size, c.hidden_size,
                    {.padding_index = c.pad_token_id, .init_std = c.initializer_range}),
-      norm(c.hidden_size, c.rms_norm_eps) {
+      norm(c.hidden_size, c.rms_norm_eps),
+      scans_layers(c.scan_layers) {
   for (std::int64_t i = 0; i < c.num_hidden_layers; ++i) layers.emplace_back(c);
 }
 
 Tensor LlamaModel::forward(const Tensor& tokens) {
   const Rotation rotation = rotary_emb(arange(tokens.size(1)));
   Tensor x = embed_tokens(tokens);
+  if (scans_layers) return norm(scan_layers(layers, x, rotation));
   for (LlamaDecoderLayer& layer : layers) x = layer(x, rotation);
   return norm(x);
 }

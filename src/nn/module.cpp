@@ -52,6 +52,27 @@ struct ParameterFinder final : detail::TreeWalker {
   std::vector<Parameter*> found;
 };
 
+std::vector<ModuleBase*> of_classes(ModuleBase& model, const std::vector<std::string>& class_names,
+                                    const char* mark) {
+  const std::vector<Named<ModuleBase>> modules = model.named_modules();
+  std::set<std::string> present;
+  for (const auto& [path, module] : modules) present.insert(module->class_name());
+  std::string valid;
+  for (const std::string& name : present) valid += (valid.empty() ? "" : ", ") + name;
+
+  std::set<std::string> chosen;
+  for (const std::string& name : class_names) {
+    const std::string& actual = *chosen.insert(name == "EinsumLinear" ? "Linear" : name).first;
+    require(present.contains(actual), "the model has no module of the class '", name,
+            "' to mark as ", mark, "; its classes are ", valid);
+  }
+  std::vector<ModuleBase*> found;
+  for (const auto& [path, module] : modules) {
+    if (chosen.contains(module->class_name())) found.push_back(module);
+  }
+  return found;
+}
+
 }  // namespace
 
 std::vector<Named<ModuleBase>> ModuleBase::named_modules() {
@@ -81,20 +102,12 @@ void ModuleBase::call_in_scope(const std::function<void()>& function, Site site)
 }
 
 void mark_pure_modules(ModuleBase& model, const std::vector<std::string>& class_names) {
-  const std::vector<Named<ModuleBase>> modules = model.named_modules();
-  std::set<std::string> present;
-  for (const auto& [path, module] : modules) present.insert(module->class_name());
-  std::string valid;
-  for (const std::string& name : present) valid += (valid.empty() ? "" : ", ") + name;
+  for (ModuleBase* module : of_classes(model, class_names, "pure")) module->mark_pure();
+}
 
-  std::set<std::string> chosen;
-  for (const std::string& name : class_names) {
-    const std::string& actual = *chosen.insert(name == "EinsumLinear" ? "Linear" : name).first;
-    require(present.contains(actual), "the model has no module of the class '", name,
-            "' to mark as pure; its classes are ", valid);
-  }
-  for (const auto& [path, module] : modules) {
-    if (chosen.contains(module->class_name())) module->mark_pure();
+void mark_checkpointed_modules(ModuleBase& model, const std::vector<std::string>& class_names) {
+  for (ModuleBase* module : of_classes(model, class_names, "checkpointed")) {
+    module->mark_checkpointed();
   }
 }
 

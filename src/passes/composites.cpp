@@ -47,7 +47,8 @@ auto loss_key(const ir::Op& op) {
 // Records a graph again, with its composites expanded.
 class Expander {
  public:
-  explicit Expander(const ir::Graph& graph) : graph_(graph) {
+  Expander(const ir::Graph& graph, std::int64_t max_logits)
+      : graph_(graph), max_logits_(max_logits) {
     for (const ir::Op& op : graph.ops()) {
       if (!is_composite(op, kLossGradient)) continue;
       SweepOptions& options = losses_[loss_key(op)].options;
@@ -88,7 +89,7 @@ class Expander {
       if (is_composite(op, kLoss)) return {sweep_for(op, operands).loss};
       if (is_composite(op, kLossGradient)) return loss_gradients(op, operands);
     }
-    return Expander(op.body->graph).expand(operands);
+    return Expander(op.body->graph, max_logits_).expand(operands);
   }
 
   // The first op of a loss to be met records the sweep for all of them.
@@ -96,6 +97,7 @@ class Expander {
     auto& [options, sweep] = losses_[loss_key(op)];
     if (!sweep.loss.defined()) {
       options.loss = loss_options(op);
+      options.max_logits = max_logits_;
       sweep = sweep_cross_entropy(operands[0], operands[1], operands[2], options);
     }
     return sweep;
@@ -111,6 +113,7 @@ class Expander {
   }
 
   const ir::Graph& graph_;
+  std::int64_t max_logits_;
   std::map<decltype(loss_key(ir::Op())), Loss> losses_;
   std::vector<Listing::Store> stores_;
   std::vector<Tensor> effects_;
@@ -118,11 +121,24 @@ class Expander {
 
 }  // namespace
 
-ir::Graph expand_composites(const ir::Graph& graph) {
+std::int64_t most_logits(const ir::Graph& graph) {
+  std::int64_t most = 0;
+  for (const ir::Op& op : graph.ops()) {
+    if (is_composite(op, kLoss) || is_composite(op, kLossGradient)) {
+      most =
+          std::max(most, graph.type(op.operands[0]).shape[0] * graph.type(op.operands[1]).shape[0]);
+    } else if (is_loop(op.kind)) {
+      most = std::max(most, most_logits(op.body->graph));
+    }
+  }
+  return most;
+}
+
+ir::Graph expand_composites(const ir::Graph& graph, std::int64_t max_logits) {
   // The caller may be in the middle of recording something else.
   const ContextGuard guard(Context{});
   const std::vector<Tensor> inputs = placeholders(graph);
-  Expander expander(graph);
+  Expander expander(graph, max_logits);
   std::vector<Tensor> outputs = expander.expand(inputs);
   return Listing({.inputs = inputs,
                   .outputs = std::move(outputs),

@@ -4,9 +4,17 @@
 
 namespace gradatim::passes {
 
+// In one chunk of a loss. Every chunk adds to the whole weight gradient, so smaller chunks cost
+// memory traffic.
+inline constexpr std::int64_t kMaxLogits = std::int64_t{32} << 20;
+
 // Afterwards the only composites are attention, convolution, pooling and their gradients, in
 // forms that have a tuned kernel. Linear cross-entropy has become plain ops on chunks of rows,
 // which get the loss and its gradients in one sweep. Every other composite has become its body.
-[[nodiscard]] ir::Graph expand_composites(const ir::Graph& graph);
+[[nodiscard]] ir::Graph expand_composites(const ir::Graph& graph,
+                                          std::int64_t max_logits = kMaxLogits);
+
+// Those of the largest linear cross-entropy in a graph that has no calls, or 0.
+std::int64_t most_logits(const ir::Graph& graph);
 
 }  // namespace gradatim::passes

@@ -53,7 +53,7 @@ Sweep sweep_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& l
 
     const ContextGuard backward({.origin = options.gradient_origin, .op = context().op});
     const Tensor probabilities = weights * (1 / total);
-    const Tensor is_target = iota(logits.shape(), 1) == row_target;
+    const Tensor is_target = arange(classes) == row_target;
     const Tensor errors = probabilities - converted(is_target, x.dtype());
     const Tensor d_logits = where(row_counted, errors * row_weight, 0);
     if (options.x_gradient) x_gradients.push_back(contract(d_logits, weight, "nv,vd->nd"));

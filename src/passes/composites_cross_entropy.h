@@ -12,8 +12,7 @@ struct SweepOptions {
   bool x_gradient = false;
   bool weight_gradient = false;
   ir::Origin gradient_origin;
-  // Every chunk adds to the whole weight gradient, so smaller chunks cost memory traffic.
-  std::int64_t max_logits = std::int64_t{32} << 20;
+  std::int64_t max_logits = 0;
 };
 
 // The gradients are those for a cotangent of 1, and undefined unless they were asked for.

@@ -47,10 +47,7 @@ class Fuser {
   }
 
  private:
-  Value behind_views(Value value) const {
-    while (is_view(graph_.producer(value))) value = graph_.producer(value)->operands[0];
-    return value;
-  }
+  Value behind_views(Value value) const { return passes::behind_views(graph_, value); }
 
   void find_escapes() {
     for (const Op& op : graph_.ops()) {

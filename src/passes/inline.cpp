@@ -1,44 +1,61 @@
 #include "passes/inline.h"
 
 #include <algorithm>
-
 #include "passes/cse.h"
+#include "passes/rewriter.h"
 
 namespace gradatim::passes {
 namespace {
 
+using ir::OpKind;
 using ir::Value;
 
-std::vector<Value> mapped(std::vector<Value> values, const std::vector<Value>& map) {
-  for (Value& value : values) value = map[value];
-  return values;
-}
+bool is_inlined(OpKind kind) { return kind == OpKind::call || kind == OpKind::checkpoint; }
+
+// The op whose body is being inlined.
+struct Caller {
+  ir::Origin origin;
+  // Whether it is, or is inside, the gradient of a checkpoint.
+  bool recomputes = false;
+};
+
+ir::Graph inlined(const ir::Graph& graph, const Caller& caller);
 
 // Adds the ops of `region` to `out`, and returns its outputs. It recurses as deep as calls nest.
 std::vector<Value> append(ir::Graph& out, const ir::Graph& region, const std::vector<Value>& inputs,
-                          const ir::Origin& call) {
+                          const Caller& caller) {
   std::vector<Value> map(region.value_count());
   for (std::size_t i = 0; i < inputs.size(); ++i) map[region.inputs()[i]] = inputs[i];
   for (const ir::Op& op : region.ops()) {
-    const ir::Origin origin = call == ir::Origin{} ? op.origin : within(call, op.origin);
-    std::vector<Value> operands = mapped(op.operands, map);
-    const std::vector<Value> results =
-        op.kind == ir::OpKind::call
-            ? append(out, op.body->graph, operands, origin)
-            : out.add({op.kind, std::move(operands), op.attributes, origin, op.body}).results;
+    ir::Origin origin =
+        caller.origin == ir::Origin{} ? op.origin : within(caller.origin, op.origin);
+    if (caller.recomputes && origin.phase == Phase::forward) origin.phase = Phase::recompute;
+    const Caller inner{origin, caller.recomputes || origin.phase == Phase::recompute};
+    std::vector<Value> results;
+    if (is_inlined(op.kind)) {
+      results = append(out, op.body->graph, mapped(op.operands, map), inner);
+    } else {
+      ir::BodyPtr body = is_loop(op.kind) ? make_body(inlined(op.body->graph, inner)) : op.body;
+      results = out.add({op.kind, mapped(op.operands, map), op.attributes, origin, body}).results;
+    }
     for (std::size_t i = 0; i < results.size(); ++i) map[op.results[i]] = results[i];
   }
   return mapped(region.outputs(), map);
 }
 
+ir::Graph inlined(const ir::Graph& graph, const Caller& caller) {
+  ir::Graph out;
+  for (const Value input : graph.inputs()) out.add_input(graph.type(input));
+  out.set_outputs(append(out, graph, std::vector(out.inputs()), caller));
+  return merge_common_ops(out);
+}
+
 }  // namespace
 
 ir::Graph inline_calls(const ir::Graph& graph) {
-  if (std::ranges::count(graph.ops(), ir::OpKind::call, &ir::Op::kind) == 0) return graph;
-  ir::Graph out;
-  for (const Value input : graph.inputs()) out.add_input(graph.type(input));
-  out.set_outputs(append(out, graph, std::vector(out.inputs()), {}));
-  return merge_common_ops(out);
+  const bool has_work =
+      has_loops(graph) || std::ranges::any_of(graph.ops(), is_inlined, &ir::Op::kind);
+  return has_work ? inlined(graph, {}) : graph;
 }
 
 }  // namespace gradatim::passes

@@ -4,8 +4,9 @@
 
 namespace gradatim::passes {
 
-// Afterwards each call has become the ops of its body, with their origins put within the call's.
-// The forward ops that a call's gradient repeats are merged with those of the call itself.
+// Afterwards each call and checkpoint has become the ops of its body, in scans too, and no origin
+// is relative any more. The forward ops that a call's gradient repeats are merged with those of the
+// call itself.
 [[nodiscard]] ir::Graph inline_calls(const ir::Graph& graph);
 
 }  // namespace gradatim::passes

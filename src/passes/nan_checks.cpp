@@ -14,8 +14,8 @@ using ir::OpKind;
 using ir::Value;
 
 bool only_moves_elements(const Op& op) {
-  return info(op.kind).op_class == ir::OpClass::view || op.kind == OpKind::concat ||
-         op.kind == OpKind::gather || op.kind == OpKind::select || op.kind == OpKind::convert;
+  return is_alias(op.kind) || op.kind == OpKind::concat || op.kind == OpKind::gather ||
+         op.kind == OpKind::select || op.kind == OpKind::convert;
 }
 
 bool can_make_nan(const Op& op) {

@@ -1,51 +1,117 @@
 #include "passes/pipeline.h"
 
 #include <initializer_list>
-
 #include "ir/verify.h"
 #include "passes/accumulate.h"
-#include "passes/composites.h"
+#include "passes/chunks.h"
 #include "passes/cse.h"
 #include "passes/dead_code.h"
 #include "passes/fuse.h"
+#include "passes/indices.h"
 #include "passes/inline.h"
+#include "passes/invariants.h"
 #include "passes/nan_checks.h"
+#include "passes/products.h"
 #include "passes/reductions.h"
+#include "passes/rewriter.h"
+#include "passes/rows.h"
 #include "passes/simplify.h"
+#include "passes/updates.h"
+#include "passes/weights.h"
 
 namespace gradatim::passes {
 namespace {
 
-using Pass = ir::Graph (*)(const ir::Graph&);
+// Each step down in the size of a loss's chunks, and the smallest.
+constexpr std::int64_t kLogitsRatio = 4;
+constexpr std::int64_t kLeastLogits = kMaxLogits / 16;
 
-ir::Graph run(ir::Graph graph, std::initializer_list<Pass> passes) {
-  for (const Pass pass : passes) {
-    graph = pass(graph);
+Pass in_bodies_too(Pass pass) {
+  return [pass = std::move(pass)](const ir::Graph& graph) { return everywhere(pass, graph); };
+}
+
+ir::Graph run(const ir::Graph& input, std::initializer_list<Pass> passes) {
+  ir::Graph graph;
+  const ir::Graph* latest = &input;
+  for (const Pass& pass : passes) {
+    graph = pass(*latest);
     ir::verify(graph);
+    latest = &graph;
   }
   return graph;
 }
 
-}  // namespace
-
-ir::Graph optimize(const ir::Graph& recorded, bool check_nan) {
-  // First, so that the forward ops that a composite's gradient repeats are merged with those of
-  // the composite.
-  ir::Graph graph = run(recorded, {inline_calls, expand_composites});
-  // While the ops are still the user's: folding would turn log(-1) into a constant.
-  if (check_nan) graph = run(std::move(graph), {merge_common_ops, add_nan_checks});
-  return run(std::move(graph), {simplify, merge_common_ops, remove_dead_code});
+ir::Graph split_loops(const ir::Graph& simplified, Saving saving) {
+  // Invariants go first, so that none is stacked.
+  ir::Graph graph =
+      run(simplified, {in_bodies_too(hoist_invariants), in_bodies_too(merge_common_ops)});
+  // Simplifying lets the gradient's chunks be seen to be those of the forward scan.
+  if (saving == Saving::snapshots)
+    graph = run(graph, {nest_long_scans, simplify, merge_common_ops});
+  return run(graph, {
+                        [&](const ir::Graph& g) { return split_scans(g, saving); },
+                        remove_dead_code,
+                        in_bodies_too(share_carries),
+                    });
 }
 
-ir::Graph form_kernels(const ir::Graph& optimized) {
+}  // namespace
+
+std::vector<Strategy> strategies_for(const ir::Graph& recorded) {
+  const ir::Graph graph = inline_calls(recorded);
+  const std::int64_t logits = most_logits(graph);
+  std::vector<Strategy> strategies;
+  for (std::int64_t most = kMaxLogits; most >= kLeastLogits; most /= kLogitsRatio) {
+    if (most < kMaxLogits && most >= logits) continue;
+    strategies.push_back({most, Saving::cut});
+    if (!has_loops(graph)) continue;
+    strategies.push_back({most, Saving::carries});
+    strategies.push_back({most, Saving::snapshots});
+  }
+  return strategies;
+}
+
+ir::Graph optimize(const ir::Graph& recorded, bool check_nan, const Strategy& strategy) {
+  // First, so that the forward ops that a composite's gradient repeats are merged with those of
+  // the composite.
+  const Pass expand = [&](const ir::Graph& g) { return expand_composites(g, strategy.max_logits); };
+  ir::Graph graph = run(recorded, {inline_calls, in_bodies_too(expand)});
+  // While the ops are still the user's: folding would turn log(-1) into a constant.
+  if (check_nan) graph = run(graph, {merge_common_ops, add_nan_checks});
+  graph = run(graph, {in_bodies_too(simplify), in_bodies_too(merge_common_ops)});
+  if (has_loops(graph)) graph = split_loops(graph, strategy.saving);
+  return run(graph, {remove_dead_code, mark_checked_indices});
+}
+
+ir::Graph schedule(const ir::Graph& optimized, const Saved& saved) {
   return run(optimized, {
-                            split_reductions,
-                            // Before fusion, which would add all the products up in one kernel
-                            // and so keep them all alive.
-                            accumulate_products,
+                            [&](const ir::Graph& g) { return recompute(g, saved); },
                             remove_dead_code,
-                            fuse,
+                            // Again, since the op that first met some indices may be gone.
+                            mark_checked_indices,
+                            run_updates_early,
                         });
+}
+
+ir::Graph form_kernels(const ir::Graph& scheduled, int threads) {
+  const Pass shape_loops = [&](const ir::Graph& graph) {
+    return run(graph, {
+                          in_bodies_too(orient_weights),
+                          // Rows first, so that each thread has chunks of its own.
+                          [&](const ir::Graph& g) { return split_rows(g, threads); },
+                          in_bodies_too(move_products),
+                          remove_dead_code,
+                      });
+  };
+  return run(has_loops(scheduled) ? shape_loops(scheduled) : scheduled,
+             {
+                 in_bodies_too(split_reductions),
+                 // Before fusion, which would add all the products up in one kernel
+                 // and so keep them all alive.
+                 in_bodies_too(accumulate_products),
+                 remove_dead_code,
+                 in_bodies_too(fuse),
+             });
 }
 
 }  // namespace gradatim::passes

@@ -1,15 +1,31 @@
 // The passes, in order. Each keeps a graph's inputs and outputs, in number, order and type.
 #pragma once
 
-#include "ir/graph.h"
+#include "passes/composites.h"
+#include "passes/recompute.h"
+#include "passes/split_scans.h"
 
 namespace gradatim::passes {
 
-// A recorded graph, simplified. The only composites left are those that have a tuned kernel.
-// With `check_nan`, it fails at the first op that makes a NaN.
-[[nodiscard]] ir::Graph optimize(const ir::Graph& recorded, bool check_nan = false);
+// The choices that trade time for memory before the whole step is split.
+struct Strategy {
+  std::int64_t max_logits = kMaxLogits;
+  Saving saving = Saving::cut;
+};
 
-// An optimized graph, with every pointwise op and reduction inside a fusion.
-[[nodiscard]] ir::Graph form_kernels(const ir::Graph& optimized);
+// Those that make a difference to a recorded graph. The first is the fastest.
+std::vector<Strategy> strategies_for(const ir::Graph& recorded);
+
+// A recorded graph, simplified, and with its scans split. The only composites left are those that
+// have a tuned kernel. With `check_nan`, it fails at the first op that makes a NaN.
+[[nodiscard]] ir::Graph optimize(const ir::Graph& recorded, bool check_nan = false,
+                                 const Strategy& strategy = {});
+
+// An optimized graph that saves only `saved`, with its ops in their final order.
+[[nodiscard]] ir::Graph schedule(const ir::Graph& optimized, const Saved& saved);
+
+// Such a graph with its loops shaped for `threads`, and every pointwise op and reduction inside a
+// fusion.
+[[nodiscard]] ir::Graph form_kernels(const ir::Graph& scheduled, int threads = 1);
 
 }  // namespace gradatim::passes

@@ -1,7 +1,9 @@
 // What every pass needs in order to build one graph from another.
 #pragma once
 
+#include <functional>
 #include "ir/graph.h"
+#include "passes/builder.h"
 
 namespace gradatim::passes {
 
@@ -16,6 +18,8 @@ class Rewriter {
   ir::Value operator[](ir::Value old) const { return map_[old]; }
   void bind(ir::Value old, ir::Value replacement) { map_[old] = replacement; }
 
+  void bind(const ir::Op& old, std::span<const ir::Value> replacements);
+
   // An old op with new operands.
   ir::Op translate(const ir::Op& old) const;
   // Adds `replacement`, whose results stand for those of `old`.
@@ -29,6 +33,26 @@ class Rewriter {
   ir::Graph graph_;
   std::vector<ir::Value> map_;
 };
+
+using Pass = std::function<ir::Graph(const ir::Graph&)>;
+
+// Runs a pass on the body of each loop, the innermost first, and then on the graph itself.
+ir::Graph everywhere(const Pass& pass, const ir::Graph& graph);
+
+// Adds the ops that stand for a scan, and returns what stands for its results.
+using ScanRule = std::function<std::vector<ir::Value>(Builder& out, const ir::Scan& scan)>;
+
+// Applies the rule to the graph's own scans.
+ir::Graph rewrite_scans(const ir::Graph& graph, const ScanRule& rule);
+
+bool has_loops(const ir::Graph& graph);
+
+// The value that `value` is a view of, or else itself.
+ir::Value behind_views(const ir::Graph& graph, ir::Value value);
+
+// Whether views can cut the scan into chunks or rows. None describes the parts of a stack, and each
+// cut takes an axis.
+bool can_be_cut(const ir::Graph& graph, const ir::Scan& scan);
 
 // How often each value is an operand or an output.
 std::vector<int> count_uses(const ir::Graph& graph);

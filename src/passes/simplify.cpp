@@ -16,13 +16,10 @@ using ir::Op;
 using ir::OpKind;
 using ir::Type;
 using ir::Value;
+using ir::zero_of;
 
 // What a rule gives: the value that replaces an op, or nothing if the rule does not apply.
 using Rewrite = std::optional<Value>;
-
-ir::Attribute zero_of(DType dtype) {
-  return is_floating(dtype) ? ir::Attribute(0.0) : ir::Attribute(std::int64_t{0});
-}
 
 // Adds ops to a graph in their simplest form. Adding moves the graph's ops, so rules hold copies.
 class Simplifier {
@@ -106,7 +103,7 @@ class Simplifier {
     const std::optional<Op> inner = made_by(op.kind, x);
     const bool same_type = graph_.type(x) == type;
     if (op.kind == OpKind::slice) {
-      return same_type && op.attributes.integer("step") > 0 ? Rewrite(x) : Rewrite();
+      return same_type && op.attributes.integer("step") > 0 ? Rewrite(x) : part_of_concat(op, type);
     }
     if (op.kind == OpKind::transpose) {
       ir::Integers order = op.attributes.integers("order");
@@ -117,6 +114,21 @@ class Simplifier {
     }
     if (same_type) return x;
     return inner ? Rewrite(add(op.kind, inner->operands, op.attributes)) : Rewrite();
+  }
+
+  Rewrite part_of_concat(const Op& slice, const Type& type) const {
+    const Op* whole = graph_.producer(slice.operands[0]);
+    const std::int64_t axis = slice.attributes.integer("axis");
+    if (whole == nullptr || whole->kind != OpKind::concat ||
+        whole->attributes.integer("axis") != axis || slice.attributes.integer("step") != 1) {
+      return {};
+    }
+    std::int64_t start = 0;
+    for (const Value part : whole->operands) {
+      if (start == slice.attributes.integer("start") && graph_.type(part) == type) return part;
+      start += graph_.type(part).shape[axis];
+    }
+    return {};
   }
 
   Rewrite pointwise(const Op& op, const Type& type) {
@@ -258,6 +270,19 @@ class Simplifier {
   std::set<Value> shared_;
 };
 
+// For ops with several results. A scan with no steps returns its first carries.
+void bypass_what_is_empty(const Op& op, Rewriter& out) {
+  Builder builder(out.graph(), op.origin);
+  for (std::size_t i = 0; i < op.results.size(); ++i) {
+    const Type type = builder.type(out[op.results[i]]);
+    if (type.numel() == 0) {
+      out.bind(op.results[i], builder.zeros(type));
+    } else if (op.kind == OpKind::scan && op.attributes.integer("length") == 0) {
+      out.bind(op.results[i], out[op.operands[i]]);
+    }
+  }
+}
+
 }  // namespace
 
 ir::Graph simplify(const ir::Graph& graph) {
@@ -265,7 +290,10 @@ ir::Graph simplify(const ir::Graph& graph) {
   Simplifier simplifier(out.graph());
   const std::vector<int> uses = count_uses(graph);
   for (const Op& op : graph.ops()) {
-    if (op.body || is_effect(op.kind)) {
+    if (op.kind == OpKind::scan || op.kind == OpKind::optimization_barrier) {
+      out.keep(op);
+      bypass_what_is_empty(op, out);
+    } else if (op.body || is_effect(op.kind)) {
       out.keep(op);
     } else {
       out.bind(op.result(), simplifier.add(out.translate(op)));

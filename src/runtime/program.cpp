@@ -3,8 +3,6 @@
 #include <omp.h>
 
 #include <algorithm>
-#include <atomic>
-#include <exception>
 
 #include "base/float_mode.h"
 #include "base/os.h"
@@ -12,56 +10,11 @@
 #include "base/storage.h"
 
 namespace gradatim::runtime {
-namespace {
-
-// The first exception of any thread, which may not leave an OpenMP region by itself.
-class Failure {
- public:
-  template <class Work>
-  void unless_failed(const Work& work) {
-    if (failed_) return;
-    try {
-      work();
-    } catch (...) {
-      if (!failed_.exchange(true)) exception_ = std::current_exception();
-    }
-  }
-
-  void rethrow() const {
-    if (exception_) std::rethrow_exception(exception_);
-  }
-
- private:
-  std::atomic<bool> failed_ = false;
-  std::exception_ptr exception_;
-};
-
-// One thread's share of a run. Threads meet between tasks, unless the first thread has both.
-void run_tasks(const Plan& plan, const Frame& frame, Failure& failure, Time* time) {
-  const int thread = omp_get_thread_num();
-  const int team = omp_get_num_threads();
-  int previous_parts = 1;
-  for (const std::unique_ptr<Task>& task : plan.tasks) {
-    const int parts = task->parts();
-    if (parts > 1 || previous_parts > 1) {
-#pragma omp barrier
-    }
-    previous_parts = parts;
-    if (time != nullptr && thread == 0) *time++ = Time::clock::now();
-    for (int part = thread; part < parts; part += team) {
-      failure.unless_failed([&] { task->run(frame, part); });
-    }
-  }
-}
-
-}  // namespace
 
 Program::Program(Plan plan, int threads) : plan_(std::move(plan)) {
-  for (const std::unique_ptr<Task>& task : plan_.tasks) {
-    threads_ = std::clamp(task->parts(), threads_, threads);
-    scratch_per_thread_ =
-        std::max(scratch_per_thread_, round_up(task->scratch_bytes(), kAlignment));
-  }
+  const Demands demands = Demands::of(plan_.tasks);
+  threads_ = std::min(demands.parts, threads);
+  scratch_per_thread_ = demands.scratch_bytes;
 }
 
 void Program::run(std::span<std::byte* const> inputs, std::span<std::byte* const> outputs,
@@ -87,11 +40,11 @@ void Program::run(std::span<std::byte* const> inputs, std::span<std::byte* const
     // oneDNN then stays on the thread that calls it. The setting ends with the region.
     omp_set_num_threads(1);
     std::byte* scratch = workspace + plan_.arena_bytes + omp_get_thread_num() * scratch_per_thread_;
-    run_tasks(plan_, {buffers, plan_.kernels, scratch}, failure,
-              times.empty() ? nullptr : times.data());
+    Team(failure).run(plan_.tasks, {buffers, plan_.kernels, scratch},
+                      times.empty() ? nullptr : times.data());
   }
   if (!times.empty()) times.back() = Time::clock::now();
-  failure.rethrow();
+  if (failure.exception) std::rethrow_exception(failure.exception);
 }
 
 int default_threads() {

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/task.h"
+#include "runtime/team.h"
 
 namespace gradatim::runtime {
 
@@ -22,15 +22,13 @@ struct Place {
 };
 
 struct Plan {
-  std::vector<std::unique_ptr<Task>> tasks;
+  Tasks tasks;
   std::vector<Place> buffers;
   std::vector<void*> kernels;
   // One element in each.
   std::vector<std::uint64_t> constants;
   std::int64_t arena_bytes = 0;
 };
-
-using Time = std::chrono::steady_clock::time_point;
 
 class Program {
  public:

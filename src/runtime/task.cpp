@@ -3,8 +3,21 @@
 #include <algorithm>
 
 #include "base/shape.h"
+#include "base/storage.h"
+#include "runtime/team.h"
 
 namespace gradatim::runtime {
+
+void Task::run_with(Team& team, const Frame& frame) const { team.share_out(*this, frame); }
+
+Demands Demands::of(const Tasks& tasks) {
+  Demands most;
+  for (const std::unique_ptr<Task>& task : tasks) {
+    most.parts = std::max(most.parts, task->parts());
+    most.scratch_bytes = std::max(most.scratch_bytes, round_up(task->scratch_bytes(), kAlignment));
+  }
+  return most;
+}
 
 Range share(std::int64_t count, int parts, int part, std::int64_t grain) {
   const std::int64_t units = ceil_div(count, grain);

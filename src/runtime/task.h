@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
+#include <vector>
 
 namespace gradatim::runtime {
 
@@ -39,6 +41,8 @@ struct Frame {
   }
 };
 
+class Team;
+
 // Work that was cut into parts when it was planned. Parts write disjoint memory, so the result is
 // the same whichever threads run them.
 class Task {
@@ -52,6 +56,18 @@ class Task {
   // The working space that a part needs.
   virtual std::int64_t scratch_bytes() const { return 0; }
   virtual void run(const Frame& frame, int part) const = 0;
+  // Every thread of the team calls this. Unless it is overridden, they share out the parts.
+  virtual void run_with(Team& team, const Frame& frame) const;
+};
+
+using Tasks = std::vector<std::unique_ptr<Task>>;
+
+// The most that any of some tasks needs.
+struct Demands {
+  int parts = 1;
+  std::int64_t scratch_bytes = 0;
+
+  static Demands of(const Tasks& tasks);
 };
 
 struct Range {

@@ -9,6 +9,7 @@ namespace gradatim::detail {
 
 class Census;
 class Region;
+class UsedState;
 
 struct Context {
   ir::Origin origin;
@@ -17,9 +18,11 @@ struct Context {
   // The outermost public op being recorded, if any. It owns the origin and the errors.
   std::string_view op;
   bool no_grad = false;
-  // The pure body being recorded, and what hears of each new node. Either may be null.
+  // The body being recorded, and what hears of each new node. Either may be null.
   Region* region = nullptr;
   Census* census = nullptr;
+  // What hears of each module that is called, for a checkpoint. It may be null.
+  UsedState* used_state = nullptr;
 };
 
 Context& context();

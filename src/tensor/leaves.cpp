@@ -6,6 +6,14 @@
 
 namespace gradatim::detail {
 
+std::vector<Tensor> Leaves::tensors() const {
+  std::vector<Tensor> all;
+  all.reserve(places_.size() + shared_.size());
+  for (const Tensor* place : places_) all.push_back(*place);
+  all.insert(all.end(), shared_.begin(), shared_.end());
+  return all;
+}
+
 Hash Leaves::signature() const {
   std::vector<std::pair<Id, std::size_t>> ids;
   ids.reserve(shared_.size());
@@ -80,6 +88,7 @@ void Leaves::on_branch(Branch& module) {
   signature_.add(&typeid(module));
   signature_.add(module.training());
   signature_.add(module.is_pure());
+  signature_.add(module.is_checkpointed());
   instance_.add(Access::instance(module));
   Access::note_use(module);
   if (module_depth_++ == 0) modules_.push_back(&module);

@@ -20,6 +20,8 @@ class Leaves final : public TreeWalker {
   // Those that cannot, such as a module's, and the value of each state.
   const std::vector<Tensor>& shared() const { return shared_; }
 
+  // Those in the places, and then the shared ones.
+  std::vector<Tensor> tensors() const;
   // Those that are inside no other.
   const std::vector<Branch*>& modules() const { return modules_; }
 

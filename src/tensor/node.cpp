@@ -44,6 +44,20 @@ std::shared_ptr<Node> make_node(Role role, std::vector<Tensor> inputs,
   return node;
 }
 
+std::shared_ptr<Node> copy_node(const Node& node, std::vector<Tensor> inputs) {
+  auto copy = make_node(node.role, std::move(inputs), node.types);
+  copy->no_grad = node.no_grad;
+  copy->origin = node.origin;
+  copy->kind = node.kind;
+  copy->attributes = node.attributes;
+  copy->body = node.body;
+  copy->pure_body = node.pure_body;
+  copy->repeats = node.repeats;
+  copy->copied = node.copied;
+  copy->rule = node.rule;
+  return copy;
+}
+
 std::mutex& data_mutex() {
   static std::mutex mutex;
   return mutex;

@@ -59,9 +59,12 @@ struct Node : std::enable_shared_from_this<Node> {
   ir::OpKind kind = ir::OpKind::constant;
   ir::Attributes attributes;
   ir::BodyPtr body;
-  // Of a call. The gradient of another call computes that one's results again, and names them.
+  // Of a call, a checkpoint or a scan. The gradient of a call computes that one's results again,
+  // and names them.
   std::shared_ptr<const PureBody> pure_body;
   std::vector<Id> repeats;
+  // Of a checkpoint: the values that its function made, of which its body holds copies.
+  std::vector<Id> copied;
   // Of a snapshot: its state.
   Id slot = 0;
   // Of a custom node.
@@ -73,6 +76,9 @@ struct Node : std::enable_shared_from_this<Node> {
 // A node with the origin and gradient mode of this thread's context, under the rules of the pure
 // body that it is recording, if any.
 std::shared_ptr<Node> make_node(Role role, std::vector<Tensor> inputs, std::vector<ir::Type> types);
+
+// The same op or custom node on other inputs. It has no data.
+std::shared_ptr<Node> copy_node(const Node& node, std::vector<Tensor> inputs);
 
 // Lets threads share a lazy tensor, which any of them may be the first to compute.
 std::mutex& data_mutex();

@@ -1,14 +1,25 @@
 #include "tensor/pure_body.h"
 
 #include "tensor/capture.h"
+#include "tensor/context.h"
 #include "tensor/primitives.h"
 
 namespace gradatim::detail {
 
-PureBody::PureBody(std::vector<Tensor> given, std::vector<Tensor> results, const ir::Origin& call)
+PureBody::PureBody(std::vector<Tensor> given, std::vector<Tensor> results, const ir::Origin& call,
+                   Id first_node)
     : outputs(std::move(results)), origin(call) {
+  const std::size_t given_count = given.size();
   const Listing listing({.inputs = std::move(given), .outputs = outputs});
   inputs = listing.inputs();
+  // Only the user's gradient rules run where no region sees to this.
+  for (const Tensor& input : std::span(inputs).subspan(given_count)) {
+    if (id_of(input) >= first_node) continue;
+    reject(
+        "inside a scan or a checkpoint, a custom rule uses a tensor {} that it captured; pass that "
+        "tensor to the function as an input",
+        describe(input));
+  }
   graph = ir::make_body(listing.graph(&call));
   std::unordered_map<Id, std::size_t> positions;
   for (std::size_t i = 0; i < inputs.size(); ++i) positions.try_emplace(id_of(inputs[i]), i);
@@ -25,8 +36,8 @@ PureBody::PureBody(std::vector<Tensor> given, std::vector<Tensor> results, const
 }
 
 std::vector<Tensor> record_call(std::shared_ptr<const PureBody> body, std::vector<Tensor> operands,
-                                std::vector<Id> repeats) {
-  const Tensor call = record(ir::OpKind::call, std::move(operands), {}, body->graph);
+                                std::vector<Id> repeats, ir::OpKind kind) {
+  const Tensor call = record(kind, std::move(operands), {}, body->graph);
   Node& node = node_of(call);
   std::vector<Tensor> results = results_of(node);
   const std::size_t inputs = node.inputs.size();
@@ -38,6 +49,12 @@ std::vector<Tensor> record_call(std::shared_ptr<const PureBody> body, std::vecto
   node.pure_body = std::move(body);
   node.repeats = std::move(repeats);
   return results;
+}
+
+void append_data(const PureBody& body, std::vector<Tensor>& operands) {
+  for (const Tensor& made : std::span(body.inputs).subspan(operands.size())) {
+    operands.push_back(make_leaf(type_of(made), data_of(made)));
+  }
 }
 
 }  // namespace gradatim::detail

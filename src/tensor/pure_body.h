@@ -1,4 +1,4 @@
-// The body of a `call`: recorded once, and shared by every call of it.
+// The body of a `call`, a `checkpoint` or a `scan`. That of a call is recorded once, and shared.
 #pragma once
 
 #include <map>
@@ -8,8 +8,10 @@
 namespace gradatim::detail {
 
 struct PureBody {
-  // Captures the ops from `inputs` to `outputs`. Data that they use is appended to the inputs.
-  PureBody(std::vector<Tensor> given, std::vector<Tensor> results, const ir::Origin& call);
+  // Captures the ops from `inputs` to `outputs`. Data that they use is appended to the inputs, and
+  // must have been made from `first_node` on.
+  PureBody(std::vector<Tensor> given, std::vector<Tensor> results, const ir::Origin& call,
+           Id first_node = 0);
 
   // The recorded tensors are kept for the gradient, since they know what the graph does not: which
   // ops were recorded under NoGrad.
@@ -36,8 +38,13 @@ struct PureBody {
   mutable std::mutex gradients_mutex;
 };
 
-// As with any function, an argument that is returned comes back as the same tensor.
+// As with any function, an argument that is returned comes back as the same tensor. `kind` is call
+// or checkpoint.
 std::vector<Tensor> record_call(std::shared_ptr<const PureBody> body, std::vector<Tensor> operands,
-                                std::vector<Id> repeats = {});
+                                std::vector<Id> repeats = {}, ir::OpKind kind = ir::OpKind::call);
+
+// Completes `operands` with the data that the body made. Leaves of their own keep each use of the
+// body inside any enclosing one.
+void append_data(const PureBody& body, std::vector<Tensor>& operands);
 
 }  // namespace gradatim::detail

@@ -1,4 +1,4 @@
-// The recording of a pure body, and the rules that hold during it.
+// The recording of a pure body or that of a scan, and the rules that hold during it.
 #pragma once
 
 #include <unordered_map>
@@ -24,18 +24,29 @@ struct Unshareable {};
 // While it lives, this thread's ops may use only the region's placeholders and one another.
 class Region {
  public:
+  // A pure body refuses a tensor from outside. A scan's body captures it.
+  enum class Kind : std::uint8_t { pure, scan };
+
   // `name` is such as "the pure module Linear".
-  explicit Region(std::string name);
+  explicit Region(std::string name, Kind kind = Kind::pure);
+
+  Kind kind() const { return kind_; }
+  // Whether this body, or one around it, will serve other calls.
+  bool is_shared() const { return is_shared_; }
 
   // The placeholder for an argument.
   Tensor add_argument(const Tensor& x);
   // The placeholder for a tensor that the body will name itself, such as a module's weight.
   Tensor add_shared(const Tensor& x);
-  // `x` if it belongs here, or else its placeholder. Rejects any other tensor.
-  Tensor admit(const Tensor& x) const;
-
-  // Whether the body made this value, rather than being given it.
-  bool has_made(Id id) const { return id > last_placeholder_; }
+  // `x` if it belongs here, or else its placeholder.
+  Tensor admit(const Tensor& x);
+  struct Capture {
+    Tensor outside;
+    Tensor placeholder;
+  };
+  const std::vector<Capture>& captures() const { return captures_; }
+  // Throws unless the body can take a gradient for this value or state by itself.
+  void check_gradient_target(Id id) const;
 
   // The first of `count` consecutive random keys.
   Tensor draw(std::int64_t count);
@@ -54,10 +65,13 @@ class Region {
 
  private:
   std::string name_;
+  Kind kind_;
+  bool is_shared_;
   Id first_node_ = next_id();
   Census census_;
   ContextGuard guard_;
   std::unordered_map<Id, Tensor> shared_;
+  std::vector<Capture> captures_;
   Tensor key_;
   Id last_placeholder_ = id_of(key_);
   std::int64_t draws_ = 0;

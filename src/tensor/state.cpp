@@ -35,10 +35,12 @@ std::string name_of(const Slot& slot) {
   return name.empty() ? "a state" : "the state '" + name + "'";
 }
 
-void forbid_in_pure_body(std::string_view verb, const Slot& slot) {
+void forbid_in_body(std::string_view verb, const Slot& slot) {
   if (const Region* region = context().region) {
     region->refuse(std::string(verb) + " " + name_of(slot) +
-                   "; return the value instead, or do not mark it as pure");
+                   (region->kind() == Region::Kind::scan
+                        ? "; put the value in the carry, and assign it after the scan"
+                        : "; return the value instead, or do not mark it as pure"));
   }
 }
 
@@ -66,7 +68,7 @@ void note_rebinding(const std::shared_ptr<Slot>& slot) {
 
 State::State(const Input& initial) : slot_(std::make_shared<Slot>()) {
   const Call call("state", initial.site);
-  forbid_in_pure_body("makes", *slot_);
+  forbid_in_body("makes", *slot_);
   if (Trace::current() == nullptr) check_not_borrowing(*slot_, initial);
   slot_->current = snapshot_of(*slot_, initial);
   if (Trace* trace = Trace::current()) trace->remember(slot_);
@@ -86,7 +88,7 @@ State& State::operator=(State&& other) noexcept {
 State& State::operator=(const Input& value) {
   const Call call("assignment", value.site);
   Slot& slot = checked(slot_);
-  forbid_in_pure_body("writes", slot);
+  forbid_in_body("writes", slot);
   if (type_of(value) != type_of(slot.current)) {
     reject("cannot store {} in {}, which is {}; reshape or convert the value first",
            describe(value), name_of(slot), describe(slot.current));

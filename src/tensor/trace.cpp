@@ -1,4 +1,5 @@
 #include "tensor/trace.h"
+#include "tensor/region.h"
 
 namespace gradatim::detail {
 namespace {
@@ -20,6 +21,7 @@ void advance_epoch() { ++epoch; }
 
 Trace::Trace(const Options& options, Census& census)
     : options_(options),
+      census_(census),
       outer_(std::exchange(innermost, this)),
       outer_census_(std::exchange(context().census, &census)) {}
 
@@ -41,7 +43,9 @@ Tensor Trace::read(const std::shared_ptr<Slot>& slot, const Tensor& value) {
   const auto found = reads_.find(slot->id);
   if (found != reads_.end()) return found->second.before;
   // A pure body's own state was read before it began. It may not use any other.
-  if (context().region != nullptr) return value;
+  if (context().region != nullptr && context().region->is_shared()) return value;
+  // It belongs to the step, even if the body of a scan is the first to read it.
+  const ContextGuard guard({.origin = context().origin, .census = &census_});
   Tensor placeholder = make_snapshot(slot->id, type_of(value), nullptr);
   slot->is_replayed = true;
   reads_.emplace(slot->id, Change{slot, placeholder});
@@ -56,8 +60,8 @@ void Trace::add_break(std::string_view reason) {
 
 void reject_break(std::string_view reason) {
   reject(
-      "graph break: {}. With fullgraph or record_once a step must be one program: return the "
-      "value, keep it in a Buffer, or use where, check or debug_print",
+      "graph break: {}. With fullgraph, record_once or a memory budget a step must be one program: "
+      "return the value, keep it in a Buffer, or use where, check or debug_print",
       reason);
 }
 

@@ -35,6 +35,8 @@ void advance_epoch();
 struct ProgramOptions {
   int threads = 1;
   bool check_nan = false;
+  // 0 for none.
+  std::int64_t memory_budget = 0;
 };
 
 // While it lives, this thread is recording a step. Assignments take effect at once, so that the
@@ -108,6 +110,7 @@ class Trace {
 
  private:
   Options options_;
+  Census& census_;
   Trace* outer_;
   Census* outer_census_;
   Id first_node_ = next_id();

@@ -5,6 +5,7 @@
 
 #include "tensor/context.h"
 #include "tensor/trace.h"
+#include "tensor/used_state.h"
 
 namespace gradatim::detail {
 
@@ -31,6 +32,7 @@ Branch& Branch::operator=(Branch&& other) noexcept {
   instance_ = other.instance_;
   training_ = other.training_;
   pure_ = other.pure_;
+  checkpointed_ = other.checkpointed_;
   if (is_replayed_ || other.is_replayed_) advance_epoch();
   return *this;
 }
@@ -43,7 +45,12 @@ void Branch::set_pure(bool pure) {
   if (std::exchange(pure_, pure) != pure) advance_epoch();
 }
 
+void Branch::set_checkpointed(bool checkpointed) {
+  if (std::exchange(checkpointed_, checkpointed) != checkpointed) advance_epoch();
+}
+
 void Branch::note_use() {
+  if (UsedState* used = context().used_state) used->walk(*this);
   const Trace* trace = Trace::current();
   if (trace != nullptr && trace->options().for_replay) std::atomic_ref(is_replayed_).store(true);
 }

@@ -32,6 +32,11 @@ class Dataset {
   std::int64_t rows() const { return std::ssize(tokens_) / batching_.length; }
   std::int64_t tokens_left_out() const { return std::ssize(tokens_) % batching_.length; }
   std::int64_t steps_per_epoch() const;
+  // The memory that it holds.
+  std::int64_t bytes() const {
+    return static_cast<std::int64_t>(tokens_.size() * sizeof(tokens_[0]) +
+                                     rows() * sizeof(order_[0]));
+  }
 
   // The batch of a step, counted from 0 across epochs. It does not depend on earlier calls.
   Batch batch(std::int64_t step);

@@ -11,12 +11,18 @@ namespace gradatim::trainer {
 
 enum class Schedule : std::uint8_t { constant, linear, cosine };
 
+struct Bytes {
+  std::int64_t count = 0;
+};
+
 struct Settings {
   struct Model {
     std::filesystem::path name;
     std::optional<double> dropout;
     // Without a list, the model's repeated layer.
     std::optional<std::vector<std::string>> pure_modules;
+    std::vector<std::string> checkpoint_modules;
+    bool scan_layers = false;
   } model;
 
   struct Data {
@@ -31,6 +37,8 @@ struct Settings {
     std::int64_t batch = 1;
     std::int64_t seed = 0;
     bool check_nan = false;
+    // For the whole process.
+    std::optional<Bytes> memory_budget;
   } train;
 
   struct Optimizer {

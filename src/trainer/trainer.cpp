@@ -68,15 +68,22 @@ Trainer::Trainer(const Settings& settings, const std::function<void(const std::s
                    dataset_.rows(), step_.batching().length, dataset_.tokens_left_out(),
                    dataset_.steps_per_epoch()));
 
+  // First, so that a step that cannot fit is refused before the weights take any memory.
+  if (const auto budget = step_.prepare(dataset_.bytes())) {
+    note(fmt::format(
+        "The fastest plan does not fit this machine's memory; using train.memory_budget={}MiB",
+        *budget / 1_MiB));
+  }
   const std::optional<hub::Weights> weights = hub::Weights::find(repository_);
   if (weights) hub::load_weights(step_.model(), *weights);
+  os::trim_heap();
   note(fmt::format("Model: {}, {} parameters{}", repository_.name(), step_.parameter_count(),
                    weights ? "" : ", from random weights since the folder has none"));
 
-  step_.prepare();
   const Report report = step_.report();
-  note(fmt::format("Compiled in {:.1f} s; a step needs {} MiB, on {} threads",
-                   report.compile_seconds, ceil_div(report.peak_bytes(), 1 << 20), report.threads));
+  note(fmt::format("Compiled in {:.1f} s; training needs {} MiB, on {} threads",
+                   report.compile_seconds,
+                   ceil_div(report.peak_bytes() + step_.overhead_bytes(), 1_MiB), report.threads));
   if (fs::exists(folder_.metrics_path())) {
     note(
         fmt::format("Replacing {}, of a run that saved no model", folder_.metrics_path().string()));
@@ -99,6 +106,9 @@ fs::path Trainer::run(const std::function<void(const Metrics&)>& on_step) {
     folder_.log(metrics);
     on_step(metrics);
   }
+  if (settings_.profile) profile_ = step_.profile();
+  // Saving takes the place of the step's working memory.
+  step_.release();
   hub::save_model(step_.model(), companions_, folder_.model_path());
   if (settings_.profile) profile().save(trace_path());
   return folder_.model_path();

@@ -12,13 +12,13 @@ namespace gradatim::trainer {
 // A fine-tuning run: a text and a model go in, and a folder comes out.
 class Trainer {
  public:
-  // Reads and checks every input, the quickest first and the weights last, then compiles.
+  // Reads and checks every input, the quickest first, then compiles, and loads the weights last.
   // `note` hears what the user should know along the way.
   Trainer(const Settings& settings, const std::function<void(const std::string&)>& note);
 
   std::int64_t steps() const { return steps_; }
   // With `profile`, that of the last step, which `run` also saves.
-  Profile profile() const { return step_.profile(); }
+  const Profile& profile() const { return profile_; }
   std::filesystem::path trace_path() const { return folder_.trace_path(); }
 
   // Trains and saves, and returns the model's folder. A loss or gradient that is not finite is an
@@ -34,6 +34,7 @@ class Trainer {
   Dataset dataset_;
   hub::Companions companions_;
   std::int64_t steps_;
+  Profile profile_;
 };
 
 }  // namespace gradatim::trainer

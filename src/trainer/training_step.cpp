@@ -2,7 +2,10 @@
 
 #include <gradatim/ops.h>
 
+#include <fmt/format.h>
 #include "base/error.h"
+#include "base/shape.h"
+#include "base/units.h"
 
 namespace gradatim::trainer {
 namespace {
@@ -10,6 +13,11 @@ namespace {
 constexpr std::int64_t kDefaultLength = 512;
 // Keeps a slip in train.batch from filling the memory before anything can report it.
 constexpr std::int64_t kMaxBatchTokens = std::int64_t{1} << 24;
+
+// The program's code, LLVM, oneDNN's kernels and the heap; and what each layer adds to the graphs.
+// These are fixed, and not measured, so that equal settings get the same plan.
+constexpr std::int64_t kBaseOverhead = 112_MiB;
+constexpr std::int64_t kOverheadPerParameter = 128_KiB;
 
 Batching batching_for(const Settings& settings, const hub::ModelConfig& config) {
   const std::int64_t length =
@@ -38,9 +46,11 @@ std::vector<std::string> layer_classes(nn::CausalLM& model) {
 
 std::unique_ptr<nn::CausalLM> model_for(const Settings& settings, hub::ModelConfig config) {
   if (settings.model.dropout) config.set_dropout(*settings.model.dropout);
+  std::visit([&](auto& of) { of.scan_layers = settings.model.scan_layers; }, config.architecture);
   manual_seed(settings.train.seed);
   std::unique_ptr<nn::CausalLM> model = hub::make_model(config);
   nn::mark_pure_modules(*model, settings.model.pure_modules.value_or(layer_classes(*model)));
+  nn::mark_checkpointed_modules(*model, settings.model.checkpoint_modules);
   return model;
 }
 
@@ -54,8 +64,15 @@ TrainingStep::TrainingStep(const Settings& settings, const hub::Repository& repo
                            .weight_decay = settings.optimizer.weight_decay,
                            .decay_vectors = false,
                            .clip = settings.optimizer.clip}),
-      step_([this](const Batch& batch) { return record(batch); },
-            {.check_nan = settings.train.check_nan, .profile = settings.profile}) {}
+      settings_(settings),
+      step_(compiled(0)) {}
+
+TrainingStep::Compiled TrainingStep::compiled(std::int64_t memory_budget) {
+  return {[this](const Batch& batch) { return record(batch); },
+          {.check_nan = settings_.train.check_nan,
+           .profile = settings_.profile,
+           .memory_budget = memory_budget}};
+}
 
 std::pair<Tensor, Tensor> TrainingStep::record(const Batch& batch) {
   const Tensor loss = model_->loss(batch.tokens, batch.labels);
@@ -69,9 +86,38 @@ std::int64_t TrainingStep::parameter_count() const {
   return count;
 }
 
-void TrainingStep::prepare() {
-  // A real batch of blank text, so that the program is the one that `run` will ask for.
-  step_.prepare(Dataset(std::vector<hub::TokenId>(batching_.length), batching_).batch(0));
+Batch TrainingStep::blank_batch() const {
+  return Dataset(std::vector<hub::TokenId>(batching_.length), batching_).batch(0);
+}
+
+void TrainingStep::prepare_within(std::int64_t process_bytes, std::string_view limit) {
+  try {
+    step_ = compiled(std::max<std::int64_t>(process_bytes - overhead_bytes_, 1));
+    step_.prepare(blank_batch());
+  } catch (const BudgetError& error) {
+    fail(
+        "training does not fit {} ({}): the least that works is train.memory_budget={}MiB. A lower "
+        "train.batch or data.length needs less",
+        limit, in_units(process_bytes), ceil_div(error.least_budget() + overhead_bytes_, 1_MiB));
+  }
+}
+
+std::optional<std::int64_t> TrainingStep::prepare(std::int64_t data_bytes,
+                                                  std::int64_t machine_bytes) {
+  overhead_bytes_ =
+      kBaseOverhead + kOverheadPerParameter * std::ssize(model_->parameters()) + data_bytes;
+  std::optional<std::int64_t> chosen;
+  if (settings_.train.memory_budget) {
+    prepare_within(settings_.train.memory_budget->count, "its budget");
+  } else {
+    step_.prepare(blank_batch());
+    // A tenth is left for the system.
+    const std::int64_t room = machine_bytes / 10 * 9 / 1_MiB * 1_MiB;
+    if (report().peak_bytes() + overhead_bytes_ > room)
+      prepare_within(chosen.emplace(room), "nine tenths of this machine's memory");
+  }
+  os::trim_heap();
+  return chosen;
 }
 
 TrainingStep::Result TrainingStep::run(const Batch& batch, double lr) {

@@ -3,6 +3,7 @@
 #include <gradatim/compile.h>
 #include <gradatim/optimizers.h>
 
+#include "base/os.h"
 #include "hub/model_config.h"
 #include "hub/repository.h"
 #include "trainer/dataset.h"
@@ -28,22 +29,38 @@ class TrainingStep {
   nn::CausalLM& model() { return *model_; }
   std::int64_t parameter_count() const;
 
-  // Compiles, and computes nothing.
-  void prepare();
+  // Compiles a step that fits train.memory_budget, and computes nothing. With no budget the fastest
+  // step is taken if it fits `machine_bytes`, and otherwise a budget is chosen, and returned.
+  // `data_bytes` is what the caller will hold meanwhile.
+  std::optional<std::int64_t> prepare(std::int64_t data_bytes = 0,
+                                      std::int64_t machine_bytes = os::memory_limit());
+  // What the process holds beside the step's own memory, at the most.
+  std::int64_t overhead_bytes() const { return overhead_bytes_; }
+  // Frees the step's working memory. It can be prepared again.
+  void release() { step_ = compiled(0); }
   Result run(const Batch& batch, double lr);
 
   Report report() const { return step_.report(); }
   Profile profile() const { return step_.profile(); }
+  std::vector<Tradeoff> tradeoffs() const { return step_.tradeoffs(); }
   std::string ir(std::string_view stage) const { return step_.ir(stage); }
 
  private:
+  using Compiled = Step<std::function<std::pair<Tensor, Tensor>(const Batch&)>>;
+
   std::pair<Tensor, Tensor> record(const Batch& batch);
+  // It is shaped like a real one, so that the program is the one that `run` will ask for.
+  Batch blank_batch() const;
+  Compiled compiled(std::int64_t memory_budget);
+  void prepare_within(std::int64_t process_bytes, std::string_view limit);
 
   hub::ModelConfig config_;
   Batching batching_;
   std::unique_ptr<nn::CausalLM> model_;
   AdamW optimizer_;
-  Step<std::function<std::pair<Tensor, Tensor>(const Batch&)>> step_;
+  Settings settings_;
+  std::int64_t overhead_bytes_ = 0;
+  Compiled step_;
 };
 
 }  // namespace gradatim::trainer

@@ -7,8 +7,8 @@
 #include <cmath>
 #include <set>
 
-#include "base/os.h"
 #include "fuzz/generate.h"
+#include "fuzz/seeds.h"
 #include "fuzz/shrink.h"
 #include "ir/text.h"
 #include "ir/verify.h"
@@ -33,38 +33,29 @@ Trial shrunk(const Trial& trial, const Backend& backend) {
   return shrink(trial, [&](const Trial& t) { return failure(t, backend).has_value(); });
 }
 
-std::uint64_t setting(const char* name, std::uint64_t fallback) {
-  const std::optional<std::string> text = os::environment(name);
-  return text ? std::stoull(*text) : fallback;
-}
-
-auto seeds() {
-  const std::uint64_t first = setting("GRADATIM_FUZZ_SEED", 0);
-  return testing::Range(first, first + setting("GRADATIM_FUZZ_COUNT", 300));
-}
-
 class Fuzz : public testing::TestWithParam<std::uint64_t> {};
 
 TEST_P(Fuzz, CompiledMatchesInterpreted) {
   const Trial trial = generate_trial(GetParam());
   ir::verify(trial.graph);
   const int threads = 1 + static_cast<int>(GetParam() % 3);
-  const Backend compiled = [&](const Trial& t) { return run_compiled(t, threads); };
+  const bool squeeze = GetParam() % 4 == 3;
+  const Backend compiled = [&](const Trial& t) { return run_compiled(t, threads, squeeze); };
   const std::optional<std::string> original = failure(trial, compiled);
   if (!original) return;
   const Trial small = shrunk(trial, compiled);
-  FAIL() << "With " << threads << " threads, " << failure(small, compiled).value_or(*original)
-         << "\n"
+  FAIL() << "With " << threads << " threads" << (squeeze ? " and the least budget, " : ", ")
+         << failure(small, compiled).value_or(*original) << "\n"
          << ir::print(small.graph, {.origins = false});
 }
 
-INSTANTIATE_TEST_SUITE_P(Seed, Fuzz, seeds(), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Seed, Fuzz, seeds(300), testing::PrintToStringParamName());
 
 // The rest test the fuzzer itself.
 
 TEST(Generator, RepeatsItselfAndReachesEveryOp) {
-  // Only the compiler makes fusions, and the other two leave nothing to compare.
-  std::set<OpKind> seen = {OpKind::fusion, OpKind::check, OpKind::print};
+  // Only the compiler makes the first two, and the other two leave nothing to compare.
+  std::set<OpKind> seen = {OpKind::fusion, OpKind::parallel, OpKind::check, OpKind::print};
   for (std::uint64_t seed = 0; seed < 300; ++seed) {
     const Trial trial = generate_trial(seed);
     for (const ir::Op& op : trial.graph.ops()) seen.insert(op.kind);

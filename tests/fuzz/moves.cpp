@@ -5,8 +5,11 @@
 #include <gradatim/ops.h>
 #include <gradatim/pure.h>
 
+#include <gradatim/checkpoint.h>
+#include <gradatim/scan.h>
 #include <algorithm>
 #include <array>
+#include "tensor/primitives.h"
 
 namespace gradatim::oracle {
 namespace {
@@ -348,17 +351,62 @@ Tensor called(Pool& pool) {
   return results[0];
 }
 
+// Other moves, with a second result that may go unused.
+Tensor checkpointed(Pool& pool) {
+  const auto [first, second] = checkpoint([&] {
+    const Tensor x = random_move(pool);
+    if (x.numel() <= 2 * pool.limit() && x.rank() <= 6) pool.add(x);
+    return std::pair{x, random_move(pool)};
+  })();
+  return pool.chance(0.5) ? first : second;
+}
+
+Tensor behind_barrier(Pool& pool) {
+  return optimization_barrier({pool.any(), pool.any()})[pool.below(2)];
+}
+
+// A few other moves as the body, with carries of any dtype.
+Tensor scanned(Pool& pool) {
+  Tensor xs = pool.any(1);
+  if (pool.chance(0.15)) {
+    const Tensor part = pool.any();
+    xs = detail::record(ir::OpKind::stack, {part, pool.with_shape(part.dtype(), part.shape())});
+  }
+  xs = slice(xs, 0, 0, std::min<std::int64_t>(xs.size(0), pool.pick({3, 3, 5, 19})));
+  std::vector<Tensor> carries;
+  for (int count = pool.below(3); count > 0; --count) carries.push_back(pool.any());
+  const auto step = [&](std::vector<Tensor> next, const Tensor& x) {
+    const Pool::Inside inside(pool);
+    for (const Tensor& carry : next) pool.add(carry);
+    pool.add(x);
+    for (int moves = 1 + pool.below(3); moves > 0; --moves) {
+      const Tensor y = random_move(pool);
+      if (y.numel() <= pool.limit() && y.rank() <= 5) pool.add(y);
+    }
+    for (Tensor& carry : next) {
+      const Tensor other = pool.with_shape(carry.dtype(), carry.shape());
+      carry = pool.chance(0.4)
+                  ? other
+                  : astype(tame(other) + tame(carry) * tame(sum(pool.any())), carry.dtype());
+    }
+    return std::pair{next, std::pair{pool.tensors().back(), pool.any()}};
+  };
+  const auto [last, ys] = scan(step, carries, xs, {.reverse = pool.chance(0.3)});
+  for (const Tensor& carry : last) pool.add(carry);
+  return pool.chance(0.7) ? ys.first : ys.second;
+}
+
 struct Move {
   int weight;
   Tensor (*make)(Pool&);
 };
 
 constexpr auto kMoves = std::to_array<Move>({
-    {12, unary},          {18, binary},    {6, with_number}, {5, logic},      {3, conversion},
-    {4, source},          {6, reshaped},   {14, view},       {10, reduction}, {3, along_axis},
-    {4, centred},         {5, joined},     {2, halves},      {5, indexed},    {6, product},
-    {2, sum_of_products}, {1, normalized}, {2, attended},    {1, loss},       {3, contracted},
-    {2, windowed},        {2, called},
+    {12, unary},          {18, binary},    {6, with_number},  {5, logic},          {3, conversion},
+    {4, source},          {6, reshaped},   {14, view},        {10, reduction},     {3, along_axis},
+    {4, centred},         {5, joined},     {2, halves},       {5, indexed},        {6, product},
+    {2, sum_of_products}, {1, normalized}, {2, attended},     {1, loss},           {3, contracted},
+    {2, windowed},        {2, called},     {3, checkpointed}, {1, behind_barrier}, {6, scanned},
 });
 
 }  // namespace

@@ -11,6 +11,25 @@ class Pool : public Dice {
  public:
   explicit Pool(std::uint64_t seed);
 
+  // While it lives, the tensors that are added belong to the body of a scan. New inputs are data
+  // that the body makes, and so are no inputs of the step.
+  class Inside {
+   public:
+    explicit Inside(Pool& pool)
+        : pool_(pool), inputs_(pool.inputs_.size()), tensors_(pool.tensors_.size()) {}
+    Inside(const Inside&) = delete;
+    Inside& operator=(const Inside&) = delete;
+    ~Inside() {
+      pool_.inputs_.resize(inputs_);
+      pool_.tensors_.resize(tensors_);
+    }
+
+   private:
+    Pool& pool_;
+    std::size_t inputs_;
+    std::size_t tensors_;
+  };
+
   // No tensor should have more elements than this. In a few steps it is enough to use threads.
   std::int64_t limit() const { return limit_; }
   const std::vector<Tensor>& inputs() const { return inputs_; }

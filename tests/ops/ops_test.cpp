@@ -269,8 +269,10 @@ INSTANTIATE_TEST_SUITE_P(, Differentiable, testing::ValuesIn(differentiable_case
 // ---- The table is complete
 
 TEST(Cases, CoverEveryKindOfOp) {
-  // These are no functions of tensors. The fuzzer covers calls and stores, and tests/compile all.
-  std::set seen = {ir::OpKind::call, ir::OpKind::store, ir::OpKind::check, ir::OpKind::print};
+  // These are no functions of ops.h. The fuzzer and tests/compile cover them.
+  using enum ir::OpKind;
+  std::set seen = {
+      call, store, check, print, scan, parallel, stack, checkpoint, optimization_barrier};
   Dice dice(0);
   for (const Case& c : all_cases()) {
     const Trial trial = with_gradients(c, fill(c.signatures[0], c.dtypes[0], dice), dice);

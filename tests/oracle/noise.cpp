@@ -104,12 +104,12 @@ class NoisyRun {
 
  private:
   Results evaluate(const ir::Graph& graph, const ir::Op& op, const std::vector<Array>& values) {
-    if (op.body) {
-      std::vector<Array> operands;
-      for (const ir::Value operand : op.operands) operands.push_back(values[operand]);
-      return run(op.body->graph, operands);
-    }
-    Results results = ir::evaluate(graph, op, values);
+    const auto run_body = [this](const ir::Graph& body, std::vector<Array>& inputs) {
+      Results outputs = run(body, inputs);
+      outputs.resize(body.outputs().size());
+      return outputs;
+    };
+    Results results = ir::evaluate(graph, op, values, run_body);
     const Freedom free = freedom(op.kind);
     Array& out = results[0];
     if (free == Freedom::none || !is_floating(out.type.dtype)) return results;

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "support/budget.h"
 #include "tensor/capture.h"
 
 namespace gradatim::oracle {
@@ -91,19 +92,23 @@ Results run_interpreted(const Trial& trial) {
   return results;
 }
 
-Results run_compiled(const Trial& trial, int threads) {
+Results run_compiled(const Trial& trial, int threads, bool squeeze) {
   const Storeless storeless = without_stores(trial.graph);
   const std::size_t output_count = trial.graph.outputs().size();
-  auto step = compile(
-      [&](Arguments& arguments) {
-        std::vector<Tensor> outputs = replay(storeless.graph, arguments.values());
-        for (std::size_t i = 0; i < storeless.targets.size(); ++i) {
-          arguments.store(storeless.targets[i], outputs[output_count + i]);
-        }
-        outputs.resize(output_count);
-        return outputs;
-      },
-      {.threads = threads});
+  const auto function = [&](Arguments& arguments) {
+    std::vector<Tensor> outputs = replay(storeless.graph, arguments.values());
+    for (std::size_t i = 0; i < storeless.targets.size(); ++i) {
+      arguments.store(storeless.targets[i], outputs[output_count + i]);
+    }
+    outputs.resize(output_count);
+    return outputs;
+  };
+  CompileOptions options{.threads = threads};
+  if (squeeze) {
+    Arguments arguments(trial.inputs, storeless.targets);
+    options.memory_budget = least_budget(function, options, arguments);
+  }
+  auto step = compile(function, options);
   const auto run = [&] {
     Arguments arguments(trial.inputs, storeless.targets);
     Results results;

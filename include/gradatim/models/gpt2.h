@@ -20,6 +20,8 @@ struct GPT2Config {
   double attn_pdrop = 0.1;
   double resid_pdrop = 0.1;
   double initializer_range = 0.02;
+  // Runs the layers with `scan_layers`.
+  bool scan_layers = false;
 };
 
 // A linear layer whose weight is stored the other way round, which transformers calls Conv1D.
@@ -89,12 +91,14 @@ struct GPT2Model : Module<GPT2Model> {
   Dropout drop;
   std::vector<GPT2Block> h;
   LayerNorm ln_f;
+  bool scans_layers;
   void fields(auto& visit) {
     visit("wte", wte);
     visit("wpe", wpe);
     visit("drop", drop);
     visit("h", h);
     visit("ln_f", ln_f);
+    visit("scans_layers", scans_layers);
   }
 };
 

@@ -39,6 +39,8 @@ struct LlamaConfig {
   double attention_dropout = 0;
   double initializer_range = 0.02;
   std::optional<std::int64_t> pad_token_id;
+  // Runs the layers with `scan_layers`.
+  bool scan_layers = false;
 };
 
 // The angle by which each position turns each pair of features, as [length, 1, head_dim / 2].
@@ -110,11 +112,13 @@ struct LlamaModel : Module<LlamaModel> {
   Embedding embed_tokens;
   std::vector<LlamaDecoderLayer> layers;
   RMSNorm norm;
+  bool scans_layers;
   void fields(auto& visit) {
     visit("rotary_emb", rotary_emb);
     visit("embed_tokens", embed_tokens);
     visit("layers", layers);
     visit("norm", norm);
+    visit("scans_layers", scans_layers);
   }
 };
 

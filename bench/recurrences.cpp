@@ -1,0 +1,54 @@
+#include "recurrences.h"
+
+#include "cells.h"
+
+namespace gradatim::bench {
+namespace {
+
+// Only the last state counts, so that nothing but the saved values grows with the length.
+Tensor long_rnn(const std::vector<Tensor>& weights, const std::vector<Tensor>& xs) {
+  const auto cell = [&](const Tensor& h, const Tensor& x) {
+    return std::pair{tanh(matmul(h, weights[0]) + x * weights[1]) * 0.1 + h * 0.9, std::tuple{}};
+  };
+  return mean(square(scan(cell, zeros({xs[0].size(1), weights[1].size(0)}), xs[0]).first));
+}
+
+std::vector<Tensor> random_tensors(const std::vector<Shape>& shapes, DType dtype) {
+  std::vector<Tensor> tensors;
+  for (const Shape& shape : shapes) tensors.push_back(evaluate(0.1 * randn(shape, dtype)));
+  return tensors;
+}
+
+}  // namespace
+
+std::span<const Recurrence> recurrences() {
+  using enum DType;
+  static const std::vector<Recurrence> table = {
+      {"gru-scan", cells::gru, f32, {{64, 192}, {64, 192}}, {{512, 16, 64}}},
+      {"ssm-scan",
+       cells::ssm,
+       f32,
+       {{256, 16}},
+       {{1024, 4, 256}, {1024, 4, 256}, {1024, 4, 16}, {1024, 4, 16}}},
+      {"lstm-scan", cells::lstm, f32, {{64, 256}, {64, 256}, {256}}, {{512, 16, 64}}},
+      {"rk4-scan", cells::rk4, f64, {{4, 32}, {32}, {32, 4}}, {{1000, 16, 4}}},
+      {"long-scan", long_rnn, f32, {{32, 32}, {32}}, {{100'000, 8, 1}}},
+  };
+  return table;
+}
+
+Figures measure(const Recurrence& workload, const Options& options) {
+  const std::vector<Tensor> weights = random_tensors(workload.weights, workload.dtype);
+  const std::vector<Tensor> xs = random_tensors(workload.xs, workload.dtype);
+  std::vector<Tensor> all = weights;
+  all.insert(all.end(), xs.begin(), xs.end());
+  auto step = compile(
+      [&] {
+        const Tensor loss = workload.loss(weights, xs);
+        return std::pair{loss, grad(loss, all)};
+      },
+      {.memory_budget = options.memory_budget});
+  return time_steps(step, options, [&] { return step().first.item<float>(); });
+}
+
+}  // namespace gradatim::bench

@@ -1,0 +1,28 @@
+// What the forward pass saves for the backward pass: a minimum cut, weighted in bytes.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "ir/graph.h"
+
+namespace gradatim {
+
+// The two ways in which the backward pass may get a value. At least one must be open.
+struct Price {
+  // What saving it costs. Nothing if it cannot be saved.
+  std::optional<std::int64_t> bytes;
+  bool recomputable = false;
+};
+
+// One for each value. Inputs are free. Pointwise ops and random numbers can be computed again;
+// products, reductions and the rest must be saved. A view keeps all that it views alive, and so is
+// never saved in place of that.
+std::vector<Price> usual_prices(const ir::Graph& graph);
+
+// The values to save, in ascending order, from which all of `needed` can be had at the least cost.
+// Of several such sets, it is the one that leaves the least to compute again.
+std::vector<ir::Value> split(const ir::Graph& graph, std::span<const ir::Value> needed,
+                             std::span<const Price> prices);
+
+}  // namespace gradatim

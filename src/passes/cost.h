@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace gradatim::passes {
+
+// Roughly how long one thread takes. These come from sizes alone, so that no plan depends on a
+// timing; they are good for comparing plans.
+double estimate_seconds(const ir::Graph& graph, const ir::Op& op);
+double estimate_seconds(const ir::Graph& graph);
+
+}  // namespace gradatim::passes

@@ -1,0 +1,53 @@
+#include "tensor/outline.h"
+
+#include <algorithm>
+
+#include "tensor/primitives.h"
+
+namespace gradatim::detail {
+namespace {
+
+std::string type_name(const Tensor& x) { return x.defined() ? describe(x) : "undefined"; }
+
+}  // namespace
+
+Outline::Outline(const AnyTree& tree, std::string root) : paths_{std::move(root)} { tree(*this); }
+
+std::optional<Outline::Difference> Outline::difference(const Outline& other) const {
+  const auto [mine, theirs] = std::ranges::mismatch(entries_, other.entries_);
+  const bool has_ended = mine == entries_.end();
+  if (has_ended && theirs == other.entries_.end()) return std::nullopt;
+  if (has_ended) return Difference{theirs->path, "missing", theirs->text};
+  if (theirs == other.entries_.end() || theirs->path != mine->path) {
+    return Difference{mine->path, mine->text, "missing"};
+  }
+  return Difference{mine->path, mine->text, mine->text == theirs->text ? "another" : theirs->text};
+}
+
+void Outline::on_enter(std::string_view name) {
+  paths_.push_back(paths_.back() + (paths_.back().empty() ? "" : ".") + std::string(name));
+}
+
+void Outline::on_tensor(Tensor& x, bool is_own) {
+  add(type_name(x));
+  if (is_own && x.defined()) place_paths_.push_back(paths_.back());
+}
+
+void Outline::on_state(Parameter& parameter) {
+  add((parameter.defined() && parameter.frozen() ? "a frozen " : "") + type_name(parameter));
+}
+
+void Outline::on_state(Buffer& buffer) { add(type_name(buffer)); }
+
+void Outline::on_setting(std::string_view bytes) {
+  entries_.push_back({paths_.back(), "one setting or size", std::string(bytes)});
+}
+
+void Outline::on_branch(Branch& module) {
+  add(std::string("a ") + (module.is_checkpointed() ? "checkpointed " : "") +
+      (module.is_pure() ? "pure " : "") + class_name(typeid(module)) +
+      (module.training() ? "" : " in eval mode"));
+  TreeWalker::on_branch(module);
+}
+
+}  // namespace gradatim::detail

@@ -1,0 +1,52 @@
+// Trees in words, for errors that must say where two of them differ.
+#pragma once
+
+#include <gradatim/tree.h>
+
+#include <optional>
+
+namespace gradatim::detail {
+
+class Outline final : private TreeWalker {
+ public:
+  // Paths begin with `root`.
+  Outline(const AnyTree& tree, std::string root);
+
+  struct Difference {
+    std::string path;
+    std::string mine;
+    std::string theirs;
+  };
+  // The first, if there is any.
+  std::optional<Difference> difference(const Outline& other) const;
+
+  // One for each defined tensor that can be rebound, in order.
+  const std::vector<std::string>& place_paths() const { return place_paths_; }
+
+ private:
+  struct Entry {
+    std::string path;
+    std::string text;
+    // Of a setting.
+    std::string bytes;
+
+    bool operator==(const Entry&) const = default;
+  };
+
+  void on_enter(std::string_view name) override;
+  void on_enter(std::size_t position) override { on_enter(std::to_string(position)); }
+  void on_leave() override { paths_.pop_back(); }
+  void on_tensor(Tensor& x, bool is_own) override;
+  void on_state(Parameter& parameter) override;
+  void on_state(Buffer& buffer) override;
+  void on_setting(std::string_view bytes) override;
+  void on_opaque(const std::type_info& type) override { add(class_name(type)); }
+  void on_branch(Branch& module) override;
+  void add(std::string text) { entries_.push_back({paths_.back(), std::move(text)}); }
+
+  std::vector<std::string> paths_;
+  std::vector<Entry> entries_;
+  std::vector<std::string> place_paths_;
+};
+
+}  // namespace gradatim::detail
