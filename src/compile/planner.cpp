@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <map>
 
+#include <future>
 #include "base/units.h"
 #include "codegen/generate.h"
 #include "passes/drops.h"
@@ -78,11 +79,18 @@ class Planner {
   // Keeps those that are smaller than every faster one. The first stays the plan for no budget.
   void list_candidates() {
     strategies_ = passes::strategies_for(recorded_);
+    graphs_.resize(strategies_.size());
+    const auto ladder_for = [this](std::size_t i) {
+      if (i > 0) graphs_[i] = passes::optimize(recorded_, options_.check_nan, strategies_[i]);
+      return passes::ladder_of_drops(graphs_[i]);
+    };
+    const std::launch policy = options_.threads > 1 ? std::launch::async : std::launch::deferred;
+    std::vector<std::future<std::vector<passes::Rung>>> ladders;
+    for (std::size_t i = 0; i < strategies_.size(); ++i)
+      ladders.push_back(std::async(policy, ladder_for, i));
     std::vector<Candidate> all;
-    for (std::size_t i = 0; i < strategies_.size(); ++i) {
-      if (i > 0) graphs_.push_back(passes::optimize(recorded_, options_.check_nan, strategies_[i]));
-      for (passes::Rung& rung : passes::ladder_of_drops(graphs_[i]))
-        all.push_back({i, std::move(rung)});
+    for (std::size_t i = 0; i < ladders.size(); ++i) {
+      for (passes::Rung& rung : ladders[i].get()) all.push_back({i, std::move(rung)});
     }
     const auto bytes = [](const Candidate& c) { return c.rung.estimate.peak_bytes; };
     std::stable_sort(all.begin() + 1, all.end(), [](const Candidate& a, const Candidate& b) {

@@ -12,6 +12,12 @@ std::string to_string(const Type& type) {
   return fmt::format("{}{}", gradatim::to_string(type.dtype), gradatim::to_string(type.shape));
 }
 
+void Graph::reserve(std::size_t ops, std::size_t values) {
+  ops_.reserve(ops);
+  types_.reserve(values);
+  positions_.reserve(values);
+}
+
 Value Graph::add_value(Type type, int position) {
   types_.push_back(std::move(type));
   positions_.push_back(position);

@@ -51,6 +51,7 @@ struct Op {
 // A graph only grows, and checks each op as it is added. A pass builds a new one.
 class Graph {
  public:
+  void reserve(std::size_t ops, std::size_t values);
   Value add_input(Type type);
   // Infers the result types, or throws an Error that names the op. The reference lasts until the
   // next call.

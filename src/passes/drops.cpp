@@ -10,7 +10,7 @@ namespace {
 using ir::Value;
 
 // Each try costs an estimate, so a large graph's values are tried a few at a time.
-constexpr std::int64_t kMostTries = 200;
+constexpr std::int64_t kMostTries = 128;
 // A value that does not help at first may do so once the peak has moved.
 constexpr int kSweeps = 3;
 // Of the peak: anything smaller is not worth a try.

@@ -1,6 +1,7 @@
 #include "passes/pipeline.h"
 
 #include <initializer_list>
+#include <optional>
 #include "ir/verify.h"
 #include "passes/accumulate.h"
 #include "passes/chunks.h"
@@ -55,6 +56,16 @@ ir::Graph split_loops(const ir::Graph& simplified, Saving saving) {
                     });
 }
 
+ir::Graph shape_loops(const ir::Graph& scheduled, int threads) {
+  return run(scheduled, {
+                            in_bodies_too(orient_weights),
+                            // Rows first, so that each thread has chunks of its own.
+                            [&](const ir::Graph& g) { return split_rows(g, threads); },
+                            in_bodies_too(move_products),
+                            remove_dead_code,
+                        });
+}
+
 }  // namespace
 
 std::vector<Strategy> strategies_for(const ir::Graph& recorded) {
@@ -94,24 +105,16 @@ ir::Graph schedule(const ir::Graph& optimized, const Saved& saved) {
 }
 
 ir::Graph form_kernels(const ir::Graph& scheduled, int threads) {
-  const Pass shape_loops = [&](const ir::Graph& graph) {
-    return run(graph, {
-                          in_bodies_too(orient_weights),
-                          // Rows first, so that each thread has chunks of its own.
-                          [&](const ir::Graph& g) { return split_rows(g, threads); },
-                          in_bodies_too(move_products),
-                          remove_dead_code,
-                      });
-  };
-  return run(has_loops(scheduled) ? shape_loops(scheduled) : scheduled,
-             {
-                 in_bodies_too(split_reductions),
-                 // Before fusion, which would add all the products up in one kernel
-                 // and so keep them all alive.
-                 in_bodies_too(accumulate_products),
-                 remove_dead_code,
-                 in_bodies_too(fuse),
-             });
+  std::optional<ir::Graph> shaped;
+  if (has_loops(scheduled)) shaped = shape_loops(scheduled, threads);
+  return run(shaped ? *shaped : scheduled, {
+                                               in_bodies_too(split_reductions),
+                                               // Before fusion, which would add all the products up
+                                               // in one kernel and so keep them all alive.
+                                               in_bodies_too(accumulate_products),
+                                               remove_dead_code,
+                                               in_bodies_too(fuse),
+                                           });
 }
 
 }  // namespace gradatim::passes

@@ -5,6 +5,7 @@ namespace gradatim::passes {
 
 Rewriter::Rewriter(const ir::Graph& source)
     : source_(source), map_(source.value_count(), ir::kNoValue) {
+  graph_.reserve(source.ops().size(), source.value_count());
   for (const ir::Value input : source.inputs()) map_[input] = graph_.add_input(source.type(input));
 }
 

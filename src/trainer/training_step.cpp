@@ -110,6 +110,7 @@ std::optional<std::int64_t> TrainingStep::prepare(std::int64_t data_bytes,
   if (settings_.train.memory_budget) {
     prepare_within(settings_.train.memory_budget->count, "its budget");
   } else {
+    step_ = compiled(0);
     step_.prepare(blank_batch());
     // A tenth is left for the system.
     const std::int64_t room = machine_bytes / 10 * 9 / 1_MiB * 1_MiB;
