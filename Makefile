@@ -39,7 +39,7 @@ format:
 	$(DEV) ruff format
 
 bench: build/release/build.ninja
-	$(BUILD) release --target gradatim-bench
+	$(BUILD) release --target gradatim-bench gradatim-cli
 	$(DEV) python bench/compare.py $(WORKLOADS)
 
 install: build

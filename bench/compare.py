@@ -5,65 +5,22 @@ import json
 import os
 import platform
 import re
-import subprocess
 import sys
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from budgets import report_budgets
 from peers.workloads import WORKLOADS, Llama
+from running import COMMANDS, GRADATIM, Results, duration, last_line, measure, table, verdict
+from scans import SPEEDUPS, report_scans
 
-FOLDER = Path(__file__).parent
 LLAMAS = {name: w for name, w in WORKLOADS.items() if isinstance(w, Llama)}
 COMPILE_LIMIT_S = 3.0
 RECORDING = "recording"
+BUDGETS = "budgets"
 RECORDING_SPEEDUP = 10
 COMPILE_LIMIT_PER_LAYER_S = 0.010
-
-GRADATIM = "Gradatim"
-COMMANDS = {
-    GRADATIM: ["gradatim-bench"],
-    "PyTorch eager": [sys.executable, "-m", "peers.torch_peer"],
-    "PyTorch Inductor": [sys.executable, "-m", "peers.torch_peer", "--backend", "inductor"],
-    "JAX": [sys.executable, "-m", "peers.jax_peer"],
-}
-
-
-@dataclass(frozen=True)
-class Figures:
-    """The JSON line that each command prints."""
-
-    peer: str
-    workload: str
-    first_step_s: float
-    step_s: float
-    peak_rss_mib: int
-    last_loss: float
-    compile_s: float | None = None
-
-
-# One workload's figures, by the names in COMMANDS. None stands for a command that failed.
-Results = dict[str, Figures | None]
-
-
-def last_line(command: list[str]) -> str | None:
-    """What the command prints last, or None if it fails. Its errors pass through."""
-    process = subprocess.run(command, cwd=FOLDER, stdout=subprocess.PIPE, text=True, check=False)
-    if process.returncode != 0:
-        print(f"{' '.join(command)} failed with status {process.returncode}", file=sys.stderr)
-        return None
-    line = process.stdout.splitlines()[-1]
-    print(line, file=sys.stderr)
-    return line
-
-
-def measure(workload: str, steps: int) -> Results:
-    results: Results = {}
-    for name, command in COMMANDS.items():
-        line = last_line([*command, workload, "--steps", str(steps)])
-        results[name] = Figures(**json.loads(line)) if line else None
-    return results
 
 
 def default_steps(workload: Llama) -> int:
@@ -84,14 +41,6 @@ def describe_host(gflops: float) -> str:
     )
 
 
-def duration(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"
-
-
-def table(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
-
-
 def figure_rows(workload: str, results: Results, gflops: float) -> list[list[str]]:
     rows = []
     for name, figures in results.items():
@@ -102,10 +51,6 @@ def figure_rows(workload: str, results: Results, gflops: float) -> list[list[str
         rows.append([f"`{workload}`", name, *cells])
     floor = duration(LLAMAS[workload].flops / (gflops * 1e9))
     return [*rows, [f"`{workload}`", "Floor", "", floor, ""]]
-
-
-def verdict(met: bool, detail: str) -> str:
-    return f"{'met' if met else '**missed**'}: {detail}"
 
 
 def verdicts(results: Results) -> list[str]:
@@ -183,14 +128,19 @@ def report_steps(workloads: list[str]) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    choices = [*LLAMAS, *SPEEDUPS, RECORDING, BUDGETS]
+    usual = [name for name in choices if name not in ("llama-135m-2k", BUDGETS)]
     parser.add_argument(
-        "workloads", nargs="*", choices=[*LLAMAS, RECORDING], help="default: all but llama-135m-2k"
+        "workloads", nargs="*", choices=choices, help="default: all but llama-135m-2k and budgets"
     )
-    workloads = parser.parse_args().workloads or ["llama-tiny", "llama-135m", RECORDING]
-    steps = [name for name in workloads if name != RECORDING]
+    workloads = parser.parse_args().workloads or usual
+    steps = [name for name in workloads if name in LLAMAS]
+    scans = [name for name in workloads if name in SPEEDUPS]
     finished = [
         not steps or report_steps(steps),
+        not scans or report_scans(scans),
         RECORDING not in workloads or report_recording(),
+        BUDGETS not in workloads or report_budgets(),
     ]
     return 0 if all(finished) else 1
 

@@ -4,3 +4,6 @@ target_link_libraries(gradatim-demo PRIVATE Gradatim::gradatim)
 
 add_executable(gradatim-cnn cnn.cpp)
 target_link_libraries(gradatim-cnn PRIVATE Gradatim::gradatim)
+
+add_executable(gradatim-recurrences recurrences.cpp)
+target_link_libraries(gradatim-recurrences PRIVATE Gradatim::gradatim)

@@ -34,6 +34,7 @@ foreach(source IN LISTS test_sources)
 endforeach()
 
 gradatim_add_test(example_cnn gradatim-cnn)
+gradatim_add_test(example_recurrences gradatim-recurrences)
 add_executable(cnn_steps cnn/main.cpp)
 target_include_directories(cnn_steps PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(cnn_steps PRIVATE gradatim fmt::fmt)

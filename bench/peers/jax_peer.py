@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from peers.workloads import WORKLOADS, Llama, Recurrence, report
+from peers.workloads import WORKLOADS, Llama, Recurrence, report, rk4
 
 SEEDS = itertools.count()
 
@@ -79,23 +79,42 @@ def llama_step(w: Llama, args: argparse.Namespace) -> Callable[[], float]:
 
 
 def recurrence_step(w: Recurrence) -> Callable[[], float]:
-    xs = [normal(0.1, w.length, w.batch, w.width)]
+    jax.config.update("jax_enable_x64", w.cell == "rk4")
+    xs = [normal(0.1, w.length, w.batch, w.state if w.cell == "rk4" else w.width)]
+    init: Any
     if w.cell == "gru":
         weights = [normal(0.1, w.width, 3 * w.width) for _ in range(2)]
         init = jnp.zeros((w.batch, w.width))
 
-        def cell(p: list[Array], h: Array, x: list[Array]) -> tuple[Array, Array]:
+        def cell(p: list[Array], h: Any, x: list[Array]) -> tuple[Any, Array]:
             xr, xz, xn = jnp.split(x[0] @ p[0], 3, -1)
             hr, hz, hn = jnp.split(jax.nn.standardize(h @ p[1]), 3, -1)
             z = jax.nn.sigmoid(xz + hz)
             h = (1 - z) * jnp.tanh(xn + jax.nn.sigmoid(xr + hr) * hn) + z * h
+            return h, h
+    elif w.cell == "lstm":
+        weights = [normal(0.1, w.width, 4 * w.width) for _ in range(2)] + [normal(0.1, 4 * w.width)]
+        init = (jnp.zeros((w.batch, w.width)),) * 2
+
+        def cell(p: list[Array], h: Any, x: list[Array]) -> tuple[Any, Array]:
+            i, f, g, o = jnp.split(x[0] @ p[0] + h[0] @ p[1] + p[2], 4, -1)
+            memory = jax.nn.sigmoid(f) * h[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+            output = jax.nn.sigmoid(o) * jnp.tanh(memory)
+            return (output, memory), output
+    elif w.cell == "rk4":
+        shapes = [(w.state, w.width), (w.width,), (w.width, w.state)]
+        weights = [normal(0.1, *shape) for shape in shapes]
+        init = jnp.ones((w.batch, w.state))
+
+        def cell(p: list[Array], h: Any, x: list[Array]) -> tuple[Any, Array]:
+            h = rk4(lambda y: jnp.tanh(y @ p[0] + p[1]) @ p[2] + x[0], h)
             return h, h
     else:
         xs += [normal(0.1, w.length, w.batch, n) for n in (w.width, w.state, w.state)]
         weights = [normal(0.1, w.width, w.state)]
         init = jnp.zeros((w.batch, w.width, w.state))
 
-        def cell(p: list[Array], h: Array, x: list[Array]) -> tuple[Array, Array]:
+        def cell(p: list[Array], h: Any, x: list[Array]) -> tuple[Any, Array]:
             u, dt, b, c = x
             dt = jax.nn.softplus(dt)[..., None]
             h = jnp.exp(-dt * jnp.exp(p[0])) * h + dt * u[..., None] * b[:, None]

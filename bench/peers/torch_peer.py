@@ -4,12 +4,13 @@ import argparse
 import os
 import tempfile
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from peers.workloads import WORKLOADS, Llama, Recurrence, report
+from peers.workloads import WORKLOADS, Llama, Recurrence, report, rk4
 
 
 def llama_step(w: Llama, args: argparse.Namespace) -> Callable[[], float]:
@@ -59,23 +60,41 @@ def recurrence_step(w: Recurrence, args: argparse.Namespace) -> Callable[[], flo
     def leaf(*shape: int) -> Tensor:
         return (0.1 * torch.randn(shape)).requires_grad_()
 
-    xs = [leaf(w.length, w.batch, w.width)]
+    torch.set_default_dtype(torch.float64 if w.cell == "rk4" else torch.float32)
+    xs = [leaf(w.length, w.batch, w.state if w.cell == "rk4" else w.width)]
+    init: Any
     if w.cell == "gru":
         weights = [leaf(w.width, 3 * w.width), leaf(w.width, 3 * w.width)]
         init = torch.zeros(w.batch, w.width)
 
-        def cell(h: Tensor, x: list[Tensor]) -> tuple[Tensor, Tensor]:
+        def cell(h: Any, x: list[Tensor]) -> tuple[Any, Tensor]:
             xr, xz, xn = (x[0] @ weights[0]).chunk(3, -1)
             hr, hz, hn = F.layer_norm(h @ weights[1], (3 * w.width,)).chunk(3, -1)
             z = torch.sigmoid(xz + hz)
             h = (1 - z) * torch.tanh(xn + torch.sigmoid(xr + hr) * hn) + z * h
+            return h, h.clone()
+    elif w.cell == "lstm":
+        weights = [leaf(w.width, 4 * w.width), leaf(w.width, 4 * w.width), leaf(4 * w.width)]
+        init = (torch.zeros(w.batch, w.width), torch.zeros(w.batch, w.width))
+
+        def cell(h: Any, x: list[Tensor]) -> tuple[Any, Tensor]:
+            i, f, g, o = (x[0] @ weights[0] + h[0] @ weights[1] + weights[2]).chunk(4, -1)
+            memory = torch.sigmoid(f) * h[1] + torch.sigmoid(i) * torch.tanh(g)
+            output = torch.sigmoid(o) * torch.tanh(memory)
+            return (output, memory), output.clone()
+    elif w.cell == "rk4":
+        weights = [leaf(w.state, w.width), leaf(w.width), leaf(w.width, w.state)]
+        init = torch.ones(w.batch, w.state)
+
+        def cell(h: Any, x: list[Tensor]) -> tuple[Any, Tensor]:
+            h = rk4(lambda y: torch.tanh(y @ weights[0] + weights[1]) @ weights[2] + x[0], h)
             return h, h.clone()
     else:
         xs += [leaf(w.length, w.batch, n) for n in (w.width, w.state, w.state)]
         weights = [leaf(w.width, w.state)]
         init = torch.zeros(w.batch, w.width, w.state)
 
-        def cell(h: Tensor, x: list[Tensor]) -> tuple[Tensor, Tensor]:
+        def cell(h: Any, x: list[Tensor]) -> tuple[Any, Tensor]:
             u, dt, b, c = x
             dt = F.softplus(dt)[..., None]
             h = torch.exp(-dt * torch.exp(weights[0])) * h + dt * u[..., None] * b[:, None]

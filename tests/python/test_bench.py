@@ -7,12 +7,14 @@ from dataclasses import replace
 import pytest
 
 import compare
+import running
+import scans
 
-OURS = compare.Figures("gradatim", "llama-tiny", 0.5, 0.03, 100, 5.0, compile_s=0.4)
+OURS = running.Figures("gradatim", "llama-tiny", 0.5, 0.03, 100, 5.0, compile_s=0.4)
 PEERS = {
-    "PyTorch eager": compare.Figures("torch-eager", "llama-tiny", 0.1, 0.06, 440, 5.0),
-    "PyTorch Inductor": compare.Figures("torch-inductor", "llama-tiny", 23, 0.07, 540, 5.0),
-    "JAX": compare.Figures("jax", "llama-tiny", 2.3, 0.045, 300, 5.0),
+    "PyTorch eager": running.Figures("torch-eager", "llama-tiny", 0.1, 0.06, 440, 5.0),
+    "PyTorch Inductor": running.Figures("torch-inductor", "llama-tiny", 23, 0.07, 540, 5.0),
+    "JAX": running.Figures("jax", "llama-tiny", 2.3, 0.045, 300, 5.0),
 }
 
 
@@ -22,10 +24,22 @@ def test_gradatim_does_the_work_of_the_pytorch_peer(tmp_path, monkeypatch):
         json.loads(compare.last_line([*compare.COMMANDS[name], "llama-tiny"]))
         for name in ("Gradatim", "PyTorch eager")
     )
-    assert list(ours) == [*theirs, "compile_s"]
+    assert list(ours) == [*theirs, "compile_s", "plan"]
     # Weights and tokens are drawn differently; the loss falls by about 0.15 in these steps.
     assert ours["last_loss"] == pytest.approx(theirs["last_loss"], abs=0.04)
     assert not any(tmp_path.iterdir()), "the user's kernel cache was used"
+
+
+@pytest.mark.parametrize("workload", scans.SPEEDUPS)
+def test_the_scans_do_the_work_of_the_pytorch_peer(workload):
+    ours, theirs = (running.run(name, workload, 1) for name in ("Gradatim", "PyTorch eager"))
+    # The data are drawn differently.
+    assert ours.last_loss == pytest.approx(theirs.last_loss, rel=0.6)
+
+
+def test_a_scan_is_compared_with_the_fastest_peer_that_ran():
+    row = scans.scan_row("gru-scan", {"Gradatim": OURS, **PEERS, "JAX": None})
+    assert row[-3:] == ["failed", "**missed**: 2.0 times, of 4", "met: 400.0 ms"]
 
 
 @pytest.mark.parametrize("args", ["", "gpt", "llama-tiny --steps 0", "llama-tiny --steps 5x"])

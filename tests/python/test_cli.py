@@ -7,6 +7,7 @@ import pty
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -101,6 +102,39 @@ def test_the_seed_decides_every_bit():
     assert trained_weights("b", *TRAIN) == first
     assert trained_weights("c", *TRAIN, "train.seed=1") != first
     assert trained_weights("d", *TRAIN, "model.dropout=0") != first
+
+
+@pytest.mark.parametrize("key", ["model.scan_layers=true", "model.checkpoint_modules=GPT2Block"])
+def test_scanned_and_checkpointed_layers_train_alike(key):
+    gradatim(*TRAIN, "output=plain")
+    gradatim(*TRAIN, key)
+    for name in ("loss", "grad_norm"):
+        plain = [m[name] for m in metrics("plain")]
+        assert [m[name] for m in metrics()] == pytest.approx(plain, rel=1e-5)
+
+
+def test_the_process_keeps_to_the_least_budget():
+    keys = [*TRAIN[:3], "train.steps=2", "train.batch=256"]
+    least = int(re.search(r"memory_budget=(\d+)MiB", refusal(*keys, "train.memory_budget=1MiB"))[1])
+    assert f"={least}MiB" in refusal(*keys, f"train.memory_budget={least - 1}MiB")
+    # A child's peak starts at its parent's size, so a small process launches it.
+    measure = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024)"
+    )
+    command = [sys.executable, "-c", measure, "gradatim", *keys, f"train.memory_budget={least}MiB"]
+    assert least - 64 <= int(subprocess.check_output(command).split()[-1]) <= least
+
+
+def test_explain_lists_budgets_that_work():
+    keys = ["explain", "--json", "model.name=model", "train.batch=256"]
+    rows = json.loads(gradatim(*keys)[0])["budgets"]
+    assert rows[-1]["budget_mib"] < rows[0]["budget_mib"]
+    assert rows[-1]["predicted_seconds"] > rows[0]["predicted_seconds"]
+    tight = json.loads(gradatim(*keys, f"train.memory_budget={rows[-1]['budget_mib']}MiB")[0])
+    assert tight["process_bytes"] <= rows[-1]["budget_mib"] << 20
+    assert "attention" in {value["op"] for value in tight["recomputed"]}
+    assert "with a unit" in refusal(*keys, "train.memory_budget=2400")
 
 
 def test_a_folder_without_weights_starts_from_random_ones():

@@ -1,0 +1,66 @@
+"""Running one measurement in a process of its own, and writing figures as Markdown."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+GRADATIM = "Gradatim"
+COMMANDS = {
+    GRADATIM: ["gradatim-bench"],
+    "PyTorch eager": [sys.executable, "-m", "peers.torch_peer"],
+    "PyTorch Inductor": [sys.executable, "-m", "peers.torch_peer", "--backend", "inductor"],
+    "JAX": [sys.executable, "-m", "peers.jax_peer"],
+}
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The JSON line that each command prints."""
+
+    peer: str
+    workload: str
+    first_step_s: float
+    step_s: float
+    peak_rss_mib: int
+    last_loss: float
+    compile_s: float | None = None
+    plan: dict[str, float] | None = None
+
+
+# One workload's figures, by the names in COMMANDS. None stands for a command that failed.
+Results = dict[str, Figures | None]
+
+
+def last_line(command: list[str]) -> str | None:
+    """What the command prints last, or None if it fails. Its errors pass through."""
+    process = subprocess.run(command, cwd=FOLDER, stdout=subprocess.PIPE, text=True, check=False)
+    if process.returncode != 0:
+        print(f"{' '.join(command)} failed with status {process.returncode}", file=sys.stderr)
+        return None
+    line = process.stdout.splitlines()[-1]
+    print(line, file=sys.stderr)
+    return line
+
+
+def run(name: str, workload: str, steps: int, *options: str) -> Figures | None:
+    line = last_line([*COMMANDS[name], workload, "--steps", str(steps), *options])
+    return Figures(**json.loads(line)) if line else None
+
+
+def measure(workload: str, steps: int) -> Results:
+    return {name: run(name, workload, steps) for name in COMMANDS}
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def verdict(met: bool, detail: str) -> str:
+    return f"{'met' if met else '**missed**'}: {detail}"

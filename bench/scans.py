@@ -1,0 +1,31 @@
+"""The scans, against their peers."""
+
+from running import COMMANDS, GRADATIM, Results, duration, measure, table, verdict
+
+# How many times as fast as the fastest peer each should be.
+SPEEDUPS = {"gru-scan": 4, "ssm-scan": 4, "lstm-scan": 3, "rk4-scan": 3}
+COMPILE_LIMIT_S = 1.0
+STEPS = 30
+
+
+def scan_row(workload: str, results: Results) -> list[str]:
+    """A peer that cannot compile the scan is shown as failed, and the others are compared."""
+    times = [duration(figures.step_s) if figures else "failed" for figures in results.values()]
+    ours = results[GRADATIM]
+    peers = [figures.step_s for name, figures in results.items() if figures and name != GRADATIM]
+    if ours is None or ours.compile_s is None or not peers:
+        return [f"`{workload}`", *times, "unknown", "unknown"]
+    speedup = min(peers) / ours.step_s
+    return [
+        f"`{workload}`",
+        *times,
+        verdict(speedup >= SPEEDUPS[workload], f"{speedup:.1f} times, of {SPEEDUPS[workload]}"),
+        verdict(ours.compile_s < COMPILE_LIMIT_S, duration(ours.compile_s)),
+    ]
+
+
+def report_scans(workloads: list[str]) -> bool:
+    results = {name: measure(name, STEPS) for name in workloads}
+    header = ["Workload", *COMMANDS, "Speed-up", f"Compiles cold in under {COMPILE_LIMIT_S:g} s"]
+    print(table(header, [scan_row(name, of) for name, of in results.items()]), end="\n\n")
+    return all(of[GRADATIM] for of in results.values())
