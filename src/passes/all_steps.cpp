@@ -26,7 +26,20 @@ AllSteps::AllSteps(Builder& out, const ir::Scan& scan)
 bool AllSteps::can_run(const ir::Op& op) {
   const OpClass op_class = info(op.kind).op_class;
   return op.kind == OpKind::contract || op.kind == OpKind::concat || op.kind == OpKind::gather ||
+         op.kind == OpKind::scatter_add ||
          (op_class != OpClass::other && op_class != OpClass::source);
+}
+
+std::vector<bool> AllSteps::needs_no_carry(const ir::Scan& scan) {
+  std::vector<bool> is_ready(scan.graph().value_count());
+  for (const Value input : std::span(scan.graph().inputs()).subspan(scan.operands.carries.size())) {
+    is_ready[input] = true;
+  }
+  for (const ir::Op& op : scan.graph().ops()) {
+    if (op.kind != OpKind::constant && !can_run(op)) continue;
+    is_ready[op.result()] = std::ranges::all_of(op.operands, [&](Value v) { return is_ready[v]; });
+  }
+  return is_ready;
 }
 
 Value AllSteps::add(const ir::Op& like, std::vector<Value> operands, ir::Attributes attributes) {

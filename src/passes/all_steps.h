@@ -11,6 +11,8 @@ class AllSteps {
   AllSteps(Builder& out, const ir::Scan& scan);
 
   static bool can_run(const ir::Op& op);
+  // Whether each value of the body can be had before the loop.
+  static std::vector<bool> needs_no_carry(const ir::Scan& scan);
 
   // Says what holds the steps of a value of the body.
   void bind(ir::Value value, ir::Value steps) { stacked_[value] = steps; }

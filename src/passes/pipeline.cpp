@@ -11,6 +11,7 @@
 #include "passes/indices.h"
 #include "passes/inline.h"
 #include "passes/invariants.h"
+#include "passes/lookups.h"
 #include "passes/nan_checks.h"
 #include "passes/products.h"
 #include "passes/reductions.h"
@@ -58,6 +59,8 @@ ir::Graph split_loops(const ir::Graph& simplified, Saving saving) {
 
 ir::Graph shape_loops(const ir::Graph& scheduled, int threads) {
   return run(scheduled, {
+                            in_bodies_too(move_lookups),
+                            remove_dead_code,
                             in_bodies_too(orient_weights),
                             // Rows first, so that each thread has chunks of its own.
                             [&](const ir::Graph& g) { return split_rows(g, threads); },

@@ -30,7 +30,7 @@ class Stages {
       if (op.kind == OpKind::constant) continue;
       for (const Value result : op.results) stages_[result] = Stage::inside;
     }
-    find_early_ops();
+    find_early_ops(AllSteps::needs_no_carry(scan));
     find_late_ops();
   }
 
@@ -58,17 +58,13 @@ class Stages {
   }
 
  private:
-  void find_early_ops() {
-    std::vector<bool> is_ready(body_.value_count());
-    for (Value value = 0; value < body_.value_count(); ++value)
-      is_ready[value] = stages_[value] == Stage::given;
+  void find_early_ops(const std::vector<bool>& is_ready) {
     std::vector<Value> products;
     for (const ir::Op& op : body_.ops()) {
-      if (!AllSteps::can_run(op) ||
-          !std::ranges::all_of(op.operands, [&](Value v) { return is_ready[v]; }))
-        continue;
-      is_ready[op.result()] = true;
-      if (op.kind == OpKind::contract || op.kind == OpKind::gather) products.push_back(op.result());
+      // Indexing would keep the loop from being native.
+      const bool indexes = op.kind == OpKind::gather || op.kind == OpKind::scatter_add;
+      if ((op.kind == OpKind::contract || indexes) && is_ready[op.result()])
+        products.push_back(op.result());
     }
     // One that only feeds a sum is better made late, where it can take in the sum.
     const std::vector<bool> is_free = free_to_be_late();

@@ -66,6 +66,12 @@ ir::Value behind_views(const ir::Graph& graph, ir::Value value) {
   return value;
 }
 
+bool is_zero(const ir::Graph& graph, ir::Value value) {
+  const ir::Op* op = graph.producer(value);
+  return op != nullptr && op->kind == ir::OpKind::constant &&
+         *op->attributes.find("value") == ir::zero_of(graph.type(value).dtype);
+}
+
 bool can_be_cut(const ir::Graph& graph, const ir::Scan& scan) {
   for (ir::Value value = 0; value < scan.graph().value_count(); ++value) {
     if (scan.graph().type(value).rank() + 2 > kMaxRank) return false;

@@ -50,6 +50,8 @@ bool has_loops(const ir::Graph& graph);
 // The value that `value` is a view of, or else itself.
 ir::Value behind_views(const ir::Graph& graph, ir::Value value);
 
+bool is_zero(const ir::Graph& graph, ir::Value value);
+
 // Whether views can cut the scan into chunks or rows. None describes the parts of a stack, and each
 // cut takes an axis.
 bool can_be_cut(const ir::Graph& graph, const ir::Scan& scan);

@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 #include "ir/contraction.h"
+#include "passes/rewriter.h"
 #include "passes/sums.h"
 
 namespace gradatim::passes {
@@ -163,12 +164,6 @@ class AxisClasses {
   std::vector<int> blocked_;
   std::vector<std::pair<Value, int>> summed_;
 };
-
-bool is_zero(const ir::Graph& body, Value value) {
-  const ir::Op* op = body.producer(value);
-  return op != nullptr && op->kind == OpKind::constant &&
-         *op->attributes.find("value") == ir::zero_of(body.type(value).dtype);
-}
 
 // Whether the op on the sum of the parts' terms is the sum of the op on each.
 bool is_linear(const ir::Graph& body, const ir::Op& op, const std::vector<bool>& is_partial) {

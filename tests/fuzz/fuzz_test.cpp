@@ -49,7 +49,7 @@ TEST_P(Fuzz, CompiledMatchesInterpreted) {
          << ir::print(small.graph, {.origins = false});
 }
 
-INSTANTIATE_TEST_SUITE_P(Seed, Fuzz, seeds(300), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Seed, Fuzz, seeds(), testing::PrintToStringParamName());
 
 // The rest test the fuzzer itself.
 
