@@ -133,6 +133,11 @@ void trim_heap() {
 int process_id() { return getpid(); }
 
 std::int64_t peak_resident_bytes() {
+  // On Linux the other figure starts at the size of the process that launched this one.
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word;) {
+    if (std::int64_t kib = 0; word == "VmHWM:" && status >> kib) return kib * 1024;
+  }
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
 #ifdef __APPLE__

@@ -29,7 +29,8 @@ std::optional<std::int64_t> parse_bytes(std::string_view text) {
                                                                               {"tb", 1e12}});
   double amount = 0;
   const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, amount, std::chars_format::fixed);
+  const auto [stop, error] =
+      std::from_chars(end - text.size(), end, amount, std::chars_format::fixed);
   std::string unit(stop, end);
   std::erase(unit, ' ');
   for (char& c : unit) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));

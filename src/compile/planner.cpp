@@ -43,6 +43,7 @@ class Planner {
     list_candidates();
 
     // Candidate `large` does not fit, and `small` does unless it is past the end.
+    std::optional<Plan> fitting;
     std::size_t large = 0;
     std::size_t small = candidates_.size();
     for (std::size_t latest = 0; large + 1 < small;) {
@@ -52,8 +53,10 @@ class Planner {
              candidates_[latest].rung.estimate.peak_bytes + unmodelled > budget)
         ++latest;
       (peak(latest) <= budget ? small : large) = latest;
+      if (small == latest) fitting = std::move(plan(latest));
     }
-    if (small == candidates_.size()) small = smallest();
+    if (fitting) return *std::move(fitting);
+    small = smallest();
     if (peak(small) > budget) refuse(budget, peak(small));
     return std::move(plan(small));
   }
@@ -76,8 +79,14 @@ class Planner {
     passes::Rung rung;
   };
 
+  std::int64_t fixed_bytes() const {
+    return total_bytes(recorded_, recorded_.inputs()) + total_bytes(recorded_, recorded_.outputs());
+  }
+
   // Keeps those that are smaller than every faster one. The first stays the plan for no budget.
   void list_candidates() {
+    plan_ = {};
+    planned_.reset();
     strategies_ = passes::strategies_for(recorded_);
     graphs_.resize(strategies_.size());
     const auto ladder_for = [this](std::size_t i) {
@@ -115,20 +124,21 @@ class Planner {
     return best;
   }
 
+  // Only the latest plan is kept: a large step's graphs take tens of megabytes.
   Plan& plan(std::size_t i) {
-    if (!plans_.contains(i)) {
+    if (planned_ != i) {
       const auto& [strategy, rung] = candidates_[i];
-      plans_[i] = finish(graphs_[strategy], {strategies_[strategy], rung.saved}, options_.threads);
+      plan_ = {};
+      plan_ = finish(graphs_[strategy], {strategies_[strategy], rung.saved}, options_.threads);
+      planned_ = i;
     }
-    return plans_[i];
+    return plan_;
   }
 
   std::int64_t peak(std::size_t i) {
     if (!peaks_.contains(i)) {
       const codegen::Footprint footprint = codegen::footprint_of(plan(i).fused, options_.threads);
-      peaks_[i] = total_bytes(recorded_, recorded_.inputs()) +
-                  total_bytes(recorded_, recorded_.outputs()) + footprint.arena_bytes +
-                  footprint.scratch_bytes;
+      peaks_[i] = fixed_bytes() + footprint.arena_bytes + footprint.scratch_bytes;
     }
     return peaks_[i];
   }
@@ -149,7 +159,8 @@ class Planner {
   // One for each strategy.
   std::vector<ir::Graph> graphs_;
   std::vector<Candidate> candidates_;
-  std::map<std::size_t, Plan> plans_;
+  std::optional<std::size_t> planned_;
+  Plan plan_;
   std::map<std::size_t, std::int64_t> peaks_;
 };
 

@@ -50,7 +50,8 @@ AdamWState adamw(const AdamWState& old, const Tensor& gradient, const Tensor& lr
                  double beta2, double eps, double decay) {
   const Tensor steps = old.steps + 1;
   const Tensor mean = old.mean + (1 - beta1) * (gradient - old.mean);
-  const Tensor mean_square = beta2 * old.mean_square + (1 - beta2) * square(gradient);
+  // In this order it shares no square with the gradients' norm, which would have to be kept.
+  const Tensor mean_square = beta2 * old.mean_square + (1 - beta2) * gradient * gradient;
 
   // These have rank 0, which leaves each element one square root and one division.
   const DType dtype = old.value.dtype();

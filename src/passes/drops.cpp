@@ -1,7 +1,6 @@
 #include "passes/drops.h"
 
 #include <algorithm>
-#include <ranges>
 #include <span>
 
 namespace gradatim::passes {
@@ -26,8 +25,18 @@ std::vector<Value> cheapest_first(const ir::Graph& graph, MemoryModel& model, co
         model.seconds_to_repeat(value, top.saved) / static_cast<double>(model.bytes(value)), value);
   }
   std::ranges::sort(rated);
-  const auto values = std::views::values(rated);
-  return {values.begin(), values.end()};
+
+  // Values that are equally cheap are usually those of like layers. Every second one goes first,
+  // then every second of the rest, and so on: the ones that stay are evenly spaced, and no long run
+  // has to be computed again at once.
+  std::vector<Value> order;
+  for (std::size_t first = 0, end = 0; first < rated.size(); first = end) {
+    while (end < rated.size() && rated[end].first <= rated[first].first * (1 + 1e-9)) ++end;
+    for (std::size_t gap = 1; gap <= end - first; gap *= 2) {
+      for (std::size_t i = first + gap - 1; i < end; i += 2 * gap) order.push_back(rated[i].second);
+    }
+  }
+  return order;
 }
 
 }  // namespace

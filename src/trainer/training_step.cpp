@@ -17,7 +17,9 @@ constexpr std::int64_t kMaxBatchTokens = std::int64_t{1} << 24;
 // The program's code, LLVM, oneDNN's kernels and the heap; and what each layer adds to the graphs.
 // These are fixed, and not measured, so that equal settings get the same plan.
 constexpr std::int64_t kBaseOverhead = 112_MiB;
-constexpr std::int64_t kOverheadPerParameter = 128_KiB;
+constexpr std::int64_t kOverheadPerParameter = 48_KiB;
+// So many times as many ops.
+constexpr std::int64_t kGrowthWithNanChecks = 4;
 
 Batching batching_for(const Settings& settings, const hub::ModelConfig& config) {
   const std::int64_t length =
@@ -91,21 +93,29 @@ Batch TrainingStep::blank_batch() const {
 }
 
 void TrainingStep::prepare_within(std::int64_t process_bytes, std::string_view limit) {
+  std::int64_t least = 0;
   try {
     step_ = compiled(std::max<std::int64_t>(process_bytes - overhead_bytes_, 1));
     step_.prepare(blank_batch());
   } catch (const BudgetError& error) {
-    fail(
-        "training does not fit {} ({}): the least that works is train.memory_budget={}MiB. A lower "
-        "train.batch or data.length needs less",
-        limit, in_units(process_bytes), ceil_div(error.least_budget() + overhead_bytes_, 1_MiB));
+    least = error.least_budget() + overhead_bytes_;
   }
+  // What tokenizing and compiling take can only be measured, and varies a little from run to run.
+  const std::int64_t so_far = os::peak_resident_bytes();
+  if (least == 0 && so_far <= process_bytes) return;
+  const std::int64_t to_prepare = so_far + so_far / 8;
+  fail("training does not fit {} ({}): the least that works is train.memory_budget={}MiB. {}",
+       limit, in_units(process_bytes), ceil_div(std::max(least, to_prepare), 1_MiB),
+       least >= to_prepare ? "A lower train.batch or data.length needs less"
+                           : "Tokenizing the text and compiling take that much");
 }
 
 std::optional<std::int64_t> TrainingStep::prepare(std::int64_t data_bytes,
                                                   std::int64_t machine_bytes) {
-  overhead_bytes_ =
-      kBaseOverhead + kOverheadPerParameter * std::ssize(model_->parameters()) + data_bytes;
+  const std::int64_t for_graphs = kOverheadPerParameter * std::ssize(model_->parameters());
+  overhead_bytes_ = kBaseOverhead +
+                    for_graphs * (settings_.train.check_nan ? kGrowthWithNanChecks : 1) +
+                    data_bytes;
   std::optional<std::int64_t> chosen;
   if (settings_.train.memory_budget) {
     prepare_within(settings_.train.memory_budget->count, "its budget");

@@ -126,6 +126,14 @@ def test_the_process_keeps_to_the_least_budget():
     assert least - 64 <= int(subprocess.check_output(command).split()[-1]) <= least
 
 
+def test_a_budget_that_tokenizing_exceeds_is_refused():
+    # Many bytes for each token, so that the text is far larger than what training keeps of it.
+    added = Tokenizer.from_file("model/tokenizer.json").get_added_tokens_decoder()
+    word = max((token.content for token in added.values()), key=len)
+    Path("text.txt").write_text(word * (240_000_000 // len(word)))
+    assert "Tokenizing" in refusal(*TRAIN, "train.memory_budget=240MiB")
+
+
 def test_explain_lists_budgets_that_work():
     keys = ["explain", "--json", "model.name=model", "train.batch=256"]
     rows = json.loads(gradatim(*keys)[0])["budgets"]
