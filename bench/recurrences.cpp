@@ -13,6 +13,15 @@ Tensor long_rnn(const std::vector<Tensor>& weights, const std::vector<Tensor>& x
   return mean(square(scan(cell, zeros({xs[0].size(1), weights[1].size(0)}), xs[0]).first));
 }
 
+// Fifty scalar carries and next to no arithmetic: what a step costs in itself.
+Tensor counters(const std::vector<Tensor>& weights, const std::vector<Tensor>& /*xs*/) {
+  const auto increment = [](std::vector<Tensor> carries, std::tuple<> none) {
+    for (Tensor& carry : carries) carry += 1;
+    return std::pair{carries, none};
+  };
+  return sum(stack(scan(increment, weights, {}, {.length = 1'000'000}).first, 0));
+}
+
 std::vector<Tensor> random_tensors(const std::vector<Shape>& shapes, DType dtype) {
   std::vector<Tensor> tensors;
   for (const Shape& shape : shapes) tensors.push_back(evaluate(0.1 * randn(shape, dtype)));
@@ -32,6 +41,7 @@ std::span<const Recurrence> recurrences() {
        {{1024, 4, 256}, {1024, 4, 256}, {1024, 4, 16}, {1024, 4, 16}}},
       {"lstm-scan", cells::lstm, f32, {{64, 256}, {64, 256}, {256}}, {{512, 16, 64}}},
       {"rk4-scan", cells::rk4, f64, {{4, 32}, {32}, {32, 4}}, {{1000, 16, 4}}},
+      {"counter-scan", counters, f32, std::vector(50, Shape{}), {}},
       {"long-scan", long_rnn, f32, {{32, 32}, {32}}, {{100'000, 8, 1}}},
   };
   return table;

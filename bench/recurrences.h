@@ -1,4 +1,4 @@
-// The scans of peers/workloads.py, and one very long one.
+// The scans of peers/workloads.py, a very long one, and one with next to no work.
 #pragma once
 
 #include <gradatim/tensor.h>

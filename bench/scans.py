@@ -1,11 +1,12 @@
 """The scans, against their peers."""
 
-from running import COMMANDS, GRADATIM, Results, duration, measure, table, verdict
+from running import COMMANDS, GRADATIM, Results, duration, measure, run, table, verdict
 
 # How many times as fast as the fastest peer each should be.
 SPEEDUPS = {"gru-scan": 4, "ssm-scan": 4, "lstm-scan": 3, "rk4-scan": 3}
 COMPILE_LIMIT_S = 1.0
 STEPS = 30
+COUNTER_STEPS = 1_000_000
 
 
 def scan_row(workload: str, results: Results) -> list[str]:
@@ -28,4 +29,8 @@ def report_scans(workloads: list[str]) -> bool:
     results = {name: measure(name, STEPS) for name in workloads}
     header = ["Workload", *COMMANDS, "Speed-up", f"Compiles cold in under {COMPILE_LIMIT_S:g} s"]
     print(table(header, [scan_row(name, of) for name, of in results.items()]), end="\n\n")
-    return all(of[GRADATIM] for of in results.values())
+    if counters := run(GRADATIM, "counter-scan", STEPS):
+        print(
+            f"A step of 50 scalar carries takes {1e9 * counters.step_s / COUNTER_STEPS:.0f} ns.\n"
+        )
+    return bool(counters) and all(of[GRADATIM] for of in results.values())

@@ -16,7 +16,6 @@
 #include <gradatim/scan.h>
 #include <gradatim/scope.h>
 #include <gradatim/state.h>
-#include <deque>
 
 namespace gradatim {
 namespace nn {
@@ -159,22 +158,14 @@ class PureModule : public Base {
 
 // Means `for (auto& layer : layers) x = layer(x, rest...);`, but runs as one scan over the layers'
 // own weights. The layers must be alike, and keep the rules of a pure module.
+template <std::ranges::forward_range Layers, class... Rest>
+Tensor scan_layers(Layers& layers, const Input& x, const Rest&... rest) {
+  return detail::scan_layers_at(x.site, layers, Tensor(x), rest...);
+}
 template <std::ranges::forward_range Layers, class First, class... Rest>
-auto scan_layers(Layers& layers, const First& x, const Rest&... rest) {
-  using Layer = std::ranges::range_value_t<Layers>;
-  using Carry = detail::ValueOf<First>;
-  static_assert(std::derived_from<Layer, ModuleBase>, "scan_layers takes a range of modules");
-  Carry carry = x;
-  if (std::ranges::empty(layers)) return carry;
-  const auto forward = [](Layer& layer, const Carry& input, const Rest&... more) -> Carry {
-    return layer.forward(input, more...);
-  };
-  std::deque<detail::InvocationOf<decltype(forward), Layer&, const Carry&, const Rest&...>> held;
-  std::vector<detail::Invocation*> calls;
-  for (Layer& layer : layers) calls.push_back(&held.emplace_back(forward, layer, carry, rest...));
-  detail::run_layers({.type = typeid(Layer), .is_module = true, .site = Site::current()},
-                     detail::any_tree(carry), calls);
-  return held.front().take_result();
+  requires(!std::convertible_to<First, Tensor>)
+First scan_layers(Layers& layers, const First& x, const Rest&... rest) {
+  return detail::scan_layers_at(Site::current(), layers, x, rest...);
 }
 
 }  // namespace nn

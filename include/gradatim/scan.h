@@ -8,6 +8,7 @@
 #pragma once
 
 #include <gradatim/pure.h>
+#include <deque>
 #include <span>
 #include <utility>
 
@@ -39,6 +40,21 @@ void run_scan(const AnyTree& carry, const AnyTree& xs, const std::function<ScanS
 // `calls` has a call of each layer, on `carry` and the same further arguments. The result is left
 // in the first.
 void run_layers(const PureCallee& callee, const AnyTree& carry, std::span<Invocation* const> calls);
+
+template <class Layers, class Carry, class... Rest>
+Carry scan_layers_at(Site site, Layers& layers, Carry carry, const Rest&... rest) {
+  using Layer = std::ranges::range_value_t<Layers>;
+  static_assert(std::derived_from<Layer, Branch>, "scan_layers takes a range of modules");
+  if (std::ranges::empty(layers)) return carry;
+  const auto forward = [](Layer& layer, const Carry& input, const Rest&... more) -> Carry {
+    return layer.forward(input, more...);
+  };
+  std::deque<InvocationOf<decltype(forward), Layer&, const Carry&, const Rest&...>> held;
+  std::vector<Invocation*> calls;
+  for (Layer& layer : layers) calls.push_back(&held.emplace_back(forward, layer, carry, rest...));
+  run_layers({.type = typeid(Layer), .is_module = true, .site = site}, any_tree(carry), calls);
+  return held.front().take_result();
+}
 
 }  // namespace detail
 

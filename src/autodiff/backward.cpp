@@ -84,12 +84,18 @@ void Backward::check_not_compiled(const Node& node) const {
   }
 }
 
-// The results of a checkpoint descend from copies, so no gradient would reach the original.
+// The results of a checkpoint descend from copies, so no gradient passes between them and the
+// originals.
 void Backward::check_not_copied(const Node& node) const {
-  if (std::ranges::any_of(node.copied, [this](Id id) { return is_target(id); })) {
+  if (node.copied.empty()) return;
+  const bool wants_result = holds_target(node);
+  const auto is_missed = [&](Id id) {
+    return is_target(id) || (wants_result && reach_.contains(id));
+  };
+  if (std::ranges::any_of(node.copied, is_missed)) {
     reject(
-        "a gradient is wanted for a tensor that was made inside a checkpoint; return that tensor "
-        "from the checkpointed function, and use the returned one");
+        "the gradient would miss a tensor that was made inside a checkpoint and kept; return that "
+        "tensor from the checkpointed function, and use the returned one");
   }
 }
 

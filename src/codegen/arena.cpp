@@ -21,7 +21,8 @@ std::pair<std::int64_t, int> most_in_use(std::span<const Lifetime> buffers) {
   std::pair<std::int64_t, int> most;
   std::int64_t in_use = 0;
   for (const auto& [task, change] : changes) {
-    if ((in_use += change) > most.first) most = {in_use, task};
+    in_use += change;
+    if (in_use > most.first) most = {in_use, task};
   }
   return most;
 }

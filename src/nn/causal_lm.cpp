@@ -24,7 +24,8 @@ Tensor CausalLM::forward(const Tensor& tokens) {
 Tensor CausalLM::loss(const Input& tokens, const Tensor& labels) {
   const ModuleScope call(*this, tokens.site);
   check_tokens(tokens);
-  const Tensor hidden = hidden_states(tokens);
+  const auto body = [&] { return hidden_states(tokens); };
+  const Tensor hidden = is_checkpointed() ? checkpoint(body, tokens.site)() : body();
   const Scope scope("lm_head");
   // Shifting the labels, and not the hidden states, leaves the large operand contiguous.
   const std::int64_t ignored = CrossEntropyOptions().ignore_index;

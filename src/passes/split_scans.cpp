@@ -117,6 +117,22 @@ std::vector<Price> prices_of(const Joint& joint, std::size_t carries, Saving sav
   return prices;
 }
 
+// No price can say that a stacked carry gives the next one too, so a second cut learns that from
+// the first.
+std::vector<Value> choose_stacked(const Joint& joint, std::size_t carries, Saving saving) {
+  const ir::Graph& graph = joint.graph;
+  const std::vector<Value> needed = frontier(joint);
+  std::vector<Price> prices = prices_of(joint, carries, saving);
+  const std::vector<Value> cut = split(graph, needed, prices);
+  for (std::size_t i = 0; i < carries; ++i) {
+    const Value before = graph.inputs()[i];
+    const Value after = graph.outputs()[i];
+    if (position_in(cut, before) || position_in(cut, after))
+      prices[before].bytes = prices[after].bytes = 0;
+  }
+  return split(graph, needed, prices);
+}
+
 ir::BodyPtr relabelled(const ir::Graph& graph, Phase from, Phase to) {
   Rewriter out(graph);
   for (const ir::Op& old : graph.ops()) {
@@ -180,8 +196,7 @@ class Splitter {
     ir::ScanInputs read = joint.own.grouped(inputs.subspan(joint.forward_inputs));
 
     backward.operands = joint.own;
-    for (const Value saved :
-         split(graph, frontier(joint), prices_of(joint, given.carries.size(), saving_))) {
+    for (const Value saved : choose_stacked(joint, given.carries.size(), saving_)) {
       if (const auto fixed = position_in(given.consts, saved)) {
         read.consts.push_back(saved);
         backward.operands.consts.push_back(first.operands.consts[*fixed]);

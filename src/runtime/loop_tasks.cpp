@@ -79,9 +79,10 @@ class ParallelTask final : public BodyTask {
 
 class NativeLoopTask final : public Task {
  public:
-  NativeLoopTask(KernelId kernel, std::vector<Binding> buffers, std::int64_t length, bool reverse)
+  NativeLoopTask(KernelId kernel, const std::vector<Binding>& buffers, std::int64_t length,
+                 bool reverse)
       : kernel_(kernel), length_(length) {
-    for (auto& [start, step, listed] : buffers) {
+    for (const auto& [start, step, listed] : buffers) {
       starts_.push_back({start.buffer, start.offset + (reverse ? (length - 1) * step : 0)});
       steps_.push_back(reverse ? -step : step);
     }
@@ -115,9 +116,9 @@ std::unique_ptr<Task> make_parallel_task(Body body, int parts) {
   return std::make_unique<ParallelTask>(std::move(body), parts);
 }
 
-std::unique_ptr<Task> make_native_loop_task(KernelId kernel, std::vector<Binding> buffers,
+std::unique_ptr<Task> make_native_loop_task(KernelId kernel, const std::vector<Binding>& buffers,
                                             std::int64_t length, bool reverse) {
-  return std::make_unique<NativeLoopTask>(kernel, std::move(buffers), length, reverse);
+  return std::make_unique<NativeLoopTask>(kernel, buffers, length, reverse);
 }
 
 }  // namespace gradatim::runtime

@@ -33,7 +33,7 @@ using NativeLoop = void(std::int64_t length, const std::intptr_t* starts,
                         const std::int64_t* steps);
 
 // Runs a generated NativeLoop on one thread. No buffer is listed.
-std::unique_ptr<Task> make_native_loop_task(KernelId kernel, std::vector<Binding> buffers,
+std::unique_ptr<Task> make_native_loop_task(KernelId kernel, const std::vector<Binding>& buffers,
                                             std::int64_t length, bool reverse);
 
 }  // namespace gradatim::runtime

@@ -34,6 +34,8 @@ class Ancestry {
 
   const std::vector<Node*>& nodes() const { return nodes_; }
 
+  bool contains(Id id) const { return std::ranges::binary_search(ids_, id); }
+
   // The position of `node` in nodes(), or -1.
   int position(const Node& node) const {
     const auto found = std::ranges::lower_bound(ids_, node.id);

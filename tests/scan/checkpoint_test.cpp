@@ -126,6 +126,8 @@ TEST(Checkpoint, LetsATensorOutButRefusesAGradientThatWouldMissIt) {
   const Tensor y = checkpoint([&] { return 3 * (inner = square(x)); })();
   EXPECT_THAT(values(grad(y + inner, x)), ElementsAre(16));
   EXPECT_THAT([&] { grad(y, inner); }, fails_with("made inside a checkpoint"));
+  const Tensor same = checkpoint([&] { return inner = square(x); })();
+  EXPECT_THAT([&] { grad(same + inner, same); }, fails_with("made inside a checkpoint"));
 }
 
 TEST(Checkpoint, GivesGradientsForAResultThatAnotherComesFrom) {

@@ -109,6 +109,7 @@ TEST(ScanLayers, NamesHowTheLayersDiffer) {
   EXPECT_THAT(with([](Layer& l) { l.listed = 2; }), fails_with("but listed is"));
   EXPECT_THAT(with([](Layer& l) { l.eval(); }), fails_with("in eval mode in layer 2"));
   EXPECT_THAT(with([](Layer& l) { l.unlisted = 2; }), fails_with("value=2.0"));
+  EXPECT_THAT(with([](Layer& l) { l.listed = 2; }), fails_with("models_test.cpp"));
 }
 
 struct Shifted : nn::Module<Shifted> {
@@ -202,6 +203,33 @@ TEST(Budget, ShrinksTheChunksOfALoss) {
     return grad(linear_cross_entropy(x, w, zeros({4096}, DType::i64)), x);
   };
   EXPECT_LT(least_budget(function, {}, ones({4096, 4}), ones({8192, 4})), 20_MiB);
+}
+
+TEST(Budget, KeepsEvenlySpacedValuesOfALongChain) {
+  const auto function = [](const Tensor& x, const Tensor& w) {
+    Tensor h = x;
+    for (int i = 0; i < 100; ++i) h = tanh(matmul(h, w));
+    return grad(sum(h), w);
+  };
+  // Twice the root of the length, and a few for the gradients.
+  EXPECT_LT(least_budget(function, {}, ones({4096, 16}), ones({16, 16})), 26 * 256_KiB);
+}
+
+TEST(Budget, KeepsNoSquareForTheNorm) {
+  Parameter w(zeros({512, 512}));
+  AdamW optimizer({&w});
+  auto step = compile(
+      [&](const Tensor& x) { return optimizer.update(grad(sum(square(matmul(x, w))), {&w})); });
+  step.prepare(ones({2, 512}));
+  EXPECT_LT(step.report().arena_bytes, 3_MiB / 2);
+}
+
+TEST(Checkpoint, AppliesToTheLossOfAWholeModel) {
+  const auto model = make_model(true, 1);
+  model->mark_checkpointed();
+  auto step = compile([&](const Tensor& ids) { return grad(model->loss(ids, ids), *model); });
+  step.prepare(tokens());
+  EXPECT_EQ(count_of(step.ir("optimized"), "optimization_barrier"), 1);
 }
 
 TEST(Budget, LetsUpdatesRunEarly) {

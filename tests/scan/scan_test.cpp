@@ -189,6 +189,37 @@ TEST(Scan, ReadsStateAfreshInAReplay) {
   EXPECT_THAT(values(step(tensor({1.0, 2.0}))), ElementsAre(6));
 }
 
+TEST(Scan, StacksACarryOnceForBothItsEnds) {
+  auto step = compile([](const Tensor& w, const Tensor& xs) {
+    const auto cell = [&](const Tensor& h, const Tensor& x) {
+      return std::pair{tanh(matmul(h, w) + x), None()};
+    };
+    return grad(sum(scan(cell, zeros({4, 16}), xs).first), w);
+  });
+  step.prepare(ones({16, 16}), ones({99, 4, 16}));
+  ASSERT_EQ(step.report().saved.size(), 1);
+  EXPECT_EQ(step.report().saved[0].bytes, 100 * 4 * 16 * 4);
+}
+
+TEST(Scan, LooksUpOutsideTheLoop) {
+  const Tensor table = wavy({9000, 16});
+  const Tensor w = wavy({16, 16}) * 0.1;
+  const auto cell = [&](const Tensor& h, const Tensor& ids) {
+    const Tensor next = tanh(matmul(h, w) + take(table, ids) * take(table, 2 * ids));
+    return std::pair{next, next};
+  };
+  const Tensor ids = evaluate(randint(0, 50, {200, 8}));
+  const Tensor first = zeros({8, 16}, DType::f64);
+  auto step =
+      compile([&] { return grad(sum(scan(cell, first, ids).second), table); }, {.threads = 2});
+  Tensor h = first;
+  Tensor loss = scalar(0.0);
+  for (std::int64_t t = 0; t < 200; ++t) loss += sum(h = cell(h, select(ids, 0, t)).first);
+  EXPECT_LT(amax(abs(step() - grad(loss, table))).item<double>(), 1e-9);
+  EXPECT_EQ(count_of(step.ir("plan"), "scan by rows"), 2);
+  EXPECT_EQ(count_of(step.ir("plan"), "native loop"), 2);
+}
+
 // A product, and a chain of pointwise ops.
 class Cell : public testing::Test {
  protected:
