@@ -57,7 +57,8 @@ Figures measure(const Recurrence& workload, const Options& options) {
         const Tensor loss = workload.loss(weights, xs);
         return std::pair{loss, grad(loss, all)};
       },
-      {.memory_budget = options.memory_budget});
+      // As the peers that compile do, it traces once.
+      {.record_once = true, .memory_budget = options.memory_budget});
   return time_steps(step, options, [&] { return step().first.item<float>(); });
 }
 

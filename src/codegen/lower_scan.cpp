@@ -4,6 +4,7 @@
 
 #include "codegen/lower_loops.h"
 #include "codegen/lowering.h"
+#include "passes/accumulate.h"
 #include "passes/cost.h"
 #include "passes/weights.h"
 
@@ -20,8 +21,7 @@ constexpr std::int64_t kMostInlineCalls = 200;
 constexpr double kLongProduct = 100e-6;
 
 bool is_product(const ir::Op& op) {
-  return op.kind == OpKind::contract ||
-         (op.kind == OpKind::composite && op.attributes.text("name") == "contract_add");
+  return op.kind == OpKind::contract || passes::is_contract_add(op);
 }
 
 bool suits_native_loop(const ir::Graph& body, int threads) {

@@ -67,7 +67,7 @@ class Planner {
     const std::size_t last = smallest();
     for (std::size_t row = 0; row < kTradeoffs; ++row) {
       const std::size_t i = last * row / (kTradeoffs - 1);
-      if (!found.empty() && peak(i) >= found.back().peak_bytes) continue;
+      if (peak(i) < peak(last) || (!found.empty() && peak(i) >= found.back().peak_bytes)) continue;
       found.push_back({peak(i), candidates_[i].rung.estimate.seconds / options_.threads});
     }
     return found;

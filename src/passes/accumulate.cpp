@@ -28,6 +28,10 @@ Op contract_add(const ir::Graph& graph, Op product, Value total) {
 
 }  // namespace
 
+bool is_contract_add(const Op& op) {
+  return op.kind == OpKind::composite && op.attributes.text("name") == "contract_add";
+}
+
 ir::Graph accumulate_products(const ir::Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
   // Products, and sums of them, that have one reader.

@@ -9,4 +9,6 @@ namespace gradatim::passes {
 // the sum needs one buffer however many terms it has. The replaced products are left dead.
 [[nodiscard]] ir::Graph accumulate_products(const ir::Graph& graph);
 
+bool is_contract_add(const ir::Op& op);
+
 }  // namespace gradatim::passes

@@ -1,6 +1,7 @@
 #include "passes/memory_model.h"
 
 #include <algorithm>
+#include "passes/accumulate.h"
 #include "passes/cost.h"
 #include "passes/rewriter.h"
 #include "passes/updates.h"
@@ -15,6 +16,10 @@ namespace {
 constexpr int kNoBuffer = -1;
 
 bool needs_memory(const ir::Op& op) { return info(op.kind).op_class == OpClass::other; }
+
+bool adds_in_place(const ir::Op& op) {
+  return op.kind == ir::OpKind::scatter_add || is_contract_add(op);
+}
 
 std::int64_t peak_inside(const ir::Graph& body) {
   // A body is not split: all its forward values are at hand.
@@ -61,7 +66,7 @@ void MemoryModel::run(int position, bool is_repeat, const Saved& saved) {
     if (aliases) buffer_of_[version(alias_of(op, i), is_repeat)] = buffer;
     if (buffer != kNoBuffer) buffers_[buffer].last = time_;
   }
-  const int first = needs_memory(op) ? time_ : time_ + 1;
+  const int first = needs_memory(op) && !adds_in_place(op) ? time_ : time_ + 1;
   for (const Value result : op.results) {
     if (aliases || !(in_memory_[result] || (is_forward && saved[result]))) continue;
     buffer_of_[version(result, is_repeat)] = static_cast<int>(buffers_.size());

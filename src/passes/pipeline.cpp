@@ -1,7 +1,6 @@
 #include "passes/pipeline.h"
 
 #include <initializer_list>
-#include <optional>
 #include "ir/verify.h"
 #include "passes/accumulate.h"
 #include "passes/chunks.h"
@@ -66,6 +65,10 @@ ir::Graph shape_loops(const ir::Graph& scheduled, int threads) {
                             [&](const ir::Graph& g) { return split_rows(g, threads); },
                             in_bodies_too(move_products),
                             remove_dead_code,
+                            // Before fusion, which would add all the products up in one kernel and
+                            // so keep them all alive.
+                            in_bodies_too(accumulate_products),
+                            remove_dead_code,
                         });
 }
 
@@ -94,7 +97,9 @@ ir::Graph optimize(const ir::Graph& recorded, bool check_nan, const Strategy& st
   if (check_nan) graph = run(graph, {merge_common_ops, add_nan_checks});
   graph = run(graph, {in_bodies_too(simplify), in_bodies_too(merge_common_ops)});
   if (has_loops(graph)) graph = split_loops(graph, strategy.saving);
-  return run(graph, {remove_dead_code, mark_checked_indices});
+  // The planner's model of memory must see that a sum of products has one buffer.
+  return run(graph,
+             {remove_dead_code, accumulate_products, remove_dead_code, mark_checked_indices});
 }
 
 ir::Graph schedule(const ir::Graph& optimized, const Saved& saved) {
@@ -108,16 +113,10 @@ ir::Graph schedule(const ir::Graph& optimized, const Saved& saved) {
 }
 
 ir::Graph form_kernels(const ir::Graph& scheduled, int threads) {
-  std::optional<ir::Graph> shaped;
-  if (has_loops(scheduled)) shaped = shape_loops(scheduled, threads);
-  return run(shaped ? *shaped : scheduled, {
-                                               in_bodies_too(split_reductions),
-                                               // Before fusion, which would add all the products up
-                                               // in one kernel and so keep them all alive.
-                                               in_bodies_too(accumulate_products),
-                                               remove_dead_code,
-                                               in_bodies_too(fuse),
-                                           });
+  const auto kernels_of = [](const ir::Graph& graph) {
+    return run(graph, {in_bodies_too(split_reductions), in_bodies_too(fuse)});
+  };
+  return has_loops(scheduled) ? kernels_of(shape_loops(scheduled, threads)) : kernels_of(scheduled);
 }
 
 }  // namespace gradatim::passes

@@ -17,7 +17,8 @@ struct Strategy {
 std::vector<Strategy> strategies_for(const ir::Graph& recorded);
 
 // A recorded graph, simplified, and with its scans split. The only composites left are those that
-// have a tuned kernel. With `check_nan`, it fails at the first op that makes a NaN.
+// have a tuned kernel, and sums of products. With `check_nan`, it fails at the first op that makes
+// a NaN.
 [[nodiscard]] ir::Graph optimize(const ir::Graph& recorded, bool check_nan = false,
                                  const Strategy& strategy = {});
 

@@ -205,6 +205,14 @@ TEST(Budget, ShrinksTheChunksOfALoss) {
   EXPECT_LT(least_budget(function, {}, ones({4096, 4}), ones({8192, 4})), 20_MiB);
 }
 
+TEST(Budget, CountsOneGradientForAllTheChunksOfALoss) {
+  const auto function = [](const Tensor& x, const Tensor& w) {
+    return sum(square(grad(linear_cross_entropy(x, w, zeros({512}, DType::i64)), w)));
+  };
+  // The weights and their gradient take 64 MiB each, as would all the logits.
+  EXPECT_LT(least_budget(function, {}, ones({512, 512}), ones({32768, 512})), 140_MiB);
+}
+
 TEST(Budget, KeepsEvenlySpacedValuesOfALongChain) {
   const auto function = [](const Tensor& x, const Tensor& w) {
     Tensor h = x;
