@@ -2,9 +2,11 @@
 #pragma once
 
 #include <gradatim/compile.h>
+
 #include <cstdint>
 #include <span>
 #include <string_view>
+
 #include "timing.h"
 
 namespace gradatim::bench {

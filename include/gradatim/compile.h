@@ -10,6 +10,7 @@
 
 #include <gradatim/invocation.h>
 #include <gradatim/profile.h>
+
 #include <map>
 
 namespace gradatim {

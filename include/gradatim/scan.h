@@ -8,6 +8,7 @@
 #pragma once
 
 #include <gradatim/pure.h>
+
 #include <deque>
 #include <span>
 #include <utility>

@@ -1,6 +1,7 @@
+#include <gradatim/checkpoint.h>
+
 #include <numeric>
 
-#include <gradatim/checkpoint.h>
 #include "autodiff/backward.h"
 #include "autodiff/regions.h"
 #include "tensor/context.h"

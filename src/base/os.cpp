@@ -11,8 +11,8 @@
 #include <cstdlib>
 #include <fstream>
 #include <system_error>
-
 #include <vector>
+
 #include "base/error.h"
 #include "base/shape.h"
 

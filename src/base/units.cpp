@@ -1,6 +1,7 @@
 #include "base/units.h"
 
 #include <fmt/format.h>
+
 #include <array>
 #include <cctype>
 #include <charconv>

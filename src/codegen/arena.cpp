@@ -1,9 +1,9 @@
 #include "codegen/arena.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
-#include <map>
 #include "base/shape.h"
 #include "base/storage.h"
 

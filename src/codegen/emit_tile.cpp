@@ -1,8 +1,8 @@
 // LLVM code for a register tile.
 #include <algorithm>
 #include <array>
-
 #include <limits>
+
 #include "base/shape.h"
 #include "codegen/emitter.h"
 #include "codegen/pointwise.h"

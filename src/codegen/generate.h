@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+
 #include "codegen/jit.h"
 #include "ir/graph.h"
 #include "runtime/program.h"

@@ -1,8 +1,8 @@
 #include "codegen/lower_contract.h"
 
 #include <algorithm>
-
 #include <numeric>
+
 #include "codegen/lower_loops.h"
 #include "codegen/tile.h"
 #include "ir/contraction.h"

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <cstring>
-
 #include <ranges>
+
 #include "base/error.h"
 #include "base/storage.h"
 #include "ir/interpreter.h"

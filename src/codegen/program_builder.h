@@ -1,9 +1,9 @@
 // Collects a program's buffers, kernels and tasks.
 #pragma once
 
+#include <array>
 #include <map>
 
-#include <array>
 #include "codegen/arena.h"
 #include "codegen/generate.h"
 #include "codegen/jit.h"

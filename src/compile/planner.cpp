@@ -6,9 +6,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <future>
 #include <map>
 
-#include <future>
 #include "base/units.h"
 #include "codegen/generate.h"
 #include "passes/drops.h"
@@ -47,11 +47,9 @@ class Planner {
     std::size_t large = 0;
     std::size_t small = candidates_.size();
     for (std::size_t latest = 0; large + 1 < small;) {
-      const std::int64_t unmodelled = peak(latest) - candidates_[latest].rung.estimate.peak_bytes;
+      const std::int64_t unmodelled = peak(latest) - modelled(latest);
       latest = large + 1;
-      while (latest + 1 < small &&
-             candidates_[latest].rung.estimate.peak_bytes + unmodelled > budget)
-        ++latest;
+      while (latest + 1 < small && modelled(latest) + unmodelled > budget) ++latest;
       (peak(latest) <= budget ? small : large) = latest;
       if (small == latest) fitting = std::move(plan(latest));
     }
@@ -78,6 +76,8 @@ class Planner {
     std::size_t strategy;
     passes::Rung rung;
   };
+
+  std::int64_t modelled(std::size_t i) const { return candidates_[i].rung.estimate.peak_bytes; }
 
   std::int64_t fixed_bytes() const {
     return total_bytes(recorded_, recorded_.inputs()) + total_bytes(recorded_, recorded_.outputs());

@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 #include <gradatim/compile.h>
 
+#include <algorithm>
 #include <ostream>
 
-#include <algorithm>
 #include "base/units.h"
 #include "ir/origin.h"
 

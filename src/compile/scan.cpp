@@ -1,6 +1,6 @@
+#include <fmt/format.h>
 #include <gradatim/scan.h>
 
-#include <fmt/format.h>
 #include "compile/scan_body.h"
 #include "tensor/leaves.h"
 #include "tensor/outline.h"

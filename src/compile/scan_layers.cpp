@@ -4,6 +4,7 @@
 #include <gradatim/scan.h>
 
 #include <algorithm>
+
 #include "compile/pure_calls.h"
 #include "compile/scan_body.h"
 #include "compile/stand_ins.h"

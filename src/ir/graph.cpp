@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+
 #include "base/error.h"
 #include "ir/infer.h"
 

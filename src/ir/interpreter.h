@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+
 #include "ir/graph.h"
 
 namespace gradatim::ir {

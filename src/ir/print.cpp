@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <numeric>
-
 #include <span>
+
 #include "ir/literal.h"
 #include "ir/text.h"
 

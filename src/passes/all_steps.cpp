@@ -1,6 +1,7 @@
 #include "passes/all_steps.h"
 
 #include <algorithm>
+
 #include "ir/contraction.h"
 
 namespace gradatim::passes {

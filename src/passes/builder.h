@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+
 #include "ir/scan.h"
 
 namespace gradatim::passes {

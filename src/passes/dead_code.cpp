@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+
 #include "passes/rewriter.h"
 
 namespace gradatim::passes {

@@ -1,6 +1,7 @@
 #include "passes/indices.h"
 
 #include <set>
+
 #include "passes/rewriter.h"
 
 namespace gradatim::passes {

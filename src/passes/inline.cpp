@@ -1,6 +1,7 @@
 #include "passes/inline.h"
 
 #include <algorithm>
+
 #include "passes/cse.h"
 #include "passes/rewriter.h"
 

@@ -1,6 +1,7 @@
 #include "passes/invariants.h"
 
 #include <algorithm>
+
 #include "passes/rewriter.h"
 
 namespace gradatim::passes {

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 #include <optional>
+
 #include "passes/all_steps.h"
 #include "passes/rewriter.h"
 

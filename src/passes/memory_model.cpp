@@ -1,6 +1,7 @@
 #include "passes/memory_model.h"
 
 #include <algorithm>
+
 #include "passes/accumulate.h"
 #include "passes/cost.h"
 #include "passes/rewriter.h"

@@ -1,6 +1,7 @@
 #include "passes/pipeline.h"
 
 #include <initializer_list>
+
 #include "ir/verify.h"
 #include "passes/accumulate.h"
 #include "passes/chunks.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 #include <set>
+
 #include "passes/all_steps.h"
 #include "passes/chunks.h"
 #include "passes/sums.h"

@@ -1,6 +1,7 @@
 #include "passes/recompute.h"
 
 #include <algorithm>
+
 #include "autodiff/split.h"
 #include "passes/rewriter.h"
 

@@ -1,4 +1,5 @@
 #include "passes/rewriter.h"
+
 #include <algorithm>
 
 namespace gradatim::passes {

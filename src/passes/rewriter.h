@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+
 #include "ir/graph.h"
 #include "passes/builder.h"
 

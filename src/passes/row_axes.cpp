@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <utility>
+
 #include "ir/contraction.h"
 #include "passes/rewriter.h"
 #include "passes/sums.h"

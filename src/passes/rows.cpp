@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+
 #include "passes/cost.h"
 #include "passes/rewriter.h"
 #include "passes/row_axes.h"

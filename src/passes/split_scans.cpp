@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+
 #include "autodiff/split.h"
 #include "passes/cse.h"
 #include "passes/dead_code.h"

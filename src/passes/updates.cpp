@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+
 #include "passes/rewriter.h"
 
 namespace gradatim::passes {

@@ -1,6 +1,7 @@
 #include "passes/weights.h"
 
 #include <numeric>
+
 #include "ir/contraction.h"
 #include "passes/cse.h"
 #include "passes/invariants.h"

@@ -1,4 +1,5 @@
 #include "tensor/trace.h"
+
 #include "tensor/region.h"
 
 namespace gradatim::detail {

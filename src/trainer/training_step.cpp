@@ -1,8 +1,8 @@
 #include "trainer/training_step.h"
 
+#include <fmt/format.h>
 #include <gradatim/ops.h>
 
-#include <fmt/format.h>
 #include "base/error.h"
 #include "base/shape.h"
 #include "base/units.h"

@@ -2,13 +2,14 @@
 #include "fuzz/moves.h"
 
 #include <gradatim/autodiff.h>
+#include <gradatim/checkpoint.h>
 #include <gradatim/ops.h>
 #include <gradatim/pure.h>
-
-#include <gradatim/checkpoint.h>
 #include <gradatim/scan.h>
+
 #include <algorithm>
 #include <array>
+
 #include "tensor/primitives.h"
 
 namespace gradatim::oracle {

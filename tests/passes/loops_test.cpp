@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+
 #include "ir/interpreter.h"
 #include "passes/chunks.h"
 #include "passes/expect_rewrite.h"
