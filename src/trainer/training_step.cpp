@@ -16,7 +16,7 @@ constexpr std::int64_t kMaxBatchTokens = std::int64_t{1} << 24;
 
 // The program's code, LLVM, oneDNN's kernels and the heap; and what each layer adds to the graphs.
 // These are fixed, and not measured, so that equal settings get the same plan.
-constexpr std::int64_t kBaseOverhead = 112_MiB;
+constexpr std::int64_t kBaseOverhead = 128_MiB;
 constexpr std::int64_t kOverheadPerParameter = 48_KiB;
 // So many times as many ops.
 constexpr std::int64_t kGrowthWithNanChecks = 4;
