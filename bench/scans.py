@@ -6,6 +6,7 @@ from running import COMMANDS, GRADATIM, Results, duration, measure, run, table, 
 SPEEDUPS = {"gru-scan": 4, "ssm-scan": 4, "lstm-scan": 3, "rk4-scan": 3}
 COMPILE_LIMIT_S = 1.0
 STEPS = 30
+ROUNDS = 5
 COUNTER_STEPS = 1_000_000
 
 
@@ -25,8 +26,21 @@ def scan_row(workload: str, results: Results) -> list[str]:
     ]
 
 
+def best_of_rounds(workload: str) -> Results:
+    """A shared host's speed changes within seconds, so the two quickest take turns."""
+    results = measure(workload, STEPS)
+    finished = {name: figures for name, figures in results.items() if figures}
+    rivals = sorted(finished, key=lambda name: finished[name].step_s)[:2]
+    for _ in range(ROUNDS - 1):
+        for name in rivals:
+            again = run(name, workload, STEPS)
+            if again and again.step_s < finished[name].step_s:
+                results[name] = finished[name] = again
+    return results
+
+
 def report_scans(workloads: list[str]) -> bool:
-    results = {name: measure(name, STEPS) for name in workloads}
+    results = {name: best_of_rounds(name) for name in workloads}
     header = ["Workload", *COMMANDS, "Speed-up", f"Compiles cold in under {COMPILE_LIMIT_S:g} s"]
     print(table(header, [scan_row(name, of) for name, of in results.items()]), end="\n\n")
     if counters := run(GRADATIM, "counter-scan", STEPS):

@@ -52,6 +52,7 @@ void verify_region(const Graph& graph, bool in_body) {
 
 void OpVerifier::check(const Graph& graph, const Op& op) {
   if (op.kind == OpKind::composite) return;
+  if (op.attributes.entries().empty() && !is_effect(op.kind)) return;
   const std::vector<std::string_view> known = attribute_names(op.kind);
   for (const auto& [name, value] : op.attributes.entries()) {
     if (std::ranges::find(known, name) == known.end()) {

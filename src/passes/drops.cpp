@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <span>
 
+#include "passes/indices.h"
+
 namespace gradatim::passes {
 namespace {
 
@@ -41,7 +43,9 @@ std::vector<Value> cheapest_first(const ir::Graph& graph, MemoryModel& model, co
 
 }  // namespace
 
-std::vector<Rung> ladder_of_drops(const ir::Graph& graph) {
+std::vector<Rung> ladder_of_drops(const ir::Graph& optimized) {
+  // The same values, and the marks that decide when the updates run.
+  const ir::Graph graph = mark_checked_indices(optimized);
   MemoryModel model(graph);
   Rung current{choose_saved(graph)};
   current.estimate = model.estimate(current.saved);

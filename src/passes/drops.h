@@ -13,6 +13,6 @@ struct Rung {
 
 // From the minimum cut down: each rung saves less than the last, and has a lower peak. The values
 // that cost the least time for each byte go first.
-std::vector<Rung> ladder_of_drops(const ir::Graph& graph);
+std::vector<Rung> ladder_of_drops(const ir::Graph& optimized);
 
 }  // namespace gradatim::passes

@@ -99,15 +99,14 @@ ir::Graph optimize(const ir::Graph& recorded, bool check_nan, const Strategy& st
   graph = run(graph, {in_bodies_too(simplify), in_bodies_too(merge_common_ops)});
   if (has_loops(graph)) graph = split_loops(graph, strategy.saving);
   // The planner's model of memory must see that a sum of products has one buffer.
-  return run(graph,
-             {remove_dead_code, accumulate_products, remove_dead_code, mark_checked_indices});
+  return run(graph, {remove_dead_code, accumulate_products, remove_dead_code});
 }
 
 ir::Graph schedule(const ir::Graph& optimized, const Saved& saved) {
   return run(optimized, {
                             [&](const ir::Graph& g) { return recompute(g, saved); },
                             remove_dead_code,
-                            // Again, since the op that first met some indices may be gone.
+                            // Only now, since the op that first met some indices may be gone.
                             mark_checked_indices,
                             run_updates_early,
                         });
