@@ -51,9 +51,22 @@ BodyPtr make_body(Graph graph) {
   Hasher origins;
   for (const Op& op : graph.ops()) {
     hash_into(origins, op.origin);
+    origins.add(op.no_grad);
     if (op.body) origins.add(op.body->origins);
   }
   return std::make_shared<const Body>(Body{std::move(graph), hash, origins.finish()});
+}
+
+std::vector<std::size_t> stored_inputs(const Graph& graph) {
+  std::vector<bool> is_stored(graph.value_count());
+  for (const Op& op : graph.ops()) {
+    if (op.kind == OpKind::store) is_stored[op.operands[0]] = true;
+  }
+  std::vector<std::size_t> positions;
+  for (std::size_t i = 0; i < graph.inputs().size(); ++i) {
+    if (is_stored[graph.inputs()[i]]) positions.push_back(i);
+  }
+  return positions;
 }
 
 bool may_fail(const Op& op) {

@@ -42,6 +42,9 @@ struct Op {
   Attributes attributes;
   Origin origin;
   BodyPtr body;
+  // Whether it was recorded under NoGrad. Only a recorded graph says so, for when it is loaded and
+  // differentiated again.
+  bool no_grad = false;
   // Filled in by Graph::add.
   std::vector<Value> results;
 
@@ -84,7 +87,7 @@ class Graph {
 struct Body {
   Graph graph;
   Hash hash;
-  // Covers where its ops came from, within this process.
+  // Covers where its ops came from, within this process, and which are `no_grad`.
   Hash origins;
 };
 
@@ -94,6 +97,9 @@ BodyPtr make_body(Graph graph);
 inline Value alias_of(const Op& op, std::size_t operand) {
   return op.results[op.kind == OpKind::optimization_barrier ? operand : 0];
 }
+
+// The positions of the inputs that the graph stores to, ascending.
+std::vector<std::size_t> stored_inputs(const Graph& graph);
 
 // Whether running the op can raise an error, which must come before any store.
 bool may_fail(const Op& op);

@@ -15,6 +15,8 @@ namespace {
 
 // The parser recurses into bodies, so their depth must not be the input's to choose.
 constexpr int kMaxDepth = 64;
+// They are kept in a plain list, so reading them takes quadratic time.
+constexpr std::size_t kMaxAttributes = 64;
 
 // A graph or a body that is being read. It sees only its own names.
 struct Region {
@@ -126,6 +128,9 @@ class Parser {
       if (attributes.find(name) != nullptr) {
         in_.fail_at(place, fmt::format("attribute {} is given twice", quote(name)));
       }
+      if (attributes.entries().size() == kMaxAttributes) {
+        in_.fail_at(place, fmt::format("an op may have at most {} attributes", kMaxAttributes));
+      }
       in_.expect('=');
       attributes.set(name, attribute());
     });
@@ -230,9 +235,10 @@ class Parser {
       } while (in_.accept(','));
       in_.expect('=');
     }
+    const bool no_grad = !results.empty() && in_.accept_word("no_grad");
     const std::size_t place = in_.place();
     const std::string what = results.empty() ? fmt::format("an op or '{}'", terminator) : "an op";
-    Op op{.kind = word_as(what, parse_op_kind)};
+    Op op{.kind = word_as(what, parse_op_kind), .no_grad = no_grad};
     if (in_.at('[')) op.attributes = attributes();
     if (in_.at('(') || op.kind == OpKind::scan) {
       body(region, op);

@@ -49,7 +49,8 @@ std::string spell_attribute(const Attributes::Entry& entry) {
 // All that comes before the operands.
 std::string head(const Graph& graph, const Op& op, const Numbers& numbers) {
   if (op.results.empty()) return print_head(op);
-  return definitions(graph, op.results, numbers) + " = " + print_head(op);
+  return definitions(graph, op.results, numbers) + (op.no_grad ? " = no_grad " : " = ") +
+         print_head(op);
 }
 
 std::string spell_origin(const Origin& origin) {

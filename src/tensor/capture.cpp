@@ -138,7 +138,7 @@ ir::Graph Listing::graph(const ir::Origin* call) const {
   for (const Tensor& input : inputs()) graph.add_input(type_of(input));
   for (const Node* op : ops_.nodes()) {
     const ir::Origin origin = call != nullptr ? relative_to(*call, op->origin) : op->origin;
-    graph.add({op->kind, take(op->inputs.size()), op->attributes, origin, op->body});
+    graph.add({op->kind, take(op->inputs.size()), op->attributes, origin, op->body, op->no_grad});
   }
   for (const Store& store : request_.stores) {
     graph.add({.kind = ir::OpKind::store, .operands = take(2), .origin = store.origin});

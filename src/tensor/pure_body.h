@@ -13,8 +13,7 @@ struct PureBody {
   PureBody(std::vector<Tensor> given, std::vector<Tensor> results, const ir::Origin& call,
            Id first_node = 0);
 
-  // The recorded tensors are kept for the gradient, since they know what the graph does not: which
-  // ops were recorded under NoGrad.
+  // The recorded tensors are kept for the gradient, which is taken on tensors and not on graphs.
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
   // For a gradient's body, the outputs of the bodies that it was derived from.

@@ -246,5 +246,11 @@ TEST(Verify, OutputsMustExist) {
   EXPECT_EQ(error_of([&] { verify(graph); }), "output %0 is not defined");
 }
 
+TEST(Text, KeepsNoGrad) {
+  const std::string text = "graph(%0: f32[]) {\n  %1: f32[] = no_grad exp %0\n  return %1\n}\n";
+  EXPECT_TRUE(parse(text).ops()[0].no_grad);
+  EXPECT_EQ(print(parse(text)), text);
+}
+
 }  // namespace
 }  // namespace gradatim::ir
