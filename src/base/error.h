@@ -5,6 +5,12 @@
 
 namespace gradatim {
 
+// Memory could not be had. Unlike other errors, it is no fault of the input.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 [[noreturn]] void fail_with(fmt::string_view format, fmt::format_args args);
 
 // Throws an Error with a formatted message.

@@ -29,23 +29,30 @@ std::string read_file(const std::filesystem::path& path) {
   return contents;
 }
 
-void write_file(const std::filesystem::path& path,
-                const std::function<void(std::ostream&)>& write) {
+void replace_file(const std::filesystem::path& path,
+                  const std::function<void(const std::filesystem::path& temporary)>& write) {
   static std::atomic<int> count = 0;
   const std::filesystem::path temporary =
       fmt::format("{}.{}-{}.tmp", path.string(), os::process_id(), count++);
   std::error_code error;
   try {
-    std::ofstream out(temporary, std::ios::binary);
-    if (out) write(out);
-    if (out) out.close();
-    if (!out) fail("cannot write {}: {}", path.string(), last_error());
+    write(temporary);
     std::filesystem::rename(temporary, path, error);
     if (error) fail("cannot write {}: {}", path.string(), error.message());
   } catch (...) {
     std::filesystem::remove(temporary, error);
     throw;
   }
+}
+
+void write_file(const std::filesystem::path& path,
+                const std::function<void(std::ostream&)>& write) {
+  replace_file(path, [&](const std::filesystem::path& temporary) {
+    std::ofstream out(temporary, std::ios::binary);
+    if (out) write(out);
+    if (out) out.close();
+    if (!out) fail("cannot write {}: {}", path.string(), last_error());
+  });
 }
 
 }  // namespace gradatim

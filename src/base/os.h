@@ -28,6 +28,9 @@ class MappedFile {
   std::span<const std::byte> bytes_;
 };
 
+// Returns once the file's contents are on the disk, or else says why they cannot be put there.
+std::error_code sync_file(const std::filesystem::path& path);
+
 // The value of an environment variable that is set and not empty.
 std::optional<std::string> environment(const char* name);
 

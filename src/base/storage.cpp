@@ -1,5 +1,7 @@
 #include "base/storage.h"
 
+#include <fmt/format.h>
+
 #include <new>
 
 #include "base/error.h"
@@ -17,7 +19,8 @@ std::byte* allocate(std::size_t size) {
                     ? os::map_pages(size)
                     : ::operator new(size, std::align_val_t{kAlignment}, std::nothrow);
   if (block == nullptr) {
-    fail("out of memory allocating {} MiB; use a smaller batch, length or model", size >> 20);
+    throw OutOfMemory(fmt::format(
+        "out of memory allocating {} MiB; use a smaller batch, length or model", size >> 20));
   }
   return static_cast<std::byte*>(block);
 }

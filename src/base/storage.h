@@ -8,7 +8,7 @@ namespace gradatim {
 // Cache lines, and the widest vector.
 inline constexpr std::size_t kAlignment = 64;
 
-// A block of tensor memory: either owned and aligned, or borrowed and read-only.
+// A block of tensor memory: either owned and aligned, or borrowed. No tensor writes a borrowed one.
 class Storage {
  public:
   // Uninitialized. Throws an Error if the memory cannot be had.

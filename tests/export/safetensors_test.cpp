@@ -114,7 +114,7 @@ TEST_F(Safetensors, NamesWhatIsWrongWithAFile) {
       {shaped("[-2]"), "shape of tensor 't'"},
       {shaped("[2.0]"), "shape of tensor 't'"},
       {shaped("[18446744073709551615]"), "shape of tensor 't'"},
-      {shaped(std::string(10'000, '[') + std::string(10'000, ']')), "shape of tensor 't'"},
+      {shaped(std::string(10'000, '[') + std::string(10'000, ']')), "nests more than 16 deep"},
       {shaped("[4294967296,4294967296]"), "more than 2^48 elements"},
       {shaped("[3]"), "has 2 bytes, but u8[3] takes 3"},
       {shaped("[2]", "[2,0]"), "not a start and an end"},
