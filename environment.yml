@@ -20,6 +20,8 @@ dependencies:
   - libutf8proc
   - libcurl
   - xxhash
+  - libzip
+  - dlpack
   - zlib
   - zstd
   - gtest

@@ -5,6 +5,8 @@ find_package(fmt CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip>=1.10)
+find_package(dlpack CONFIG REQUIRED)
 
 find_package(LLVM 22.1 CONFIG REQUIRED)
 # AArch64 is linked on every host so that a test can compile the kernels for it.

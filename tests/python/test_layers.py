@@ -14,8 +14,8 @@ LAYERS = {
     "autodiff": ["autodiff", "checkpoint"],
     "passes": [],
     "codegen": [],
-    "export": [],
-    "compile": ["compile", "compiler", "profile", "pure", "scan"],
+    "export": ["signature"],
+    "compile": ["c_api", "compile", "compiler", "export", "profile", "pure", "scan"],
     "nn": ["ema", "gradatim", "models", "module", "nn", "optimizers"],
     "hub": [],
     "trainer": [],
@@ -47,7 +47,7 @@ def layer_of(path):
 
 
 def is_public_or_standard(header):
-    return header.startswith("gradatim/") or re.fullmatch(r"[a-z_]+", header)
+    return header.startswith("gradatim/") or re.fullmatch(r"[a-z_]+|std(def|int)\.h", header)
 
 
 def test_every_source_folder_is_a_layer():

@@ -1,0 +1,132 @@
+#include "export/check_composite.h"
+
+#include <gradatim/ops.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "tensor/capture.h"
+#include "tensor/region.h"
+
+namespace gradatim::gstep {
+namespace {
+
+using namespace detail;
+using Tensors = std::vector<Tensor>;
+using Types = std::vector<ir::Type>;
+
+const Tensor& operand(const Tensors& operands, std::size_t i) {
+  if (i >= operands.size()) fail("it has too few operands");
+  return operands[i];
+}
+
+Extents extents(const ir::Attributes& attributes, std::string_view name) {
+  const ir::Integers& list = attributes.integers(name);
+  if (list.size() != 2) fail("its {} must be a height and a width", name);
+  return {list[0], list[1]};
+}
+
+Tensor record_attention(const Tensors& x, const ir::Attributes& a) {
+  return attention(operand(x, 0), operand(x, 1), operand(x, 2),
+                   {.causal = a.integer("causal") != 0,
+                    .mask = a.integer("masked") != 0 ? operand(x, 3) : Tensor(),
+                    .dropout = a.real("dropout"),
+                    .scale = a.real("scale")});
+}
+
+Tensor record_loss(const Tensors& x, const ir::Attributes& a) {
+  return linear_cross_entropy(operand(x, 0), operand(x, 1), operand(x, 2),
+                              {a.text("reduction") == "mean" ? Reduction::mean : Reduction::sum,
+                               a.integer("ignore_index")});
+}
+
+Tensor record_convolution(const Tensors& x, const ir::Attributes& a) {
+  return conv2d(
+      operand(x, 0), operand(x, 1), {},
+      {extents(a, "stride"), extents(a, "padding"), extents(a, "dilation"), a.integer("groups")});
+}
+
+template <auto Pool>
+Tensor record_pool(const Tensors& x, const ir::Attributes& a) {
+  return Pool(operand(x, 0), extents(a, "window"), {extents(a, "stride"), extents(a, "padding")});
+}
+
+using Record = Tensor (*)(const Tensors& operands, const ir::Attributes& attributes);
+
+// The composites that passes/composites.cpp knows by name. It knows their gradients too.
+const std::map<std::string_view, Record> kTuned = {
+    {"attention", record_attention},       {"linear_cross_entropy", record_loss},
+    {"convolution", record_convolution},   {"max_pool", record_pool<max_pool2d>},
+    {"avg_pool", record_pool<avg_pool2d>},
+};
+
+struct Head {
+  ir::Attributes attributes;
+  Types operands;
+  Types results;
+
+  static Head of(const ir::Graph& graph, const ir::Op& op) {
+    Head head{op.attributes};
+    for (const ir::Value value : op.operands) head.operands.push_back(graph.type(value));
+    for (const ir::Value value : op.results) head.results.push_back(graph.type(value));
+    return head;
+  }
+
+  bool matches(const Head& other) const {
+    Hasher mine;
+    Hasher theirs;
+    attributes.hash_into(mine);
+    other.attributes.hash_into(theirs);
+    return mine.finish() == theirs.finish() && operands == other.operands &&
+           results == other.results;
+  }
+};
+
+Head recorded_head(Record record, const Types& types, const ir::Attributes& attributes) {
+  // Apart from the caller's recording, and in a region so that dropout draws no key of the
+  // thread's.
+  const ContextGuard guard(Context{});
+  const Region region("a composite");
+  context().op = "composite";
+  Tensors operands;
+  for (const ir::Type& type : types) operands.push_back(make_leaf(type));
+  const Tensor result = record(operands, attributes);
+  const ir::Graph graph = capture(operands, {result});
+  return Head::of(graph, *std::ranges::find(graph.ops(), ir::OpKind::composite, &ir::Op::kind));
+}
+
+// As autodiff/regions.h has it.
+Head gradient_head(const Head& forward, const ir::Integers& wanted) {
+  if (wanted.size() != forward.operands.size())
+    fail("`wanted` must have an entry for each operand");
+  Head head{forward.attributes, forward.operands};
+  head.operands.push_back(forward.results.front());
+  head.attributes.set("name", forward.attributes.text("name") + "_grad");
+  head.attributes.set("wanted", wanted);
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    if (wanted[i] == 0) continue;
+    if (!is_floating(forward.operands[i].dtype)) fail("operand {} has no gradient", i);
+    head.results.push_back(forward.operands[i]);
+  }
+  if (head.results.empty()) fail("it wants no gradient");
+  return head;
+}
+
+}  // namespace
+
+void check_composite(const ir::Graph& graph, const ir::Op& op) {
+  constexpr std::string_view kSuffix = "_grad";
+  std::string_view name = op.attributes.text("name");
+  const bool is_gradient = name.ends_with(kSuffix);
+  if (is_gradient) name.remove_suffix(kSuffix.size());
+  const auto tuned = kTuned.find(name);
+  if (tuned == kTuned.end()) return;
+
+  const Head actual = Head::of(graph, op);
+  Head expected = recorded_head(tuned->second, actual.operands, actual.attributes);
+  if (is_gradient) expected = gradient_head(expected, actual.attributes.integers("wanted"));
+  if (!actual.matches(expected)) fail("its settings, operands and results do not fit one another");
+}
+
+}  // namespace gradatim::gstep

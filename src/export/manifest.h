@@ -1,0 +1,51 @@
+// The manifest of a step file, as docs/step-format.md specifies it.
+#pragma once
+
+#include <gradatim/signature.h>
+
+#include <span>
+
+#include "ir/graph.h"
+
+namespace gradatim::gstep {
+
+inline constexpr int kVersion = 1;
+inline constexpr std::size_t kMaxSignatures = 4096;
+
+struct StoredState {
+  TensorSpec spec;
+  // The further names of tied state.
+  std::vector<std::string> aliases;
+  bool frozen = false;
+
+  bool operator==(const StoredState&) const = default;
+};
+
+struct StoredGraph {
+  Signature signature;
+  // A custom gradient rule is C++, which no file holds, so such a graph has no gradient.
+  bool had_custom_rule = false;
+
+  bool operator==(const StoredGraph&) const = default;
+};
+
+struct Manifest {
+  std::vector<StoredState> state;
+  std::vector<StoredGraph> graphs;
+
+  bool operator==(const Manifest&) const = default;
+};
+
+// Returns a manifest that agrees with itself, or throws an Error that says where it does not.
+Manifest parse_manifest(std::string_view text);
+std::string print(const Manifest& manifest);
+
+// Throws unless a file can hold this as the name of a tensor or an entry point.
+void check_name(std::string_view name);
+
+inline ir::Type type_of(const TensorSpec& spec) { return {spec.dtype, spec.shape}; }
+std::vector<ir::Type> types_of(std::span<const TensorSpec> specs);
+// "(f32[2,3], i64[2])".
+std::string to_string(std::span<const ir::Type> types);
+
+}  // namespace gradatim::gstep
