@@ -1,0 +1,181 @@
+#include "export/stablehlo.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "export/stablehlo_ops.h"
+#include "ir/scan.h"
+
+namespace gradatim::stablehlo {
+namespace {
+
+using ir::OpKind;
+
+std::vector<ir::Type> types_of(const Values& values) {
+  std::vector<ir::Type> types;
+  for (const Value& value : values) types.push_back(value.type);
+  return types;
+}
+
+Values pick(const Values& values, const std::vector<ir::Value>& chosen) {
+  Values picked;
+  for (const ir::Value value : chosen) picked.push_back(values[value]);
+  return picked;
+}
+
+class Translator {
+ public:
+  std::string module(const ir::Graph& graph, std::span<const TensorSpec> specs) && {
+    Values inputs;
+    for (const ir::Value input : graph.inputs()) inputs.push_back(out_.fresh(graph.type(input)));
+    ok_ = out_.constant({DType::boolean, {}}, true);
+    const std::string always = ok_.name;
+    Values results = region(graph, inputs, nullptr);
+
+    std::vector<std::string> arguments;
+    for (const Value& input : inputs) arguments.push_back(input.name + ": " + spell(input.type));
+    out_.locate({.phase = Phase::update}, "store");
+    for (const std::size_t i : stored_inputs(graph)) {
+      arguments[i] += fmt::format(" {{tf.aliasing_output = {} : i32}}", results.size());
+      // A step that fails changes no state.
+      const Value& stored = stores_.at(inputs[i].name);
+      results.push_back(ok_.name == always ? stored : out_.select(ok_, stored, inputs[i]));
+    }
+    for (std::size_t i = 0; i < specs.size(); ++i)
+      arguments[i] += " loc(" + quote(specs[i].name) + ")";
+    results.push_back(ok_);
+    out_.add_return("func.return", results);
+
+    std::vector<std::string> result_types;
+    for (const Value& result : results) result_types.push_back(spell(result.type));
+    return fmt::format(
+        "module @gradatim {{\n  func.func public @main(\n      {}\n  ) -> ({}) {{\n{}  }}\n}}\n",
+        fmt::join(arguments, ",\n      "), fmt::join(result_types, ", "), out_.text());
+  }
+
+ private:
+  // The ops of a composite's body have no origin of their own, and take that of the `composite`.
+  Values region(const ir::Graph& graph, const Values& inputs, const ir::Origin* composite) {
+    Values values(graph.value_count());
+    for (std::size_t i = 0; i < inputs.size(); ++i) values[graph.inputs()[i]] = inputs[i];
+    for (const ir::Op& op : graph.ops()) {
+      const ir::Origin& origin = composite != nullptr ? *composite : op.origin;
+      out_.locate(origin, info(op.kind).name);
+      const Values results = translate(graph, op, pick(values, op.operands), origin);
+      for (std::size_t i = 0; i < results.size(); ++i) values[op.results[i]] = results[i];
+    }
+    return pick(values, graph.outputs());
+  }
+
+  Values translate(const ir::Graph& graph, const ir::Op& op, const Values& operands,
+                   const ir::Origin& origin) {
+    switch (op.kind) {
+      case OpKind::store: stores_.emplace(operands[0].name, operands[1]); return {};
+      case OpKind::check: require(operands[0]); return {};
+      case OpKind::print: return {};
+      case OpKind::composite: return region(op.body->graph, operands, &origin);
+      case OpKind::scan: return loop(ir::Scan::of(op), operands);
+      case OpKind::optimization_barrier:
+        return operands.empty() ? operands
+                                : out_.add({"optimization_barrier", operands, types_of(operands)});
+      default:
+        if (may_fail(op))
+          require_in_range(operands[1], operands[0].type.shape[op.attributes.integer("axis")]);
+        return {translate_plain(out_, op, operands, graph.type(op.result()))};
+    }
+  }
+
+  void require(const Value& condition) { ok_ = out_.map("and", {ok_, condition}); }
+
+  void require_in_range(const Value& indices, std::int64_t extent) {
+    const Value inside = out_.map("and", {out_.compare("GE", indices, out_.like(indices, 0)),
+                                          out_.compare("LT", indices, out_.like(indices, extent))});
+    ir::Integers axes(indices.type.rank());
+    std::iota(axes.begin(), axes.end(), 0);
+    require(out_.reduce("and", inside, out_.like(ok_, true), axes));
+  }
+
+  // The loop's state is the carries, the ys so far, the steps done, and `ok_`.
+  // Its body reads the xs and the consts from outside.
+  Values loop(const ir::Scan& scan, const Values& operands) {
+    Values state(operands.begin(), operands.begin() + std::ssize(scan.operands.carries));
+    for (const ir::Value y : scan.outputs().ys) {
+      state.push_back(out_.constant(ir::stacked(scan.graph().type(y), scan.length), 0));
+    }
+    if (scan.length == 0) return state;
+
+    const std::size_t done = state.size();
+    const Value outer_ok = ok_;
+    state.push_back(out_.constant({DType::i64, {}}, 0));
+    state.push_back(ok_);
+    const auto condition = [&](const Values& now) {
+      return Values{out_.compare("LT", now[done], out_.like(now[done], scan.length))};
+    };
+    bool can_fail = false;
+    const auto body = [&](const Values& now) {
+      ok_ = now.back();
+      Values next = step(scan, operands, now, now[done]);
+      next.push_back(out_.map("add", {now[done], out_.like(now[done], 1)}));
+      next.push_back(ok_);
+      can_fail = ok_.name != now.back().name;
+      return next;
+    };
+    state = out_.add({"while", state, types_of(state), "", {condition, body}, types_of(state)});
+    ok_ = can_fail ? state.back() : outer_ok;
+    state.resize(done);
+    return state;
+  }
+
+  // Returns the next carries, and the ys with one more row.
+  Values step(const ir::Scan& scan, Values inputs, const Values& state, const Value& done) {
+    const Value t =
+        scan.reverse ? out_.map("subtract", {out_.like(done, scan.length - 1), done}) : done;
+    const std::size_t carries = scan.operands.carries.size();
+    std::copy_n(state.begin(), carries, inputs.begin());
+    for (std::size_t i = carries; i < carries + scan.operands.xs.size(); ++i)
+      inputs[i] = row(inputs[i], t);
+
+    Values next = region(scan.graph(), inputs, nullptr);
+    out_.locate(scan.origin, "scan");
+    for (std::size_t i = carries; i < next.size(); ++i) next[i] = with_row(state[i], t, next[i]);
+    return next;
+  }
+
+  // `operands`, and then the position of the first element of row `t`.
+  Values at_row(Values operands, const Value& t) {
+    const int rank = operands.front().type.rank();
+    operands.push_back(t);
+    if (rank > 1) operands.resize(operands.size() + rank - 1, out_.like(t, 0));
+    return operands;
+  }
+
+  Value row(const Value& xs, const Value& t) {
+    const ir::Type type = ir::unstacked(xs.type);
+    const ir::Type one = ir::stacked(type, 1);
+    return out_.reshape(
+        out_.add("dynamic_slice", at_row({xs}, t), one, "slice_sizes = " + spell(one.shape)),
+        type.shape);
+  }
+
+  Value with_row(const Value& ys, const Value& t, const Value& y) {
+    return out_.add("dynamic_update_slice",
+                    at_row({ys, out_.reshape(y, ir::stacked(y.type, 1).shape)}, t), ys.type);
+  }
+
+  Writer out_;
+  // Whether every check and index so far was good.
+  Value ok_;
+  // By the name of the input.
+  std::map<std::string, Value> stores_;
+};
+
+}  // namespace
+
+std::string print(const ir::Graph& graph, std::span<const TensorSpec> specs) {
+  return Translator().module(graph, specs);
+}
+
+}  // namespace gradatim::stablehlo
