@@ -11,6 +11,7 @@
 #include <gradatim/invocation.h>
 #include <gradatim/profile.h>
 
+#include <filesystem>
 #include <map>
 
 namespace gradatim {
@@ -136,8 +137,9 @@ class StepCore {
  public:
   explicit StepCore(const CompileOptions& options);
   // Both leave the result in `invocation`.
-  void run(Invocation& invocation);
-  void prepare(Invocation& invocation);
+  void run(Invocation& invocation, KeepCall keep);
+  void prepare(Invocation& invocation, KeepCall keep);
+  void save(const std::filesystem::path& path, void* function) const;
   Report report() const;
   Profile profile() const;
   std::string ir(std::string_view stage) const;
@@ -163,7 +165,7 @@ class Step {
   template <class... Args>
   auto operator()(Args&&... args) {
     detail::InvocationOf<Function, Args...> call(function_, std::forward<Args>(args)...);
-    core_.run(call);
+    core_.run(call, detail::keeper<Function, Args...>());
     return call.take_result();
   }
 
@@ -171,14 +173,20 @@ class Step {
   template <class... Args>
   void prepare(Args&&... args) {
     detail::InvocationOf<Function, Args...> call(function_, std::forward<Args>(args)...);
-    core_.prepare(call);
+    core_.prepare(call, detail::keeper<Function, Args...>());
   }
+
+  // Writes a step file with the current state and one entry point, "main". That has a graph for
+  // each set of shapes that the step was called or prepared with, recorded now as by
+  // `ExportedStep::add`.
+  void save(const std::filesystem::path& path) { core_.save(path, &function_); }
 
   Report report() const { return core_.report(); }
   // The latest call, of a step that was compiled with `profile`.
   Profile profile() const { return core_.profile(); }
 
-  // The latest program as text, at one stage: "recorded", "optimized", "fused" or "plan".
+  // The latest program as text, at one stage: "recorded", "optimized", "fused", "plan" or
+  // "stablehlo".
   std::string ir(std::string_view stage) const { return core_.ir(stage); }
   // What some budgets would give for the latest program, from the fastest plan to the smallest.
   std::vector<Tradeoff> tradeoffs() const { return core_.tradeoffs(); }

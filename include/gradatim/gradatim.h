@@ -1,4 +1,4 @@
-// The whole library.
+// The whole C++ library.
 #pragma once
 
 #include <gradatim/autodiff.h>
@@ -7,6 +7,7 @@
 #include <gradatim/compile.h>
 #include <gradatim/compiler.h>
 #include <gradatim/ema.h>
+#include <gradatim/export.h>
 #include <gradatim/models.h>
 #include <gradatim/module.h>
 #include <gradatim/nn.h>

@@ -37,12 +37,18 @@ class InvocationOf final : public Invocation {
     if constexpr (!std::is_void_v<Returned>) return std::move(*result_);
   }
 
+  const std::tuple<Args&...>& arguments() const { return arguments_; }
+
   const std::type_info& type() const override {
     return typeid(Result (*)(std::remove_cvref_t<Args>*...));
   }
 
   void walk_arguments(TreeWalker& walker) override {
-    std::apply([&](auto&... args) { (walk_argument<Args>(walker, args), ...); }, arguments_);
+    [[maybe_unused]] std::size_t position = 0;
+    const auto walk_each = [&](auto&... args) {
+      ((walker.on_enter(position++), walk_argument<Args>(walker, args), walker.on_leave()), ...);
+    };
+    std::apply(walk_each, arguments_);
   }
 
   void call() override {
@@ -114,5 +120,51 @@ class InvocationOf final : public Invocation {
   std::tuple<Args&...> arguments_;
   std::optional<Result> result_;
 };
+
+// Copies of the arguments of a call, with which a step can be recorded again for export.
+class KeptCall {
+ public:
+  virtual ~KeptCall() = default;
+
+  virtual void walk_arguments(TreeWalker& walker) = 0;
+  // `function` is the step's, wherever that lies by now.
+  virtual std::unique_ptr<Invocation> with(void* function) = 0;
+};
+
+template <class Function, class... Args>
+class KeptCallOf final : public KeptCall {
+ public:
+  static std::shared_ptr<KeptCall> keep(const Invocation& call) {
+    return std::make_shared<KeptCallOf>(static_cast<const Call&>(call).arguments());
+  }
+
+  explicit KeptCallOf(const std::tuple<Args&...>& arguments) : arguments_(arguments) {}
+
+  void walk_arguments(TreeWalker& walker) override { walker.walk(arguments_); }
+  std::unique_ptr<Invocation> with(void* function) override {
+    const auto bind = [&](auto&... args) {
+      return std::make_unique<Call>(*static_cast<Function*>(function),
+                                    static_cast<Args&&>(args)...);
+    };
+    return std::apply(bind, arguments_);
+  }
+
+ private:
+  using Call = InvocationOf<Function, Args...>;
+
+  std::tuple<std::remove_cvref_t<Args>...> arguments_;
+};
+
+using KeepCall = std::shared_ptr<KeptCall> (*)(const Invocation& call);
+
+// Null for a call that no file could stand for.
+template <class Function, class... Args>
+constexpr KeepCall keeper() {
+  if constexpr ((may_be_tensor_tree<std::remove_cvref_t<Args>>() && ...)) {
+    return KeptCallOf<Function, Args...>::keep;
+  } else {
+    return nullptr;
+  }
+}
 
 }  // namespace gradatim::detail

@@ -57,7 +57,8 @@ class Buffer : public State {
 // State that is trained.
 class Parameter : public State {
  public:
-  using State::State;
+  Parameter() = default;
+  explicit Parameter(const Input& initial);
   using State::operator=;
 
   // A frozen parameter gets no gradient.
@@ -69,6 +70,9 @@ namespace detail {
 
 // Tells errors what a module calls this state. The longest path given so far wins.
 void name_state(const State& state, std::string_view path);
+// For state that is kept for another, as an optimizer's is. In a step file the owner's name follows
+// `path`, which must be a literal.
+void name_state_for(const State& owner, const State& state, const char* path);
 
 }  // namespace detail
 }  // namespace gradatim

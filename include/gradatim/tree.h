@@ -124,6 +124,29 @@ consteval bool is_value_tree() {
   }
 }
 
+// Whether a T can be a value that is made of tensors alone. For a struct, only a walk tells.
+template <class T>
+consteval bool may_be_tensor_tree() {
+  constexpr TreeKind kKind = tree_kind<std::remove_cv_t<T>>();
+  if constexpr (!is_value_tree<T>()) {
+    return false;
+  } else if constexpr (requires { typename T::mapped_type; } && kKind == TreeKind::range) {
+    using Key = T::key_type;
+    return (std::same_as<Key, std::string> || tree_kind<Key>() == TreeKind::number) &&
+           may_be_tensor_tree<typename T::mapped_type>();
+  } else if constexpr (kKind == TreeKind::optional) {
+    return may_be_tensor_tree<typename T::value_type>();
+  } else if constexpr (kKind == TreeKind::range) {
+    return may_be_tensor_tree<std::ranges::range_value_t<T>>();
+  } else if constexpr (kKind == TreeKind::tuple) {
+    return []<std::size_t... I>(std::index_sequence<I...>) {
+      return (may_be_tensor_tree<std::tuple_element_t<I, T>>() && ...);
+    }(std::make_index_sequence<std::tuple_size_v<T>>());
+  } else {
+    return kKind == TreeKind::tensor || kKind == TreeKind::record || kKind == TreeKind::empty;
+  }
+}
+
 // The `visit` that `fields` is given. A subclass hears of each part of a tree, in order.
 class TreeWalker {
  public:
@@ -153,10 +176,9 @@ class TreeWalker {
       on_state(tree);
     } else if constexpr (kKind == TreeKind::branch) {
       on_branch(tree);
-    } else if constexpr (kKind == TreeKind::number) {
-      setting(tree);
-    } else if constexpr (kKind == TreeKind::text) {
-      on_setting(tree);
+    } else if constexpr (kKind == TreeKind::number || kKind == TreeKind::text) {
+      on_plain_value();
+      walk_plain(tree);
     } else if constexpr (kKind == TreeKind::record) {
       walk_record(tree);
     } else if constexpr (kKind == TreeKind::optional) {
@@ -189,6 +211,8 @@ class TreeWalker {
   virtual void on_state(Parameter& /*parameter*/) {}
   virtual void on_state(Buffer& /*buffer*/) {}
   virtual void on_setting(std::string_view /*bytes*/) {}
+  // The next setting is a number or a string of the user's, and not a size or a key.
+  virtual void on_plain_value() {}
   // The struct surely has a member that its `fields` leaves out.
   virtual void on_unlisted(const std::type_info& /*type*/) {}
   // Throws, unless a subclass has a use for such a type.
@@ -203,6 +227,15 @@ class TreeWalker {
       setting(static_cast<double>(value));  // Its bytes hold padding.
     } else {
       on_setting({reinterpret_cast<const char*>(&value), sizeof(value)});
+    }
+  }
+
+  template <class T>
+  void walk_plain(const T& value) {
+    if constexpr (tree_kind<T>() == TreeKind::number) {
+      setting(value);
+    } else {
+      on_setting(const_cast<T&>(value));
     }
   }
 
@@ -243,12 +276,14 @@ class TreeWalker {
 
   template <class Key, class Value>
   void walk_entry(const Key& key, Value& value) {
-    walk(key);
     if constexpr (tree_kind<Key>() == TreeKind::text) {
+      walk_plain(key);
       on_enter(std::string_view(key));
     } else if constexpr (tree_kind<Key>() == TreeKind::number) {
+      walk_plain(key);
       on_enter(static_cast<std::size_t>(key));
     } else {
+      walk(key);
       on_enter(std::string_view());
     }
     walk(value);

@@ -5,6 +5,7 @@
 #include "autodiff/regions.h"
 #include "tensor/primitives.h"
 #include "tensor/region.h"
+#include "tensor/trace.h"
 
 namespace gradatim {
 
@@ -28,6 +29,7 @@ std::vector<Tensor> attach_rule(std::shared_ptr<const CustomRule> rule, std::vec
   const Call call("custom_vjp", site);
   // The rule is C++ that runs during `grad`, and may depend on anything that it captured.
   if (context().region != nullptr && context().region->is_shared()) throw Unshareable();
+  if (Trace* trace = Trace::current()) trace->has_custom_rule = true;
   std::vector<ir::Type> types;
   types.reserve(outputs.size());
   for (const Tensor& output : outputs) types.push_back(type_of(output));

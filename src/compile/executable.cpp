@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "compile/activations.h"
+#include "compile/to_stablehlo.h"
 #include "ir/text.h"
 
 namespace gradatim::detail {
@@ -45,7 +46,7 @@ Executable::Executable(ir::Graph recorded, const ProgramOptions& options)
   report_.calls = generated_.calls;
   report_.kernels = generated_.kernels;
   report_.kernels_compiled = generated_.kernels_compiled;
-  report_.input_bytes = total_bytes(recorded_, recorded_.inputs());
+  report_.input_bytes = input_bytes(recorded_, options);
   report_.output_bytes = total_bytes(recorded_, recorded_.outputs());
   report_.arena_bytes = generated_.program.arena_bytes();
   report_.scratch_bytes = generated_.program.scratch_bytes();
@@ -59,7 +60,8 @@ std::string Executable::ir(std::string_view stage) const {
   if (stage == "optimized") return ir::print(make_plan(recorded_, options_, choice_).scheduled);
   if (stage == "fused") return ir::print(make_plan(recorded_, options_, choice_).fused);
   if (stage == "plan") return generated_.plan;
-  fail("there is no IR stage '{}'; choose recorded, optimized, fused or plan", stage);
+  if (stage == "stablehlo") return to_stablehlo(recorded_, options_);
+  fail("there is no IR stage '{}'; choose recorded, optimized, fused, plan or stablehlo", stage);
 }
 
 std::vector<Tradeoff> Executable::tradeoffs() const {

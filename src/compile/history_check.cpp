@@ -6,7 +6,7 @@ namespace gradatim::detail {
 
 HistoryCheck::HistoryCheck(const Trace::Differentiation& differentiation,
                            const Recording& recording)
-    : origin_(differentiation.origin) {
+    : origin_(differentiation.origin), purpose_(recording.options.purpose) {
   const auto sort_into = [&](Id id, std::vector<std::size_t>& arguments, std::set<Id>& others) {
     const auto argument = std::ranges::find(recording.argument_ids, id);
     if (argument != recording.argument_ids.end()) {
@@ -41,7 +41,7 @@ void HistoryCheck::run(const std::vector<Tensor*>& arguments) const {
     is_tied |= others_reached_.contains(id_of(x)) || others_reached_.contains(node_of(x).slot);
   }
   if (!is_tied) return;
-  const ContextGuard guard({.origin = origin_, .op = "record_once"});
+  const ContextGuard guard({.origin = origin_, .op = purpose_});
   reject(
       "this gradient depends on how a tensor was computed outside the step, which a replay does "
       "not see; compute it inside, or pass stop_gradient of it");

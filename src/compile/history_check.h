@@ -17,6 +17,7 @@ class HistoryCheck {
 
  private:
   ir::Origin origin_;
+  std::string_view purpose_;
   // Arguments by position; the rest as the ids of tensors and slots.
   std::vector<std::size_t> target_arguments_;
   std::set<Id> other_targets_;

@@ -12,8 +12,10 @@ bool can_overwrite(const Slot& slot, const StoragePtr& data) {
 
 }  // namespace
 
-Launch::Launch(const Executable& executable, const std::vector<Tensor>& tensors, int threads)
-    : inputs(compute(tensors, {.threads = threads})), outputs(executable.allocate_outputs()) {}
+Launch::Launch(const Executable& executable, const std::vector<Tensor>& tensors, int threads,
+               std::vector<StoragePtr> destinations)
+    : inputs(compute(tensors, {.threads = threads})),
+      outputs(destinations.empty() ? executable.allocate_outputs() : std::move(destinations)) {}
 
 std::vector<Tensor> Launch::results(const Executable& executable, std::size_t count,
                                     const std::shared_ptr<const Provenance>& provenance) const {

@@ -14,7 +14,9 @@ struct Launch {
   };
 
   // Computes the lazy ones among `tensors`, which are the program's inputs.
-  Launch(const Executable& executable, const std::vector<Tensor>& tensors, int threads);
+  // The outputs get memory of their own, unless there is a `destination` for each.
+  Launch(const Executable& executable, const std::vector<Tensor>& tensors, int threads,
+         std::vector<StoragePtr> destinations = {});
 
   // The first `count` outputs as tensors. They hold their values once the program has run.
   std::vector<Tensor> results(const Executable& executable, std::size_t count,

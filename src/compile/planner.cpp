@@ -80,7 +80,7 @@ class Planner {
   std::int64_t modelled(std::size_t i) const { return candidates_[i].rung.estimate.peak_bytes; }
 
   std::int64_t fixed_bytes() const {
-    return total_bytes(recorded_, recorded_.inputs()) + total_bytes(recorded_, recorded_.outputs());
+    return input_bytes(recorded_, options_) + total_bytes(recorded_, recorded_.outputs());
   }
 
   // Keeps those that are smaller than every faster one. The first stays the plan for no budget.
@@ -149,7 +149,7 @@ class Planner {
                     "bytes ({}), of which state and arguments take {}. Raise the budget, or use a "
                     "smaller batch, length or model",
                     in_units(budget), least, in_units(least),
-                    in_units(total_bytes(recorded_, recorded_.inputs()))),
+                    in_units(input_bytes(recorded_, options_))),
         least);
   }
 
@@ -183,6 +183,10 @@ std::int64_t total_bytes(const ir::Graph& graph, const std::vector<ir::Value>& v
   std::int64_t bytes = 0;
   for (const ir::Value value : values) bytes += graph.type(value).bytes();
   return bytes;
+}
+
+std::int64_t input_bytes(const ir::Graph& graph, const ProgramOptions& options) {
+  return total_bytes(graph, graph.inputs()) + options.idle_bytes;
 }
 
 }  // namespace gradatim::detail

@@ -30,5 +30,7 @@ Plan make_plan(const ir::Graph& recorded, const ProgramOptions& options, const C
 std::vector<Tradeoff> tradeoffs_of(const ir::Graph& recorded, const ProgramOptions& options);
 
 std::int64_t total_bytes(const ir::Graph& graph, const std::vector<ir::Value>& values);
+// With the idle state.
+std::int64_t input_bytes(const ir::Graph& graph, const ProgramOptions& options);
 
 }  // namespace gradatim::detail

@@ -26,6 +26,7 @@ Recording::Recording(Invocation& invocation, const Trace::Options& given, const 
   for (std::size_t i = 0; i < stores.size(); ++i) stores[i].input = stored_inputs[i];
   for (const auto& [id, read] : trace.reads()) slots.emplace(id_of(read.before), read.slot);
   breaks = trace.breaks();
+  has_custom_rule = trace.has_custom_rule;
   differentiations = std::move(trace.differentiations);
 }
 
@@ -36,12 +37,14 @@ void Recording::call_for_replay(Invocation& invocation, const Leaves& arguments,
     argument_ids.push_back(id_of(stand_ins.emplace_back(make_leaf(type_of(*place)))));
   }
   if (!call_with_stand_ins(invocation, arguments, stand_ins)) {
-    reject("record_once: the step changes an argument, which a replay would not; return the value");
+    reject("{}: the step changes an argument, which a replay would not; return the value",
+           options.purpose);
   }
   if (trace.rebinds_state) {
     reject(
-        "record_once: the step moves, swaps or ties a Parameter or Buffer, which a replay would "
-        "not; assign their values instead");
+        "{}: the step moves, swaps or ties a Parameter or Buffer, which a replay would "
+        "not; assign their values instead",
+        options.purpose);
   }
 }
 
@@ -53,8 +56,8 @@ void Recording::add_assignment(Trace& trace, const Trace::Change& change,
   const Tensor& after = slot->current;
   const bool is_new = id_of(before) >= first_node;
   if (is_new && options.for_replay) {
-    reject("record_once: the step makes a state {}, which a replay would not; make it beforehand",
-           describe(node_of(before).origin));
+    reject("{}: the step makes a state {}, which a replay would not; make it beforehand",
+           options.purpose, describe(node_of(before).origin));
   }
   if (is_new && !data_of(before)) {
     created.push_back(slot);

@@ -21,6 +21,7 @@ struct Recording {
   Id first_node = 0;
   std::unique_ptr<Listing> listing;
   std::vector<Trace::Break> breaks;
+  bool has_custom_rule = false;
   // The first outputs of the graph.
   std::vector<Tensor*> results;
   Hash result_signature;

@@ -8,7 +8,7 @@
 namespace gradatim::detail {
 
 Replay::Replay(Invocation& invocation, const Leaves& arguments, const Trace::Options& options)
-    : threads_(options.compile.threads) {
+    : threads_(options.compile.threads), purpose_(options.purpose) {
   Recording recording(invocation, options, &arguments);
   const Listing& listing = *recording.listing;
   graph_ = listing.graph();
@@ -37,9 +37,11 @@ Replay::Replay(Invocation& invocation, const Leaves& arguments, const Trace::Opt
   for (const Tensor* result : recording.results) blanks.push_back(make_leaf(type_of(*result)));
   recording.release(std::move(blanks));
   result_ = invocation.copy_result();
-  if (!result_.has_value()) reject("record_once: the step's result must be one that can be copied");
+  if (!result_.has_value())
+    reject("{}: the step's result must be one that can be copied", purpose_);
   result_signature_ = recording.result_signature;
   stores_ = std::move(recording.stores);
+  has_custom_rule_ = recording.has_custom_rule;
   epoch_ = current_epoch();
 }
 
@@ -80,9 +82,9 @@ std::optional<std::string> Replay::difference(const Replay& again) const {
 void Replay::check_against(const Replay& again) const {
   if (const std::optional<std::string> change = difference(again)) {
     reject(
-        "record_once: the step is not pure: when recorded again, {}. Whatever changes between "
+        "{}: the step is not pure: when recorded again, {}. Whatever changes between "
         "calls must be an argument, a Parameter or a Buffer",
-        *change);
+        purpose_, *change);
   }
 }
 
@@ -101,9 +103,13 @@ std::vector<Tensor> Replay::inputs_for(const Leaves& arguments) const {
   return inputs;
 }
 
+void Replay::check_history(const Leaves& arguments) const {
+  for (const HistoryCheck& check : history_checks_) check.run(arguments.places());
+}
+
 void Replay::run(const Executable& executable, Invocation& invocation, Leaves arguments,
                  const Storage& workspace, std::span<runtime::Time> times) const {
-  for (const HistoryCheck& check : history_checks_) check.run(arguments.places());
+  check_history(arguments);
   std::vector<Tensor> inputs = inputs_for(arguments);
   Launch launch(executable, inputs, threads_);
   std::vector<Tensor> sources;

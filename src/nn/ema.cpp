@@ -16,7 +16,10 @@ EMA::EMA(const std::vector<Parameter*>& parameters, double decay) : decay_(decay
     entries_.push_back({.average = Buffer(widen(*parameter)),
                         .kept = Buffer(zeros(parameter->shape(), parameter->dtype()))});
     entries_.back().parameter.tie(*parameter);
+    detail::name_state_for(*parameter, entries_.back().average, "ema.average");
+    detail::name_state_for(*parameter, entries_.back().kept, "ema.kept");
   }
+  detail::name_state(applied_, "ema.applied");
 }
 
 void EMA::update(Site site) {

@@ -10,9 +10,15 @@
 namespace gradatim {
 namespace {
 
+Buffer state_for(const Parameter& parameter, const char* name, const Tensor& initial) {
+  Buffer state(initial);
+  detail::name_state_for(parameter, state, name);
+  return state;
+}
+
 // Zeros are lazy, so the state of a parameter that is never updated takes no memory.
-Buffer zero_state(const Parameter& parameter) {
-  return Buffer(zeros(parameter.shape(), working_type(parameter.dtype())));
+Buffer zero_state(const Parameter& parameter, const char* name) {
+  return state_for(parameter, name, zeros(parameter.shape(), working_type(parameter.dtype())));
 }
 
 Gradients computed(Gradients gradients) {
@@ -77,6 +83,7 @@ void require_fraction(const char* name, double value) {
 Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double lr, double clip)
     : clip_(clip) {
   for (const Parameter* parameter : parameters) parameter_ids_.insert(parameter->id());
+  detail::name_state(rate_, "optimizer.lr");
   set_lr(lr);
   require_not_negative("clip", clip);
 }
@@ -119,8 +126,9 @@ AdamW::AdamW(const std::vector<Parameter*>& parameters, const AdamWOptions& opti
   require_not_negative("eps", options.eps);
   require_not_negative("weight_decay", options.weight_decay);
   for (const Parameter* p : parameters) {
-    moments_.emplace(p->id(),
-                     Moments{Buffer(zeros({}, DType::f64)), zero_state(*p), zero_state(*p)});
+    moments_.emplace(p->id(), Moments{state_for(*p, "optimizer.steps", zeros({}, DType::f64)),
+                                      zero_state(*p, "optimizer.mean"),
+                                      zero_state(*p, "optimizer.mean_square")});
   }
 }
 
@@ -141,7 +149,8 @@ SGD::SGD(const std::vector<Parameter*>& parameters, const SGDOptions& options)
     : Optimizer(parameters, options.lr, options.clip), options_(options) {
   require_not_negative("momentum", options.momentum);
   require_not_negative("weight_decay", options.weight_decay);
-  for (const Parameter* p : parameters) velocities_.emplace(p->id(), zero_state(*p));
+  for (const Parameter* p : parameters)
+    velocities_.emplace(p->id(), zero_state(*p, "optimizer.velocity"));
 }
 
 Tensor SGD::step(const Parameter& parameter, const Tensor& value, const Tensor& gradient,

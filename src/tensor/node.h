@@ -93,7 +93,7 @@ struct Access {
   }
   static const std::shared_ptr<Node>& node(const Tensor& x) { return x.node_; }
   static int result(const Tensor& x) { return x.result_; }
-  static const auto& slot(const auto& state) { return state.slot_; }
+  static auto& slot(auto& state) { return state.slot_; }
   static std::uint64_t instance(const auto& module) { return module.instance_; }
   static void note_use(auto& module) { module.note_use(); }
   static void call_in_scope(auto& module, const auto& function, const Site& site) {

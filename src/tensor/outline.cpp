@@ -25,7 +25,8 @@ std::optional<Outline::Difference> Outline::difference(const Outline& other) con
 }
 
 void Outline::on_enter(std::string_view name) {
-  paths_.push_back(paths_.back() + (paths_.back().empty() ? "" : ".") + std::string(name));
+  paths_.push_back(paths_.back() + (paths_.back().empty() || name.empty() ? "" : ".") +
+                   std::string(name));
 }
 
 void Outline::on_tensor(Tensor& x, bool is_own) {
@@ -35,9 +36,13 @@ void Outline::on_tensor(Tensor& x, bool is_own) {
 
 void Outline::on_state(Parameter& parameter) {
   add((parameter.defined() && parameter.frozen() ? "a frozen " : "") + type_name(parameter));
+  if (parameter.defined()) states_.emplace_back(paths_.back(), &parameter);
 }
 
-void Outline::on_state(Buffer& buffer) { add(type_name(buffer)); }
+void Outline::on_state(Buffer& buffer) {
+  add(type_name(buffer));
+  if (buffer.defined()) states_.emplace_back(paths_.back(), &buffer);
+}
 
 void Outline::on_setting(std::string_view bytes) {
   entries_.push_back({paths_.back(), "one setting or size", std::string(bytes)});

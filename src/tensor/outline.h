@@ -1,4 +1,4 @@
-// Trees in words, for errors that must say where two of them differ.
+// Trees in words: the paths of their parts, and where two of them differ.
 #pragma once
 
 #include <gradatim/tree.h>
@@ -22,6 +22,9 @@ class Outline final : private TreeWalker {
 
   // One for each defined tensor that can be rebound, in order.
   const std::vector<std::string>& place_paths() const { return place_paths_; }
+  // Each defined state, in order.
+  using States = std::vector<std::pair<std::string, const State*>>;
+  const States& states() const { return states_; }
 
  private:
   struct Entry {
@@ -47,6 +50,7 @@ class Outline final : private TreeWalker {
   std::vector<std::string> paths_;
   std::vector<Entry> entries_;
   std::vector<std::string> place_paths_;
+  States states_;
 };
 
 }  // namespace gradatim::detail

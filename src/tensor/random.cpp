@@ -27,7 +27,11 @@ Tensor first_key(std::uint64_t seed) {
 }
 
 Buffer& generator() {
-  static thread_local Buffer key(first_key(0));
+  static thread_local Buffer key = [] {
+    Buffer first(first_key(0));
+    name_state(first, "random_counter");
+    return first;
+  }();
   return key;
 }
 

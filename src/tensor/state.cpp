@@ -128,6 +128,10 @@ void State::tie(const State& other, Site site) {
 
 std::uint64_t State::id() const { return checked(slot_).id; }
 
+Parameter::Parameter(const Input& initial) : State(initial) {
+  Access::slot(*this)->is_parameter = true;
+}
+
 void Parameter::freeze(bool frozen) {
   if (std::exchange(checked(Access::slot(*this)).frozen, frozen) != frozen) advance_epoch();
 }
@@ -137,6 +141,12 @@ bool Parameter::frozen() const { return checked(Access::slot(*this)).frozen; }
 void detail::name_state(const State& state, std::string_view path) {
   std::atomic<const char*>& name = checked(Access::slot(state)).name;
   if (path.size() > std::strlen(name)) name = ir::intern(path).data();
+}
+
+void detail::name_state_for(const State& owner, const State& state, const char* path) {
+  Slot& slot = checked(Access::slot(state));
+  slot.name = path;
+  slot.owner = owner.id();
 }
 
 }  // namespace gradatim

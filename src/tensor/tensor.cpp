@@ -55,7 +55,8 @@ Tensor borrow_bytes(std::span<const std::byte> bytes, DType dtype, Shape shape, 
     region->refuse("borrows memory; borrow it outside, and pass the tensor in");
   }
   if (const Trace* trace = Trace::current(); trace != nullptr && trace->options().for_replay) {
-    reject("a record_once step would keep this address; borrow outside, and pass the tensor in");
+    reject("a step recorded for {} would keep this address; borrow outside, and pass the tensor in",
+           trace->options().purpose);
   }
   ir::Type type = type_for(bytes, dtype, std::move(shape));
   if (reinterpret_cast<std::uintptr_t>(bytes.data()) % size_of(dtype) != 0) {

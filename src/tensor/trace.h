@@ -15,10 +15,13 @@ struct Slot {
   Id id = next_id();
   // A snapshot node. Assigning replaces it, so whoever read the old one keeps the old value.
   Tensor current;
+  bool is_parameter = false;
   bool frozen = false;
+  // The slot that this one is kept for, or 0.
+  Id owner = 0;
   // Whether a replay reads or writes it.
   std::atomic<bool> is_replayed = false;
-  // Its path in a module, for errors. Any thread that walks the module may set it.
+  // Its path in a module, for errors and step files. Any thread that walks the module may set it.
   std::atomic<const char*> name = "";
 };
 
@@ -37,6 +40,8 @@ struct ProgramOptions {
   bool check_nan = false;
   // 0 for none.
   std::int64_t memory_budget = 0;
+  // State that this graph does not use, but that the budget and the report cover.
+  std::int64_t idle_bytes = 0;
 };
 
 // While it lives, this thread is recording a step. Assignments take effect at once, so that the
@@ -49,8 +54,11 @@ class Trace {
     ProgramOptions compile;
     bool fullgraph = false;
     bool check_purity = false;
+    bool profile = false;
     // Whether reading a state gives a placeholder, so that a replay can read it afresh.
     bool for_replay = false;
+    // What errors say that the replay is for.
+    std::string_view purpose = "record_once";
   };
 
   struct Change {
@@ -105,6 +113,8 @@ class Trace {
   bool outside_graph = false;
   // Whether a state from before the step was moved or tied, which a replay cannot repeat.
   bool rebinds_state = false;
+  // Whether a function with a gradient rule of the user's was called.
+  bool has_custom_rule = false;
   // Kept only for replay.
   std::vector<Differentiation> differentiations;
 

@@ -1,0 +1,264 @@
+#include "compile/bundle.h"
+
+#include <fmt/ranges.h>
+#include <gradatim/autodiff.h>
+
+#include <algorithm>
+
+#include "autodiff/flow.h"
+#include "base/error.h"
+#include "compile/calls_seen.h"
+#include "compile/compute.h"
+#include "compile/observe.h"
+#include "compile/to_stablehlo.h"
+#include "export/step_file.h"
+#include "ir/text.h"
+#include "tensor/leaves.h"
+#include "tensor/outline.h"
+
+namespace gradatim::detail {
+namespace {
+
+void check_outside_steps(std::string_view what) {
+  if (Trace::current() != nullptr || context().region != nullptr) {
+    fail("a step cannot {} while it is being recorded; do that before or after calling it", what);
+  }
+}
+
+bool takes(const EntryGraph& graph, std::span<const ir::Type> types) {
+  return std::ranges::equal(graph.arguments, types,
+                            [](const TensorSpec& spec, const ir::Type& type) {
+                              return spec.dtype == type.dtype && spec.shape == type.shape;
+                            });
+}
+
+[[noreturn]] void refuse_call(const std::vector<EntryGraph>& graphs, std::string_view entry,
+                              std::span<const ir::Type> arguments) {
+  std::set<std::string_view> entries;
+  std::string shapes;
+  for (const EntryGraph& graph : graphs) {
+    entries.insert(graph.entry);
+    if (graph.entry == entry) shapes += "\n  " + gstep::to_string(gstep::types_of(graph.arguments));
+  }
+  if (entries.empty()) fail("the step has no entry point; add one first");
+  if (entry.empty())
+    fail("the step has several entry points; name one of {}", fmt::join(entries, ", "));
+  if (shapes.empty())
+    fail("the step has no entry point {:?}; it has {}", entry, fmt::join(entries, ", "));
+  fail("{:?} has no graph for the arguments {}. Export it for those too, or pass one of:{}", entry,
+       gstep::to_string(arguments), shapes);
+}
+
+std::vector<Tensor> refuse_gradient(const std::vector<Tensor>& /*inputs*/,
+                                    const std::vector<Tensor>& /*outputs*/,
+                                    const std::vector<Tensor>& /*cotangents*/) {
+  reject(
+      "this exported graph has no gradient, since a step file cannot hold the custom_vjp rule that "
+      "it "
+      "used; take the gradient inside the step that is exported");
+}
+
+}  // namespace
+
+// ---- Contents
+
+void Bundle::add(std::string_view entry, Invocation& invocation) {
+  check_outside_steps("export another");
+  gstep::check_name(entry);
+  if (!signature_of_tensors(invocation)) fail_not_tensors();
+
+  Leaves arguments("exported", /*keyed=*/false);
+  invocation.walk_arguments(arguments);
+  std::vector<ir::Type> types;
+  for (const Tensor* x : arguments.places()) types.push_back(type_of(*x));
+  if (std::ranges::any_of(graphs_, [&](const EntryGraph& graph) {
+        return graph.entry == entry && takes(graph, types);
+      })) {
+    fail("export: {:?} already has a graph for the arguments {}; give this one another name", entry,
+         gstep::to_string(types));
+  }
+
+  graphs_.push_back(EntryGraph::record(std::string(entry), invocation, options_, state_));
+  refresh();
+}
+
+void Bundle::add_state(std::string_view name, const AnyTree& tree) {
+  state_.add_named(Outline(tree, std::string(name)).states());
+  refresh();
+}
+
+void Bundle::load(const std::filesystem::path& path) {
+  check_outside_steps("load a file");
+  auto [manifest, graphs, data] = gstep::read(path);
+  for (std::size_t i = 0; i < data.size(); ++i)
+    state_.restore(manifest.state[i], std::move(data[i]));
+  state_.name_the_rest();
+  for (std::size_t i = 0; i < graphs.size(); ++i) {
+    graphs_.push_back(EntryGraph::restore(manifest.graphs[i], std::move(graphs[i]), state_));
+  }
+  refresh();
+}
+
+void Bundle::save(const std::filesystem::path& path) const {
+  check_outside_steps("save a file");
+  if (graphs_.empty())
+    fail("cannot write {}: the step has no entry point; add one first", path.string());
+  gstep::Manifest manifest{state_.describe()};
+  std::vector<const ir::Graph*> graphs;
+  for (std::size_t i = 0; i < graphs_.size(); ++i) {
+    manifest.graphs.push_back({signatures_[i], graphs_[i].had_custom_rule});
+    graphs.push_back(&graphs_[i].graph);
+  }
+  gstep::write(path, manifest, graphs, [&](std::size_t i) {
+    return compute({state_.slot(i)->current}, {.threads = options_.compile.threads}).front();
+  });
+}
+
+void Bundle::set_options(const Trace::Options& options) {
+  options_ = options;
+  programs_ = {};
+  for (std::size_t i = 0; i < graphs_.size(); ++i) wirings_[i] = wire(graphs_[i]);
+}
+
+void Bundle::write_state(std::string_view name, const Input& value) {
+  const std::size_t i = state_.find(name);
+  const TensorSpec& spec = state_.spec(i);
+  if (spec.kind == TensorKind::constant) {
+    fail("{:?} is a constant, and cannot be written; make it a Buffer before exporting", name);
+  }
+  if (type_of(value) != gstep::type_of(spec)) {
+    fail("{:?} is {}, and cannot be given {}", name, ir::to_string(gstep::type_of(spec)),
+         ir::to_string(type_of(value)));
+  }
+  state_.handle(i) = value;
+}
+
+void Bundle::refresh() {
+  state_.name_the_rest();
+  signatures_.clear();
+  wirings_.clear();
+  for (const EntryGraph& graph : graphs_) {
+    signatures_.push_back(graph.signature(state_));
+    wirings_.push_back(wire(graph));
+  }
+}
+
+Bundle::Wiring Bundle::wire(const EntryGraph& graph) const {
+  Wiring wiring{.options = options_.compile};
+  for (const std::size_t input : stored_inputs(graph.graph)) {
+    wiring.stores.push_back({state_.slot(graph.sources[input].position), static_cast<int>(input)});
+  }
+  std::set<std::size_t> used;
+  wiring.options.idle_bytes = state_.bytes();
+  for (const auto& [is_argument, position] : graph.sources) {
+    if (!is_argument && used.insert(position).second)
+      wiring.options.idle_bytes -= gstep::type_of(state_.spec(position)).bytes();
+  }
+  return wiring;
+}
+
+// ---- Running
+
+std::size_t Bundle::find(std::string_view entry, std::span<const ir::Type> arguments) const {
+  const auto is_first_entry = [&](const EntryGraph& graph) {
+    return graph.entry == graphs_[0].entry;
+  };
+  if (entry.empty() && !graphs_.empty() && std::ranges::all_of(graphs_, is_first_entry))
+    entry = graphs_[0].entry;
+  for (std::size_t i = 0; i < graphs_.size(); ++i) {
+    if (graphs_[i].entry == entry && takes(graphs_[i], arguments)) return i;
+  }
+  refuse_call(graphs_, entry, arguments);
+}
+
+const EntryGraph& Bundle::checked(std::size_t graph) const {
+  if (graph >= graphs_.size())
+    fail("there is no graph {}: the step has {}, counted from 0", graph, graphs_.size());
+  return graphs_[graph];
+}
+
+const Executable& Bundle::select(std::size_t graph, Profiler& profiler) {
+  const EntryGraph& chosen = checked(graph);
+  const ProgramOptions& options = wirings_[graph].options;
+  const Hash key{graph, static_cast<std::uint64_t>(options.idle_bytes)};
+  return programs_.select(key, [&] { return chosen.graph; }, options, profiler);
+}
+
+Report Bundle::prepare(std::size_t graph) {
+  const std::scoped_lock lock(mutex_);
+  Profiler off(false);
+  Report report = select(graph, off).report();
+  programs_.add_to(report);
+  return report;
+}
+
+std::string Bundle::ir(std::string_view stage, std::size_t graph) {
+  const ir::Graph& recorded = checked(graph).graph;
+  if (stage == "recorded") return ir::print(recorded);
+  if (stage == "stablehlo")
+    return to_stablehlo(recorded, wirings_[graph].options, signatures_[graph].inputs);
+  const std::scoped_lock lock(mutex_);
+  Profiler off(false);
+  return select(graph, off).ir(stage);
+}
+
+std::vector<Tensor> Bundle::inputs_for(const EntryGraph& graph,
+                                       const std::vector<Tensor>& arguments) {
+  std::vector<Tensor> inputs;
+  inputs.reserve(graph.sources.size());
+  for (const auto& [is_argument, position] : graph.sources) {
+    if (is_argument) {
+      inputs.push_back(arguments[position]);
+    } else if (const std::shared_ptr<Slot>& slot = state_.slot(position);
+               state_.spec(position).kind == TensorKind::constant) {
+      // To a step that records this one it is a constant too, and no state.
+      inputs.push_back(make_leaf(type_of(slot->current), data_of(slot->current)));
+    } else {
+      Trace* trace = Trace::current();
+      inputs.push_back(trace != nullptr ? trace->read(slot, slot->current) : slot->current);
+    }
+  }
+  return inputs;
+}
+
+std::vector<Tensor> Bundle::run(std::size_t graph, std::vector<Tensor> arguments,
+                                std::vector<StoragePtr> destinations) {
+  const std::scoped_lock lock(mutex_);
+  Profiler profiler(options_.profile);
+  const Executable& program = select(graph, profiler);
+
+  std::vector<Tensor> inputs = inputs_for(graphs_[graph], arguments);
+  const bool returns_tensors = destinations.empty();
+  Launch launch(program, inputs, options_.compile.threads, std::move(destinations));
+  std::vector<Tensor> results;
+  if (returns_tensors)
+    results = launch.results(program, launch.outputs.size(), provenance_of(inputs, next_id()));
+  inputs.clear();
+  arguments.clear();
+  launch.run(program, wirings_[graph].stores, programs_.workspace(), profiler.times_for(program));
+  profiler.finish(program, profile_);
+  return results;
+}
+
+std::vector<Tensor> Bundle::record(std::size_t graph, const std::vector<Tensor>& arguments) {
+  const EntryGraph& chosen = graphs_[graph];
+  const auto effect = [&](const ir::Op& op, const std::vector<Tensor>& operands) {
+    if (op.kind != ir::OpKind::store)
+      return observe({op.kind, op.attributes.text("text"), operands[0], context().origin});
+    // A graph numbers its inputs first.
+    state_.handle(chosen.sources[op.operands[0]].position) = operands[1];
+  };
+  const TensorFunction function = [&](const std::vector<Tensor>& inputs) {
+    return reviver_.record(chosen.graph, inputs, effect);
+  };
+  return (chosen.had_custom_rule ? custom_vjp(function, refuse_gradient)
+                                 : function)(inputs_for(chosen, arguments));
+}
+
+Profile Bundle::profile() {
+  const std::scoped_lock lock(mutex_);
+  if (!profile_) fail("the step has no profile; load it with .profile = true, and run it");
+  return *profile_;
+}
+
+}  // namespace gradatim::detail

@@ -1,0 +1,21 @@
+#include "compile/to_stablehlo.h"
+
+#include "base/float_mode.h"
+#include "compile/planner.h"
+#include "export/stablehlo.h"
+#include "passes/barriers.h"
+#include "passes/dead_code.h"
+#include "passes/inline.h"
+
+namespace gradatim::detail {
+
+std::string to_stablehlo(const ir::Graph& recorded, const ProgramOptions& options,
+                         std::span<const TensorSpec> specs) {
+  const DefaultFloatMode float_mode;
+  return stablehlo::print(options.memory_budget > 0
+                              ? passes::guard_recomputation(make_plan(recorded, options).scheduled)
+                              : passes::remove_dead_code(passes::inline_calls(recorded)),
+                          specs);
+}
+
+}  // namespace gradatim::detail
