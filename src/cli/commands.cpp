@@ -132,6 +132,29 @@ void explain(const trainer::Settings& settings, const ExplainOptions& options) {
   }
 }
 
+void export_step(const trainer::Settings& settings) {
+  require_model(settings);
+  const trainer::RunFolder folder(settings.output, "step.gstep");
+  const hub::Repository repository(settings.model.name.string());
+  trainer::TrainingStep step(settings, repository);
+  const ExportedStep exported = step.exported();
+  if (settings.train.memory_budget) {
+    std::cerr << "A step file holds no memory budget; give one to the program that loads it\n";
+  }
+
+  if (const std::optional<hub::Weights> weights = hub::Weights::find(repository)) {
+    hub::load_weights(step.model(), *weights);
+  } else {
+    std::cerr << "Starting from random weights, since the folder has none\n";
+  }
+  try {
+    exported.save(folder.product_path());
+  } catch (const Error& error) {
+    throw std::runtime_error(error.what());
+  }
+  std::cout << "Saved the step in " << folder.product_path().string() << '\n';
+}
+
 void tokenize(const trainer::Settings& settings) {
   require_model(settings);
   const hub::Repository repository(settings.model.name.string());

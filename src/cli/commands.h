@@ -16,6 +16,8 @@ struct ExplainOptions {
 
 void explain(const trainer::Settings& settings, const ExplainOptions& options);
 
+void export_step(const trainer::Settings& settings);
+
 void tokenize(const trainer::Settings& settings);
 
 }  // namespace gradatim::cli

@@ -59,7 +59,7 @@ std::vector<Key> keys_of(trainer::Settings& s) {
       {"optimizer.warmup", &s.optimizer.warmup, "steps over which the rate first rises from 0"},
       {"optimizer.clip", &s.optimizer.clip, "the most that the gradient norm may be; 0 is off"},
       {"optimizer.weight_decay", &s.optimizer.weight_decay, "spares norms and biases"},
-      {"output", &s.output, "the folder for metrics.jsonl and model/"},
+      {"output", &s.output, "the folder for metrics.jsonl and model/, or for step.gstep"},
       {"profile", &s.profile, "time the last step by scope, and write trace.json"},
   };
 }

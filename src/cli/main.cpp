@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
+#include "cli/inspect.h"
 #include "cli/keys.h"
 
 namespace gradatim::cli {
@@ -25,6 +26,22 @@ class HelpWithKeys : public CLI::Formatter {
   }
 };
 
+CLI::App* add_inspect(CLI::App& app, InspectOptions& options) {
+  CLI::App* command = app.add_subcommand("inspect", "Check a step file, and describe it");
+  command->formatter(std::make_shared<CLI::Formatter>())->allow_extras(false);
+  command->add_option("FILE", options.file, "A .gstep file")->type_name("")->required();
+  CLI::Option* json = command->add_flag("--json", options.json, "Print its manifest");
+  CLI::Option* ir = command->add_option("--ir", options.ir_stage, "Print one of its graphs")
+                        ->type_name("STAGE")
+                        ->check(CLI::IsMember({"recorded", "stablehlo"}))
+                        ->excludes(json);
+  command->add_option("--graph", options.graph, "Which one, counted from 0")
+      ->type_name("N")
+      ->check(CLI::NonNegativeNumber)
+      ->needs(ir);
+  return command;
+}
+
 void run(int argc, char** argv) {
   CLI::App app("Fine-tunes a language model, with each step compiled into one program.",
                "gradatim");
@@ -40,13 +57,17 @@ void run(int argc, char** argv) {
   };
   const CLI::App* train_command = add_command("train", "Train a model on a text");
   CLI::App* explain_command = add_command("explain", "Compile a training step, and describe it");
+  const CLI::App* export_command =
+      add_command("export", "Write a training step to OUTPUT/step.gstep");
+  InspectOptions inspection;
+  const CLI::App* inspect_command = add_inspect(app, inspection);
   add_command("tokenize", "Print the token ids of standard input");
 
   ExplainOptions options;
   CLI::Option* json = explain_command->add_flag("--json", options.json, "Describe it in JSON");
   explain_command->add_option("--ir", options.ir_stage, "Print its IR at one stage")
       ->type_name("STAGE")
-      ->check(CLI::IsMember({"recorded", "optimized", "fused", "plan"}))
+      ->check(CLI::IsMember({"recorded", "optimized", "fused", "plan", "stablehlo"}))
       ->excludes(json);
 
   try {
@@ -63,15 +84,18 @@ void run(int argc, char** argv) {
     fail("unknown option {:?}; settings are written key=value, with no dashes", extras.front());
   }
   if (!extras.empty() || app.get_subcommands().empty()) {
-    fail("{}; the commands are train, explain and tokenize, and --help says more",
+    fail("{}; the commands are train, explain, export, inspect and tokenize, and --help says more",
          extras.empty() ? "no command was given" : "unknown command \"" + extras.front() + '"');
   }
 
+  if (inspect_command->parsed()) return inspect(inspection);
   const trainer::Settings settings = read_settings(arguments);
   if (train_command->parsed()) {
     train(settings);
   } else if (explain_command->parsed()) {
     explain(settings, options);
+  } else if (export_command->parsed()) {
+    export_step(settings);
   } else {
     tokenize(settings);
   }

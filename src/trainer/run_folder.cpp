@@ -10,10 +10,12 @@ namespace gradatim::trainer {
 
 namespace fs = std::filesystem;
 
-RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
+RunFolder::RunFolder(fs::path path, std::string product)
+    : path_(std::move(path)), product_(std::move(product)) {
   std::error_code error;
-  if (fs::exists(fs::symlink_status(model_path(), error))) {
-    fail("{} already exists; move it away, or set output to another folder", model_path().string());
+  if (fs::exists(fs::symlink_status(product_path(), error))) {
+    fail("{} already exists; move it away, or set output to another folder",
+         product_path().string());
   }
   is_new_ = fs::create_directories(path_, error);
   if (error) {

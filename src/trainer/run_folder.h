@@ -19,14 +19,14 @@ struct Metrics {
 // The folder that a run writes to.
 class RunFolder {
  public:
-  // Makes the folder. One that already holds a model is an Error: no run replaces a model.
-  explicit RunFolder(std::filesystem::path path);
+  // Makes the folder. One that already holds the `product` is an Error: no run replaces weights.
+  explicit RunFolder(std::filesystem::path path, std::string product = "model");
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
   // Takes a new folder away again if nothing was written to it.
   ~RunFolder();
 
-  std::filesystem::path model_path() const { return path_ / "model"; }
+  std::filesystem::path product_path() const { return path_ / product_; }
   std::filesystem::path metrics_path() const { return path_ / "metrics.jsonl"; }
   std::filesystem::path trace_path() const { return path_ / "trace.json"; }
 
@@ -35,6 +35,7 @@ class RunFolder {
 
  private:
   std::filesystem::path path_;
+  std::string product_;
   bool is_new_ = false;
   std::ofstream metrics_;
 };

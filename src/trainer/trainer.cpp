@@ -109,9 +109,9 @@ fs::path Trainer::run(const std::function<void(const Metrics&)>& on_step) {
   if (settings_.profile) profile_ = step_.profile();
   // Saving takes the place of the step's working memory.
   step_.release();
-  hub::save_model(step_.model(), companions_, folder_.model_path());
+  hub::save_model(step_.model(), companions_, folder_.product_path());
   if (settings_.profile) profile().save(trace_path());
-  return folder_.model_path();
+  return folder_.product_path();
 }
 
 }  // namespace gradatim::trainer

@@ -21,6 +21,23 @@ constexpr std::int64_t kOverheadPerParameter = 48_KiB;
 // So many times as many ops.
 constexpr std::int64_t kGrowthWithNanChecks = 4;
 
+// These give a step file the names of its arguments and results.
+struct Labelled {
+  Tensor tokens, labels;
+  void fields(auto& visit) {
+    visit("tokens", tokens);
+    visit("labels", labels);
+  }
+};
+
+struct Measures {
+  Tensor loss, grad_norm;
+  void fields(auto& visit) {
+    visit("loss", loss);
+    visit("grad_norm", grad_norm);
+  }
+};
+
 Batching batching_for(const Settings& settings, const hub::ModelConfig& config) {
   const std::int64_t length =
       settings.data.length.value_or(std::min(kDefaultLength, config.max_positions));
@@ -70,6 +87,7 @@ TrainingStep::TrainingStep(const Settings& settings, const hub::Repository& repo
       step_(compiled(0)) {}
 
 TrainingStep::Compiled TrainingStep::compiled(std::int64_t memory_budget) {
+  memory_budget_ = memory_budget;
   return {[this](const Batch& batch) { return record(batch); },
           {.check_nan = settings_.train.check_nan,
            .profile = settings_.profile,
@@ -129,6 +147,36 @@ std::optional<std::int64_t> TrainingStep::prepare(std::int64_t data_bytes,
   }
   os::trim_heap();
   return chosen;
+}
+
+std::string TrainingStep::ir(std::string_view stage) {
+  // The exported form knows the names of the inputs.
+  return stage == "stablehlo" ? exported().ir(stage) : step_.ir(stage);
+}
+
+ExportedStep TrainingStep::exported() {
+  using Named = std::map<std::string, Tensor>;
+  ExportedStep step({.memory_budget = memory_budget_});
+  step.add_state("", *model_);
+  const Batch blank = blank_batch();
+  const Labelled batch{blank.tokens, blank.labels};
+
+  const auto train = [&](const Labelled& given) {
+    const auto [loss, grad_norm] = record({given.tokens, given.labels});
+    return Measures{loss, grad_norm};
+  };
+  const auto evaluate = [&](const Labelled& given) {
+    return Named{{"loss", model_->loss(given.tokens, given.labels)}};
+  };
+  const auto predict = [&](const Named& given) {
+    return Named{{"logits", model_->forward(given.at("tokens"))}};
+  };
+  step.add("train", train, batch);
+  model_->eval();
+  step.add("eval", evaluate, batch);
+  step.add("predict", predict, Named{{"tokens", batch.tokens}});
+  model_->train();
+  return step;
 }
 
 TrainingStep::Result TrainingStep::run(const Batch& batch, double lr) {

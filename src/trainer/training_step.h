@@ -3,6 +3,8 @@
 #include <gradatim/compile.h>
 #include <gradatim/optimizers.h>
 
+#include <gradatim/export.h>
+
 #include "base/os.h"
 #include "hub/model_config.h"
 #include "hub/repository.h"
@@ -43,7 +45,10 @@ class TrainingStep {
   Report report() const { return step_.report(); }
   Profile profile() const { return step_.profile(); }
   std::vector<Tradeoff> tradeoffs() const { return step_.tradeoffs(); }
-  std::string ir(std::string_view stage) const { return step_.ir(stage); }
+  std::string ir(std::string_view stage);
+
+  // With the entry points train, eval and predict, which share the model's state.
+  ExportedStep exported();
 
  private:
   using Compiled = Step<std::function<std::pair<Tensor, Tensor>(const Batch&)>>;
@@ -60,6 +65,8 @@ class TrainingStep {
   AdamW optimizer_;
   Settings settings_;
   std::int64_t overhead_bytes_ = 0;
+  // That of the step alone, or 0.
+  std::int64_t memory_budget_ = 0;
   Compiled step_;
 };
 
