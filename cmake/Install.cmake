@@ -53,3 +53,10 @@ install(FILES
   ${PROJECT_BINARY_DIR}/GradatimConfig.cmake
   ${PROJECT_BINARY_DIR}/GradatimConfigVersion.cmake
   DESTINATION ${package_dir})
+
+# It finds the tree from where it lies.
+set(pc_dir ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+file(RELATIVE_PATH pc_to_prefix /${pc_dir} /)
+string(REGEX REPLACE "/$" "" pc_to_prefix ${pc_to_prefix})
+configure_file(cmake/gradatim.pc.in gradatim.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/gradatim.pc DESTINATION ${pc_dir})

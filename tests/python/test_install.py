@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -42,6 +43,30 @@ def test_an_outside_project_trains_with_the_system_compiler(tree, bare_environme
     assert run(build / "outside", env=bare_environment).split() == ["10", "8", "6", "caught"]
 
 
+@pytest.mark.parametrize(
+    ("compiler", "source", "flags"),
+    [
+        ("cc", "simulation.c", "-std=c99 -Wall -Wextra -Wpedantic -Werror -lm"),
+        ("gfortran", "simulation.f90", "-std=f2008 -Wall -Werror"),
+    ],
+)
+def test_a_simulation_trains_through_pkg_config(
+    tree, bare_environment, tmp_path, compiler, source, flags
+):
+    if shutil.which(compiler, path=SYSTEM_PATH) is None:
+        pytest.skip(f"the system has no {compiler}")
+    search = {"PKG_CONFIG_PATH": str(next(tree.glob("lib*/pkgconfig")))}
+    found = run("pkg-config", "--cflags", "--libs", "gradatim", env=os.environ | search)
+    here = {"env": bare_environment, "cwd": tmp_path}
+    run(compiler, ROOT / "examples/simulation" / source, *shlex.split(f"{found} {flags}"), **here)
+
+    run("gradatim-make-step", tmp_path / "first.gstep")
+    *ticks, last = run("./a.out", "first.gstep", "trained.gstep", **here).splitlines()
+    assert float(ticks[-1].split()[-1]) < float(ticks[0].split()[-1]) / 100
+    assert float(last.split()[1]) == pytest.approx(float(last.split()[3]), abs=0.05)
+    assert "train(" in run(tree / "bin/gradatim", "inspect", "trained.gstep", **here)
+
+
 def test_the_installed_program_runs(tree, bare_environment):
     assert "train" in run(tree / "bin/gradatim", "--help", env=bare_environment)
 
@@ -55,6 +80,7 @@ def test_libraries_come_from_the_tree_or_the_system(tree, bare_environment):
 
 def test_the_tree_does_not_point_back_to_the_build(tree):
     texts = [path.read_text() for path in tree.glob("lib*/cmake/Gradatim/*")]
+    texts += [path.read_text() for path in tree.glob("lib*/pkgconfig/*")]
     binaries = [tree / "bin/gradatim", *tree.glob("lib*/libgradatim.so")]
     texts += [run("readelf", "--dynamic", path) for path in binaries]
     assert len(texts) > 2
