@@ -1,14 +1,15 @@
 # Each target works as the first command in a fresh checkout: scripts/with-env creates the
 # environments under .env/, and CMake does the building.
 PREFIX ?= $(HOME)/.local
+FUZZ_SECONDS ?= 600
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 
 RUN := scripts/with-env
 DEV := scripts/with-env --dev
 BUILD := $(RUN) cmake --build --parallel $(JOBS) --preset
-CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.[ch]')
 
-.PHONY: build demo test sanitize lint format bench install clean
+.PHONY: build demo test sanitize fuzz lint format bench install clean
 .NOTPARALLEL:
 
 build: build/release/build.ninja
@@ -26,6 +27,9 @@ test: build/release/build.ninja
 sanitize: build/sanitize/build.ninja
 	$(BUILD) sanitize
 	$(RUN) ctest --preset sanitize
+
+fuzz:
+	$(DEV) scripts/fuzz $(FUZZ_SECONDS) $(READERS)
 
 lint: build/release/build.ninja
 	@$(DEV) clang-format --dry-run --Werror $(CXX_FILES)

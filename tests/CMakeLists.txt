@@ -11,6 +11,8 @@ file(GLOB oracle_sources CONFIGURE_DEPENDS oracle/*.cpp)
 add_library(test_oracle STATIC ${oracle_sources})
 target_include_directories(test_oracle PRIVATE .)
 target_link_libraries(test_oracle PRIVATE gradatim_internal)
+gradatim_test(export LINKS test_oracle dlpack::dlpack)
+target_compile_definitions(export_test PRIVATE GRADATIM_FILES="${CMAKE_CURRENT_SOURCE_DIR}/export/files")
 gradatim_test(fuzz LINKS test_oracle)
 gradatim_test(ops LINKS test_oracle)
 set_property(SOURCE ops/ops_test.cpp PROPERTY COMPILE_DEFINITIONS
@@ -38,6 +40,14 @@ gradatim_add_test(example_recurrences gradatim-recurrences)
 add_executable(cnn_steps cnn/main.cpp)
 target_include_directories(cnn_steps PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(cnn_steps PRIVATE gradatim fmt::fmt)
+
+# The two sides of test_resume.py.
+add_executable(resume_live resume/live.cpp)
+add_executable(resume_loaded resume/loaded.c)
+target_link_libraries(resume_live PRIVATE gradatim)
+target_link_libraries(resume_loaded PRIVATE gradatim)
+
+add_subdirectory(readers)
 
 include(${PROJECT_SOURCE_DIR}/cmake/DocExamples.cmake)
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)

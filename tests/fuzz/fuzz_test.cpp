@@ -7,6 +7,7 @@
 #include <cmath>
 #include <set>
 
+#include "export/check_graph.h"
 #include "fuzz/generate.h"
 #include "fuzz/seeds.h"
 #include "fuzz/shrink.h"
@@ -14,6 +15,7 @@
 #include "ir/verify.h"
 #include "oracle/compare.h"
 #include "oracle/dice.h"
+#include "oracle/xla.h"
 
 namespace gradatim::oracle {
 namespace {
@@ -49,7 +51,29 @@ TEST_P(Fuzz, CompiledMatchesInterpreted) {
          << ir::print(small.graph, {.origins = false});
 }
 
+TEST_P(Fuzz, CanBeStored) {
+  const ir::Graph graph = ir::parse(ir::print(generate_trial(GetParam()).graph));
+  EXPECT_NO_THROW(gstep::check_recorded(graph));
+}
+
 INSTANTIATE_TEST_SUITE_P(Seed, Fuzz, seeds(), testing::PrintToStringParamName());
+
+using FuzzInXla = Fuzz;
+
+TEST_P(FuzzInXla, MatchesInterpreted) {
+  if (!has_xla()) GTEST_SKIP();
+  const Trial trial = generate_trial(GetParam());
+  const Backend xla = [](const Trial& t) {
+    XlaRun run = run_in_xla(t);
+    if (!run.ok) throw Error("XLA found an index out of range");
+    return std::move(run.results);
+  };
+  if (!failure(trial, xla)) return;
+  const Trial small = shrunk(trial, xla);
+  FAIL() << failure(small, xla).value_or("") << "\n" << ir::print(small.graph, {.origins = false});
+}
+
+INSTANTIATE_TEST_SUITE_P(Seed, FuzzInXla, seeds(3), testing::PrintToStringParamName());
 
 // The rest test the fuzzer itself.
 

@@ -13,6 +13,7 @@
 #include "ops/case.h"
 #include "oracle/compare.h"
 #include "oracle/dice.h"
+#include "oracle/xla.h"
 #include "passes/pipeline.h"
 
 namespace gradatim::ops {
@@ -234,10 +235,10 @@ void expect_compiles_faithfully(const Trial& trial) {
   }
 }
 
-TEST_P(Op, CompilesFaithfully) {
+void for_each_trial(const Case& c, Dice& dice, void (*expect)(const Trial&)) {
   const auto check = [&](const Arrays& arguments) {
     SCOPED_TRACE(describe(arguments));
-    expect_compiles_faithfully(with_gradients(c, arguments, dice));
+    expect(with_gradients(c, arguments, dice));
   };
   for (const Signature& signature : c.signatures) check(fill(signature, c.dtypes[0], dice));
   for (const Example& example : c.examples) check(example.arguments);
@@ -255,6 +256,18 @@ TEST_P(Op, CompilesFaithfully) {
       check(arguments);
     }
   }
+}
+
+TEST_P(Op, CompilesFaithfully) { for_each_trial(c, dice, expect_compiles_faithfully); }
+
+TEST_P(Op, AgreesInXla) {
+  if (!oracle::has_xla()) GTEST_SKIP();
+  for_each_trial(c, dice, [](const Trial& trial) {
+    const auto [results, ok] = oracle::run_in_xla(trial);
+    ASSERT_TRUE(ok);
+    const std::optional<std::string> mismatch = oracle::find_mismatch(trial, results);
+    ASSERT_FALSE(mismatch) << *mismatch;
+  });
 }
 
 std::string test_name(const testing::TestParamInfo<Case>& info) {

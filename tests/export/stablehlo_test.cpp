@@ -1,0 +1,160 @@
+#include <gradatim/gradatim.h>
+
+#include <algorithm>
+
+#include "compile/to_stablehlo.h"
+#include "export/mlir.h"
+#include "ir/text.h"
+#include "oracle/compare.h"
+#include "oracle/xla.h"
+#include "support/budget.h"
+#include "support/tensors.h"
+
+namespace gradatim {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+std::string stablehlo_of(std::string_view text) {
+  return detail::to_stablehlo(ir::parse(text), {});
+}
+
+Tensor deep_loss(const Tensor& x, const Tensor& w) {
+  Tensor y = x;
+  for (int i = 0; i < 6; ++i) y = tanh(matmul(y, w));
+  return sum(y);
+}
+
+TEST(StableHlo, HasACheckpointsBarrierWithTheSameOperands) {
+  const auto block = [](const Tensor& x, const Tensor& w, const Tensor& b) {
+    return tanh(matmul(x, w) + b);
+  };
+  auto step = compile([&](const Tensor& x, const Tensor& w, const Tensor& b) {
+    return grad(sum(checkpoint(block)(x, w, b)), {x, w, b});
+  });
+  step.prepare(ones({2, 3}), ones({3, 4}), ones({4}));
+
+  const ir::Graph graph = ir::parse(step.ir("recorded"));
+  const ir::Op& barrier =
+      *std::ranges::find(graph.ops(), ir::OpKind::optimization_barrier, &ir::Op::kind);
+  ASSERT_EQ(barrier.operands.size(), 4);
+  // Both number the inputs first. The last operand is the cotangent.
+  std::string names;
+  std::string types;
+  for (const ir::Value operand : barrier.operands) {
+    if (graph.producer(operand) == nullptr) names += "%v" + std::to_string(operand) + ", ";
+    types += (types.empty() ? "" : ", ") + stablehlo::spell(graph.type(operand));
+  }
+  const std::string text = step.ir("stablehlo");
+  EXPECT_EQ(count_of(text, "stablehlo.optimization_barrier"), 1);
+  EXPECT_EQ(count_of(names, "%"), 3);
+  EXPECT_THAT(text, testing::ContainsRegex("optimization_barrier\"\\(" + names +
+                                           "%v[0-9]+\\) : \\(" + types + "\\)"));
+  EXPECT_THAT(text, HasSubstr("loc(\"recompute/tanh\""));
+}
+
+TEST(StableHlo, DonatesStateAndNamesItsInputs) {
+  Buffer total(zeros({2}));
+  ExportedStep step;
+  step.add_state("a \"total\"", total);
+  step.add(
+      "main",
+      [&](const Tensor& x) {
+        const Scope scope("in\\side");
+        return Tensor(total = total + x);
+      },
+      ones({2}));
+  const std::string text = step.ir("stablehlo");
+  EXPECT_THAT(
+      text, HasSubstr(R"(%v0: tensor<2xf32> {tf.aliasing_output = 1 : i32} loc("a \22total\22"))"));
+  EXPECT_THAT(text, HasSubstr(R"(%v1: tensor<2xf32> loc("input"))"));
+  EXPECT_THAT(text, HasSubstr("-> (tensor<2xf32>, tensor<2xf32>, tensor<i1>)"));
+  EXPECT_THAT(text, HasSubstr(R"(loc("forward/in\5Cside/add"(")"));
+  EXPECT_THAT(text, Not(HasSubstr("select")));
+}
+
+TEST(StableHlo, IsAsLongForALongScanAsForAShortOne) {
+  const auto lines = [](const std::string& length) {
+    const std::string text =
+        stablehlo_of("graph(%x: f32[]) { %y = scan[length=" + length +
+                     "] carry(%c = %x) { %n = sin %c; yield %n }; return %y }");
+    EXPECT_EQ(count_of(text, "stablehlo.while"), 1);
+    return count_of(text, "\n");
+  };
+  EXPECT_EQ(lines("2"), lines("100000"));
+}
+
+class InXla : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!oracle::has_xla()) GTEST_SKIP();
+  }
+
+  static void expect_agreement(const oracle::Trial& trial, std::int64_t budget = 0) {
+    const auto [results, ok] = oracle::run_in_xla(trial, budget);
+    EXPECT_TRUE(ok);
+    EXPECT_EQ(oracle::find_mismatch(trial, results), std::nullopt);
+  }
+};
+
+TEST_F(InXla, AScanWithItsGradientAndDropout) {
+  for (const bool reverse : {false, true}) {
+    for (const std::int64_t length : {0, 1, 9}) {
+      const Tensor w = wavy({4, 4});
+      const Tensor h = wavy({3, 4}, 1);
+      const Tensor xs = wavy({length, 3, 4}, 2);
+      const auto cell = [&](const Tensor& carry, const Tensor& x) {
+        const Tensor next = tanh(matmul(dropout(carry, 0.25), w) + x);
+        return std::pair(next, sum(next, 1));
+      };
+      const auto [last, ys] = scan(cell, h, xs, {.reverse = reverse});
+      std::vector<Tensor> outputs = grad(sum(last * last) + sum(sin(ys)), {w, h, xs});
+      outputs.insert(outputs.end(), {last, ys});
+      expect_agreement(oracle::record({w, h, xs}, outputs));
+    }
+  }
+}
+
+TEST_F(InXla, RandomNumbersHaveTheSameBits) {
+  const oracle::Trial trial =
+      oracle::record({}, {rand({3, 1000}), rand({1000}, DType::f64), randint(0, 1000, {100})});
+  EXPECT_TRUE(std::ranges::equal(oracle::run_in_xla(trial).results, oracle::run_compiled(trial, 1),
+                                 {}, &ir::Array::bytes, &ir::Array::bytes));
+}
+
+TEST_F(InXla, TheRecomputationForABudgetIsBehindBarriers) {
+  const Tensor x = wavy({256, 8});
+  const Tensor w = evaluate(wavy({8, 8}, 1) / 2);
+  const auto slope = [](const Tensor& a, const Tensor& b) { return grad(deep_loss(a, b), b); };
+  const std::int64_t budget = least_budget(slope, {.threads = 1}, x, w);
+  const oracle::Trial trial = oracle::record({x, w}, {slope(x, w)});
+  EXPECT_THAT(detail::to_stablehlo(trial.graph, {}), Not(HasSubstr("optimization_barrier")));
+  EXPECT_THAT(detail::to_stablehlo(trial.graph, {.memory_budget = budget}),
+              HasSubstr("optimization_barrier"));
+  expect_agreement(trial, budget);
+}
+
+TEST_F(InXla, AFailedCheckOrIndexChangesNoState) {
+  const ir::Graph graph = ir::parse(R"(graph(%state: f32[2], %indices: i64[3,2], %good: bool[]) {
+    check[text="bad"] %good
+    %sum = scan[length=3] carry(%c = %state) xs(%i = %indices) {
+      %g = gather[axis=0] %c, %i; %n = add %c, %g; yield %n }
+    store %state, %sum
+    return })");
+  const auto trial = [&](std::int64_t index, bool good) {
+    return oracle::Trial{graph,
+                         {oracle::to_array(tensor({1.0F, 2.0F})),
+                          oracle::to_array(tensor<std::int64_t>({0, 1, index, 0, 1, 1}, {3, 2})),
+                          oracle::to_array(scalar(good))}};
+  };
+  expect_agreement(trial(1, true));
+  for (const oracle::Trial& bad : {trial(2, true), trial(-1, true), trial(1, false)}) {
+    const auto [results, ok] = oracle::run_in_xla(bad);
+    EXPECT_FALSE(ok);
+    EXPECT_EQ(results[0].bytes, bad.inputs[0].bytes);
+  }
+}
+
+}  // namespace
+}  // namespace gradatim
