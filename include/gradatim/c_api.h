@@ -46,7 +46,7 @@ enum {
   GRADATIM_F64 = 7
 };
 
-typedef int32_t gradatim_kind;
+typedef int32_t gradatim_tensor_kind;
 enum {
   GRADATIM_PARAMETER = 0,
   GRADATIM_BUFFER = 1,
@@ -65,7 +65,7 @@ typedef struct gradatim_tensor {
 
 typedef struct gradatim_spec {
   const char* name;
-  gradatim_kind kind;
+  gradatim_tensor_kind kind;
   gradatim_dtype dtype;
   int32_t rank;
   const int64_t* shape;

@@ -89,6 +89,10 @@ Tensor reduce_extreme_vjp(const VjpArgs& a) {
   return a.cotangent / count * winners;
 }
 
+Tensor redirect_gradient_vjp(const VjpArgs& a) {
+  return a.wanted == 1 ? a.cotangent : zeros_like(a.cotangent);
+}
+
 Tensor cumsum_vjp(const VjpArgs& a) {
   const int axis = axis_of(a);
   return flip(cumsum(flip(a.cotangent, axis), axis), axis);
@@ -201,6 +205,7 @@ Rule rule_for(ir::OpKind kind) {
     case Kind::stack: return stack_vjp;
     case Kind::gather: return gather_vjp;
     case Kind::scatter_add: return scatter_add_vjp;
+    case Kind::redirect_gradient: return redirect_gradient_vjp;
 
     case Kind::constant:
     case Kind::iota:

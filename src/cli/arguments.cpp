@@ -74,7 +74,9 @@ trainer::Settings read_settings(const std::vector<std::string>& arguments) {
     // A path may hold an equals sign, as in sweeps/lr=0.1/config.yaml.
     const bool is_file =
         equals == std::string::npos || std::filesystem::is_regular_file(argument, no_such_file);
-    if (is_file && &argument == &arguments.front() && !is_key(argument)) {
+    if (equals == std::string::npos && std::filesystem::is_directory(argument, no_such_file)) {
+      fail("{} is a folder; give a model as model.name={}", argument, argument);
+    } else if (is_file && &argument == &arguments.front() && !is_key(argument)) {
       ConfigFile(argument, settings).apply();
     } else if (equals == std::string::npos) {
       fail("expected key=value, with no spaces, but got {:?}; a YAML file goes first", argument);

@@ -142,6 +142,11 @@ void export_step(const trainer::Settings& settings) {
     std::cerr << "A step file holds no memory budget; give one to the program that loads it\n";
   }
 
+  if (settings.train.steps || settings.optimizer.warmup > 0) {
+    std::cerr
+        << "A step file holds no schedule; the program that loads it may write optimizer.lr\n";
+  }
+
   if (const std::optional<hub::Weights> weights = hub::Weights::find(repository)) {
     hub::load_weights(step.model(), *weights);
   } else {

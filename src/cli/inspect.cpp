@@ -52,14 +52,14 @@ void describe_graph(std::size_t index, const gstep::StoredGraph& stored,
   std::cout << fmt::format("graph {}: {}{} -> {}\n  uses   {}\n  writes {}\n", index,
                            signature.entry, listed(signature.arguments), listed(signature.results),
                            totals(signature.inputs), totals(written));
-  if (stored.had_custom_rule) std::cout << "  has no gradient, since it used a custom rule\n";
+  if (stored.no_gradient) std::cout << "  cannot be differentiated\n";
 }
 
 void describe_state(const std::vector<gstep::StoredState>& state) {
   std::vector<TensorSpec> specs;
   for (const gstep::StoredState& stored : state) specs.push_back(stored.spec);
   std::cout << "state: " << totals(specs) << '\n';
-  for (const auto& [spec, aliases, frozen] :
+  for (const auto& [spec, aliases, frozen, is_random_counter] :
        std::span(state).first(std::min(state.size(), kStateShown))) {
     std::cout << fmt::format("  {:<10}{:<17} {}{}{}{}\n", to_string(spec.kind),
                              ir::to_string(gstep::type_of(spec)), spec.name,

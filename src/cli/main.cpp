@@ -37,7 +37,7 @@ CLI::App* add_inspect(CLI::App& app, InspectOptions& options) {
                         ->excludes(json);
   command->add_option("--graph", options.graph, "Which one, counted from 0")
       ->type_name("N")
-      ->check(CLI::NonNegativeNumber)
+      ->check(CLI::Range(0, 4095))
       ->needs(ir);
   return command;
 }

@@ -15,6 +15,7 @@
 #include "ir/text.h"
 #include "tensor/leaves.h"
 #include "tensor/outline.h"
+#include "tensor/random.h"
 
 namespace gradatim::detail {
 namespace {
@@ -53,16 +54,18 @@ std::vector<Tensor> refuse_gradient(const std::vector<Tensor>& /*inputs*/,
                                     const std::vector<Tensor>& /*outputs*/,
                                     const std::vector<Tensor>& /*cotangents*/) {
   reject(
-      "this exported graph has no gradient, since a step file cannot hold the custom_vjp rule that "
-      "it "
-      "used; take the gradient inside the step that is exported");
+      "this exported graph cannot be differentiated: its function used a custom_vjp rule, or "
+      "captured a tensor "
+      "that was computed from its state, and a file holds neither. Take the gradient inside the "
+      "step that is exported");
 }
 
 }  // namespace
 
 // ---- Contents
 
-void Bundle::add(std::string_view entry, Invocation& invocation) {
+void Bundle::add(std::string_view entry, Invocation& invocation,
+                 const std::vector<Lineage>* lineage) {
   check_outside_steps("export another");
   gstep::check_name(entry);
   if (!signature_of_tensors(invocation)) fail_not_tensors();
@@ -74,11 +77,15 @@ void Bundle::add(std::string_view entry, Invocation& invocation) {
   if (std::ranges::any_of(graphs_, [&](const EntryGraph& graph) {
         return graph.entry == entry && takes(graph, types);
       })) {
-    fail("export: {:?} already has a graph for the arguments {}; give this one another name", entry,
-         gstep::to_string(types));
+    fail(
+        "export: {:?} already has a graph for the arguments {}; a file tells calls apart by "
+        "nothing else, so add this one under another name",
+        entry, gstep::to_string(types));
   }
 
-  graphs_.push_back(EntryGraph::record(std::string(entry), invocation, options_, state_));
+  graphs_.push_back(EntryGraph::record(
+      std::string(entry), invocation,
+      lineage != nullptr ? *lineage : lineage_of(arguments.places()), options_, state_));
   refresh();
 }
 
@@ -106,7 +113,7 @@ void Bundle::save(const std::filesystem::path& path) const {
   gstep::Manifest manifest{state_.describe()};
   std::vector<const ir::Graph*> graphs;
   for (std::size_t i = 0; i < graphs_.size(); ++i) {
-    manifest.graphs.push_back({signatures_[i], graphs_[i].had_custom_rule});
+    manifest.graphs.push_back({signatures_[i], graphs_[i].no_gradient});
     graphs.push_back(&graphs_[i].graph);
   }
   gstep::write(path, manifest, graphs, [&](std::size_t i) {
@@ -202,23 +209,13 @@ std::string Bundle::ir(std::string_view stage, std::size_t graph) {
   return select(graph, off).ir(stage);
 }
 
-std::vector<Tensor> Bundle::inputs_for(const EntryGraph& graph,
-                                       const std::vector<Tensor>& arguments) {
-  std::vector<Tensor> inputs;
-  inputs.reserve(graph.sources.size());
-  for (const auto& [is_argument, position] : graph.sources) {
-    if (is_argument) {
-      inputs.push_back(arguments[position]);
-    } else if (const std::shared_ptr<Slot>& slot = state_.slot(position);
-               state_.spec(position).kind == TensorKind::constant) {
-      // To a step that records this one it is a constant too, and no state.
-      inputs.push_back(make_leaf(type_of(slot->current), data_of(slot->current)));
-    } else {
-      Trace* trace = Trace::current();
-      inputs.push_back(trace != nullptr ? trace->read(slot, slot->current) : slot->current);
-    }
-  }
-  return inputs;
+Tensor Bundle::input_for(const EntryGraph::Source& source, const std::vector<Tensor>& arguments) {
+  if (source.is_argument) return arguments[source.position];
+  const Tensor value = state_.slot(source.position)->current;
+  // To a step that records this one it is a constant too, and no state.
+  if (state_.spec(source.position).kind == TensorKind::constant)
+    return make_leaf(type_of(value), data_of(value));
+  return state_.handle(source.position);
 }
 
 std::vector<Tensor> Bundle::run(std::size_t graph, std::vector<Tensor> arguments,
@@ -227,7 +224,10 @@ std::vector<Tensor> Bundle::run(std::size_t graph, std::vector<Tensor> arguments
   Profiler profiler(options_.profile);
   const Executable& program = select(graph, profiler);
 
-  std::vector<Tensor> inputs = inputs_for(graphs_[graph], arguments);
+  std::vector<Tensor> inputs;
+  inputs.reserve(graphs_[graph].sources.size());
+  for (const EntryGraph::Source& source : graphs_[graph].sources)
+    inputs.push_back(input_for(source, arguments));
   const bool returns_tensors = destinations.empty();
   Launch launch(program, inputs, options_.compile.threads, std::move(destinations));
   std::vector<Tensor> results;
@@ -240,19 +240,32 @@ std::vector<Tensor> Bundle::run(std::size_t graph, std::vector<Tensor> arguments
   return results;
 }
 
-std::vector<Tensor> Bundle::record(std::size_t graph, const std::vector<Tensor>& arguments) {
+std::vector<Tensor> Bundle::record(std::size_t graph, const std::vector<Tensor>& arguments,
+                                   const Site& site) {
   const EntryGraph& chosen = graphs_[graph];
+  // A graph numbers its inputs first. Like any other part of the step, it draws from the thread's
+  // generator.
+  std::vector<Tensor> inputs;
+  std::set<ir::Value> drawn;
+  for (const EntryGraph::Source& source : chosen.sources) {
+    const auto input = static_cast<ir::Value>(inputs.size());
+    const bool is_counter = !source.is_argument && state_.slot(source.position)->is_random_counter;
+    const std::optional<std::int64_t> draws = is_counter ? chosen.draws_from(input) : std::nullopt;
+    if (draws) drawn.insert(input);
+    inputs.push_back(draws ? next_key(*draws) : input_for(source, arguments));
+  }
+
   const auto effect = [&](const ir::Op& op, const std::vector<Tensor>& operands) {
-    if (op.kind != ir::OpKind::store)
-      return observe({op.kind, op.attributes.text("text"), operands[0], context().origin});
-    // A graph numbers its inputs first.
-    state_.handle(chosen.sources[op.operands[0]].position) = operands[1];
+    if (op.kind != ir::OpKind::store) {
+      observe({op.kind, op.attributes.text("text"), operands[0], context().origin});
+    } else if (!drawn.contains(op.operands[0])) {
+      state_.handle(chosen.sources[op.operands[0]].position) = operands[1];
+    }
   };
-  const TensorFunction function = [&](const std::vector<Tensor>& inputs) {
-    return reviver_.record(chosen.graph, inputs, effect);
+  const TensorFunction function = [&](const std::vector<Tensor>& given) {
+    return reviver_.record(chosen.graph, given, effect);
   };
-  return (chosen.had_custom_rule ? custom_vjp(function, refuse_gradient)
-                                 : function)(inputs_for(chosen, arguments));
+  return (chosen.no_gradient ? custom_vjp(function, refuse_gradient, site) : function)(inputs);
 }
 
 Profile Bundle::profile() {

@@ -13,7 +13,9 @@ class Bundle {
  public:
   explicit Bundle(const Trace::Options& options) : options_(options) {}
 
-  void add(std::string_view entry, Invocation& invocation);
+  // `lineage` is that of the arguments, for which these may be blanks. By default it is their own.
+  void add(std::string_view entry, Invocation& invocation,
+           const std::vector<Lineage>* lineage = nullptr);
   void add_state(std::string_view name, const AnyTree& tree);
   // Into an empty bundle.
   void load(const std::filesystem::path& path);
@@ -34,7 +36,8 @@ class Bundle {
   std::vector<Tensor> run(std::size_t graph, std::vector<Tensor> arguments,
                           std::vector<StoragePtr> destinations = {});
   // Records the graph's ops and assignments as part of the step that this thread is recording.
-  std::vector<Tensor> record(std::size_t graph, const std::vector<Tensor>& arguments);
+  std::vector<Tensor> record(std::size_t graph, const std::vector<Tensor>& arguments,
+                             const Site& site);
   Profile profile();
 
  private:
@@ -49,7 +52,7 @@ class Bundle {
   const EntryGraph& checked(std::size_t graph) const;
   Wiring wire(const EntryGraph& graph) const;
   const Executable& select(std::size_t graph, Profiler& profiler);
-  std::vector<Tensor> inputs_for(const EntryGraph& graph, const std::vector<Tensor>& arguments);
+  Tensor input_for(const EntryGraph::Source& source, const std::vector<Tensor>& arguments);
 
   Trace::Options options_;
   SharedState state_;

@@ -35,7 +35,7 @@ struct gradatim_step {
 
   static gradatim_spec to_c(const TensorSpec& spec) {
     return {spec.name.c_str(),
-            static_cast<gradatim_kind>(spec.kind),
+            static_cast<gradatim_tensor_kind>(spec.kind),
             static_cast<gradatim_dtype>(spec.dtype),
             static_cast<std::int32_t>(spec.shape.size()),
             spec.shape.data(),

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "compile/programs.h"
 #include "tensor/leaves.h"
+#include "tensor/random.h"
 
 namespace gradatim::detail {
 namespace {
@@ -56,9 +57,8 @@ std::optional<Hash> signature_of_tensors(Invocation& invocation) {
 void fail_not_tensors() {
   fail(
       "export: the step's arguments must be tensors, or tuples, ranges and structs with fields() "
-      "of tensors "
-      "alone. Pass a number as scalar(number), or capture it in a lambda and give that to "
-      "ExportedStep::add");
+      "of tensors alone. Pass a number as scalar(number). Capture state, a module or a setting, if "
+      "need be in a lambda that you give to ExportedStep::add");
 }
 
 CallsSeen::Call CallsSeen::look_at(Invocation& invocation, KeepCall keep) {
@@ -68,6 +68,9 @@ CallsSeen::Call CallsSeen::look_at(Invocation& invocation, KeepCall keep) {
   if (call.signature && std::ranges::count(calls_, call.signature, &Call::signature) == 0) {
     // A step that is prepared inside another must not count these among its tensors.
     const ContextGuard guard(Context{});
+    Leaves arguments("an argument", /*keyed=*/false);
+    invocation.walk_arguments(arguments);
+    call.lineage = lineage_of(arguments.places());
     Blanker blanker;
     (call.kept = keep(invocation))->walk_arguments(blanker);
   }
@@ -75,8 +78,10 @@ CallsSeen::Call CallsSeen::look_at(Invocation& invocation, KeepCall keep) {
 }
 
 void CallsSeen::add(Call call) {
-  if (call.signature && !call.kept) return;
   const std::scoped_lock lock(mutex_);
+  if (const std::shared_ptr<Slot>& own = Access::slot(generator()); own != generator_)
+    generator_ = own;
+  if (call.signature && !call.kept) return;
   if (!call.signature) {
     has_missed_one_ = true;
   } else if (calls_.size() == kMaxPrograms) {
@@ -86,7 +91,7 @@ void CallsSeen::add(Call call) {
   }
 }
 
-std::vector<std::shared_ptr<KeptCall>> CallsSeen::all() {
+std::vector<CallsSeen::Call> CallsSeen::all() {
   const std::scoped_lock lock(mutex_);
   if (has_missed_one_) fail_not_tensors();
   if (calls_.empty()) fail("export: the step has no shapes yet; call it, or its prepare, first");
@@ -96,9 +101,12 @@ std::vector<std::shared_ptr<KeptCall>> CallsSeen::all() {
         "ExportedStep::add",
         kMaxPrograms);
   }
-  std::vector<std::shared_ptr<KeptCall>> kept;
-  for (const Call& call : calls_) kept.push_back(call.kept);
-  return kept;
+  return calls_;
+}
+
+std::shared_ptr<Slot> CallsSeen::latest_generator() {
+  const std::scoped_lock lock(mutex_);
+  return generator_;
 }
 
 }  // namespace gradatim::detail

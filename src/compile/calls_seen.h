@@ -5,7 +5,7 @@
 
 #include <mutex>
 
-#include "base/hash.h"
+#include "compile/history_check.h"
 
 namespace gradatim::detail {
 
@@ -20,6 +20,8 @@ class CallsSeen {
   struct Call {
     std::optional<Hash> signature;
     std::shared_ptr<KeptCall> kept;
+    // What the blank arguments do not tell.
+    std::vector<Lineage> lineage;
   };
 
   // Before the call, which may move from its arguments.
@@ -27,11 +29,14 @@ class CallsSeen {
   // Once it has succeeded.
   void add(Call call);
   // The oldest first. Throws if there is none, or if one could not be kept.
-  std::vector<std::shared_ptr<KeptCall>> all();
+  std::vector<Call> all();
+  // That of the thread that made the latest call.
+  std::shared_ptr<Slot> latest_generator();
 
  private:
   std::mutex mutex_;
   std::vector<Call> calls_;
+  std::shared_ptr<Slot> generator_;
   bool has_missed_one_ = false;
   bool has_too_many_ = false;
 };

@@ -65,16 +65,21 @@ void add_slots(const Replay& replay, SharedState& state) {
 
 }  // namespace
 
-EntryGraph EntryGraph::record(std::string entry, Invocation& invocation, Trace::Options options,
+EntryGraph EntryGraph::record(std::string entry, Invocation& invocation,
+                              const std::vector<Lineage>& lineage, Trace::Options options,
                               SharedState& state) {
   options.fullgraph = true;
-  options.purpose = "export";
+  options.for_export = true;
+  // A NoGrad around the export says nothing of the step.
+  Context plain = context();
+  plain.no_grad = false;
+  const ContextGuard guard(plain);
   generator_id();  // A thread makes its generator on first use, which may not be inside a replay.
   Leaves arguments("an argument of an exported step", /*keyed=*/true);
   invocation.walk_arguments(arguments);
   const Replay replay(invocation, arguments, options);
   replay.check_against(Replay(invocation, arguments, options));
-  replay.check_history(arguments);
+  replay.check_history(lineage);
 
   EntryGraph recorded{
       .entry = std::move(entry),
@@ -83,7 +88,7 @@ EntryGraph EntryGraph::record(std::string entry, Invocation& invocation, Trace::
       .results = specs_of(std::bind_front(&Invocation::walk_result, &invocation),
                           TensorKind::result, "output"),
       .graph = replay.graph(),
-      .had_custom_rule = replay.has_custom_rule()};
+      .no_gradient = !replay.keeps_gradient()};
   const std::vector<StoragePtr> constants = constants_of(replay, options.compile.threads);
 
   add_slots(replay, state);
@@ -115,7 +120,25 @@ EntryGraph EntryGraph::restore(const gstep::StoredGraph& stored, ir::Graph graph
         {is_argument, is_argument ? positions.at(input.name) : state.find(input.name)});
   }
   return {signature.entry,  signature.arguments, signature.results,
-          std::move(graph), std::move(sources),  stored.had_custom_rule};
+          std::move(graph), std::move(sources),  stored.no_gradient};
+}
+
+std::optional<std::int64_t> EntryGraph::draws_from(ir::Value counter) const {
+  const auto store = std::ranges::find_if(graph.ops(), [&](const ir::Op& op) {
+    return op.kind == ir::OpKind::store && op.operands[0] == counter;
+  });
+  if (store == graph.ops().end()) return std::nullopt;
+
+  std::uint64_t draws = 0;
+  for (ir::Value value = store->operands[1]; value != counter;) {
+    const ir::Op* sum = graph.producer(value);
+    const ir::Op* term =
+        sum != nullptr && sum->kind == ir::OpKind::add ? graph.producer(sum->operands[1]) : nullptr;
+    if (term == nullptr || term->kind != ir::OpKind::constant) return std::nullopt;
+    draws += term->attributes.integer("value");
+    value = sum->operands[0];
+  }
+  return draws < std::uint64_t{1} << 48 ? std::optional<std::int64_t>(draws) : std::nullopt;
 }
 
 Signature EntryGraph::signature(const SharedState& state) const {

@@ -3,6 +3,7 @@
 
 #include <gradatim/invocation.h>
 
+#include "compile/history_check.h"
 #include "compile/shared_state.h"
 
 namespace gradatim::detail {
@@ -15,7 +16,8 @@ struct EntryGraph {
   };
 
   // Records the call twice, to see that it is pure. Only then does it add to `state`.
-  static EntryGraph record(std::string entry, Invocation& invocation, Trace::Options options,
+  static EntryGraph record(std::string entry, Invocation& invocation,
+                           const std::vector<Lineage>& lineage, Trace::Options options,
                            SharedState& state);
   static EntryGraph restore(const gstep::StoredGraph& stored, ir::Graph graph,
                             const SharedState& state);
@@ -23,12 +25,16 @@ struct EntryGraph {
   // Under the names that the state has now.
   Signature signature(const SharedState& state) const;
 
+  // For an input that is a random counter, how far the graph advances it. Nothing if it does more
+  // than that, as after `manual_seed`.
+  std::optional<std::int64_t> draws_from(ir::Value counter) const;
+
   std::string entry;
   std::vector<TensorSpec> arguments;
   std::vector<TensorSpec> results;
   ir::Graph graph;
   std::vector<Source> sources;
-  bool had_custom_rule = false;
+  bool no_gradient = false;
 };
 
 }  // namespace gradatim::detail

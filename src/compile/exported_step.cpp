@@ -1,6 +1,7 @@
 #include <gradatim/export.h>
 #include <gradatim/scope.h>
 
+#include "base/error.h"
 #include "compile/bundle.h"
 
 namespace gradatim {
@@ -34,10 +35,15 @@ std::vector<Tensor> ExportedStep::run(std::string_view entry, std::vector<Tensor
   const Scope scope("", site);
   std::vector<ir::Type> types;
   types.reserve(arguments.size());
-  for (const Tensor& x : arguments) types.push_back(type_of(x));
+  for (const Tensor& x : arguments) {
+    if (!x.defined())
+      fail("argument {} is undefined; a tensor that was undefined at the export is left out",
+           types.size());
+    types.push_back(type_of(x));
+  }
   const std::size_t graph = bundle_->find(entry, types);
   if (Trace::current() != nullptr || context().region != nullptr)
-    return bundle_->record(graph, arguments);
+    return bundle_->record(graph, arguments, site);
   return bundle_->run(graph, std::move(arguments));
 }
 

@@ -4,9 +4,16 @@
 
 namespace gradatim::detail {
 
+std::vector<Lineage> lineage_of(const std::vector<Tensor*>& arguments) {
+  std::vector<Lineage> all;
+  all.reserve(arguments.size());
+  for (const Tensor* x : arguments) all.push_back({id_of(*x), node_of(*x).slot, ids_reached({*x})});
+  return all;
+}
+
 HistoryCheck::HistoryCheck(const Trace::Differentiation& differentiation,
                            const Recording& recording)
-    : origin_(differentiation.origin), purpose_(recording.options.purpose) {
+    : origin_(differentiation.origin), purpose_(recording.options.purpose()) {
   const auto sort_into = [&](Id id, std::vector<std::size_t>& arguments, std::set<Id>& others) {
     const auto argument = std::ranges::find(recording.argument_ids, id);
     if (argument != recording.argument_ids.end()) {
@@ -26,19 +33,19 @@ HistoryCheck::HistoryCheck(const Trace::Differentiation& differentiation,
   }
 }
 
-void HistoryCheck::run(const std::vector<Tensor*>& arguments) const {
+void HistoryCheck::run(const std::vector<Lineage>& arguments) const {
   bool is_tied = is_always_tied_;
   for (const std::size_t reached : reached_arguments_) {
-    for (const Id id : ids_reached({*arguments[reached]})) {
+    for (const Id id : arguments[reached].reached) {
       is_tied |= other_targets_.contains(id);
       for (const std::size_t target : target_arguments_) {
-        is_tied |= target != reached && id_of(*arguments[target]) == id;
+        is_tied |= target != reached && arguments[target].id == id;
       }
     }
   }
   for (const std::size_t target : target_arguments_) {
-    const Tensor& x = *arguments[target];
-    is_tied |= others_reached_.contains(id_of(x)) || others_reached_.contains(node_of(x).slot);
+    const Lineage& x = arguments[target];
+    is_tied |= others_reached_.contains(x.id) || others_reached_.contains(x.slot);
   }
   if (!is_tied) return;
   const ContextGuard guard({.origin = origin_, .op = purpose_});

@@ -6,6 +6,14 @@
 
 namespace gradatim::detail {
 
+// An argument's id, its slot's if it is a state's value, and all that a gradient of it would reach.
+struct Lineage {
+  Id id;
+  Id slot;
+  std::vector<Id> reached;
+};
+std::vector<Lineage> lineage_of(const std::vector<Tensor*>& arguments);
+
 // A replayed gradient stops at the step's arguments. This finds a call in which it should have gone
 // on: one whose arguments are tied, by their history, to what the gradient is taken for.
 class HistoryCheck {
@@ -13,7 +21,7 @@ class HistoryCheck {
   HistoryCheck(const Trace::Differentiation& differentiation, const Recording& recording);
 
   // Throws on such a call.
-  void run(const std::vector<Tensor*>& arguments) const;
+  void run(const std::vector<Lineage>& arguments) const;
 
  private:
   ir::Origin origin_;

@@ -38,13 +38,13 @@ void Recording::call_for_replay(Invocation& invocation, const Leaves& arguments,
   }
   if (!call_with_stand_ins(invocation, arguments, stand_ins)) {
     reject("{}: the step changes an argument, which a replay would not; return the value",
-           options.purpose);
+           options.purpose());
   }
   if (trace.rebinds_state) {
     reject(
         "{}: the step moves, swaps or ties a Parameter or Buffer, which a replay would "
         "not; assign their values instead",
-        options.purpose);
+        options.purpose());
   }
 }
 
@@ -57,14 +57,15 @@ void Recording::add_assignment(Trace& trace, const Trace::Change& change,
   const bool is_new = id_of(before) >= first_node;
   if (is_new && options.for_replay) {
     reject("{}: the step makes a state {}, which a replay would not; make it beforehand",
-           options.purpose, describe(node_of(before).origin));
+           options.purpose(), describe(node_of(before).origin));
   }
   if (is_new && !data_of(before)) {
     created.push_back(slot);
     request.outputs.push_back(after);
   } else if (id_of(after) != id_of(before)) {
     stores.push_back({.slot = slot});
-    request.stores.push_back({trace.read(slot, before), after, node_of(after).origin});
+    request.stores.push_back(
+        {trace.read(slot, before), trace.to_store(after), node_of(after).origin});
   }
 }
 

@@ -8,7 +8,7 @@
 namespace gradatim::detail {
 
 Replay::Replay(Invocation& invocation, const Leaves& arguments, const Trace::Options& options)
-    : threads_(options.compile.threads), purpose_(options.purpose) {
+    : threads_(options.compile.threads), purpose_(options.purpose()) {
   Recording recording(invocation, options, &arguments);
   const Listing& listing = *recording.listing;
   graph_ = listing.graph();
@@ -103,13 +103,27 @@ std::vector<Tensor> Replay::inputs_for(const Leaves& arguments) const {
   return inputs;
 }
 
-void Replay::check_history(const Leaves& arguments) const {
-  for (const HistoryCheck& check : history_checks_) check.run(arguments.places());
+bool Replay::keeps_gradient() const {
+  std::set<Id> slots;
+  for (const Source& source : sources_) {
+    if (const auto* slot = std::get_if<std::shared_ptr<Slot>>(&source)) slots.insert((*slot)->id);
+  }
+  // A captured tensor may have been computed from the step's own state.
+  std::vector<Tensor> captured;
+  for (const std::size_t position : differentiable_) {
+    if (const auto* x = std::get_if<Tensor>(&sources_[position])) captured.push_back(*x);
+  }
+  return !has_custom_rule_ &&
+         std::ranges::none_of(ids_reached(captured), [&](Id id) { return slots.contains(id); });
+}
+
+void Replay::check_history(const std::vector<Lineage>& arguments) const {
+  for (const HistoryCheck& check : history_checks_) check.run(arguments);
 }
 
 void Replay::run(const Executable& executable, Invocation& invocation, Leaves arguments,
                  const Storage& workspace, std::span<runtime::Time> times) const {
-  check_history(arguments);
+  if (!history_checks_.empty()) check_history(lineage_of(arguments.places()));
   std::vector<Tensor> inputs = inputs_for(arguments);
   Launch launch(executable, inputs, threads_);
   std::vector<Tensor> sources;

@@ -25,13 +25,14 @@ class Replay {
 
   // One for each of its inputs.
   const std::vector<Source>& sources() const { return sources_; }
-  bool has_custom_rule() const { return has_custom_rule_; }
+  // Whether the gradient of the graph is that of the function.
+  bool keeps_gradient() const;
   // Whether no module's mode has changed since, nor the like.
   bool is_current() const { return epoch_ == current_epoch(); }
   // Throws if another recording of the same call differs.
   void check_against(const Replay& again) const;
   // Throws if a gradient should have gone on into the history of these arguments.
-  void check_history(const Leaves& arguments) const;
+  void check_history(const std::vector<Lineage>& arguments) const;
 
   // Leaves the result in `invocation`.
   void run(const Executable& executable, Invocation& invocation, Leaves arguments,

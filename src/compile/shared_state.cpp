@@ -57,6 +57,7 @@ void SharedState::restore(const gstep::StoredState& stored, StoragePtr data) {
   if (stored.spec.kind == TensorKind::constant) constants_.emplace(hash_of(type, data), size());
   const std::shared_ptr<Slot> slot = new_slot(type, std::move(data));
   slot->is_parameter = stored.spec.kind == TensorKind::parameter;
+  slot->is_random_counter = stored.is_random_counter;
   slot->frozen = stored.frozen;
   Item& item = items_[append(slot, stored.spec.kind)];
   name_state(item.handle, stored.spec.name);
@@ -85,7 +86,9 @@ std::string SharedState::name_wanted_by(const Item& item) const {
   const std::string path = item.slot->name.load();
   if (path.empty()) return std::string(to_string(item.spec.kind));
   const auto owner = by_slot_.find(item.slot->owner);
-  return owner == by_slot_.end() ? path : path + "." + spec(owner->second).name;
+  return owner == by_slot_.end() || spec(owner->second).name.empty()
+             ? path
+             : path + "." + spec(owner->second).name;
 }
 
 void SharedState::name_the_rest() {
@@ -96,11 +99,22 @@ void SharedState::name_the_rest() {
       by_name_.emplace(*taken.insert(name).first, i);
     if (!items_[i].given_names.empty()) items_[i].spec.name = items_[i].given_names.front();
   }
-  // Oldest first, so owners come before what is kept for them.
-  for (const auto& [id, i] : by_slot_) {
+  // In order, so that a later item takes no earlier one's name. Owners come before what they own.
+  for (std::size_t i = 0; i < size(); ++i) {
     if (!items_[i].given_names.empty()) continue;
     by_name_.emplace(items_[i].spec.name = take_name(taken, name_wanted_by(items_[i])), i);
   }
+}
+
+Parameter& SharedState::handle(std::size_t i) {
+  Item& item = items_[i];
+  if (Access::slot(item.handle) != item.slot) {
+    fail(
+        "{:?} of an exported step was moved or tied to another state; tie the other one to it "
+        "instead",
+        item.spec.name);
+  }
+  return item.handle;
 }
 
 std::size_t SharedState::find(std::string_view name) const {
@@ -119,6 +133,7 @@ std::vector<gstep::StoredState> SharedState::describe() const {
     if (!item.given_names.empty())
       stored.aliases.assign(item.given_names.begin() + 1, item.given_names.end());
     stored.frozen = item.slot->frozen;
+    stored.is_random_counter = item.slot->is_random_counter;
   }
   return all;
 }

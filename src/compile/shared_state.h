@@ -31,7 +31,8 @@ class SharedState {
   const TensorSpec& spec(std::size_t i) const { return items_[i].spec; }
   const std::shared_ptr<Slot>& slot(std::size_t i) const { return items_[i].slot; }
   // Another handle on the slot, whatever its kind.
-  Parameter& handle(std::size_t i) { return items_[i].handle; }
+  // Throws if the user has since moved it, or tied it to another.
+  Parameter& handle(std::size_t i);
   std::int64_t bytes() const { return bytes_; }
   // By any of its names. Throws if there is none.
   std::size_t find(std::string_view name) const;

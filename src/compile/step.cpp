@@ -5,6 +5,7 @@
 #include "compile/bundle.h"
 #include "compile/calls_seen.h"
 #include "compile/replay.h"
+#include "tensor/random.h"
 
 namespace gradatim::detail {
 namespace {
@@ -123,9 +124,11 @@ void StepCore::prepare(Invocation& invocation, KeepCall keep) {
 }
 
 void StepCore::save(const std::filesystem::path& path, void* function) const {
+  const std::vector<CallsSeen::Call> calls = impl_->calls.all();
+  const GeneratorGuard guard(impl_->calls.latest_generator());
   Bundle bundle(impl_->options);
-  for (const std::shared_ptr<KeptCall>& call : impl_->calls.all())
-    bundle.add("main", *call->with(function));
+  for (const CallsSeen::Call& call : calls)
+    bundle.add("main", *call.kept->with(function), &call.lineage);
   bundle.save(path);
 }
 

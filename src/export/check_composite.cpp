@@ -42,6 +42,9 @@ Tensor record_loss(const Tensors& x, const ir::Attributes& a) {
 }
 
 Tensor record_convolution(const Tensors& x, const ir::Attributes& a) {
+  const Tensor& weight = operand(x, 1);
+  if (extents(a, "window").list != Shape{weight.size(2), weight.size(3)})
+    fail("its window is not that of its weight");
   return conv2d(
       operand(x, 0), operand(x, 1), {},
       {extents(a, "stride"), extents(a, "padding"), extents(a, "dilation"), a.integer("groups")});
@@ -96,6 +99,15 @@ Head recorded_head(Record record, const Types& types, const ir::Attributes& attr
   return Head::of(graph, *std::ranges::find(graph.ops(), ir::OpKind::composite, &ir::Op::kind));
 }
 
+// A true body has an op for each position in the window. Recording one for a short body that claims
+// a vast window would take a time out of all proportion to the file.
+void check_window(const Head& head, const ir::Graph& body) {
+  if (head.attributes.find("window") == nullptr) return;
+  const Extents window = extents(head.attributes, "window");
+  check_shape(window.list);
+  if (numel(window.list) > std::ssize(body.ops()) + 1) fail("its body is too short for its window");
+}
+
 // As autodiff/regions.h has it.
 Head gradient_head(const Head& forward, const ir::Integers& wanted) {
   if (wanted.size() != forward.operands.size())
@@ -124,6 +136,7 @@ void check_composite(const ir::Graph& graph, const ir::Op& op) {
   if (tuned == kTuned.end()) return;
 
   const Head actual = Head::of(graph, op);
+  check_window(actual, op.body->graph);
   Head expected = recorded_head(tuned->second, actual.operands, actual.attributes);
   if (is_gradient) expected = gradient_head(expected, actual.attributes.integers("wanted"));
   if (!actual.matches(expected)) fail("its settings, operands and results do not fit one another");

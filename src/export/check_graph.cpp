@@ -20,7 +20,7 @@ constexpr double kMaxBytes = 0x1p56;
 void check_op(const ir::Graph& graph, const ir::Op& op, bool in_composite) {
   if (op.kind == OpKind::fusion || op.kind == OpKind::parallel ||
       op.attributes.find("checked") != nullptr) {
-    fail("only the compiler makes such an op");
+    fail("only the compiler makes a fusion, a parallel or the attribute `checked`");
   }
   if (op.kind == OpKind::composite) {
     check_composite(graph, op);

@@ -83,6 +83,9 @@ std::vector<StoredState> state_in(const JsonField& list) {
         all.emplace_back(spec_in(field, kind_in(field["kind"], TensorKind::constant)));
     claim(names, state.spec.name, field);
     state.frozen = field.flag("frozen");
+    state.is_random_counter = field.flag("random_counter");
+    if (state.is_random_counter && type_of(state.spec) != ir::Type{DType::i64, {}})
+      field.refuse("is a random counter, and so must be i64[]");
     if (!field.has("aliases")) continue;
     for (const JsonField& alias : field["aliases"].list()) {
       claim(names, state.aliases.emplace_back(name_in(alias)), alias);
@@ -127,7 +130,7 @@ StoredGraph graph_in(const JsonField& field, const Specs& state) {
   for (const TensorSpec& argument : signature.arguments) arguments.emplace(argument.name, argument);
   signature.inputs = inputs_in(field["inputs"], arguments, state);
   for (const JsonField& name : field["writes"].list()) signature.writes.push_back(name_in(name));
-  return {std::move(signature), field.flag("had_custom_rule")};
+  return {std::move(signature), field.flag("no_gradient")};
 }
 
 void check_version(const JsonField& root) {
@@ -156,6 +159,7 @@ Json to_json(const StoredState& state) {
   json["kind"] = gradatim::to_string(state.spec.kind);
   if (!state.aliases.empty()) json["aliases"] = state.aliases;
   if (state.frozen) json["frozen"] = true;
+  if (state.is_random_counter) json["random_counter"] = true;
   return json;
 }
 
@@ -176,7 +180,7 @@ Json graph_json(const StoredGraph& graph) {
                {"results", list_of(signature.results)},
                {"inputs", inputs},
                {"writes", signature.writes}};
-  if (graph.had_custom_rule) json["had_custom_rule"] = true;
+  if (graph.no_gradient) json["no_gradient"] = true;
   return json;
 }
 

@@ -17,14 +17,15 @@ struct StoredState {
   // The further names of tied state.
   std::vector<std::string> aliases;
   bool frozen = false;
+  bool is_random_counter = false;
 
   bool operator==(const StoredState&) const = default;
 };
 
 struct StoredGraph {
   Signature signature;
-  // A custom gradient rule is C++, which no file holds, so such a graph has no gradient.
-  bool had_custom_rule = false;
+  // The function had a gradient that the graph does not tell.
+  bool no_gradient = false;
 
   bool operator==(const StoredGraph&) const = default;
 };

@@ -250,6 +250,7 @@ Value translate_plain(Writer& out, const ir::Op& op, const Values& operands, con
     case OpKind::stack: return stack(out, operands, type);
     case OpKind::gather: return gather(out, operands, attributes.integer("axis"), type);
     case OpKind::scatter_add: return scatter_add(out, operands, attributes.integer("axis"), type);
+    case OpKind::redirect_gradient:
     case OpKind::stop_gradient: return operands[0];
     default: fail("{} has no form in StableHLO", info(op.kind).name);
   }

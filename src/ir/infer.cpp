@@ -258,6 +258,7 @@ Type infer_single(OpKind kind, Operands operands, const Attributes& attributes) 
       require(*operands[2] == infer_gathered(x, *operands[1], attributes),
               "the updates must have the shape of the indices and the dtype of the tensor");
       return x;
+    case OpKind::redirect_gradient: require(x == *operands[1], "the types must be equal"); return x;
     case OpKind::cumsum: axis_of(attributes, x); return x;
     default: return x;
   }

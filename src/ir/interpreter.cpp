@@ -273,6 +273,7 @@ Array evaluate_plain(const Op& op, const Operands& in, const Type& type) {
     case OpKind::random: random(in, out); break;
     case OpKind::select: select(*in[0], *in[1], *in[2], out); break;
     case OpKind::reshape:
+    case OpKind::redirect_gradient:
     case OpKind::stop_gradient: out.bytes = in[0]->bytes; break;
     case OpKind::broadcast:
     case OpKind::transpose:

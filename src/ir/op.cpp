@@ -65,6 +65,7 @@ constexpr std::array<Row, kOpKindCount> kOps = {{
     {OpKind::gather,        {"gather",        other,     2,         anything}},
     {OpKind::scatter_add,   {"scatter_add",   other,     3,         number}},
     {OpKind::stop_gradient, {"stop_gradient", other,     1,         anything}},
+    {OpKind::redirect_gradient, {"redirect_gradient", other, 2,     anything}},
     {OpKind::optimization_barrier, {"optimization_barrier", other, kVariadic, anything}},
     {OpKind::store,         {"store",         other,     2,         anything}},
     {OpKind::check,         {"check",         other,     1,         anything}},

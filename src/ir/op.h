@@ -94,6 +94,10 @@ enum class OpKind : std::uint8_t {
   scatter_add,
 
   stop_gradient,
+  // (x, heir): x, whose gradient goes to `heir` in its place. A state that is read after an
+  // assignment
+  // is such a value.
+  redirect_gradient,
   // (xs...): each result is its operand. No pass sees through it, so what reads a result is merged
   // with nothing that reads an operand, and runs after all the operands are made.
   optimization_barrier,

@@ -11,7 +11,9 @@ namespace {
 using ir::OpKind;
 using ir::Value;
 
-bool is_recomputed(const ir::Op& op) { return op.origin.phase == Phase::recompute; }
+bool is_recomputed(const ir::Op& op) {
+  return op.origin.phase == Phase::recompute && !is_effect(op.kind);
+}
 
 // What the run reads from the forward pass or the inputs, other than through a barrier.
 std::set<Value> exposed_by(const ir::Graph& graph, std::span<const ir::Op> run) {

@@ -23,6 +23,7 @@ bool wants(const ir::Op& gradient, int operand) {
   return gradient.attributes.integers("wanted").at(operand) != 0;
 }
 
+// Such a kernel trusts the attributes, so export/check_composite.cpp must know each of these names.
 bool has_tuned_kernel(const ir::Op& op, DType dtype) {
   for (const std::string name : {"convolution", "max_pool", "avg_pool"}) {
     if (is_composite(op, name) || is_composite(op, name + "_grad")) return dtype == DType::f32;

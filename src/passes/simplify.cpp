@@ -85,7 +85,8 @@ class Simplifier {
         return {};
       case ir::OpClass::other: break;
     }
-    if (op.kind == OpKind::stop_gradient) return op.operands[0];
+    if (op.kind == OpKind::stop_gradient || op.kind == OpKind::redirect_gradient)
+      return op.operands[0];
     if (op.kind == OpKind::scatter_add && is_empty(op.operands[2])) return op.operands[0];
     if (op.kind == OpKind::contract && is_empty(op.operands[0])) {
       return constant(type, zero_of(type.dtype));

@@ -105,6 +105,14 @@ Tensor distinct(Tensor result, const Tensor& x) {
   return record(OpKind::reshape, {x}, attribute("shape", x.shape()));
 }
 
+Tensor redirect_gradient(const Tensor& x, const Tensor& heir) {
+  // Stopped as well, so that not even zeros flow into its history.
+  const Tensor stopped = record(ir::OpKind::stop_gradient, {x});
+  const Tensor result = record(ir::OpKind::redirect_gradient, {stopped, heir});
+  node_of(result).no_grad = false;
+  return result;
+}
+
 std::string describe(const Tensor& x) { return ir::to_string(type_of(x)); }
 
 int checked_axis(const Tensor& x, int axis, int added) {

@@ -26,6 +26,9 @@ Tensor expanded(const Tensor& x, const Shape& shape);
 // gradients with respect to its argument and to its result can differ.
 Tensor distinct(Tensor result, const Tensor& x);
 
+// The value of `x`, with its gradient going to `heir`, even under NoGrad.
+Tensor redirect_gradient(const Tensor& x, const Tensor& heir);
+
 // "f32[2,3]", for error messages.
 std::string describe(const Tensor& x);
 

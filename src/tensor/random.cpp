@@ -26,15 +26,6 @@ Tensor first_key(std::uint64_t seed) {
   return scalar(static_cast<std::int64_t>(z ^ (z >> 31)));
 }
 
-Buffer& generator() {
-  static thread_local Buffer key = [] {
-    Buffer first(first_key(0));
-    name_state(first, "random_counter");
-    return first;
-  }();
-  return key;
-}
-
 Tensor uniform(const Shape& shape, DType dtype, const Tensor& key) {
   return record(ir::OpKind::random, {key}, {{"dtype", dtype}, {"shape", shape}});
 }
@@ -44,6 +35,21 @@ void require_floating(DType dtype) {
 }
 
 }  // namespace
+
+Buffer& detail::generator() {
+  static thread_local Buffer key = [] {
+    Buffer first(first_key(0));
+    name_state(first, "random_counter");
+    Access::slot(first)->is_random_counter = true;
+    return first;
+  }();
+  return key;
+}
+
+GeneratorGuard::GeneratorGuard(std::shared_ptr<Slot> other)
+    : own_(std::exchange(Access::slot(generator()), std::move(other))) {}
+
+GeneratorGuard::~GeneratorGuard() { Access::slot(generator()) = std::move(own_); }
 
 std::uint64_t detail::generator_id() { return generator().id(); }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <gradatim/state.h>
 #include <gradatim/tensor.h>
 
 namespace gradatim::detail {
@@ -10,6 +11,21 @@ Tensor next_key(std::int64_t draws = 1);
 
 // The id of that state.
 std::uint64_t generator_id();
+
+// That state itself.
+Buffer& generator();
+
+// While it lives, this thread draws from another generator.
+class GeneratorGuard {
+ public:
+  explicit GeneratorGuard(std::shared_ptr<Slot> other);
+  GeneratorGuard(const GeneratorGuard&) = delete;
+  GeneratorGuard& operator=(const GeneratorGuard&) = delete;
+  ~GeneratorGuard();
+
+ private:
+  std::shared_ptr<Slot> own_;
+};
 
 // Rejects a dropout probability outside [0, 1].
 void check_probability(double p);

@@ -95,7 +95,7 @@ State& State::operator=(const Input& value) {
   }
   if (Trace* trace = Trace::current()) {
     if (id_of(slot.current) < trace->first_node()) trace->remember(slot_);
-    slot.current = pending_snapshot(slot, value);
+    slot.current = pending_snapshot(slot, trace->assigned(slot_, value));
   } else {
     check_not_borrowing(slot, value);
     slot.current = snapshot_of(slot, node_of(value).borrows ? copied(value) : Tensor(value));

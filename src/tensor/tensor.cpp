@@ -56,7 +56,7 @@ Tensor borrow_bytes(std::span<const std::byte> bytes, DType dtype, Shape shape, 
   }
   if (const Trace* trace = Trace::current(); trace != nullptr && trace->options().for_replay) {
     reject("a step recorded for {} would keep this address; borrow outside, and pass the tensor in",
-           trace->options().purpose);
+           trace->options().purpose());
   }
   ir::Type type = type_for(bytes, dtype, std::move(shape));
   if (reinterpret_cast<std::uintptr_t>(bytes.data()) % size_of(dtype) != 0) {

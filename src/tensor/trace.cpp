@@ -1,5 +1,9 @@
 #include "tensor/trace.h"
 
+#include <algorithm>
+#include <ranges>
+
+#include "tensor/primitives.h"
 #include "tensor/region.h"
 
 namespace gradatim::detail {
@@ -51,6 +55,19 @@ Tensor Trace::read(const std::shared_ptr<Slot>& slot, const Tensor& value) {
   slot->is_replayed = true;
   reads_.emplace(slot->id, Change{slot, placeholder});
   return placeholder;
+}
+
+Tensor Trace::assigned(const std::shared_ptr<Slot>& slot, const Tensor& value) {
+  if (!options_.for_export || !is_floating(value.dtype())) return value;
+  // A slot is remembered just before its first assignment.
+  const auto change = std::ranges::find(changes_ | std::views::reverse, slot, &Change::slot);
+  return redirect_gradient(value, read(slot, change->before));
+}
+
+Tensor Trace::to_store(const Tensor& snapshot) const {
+  if (!options_.for_export || !is_floating(snapshot.dtype())) return snapshot;
+  const Node& redirection = node_of(node_of(snapshot).inputs[0]);
+  return node_of(redirection.inputs[0]).inputs[0];
 }
 
 void Trace::add_break(std::string_view reason) {

@@ -16,6 +16,7 @@ struct Slot {
   // A snapshot node. Assigning replaces it, so whoever read the old one keeps the old value.
   Tensor current;
   bool is_parameter = false;
+  bool is_random_counter = false;
   bool frozen = false;
   // The slot that this one is kept for, or 0.
   Id owner = 0;
@@ -57,8 +58,11 @@ class Trace {
     bool profile = false;
     // Whether reading a state gives a placeholder, so that a replay can read it afresh.
     bool for_replay = false;
-    // What errors say that the replay is for.
-    std::string_view purpose = "record_once";
+    // Whether that replay will be stored, and may be differentiated from its graph alone.
+    bool for_export = false;
+
+    // For errors.
+    std::string_view purpose() const { return for_export ? "export" : "record_once"; }
   };
 
   struct Change {
@@ -99,6 +103,10 @@ class Trace {
 
   // What stands for `value`, a version of `slot`, in the step's graph.
   Tensor read(const std::shared_ptr<Slot>& slot, const Tensor& value);
+  // What later reads of `slot` stand for once `value` is assigned to it, and the way back. Their
+  // gradient belongs to the state, which a stored graph has to say.
+  Tensor assigned(const std::shared_ptr<Slot>& slot, const Tensor& value);
+  Tensor to_store(const Tensor& snapshot) const;
   const Reads& reads() const { return reads_; }
 
   // Ops that have no result, and run all the same.

@@ -138,7 +138,7 @@ TEST_F(Damaged, ByDisagreeingWithTheManifest) {
 
 TEST_F(Damaged, ByOpsThatCouldLeaveTheirBuffers) {
   EXPECT_THAT(with_ops("%a = slice[axis=0, start=1, size=2, step=1] %0"),
-              fails_with("graphs/0.ir: line 4, column 6: slice"));
+              fails_with("graphs/0.ir: line 6, column 6: slice"));
   EXPECT_THAT(with_ops("%a = fusion(%x = %0) { yield %x }"), fails_with("only the compiler"));
   EXPECT_THAT(with_ops("%i = iota[shape=[9], axis=0]; %a = gather[axis=0, checked=1] %0, %i"),
               fails_with("only the compiler"));
@@ -160,6 +160,10 @@ TEST_F(Damaged, ByOpsThatCouldLeaveTheirBuffers) {
     many += "%m" + std::to_string(i) + " = iota[shape=[281474976710656], axis=0]\n";
     deep += "call() { ";
   }
+  EXPECT_THAT(with_ops(R"(%x = constant[dtype=f32, shape=[1,1,256,256], value=0.0]
+                          %a = composite[dilation=[1,1], groups=1, name="max_pool", padding=[0,0], stride=[1,1],
+                                         window=[256,256]](%c = %x) { yield %c })"),
+              fails_with("too short for its window"));
   EXPECT_THAT(with_ops(many), fails_with("2^56 bytes"));
   EXPECT_THAT(with_ops(deep), fails_with("nest at most 64 deep"));
 }

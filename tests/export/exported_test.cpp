@@ -1,5 +1,6 @@
 // An exported step behaves as the live one does.
 #include <fstream>
+#include <thread>
 
 #include "base/files.h"
 #include "export/fixture.h"
@@ -212,6 +213,26 @@ TEST_F(Exported, HasARandomCounterOfItsOwn) {
   EXPECT_NE(first, second);
   EXPECT_EQ(values(draw()), first);
   EXPECT_EQ(values(draw()), second);
+}
+
+TEST_F(Exported, SavesTheCounterOfTheThreadThatRanTheStep) {
+  auto step = compile([] { return rand({4}); });
+  manual_seed(7);
+  step();
+  std::thread([&] { step.save(path); }).join();
+  EXPECT_EQ(values(load(path)()[0]), values(step()));
+}
+
+TEST_F(Exported, KeepsItsNamesAndItsParameters) {
+  nn::Linear older(1, 1, {.bias = false});
+  nn::Linear newer(1, 2, {.bias = false});
+  ExportedStep step;
+  step.add("newer", newer, ones({1}));
+  step.add("older", older, ones({1}));
+  EXPECT_EQ(step.read_state("weight").size(0), 2);
+
+  step.parameters()[1]->tie(Parameter(ones({1, 1})));
+  EXPECT_THAT([&] { step.run("older", {ones({1})}); }, fails_with("tie the other one to it"));
 }
 
 TEST_F(Exported, ChangesNoStateWhenARunFails) {

@@ -30,6 +30,7 @@ struct Model : nn::Module<Model> {
 
   Tensor forward(const Tensor& x) {
     calls = calls + 1;
+    gain = gain * 1.25;
     check(x == x, "no NaN");
     const Tensor y = avg_pool2d(max_pool2d(conv2d(x, filter, {}), 2, {.stride = 1}), 1);
     const auto mix = [](const Tensor& z) {
@@ -94,7 +95,9 @@ TEST(Released, Version1) {
   EXPECT_THAT(values(step.run("rest", {x})[0]), near(values(all_the_rest(x)), 1e-5));
 
   const Tensor y = picture(1);
+  manual_seed(6);
   const Tensor slope = compile([&] { return grad(step.run("loss", {y})[0], y); })();
+  manual_seed(6);
   EXPECT_THAT(values(slope), near(values(grad(live.model(y), y)), 1e-3));
 }
 

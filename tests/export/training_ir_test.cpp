@@ -27,6 +27,7 @@ std::vector<Values> values_of(const std::vector<Tensor>& tensors) {
 
 std::vector<Values> gradients(const std::function<Tensor()>& loss,
                               const std::vector<Parameter*>& parameters) {
+  manual_seed(3);
   return values_of(compile([&] {
     std::vector<Tensor> found;
     for (const Gradient& gradient : grad(loss(), parameters)) found.push_back(gradient.value);
@@ -79,6 +80,87 @@ TEST_F(TrainingIr, KeepsNoGradInsideAndOutsideBodies) {
   EXPECT_EQ(
       compile([&](const Tensor& x) { return grad(step(x)[0], x); })(scalar(2.0F)).item<float>(),
       4 * 6);
+}
+
+TEST_F(TrainingIr, AGradientStopsAtAnAssignmentAndGoesToTheState) {
+  Parameter w(scalar(2.0F));
+  Parameter b(scalar(1.0F));
+  const auto clamped = [&](const Tensor& x) {
+    {
+      const NoGrad no_grad;
+      w = minimum(w, 1.0);
+    }
+    return w * x;
+  };
+  const auto inner = [&](const Tensor& x) {
+    b = b + x * w;
+    return x * w * b;
+  };
+  const std::vector<std::function<Tensor(const Tensor&)>> functions = {
+      [&](const Tensor& x) { return x - (b = 0.5 * b + 0.5 * x); },
+      [&](const Tensor& x) { return x * (b = w * x); },
+      [&](const Tensor& x) { return Tensor(b = (b = b * x) * x); },
+      [&](const Tensor& x) {
+        const Tensor y = checkpoint(inner)(x);
+        return y * b;
+      },
+      clamped};
+  const auto slopes = [](auto function, Parameter& first, Parameter& second) {
+    return values_of(compile([&](const Tensor& x) {
+      const Tensor y = function(x);
+      return std::vector{y, grad(y, x), grad(y, first), grad(y, second)};
+    })(scalar(3.0F)));
+  };
+  for (const auto& function : functions) {
+    ExportedStep exported;
+    exported.add_state("w", w);
+    exported.add_state("b", b);
+    exported.add("main", function, scalar(0.0F));
+    exported.save(path);
+    ExportedStep step = load(path);
+    const std::vector<Parameter*> own = step.parameters();
+    EXPECT_EQ(slopes([&](const Tensor& x) { return step(x)[0]; }, *own[0], *own[1]),
+              slopes(function, w, b));
+  }
+}
+
+TEST_F(TrainingIr, IgnoresANoGradAroundTheSave) {
+  Parameter w(scalar(1.0F));
+  auto train = compile([&] { w = w - 0.125 * grad(w * w, w); });
+  train();
+  const NoGrad no_grad;
+  train.save(path);
+  ExportedStep step = load(path);
+  step();
+  EXPECT_EQ(step.read_state("parameter").item<float>(), 0.5625);
+}
+
+TEST_F(TrainingIr, RefusesAGradientThatLeftTheStep) {
+  Parameter w(scalar(2.0F));
+  auto through_argument = compile([&](const Tensor& y) { return grad(y * y + w, w); });
+  through_argument(w * 3);
+  EXPECT_THAT([&] { through_argument.save(path); }, fails_with("computed outside the step"));
+
+  const Tensor squared = w * w;
+  ExportedStep step = through_file([&] { return squared + w; });
+  EXPECT_THAT([&] { compile([&] { return grad(step()[0], *step.parameters()[0]); })(); },
+              fails_with("cannot be differentiated"));
+}
+
+TEST_F(TrainingIr, InsideAnotherStepItDrawsAsTheFunctionWould) {
+  const auto noisy = [](const Tensor& x) { return dropout(x, 0.5) + rand({8}); };
+  ExportedStep step = through_file(noisy, ones({8}));
+  const auto run = [](auto function) {
+    manual_seed(1);
+    const auto cell = [&](const Tensor& h, const std::tuple<>& /*none*/) {
+      return std::pair(function(h), h);
+    };
+    return values(compile([&] {
+      const Tensor last = scan(cell, function(ones({8})), {}, {.length = 3}).first;
+      return last * rand({8});
+    })());
+  };
+  EXPECT_EQ(run([&](const Tensor& x) { return step(x)[0]; }), run(noisy));
 }
 
 TEST_F(TrainingIr, AStoredGradientHasAGradient) {

@@ -15,6 +15,8 @@
 namespace gradatim::oracle {
 namespace {
 
+Tensor straight_through(const Input& x) { return detail::redirect_gradient(floor(x), x); }
+
 using Unary = Tensor (*)(const Input&);
 using Binary = Tensor (*)(const Operand&, const Operand&);
 
@@ -38,7 +40,7 @@ Tensor unary(Pool& pool) {
   switch (pool.below(8)) {
     case 0: return pool.pick<Unary>({sqrt, rsqrt, log, log1p})(pool.chance(0.9) ? positive(x) : x);
     case 1: return pool.pick<Unary>({exp, expm1})(pool.chance(0.5) ? bounded(x) : x);
-    case 2: return pool.pick<Unary>({floor, ceil, round, sign, stop_gradient})(x);
+    case 2: return pool.pick<Unary>({floor, ceil, round, sign, stop_gradient, straight_through})(x);
     case 3:
     case 4: return pool.pick<Unary>({operator-, abs, square, relu})(x);
     default:

@@ -284,8 +284,16 @@ INSTANTIATE_TEST_SUITE_P(, Differentiable, testing::ValuesIn(differentiable_case
 TEST(Cases, CoverEveryKindOfOp) {
   // These are no functions of ops.h. The fuzzer and tests/compile cover them.
   using enum ir::OpKind;
-  std::set seen = {
-      call, store, check, print, scan, parallel, stack, checkpoint, optimization_barrier};
+  std::set seen = {call,
+                   store,
+                   check,
+                   print,
+                   scan,
+                   parallel,
+                   stack,
+                   checkpoint,
+                   optimization_barrier,
+                   redirect_gradient};
   Dice dice(0);
   for (const Case& c : all_cases()) {
     const Trial trial = with_gradients(c, fill(c.signatures[0], c.dtypes[0], dice), dice);

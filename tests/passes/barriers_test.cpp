@@ -31,5 +31,10 @@ TEST(Barriers, AreNotAddedToACheckpointsOwn) {
   expect_unchanged(guard_recomputation, kGraph);
 }
 
+TEST(Barriers, LeaveAStoreItsInput) {
+  expect_unchanged(guard_recomputation, R"(
+    graph(%x: f32[8], %y: f32[8]) { store %x, %y @("", recompute, "", 0); return })");
+}
+
 }  // namespace
 }  // namespace gradatim::passes
