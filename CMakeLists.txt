@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Gradatim VERSION 0.1.0 LANGUAGES C CXX)
 
 option(GRADATIM_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(GRADATIM_BUILD_PYTHON "Build the Python package" OFF)
 
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)

@@ -9,17 +9,21 @@ DEV := scripts/with-env --dev
 BUILD := $(RUN) cmake --build --parallel $(JOBS) --preset
 CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.[ch]')
 
-.PHONY: build demo test sanitize fuzz lint format bench install clean
+.PHONY: build python demo test sanitize fuzz lint format bench install wheel clean
 .NOTPARALLEL:
 
 build: build/release/build.ninja
 	$(BUILD) release --target gradatim-cli
 
+python: build/release/build.ninja
+	$(DEV) cmake --preset release -DGRADATIM_BUILD_PYTHON=ON
+	$(BUILD) release --target gradatim_python
+
 demo: build/release/build.ninja
 	$(BUILD) release --target gradatim-demo
 	$(RUN) gradatim-demo
 
-test: build/release/build.ninja
+test: python
 	$(BUILD) release
 	$(RUN) ctest --preset release
 	$(DEV) pytest
@@ -31,7 +35,7 @@ sanitize: build/sanitize/build.ninja
 fuzz:
 	$(DEV) scripts/fuzz $(FUZZ_SECONDS) $(READERS)
 
-lint: build/release/build.ninja
+lint: python
 	@$(DEV) clang-format --dry-run --Werror $(CXX_FILES)
 	$(DEV) ruff check
 	$(DEV) ruff format --check
@@ -42,12 +46,15 @@ format:
 	@$(DEV) clang-format -i $(CXX_FILES)
 	$(DEV) ruff format
 
-bench: build/release/build.ninja
+bench: python
 	$(BUILD) release --target gradatim-bench gradatim-cli
 	$(DEV) python bench/compare.py $(WORKLOADS)
 
 install: build
 	$(RUN) cmake --install build/release --prefix "$(PREFIX)"
+
+wheel:
+	$(DEV) python -m pip wheel --no-deps --wheel-dir build/dist .
 
 clean:
 	rm -rf build

@@ -8,10 +8,15 @@ dependencies:
   - python=3.12
   - pytest
   - pytorch-cpu
+  - torchvision
   - transformers
+  - nanobind
   - jax
   - jaxlib=*=cpu*
   - clang-22  # clang-tidy needs its built-in headers
   - clang-tools=22
   - ruff
   - mypy
+  - pip
+  - pip:
+      - expecttest  # for PyTorch's OpInfo suite

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import subprocess
 from pathlib import Path
 
 import rattler
@@ -11,10 +12,15 @@ import yaml
 async def install(file: Path, prefix: Path) -> None:
     dependencies = yaml.safe_load(file.read_text())["dependencies"]
     # The strict syntax has no room for conda's name=version=build.
-    specs = [rattler.MatchSpec(line, strict=False) for line in dependencies]
+    specs = [
+        rattler.MatchSpec(line, strict=False) for line in dependencies if isinstance(line, str)
+    ]
     host = rattler.VirtualPackage.detect()
     records = await rattler.solve(["conda-forge"], specs, virtual_packages=host)
     await rattler.install(records, prefix, execute_link_scripts=True)
+    for section in dependencies:
+        if isinstance(section, dict):
+            subprocess.check_call([prefix / "bin/python", "-m", "pip", "install", *section["pip"]])
 
 
 def main() -> None:

@@ -36,3 +36,6 @@ set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS
 add_subdirectory(hub)
 add_subdirectory(trainer)
 add_subdirectory(cli)
+if(GRADATIM_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()

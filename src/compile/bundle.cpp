@@ -11,7 +11,6 @@
 #include "compile/compute.h"
 #include "compile/observe.h"
 #include "compile/to_stablehlo.h"
-#include "export/step_file.h"
 #include "ir/text.h"
 #include "tensor/leaves.h"
 #include "tensor/outline.h"
@@ -96,7 +95,11 @@ void Bundle::add_state(std::string_view name, const AnyTree& tree) {
 
 void Bundle::load(const std::filesystem::path& path) {
   check_outside_steps("load a file");
-  auto [manifest, graphs, data] = gstep::read(path);
+  adopt(gstep::read(path));
+}
+
+void Bundle::adopt(gstep::Contents contents) {
+  auto& [manifest, graphs, data] = contents;
   for (std::size_t i = 0; i < data.size(); ++i)
     state_.restore(manifest.state[i], std::move(data[i]));
   state_.name_the_rest();
@@ -110,15 +113,18 @@ void Bundle::save(const std::filesystem::path& path) const {
   check_outside_steps("save a file");
   if (graphs_.empty())
     fail("cannot write {}: the step has no entry point; add one first", path.string());
-  gstep::Manifest manifest{state_.describe()};
   std::vector<const ir::Graph*> graphs;
-  for (std::size_t i = 0; i < graphs_.size(); ++i) {
-    manifest.graphs.push_back({signatures_[i], graphs_[i].no_gradient});
-    graphs.push_back(&graphs_[i].graph);
-  }
-  gstep::write(path, manifest, graphs, [&](std::size_t i) {
+  for (const EntryGraph& graph : graphs_) graphs.push_back(&graph.graph);
+  gstep::write(path, manifest(), graphs, [&](std::size_t i) {
     return compute({state_.slot(i)->current}, {.threads = options_.compile.threads}).front();
   });
+}
+
+gstep::Manifest Bundle::manifest() const {
+  gstep::Manifest manifest{state_.describe()};
+  for (std::size_t i = 0; i < graphs_.size(); ++i)
+    manifest.graphs.push_back({signatures_[i], graphs_[i].no_gradient});
+  return manifest;
 }
 
 void Bundle::set_options(const Trace::Options& options) {

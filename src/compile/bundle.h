@@ -4,6 +4,7 @@
 #include "compile/entry_graph.h"
 #include "compile/launch.h"
 #include "compile/programs.h"
+#include "export/step_file.h"
 #include "tensor/revive.h"
 
 namespace gradatim::detail {
@@ -19,11 +20,13 @@ class Bundle {
   void add_state(std::string_view name, const AnyTree& tree);
   // Into an empty bundle.
   void load(const std::filesystem::path& path);
+  void adopt(gstep::Contents contents);
   void save(const std::filesystem::path& path) const;
 
   // Drops the programs.
   void set_options(const Trace::Options& options);
   const std::vector<Signature>& signatures() const { return signatures_; }
+  gstep::Manifest manifest() const;
   SharedState& state() { return state_; }
   const SharedState& state() const { return state_; }
   void write_state(std::string_view name, const Input& value);

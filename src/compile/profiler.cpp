@@ -24,7 +24,7 @@ std::span<runtime::Time> Profiler::times_for(const Executable& executable) {
 
 void Profiler::finish(const Executable& executable, std::optional<Profile>& profile) {
   if (!on_) return;
-  profile_.seconds = since_start(Clock::now());
+  profile_.seconds = since_start(times_.back());
   auto time = times_.begin();
   for (const auto& [name, origin, flops, bytes] : executable.tasks()) {
     const double start = since_start(*time++);

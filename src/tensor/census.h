@@ -14,6 +14,9 @@ class Census {
   // Plain data does not count.
   std::vector<ir::Origin> escapes(const std::vector<const Tensor*>& known) const;
 
+  // Nothing that it has heard of so far will count as an escape.
+  void forget() { nodes_.clear(); }
+
  private:
   std::vector<std::weak_ptr<Node>> nodes_;
 };

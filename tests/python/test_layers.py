@@ -20,6 +20,7 @@ LAYERS = {
     "hub": [],
     "trainer": [],
     "cli": [],
+    "python": [],
 }
 RANK = {layer: rank for rank, layer in enumerate(LAYERS)}
 OWNER = {header: layer for layer, headers in LAYERS.items() for header in headers}

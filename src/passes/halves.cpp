@@ -1,0 +1,82 @@
+#include "passes/halves.h"
+
+#include <algorithm>
+
+#include "autodiff/split.h"
+#include "passes/builder.h"
+#include "passes/dead_code.h"
+#include "passes/rewriter.h"
+
+namespace gradatim::passes {
+namespace {
+
+using ir::Value;
+
+// For each value, whether it waits for a cotangent.
+std::vector<bool> waiting_for(const ir::Graph& graph, std::span<const Value> cotangents) {
+  std::vector<bool> waits(graph.value_count());
+  for (const Value value : cotangents) waits[value] = true;
+  for (const ir::Op& op : graph.ops()) {
+    const bool op_waits =
+        std::ranges::any_of(op.operands, [&](Value value) { return waits[value]; });
+    for (const Value result : op.results) waits[result] = op_waits;
+  }
+  return waits;
+}
+
+// The values that do not wait, but that the backward half reads or returns.
+std::vector<Value> needed_by(const ir::Graph& graph, const std::vector<bool>& waits,
+                             std::span<const Value> gradients) {
+  std::vector<Value> needed(gradients.begin(), gradients.end());
+  for (const ir::Op& op : graph.ops()) {
+    if (!op.results.empty() && waits[op.result()])
+      needed.insert(needed.end(), op.operands.begin(), op.operands.end());
+  }
+  std::erase_if(needed, [&](Value value) { return waits[value]; });
+  return needed;
+}
+
+// Unlike `extract`, it keeps the checks.
+ir::Graph forward_half(const ir::Graph& joint, const std::vector<bool>& waits,
+                       std::span<const Value> arguments, const std::vector<Value>& outputs) {
+  ir::Graph half;
+  std::vector<Value> map(joint.value_count(), ir::kNoValue);
+  for (const Value argument : arguments) map[argument] = half.add_input(joint.type(argument));
+  for (ir::Op op : joint.ops()) {
+    if (std::ranges::any_of(op.operands, [&](Value value) { return waits[value]; })) continue;
+    const std::vector<Value> old = op.results;
+    op.operands = mapped(op.operands, map);
+    const ir::Op& added = half.add(std::move(op));
+    for (std::size_t i = 0; i < old.size(); ++i) map[old[i]] = added.results[i];
+  }
+  half.set_outputs(mapped(outputs, map));
+  return remove_dead_code(half);
+}
+
+}  // namespace
+
+Halves separate_halves(const ir::Graph& joint, std::size_t arguments, std::size_t results) {
+  const std::span given = std::span(joint.inputs()).first(arguments);
+  const std::span cotangents = std::span(joint.inputs()).subspan(arguments);
+  const std::span gradients = std::span(joint.outputs()).subspan(results);
+  const std::vector<bool> waits = waiting_for(joint, cotangents);
+
+  Halves halves;
+  std::vector<Value> outputs(joint.outputs().begin(), joint.outputs().begin() + results);
+  std::vector<Value> inputs;
+  // Ascending, so the arguments come first.
+  for (const Value value : split(joint, needed_by(joint, waits, gradients), usual_prices(joint))) {
+    inputs.push_back(value);
+    if (joint.producer(value) != nullptr) {
+      outputs.push_back(value);
+    } else {
+      halves.kept.push_back(std::ranges::find(given, value) - given.begin());
+    }
+  }
+  inputs.insert(inputs.end(), cotangents.begin(), cotangents.end());
+  halves.forward = forward_half(joint, waits, given, outputs);
+  halves.backward = extract(joint, inputs, gradients);
+  return halves;
+}
+
+}  // namespace gradatim::passes

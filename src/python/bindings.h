@@ -1,0 +1,35 @@
+// The extension module `gradatim._C`. It is private to the Python package, which does the rest.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "compile/c_tensors.h"
+
+namespace gradatim::python {
+
+namespace nb = nanobind;
+using Tensors = std::vector<Tensor>;
+// Anything that has DLPack or a buffer. It is never copied to make it fit.
+using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+
+// `role` is as for a CallersTensor.
+std::vector<detail::CallersTensor> memory_of(const std::vector<Array>& arrays,
+                                             std::string_view role);
+
+void bind_ops(nb::module_& module);
+void bind_recording(nb::module_& module);
+void bind_programs(nb::module_& module);
+void bind_bundles(nb::module_& module);
+
+}  // namespace gradatim::python

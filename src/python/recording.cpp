@@ -1,0 +1,144 @@
+// Recording a graph on placeholders. Python holds tensors for as long as it likes, so no census is
+// taken: one that has escaped from a body shows when the graph is made.
+#include <gradatim/checkpoint.h>
+#include <gradatim/compiler.h>
+#include <gradatim/pure.h>
+
+#include <algorithm>
+
+#include "autodiff/backward.h"
+#include "autodiff/flow.h"
+#include "compile/scan_body.h"
+#include "python/bindings.h"
+#include "tensor/capture.h"
+#include "tensor/random.h"
+#include "tensor/trace.h"
+
+namespace gradatim::python {
+namespace {
+
+using namespace detail;
+using Function = std::function<Tensors(const Tensors&)>;
+
+void end_census() { std::exchange(context().census, nullptr)->forget(); }
+
+// It is a snapshot, so that a body that is the first to use it captures it from outside.
+Tensor placeholder(DType dtype, const Shape& shape) {
+  const ContextGuard guard({.origin = context().origin});
+  check_shape(shape);
+  return make_snapshot(next_id(), {dtype, shape}, nullptr);
+}
+
+// `body` gets the placeholder for the first random key.
+void record(const std::function<void(const Tensor& key)>& body) {
+  const ContextGuard guard(Context{});
+  const auto counter = std::make_shared<Slot>();
+  counter->current = placeholder(DType::i64, {});
+  const GeneratorGuard generator(counter);
+  Census unused;
+  const Trace trace({.fullgraph = true}, unused);
+  end_census();
+  body(Tensor(counter->current));
+}
+
+// Nothing if no number was drawn.
+std::optional<Tensor> next_random_key() {
+  if (Trace::current()->changes().empty()) return std::nullopt;
+  return generator().value();
+}
+
+void locate(std::string_view scope, std::string_view file, int line, bool is_update) {
+  context().origin = {ir::intern(scope), ir::intern(file), line,
+                      is_update ? Phase::update : Phase::forward};
+  context().user_line = true;
+}
+
+std::vector<Id> ids_of(const Tensors& tensors) {
+  std::vector<Id> ids;
+  for (const Tensor& x : tensors) ids.push_back(id_of(x));
+  return ids;
+}
+
+// Nothing for a tensor that the outputs do not depend on.
+std::vector<std::optional<Tensor>> gradients(const Tensors& outputs, const Tensors& xs,
+                                             const Tensors& cotangents) {
+  Context backward = context();
+  backward.op = "grad";
+  backward.origin.phase = Phase::backward;
+  const ContextGuard guard(backward);
+  const Backward walk(outputs, cotangents, ids_of(xs));
+  std::vector<std::optional<Tensor>> found;
+  for (const Tensor& x : xs) {
+    const Tensor gradient = walk.gradient(id_of(x));
+    found.push_back(gradient.defined() ? std::optional(gradient) : std::nullopt);
+  }
+  return found;
+}
+
+bool has_gradient(const Tensor& y, const Tensors& xs) {
+  const Ancestry reach = gradient_reach({y}, 0);
+  return std::ranges::any_of(xs, [&](const Tensor& x) { return reach.position(node_of(x)) >= 0; });
+}
+
+// `step` gets the carries and then the xs, and returns the carries and then the ys.
+Tensors scan(const Function& step, const Tensors& carries, const Tensors& xs, std::int64_t length,
+             bool reverse) {
+  ScanBody body(length, reverse);
+  end_census();
+  Tensors given;
+  for (const Tensor& carry : carries) given.push_back(body.add_carry(carry));
+  for (const Tensor& x : xs) given.push_back(body.add_xs(x));
+
+  Tensors returned = step(given);
+  std::vector<Tensor*> next;
+  std::vector<Tensor*> ys;
+  for (Tensor& x : returned) (next.size() < carries.size() ? next : ys).push_back(&x);
+  return body.finish(next, ys, {});
+}
+
+// One body, which is recorded by the function of its first call.
+class Pure {
+ public:
+  Tensors call(const Function& function, const Tensors& operands) const {
+    const auto body = [&](const Tensors& given) {
+      end_census();
+      return function(given);
+    };
+    InvocationOf<decltype(body), const Tensors&> invocation(body, operands);
+    call_pure({.type = typeid(Pure), .identity = identity_, .is_module = true}, invocation);
+    return invocation.take_result();
+  }
+
+ private:
+  std::uint64_t identity_ = new_identity();
+};
+
+std::shared_ptr<ir::Graph> make_graph(const Tensors& inputs, const Tensors& outputs,
+                                      const std::vector<std::pair<Tensor, Tensor>>& stores) {
+  Listing::Request request{
+      .inputs = inputs, .outputs = outputs, .effects = Trace::current()->effects()};
+  for (const auto& [input, value] : stores)
+    request.stores.push_back({input, value, node_of(value).origin});
+  const Listing listing(std::move(request));
+  if (listing.inputs().size() > inputs.size()) {
+    const ContextGuard guard({.origin = node_of(listing.inputs().back()).origin});
+    reject("a tensor from inside a scan or a pure function is used outside it; return it instead");
+  }
+  return std::make_shared<ir::Graph>(listing.graph());
+}
+
+}  // namespace
+
+void bind_recording(nb::module_& module) {
+  nb::class_<ir::Graph>(module, "Graph");
+  nb::class_<Pure>(module, "Pure").def(nb::init<>()).def("call", &Pure::call);
+  module.def("record", record).def("placeholder", placeholder).def("locate", locate);
+  module.def("next_random_key", next_random_key).def("make_graph", make_graph);
+  module.def("gradients", gradients).def("has_gradient", has_gradient).def("scan", scan);
+  module.def("checkpoint",
+             [](const std::function<Tensors()>& function) { return checkpoint(function)(); });
+  module.def("check",
+             [](const Tensor& condition, std::string_view message) { check(condition, message); });
+}
+
+}  // namespace gradatim::python
