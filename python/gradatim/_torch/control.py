@@ -1,0 +1,140 @@
+"""`scan`, pure functions and scopes. Outside a compiled step each is plain Python."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch._higher_order_ops.scan import scan as torch_scan
+from torch.utils._pytree import tree_map, tree_map_only
+
+from gradatim._torch.active import active
+from gradatim._torch.regions import Cell, check_carry, record_pure, record_scan, tensors_in
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+PURE_MARK = "_gradatim_pure"
+
+
+def length_of(xs: Any, length: int | None) -> int:
+    for x in tensors_in(xs):
+        if x.dim() == 0 or (length is not None and x.shape[0] != length):
+            raise ValueError(
+                "scan: all xs must have a first axis of one length, but one is shaped "
+                f"{list(x.shape)}"
+            )
+        length = x.shape[0]
+    if length is None or length < 0:
+        raise ValueError("scan: with no xs, give a length that is not negative")
+    return length
+
+
+def scan_nothing(cell: Cell, init: Any, xs: Any) -> tuple[Any, Any]:
+    """A step on zeros gives the shapes of the ys, and a zero gradient for what the cell uses."""
+    _, ys = cell(init, tree_map_only(torch.Tensor, lambda x: x.sum(0).to(x.dtype), xs))
+    return init, tree_map_only(torch.Tensor, lambda y: y[None][:0], ys)
+
+
+def scan_by_loop(cell: Cell, init: Any, xs: Any, length: int, reverse: bool) -> tuple[Any, Any]:
+    carry, steps = init, []
+    for t in reversed(range(length)) if reverse else range(length):
+        carry, y = cell(carry, tree_map_only(torch.Tensor, lambda x, t=t: x[t], xs))
+        check_carry(init, carry)
+        steps.append(y)
+
+    def stack(*parts: Any) -> Any:
+        return (
+            torch.stack(parts[::-1] if reverse else parts)
+            if isinstance(parts[0], torch.Tensor)
+            else parts[0]
+        )
+
+    return carry, tree_map(stack, *steps)
+
+
+def scan_in_dynamo(cell: Cell, init: Any, xs: Any, length: int, reverse: bool) -> tuple[Any, Any]:
+    """By PyTorch's operator, which lets no result alias another tensor, and takes no None."""
+
+    def own(tree: Any) -> Any:
+        return tree_map(lambda x: x.clone(memory_format=torch.contiguous_format), tree)
+
+    def step(carry: Any, x: Any) -> tuple[Any, Any]:
+        carry, y = cell(carry, None if xs is None else x)
+        return own(carry), () if y is None else (own(y),)
+
+    carry, ys = torch_scan(
+        step, own(init), torch.arange(length) if xs is None else xs, reverse=reverse
+    )
+    return carry, ys[0] if len(ys) > 0 else None
+
+
+def scan(
+    cell: Cell, init: Any, xs: Any = None, *, reverse: bool = False, length: int | None = None
+) -> tuple[Any, Any]:
+    """Runs `carry, ys[t] = cell(carry, xs[t])` for each position on the first axis.
+
+    `init`, `xs` and `ys` are pytrees of tensors. Returns the last carry and the stacked `ys`, which
+    are in the order of the inputs even if `reverse`. `length` is needed only if there are no `xs`.
+    A compiled scan is one loop, whatever its length.
+    """
+    length = length_of(xs, length)
+    if length == 0:
+        return scan_nothing(cell, init, xs)
+    if torch.compiler.is_dynamo_compiling():
+        return scan_in_dynamo(cell, init, xs, length, reverse)
+    if active.recorder:
+        return record_scan(active.recorder, cell, init, xs, length, reverse)
+    return scan_by_loop(cell, init, xs, length, reverse)
+
+
+def assume_pure(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """`function`, captured once for each signature. It may use no tensor but its arguments."""
+
+    @functools.wraps(function)
+    def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
+        if torch.compiler.is_dynamo_compiling() or not active.recorder:
+            return function(*args, **kwargs)
+        return record_pure(active.recorder, function, function, [], (args, kwargs))
+
+    return call
+
+
+class PureModule(torch.nn.Module):
+    """Wraps a module, which is then captured once for each class, settings and signature."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__()
+        self.module = module
+        setattr(self, PURE_MARK, True)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
+
+
+def mark_pure_modules(model: torch.nn.Module, names: list[str]) -> None:
+    """Treats the modules of these classes as `PureModule` does, and renames nothing."""
+    present = sorted({type(module).__name__ for module in model.modules()})
+    for name in names:
+        if name not in present:
+            raise ValueError(
+                f"the model has no module of the class {name!r}; its classes are "
+                f"{', '.join(present)}"
+            )
+    for module in model.modules():
+        if type(module).__name__ in names:
+            setattr(module, PURE_MARK, True)
+
+
+@contextmanager
+def trace_scope(name: str) -> Iterator[None]:
+    """Labels the ops inside it, in our profiles and errors or else in PyTorch's profiler."""
+    if torch.compiler.is_dynamo_compiling():
+        yield
+    elif recorder := active.recorder:
+        with recorder.places.inside(".".join(filter(None, [recorder.places.scope, name]))):
+            yield
+    else:
+        with torch.profiler.record_function(name):
+            yield

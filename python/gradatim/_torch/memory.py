@@ -1,0 +1,196 @@
+"""PyTorch's tensors are views of memory that changes, and ours are values.
+
+This maps one to the other.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from math import prod
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.utils._mode_utils import no_dispatch
+
+from gradatim import _C
+from gradatim._torch.rules.indexing import overwrite
+from gradatim._torch.rules.table import flat
+from gradatim._torch.types import TORCH_DTYPES, Type, Unsupported, is_floating, storage_of
+
+View = Callable[[_C.Tensor], _C.Tensor]
+# From the whole and a new value for the part, to the new whole.
+Inverse = Callable[[_C.Tensor, _C.Tensor], _C.Tensor]
+
+
+class SharedMemory(Unsupported):
+    """Two inputs lie in one storage, and one of them is written."""
+
+
+@dataclass(eq=False)
+class Storage:
+    # How many bodies deep it was made. Only there may it be written.
+    depth: int
+    version: int = 0
+    # Whether a write was made with gradients on.
+    is_tracked: bool = False
+
+
+@dataclass(eq=False)
+class Alias:
+    """A tensor: all of a storage, or a view of its `parent`."""
+
+    fake: torch.Tensor
+    storage: Storage
+    # As of that version of the storage.
+    value: _C.Tensor
+    version: int = 0
+    parent: "Alias | None" = None
+    view: View = field(default=lambda x: x)
+    inverse: Inverse | None = None
+    is_detached: bool = False
+
+    def root(self) -> "Alias":
+        return self.parent.root() if self.parent else self
+
+    def read(self) -> _C.Tensor:
+        if self.parent is None or self.version == self.storage.version:
+            return self.value
+        return self.view(self.parent.read())
+
+    def put_back(self, whole: _C.Tensor, part: _C.Tensor) -> _C.Tensor:
+        if self.inverse:
+            return self.inverse(whole, part)
+        places = self.view(_C.reshape(_C.arange(prod(whole.shape)), whole.shape))
+        return _C.reshape(overwrite(flat(whole), 0, flat(places), flat(part)), whole.shape)
+
+
+@dataclass(eq=False)
+class Input:
+    """A real tensor that the captured code used."""
+
+    real: torch.Tensor
+    placeholder: _C.Tensor
+    alias: Alias
+
+    def is_written(self) -> bool:
+        return self.alias.storage.version > 0
+
+
+class Memory:
+    def __init__(self) -> None:
+        self.fake_mode = FakeTensorMode()
+        self.inputs: list[Input] = []
+        self.depth = 0
+        # By the id of a fake or real tensor, which an alias or an input keeps alive.
+        self._aliases: dict[int, Alias] = {}
+        self._inputs_in: dict[int, list[Input]] = {}
+
+    def blank(self, like: Type, strides: tuple[int, ...] | None = None) -> torch.Tensor:
+        with no_dispatch():
+            meta = torch.empty(like.shape, dtype=TORCH_DTYPES[like.dtype], device="meta")
+            if strides is not None:
+                meta = meta.new_empty_strided(like.shape, strides)
+            return FakeTensor(self.fake_mode, meta, torch.device("cpu"))
+
+    def add(self, fake: torch.Tensor, value: _C.Tensor, depth: int | None = None) -> Alias:
+        """Makes `fake` a tensor with a storage of its own."""
+        return self.bind(fake, Alias(fake, Storage(self.depth if depth is None else depth), value))
+
+    def fresh(
+        self, value: _C.Tensor, strides: tuple[int, ...] | None = None, *, writable: bool = True
+    ) -> torch.Tensor:
+        fake = self.blank(Type(value.dtype, value.shape), strides)
+        return self.add(fake, value, None if writable else -1).fake
+
+    def add_view(
+        self,
+        fake: torch.Tensor,
+        parent: Alias,
+        view: View,
+        inverse: Inverse | None = None,
+        *,
+        detaches: bool = False,
+    ) -> Alias:
+        alias = Alias(
+            fake,
+            parent.storage,
+            view(parent.read()),
+            parent.storage.version,
+            parent,
+            view,
+            inverse,
+            detaches or parent.is_detached,
+        )
+        return self.bind(fake, alias)
+
+    def bind(self, tensor: torch.Tensor, alias: Alias) -> Alias:
+        self._aliases[id(tensor)] = alias
+        return alias
+
+    def add_input(self, real: torch.Tensor) -> Input:
+        """Gives a placeholder for `real`, but does not bind `real` itself to it."""
+        if type(real) not in (torch.Tensor, torch.nn.Parameter):
+            raise Unsupported(f"the tensor subclass {type(real).__name__}")
+        like = Type.of(real)
+        placeholder = _C.placeholder(like.dtype, like.shape)
+        self.inputs.append(
+            Input(
+                real, placeholder, self.add(self.blank(like, real.stride()), placeholder, depth=0)
+            )
+        )
+        return self.inputs[-1]
+
+    def alias(self, tensor: torch.Tensor) -> Alias:
+        if id(tensor) not in self._aliases:
+            given = self.add_input(tensor)
+            self._inputs_in.setdefault(storage_of(tensor), []).append(given)
+            self.bind(tensor, given.alias)
+            self._check_sharing(storage_of(tensor))
+        return self._aliases[id(tensor)]
+
+    def input_of(self, alias: Alias) -> Input | None:
+        return next((given for given in self.inputs if given.alias.storage is alias.storage), None)
+
+    def read(self, tensor: torch.Tensor) -> _C.Tensor:
+        return self.alias(tensor).read()
+
+    def write(self, tensor: torch.Tensor, value: _C.Tensor) -> None:
+        alias = self.alias(tensor)
+        storage, root = alias.storage, alias.root()
+        if storage.depth != self.depth:
+            raise Unsupported(
+                "a write from inside a scan or a pure function to a tensor from outside"
+            )
+        whole, step = value, alias
+        while step.parent:
+            whole, step = step.put_back(step.parent.read(), whole), step.parent
+
+        is_tracked = torch.is_grad_enabled() and not alias.is_detached
+        if not is_tracked and is_floating(whole.dtype):
+            # PyTorch's gradient goes on as if nothing had been written.
+            whole = _C.redirect_gradient(whole, root.value)
+        storage.is_tracked |= is_tracked
+        storage.version += 1
+        root.value = whole
+        if alias is not root and torch.is_grad_enabled():
+            alias.value, alias.version = value, storage.version
+        if storage.version == 1 and (given := self.input_of(root)):
+            self._check_sharing(storage_of(given.real))
+
+    def _check_sharing(self, storage: int) -> None:
+        sharers = self._inputs_in.get(storage, [])
+        if len(sharers) > 1 and any(given.is_written() for given in sharers):
+            raise SharedMemory("a write to a tensor that shares its memory with another input")
+
+    @contextmanager
+    def body(self, stand_ins: dict[int, Alias] | None = None) -> Iterator[None]:
+        """Within it, the tensors with these ids are those aliases."""
+        stand_ins = stand_ins or {}
+        outer = {key: self._aliases[key] for key in stand_ins}
+        self._aliases |= stand_ins
+        self.depth += 1
+        try:
+            yield
+        finally:
+            self.depth -= 1
+            self._aliases |= outer

@@ -1,0 +1,61 @@
+"""Where in the user's program an op comes from."""
+
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+
+from gradatim import _C
+
+LIBRARIES = (
+    str(Path(torch.__file__).parent) + "/",
+    str(Path(__file__).parents[1]) + "/",
+    str(Path(sys.modules["contextlib"].__file__ or "")),
+)
+# So many runs of one op from one line of one module count as an unrolled loop.
+LONG_LOOP = 64
+
+
+def users_line() -> tuple[str, int]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_filename.startswith(LIBRARIES):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+
+
+class Places:
+    def __init__(self) -> None:
+        self.scope = ""
+        # Set while a graph is run, whose nodes know their lines. Otherwise the stack tells.
+        self.line: tuple[str, int] | None = None
+        self._counts: Counter[Any] | None = Counter()
+
+    @contextmanager
+    def inside(self, scope: str) -> Iterator[None]:
+        outer, self.scope = self.scope, scope
+        try:
+            yield
+        finally:
+            self.scope = outer
+
+    def locate(self, op: Any = None) -> str:
+        """Attributes what is recorded next to the current place, and describes that."""
+        file, line = self.line or users_line()
+        _C.locate(self.scope, file, line, False)
+        if op is not None and self._counts is not None:
+            key = (op, self.scope, file, line)
+            self._counts[key] += 1
+            if self._counts[key] == LONG_LOOP:
+                self._counts = None
+                message = (
+                    "a long loop is unrolled here, which is slow to compile; gradatim.scan "
+                    "compiles its body once"
+                )
+                warnings.warn_explicit(message, UserWarning, file, line)
+        return f"at {file}:{line}" + (f", in {self.scope}" if self.scope else "")

@@ -1,0 +1,326 @@
+"""The importer. PyTorch code runs on fake tensors, and each ATen op is recorded as ops of ours.
+
+It listens below PyTorch's autograd, so it gets ops such as attention whole, and only the forward
+ones.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch._decomp import decomposition_table
+from torch._subclasses import fake_tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from gradatim import _C
+from gradatim._torch.active import active
+from gradatim._torch.memory import Inverse, Memory
+from gradatim._torch.places import Places
+from gradatim._torch.regions import record_torch_scan
+from gradatim._torch.rewrites import REWRITES
+from gradatim._torch.rules import RULES, layers, views
+from gradatim._torch.rules.table import Rule, conform
+from gradatim._torch.types import Declined, Type, Unsupported, memory_order, storage_of
+
+Result = TypeVar("Result")
+Arguments = tuple[Any, ...]
+Options = dict[str, Any]
+
+aten = torch.ops.aten
+DATA_DEPENDENT = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
+# Checks that PyTorch has made by running the op on fake tensors.
+IGNORED = {"_assert_tensor_metadata", "sym_constrain_range_for_size"}
+# In PyTorch only their first result has a gradient, which their decompositions do not say.
+WITH_STATISTICS = {
+    "native_layer_norm",
+    "native_group_norm",
+    "_weight_norm_interface",
+    "_fused_rms_norm",
+}
+# Their decompositions would give the running statistics a gradient. `batch_norm` has a rewrite.
+NOT_DECOMPOSED = {"native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update"}
+
+
+def look_up(table: dict[str, Result], op: Any) -> Result | None:
+    name = op.overloadpacket.__name__
+    return (
+        table.get(f"{name}.{op._overloadname}", table.get(name)) if op.namespace == "aten" else None
+    )
+
+
+def refuse_custom_function() -> None:
+    """Inside a `torch.autograd.Function`, forward-mode gradients are off.
+
+    Its backward would be lost.
+    """
+    if torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled():
+        return
+    frame: Any = sys._getframe()
+    while frame and not (frame.f_code.co_name == "apply" and "cls" in frame.f_locals):
+        frame = frame.f_back
+    raise Unsupported(
+        f"the torch.autograd.Function {frame.f_locals['cls'].__name__ if frame else ''}"
+    )
+
+
+class Recorder(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, key: _C.Tensor) -> None:
+        super().__init__()
+        # The placeholder for the first random key.
+        self.key = key
+        self.memory = Memory()
+        self.places = Places()
+        self.fuses_losses = True
+        self.bodies: dict[Any, Any] = {}
+        # The ops that are being decomposed.
+        self._open: list[Any] = []
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        outer, active.recorder = active.recorder, self
+        views_and_versions = torch._C.DispatchKeySet(torch._C.DispatchKey.ADInplaceOrView)
+        try:
+            with (
+                torch._C._AutoDispatchBelowAutograd(),
+                torch._C._ExcludeDispatchKeyGuard(views_and_versions),
+                self,
+            ):
+                yield
+        finally:
+            active.recorder = outer
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Arguments = (), kwargs: Options | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if op.namespace == "prim":
+            return op(*args, **kwargs)
+        if self._open:
+            return self._record(op, args, kwargs)
+        place = self.places.locate(op)
+        try:
+            refuse_custom_function()
+            return self._record(op, args, kwargs)
+        except Unsupported as error:
+            error.lack = str(error)
+            error.args = (f"Gradatim cannot compile {op} {place}: it lacks {error}",)
+            raise
+
+    def _record(self, op: Any, args: Arguments, kwargs: Options) -> Any:
+        if not isinstance(op, torch._ops.OpOverload):
+            if op.name() != "scan":
+                raise Unsupported("this operator")
+            return self._reenter(op, record_torch_scan, (self, *args), kwargs)
+        if rewrite := look_up(REWRITES, op):
+            return self._reenter(op, rewrite, args, kwargs)
+        if op._schema.is_mutable:
+            return self._write(op, args, kwargs)
+        if op is aten.as_strided.default:
+            return self._as_strided(args, kwargs)
+        if op.overloadpacket.__name__ in IGNORED:
+            return self._on_fakes(op, args, kwargs)
+        if op.overloadpacket is aten._assert_async:
+            return _C.check(
+                _C.ne(self.memory.read(args[0]), 0), args[1] if args[1:] else "an assertion"
+            )
+
+        rule = look_up(RULES, op)
+        if rule is None:
+            return self._decompose(op, args, kwargs)
+        try:
+            return self._apply(rule, op, args, kwargs)
+        except Unsupported as error:
+            if not isinstance(error, Declined) or not op._can_decompose():
+                raise
+        return self._decompose(op, args, kwargs)
+
+    def _fakes(self, tree: Any) -> Any:
+        return tree_map_only(torch.Tensor, lambda x: self.memory.alias(x).fake, tree)
+
+    def _on_fakes(self, op: Any, args: Arguments, kwargs: Options) -> Any:
+        """PyTorch checks the arguments, and gives the results' types and strides."""
+        args, kwargs = self._fakes((args, kwargs))
+        try:
+            with self.memory.fake_mode:
+                return op(*args, **kwargs)
+        except DATA_DEPENDENT as error:
+            raise Unsupported("shapes that depend on values") from error
+
+    def _reenter(
+        self, op: Any, function: Callable[..., Any], args: Arguments, kwargs: Options
+    ) -> Any:
+        # PyTorch's decompositions and its primitives are defined by one another.
+        if self._open.count(op) > 2:
+            raise Unsupported(f"a rule for {op}")
+        self._open.append(op)
+        try:
+            with self:
+                return function(*args, **kwargs)
+        finally:
+            self._open.pop()
+
+    def _decompose(self, op: Any, args: Arguments, kwargs: Options) -> Any:
+        if op is aten._local_scalar_dense.default:
+            raise Unsupported(
+                "a way to read a value in mid-graph; return the tensor, or use torch.where"
+            )
+        # First the form that PyTorch's own gradient is taken through.
+        function = (
+            op.decompose
+            if op._can_decompose()
+            else decomposition_table.get(op, getattr(op, "impl_aten", None))
+        )
+        name = op.overloadpacket.__name__
+        if function is None or name in NOT_DECOMPOSED:
+            raise Unsupported(f"a rule for {op}")
+        fake_args, fake_kwargs = self._fakes((args, kwargs))
+        result = self._reenter(op, function, fake_args, fake_kwargs)
+        if name in WITH_STATISTICS:
+            return result[0], *(self._reenter(op, torch.detach, (x,), {}) for x in result[1:])
+        return (
+            args[0]
+            if args and isinstance(args[0], torch.Tensor) and result is fake_args[0]
+            else result
+        )
+
+    def _apply(self, rule: Rule, op: Any, args: Arguments, kwargs: Options) -> Any:
+        result = self._on_fakes(op, args, kwargs)
+        source = self.memory.alias(args[0]) if args and isinstance(args[0], torch.Tensor) else None
+        if source and result is source.fake:
+            return args[0]
+        fakes = tree_leaves(result)
+        types = [Type.of(fake) for fake in fakes]
+        if source and storage_of(fakes[0]) == storage_of(source.fake):
+            self._add_view(rule, result, args, kwargs)
+            return result
+
+        values, options = tree_map_only(torch.Tensor, self.memory.read, (args, kwargs))
+        try:
+            outputs = tree_leaves(rule(types[0], *values, **options))
+        except _C.Error as error:
+            if isinstance(error, Unsupported):
+                raise
+            raise Declined(f"these arguments ({error})") from error
+        for fake, like, output in zip(fakes, types, outputs, strict=True):
+            value = conform(output, like)
+            if not torch.is_grad_enabled():
+                value = _C.stop_gradient(value)
+            elif not self.fuses_losses:
+                vars(value).pop("factors", None)
+            self.memory.add(fake, value)
+        return result
+
+    def _add_view(self, rule: Rule, fake: torch.Tensor, args: Arguments, kwargs: Options) -> None:
+        like, parent, passes_gradient = (
+            Type.of(fake),
+            self.memory.alias(args[0]),
+            torch.is_grad_enabled(),
+        )
+        whole_type = Type.of(parent.fake)
+
+        def view(x: _C.Tensor) -> _C.Tensor:
+            y = rule(like, x, *args[1:], **kwargs)
+            if rule is views.reshape:
+                layers.keep_factors(x, y)
+            return y if passes_gradient else _C.stop_gradient(y)
+
+        inverse: Inverse | None = None
+        if undo := views.INVERSES.get(rule):
+
+            def inverse(whole: _C.Tensor, part: _C.Tensor) -> _C.Tensor:
+                return undo(whole_type, whole, part, *args[1:])
+
+        self.memory.add_view(
+            fake, parent, view, inverse, detaches=rule is views.detach or not passes_gradient
+        )
+
+    def _as_strided(self, args: Arguments, kwargs: Options) -> torch.Tensor:
+        source = self.memory.alias(args[0])
+        root = source.root()
+        # An input's own offset is no part of its signature, so only PyTorch's code may reckon with
+        # one.
+        if len(args) > 3 and not self._open and self.memory.input_of(root):
+            raise Unsupported("offsets into the storage of an input")
+        fake = self._on_fakes(aten.as_strided.default, args, kwargs)
+        self.add_strided(
+            fake, root.fake, detaches=source.is_detached or not torch.is_grad_enabled()
+        )
+        return fake
+
+    def add_strided(
+        self, fake: torch.Tensor, base: torch.Tensor, *, detaches: bool = False
+    ) -> None:
+        """Makes `fake` the view of `base` that its strides and offset say."""
+        like, strides, offset, order = (
+            Type.of(fake),
+            list(fake.stride()),
+            fake.storage_offset(),
+            memory_order(base),
+        )
+        last = offset + sum(
+            (extent - 1) * stride for extent, stride in zip(like.shape, strides, strict=True)
+        )
+        if order is None or (fake.numel() > 0 and last >= base.numel()):
+            raise Unsupported("strides over a tensor that is not dense, or past its end")
+
+        def view(x: _C.Tensor) -> _C.Tensor:
+            y = views.strided(like, _C.permute(x, order), strides, offset)
+            return _C.stop_gradient(y) if detaches else y
+
+        self.memory.add_view(fake, self.memory.alias(base), view, detaches=detaches)
+
+    def _write(self, op: Any, args: Arguments, kwargs: Options) -> Any:
+        """An op that works in place, or into `out`, is its plain form and then a write."""
+        name = op.overloadpacket.__name__
+        outs = [argument.name for argument in op._schema.arguments if argument.is_out]
+        plain = op.overloadpacket if outs else getattr(aten, name[:-1], None)
+        if (
+            op.namespace != "aten"
+            or plain is None
+            or not (outs or name.endswith("_"))
+            or op._can_decompose()
+        ):
+            return self._decompose(op, args, kwargs)
+
+        targets = [kwargs[out] for out in outs] or [args[0]]
+        rest = {key: value for key, value in kwargs.items() if key not in outs}
+        if not isinstance(targets[0], torch.Tensor):
+            raise Unsupported(f"a rule for {op}")
+        if torch.Tag.inplace_view in op.tags:
+            return self._reshape_in_place(op, plain, args, kwargs)
+        if not outs:
+            self._on_fakes(op, args, kwargs)
+        for target, result in zip(
+            targets, tree_leaves(self._reenter(op, plain, args, rest)), strict=True
+        ):
+            if outs and target.shape != result.shape:
+                raise Unsupported("a way to resize `out`")
+            self.memory.write(target, conform(self.memory.read(result), Type.of(target)))
+        return targets[0] if len(targets) == 1 else tuple(targets)
+
+    def _reshape_in_place(
+        self, op: Any, plain: Any, args: Arguments, kwargs: Options
+    ) -> torch.Tensor:
+        """Such as `squeeze_`: the tensor becomes a view of what it was."""
+        alias = self.memory.alias(args[0])
+        rules = [look_up(RULES, getattr(plain, overload)) for overload in plain.overloads()]
+        if not any(rules) or (alias.parent is None and self.memory.input_of(alias)):
+            raise Unsupported("a way to change the shape of this tensor in place")
+        alias.fake = self._on_fakes(aten.alias.default, args[:1], {})
+        self.memory.bind(alias.fake, alias)
+        view = self.memory.alias(self._reenter(op, plain, (alias.fake, *args[1:]), kwargs))
+        with self.memory.fake_mode:
+            op(*args, **kwargs)
+        return self.memory.add_view(args[0], view, lambda x: x, lambda _, part: part).fake
+
+
+def record(function: Callable[[Recorder], Result]) -> Result:
+    """Calls `function` with a new recorder. Tensors of ours are good only until it returns."""
+    results = []
+    _C.record(lambda key: results.append(function(Recorder(key))))
+    return results[0]

@@ -1,0 +1,157 @@
+"""Scans, checkpoints and pure calls under a recorder. Each records a body of PyTorch code."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils._pytree import (
+    keystr,
+    tree_flatten,
+    tree_flatten_with_path,
+    tree_leaves,
+    tree_map_only,
+)
+
+from gradatim import _C
+from gradatim._torch.types import SETTINGS, Unsupported, modes, signature_of
+
+if TYPE_CHECKING:
+    from gradatim._torch.recorder import Recorder
+
+Cell = Callable[[Any, Any], tuple[Any, Any]]
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def with_tensors(tree: Any, tensors: list[torch.Tensor]) -> Any:
+    remaining = iter(tensors)
+    return tree_map_only(torch.Tensor, lambda _: next(remaining), tree)
+
+
+def check_carry(before: Any, after: Any) -> None:
+    def outline(tree: Any) -> dict[str, Any]:
+        return {
+            "carry" + keystr(path): f"{leaf.dtype}{list(leaf.shape)}"
+            if isinstance(leaf, torch.Tensor)
+            else leaf
+            for path, leaf in tree_flatten_with_path(tree)[0]
+        }
+
+    was, now = outline(before), outline(after)
+    for path in was | now:
+        if was.get(path, "missing") != now.get(path, "missing"):
+            raise _C.Error(
+                f"scan: {path} goes into a step as {was.get(path, 'missing')} and comes out as "
+                f"{now.get(path, 'missing')}. Only the values of its tensors may change"
+            )
+    if list(was) != list(now):
+        raise _C.Error("scan: the carry comes out of a step with its keys in another order")
+
+
+def record_scan(
+    recorder: "Recorder", cell: Cell, init: Any, xs: Any, length: int, reverse: bool
+) -> tuple[Any, Any]:
+    memory = recorder.memory
+    returned: list[Any] = []
+
+    def step(given: list[_C.Tensor]) -> list[_C.Tensor]:
+        with memory.body():
+            fakes = [memory.fresh(value, writable=False) for value in given]
+            returned.extend(cell(*with_tensors((init, xs), fakes)))
+            check_carry(init, returned[0])
+            recorder.places.locate()
+            return [memory.read(x) for x in tensors_in(returned)]
+
+    recorder.places.locate()
+    operands = ([memory.read(x) for x in tensors_in(tree)] for tree in (init, xs))
+    results = _C.scan(step, next(operands), next(operands), length, reverse)
+    carry, ys = with_tensors(returned, [memory.fresh(value) for value in results])
+    return carry, ys
+
+
+def record_torch_scan(
+    recorder: "Recorder",
+    body: Callable[..., Any],
+    init: list[torch.Tensor],
+    xs: list[torch.Tensor],
+    consts: Any,
+) -> Any:
+    """PyTorch's own operator, whose body takes and returns flat lists."""
+
+    def cell(carry: list[torch.Tensor], x: list[torch.Tensor]) -> tuple[Any, Any]:
+        results = list(body(*carry, *x, *consts))
+        return results[: len(carry)], results[len(carry) :]
+
+    carry, ys = record_scan(recorder, cell, list(init), list(xs), xs[0].shape[0], reverse=False)
+    return [*carry, *ys]
+
+
+def record_checkpoint(recorder: "Recorder", function: Callable[[], Any]) -> Any:
+    memory, returned = recorder.memory, []
+
+    def body() -> list[_C.Tensor]:
+        returned.append(function())
+        return [memory.read(x) for x in tensors_in(returned)]
+
+    recorder.places.locate()
+    values = _C.checkpoint(body)
+    fakes = [
+        memory.fresh(value, old.stride())
+        for value, old in zip(values, tensors_in(returned), strict=True)
+    ]
+    return with_tensors(returned, fakes)[0]
+
+
+@dataclass
+class PureBody:
+    body: _C.Pure = field(default_factory=_C.Pure)
+    # That of the first call, for its structure and strides.
+    result: Any = None
+
+
+def record_pure(
+    recorder: "Recorder",
+    identity: Any,
+    function: Callable[..., Any],
+    state: list[torch.Tensor],
+    arguments: Any,
+) -> Any:
+    """Calls with one `identity` share a body.
+
+    `state` is what `function` uses beside `(args, kwargs)`.
+    """
+    memory = recorder.memory
+    leaves, structure = tree_flatten(arguments)
+    for leaf in leaves:
+        if not isinstance(leaf, (torch.Tensor, *SETTINGS)):
+            raise Unsupported(
+                f"a pure function or module cannot take a {type(leaf).__name__}; pass "
+                "tensors and numbers"
+            )
+    tensors = tensors_in(leaves)
+    key = (identity, str(structure), modes(), *map(signature_of, [*leaves, *state]))
+    pure = recorder.bodies.setdefault(key, PureBody())
+
+    def body(given: list[_C.Tensor]) -> list[_C.Tensor]:
+        fakes = [
+            memory.fresh(value, x.stride(), writable=False)
+            for value, x in zip(given, tensors + state, strict=True)
+        ]
+        stand_ins = {
+            id(x): memory.alias(fake) for x, fake in zip(state, fakes[len(tensors) :], strict=True)
+        }
+        with memory.body(stand_ins):
+            args, kwargs = with_tensors(arguments, fakes)
+            pure.result = function(*args, **kwargs)
+            return [memory.read(x) for x in tensors_in(pure.result)]
+
+    recorder.places.locate()
+    values = pure.body.call(body, [memory.read(x) for x in tensors + state])
+    fakes = [
+        memory.fresh(value, old.stride())
+        for value, old in zip(values, tensors_in(pure.result), strict=True)
+    ]
+    return with_tensors(pure.result, fakes)

@@ -1,0 +1,159 @@
+"""Ops in terms of other ATen ops, where PyTorch's own decomposition would not serve."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gradatim._torch.control import scan
+
+# A step of a recurrent layer: from its state, the input's part and the state's part, to the next
+# state.
+Cell = Callable[[list[Tensor], Tensor, Tensor], list[Tensor]]
+
+
+def split_with_sizes(x: Tensor, sizes: list[int], dim: int = 0) -> list[Tensor]:
+    if sum(sizes) != x.shape[dim]:
+        raise RuntimeError(f"the sizes {sizes} do not add up to the extent {x.shape[dim]}")
+    return [
+        x.narrow(dim, end - size, size) for size, end in zip(sizes, accumulate(sizes), strict=True)
+    ]
+
+
+def unbind(x: Tensor, dim: int = 0) -> list[Tensor]:
+    return [x.select(dim, i) for i in range(x.shape[dim])]
+
+
+def lift_fresh(x: Tensor) -> Tensor:
+    """`torch.tensor(...)`. One number becomes part of the graph, and more stay an input."""
+    with torch._C._DisableTorchDispatch():
+        number = x.item() if x.numel() == 1 else None
+    return (
+        x.clone() if number is None else torch.full(x.shape, number, dtype=x.dtype, device=x.device)
+    )
+
+
+def batch_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    *_: Any,
+) -> Tensor:
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    var, mean = running_var, running_mean
+    if training:
+        var, mean = torch.var_mean(wide, [0, *range(2, x.dim())], correction=0)
+        count = x.numel() // max(x.shape[1], 1)
+        for running, seen, factor in (
+            (running_mean, mean, 1),
+            (running_var, var, count / max(count - 1, 1)),
+        ):
+            if running is not None and count > 0:
+                with torch.no_grad():
+                    running.copy_((1 - momentum) * running + momentum * factor * seen)
+    if var is None or mean is None:
+        raise RuntimeError("batch_norm needs running statistics in evaluation mode")
+
+    shape = [x.shape[1]] + [1] * (x.dim() - 2)
+    scale = torch.rsqrt(var + eps) if weight is None else weight * torch.rsqrt(var + eps)
+    y = (wide - mean.view(shape)) * scale.view(shape)
+    return (y if bias is None else y + bias.view(shape)).to(x.dtype)
+
+
+def lstm_cell(state: list[Tensor], from_input: Tensor, from_state: Tensor) -> list[Tensor]:
+    i, f, g, o = (from_input + from_state).chunk(4, -1)
+    memory = f.sigmoid() * state[1] + i.sigmoid() * g.tanh()
+    return [o.sigmoid() * memory.tanh(), memory]
+
+
+def gru_cell(state: list[Tensor], from_input: Tensor, from_state: Tensor) -> list[Tensor]:
+    (xr, xz, xn), (hr, hz, hn) = from_input.chunk(3, -1), from_state.chunk(3, -1)
+    new = (xn + (xr + hr).sigmoid() * hn).tanh()
+    return [new + (xz + hz).sigmoid() * (state[0] - new)]
+
+
+def recurrent_layer(
+    cell: Cell,
+    xs: Tensor,
+    first: list[Tensor],
+    weights: list[Tensor],
+    has_biases: bool,
+    reverse: bool,
+) -> Any:
+    w_input, w_state, *rest = weights
+    b_input, b_state, *projection = rest if has_biases else [None, None, *rest]
+
+    def step(state: list[Tensor], x: Tensor) -> tuple[list[Tensor], Tensor]:
+        state = cell(
+            state,
+            functional.linear(x, w_input, b_input),
+            functional.linear(state[0], w_state, b_state),
+        )
+        if projection:
+            state[0] = functional.linear(state[0], projection[0])
+        return state, state[0]
+
+    return scan(step, first, xs, reverse=reverse)
+
+
+def recurrent(cell: Cell) -> Callable[..., tuple[Tensor, ...]]:
+    def run(
+        xs: Tensor,
+        first: Tensor | list[Tensor],
+        weights: list[Tensor],
+        has_biases: bool,
+        layers: int,
+        dropout: float,
+        training: bool,
+        bidirectional: bool,
+        batch_first: bool,
+    ) -> tuple[Tensor, ...]:
+        states = [first] if isinstance(first, Tensor) else first
+        directions = 2 if bidirectional else 1
+        count = len(weights) // (layers * directions)
+        xs = xs.transpose(0, 1) if batch_first else xs
+        lasts: list[list[Tensor]] = []
+        for layer in range(layers):
+            xs = functional.dropout(xs, dropout, training and layer > 0)
+            outputs = []
+            for direction in range(directions):
+                i = len(lasts)
+                own = weights[i * count : (i + 1) * count]
+                last, ys = recurrent_layer(
+                    cell, xs, [state[i] for state in states], own, has_biases, direction == 1
+                )
+                lasts.append(last)
+                outputs.append(ys)
+            xs = torch.cat(outputs, -1) if bidirectional else outputs[0]
+        return xs.transpose(0, 1) if batch_first else xs, *map(
+            torch.stack, zip(*lasts, strict=True)
+        )
+
+    return run
+
+
+# Named as rules are.
+REWRITES: dict[str, Callable[..., Any]] = {
+    "split_with_sizes": split_with_sizes,
+    "unbind.int": unbind,
+    "lift_fresh": lift_fresh,
+    "batch_norm": batch_norm,
+    "normal_": lambda x, *settings, **options: x.copy_(
+        torch.ops.aten.normal_functional(x, *settings, **options)
+    ),
+    "bernoulli_": lambda x, p=0.5, **options: x.copy_(
+        torch.bernoulli(torch.zeros_like(x, dtype=torch.float32) + p, **options)
+    ),
+    "lstm.input": recurrent(lstm_cell),
+    "gru.input": recurrent(gru_cell),
+    "rnn_tanh.input": recurrent(lambda _, a, b: [(a + b).tanh()]),
+    "rnn_relu.input": recurrent(lambda _, a, b: [(a + b).relu()]),
+}

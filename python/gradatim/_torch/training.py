@@ -1,0 +1,206 @@
+"""`gradatim.training_step`."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten
+
+from gradatim import _C
+from gradatim._loaded import budget_in_bytes
+from gradatim._torch.active import active
+from gradatim._torch.capture import Builder, Call, Captured, assemble
+from gradatim._torch.optimizers import Updater
+from gradatim._torch.recorder import Recorder, record
+from gradatim._torch.regions import with_tensors
+from gradatim._torch.running import Runner, draw_key
+from gradatim._torch.types import Unsupported, modes, signature_of
+
+MAX_PROGRAMS = 64
+
+
+def split_result(result: Any) -> tuple[torch.Tensor, Any]:
+    """The loss, and what the step returns."""
+    if hasattr(result, "loss"):
+        result = result.loss
+    loss = result[0] if isinstance(result, tuple) and len(result) == 2 else result
+    if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.is_floating_point():
+        found = (
+            f"a tensor {loss.dtype}{list(loss.shape)}"
+            if isinstance(loss, torch.Tensor)
+            else type(loss).__name__
+        )
+        raise _C.Error(
+            f"the loss is {found}, but must be one floating-point number. Return it "
+            "alone, as (loss, aux) "
+            "or as the attribute .loss; pass the labels, or give training_step a loss_fn"
+        )
+    return loss, result
+
+
+def refuse_backward_hooks(model: torch.nn.Module) -> None:
+    hooked = [
+        name or "the model"
+        for name, part in model.named_modules()
+        if part._backward_hooks or part._backward_pre_hooks
+    ]
+    hooked += [
+        name
+        for name, x in model.named_parameters()
+        if x._backward_hooks or x._post_accumulate_grad_hooks
+    ]
+    if hooked:
+        raise Unsupported(
+            f"{hooked[0]} has a backward hook, which a compiled step cannot call; remove it"
+        )
+
+
+class TrainingStep:
+    """The loss, the gradients and the update as one program, on PyTorch's own tensors."""
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        updater: Updater,
+        loss_fn: Callable[..., Any],
+        memory_budget: int,
+    ) -> None:
+        self._model = model
+        self._updater = updater
+        self._loss_fn = loss_fn
+        self._memory_budget = memory_budget
+        # By the signature of the model and the optimizer, and that of the arguments. The latest is
+        # last.
+        self._programs: dict[tuple[Any, Any], tuple[Captured, Runner]] = {}
+        self._compilations = 0
+        self._counter = torch.zeros((), dtype=torch.int64, device="cpu")
+        self._workspace = _C.Workspace()
+        self._lock = threading.Lock()
+        #: The time that running the model's Python has taken so far. `report` has that of
+        #: compiling.
+        self.capture_seconds = 0.0
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Returns the loss, or `(loss, aux)`. A step that fails changes no parameter or buffer."""
+        if active.recorder:
+            raise Unsupported("a training step cannot be called while another is captured")
+        with self._lock:
+            call = Call.of(self._model, (args, kwargs))
+            captured, runner = self._select(call, args, kwargs)
+            with torch.no_grad():
+                return self._run(call, captured, runner)
+
+    def _setting(self, call: Call) -> Any:
+        first: dict[int, str] = {}
+        state = (
+            (name, first.setdefault(id(x), name), x.shape, x.dtype, x.requires_grad)
+            for name, x in call.state.items()
+        )
+        modules = ((id(module), module.training) for module in self._model.modules())
+        return *state, *modules, self._updater.signature(), modes()[1:]
+
+    def _select(
+        self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Captured, Runner]:
+        leaves, structure = tree_flatten((args, kwargs))
+        shapes = (
+            (x.shape, x.dtype, x.device) if isinstance(x, torch.Tensor) else signature_of(x)
+            for x in leaves
+        )
+        key = self._setting(call), (str(structure), *shapes)
+        captured, runner = self._programs.get(key) or self._capture(args, kwargs)
+        self._compilations += torch.get_num_threads() not in runner.programs
+        runner.program()
+        self._programs.pop(key, None)
+        self._programs[key] = captured, runner
+        if len(self._programs) > MAX_PROGRAMS:
+            del self._programs[next(iter(self._programs))]
+        return captured, runner
+
+    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Captured, Runner]:
+        def capture(recorder: Recorder) -> Captured:
+            builder = Builder(recorder, self._model)
+            loss, result = split_result(builder.call(self._loss_fn, args, kwargs))
+            self._updater.record(builder, recorder.memory.read(loss))
+            return builder.finish(result, self._counter)
+
+        refuse_backward_hooks(self._model)
+        start = time.perf_counter()
+        with torch.enable_grad():
+            captured = record(capture)
+        self.capture_seconds += time.perf_counter() - start
+        return captured, Runner(captured.graph, self._memory_budget)
+
+    def _run(self, call: Call, captured: Captured, runner: Runner) -> Any:
+        tensors = [slot.fetch(call) for slot in captured.slots]
+        if tensors[-1] is self._counter:
+            self._counter.copy_(draw_key())
+        inputs = [x.contiguous() for x in tensors]
+        outputs = [like.empty() for _, like in captured.outputs]
+        runner.run(inputs, outputs, self._workspace)
+
+        written = [
+            (x, dense)
+            for slot, x, dense in zip(captured.slots, tensors, inputs, strict=True)
+            if slot.is_written
+        ]
+        for x, dense in written:
+            if dense is not x:
+                x.copy_(dense)
+        # So that autograd notices if it saved one of them, and a scheduler that the optimizer has
+        # run.
+        torch.autograd.graph.increment_version([x for x, _ in written])
+        self._updater.optimizer._opt_called = True
+        return with_tensors(captured.result, outputs)
+
+    def _latest(self) -> _C.Program:
+        if not self._programs:
+            raise _C.Error("the step has no program yet; call it first")
+        return next(reversed(self._programs.values()))[1].program()
+
+    def report(self) -> _C.Report:
+        """What the latest call was compiled to."""
+        return self._latest().report(self._compilations)
+
+    def ir(self, stage: str) -> str:
+        """That program as text: "recorded", "optimized", "fused", "plan" or "stablehlo"."""
+        return self._latest().ir(stage)
+
+    def profile(self, path: str | os.PathLike[str]) -> str:
+        """Writes the latest call as a Chrome trace, and returns a table of the slowest scopes."""
+        with self._lock:
+            return self._latest().save_profile(path)
+
+    def save(self, path: str | os.PathLike[str], entry: str = "main") -> None:
+        """Writes a step file with the current state, and a graph for each set of shapes that has
+        run.
+        """
+        with self._lock, torch.no_grad():
+            self._latest()
+            setting, _ = next(reversed(self._programs))
+            graphs = [
+                captured for key, (captured, _) in self._programs.items() if key[0] == setting
+            ]
+            assemble(self._model, entry, graphs, copies=False).save(path)
+
+
+def training_step(
+    model: torch.nn.Module,
+    optimizer: torch.optim.Optimizer,
+    *,
+    loss_fn: Callable[..., Any] | None = None,
+    clip: float | None = None,
+    memory_budget: int | str | None = None,
+) -> TrainingStep:
+    """Compiles the loss, its gradients and the update of SGD, Adam or AdamW into one program.
+
+    The step's arguments go to `loss_fn`, or else to `model`, which returns a scalar loss, `(loss,
+    aux)` or an object with `.loss`. `clip` bounds the gradients' global norm. `memory_budget` is in
+    bytes, or such as "2GiB".
+    """
+    return TrainingStep(
+        model, Updater(optimizer, clip), loss_fn or model, budget_in_bytes(memory_budget)
+    )
