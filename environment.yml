@@ -10,6 +10,7 @@ dependencies:
   - ccache
   - mold
   - pkg-config
+  - patchelf
   - llvmdev=22
   - onednn=*=omp*
   - nlohmann_json

@@ -60,3 +60,11 @@ file(RELATIVE_PATH pc_to_prefix /${pc_dir} /)
 string(REGEX REPLACE "/$" "" pc_to_prefix ${pc_to_prefix})
 configure_file(cmake/gradatim.pc.in gradatim.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/gradatim.pc DESTINATION ${pc_dir})
+
+if(SKBUILD)
+  install(TARGETS gradatim_python LIBRARY DESTINATION .)
+  gradatim_search_relative(gradatim_python . ${CMAKE_INSTALL_LIBDIR} ${GRADATIM_RUNTIME_DIR})
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND [[${Python_EXECUTABLE}]]
+    [[${PROJECT_SOURCE_DIR}/scripts/isolate_libraries.py]] \"\${CMAKE_INSTALL_PREFIX}\")")
+endif()
