@@ -1,5 +1,6 @@
 #include "runtime/dnnl_multiplier.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <optional>
@@ -27,9 +28,36 @@ dnnl::memory::desc describe(const Matrix& matrix, std::int64_t rows, std::int64_
           strides_of(matrix, rows, columns).value_or(dnnl::memory::dims{})};
 }
 
+// With AVX2, oneDNN's matmul reads b where it lies, and slows by up to half once b is large. Its
+// sgemm first packs both operands, which pays from about these extents on. AVX-512 has not been
+// measured.
+bool is_better_packed(const Product& product) {
+  static const bool kHasAvx2 = dnnl::get_effective_cpu_isa() == dnnl::cpu_isa::avx2;
+  return kHasAvx2 && product.rows >= 256 && product.columns >= 192 && product.depth >= 512;
+}
+
+// Sgemm takes its packing space from the heap. As much scratch is set aside and never touched, so
+// that a budget covers it.
+std::int64_t packing_bytes(const Product& product) {
+  return (std::min<std::int64_t>(product.columns, 10'000) + 512) * 256 * kFloat;
+}
+
+void multiply_packed(const Product& product) {
+  const auto a = *strides_of(product.a, product.rows, product.depth);
+  const auto b = *strides_of(product.b, product.depth, product.columns);
+  const dnnl::status status =
+      dnnl::sgemm(a[1] == 1 ? 'N' : 'T', b[1] == 1 ? 'N' : 'T', product.rows, product.columns,
+                  product.depth, 1, reinterpret_cast<const float*>(product.a.data),
+                  std::max(a[0], a[1]), reinterpret_cast<const float*>(product.b.data),
+                  std::max(b[0], b[1]), product.accumulate ? 1 : 0,
+                  reinterpret_cast<float*>(product.c.data), product.c.row_stride / kFloat);
+  dnnl::error::wrap_c_api(static_cast<dnnl_status_t>(status), "could not multiply matrices");
+}
+
 class DnnlMultiplier final : public Multiplier {
  public:
   std::int64_t prepare(const Product& product) override {
+    if (is_better_packed(product)) return packing_bytes(product);
     dnnl::primitive_attr attributes = strict_attributes();
     if (product.accumulate) {
       dnnl::post_ops add;
@@ -48,6 +76,7 @@ class DnnlMultiplier final : public Multiplier {
   }
 
   void multiply(const Frame& frame, const Product& product) const override {
+    if (is_better_packed(product)) return multiply_packed(product);
     const Prepared& entry = prepared_.at(key(product));
     dnnl::stream stream(engine());
     entry.primitive.execute(stream,
