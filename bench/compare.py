@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import re
+import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -13,12 +14,13 @@ from typing import Any
 from budgets import report_budgets
 from peers.workloads import WORKLOADS, Llama
 from running import COMMANDS, GRADATIM, Results, duration, last_line, measure, table, verdict
-from scans import SPEEDUPS, report_scans
+from scans import SPEEDUPS, report_python_scans, report_scans
 
 LLAMAS = {name: w for name, w in WORKLOADS.items() if isinstance(w, Llama)}
 COMPILE_LIMIT_S = 3.0
 RECORDING = "recording"
 BUDGETS = "budgets"
+PYTORCH = "pytorch"
 RECORDING_SPEEDUP = 10
 COMPILE_LIMIT_PER_LAYER_S = 0.010
 
@@ -126,12 +128,21 @@ def report_steps(workloads: list[str]) -> bool:
     return all(all(of.values()) for of in results.values())
 
 
+def report_pytorch() -> bool:
+    """The steps run in another process, since this one has no need of PyTorch."""
+    status = subprocess.call([sys.executable, Path(__file__).with_name("torch_steps.py")])
+    return report_python_scans() and status == 0
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    choices = [*LLAMAS, *SPEEDUPS, RECORDING, BUDGETS]
-    usual = [name for name in choices if name not in ("llama-135m-2k", BUDGETS)]
+    choices = [*LLAMAS, *SPEEDUPS, RECORDING, BUDGETS, PYTORCH]
+    usual = [name for name in choices if name not in ("llama-135m-2k", BUDGETS, PYTORCH)]
     parser.add_argument(
-        "workloads", nargs="*", choices=choices, help="default: all but llama-135m-2k and budgets"
+        "workloads",
+        nargs="*",
+        choices=choices,
+        help="default: all but llama-135m-2k, budgets and pytorch",
     )
     workloads = parser.parse_args().workloads or usual
     steps = [name for name in workloads if name in LLAMAS]
@@ -141,6 +152,7 @@ def main() -> int:
         not scans or report_scans(scans),
         RECORDING not in workloads or report_recording(),
         BUDGETS not in workloads or report_budgets(),
+        PYTORCH not in workloads or report_pytorch(),
     ]
     return 0 if all(finished) else 1
 

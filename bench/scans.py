@@ -48,3 +48,21 @@ def report_scans(workloads: list[str]) -> bool:
             f"A step of 50 scalar carries takes {1e9 * counters.step_s / COUNTER_STEPS:.0f} ns.\n"
         )
     return bool(counters) and all(of[GRADATIM] for of in results.values())
+
+
+def report_python_scans() -> bool:
+    """The two scans that have a target from Python, by `torch.compile`, in turns with JAX."""
+    rows = []
+    for workload in ("gru-scan", "ssm-scan"):
+        best: dict[str, float] = {}
+        for _ in range(ROUNDS):
+            for name, options in (("PyTorch eager", ["--backend", "gradatim"]), ("JAX", [])):
+                if (figures := run(name, workload, STEPS, *options)) is None:
+                    return False
+                best[name] = min(figures.step_s, best.get(name, figures.step_s))
+        ours, theirs = best.values()
+        target = SPEEDUPS[workload]
+        speedup = verdict(theirs / ours >= target, f"{theirs / ours:.1f} times, of {target}")
+        rows.append([f"`{workload}`", duration(ours), duration(theirs), speedup])
+    print(table(["Workload", "Gradatim's backend", "JAX", "Speed-up"], rows), end="\n\n")
+    return True
