@@ -41,6 +41,20 @@ def from_value(value: Any, dtype: str | None) -> Any:
     return np.asarray(value, dtype=DTYPES.get(dtype or "") if is_plain else None, order="C")
 
 
+def arrange(
+    specs: list[dict[str, Any]], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[Any] | None:
+    """The arguments in the order of `specs`, or None if the names differ."""
+    names = [spec["name"] for spec in specs[len(args) :]] if kwargs else []
+    if sorted(kwargs) != sorted(names):
+        return None
+    values = [*args, *(kwargs[name] for name in names)]
+    return [
+        from_value(value, specs[i]["dtype"] if i < len(specs) else None)
+        for i, value in enumerate(values)
+    ]
+
+
 class ExportedStep:
     """Entry points over one state, as a step file holds them."""
 
@@ -58,17 +72,24 @@ class ExportedStep:
 
     def run(self, entry: str, /, *args: ArrayLike, **kwargs: ArrayLike) -> Any:
         """Takes arrays by position or by name. Returns one array, or else a tuple of them."""
-        specs: list[dict[str, Any]] = next(
-            (graph["arguments"] for graph in self.signatures if entry in ("", graph["entry"])), []
-        )
-        names = [spec["name"] for spec in specs[len(args) :]]
-        if kwargs and sorted(kwargs) != sorted(names):
-            raise TypeError(f"the arguments by name must be {names}, not {list(kwargs)}")
-        values = [*args, *(kwargs[name] for name in names if kwargs)]
-        arrays = [
-            from_value(value, specs[i]["dtype"] if i < len(specs) else None)
-            for i, value in enumerate(values)
+        candidates = [
+            graph["arguments"] for graph in self.signatures if entry in ("", graph["entry"])
         ]
+        # Each graph has an order of its own for the names. If none fits, the error lists the
+        # shapes.
+        arranged = [(specs, arrange(specs, args, kwargs)) for specs in candidates or [[]]]
+        choices = [(specs, arrays) for specs, arrays in arranged if arrays is not None]
+        if not choices:
+            raise TypeError(
+                f"the arguments are named {[spec['name'] for spec in arranged[0][0]]}, "
+                f"but got {list(kwargs)}"
+            )
+        fitting = (
+            arrays
+            for specs, arrays in choices
+            if [spec["shape"] for spec in specs] == [list(x.shape) for x in arrays]
+        )
+        arrays = next(fitting, choices[0][1])
         with self._lock:
             results = tuple(map(to_array, self._bundle.run(entry, arrays)))
         return results[0] if len(results) == 1 else results

@@ -130,7 +130,7 @@ std::shared_ptr<ir::Graph> make_graph(const Tensors& inputs, const Tensors& outp
 }  // namespace
 
 void bind_recording(nb::module_& module) {
-  nb::class_<ir::Graph>(module, "Graph");
+  const nb::class_<ir::Graph> graph(module, "Graph");
   nb::class_<Pure>(module, "Pure").def(nb::init<>()).def("call", &Pure::call);
   module.def("record", record).def("placeholder", placeholder).def("locate", locate);
   module.def("next_random_key", next_random_key).def("make_graph", make_graph);

@@ -98,6 +98,27 @@ def write_without_gradient(x, w):
     return y * w
 
 
+def write_into_detached(x, w):
+    y = (x * 2).detach()
+    y[:2] = w[1:] * 5
+    with torch.no_grad():
+        z = x.t().reshape(12)
+    z[0] = w[1, 1] * 3
+    h = x + w
+    d = h.detach()
+    d += w * w
+    h += 1
+    return y * x, z * 2, h, d
+
+
+def keep_aliases(x, w):
+    with torch.no_grad():
+        same = functional.dropout(x, 0.5, training=False)
+    h = w * 1
+    checkpoint(lambda a: a.view(-1), h, use_reentrant=False).mul_(2)
+    return same * x, h * 1
+
+
 def reshape_in_place(x, w):
     y = x * w
     view = y[0]
@@ -106,7 +127,14 @@ def reshape_in_place(x, w):
 
 
 @pytest.mark.parametrize(
-    "function", [write_through_views, write_without_gradient, reshape_in_place]
+    "function",
+    [
+        write_through_views,
+        write_without_gradient,
+        write_into_detached,
+        keep_aliases,
+        reshape_in_place,
+    ],
 )
 def test_writes(function):
     assert_same(function, leaf(3, 4), leaf(3, 4))
@@ -284,6 +312,44 @@ def test_autocast():
 
     x, w = leaf(4, 8), leaf(8, 3)
     assert_close(compiled(function)(x, w), function(x, w))
+
+
+def test_autocast_ends_with_an_error_inside_it():
+    def function(x, i):
+        with torch.autocast("cpu"):
+            return x[i]
+
+    with pytest.raises(gradatim.Error):
+        compiled(function)(torch.ones(2), torch.tensor([5]))
+    assert not torch.is_autocast_enabled("cpu")
+
+
+def test_eager_and_compiled_calls_mix_under_autocast():
+    model, x = nn.Linear(2, 2), torch.randn(3, 2)
+    ours = compiled(model)
+    for _ in range(2):
+        with torch.autocast("cpu"):
+            assert_close(model(x), ours(x))
+            assert_close(ours(x[:2]), model(x[:2]))
+        model.weight.data += 1
+
+
+def test_a_reentrant_checkpoint_around_it_draws_alike():
+    x = leaf(64)
+    y = checkpoint(compiled(lambda a: functional.dropout(a, 0.5)), x, use_reentrant=True)
+    y.sum().backward()
+    assert (y != 0).equal(x.grad != 0)
+
+
+def test_batch_norm_leaves_an_earlier_use_differentiable():
+    norm = nn.BatchNorm1d(2)
+    (norm(leaf(3, 2)).sum() + compiled(norm)(leaf(3, 2)).sum()).backward()
+    assert (norm.bias.grad.tolist(), norm.num_batches_tracked) == ([6, 6], 2)
+
+
+def test_a_row_of_an_expanded_input():
+    e = leaf(2).expand(2, 2)
+    assert torch.autograd.grad(compiled(lambda e: e[0])(e).sum(), e)[0].tolist() == [[1, 1], [0, 0]]
 
 
 def test_a_bad_index_is_an_error():

@@ -1,7 +1,9 @@
 """`training_step`, `export` and `load`."""
 
+import collections
 import copy
 import json
+import random
 import subprocess
 import sys
 import threading
@@ -13,6 +15,7 @@ import torch
 from torch import nn, optim
 from torch.nn import functional
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 
 @pytest.fixture(autouse=True)
@@ -94,6 +97,87 @@ def test_it_notices_modes_shapes_frozen_parameters_and_threads():
         torch.set_num_threads(threads)
     changed = [name for name, x in model.state_dict().items() if not x.equal(before[name])]
     assert changed == ["body.1.weight", "body.1.bias", "body.3.weight", "body.3.bias"]
+
+
+def sgd_step(model, loss_fn):
+    return gradatim.training_step(model, optim.SGD(model.parameters(), lr=0.1), loss_fn=loss_fn)
+
+
+def hook_if_trained(h):
+    if h.requires_grad:
+        h.register_hook(torch.neg)
+    return h
+
+
+def test_a_gradient_that_would_be_lost_is_refused():
+    model, x = nn.Linear(2, 2), torch.ones(2)
+    step = sgd_step(model, lambda x: model(x).sum())
+    step(x)
+    for argument in (model(x), model.bias):
+        with pytest.raises(gradatim.Error, match=r"an argument .* requires a gradient"):
+            step(argument)
+    tied = model.weight.t()
+    with pytest.raises(gradatim.Error, match="computed beforehand"):
+        sgd_step(model, lambda: model(x @ tied).sum())()
+    with pytest.raises(gradatim.Error, match="backward hook"):
+        sgd_step(model, lambda: hook_if_trained(model(x)).sum())()
+    model.bias.register_hook(torch.neg)
+    with pytest.raises(gradatim.Error, match="backward hook"):
+        step(x)
+
+
+def test_autocasts_cache_hides_no_weight():
+    model, x = nn.Linear(2, 2), torch.ones(2)
+    before = model.weight.clone()
+    with torch.autocast("cpu"):
+        with torch.no_grad():
+            model(x)
+        sgd_step(model, lambda: model(x).float().sum())()
+        assert model(x).dtype == torch.bfloat16
+    assert_close(model.weight, before - 0.1)
+
+
+def test_a_second_model_is_watched_too():
+    model, total, norm = nn.Linear(1, 1), Total(), nn.BatchNorm1d(1)
+    step = sgd_step(model, lambda x: (total(model(norm(x)).sum() * 0 + 1), nn.Identity()(x)))
+    x = torch.tensor([[1.0], [3.0]])
+    assert [step(x)[0].item() for _ in range(2)] == [2, 3]
+    norm.eval()
+    step(x)
+    assert (total.total, norm.num_batches_tracked, step.report().compilations) == (4, 2, 2)
+
+
+def test_what_a_step_cannot_repeat_gets_a_warning():
+    def count(self):
+        self.calls += 1
+        return self.a * random.random()
+
+    model = Outer(count)
+    model.middle[0].calls = 0
+    with pytest.warns(UserWarning, match="compiled step") as caught:
+        sgd_step(model, model)()
+    assert ["middle.0.calls" in str(caught[0].message), "random" in str(caught[1].message)] == [
+        True,
+        True,
+    ]
+
+
+def test_a_checkpoint_and_a_transformer_layer_in_eval_mode():
+    model, x = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval(), torch.randn(2, 3, 4)
+    expected = model(x)[..., 0].sum()
+    assert_close(
+        sgd_step(model, lambda: checkpoint(model, x, use_reentrant=False)[..., 0].sum())(), expected
+    )
+    assert_close(torch.from_numpy(gradatim.export(model.requires_grad_(False), x)(x)), model(x))
+
+
+def test_each_saved_graph_keeps_its_own_keywords(tmp_path):
+    model = nn.Linear(1, 1)
+    step = sgd_step(model, lambda x, y, scale: (model.bias.sum(), (x - y) * scale))
+    step(x=torch.ones(3), y=torch.ones(3), scale=1)
+    for scale in (1, 2):
+        step(y=torch.ones(2), x=torch.ones(2), scale=scale)
+    assert through_file(step, tmp_path / "file")(x=[5, 6], y=[1, 1])[1].tolist() == [8, 10]
 
 
 def test_a_step_that_fails_changes_nothing():
@@ -270,6 +354,16 @@ class Identity(torch.autograd.Function):
         return x + 0
 
 
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x
+
+
+def assign_data(self):
+    self.a.data = self.b * 2
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -278,7 +372,14 @@ class Identity(torch.autograd.Function):
         (grow, r"middle\.0\.a is torch.float32\[\], and cannot be assigned torch.float32\[2\]"),
         (read, r"test_whole_steps\.py:\d+, in middle\.0: .* read a value"),
         (lambda self: self.a.sort(), "aten.sort"),
-        (lambda self: Identity.apply(self.a), "Function Identity"),
+        (lambda self: Identity.apply(self.a), "Function, as of Identity.forward"),
+        (lambda self: Reversal.apply(self.a), "torch.autograd.Function"),
+        (assign_data, r"assignment to \.data"),
+        (lambda self: self.a.numpy(), "reading a value"),
+        (lambda self: self.a.tolist(), "reading a value"),
+        (lambda self: self.a.requires_grad_(), "change to requires_grad"),
+        (lambda self: copy.deepcopy(self.a), "deep copy"),
+        (lambda self: self.recent.append(self.a + 1), r"a tensor in middle\.0\.recent\[0\]"),
         (gradatim.compiler.disable(new_value), "new_value is disabled"),
     ],
 )
@@ -286,7 +387,7 @@ def test_a_failed_export_says_why_and_leaves_the_module_alone(change, message):
     model = Outer(change)
     model.forward = lambda: model.middle[0]()
     inner = model.middle[0]
-    inner.history = {"losses": []}
+    inner.history, inner.recent = {"losses": []}, collections.deque()
     attributes, buffers = dict(vars(inner)), dict(inner._buffers)
     with pytest.raises(gradatim.Error, match=message):
         gradatim.export(model)
@@ -372,10 +473,22 @@ def test_pure_modules_are_captured_once_for_each_setting():
     ):
         results, captures = train(prepare)
         assert_close(results, plain)
-        # Twice each, to see that it is pure.
-        assert captures == 4
+        # Twice each, to see that it is pure. The first block's input requires no gradient.
+        assert captures == 6
     with pytest.raises(ValueError, match="Block, Linear"):
         gradatim.mark_pure_modules(Block(1), ["Blok"])
+
+
+def test_a_pure_module_may_return_a_view():
+    model = nn.Sequential(gradatim.PureModule(nn.Flatten(0)))
+
+    def forward(x):
+        h = x + 1
+        model[0](h).mul_(2)
+        return h
+
+    model.forward = forward
+    assert gradatim.export(model, torch.zeros(1, 2))([[0, 1]]).tolist() == [[2, 4]]
 
 
 def test_what_is_not_pure_is_refused():

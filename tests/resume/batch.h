@@ -3,7 +3,5 @@
 
 enum { ROWS = 8, SIDE = 12, PIXELS = ROWS * SIDE * SIDE, CLASSES = 4 };
 
-static inline float pixel(int step, int i) {
-  return (float)((i * i + 37 * step * i) % 101 - 50) / 32;
-} /* NOLINT(google-readability-casting) */
+static inline double pixel(int step, int i) { return ((i * i + 37 * step * i) % 101 - 50) / 32.0; }
 static inline int label(int step, int row) { return (row * row + step) % CLASSES; }

@@ -18,7 +18,14 @@ from torch.utils._pytree import tree_flatten
 from gradatim._torch import nodes
 from gradatim._torch.function import Function
 from gradatim._torch.recorder import Recorder
-from gradatim._torch.types import SETTINGS, Unsupported, modes, signature_of, storage_of
+from gradatim._torch.types import (
+    SETTINGS,
+    Unsupported,
+    has_storage,
+    modes,
+    signature_of,
+    storage_of,
+)
 
 MAX_PIECES = 256
 # They change what later nodes do, and compute nothing.
@@ -35,7 +42,7 @@ def sharing_of(leaves: list[Any]) -> list[Any]:
     for i, x in enumerate(leaves):
         if (
             isinstance(x, torch.Tensor)
-            and x.layout == torch.strided
+            and has_storage(x)
             and (j := first.setdefault(storage_of(x), i)) != i
         ):
             same = next(k for k in range(j, i + 1) if leaves[k] is x)
@@ -82,6 +89,18 @@ class Compiled:
         values = dict(zip(self.placeholders, arguments, strict=True))
         for node in self.prologue:
             values[node] = nodes.run(node, values)
+        grad_mode = torch.is_grad_enabled()
+        autocasts: list[Any] = []
+        try:
+            return self._run(values, autocasts)
+        except BaseException:
+            # The graph has no `finally` of its own.
+            for autocast in reversed(autocasts):
+                torch.amp._exit_autocast(autocast)
+            torch.set_grad_enabled(grad_mode)
+            raise
+
+    def _run(self, values: nodes.Values, autocasts: list[Any]) -> Any:
         start = 0
         while start < len(self.body):
             leaves, _ = tree_flatten([values[node] for node in self._live_at(start)])
@@ -89,7 +108,12 @@ class Compiled:
             if function:
                 values.update(zip(self._made(start, end), function(leaves), strict=True))
             else:
-                values[self.body[start]] = nodes.run(self.body[start], values)
+                node = self.body[start]
+                values[node] = nodes.run(node, values)
+                if node.target is torch.amp._enter_autocast:
+                    autocasts.append(values[node])
+                elif node.target is torch.amp._exit_autocast and autocasts:
+                    autocasts.pop()
             values = {node: values[node] for node in self._live_at(end)}
             start = end
         return map_arg(self.output.args[0], values.__getitem__)

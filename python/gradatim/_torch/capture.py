@@ -13,7 +13,8 @@ from torch.utils._pytree import keystr, tree_flatten_with_path
 from torch.utils.dlpack import to_dlpack
 
 from gradatim import _C
-from gradatim._torch.modules import Watched
+from gradatim._torch.guards import watching_generators
+from gradatim._torch.modules import Watch
 from gradatim._torch.recorder import Recorder
 from gradatim._torch.regions import tensors_in, with_tensors
 from gradatim._torch.types import SETTINGS, Type, Unsupported
@@ -73,7 +74,7 @@ def named_tensors(tree: Any, stem: str) -> list[tuple[str, torch.Tensor]]:
         elif not isinstance(leaf, SETTINGS):
             raise Unsupported(
                 f"the {stem} holds a {type(leaf).__name__}; use tensors, numbers and "
-                "strings, in tuples, lists and dicts"
+                "strings, in tuples, lists and dicts. In transformers, set use_cache=False"
             )
     return named
 
@@ -82,6 +83,7 @@ class Builder:
     def __init__(self, recorder: Recorder, model: torch.nn.Module) -> None:
         self.recorder = recorder
         self.model = model
+        self.watch = Watch(model)
         self.slots: dict[_C.Tensor, Slot] = {}
         # The new value for each input that is written.
         self.stores: dict[_C.Tensor, _C.Tensor] = {}
@@ -100,9 +102,8 @@ class Builder:
                 name, "user_input", Type.of(tensor), partial(Call.argument, position=i)
             )
 
-        watched = Watched(self.model)
         args, kwargs = with_tensors((args, kwargs), [argument.alias.fake for argument in given])
-        with watched.watching(), self.recorder.listening():
+        with watching_generators(), self.watch.watching(), self.recorder.listening():
             result = function(*args, **kwargs)
 
         for argument in given:
@@ -114,7 +115,9 @@ class Builder:
         self.stores = {
             state.placeholder: state.alias.read() for state in memory.inputs if state.is_written()
         }
-        self.stores |= {self.placeholder(old): memory.read(new) for old, new in watched.assignments}
+        self.stores |= {
+            self.placeholder(old): memory.read(new) for old, new in self.watch.assignments()
+        }
         return result
 
     def placeholder(self, real: torch.Tensor) -> _C.Tensor:

@@ -1,5 +1,6 @@
 """`gradatim.export`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -21,6 +22,8 @@ def export(
 
     An assignment to a buffer becomes a store. The module is left as it was, even if this fails.
     """
+    if isinstance(example_inputs, Mapping):
+        example_inputs, kwargs = (), {**example_inputs, **(kwargs or {})}
     args = (example_inputs,) if isinstance(example_inputs, torch.Tensor) else tuple(example_inputs)
     with torch.random.fork_rng(devices=[]):
         counter = draw_key()

@@ -13,7 +13,14 @@ from gradatim import _C
 from gradatim._torch.memory import Alias, Input, SharedMemory
 from gradatim._torch.recorder import Recorder, record
 from gradatim._torch.running import Runner, draw_key
-from gradatim._torch.types import TORCH_DTYPES, Type, is_floating, memory_order, storage_of
+from gradatim._torch.types import (
+    TORCH_DTYPES,
+    Type,
+    has_storage,
+    is_floating,
+    memory_order,
+    storage_of,
+)
 
 Tensors = list[torch.Tensor]
 # Each finds something of one call: from its arguments, or from its inputs and the program's
@@ -75,6 +82,8 @@ class Halves(torch.autograd.Function):
                 "a function compiled by Gradatim has no second derivative; leave "
                 "create_graph off, or do not compile it"
             )
+        if not all(map(has_storage, cotangents)):
+            raise _C.Error("a function compiled by Gradatim takes no batched gradients")
         gradients = [like.empty() for like in function.backward.output_types()]
         given = [cotangents[i].contiguous() for i in function.differentiable]
         function.backward.run([*ctx.saved_tensors, *given], gradients)
@@ -138,14 +147,15 @@ class Function:
         self.rebuilds = [
             self._rebuild(recorder, leaf, positions, sharers, results) for leaf in leaves
         ]
-        # For each input that is written: which result has its value, and whether autograd hears of
-        # it.
-        self.written: dict[int, tuple[int, bool]] = {}
+        # For each input that is written: the result with its value, and whether autograd and the
+        # version
+        # counter hear of it.
+        self.written: dict[int, tuple[int, bool, bool]] = {}
         values = [alias.read() for alias in results]
         for i, given in enumerate(memory.inputs):
             if given.is_written():
                 is_tracked = given.alias.storage.is_tracked
-                self.written[i] = len(results), is_tracked
+                self.written[i] = len(results), is_tracked, given.alias.storage.is_announced
                 results.append(given.alias)
                 values.append(
                     given.alias.read() if is_tracked else _C.stop_gradient(given.alias.read())
@@ -159,7 +169,7 @@ class Function:
         """Makes arguments that lie in one storage views of one input, which is all of it."""
         groups: dict[int, list[int]] = {}
         for i, x in enumerate(arguments):
-            if isinstance(x, torch.Tensor) and x.layout == torch.strided:
+            if isinstance(x, torch.Tensor) and has_storage(x):
                 groups.setdefault(storage_of(x), []).append(i)
 
         memory = recorder.memory
@@ -201,10 +211,14 @@ class Function:
 
         alias = recorder.memory.alias(leaf)
         given = recorder.memory.input_of(alias)
-        if given:
+        # No view that PyTorch could make of the base would have the right gradient.
+        stands_alone = recorder.memory.has_gradient(leaf) and (
+            alias.is_detached() or (given is not None and 0 in given.real.stride())
+        )
+        if given and not stands_alone:
             index = recorder.memory.inputs.index(given)
         else:
-            computed = alias.root() if sharers[alias.storage] > 1 else alias
+            computed = alias.root() if sharers[alias.storage] > 1 and not stands_alone else alias
             if computed not in results:
                 results.append(computed)
             index = results.index(computed)
@@ -213,7 +227,7 @@ class Function:
 
         # A view of an input, or of what another result views, is made again by PyTorch.
         shape, strides, offset = alias.fake.shape, alias.fake.stride(), alias.fake.storage_offset()
-        is_of_input, is_detached = given is not None, alias.is_detached
+        is_of_input, is_detached = given is not None, alias.is_detached()
 
         def view(_: list[Any], inputs: Tensors, outputs: Tensors) -> torch.Tensor:
             base = (inputs if is_of_input else outputs)[index]
@@ -267,9 +281,9 @@ class Function:
                 if self.differentiable
                 else self.run_forward(inputs)[1]
             )
-        for i, (result, is_tracked) in self.written.items():
+        for i, (result, is_tracked, is_announced) in self.written.items():
             with torch.set_grad_enabled(is_tracked):
-                inputs[i].copy_(results[result])
+                (inputs[i] if is_announced else inputs[i].data).copy_(results[result])
         with torch.enable_grad():
             leaves = [rebuild(arguments, inputs, results) for rebuild in self.rebuilds]
         torch.set_grad_enabled(self.grad_mode)

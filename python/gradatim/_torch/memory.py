@@ -3,6 +3,7 @@
 This maps one to the other.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -26,6 +27,11 @@ class SharedMemory(Unsupported):
     """Two inputs lie in one storage, and one of them is written."""
 
 
+def keeping_history(new: _C.Tensor, old: _C.Tensor) -> _C.Tensor:
+    """The gradient goes on as if a write that autograd does not hear of had not been made."""
+    return _C.redirect_gradient(new, old) if is_floating(new.dtype) else new
+
+
 @dataclass(eq=False)
 class Storage:
     # How many bodies deep it was made. Only there may it be written.
@@ -33,6 +39,9 @@ class Storage:
     version: int = 0
     # Whether a write was made with gradients on.
     is_tracked: bool = False
+    # Whether a write was made that PyTorch counts in the tensor's version.
+    is_announced: bool = False
+    serial: int = field(default_factory=itertools.count().__next__)
 
 
 @dataclass(eq=False)
@@ -47,7 +56,8 @@ class Alias:
     parent: "Alias | None" = None
     view: View = field(default=lambda x: x)
     inverse: Inverse | None = None
-    is_detached: bool = False
+    # Whether it shares its parent's memory, but has a history of its own.
+    detaches: bool = False
 
     def root(self) -> "Alias":
         return self.parent.root() if self.parent else self
@@ -55,7 +65,11 @@ class Alias:
     def read(self) -> _C.Tensor:
         if self.parent is None or self.version == self.storage.version:
             return self.value
-        return self.view(self.parent.read())
+        value = self.view(self.parent.read())
+        return keeping_history(value, self.value) if self.detaches else value
+
+    def is_detached(self) -> bool:
+        return self.detaches or (self.parent is not None and self.parent.is_detached())
 
     def put_back(self, whole: _C.Tensor, part: _C.Tensor) -> _C.Tensor:
         if self.inverse:
@@ -81,6 +95,7 @@ class Memory:
         self.fake_mode = FakeTensorMode()
         self.inputs: list[Input] = []
         self.depth = 0
+        self.announces_writes = True
         # By the id of a fake or real tensor, which an alias or an input keeps alive.
         self._aliases: dict[int, Alias] = {}
         self._inputs_in: dict[int, list[Input]] = {}
@@ -119,7 +134,7 @@ class Memory:
             parent,
             view,
             inverse,
-            detaches or parent.is_detached,
+            detaches,
         )
         return self.bind(fake, alias)
 
@@ -129,6 +144,10 @@ class Memory:
 
     def add_input(self, real: torch.Tensor) -> Input:
         """Gives a placeholder for `real`, but does not bind `real` itself to it."""
+        if isinstance(real, FakeTensor):
+            raise Unsupported(
+                "the value of a tensor that a cache or a global has kept from an earlier capture"
+            )
         if type(real) not in (torch.Tensor, torch.nn.Parameter):
             raise Unsupported(f"the tensor subclass {type(real).__name__}")
         like = Type.of(real)
@@ -154,6 +173,10 @@ class Memory:
     def read(self, tensor: torch.Tensor) -> _C.Tensor:
         return self.alias(tensor).read()
 
+    def has_gradient(self, tensor: torch.Tensor) -> bool:
+        leaves = [given.placeholder for given in self.inputs if given.real.requires_grad]
+        return _C.has_gradient(self.read(tensor), leaves)
+
     def write(self, tensor: torch.Tensor, value: _C.Tensor) -> None:
         alias = self.alias(tensor)
         storage, root = alias.storage, alias.root()
@@ -161,19 +184,22 @@ class Memory:
             raise Unsupported(
                 "a write from inside a scan or a pure function to a tensor from outside"
             )
-        whole, step = value, alias
-        while step.parent:
-            whole, step = step.put_back(step.parent.read(), whole), step.parent
+        # Autograd hears of it up to the first tensor that has a history of its own.
+        is_tracked = torch.is_grad_enabled()
+        updates = [(alias, value)] if is_tracked else []
+        step: Alias | None = alias
+        while step:
+            if step.detaches or step is root:
+                updates.append((step, value if is_tracked else keeping_history(value, step.read())))
+                storage.is_tracked |= is_tracked and step is root
+                is_tracked = False
+            value = step.put_back(step.parent.read(), value) if step.parent else value
+            step = step.parent
 
-        is_tracked = torch.is_grad_enabled() and not alias.is_detached
-        if not is_tracked and is_floating(whole.dtype):
-            # PyTorch's gradient goes on as if nothing had been written.
-            whole = _C.redirect_gradient(whole, root.value)
-        storage.is_tracked |= is_tracked
+        storage.is_announced |= self.announces_writes
         storage.version += 1
-        root.value = whole
-        if alias is not root and torch.is_grad_enabled():
-            alias.value, alias.version = value, storage.version
+        for step, value in updates:
+            step.value, step.version = value, storage.version
         if storage.version == 1 and (given := self.input_of(root)):
             self._check_sharing(storage_of(given.real))
 
@@ -181,6 +207,14 @@ class Memory:
         sharers = self._inputs_in.get(storage, [])
         if len(sharers) > 1 and any(given.is_written() for given in sharers):
             raise SharedMemory("a write to a tensor that shares its memory with another input")
+
+    @contextmanager
+    def unannounced(self) -> Iterator[None]:
+        self.announces_writes = False
+        try:
+            yield
+        finally:
+            self.announces_writes = True
 
     @contextmanager
     def body(self, stand_ins: dict[int, Alias] | None = None) -> Iterator[None]:

@@ -1,8 +1,11 @@
 """A module while it is captured: its scopes, its assignments, and putting it back as it was."""
 
 import functools
+import threading
+import warnings
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -19,13 +22,13 @@ BOOKKEEPING = set(vars(torch.nn.Module())) - {"training"}
 def contents_of(container: Any) -> dict[Any, Any]:
     if isinstance(container, dict):
         return dict(container)
-    return dict(enumerate(container)) if isinstance(container, list | tuple | set) else {}
+    return dict(enumerate(container)) if isinstance(container, list | tuple | set | deque) else {}
 
 
 def walk(root: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
     """`root`, and all that is in its lists and dicts at any depth."""
     yield path, root
-    if isinstance(root, dict | list | tuple | set) and id(root) not in seen:
+    if isinstance(root, dict | list | tuple | set | deque) and id(root) not in seen:
         seen.add(id(root))
         for key, value in contents_of(root).items():
             yield from walk(value, f"{path}[{key!r}]", seen)
@@ -104,7 +107,9 @@ class Watched:
     def watching(self) -> Iterator[None]:
         modules = list(self.model.named_modules())
         containers = [
-            value for value in self.attributes.values() if isinstance(value, dict | list | set)
+            value
+            for value in self.attributes.values()
+            if isinstance(value, dict | list | set | deque)
         ]
         containers += [part for _, module in modules for part in (vars(module), module._buffers)]
         copies = [(container, container.copy()) for container in containers]
@@ -120,7 +125,7 @@ class Watched:
         finally:
             for container, copy in copies:
                 container.clear()
-                (container.extend if isinstance(container, list) else container.update)(copy)
+                (container.update if isinstance(container, dict | set) else container.extend)(copy)
 
     def _check_attributes(self) -> None:
         for path, value in attributes_of(self.model):
@@ -128,6 +133,13 @@ class Watched:
                 raise _C.Error(
                     f"the module puts a tensor in {path}, which a compiled step cannot repeat; "
                     "return the tensor, or register a buffer of its shape and assign to that"
+                )
+            before = self.attributes.get(path)
+            if type(value) in (int, float) and type(before) in (int, float) and value != before:
+                warnings.warn(
+                    f"the module changes {path}, which a compiled step keeps at {before}; "
+                    "use a buffer",
+                    stacklevel=2,
                 )
 
     def _find_assignments(self) -> None:
@@ -149,3 +161,32 @@ class Watched:
                     f"the buffer {path} is shared, and assigning to it would end that; use copy_()"
                 )
             self.assignments.append((old, new))
+
+
+class Watch:
+    """Watches a model, and any other module from when the captured code first calls it."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        self.roots = [Watched(model)]
+        self._known = {id(module) for module in model.modules()}
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        thread = threading.get_ident()
+
+        def adopt(module: torch.nn.Module, _: Any) -> None:
+            if threading.get_ident() == thread and id(module) not in self._known:
+                self._known.update(map(id, module.modules()))
+                self.roots.append(Watched(module))
+                stack.enter_context(self.roots[-1].watching())
+
+        with ExitStack() as stack:
+            stack.enter_context(self.roots[0].watching())
+            stack.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(adopt))
+            yield
+
+    def others(self) -> list[torch.nn.Module]:
+        return [root.model for root in self.roots[1:]]
+
+    def assignments(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        return [assignment for root in self.roots for assignment in root.assignments]

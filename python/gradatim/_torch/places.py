@@ -58,4 +58,6 @@ class Places:
                     "compiles its body once"
                 )
                 warnings.warn_explicit(message, UserWarning, file, line)
-        return f"at {file}:{line}" + (f", in {self.scope}" if self.scope else "")
+        return (f"at {file}:{line}" if file else "at an unknown line") + (
+            f", in {self.scope}" if self.scope else ""
+        )

@@ -4,7 +4,6 @@ It listens below PyTorch's autograd, so it gets ops such as attention whole, and
 ones.
 """
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -17,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gradatim import _C
 from gradatim._torch.active import active
+from gradatim._torch.guards import Guard, no_autocast_cache, refuse_custom_function
 from gradatim._torch.memory import Inverse, Memory
 from gradatim._torch.places import Places
 from gradatim._torch.regions import record_torch_scan
@@ -51,21 +51,6 @@ def look_up(table: dict[str, Result], op: Any) -> Result | None:
     )
 
 
-def refuse_custom_function() -> None:
-    """Inside a `torch.autograd.Function`, forward-mode gradients are off.
-
-    Its backward would be lost.
-    """
-    if torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled():
-        return
-    frame: Any = sys._getframe()
-    while frame and not (frame.f_code.co_name == "apply" and "cls" in frame.f_locals):
-        frame = frame.f_back
-    raise Unsupported(
-        f"the torch.autograd.Function {frame.f_locals['cls'].__name__ if frame else ''}"
-    )
-
-
 class Recorder(TorchDispatchMode):
     supports_higher_order_operators = True
 
@@ -88,6 +73,10 @@ class Recorder(TorchDispatchMode):
             with (
                 torch._C._AutoDispatchBelowAutograd(),
                 torch._C._ExcludeDispatchKeyGuard(views_and_versions),
+                # As it would be but for a Function around us, which is no concern of ours.
+                torch.autograd.forward_ad._set_fwd_grad_enabled(True),
+                no_autocast_cache(),
+                Guard(self.memory, self.places),
                 self,
             ):
                 yield
@@ -120,6 +109,8 @@ class Recorder(TorchDispatchMode):
             return self._reenter(op, rewrite, args, kwargs)
         if op._schema.is_mutable:
             return self._write(op, args, kwargs)
+        if op is aten.dropout.default and not (args[1] and args[2]):
+            return args[0]
         if op is aten.as_strided.default:
             return self._as_strided(args, kwargs)
         if op.overloadpacket.__name__ in IGNORED:
@@ -205,7 +196,7 @@ class Recorder(TorchDispatchMode):
         except _C.Error as error:
             if isinstance(error, Unsupported):
                 raise
-            raise Declined(f"these arguments ({error})") from error
+            raise Declined(f"these arguments ({str(error).splitlines()[0]})") from error
         for fake, like, output in zip(fakes, types, outputs, strict=True):
             value = conform(output, like)
             if not torch.is_grad_enabled():
@@ -215,19 +206,20 @@ class Recorder(TorchDispatchMode):
             self.memory.add(fake, value)
         return result
 
+    def _stops_gradient(self, viewed: torch.Tensor) -> bool:
+        """A view that no_grad has no gradient to stop for is like any other."""
+        return not torch.is_grad_enabled() and self.memory.has_gradient(viewed)
+
     def _add_view(self, rule: Rule, fake: torch.Tensor, args: Arguments, kwargs: Options) -> None:
-        like, parent, passes_gradient = (
-            Type.of(fake),
-            self.memory.alias(args[0]),
-            torch.is_grad_enabled(),
-        )
+        like, parent = Type.of(fake), self.memory.alias(args[0])
+        detaches = rule is views.detach or self._stops_gradient(args[0])
         whole_type = Type.of(parent.fake)
 
         def view(x: _C.Tensor) -> _C.Tensor:
             y = rule(like, x, *args[1:], **kwargs)
             if rule is views.reshape:
                 layers.keep_factors(x, y)
-            return y if passes_gradient else _C.stop_gradient(y)
+            return _C.stop_gradient(y) if detaches else y
 
         inverse: Inverse | None = None
         if undo := views.INVERSES.get(rule):
@@ -235,9 +227,7 @@ class Recorder(TorchDispatchMode):
             def inverse(whole: _C.Tensor, part: _C.Tensor) -> _C.Tensor:
                 return undo(whole_type, whole, part, *args[1:])
 
-        self.memory.add_view(
-            fake, parent, view, inverse, detaches=rule is views.detach or not passes_gradient
-        )
+        self.memory.add_view(fake, parent, view, inverse, detaches=detaches)
 
     def _as_strided(self, args: Arguments, kwargs: Options) -> torch.Tensor:
         source = self.memory.alias(args[0])
@@ -248,7 +238,7 @@ class Recorder(TorchDispatchMode):
             raise Unsupported("offsets into the storage of an input")
         fake = self._on_fakes(aten.as_strided.default, args, kwargs)
         self.add_strided(
-            fake, root.fake, detaches=source.is_detached or not torch.is_grad_enabled()
+            fake, root.fake, detaches=source.is_detached() or self._stops_gradient(args[0])
         )
         return fake
 

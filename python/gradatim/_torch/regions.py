@@ -14,6 +14,7 @@ from torch.utils._pytree import (
 )
 
 from gradatim import _C
+from gradatim._torch.memory import Storage
 from gradatim._torch.types import SETTINGS, Unsupported, modes, signature_of
 
 if TYPE_CHECKING:
@@ -90,19 +91,28 @@ def record_torch_scan(
 
 
 def record_checkpoint(recorder: "Recorder", function: Callable[[], Any]) -> Any:
-    memory, returned = recorder.memory, []
+    memory, first_serial = recorder.memory, Storage(0).serial
+    returned, replaced = [], []
 
     def body() -> list[_C.Tensor]:
         returned.append(function())
-        return [memory.read(x) for x in tensors_in(returned)]
+        # A result that shares its memory stays as it is, and so outside the checkpoint.
+        storages = [memory.alias(x).storage for x in tensors_in(returned)]
+        for x, storage in zip(tensors_in(returned), storages, strict=True):
+            if (
+                storage.serial > first_serial
+                and storages.count(storage) == 1
+                and not memory.input_of(memory.alias(x))
+            ):
+                replaced.append(x)
+        return [memory.read(x) for x in replaced]
 
     recorder.places.locate()
     values = _C.checkpoint(body)
-    fakes = [
-        memory.fresh(value, old.stride())
-        for value, old in zip(values, tensors_in(returned), strict=True)
-    ]
-    return with_tensors(returned, fakes)[0]
+    fresh = {
+        id(x): memory.fresh(value, x.stride()) for x, value in zip(replaced, values, strict=True)
+    }
+    return tree_map_only(torch.Tensor, lambda x: fresh.get(id(x), x), returned[0])
 
 
 @dataclass
@@ -110,6 +120,8 @@ class PureBody:
     body: _C.Pure = field(default_factory=_C.Pure)
     # That of the first call, for its structure and strides.
     result: Any = None
+    # Whether a result shares memory with an operand or another result, which a body cannot say.
+    has_aliases: bool = False
 
 
 def record_pure(
@@ -129,7 +141,7 @@ def record_pure(
         if not isinstance(leaf, (torch.Tensor, *SETTINGS)):
             raise Unsupported(
                 f"a pure function or module cannot take a {type(leaf).__name__}; pass "
-                "tensors and numbers"
+                "tensors and numbers. In transformers, set use_cache=False"
             )
     tensors = tensors_in(leaves)
     key = (identity, str(structure), modes(), *map(signature_of, [*leaves, *state]))
@@ -146,10 +158,14 @@ def record_pure(
         with memory.body(stand_ins):
             args, kwargs = with_tensors(arguments, fakes)
             pure.result = function(*args, **kwargs)
+            storages = [memory.alias(x).storage for x in fakes + tensors_in(pure.result)]
+            pure.has_aliases = len(set(storages)) < len(storages)
             return [memory.read(x) for x in tensors_in(pure.result)]
 
     recorder.places.locate()
     values = pure.body.call(body, [memory.read(x) for x in tensors + state])
+    if pure.has_aliases:
+        return function(*arguments[0], **arguments[1])
     fakes = [
         memory.fresh(value, old.stride())
         for value, old in zip(values, tensors_in(pure.result), strict=True)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gradatim._torch.active import active
 from gradatim._torch.control import scan
 
 # A step of a recurrent layer: from its state, the input's part and the state's part, to the next
@@ -56,8 +57,9 @@ def batch_norm(
             (running_mean, mean, 1),
             (running_var, var, count / max(count - 1, 1)),
         ):
-            if running is not None and count > 0:
-                with torch.no_grad():
+            if running is not None and count > 0 and active.recorder:
+                # As in PyTorch's kernel, so that an earlier use can still be differentiated.
+                with torch.no_grad(), active.recorder.memory.unannounced():
                     running.copy_((1 - momentum) * running + momentum * factor * seen)
     if var is None or mean is None:
         raise RuntimeError("batch_norm needs running statistics in evaluation mode")

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -41,21 +42,37 @@ def split_result(result: Any) -> tuple[torch.Tensor, Any]:
     return loss, result
 
 
-def refuse_backward_hooks(model: torch.nn.Module) -> None:
+def refuse_hooks(modules: list[torch.nn.Module], optimizer: torch.optim.Optimizer) -> None:
     hooked = [
-        name or "the model"
-        for name, part in model.named_modules()
+        f"a {type(part).__name__}"
+        for part in modules
         if part._backward_hooks or part._backward_pre_hooks
     ]
     hooked += [
-        name
-        for name, x in model.named_parameters()
+        f"a parameter of shape {list(x.shape)}"
+        for group in optimizer.param_groups
+        for x in group["params"]
         if x._backward_hooks or x._post_accumulate_grad_hooks
     ]
     if hooked:
         raise Unsupported(
             f"{hooked[0]} has a backward hook, which a compiled step cannot call; remove it"
         )
+    if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
+        raise Unsupported(
+            "the optimizer has a step hook, which a compiled step cannot call; do that "
+            "between steps"
+        )
+
+
+def refuse_lost_gradients(tensors: list[torch.Tensor], what: str) -> None:
+    for x in tensors:
+        if x.requires_grad:
+            raise Unsupported(
+                f"{what} of shape {list(x.shape)} requires a gradient, which would not go "
+                "beyond the step; "
+                "compute it inside loss_fn, or detach() it"
+            )
 
 
 class TrainingStep:
@@ -76,6 +93,8 @@ class TrainingStep:
         # last.
         self._programs: dict[tuple[Any, Any], tuple[Captured, Runner]] = {}
         self._compilations = 0
+        # The modules beside the model that `loss_fn` has been seen to call.
+        self._others: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
         self._counter = torch.zeros((), dtype=torch.int64, device="cpu")
         self._workspace = _C.Workspace()
         self._lock = threading.Lock()
@@ -87,8 +106,9 @@ class TrainingStep:
         """Returns the loss, or `(loss, aux)`. A step that fails changes no parameter or buffer."""
         if active.recorder:
             raise Unsupported("a training step cannot be called while another is captured")
-        with self._lock:
+        with self._lock, torch.inference_mode(False):
             call = Call.of(self._model, (args, kwargs))
+            refuse_lost_gradients(call.arguments, "an argument")
             captured, runner = self._select(call, args, kwargs)
             with torch.no_grad():
                 return self._run(call, captured, runner)
@@ -99,8 +119,12 @@ class TrainingStep:
             (name, first.setdefault(id(x), name), x.shape, x.dtype, x.requires_grad)
             for name, x in call.state.items()
         )
-        modules = ((id(module), module.training) for module in self._model.modules())
-        return *state, *modules, self._updater.signature(), modes()[1:]
+        modules = list(self._model.modules())
+        others = [module for root in self._others for module in root.modules()]
+        refuse_hooks(modules + others, self._updater.optimizer)
+        # A module that `loss_fn` makes for itself comes and goes, but is in training mode.
+        in_eval = frozenset(id(module) for module in modules + others if not module.training)
+        return *state, *map(id, modules), in_eval, self._updater.signature(), modes()[1:]
 
     def _select(
         self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -111,7 +135,11 @@ class TrainingStep:
             for x in leaves
         )
         key = self._setting(call), (str(structure), *shapes)
-        captured, runner = self._programs.get(key) or self._capture(args, kwargs)
+        if key in self._programs:
+            captured, runner = self._programs[key]
+        else:
+            captured, runner = self._capture(args, kwargs)
+            key = self._setting(call), key[1]
         self._compilations += torch.get_num_threads() not in runner.programs
         runner.program()
         self._programs.pop(key, None)
@@ -124,10 +152,12 @@ class TrainingStep:
         def capture(recorder: Recorder) -> Captured:
             builder = Builder(recorder, self._model)
             loss, result = split_result(builder.call(self._loss_fn, args, kwargs))
+            self._others.update(builder.watch.others())
+            computed = [given.real for given in recorder.memory.inputs if not given.real.is_leaf]
+            refuse_lost_gradients(computed, "a tensor that was computed beforehand")
             self._updater.record(builder, recorder.memory.read(loss))
             return builder.finish(result, self._counter)
 
-        refuse_backward_hooks(self._model)
         start = time.perf_counter()
         with torch.enable_grad():
             captured = record(capture)
@@ -181,9 +211,14 @@ class TrainingStep:
         with self._lock, torch.no_grad():
             self._latest()
             setting, _ = next(reversed(self._programs))
-            graphs = [
-                captured for key, (captured, _) in self._programs.items() if key[0] == setting
-            ]
+            # A file tells calls apart by their tensors alone, so of those that differ in a number
+            # the latest counts.
+            by_types = {
+                str([slot.like for slot in captured.slots if slot.kind == "user_input"]): captured
+                for key, (captured, _) in self._programs.items()
+                if key[0] == setting
+            }
+            graphs = list(by_types.values())
             assemble(self._model, entry, graphs, copies=False).save(path)
 
 

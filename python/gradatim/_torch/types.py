@@ -43,8 +43,8 @@ class Type:
             raise Unsupported(f"the dtype {tensor.dtype}")
         if tensor.device.type != "cpu":
             raise Unsupported(f"the device {tensor.device}")
-        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
-            raise Unsupported("a sparse, nested or lazily negated tensor")
+        if not has_storage(tensor) or tensor.is_nested or tensor.is_neg():
+            raise Unsupported("a sparse, nested, transformed or lazily negated tensor")
         return Type(DTYPES[tensor.dtype], list(tensor.shape))
 
     def empty(self) -> torch.Tensor:
@@ -71,6 +71,10 @@ def memory_order(tensor: torch.Tensor) -> list[int] | None:
             return None
         step *= tensor.shape[axis]
     return order
+
+
+def has_storage(tensor: torch.Tensor) -> bool:
+    return bool(tensor.layout == torch.strided and torch._C._has_storage(tensor))
 
 
 def storage_of(tensor: torch.Tensor) -> int:

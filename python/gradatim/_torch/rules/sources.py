@@ -75,5 +75,5 @@ def bernoulli(out: Type, x: Tensor, p: Operand | None = None, **options: Any) ->
 
 
 @rule("dropout")
-def dropout(out: Type, x: Tensor, p: float, train: bool) -> Tensor:
-    return _C.dropout(x, p) if train else x
+def dropout(out: Type, x: Tensor, p: float, _: bool) -> Tensor:
+    return _C.dropout(x, p)
