@@ -41,7 +41,9 @@ suite.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **kwa
 
 
 def is_comparable(op, sample):
-    return not (set(re.split(r"[._\d]", op.name)) & UNCOMPARABLE or sample.kwargs.get("dropout_p"))
+    is_attention = op.name.endswith("multi_head_attention_forward")
+    dropout = sample.args[9] if is_attention else sample.kwargs.get("dropout_p")
+    return not (dropout or set(re.split(r"[._\d]", op.name)) & UNCOMPARABLE)
 
 
 def samples_of(op, most):

@@ -80,7 +80,7 @@ def refuse_custom_function() -> None:
 
 @contextmanager
 def no_autocast_cache() -> Iterator[None]:
-    """A weight that was cast earlier would pass for a constant, and one cast now would stay fake."""
+    """A weight cast earlier would pass for a constant, and one cast now would stay fake."""
     was_enabled = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
     try:

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from gradatim._torch.active import active
 from gradatim._torch.control import scan
+from gradatim._torch.types import Unsupported
 
 # A step of a recurrent layer: from its state, the input's part and the state's part, to the next
 # state.
@@ -48,6 +49,8 @@ def batch_norm(
     eps: float,
     *_: Any,
 ) -> Tensor:
+    if x.dim() < 2:
+        raise Unsupported("batch normalization of a tensor with no channels")
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
     var, mean = running_var, running_mean
     if training:

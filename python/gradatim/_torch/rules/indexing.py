@@ -106,6 +106,18 @@ def scatter_add(out: Type, x: Tensor, dim: int, index: Tensor, source: Tensor) -
     return scatter(out, x, dim, index, source, adds=True)
 
 
+@rule("index_fill")
+def index_fill(out: Type, x: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """Unlike in a scatter, a place that is named twice counts once for the value's gradient."""
+    x, index = with_axis(x), flat(index)
+    extent = x.shape[dim]
+    places, ones = where(index < 0, index + extent, index), _C.full(index.shape, 1, I64)
+    is_filled = _C.scatter_add(_C.full([extent], 0, I64), 0, places, ones) > 0
+    return where(
+        _C.reshape(is_filled, with_extent([1] * x.rank, dim, extent)), cast(value, x.dtype), x
+    )
+
+
 class Indexed:
     """`x[indices]` as a choice of rows from a table, whose first axis is all the indexed ones."""
 

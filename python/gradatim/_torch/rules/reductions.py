@@ -113,7 +113,10 @@ def norm(out: Type, x: Tensor, order: float = 2, dims: Dims = None, *_: Any, **_
     if order == 1:
         return _C.sum(_C.abs(x), axes)
     if order < 0:
-        return _C.pow(_C.sum(_C.pow(_C.abs(x), order), axes), 1 / order)
+        sizes = where(_C.eq(x, 0), 1, _C.abs(x))
+        return where(
+            _C.any(_C.eq(x, 0), axes), 0, _C.pow(_C.sum(_C.pow(sizes, order), axes), 1 / order)
+        )
     return root(_C.sum(root(_C.abs(x), 1 / order), axes), order)
 
 
