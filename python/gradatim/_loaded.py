@@ -75,8 +75,7 @@ class ExportedStep:
         candidates = [
             graph["arguments"] for graph in self.signatures if entry in ("", graph["entry"])
         ]
-        # Each graph has an order of its own for the names. If none fits, the error lists the
-        # shapes.
+        # Each graph orders the names in its own way. If none fits, the error lists the shapes.
         arranged = [(specs, arrange(specs, args, kwargs)) for specs in candidates or [[]]]
         choices = [(specs, arrays) for specs, arrays in arranged if arrays is not None]
         if not choices:

@@ -26,9 +26,7 @@ def _release(version: str) -> list[int]:
 
 
 def disable(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """`function`, left to PyTorch: a graph break under `torch.compile`, and an error in a whole
-    step.
-    """
+    """Leaves `function` to PyTorch: a graph break in `torch.compile`, an error in a whole step."""
     import torch
 
     from gradatim._torch.active import active
@@ -50,9 +48,7 @@ def enable(function: Function, *, min_version: str | None = None) -> Function: .
 @overload
 def enable(*, min_version: str | None = None) -> Callable[[Function], Function]: ...
 def enable(function: Any = None, *, min_version: str | None = None) -> Any:
-    """`function`, compiled if the installed PyTorch has reached `min_version`, and otherwise
-    disabled.
-    """
+    """Compiles `function` if the installed PyTorch has reached `min_version`, or disables it."""
     import torch
 
     is_reached = min_version is None or _release(torch.__version__) >= _release(min_version)

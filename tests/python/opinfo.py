@@ -53,8 +53,7 @@ def samples_of(op, most):
     samples = list(op.sample_inputs("cpu", torch.float32, requires_grad=differentiable))
     count = min(most or len(samples), len(samples))
     yield from (samples[i * len(samples) // count] for i in range(count))
-    # Ties and ends of a domain, where a decomposition's gradient is most likely to differ from the
-    # op's.
+    # Ties and ends of a domain, where a decomposition's gradient most often differs from the op's.
     for sample in [
         s
         for s in samples

@@ -73,8 +73,7 @@ class Compiled:
         self.body = [node for node in everything if node not in early]
         self.positions = {node: i for i, node in enumerate([*self.body, self.output])}
         self.live: dict[int, list[Node]] = {}
-        # By where it starts and its signature: where it ends, and its function unless PyTorch runs
-        # it.
+        # By its start and signature: its end, and its function unless PyTorch runs it.
         self.pieces: OrderedDict[Any, tuple[int, Function | None]] = OrderedDict()
         self.warned: set[str] = set()
         self.lock = threading.RLock()

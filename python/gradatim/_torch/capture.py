@@ -1,6 +1,4 @@
-"""A call of a module as one graph that stores to its state: what `training_step` and `export`
-share.
-"""
+"""A module's call as one graph that stores to its state, for `training_step` and `export`."""
 
 import json
 from collections.abc import Callable

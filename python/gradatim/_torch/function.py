@@ -23,8 +23,7 @@ from gradatim._torch.types import (
 )
 
 Tensors = list[torch.Tensor]
-# Each finds something of one call: from its arguments, or from its inputs and the program's
-# results.
+# Each finds something of one call, from its arguments, inputs and the program's results.
 Fetch = Callable[[list[Any]], torch.Tensor]
 Rebuild = Callable[[list[Any], Tensors, Tensors], Any]
 
@@ -79,8 +78,8 @@ class Halves(torch.autograd.Function):
         function: Function = ctx.function
         if torch.is_grad_enabled():
             raise _C.Error(
-                "a function compiled by Gradatim has no second derivative; leave "
-                "create_graph off, or do not compile it"
+                "a function compiled by Gradatim has no second derivative; "
+                "leave create_graph off, or do not compile it"
             )
         if not all(map(has_storage, cotangents)):
             raise _C.Error("a function compiled by Gradatim takes no batched gradients")
@@ -148,8 +147,7 @@ class Function:
             self._rebuild(recorder, leaf, positions, sharers, results) for leaf in leaves
         ]
         # For each input that is written: the result with its value, and whether autograd and the
-        # version
-        # counter hear of it.
+        # version counter hear of it.
         self.written: dict[int, tuple[int, bool, bool]] = {}
         values = [alias.read() for alias in results]
         for i, given in enumerate(memory.inputs):

@@ -39,8 +39,7 @@ class Updater:
         self.optimizer = optimizer
         self.clip = clip
         self.numbers: dict[tuple[int, str], torch.Tensor] = {}
-        # For each parameter whose momentum we made, whether that still waits for its first
-        # gradient.
+        # For each momentum that we made, whether it still waits for its first gradient.
         self.is_new: dict[torch.Tensor, torch.Tensor] = {}
 
     def signature(self) -> Any:

@@ -232,8 +232,7 @@ class Recorder(TorchDispatchMode):
     def _as_strided(self, args: Arguments, kwargs: Options) -> torch.Tensor:
         source = self.memory.alias(args[0])
         root = source.root()
-        # An input's own offset is no part of its signature, so only PyTorch's code may reckon with
-        # one.
+        # An input's offset is no part of its signature, so only PyTorch's code may use one.
         if len(args) > 3 and not self._open and self.memory.input_of(root):
             raise Unsupported("offsets into the storage of an input")
         fake = self._on_fakes(aten.as_strided.default, args, kwargs)

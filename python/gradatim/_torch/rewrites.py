@@ -12,8 +12,7 @@ from gradatim._torch.active import active
 from gradatim._torch.control import scan
 from gradatim._torch.types import Unsupported
 
-# A step of a recurrent layer: from its state, the input's part and the state's part, to the next
-# state.
+# A recurrent layer's next state, from its state, the input's part and the state's part.
 Cell = Callable[[list[Tensor], Tensor, Tensor], list[Tensor]]
 
 

@@ -35,9 +35,9 @@ def split_result(result: Any) -> tuple[torch.Tensor, Any]:
             else type(loss).__name__
         )
         raise _C.Error(
-            f"the loss is {found}, but must be one floating-point number. Return it "
-            "alone, as (loss, aux) "
-            "or as the attribute .loss; pass the labels, or give training_step a loss_fn"
+            f"the loss is {found}, but must be one floating-point number. "
+            "Return it alone, as (loss, aux) or as the attribute .loss; "
+            "pass the labels, or give training_step a loss_fn"
         )
     return loss, result
 
@@ -60,8 +60,8 @@ def refuse_hooks(modules: list[torch.nn.Module], optimizer: torch.optim.Optimize
         )
     if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
         raise Unsupported(
-            "the optimizer has a step hook, which a compiled step cannot call; do that "
-            "between steps"
+            "the optimizer has a step hook, which a compiled step cannot call; "
+            "do that between steps"
         )
 
 
@@ -70,8 +70,7 @@ def refuse_lost_gradients(tensors: list[torch.Tensor], what: str) -> None:
         if x.requires_grad:
             raise Unsupported(
                 f"{what} of shape {list(x.shape)} requires a gradient, which would not go "
-                "beyond the step; "
-                "compute it inside loss_fn, or detach() it"
+                "beyond the step; compute it inside loss_fn, or detach() it"
             )
 
 
@@ -89,8 +88,7 @@ class TrainingStep:
         self._updater = updater
         self._loss_fn = loss_fn
         self._memory_budget = memory_budget
-        # By the signature of the model and the optimizer, and that of the arguments. The latest is
-        # last.
+        # By the signatures of the model and optimizer, and of the arguments. The latest is last.
         self._programs: dict[tuple[Any, Any], tuple[Captured, Runner]] = {}
         self._compilations = 0
         # The modules beside the model that `loss_fn` has been seen to call.
@@ -98,8 +96,7 @@ class TrainingStep:
         self._counter = torch.zeros((), dtype=torch.int64, device="cpu")
         self._workspace = _C.Workspace()
         self._lock = threading.Lock()
-        #: The time that running the model's Python has taken so far. `report` has that of
-        #: compiling.
+        #: The time spent so far in running the model's Python. `report` has that of compiling.
         self.capture_seconds = 0.0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -180,8 +177,7 @@ class TrainingStep:
         for x, dense in written:
             if dense is not x:
                 x.copy_(dense)
-        # So that autograd notices if it saved one of them, and a scheduler that the optimizer has
-        # run.
+        # Autograd must notice if it saved one of them, and a scheduler that the optimizer ran.
         torch.autograd.graph.increment_version([x for x, _ in written])
         self._updater.optimizer._opt_called = True
         return with_tensors(captured.result, outputs)
@@ -205,14 +201,11 @@ class TrainingStep:
             return self._latest().save_profile(path)
 
     def save(self, path: str | os.PathLike[str], entry: str = "main") -> None:
-        """Writes a step file with the current state, and a graph for each set of shapes that has
-        run.
-        """
+        """Writes a step file: the current state, and a graph for each set of shapes that ran."""
         with self._lock, torch.no_grad():
             self._latest()
             setting, _ = next(reversed(self._programs))
-            # A file tells calls apart by their tensors alone, so of those that differ in a number
-            # the latest counts.
+            # A file tells calls apart by their tensors alone: if numbers differ, the latest counts.
             by_types = {
                 str([slot.like for slot in captured.slots if slot.kind == "user_input"]): captured
                 for key, (captured, _) in self._programs.items()
@@ -236,6 +229,5 @@ def training_step(
     aux)` or an object with `.loss`. `clip` bounds the gradients' global norm. `memory_budget` is in
     bytes, or such as "2GiB".
     """
-    return TrainingStep(
-        model, Updater(optimizer, clip), loss_fn or model, budget_in_bytes(memory_budget)
-    )
+    loss_of = model if loss_fn is None else loss_fn
+    return TrainingStep(model, Updater(optimizer, clip), loss_of, budget_in_bytes(memory_budget))

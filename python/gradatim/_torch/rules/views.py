@@ -97,8 +97,7 @@ def unpermute(out: Type, x: Tensor, part: Tensor, dims: list[int]) -> Tensor:
     return _C.permute(part, sorted(range(x.rank), key=lambda axis: dims[axis] % x.rank))
 
 
-# By a view's rule: from the whole, a new value for the part, and the view's arguments, to the
-# whole.
+# By a view's rule: the new whole, from the old, the part's new value and the view's arguments.
 INVERSES: dict[Callable[..., Tensor], Callable[..., Tensor]] = {
     reshape: lambda out, x, part, *_: conform(part, out),
     detach: lambda out, x, part: part,
