@@ -1,6 +1,8 @@
 #include "passes/halves.h"
 
 #include <algorithm>
+#include <map>
+#include <ranges>
 
 #include "autodiff/split.h"
 #include "passes/builder.h"
@@ -53,6 +55,48 @@ ir::Graph forward_half(const ir::Graph& joint, const std::vector<bool>& waits,
   return remove_dead_code(half);
 }
 
+struct Rows {
+  Value whole;
+  std::int64_t start;
+};
+
+// The saved values that lie in another, as a scan's carries after each step lie among all of them.
+std::map<Value, Rows> held_twice(const ir::Graph& joint, const std::vector<Value>& saved) {
+  std::map<Value, Rows> parts;
+  // From the last, so that no whole is itself a part.
+  for (const Value whole : saved | std::views::reverse) {
+    const ir::Op* op = joint.producer(whole);
+    if (op == nullptr || op->kind != ir::OpKind::concat || op->attributes.integer("axis") != 0 ||
+        parts.contains(whole)) {
+      continue;
+    }
+    std::int64_t start = 0;
+    for (const Value part : op->operands) {
+      if (joint.producer(part) != nullptr && std::ranges::binary_search(saved, part)) {
+        parts.emplace(part, Rows{whole, start});
+      }
+      start += joint.type(part).shape[0];
+    }
+  }
+  return parts;
+}
+
+// From those of `inputs` that are not among `parts`.
+ir::Graph backward_half(const ir::Graph& joint, const std::vector<Value>& inputs,
+                        const std::map<Value, Rows>& parts, std::span<const Value> gradients) {
+  ir::Graph half;
+  std::vector<Value> map(joint.value_count(), ir::kNoValue);
+  for (const Value input : inputs) {
+    if (!parts.contains(input)) map[input] = half.add_input(joint.type(input));
+  }
+  for (const auto& [part, rows] : parts) {
+    map[part] = Builder(half, joint.producer(part)->origin)
+                    .slice(map[rows.whole], rows.start, joint.type(part).shape[0]);
+  }
+  half.set_outputs(splice(half, extract(joint, inputs, gradients), mapped(inputs, map)));
+  return half;
+}
+
 }  // namespace
 
 Halves separate_halves(const ir::Graph& joint, std::size_t arguments, std::size_t results) {
@@ -63,19 +107,19 @@ Halves separate_halves(const ir::Graph& joint, std::size_t arguments, std::size_
 
   Halves halves;
   std::vector<Value> outputs(joint.outputs().begin(), joint.outputs().begin() + results);
-  std::vector<Value> inputs;
   // Ascending, so the arguments come first.
-  for (const Value value : split(joint, needed_by(joint, waits, gradients), usual_prices(joint))) {
-    inputs.push_back(value);
+  std::vector<Value> inputs = split(joint, needed_by(joint, waits, gradients), usual_prices(joint));
+  const std::map<Value, Rows> parts = held_twice(joint, inputs);
+  for (const Value value : inputs) {
     if (joint.producer(value) != nullptr) {
-      outputs.push_back(value);
+      if (!parts.contains(value)) outputs.push_back(value);
     } else {
       halves.kept.push_back(std::ranges::find(given, value) - given.begin());
     }
   }
   inputs.insert(inputs.end(), cotangents.begin(), cotangents.end());
   halves.forward = forward_half(joint, waits, given, outputs);
-  halves.backward = extract(joint, inputs, gradients);
+  halves.backward = backward_half(joint, inputs, parts, gradients);
   return halves;
 }
 

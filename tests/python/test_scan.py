@@ -113,3 +113,21 @@ def test_the_example_learns():
     example = Path(__file__).parents[2] / "examples/truncated_bptt.py"
     first, *_, last = subprocess.check_output([sys.executable, example], text=True).splitlines()
     assert float(last.split()[-1]) < float(first.split()[-1]) / 4
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_backend_saves_each_carry_once(reverse):
+    def function(xs):
+        def cell(h, x):
+            h = x[0].sigmoid() * h + x[1]
+            return h, (h * x[2]).sum()
+
+        return gradatim.scan(cell, torch.ones(1 << 15), xs, reverse=reverse)[1].sum(), ()
+
+    xs, saved = torch.randn(40, 3, requires_grad=True), []
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda x: saved.append(x.numel()) or x, lambda x: x
+    ):
+        found = backend(function, [xs])
+    assert 40 << 15 <= sum(saved) < 42 << 15
+    torch.testing.assert_close(found, eager(function, [xs]), rtol=1e-3, atol=1)

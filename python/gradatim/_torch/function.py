@@ -264,7 +264,7 @@ class Function:
         """Returns the program's arguments, its results, and what it saves."""
         arguments = [x.contiguous() for x in inputs] + ([draw_key()] if self.draws else [])
         results = [layout.empty() for layout in self.layouts]
-        saved = [like.empty() for like in self.forward.output_types()[len(results) :]]
+        saved = [like.empty_on_huge_pages() for like in self.forward.output_types()[len(results) :]]
         in_order = [
             y.permute(layout.order) for y, layout in zip(results, self.layouts, strict=True)
         ]

@@ -1,8 +1,10 @@
 """What the importer knows of a PyTorch tensor."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from gradatim import _C
@@ -18,6 +20,8 @@ DTYPES: dict[torch.dtype, _C.DType] = {
     torch.float64: _C.DType.f64,
 }
 TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
+HUGE_BYTES = 4 << 20
+CACHE_LINE = 64
 SETTINGS = (type(None), bool, int, float, str, torch.dtype, torch.device, torch.memory_format)
 
 
@@ -49,6 +53,16 @@ class Type:
 
     def empty(self) -> torch.Tensor:
         return torch.empty(self.shape, dtype=TORCH_DTYPES[self.dtype], device="cpu")
+
+    def empty_on_huge_pages(self) -> torch.Tensor:
+        """NumPy asks for them and PyTorch does not. Small pages cost more to map than to fill."""
+        dtype = TORCH_DTYPES[self.dtype]
+        size = math.prod(self.shape) * dtype.itemsize
+        if size < HUGE_BYTES:
+            return self.empty()
+        memory = np.empty(size + CACHE_LINE, np.uint8)
+        start = -memory.ctypes.data % CACHE_LINE
+        return torch.from_numpy(memory[start : start + size]).view(dtype).view(self.shape)
 
 
 def is_floating(dtype: _C.DType) -> bool:
