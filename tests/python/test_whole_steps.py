@@ -12,6 +12,7 @@ import gradatim
 import numpy as np
 import pytest
 import torch
+from gradatim._torch.running import Runner
 from torch import nn, optim
 from torch.nn import functional
 from torch.testing import assert_close
@@ -500,3 +501,23 @@ def test_what_is_not_pure_is_refused():
     model.forward = impure
     with pytest.raises(gradatim.Error, match="neither an argument"):
         gradatim.export(model, (torch.tensor(0.0),))
+
+
+def test_ctrl_c_during_a_step_leaves_its_whole_update(monkeypatch):
+    model = nn.Conv2d(2, 3, 2).to(memory_format=torch.channels_last)
+    eager = copy.deepcopy(model)
+    x = torch.randn(1, 2, 4, 4)
+    eager(x).sum().backward()
+    optim.SGD(eager.parameters(), lr=0.1).step()
+    run = Runner.run
+
+    def run_and_press(*args):
+        run(*args)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Runner, "run", run_and_press)
+    optimizer = optim.SGD(model.parameters(), lr=0.1)
+    step = gradatim.training_step(model, optimizer, loss_fn=lambda x: model(x).sum())
+    with pytest.raises(KeyboardInterrupt):
+        step(x)
+    assert_close(model.state_dict(), eager.state_dict())

@@ -167,18 +167,21 @@ class TrainingStep:
             self._counter.copy_(draw_key())
         inputs = [x.contiguous() for x in tensors]
         outputs = [like.empty() for _, like in captured.outputs]
-        runner.run(inputs, outputs, self._workspace)
-
         written = [
             (x, dense)
             for slot, x, dense in zip(captured.slots, tensors, inputs, strict=True)
             if slot.is_written
         ]
-        for x, dense in written:
-            if dense is not x:
-                x.copy_(dense)
-        # Autograd must notice if it saved one of them, and a scheduler that the optimizer ran.
+        # Autograd must notice if it saved one of them.
         torch.autograd.graph.increment_version([x for x, _ in written])
+        try:
+            runner.run(inputs, outputs, self._workspace)
+        finally:
+            # Ctrl-C is raised as the program returns, when the rest of the update has been made.
+            for x, dense in written:
+                if dense is not x:
+                    x.copy_(dense)
+        # A scheduler warns unless it finds this.
         self._updater.optimizer._opt_called = True
         return with_tensors(captured.result, outputs)
 
