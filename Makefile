@@ -27,6 +27,7 @@ test: python
 	$(BUILD) release
 	$(RUN) ctest --preset release
 	$(DEV) pytest
+	$(DEV) pytest tests/python/test_stablehlo.py
 
 sanitize: build/sanitize/build.ninja
 	$(BUILD) sanitize
