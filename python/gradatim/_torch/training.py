@@ -172,8 +172,6 @@ class TrainingStep:
             for slot, x, dense in zip(captured.slots, tensors, inputs, strict=True)
             if slot.is_written
         ]
-        # Autograd must notice if it saved one of them.
-        torch.autograd.graph.increment_version([x for x, _ in written])
         try:
             runner.run(inputs, outputs, self._workspace)
         finally:
@@ -181,6 +179,8 @@ class TrainingStep:
             for x, dense in written:
                 if dense is not x:
                     x.copy_(dense)
+            # Autograd must notice if it saved one of them.
+            torch.autograd.graph.increment_version([x for x, _ in written])
         # A scheduler warns unless it finds this.
         self._updater.optimizer._opt_called = True
         return with_tensors(captured.result, outputs)
