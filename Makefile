@@ -41,7 +41,8 @@ lint: python
 	$(DEV) ruff check
 	$(DEV) ruff format --check
 	$(DEV) mypy
-	$(DEV) run-clang-tidy -quiet -j $(JOBS) -p build/release -source-filter '(?!.*/build/release/)'
+	$(DEV) run-clang-tidy -quiet -j $(JOBS) -p build/release \
+	  -source-filter '(?!.*/(build/release|site-packages)/)'
 
 format:
 	@$(DEV) clang-format -i $(CXX_FILES)
