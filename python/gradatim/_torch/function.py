@@ -83,7 +83,7 @@ class Halves(torch.autograd.Function):
             )
         if not all(map(has_storage, cotangents)):
             raise _C.Error("a function compiled by Gradatim takes no batched gradients")
-        gradients = [like.empty() for like in function.backward.output_types()]
+        gradients = [like.empty() for like in function.backward.output_types]
         given = [cotangents[i].contiguous() for i in function.differentiable]
         function.backward.run([*ctx.saved_tensors, *given], gradients)
         by_input = dict(zip(function.reached, gradients, strict=True))
@@ -264,7 +264,7 @@ class Function:
         """Returns the program's arguments, its results, and what it saves."""
         arguments = [x.contiguous() for x in inputs] + ([draw_key()] if self.draws else [])
         results = [layout.empty() for layout in self.layouts]
-        saved = [like.empty_on_huge_pages() for like in self.forward.output_types()[len(results) :]]
+        saved = [like.empty_on_huge_pages() for like in self.forward.output_types[len(results) :]]
         in_order = [
             y.permute(layout.order) for y, layout in zip(results, self.layouts, strict=True)
         ]

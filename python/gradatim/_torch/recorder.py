@@ -125,8 +125,8 @@ class Recorder(TorchDispatchMode):
             return self._decompose(op, args, kwargs)
         try:
             return self._apply(rule, op, args, kwargs)
-        except Unsupported as error:
-            if not isinstance(error, Declined) or not op._can_decompose():
+        except Declined:
+            if not op._can_decompose():
                 raise
         return self._decompose(op, args, kwargs)
 

@@ -1,6 +1,7 @@
 """Running a graph on PyTorch's own memory."""
 
 import threading
+from functools import cached_property
 
 import torch
 from torch.utils.dlpack import to_dlpack
@@ -36,6 +37,7 @@ class Runner:
             self.programs[threads] = _C.Program(self.graph, threads, self.memory_budget)
         return self.programs[threads]
 
+    @cached_property
     def output_types(self) -> list[Type]:
         return [Type(*output) for output in self.program().output_types()]
 

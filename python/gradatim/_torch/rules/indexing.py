@@ -5,7 +5,16 @@ from typing import Any
 
 from gradatim import _C
 from gradatim._C import Tensor, where
-from gradatim._torch.rules.table import Operand, cast, flat, positions, rule, with_axis, with_extent
+from gradatim._torch.rules.table import (
+    Operand,
+    cast,
+    flat,
+    inverse,
+    positions,
+    rule,
+    with_axis,
+    with_extent,
+)
 from gradatim._torch.types import Declined, Type, is_floating
 
 I64 = _C.DType.i64
@@ -146,10 +155,6 @@ class Indexed:
             *range(count),
             *range(count + before, count + len(self.rest)),
         ]
-
-
-def inverse(order: list[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
 
 
 @rule("index.Tensor _unsafe_index")

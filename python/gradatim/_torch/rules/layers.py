@@ -196,6 +196,15 @@ def register_pools(axes: int) -> None:
     ) -> tuple[tuple[int, int], ...]:
         return pair(window, axes, 1), pair(stride or window, axes, 1), pair(padding or [0], axes, 0)
 
+    def overhangs(out: Type, x: Tensor, *settings: tuple[int, int]) -> list[int]:
+        """How far the last window reaches past the padding, in height and in width."""
+        return [
+            max((count - 1) * step + size - extent - 2 * margin, 0)
+            for count, extent, size, step, margin in zip(
+                pair(out.shape[-axes:], axes, 1), x.shape[2:], *settings, strict=True
+            )
+        ]
+
     @rule(f"max_pool{axes}d")
     def max_pool(
         out: Type,
@@ -210,9 +219,8 @@ def register_pools(axes: int) -> None:
             raise Declined("dilation")
         size, step, margin = settings(window, stride, padding)
         x = as_images(x, axes)
-        for i, count in enumerate(pair(out.shape[-axes:], axes, 1) if ceil_mode else ()):
-            missing = (count - 1) * step[i] + size[i] - x.shape[2 + i] - 2 * margin[i]
-            x = _C.pad(x, 2 + i, 0, max(missing, 0), float("-inf"))
+        for i, missing in enumerate(overhangs(out, x, size, step, margin) if ceil_mode else ()):
+            x = _C.pad(x, 2 + i, 0, missing, float("-inf"))
         return _C.max_pool2d(x, size, step, margin)
 
     @rule(f"avg_pool{axes}d")
@@ -231,8 +239,7 @@ def register_pools(axes: int) -> None:
         if not ceil_mode and not divisor and (counts_padding or margin == (0, 0)):
             return _C.avg_pool2d(x, size, step, margin)
         counted = _C.full([1, 1, *x.shape[2:]], 1, x.dtype)
-        for i, count in enumerate(pair(out.shape[-axes:], axes, 1)):
-            missing = max((count - 1) * step[i] + size[i] - x.shape[2 + i] - 2 * margin[i], 0)
+        for i, missing in enumerate(overhangs(out, x, size, step, margin)):
             x = _C.pad(x, 2 + i, margin[i], margin[i] + missing, 0)
             counted = _C.pad(
                 _C.pad(counted, 2 + i, margin[i], margin[i], counts_padding), 2 + i, 0, missing, 0

@@ -65,3 +65,7 @@ def with_extent(shape: list[int], axis: int, extent: int) -> list[int]:
 def positions(shape: list[int], axis: int) -> Tensor:
     """Each element's position along the axis, in a shape that broadcasts to `shape`."""
     return _C.reshape(_C.arange(shape[axis]), with_extent([1] * len(shape), axis, shape[axis]))
+
+
+def inverse(order: list[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)

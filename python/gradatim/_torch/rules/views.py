@@ -5,7 +5,16 @@ from typing import Any
 
 from gradatim import _C
 from gradatim._C import Tensor
-from gradatim._torch.rules.table import Number, cast, conform, flat, positions, rule, with_extent
+from gradatim._torch.rules.table import (
+    Number,
+    cast,
+    conform,
+    flat,
+    inverse,
+    positions,
+    rule,
+    with_extent,
+)
 from gradatim._torch.types import Type
 
 RESHAPES = "view.default _unsafe_view _reshape_alias squeeze unsqueeze alias"
@@ -94,7 +103,7 @@ def select_scatter(out: Type, x: Tensor, part: Tensor, dim: int, index: int) -> 
 
 
 def unpermute(out: Type, x: Tensor, part: Tensor, dims: list[int]) -> Tensor:
-    return _C.permute(part, sorted(range(x.rank), key=lambda axis: dims[axis] % x.rank))
+    return _C.permute(part, inverse([dim % x.rank for dim in dims]))
 
 
 # By a view's rule: the new whole, from the old, the part's new value and the view's arguments.
