@@ -137,9 +137,8 @@ void check_results(const Signature& signature, const std::vector<CallersTensor>&
 
 }  // namespace
 
-const char* gradatim_version() {
-  return version().data();
-}  // NOLINT(bugprone-suspicious-stringview-data-usage): a literal.
+// NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it views a literal.
+const char* gradatim_version() { return version().data(); }
 
 const char* gradatim_last_error() { return last_error; }
 

@@ -20,6 +20,7 @@ namespace gradatim::python {
 
 namespace nb = nanobind;
 using Tensors = std::vector<Tensor>;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 // Anything that has DLPack or a buffer. It is never copied to make it fit.
 using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 

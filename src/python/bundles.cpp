@@ -83,7 +83,6 @@ void write_state(Bundle& bundle, std::string_view name, const Array& array) {
 }  // namespace
 
 void bind_bundles(nb::module_& module) {
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Bundle>(module, "Bundle")
       .def("manifest", [](const Bundle& bundle) { return print(bundle.manifest()); })
       .def("run", run)

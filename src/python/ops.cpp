@@ -33,22 +33,27 @@ void bind_tensor(nb::module_& module) {
     return ~x;
   });
 
-  const std::pair<std::string, Binary> operators[] = {
-      {"add", operator+ },
-       {"sub", operator- },
-        {"mul", operator* },
-         {"truediv", operator/ },
-          {"and", operator& },
-           {"or", operator| },
-            {"xor", operator^ },
-             {"lt", operator<}, {"le", operator<= }, {"gt", operator> }, {"ge", operator>= } };
-  for (const auto& [name, op] : operators) {
+  const auto bind = [&](const std::string& name, Binary op) {
     tensor.def(("__" + name + "__").c_str(),
                [op](const Tensor& a, const Either& b) { return op(a, operand_of(b)); });
-    if (name.size() == 2 && name != "or") continue;
+  };
+  const auto bind_both_ways = [&](const std::string& name, Binary op) {
+    bind(name, op);
     tensor.def(("__r" + name + "__").c_str(),
                [op](const Tensor& b, const Either& a) { return op(operand_of(a), b); });
-  }
+  };
+  bind_both_ways("add", operator+);
+  bind_both_ways("sub", operator-);
+  bind_both_ways("mul", operator*);
+  bind_both_ways("truediv", operator/);
+  bind_both_ways("and", operator&);
+  bind_both_ways("or", operator|);
+  bind_both_ways("xor", operator^);
+  // Python reflects a comparison by itself.
+  bind("lt", operator<);
+  bind("le", operator<=);
+  bind("gt", operator>);
+  bind("ge", operator>=);
 }
 
 void bind_pointwise(nb::module_& module) {

@@ -13,7 +13,6 @@ namespace {
 
 using namespace detail;
 using GraphPtr = std::shared_ptr<ir::Graph>;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
 // Working memory, for programs that take turns.
 class Workspace {
