@@ -10,6 +10,7 @@ dependencies:
   - pytorch-cpu
   - torchvision
   - transformers
+  - peft
   - nanobind
   - jax
   - jaxlib=*=cpu*

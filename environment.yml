@@ -20,9 +20,11 @@ dependencies:
   - pcre2
   - libutf8proc
   - libcurl
+  - openssl
   - xxhash
   - libzip
   - dlpack
+  - openmpi
   - zlib
   - zstd
   - gtest
