@@ -8,6 +8,11 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip>=1.10)
 find_package(dlpack CONFIG REQUIRED)
 
+# Only its header: the library is loaded when a program first shards.
+pkg_check_modules(ompi REQUIRED IMPORTED_TARGET ompi-c)
+add_library(gradatim_mpi_header INTERFACE)
+target_include_directories(gradatim_mpi_header SYSTEM INTERFACE ${ompi_INCLUDE_DIRS})
+
 find_package(LLVM 22.1 CONFIG REQUIRED)
 # AArch64 is linked on every host so that a test can compile the kernels for it.
 llvm_map_components_to_libnames(GRADATIM_LLVM_LIBRARIES

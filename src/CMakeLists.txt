@@ -16,8 +16,8 @@ if(LINUX)
 endif()
 
 # Each layer includes only those before it.
-gradatim_layer(base LINKS PkgConfig::xxhash)
-gradatim_layer(runtime LINKS DNNL::dnnl OpenMP::OpenMP_CXX)
+gradatim_layer(base LINKS PkgConfig::xxhash ${CMAKE_DL_LIBS})
+gradatim_layer(runtime LINKS DNNL::dnnl OpenMP::OpenMP_CXX gradatim_mpi_header)
 gradatim_layer(ir)
 # Tests spend most of their time in the interpreter, so it is optimized in every kind of build.
 set_property(SOURCE ir/array.cpp ir/interpreter.cpp ir/scalar.cpp PROPERTY COMPILE_OPTIONS -O2)

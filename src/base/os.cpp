@@ -1,16 +1,21 @@
 #include "base/os.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <fstream>
+#include <ranges>
 #include <system_error>
+#include <thread>
 #include <vector>
 
 #include "base/error.h"
@@ -117,6 +122,49 @@ std::optional<int> processor_quota() {
     if (const auto quota = quota_in(folder)) least = std::min(*quota, least.value_or(*quota));
   }
   return least;
+}
+
+ProcessorSet allowed_processors() {
+  ProcessorSet allowed;
+#ifdef __linux__
+  if (cpu_set_t mask; sched_getaffinity(0, sizeof(mask), &mask) == 0) {
+    for (std::size_t i = 0; i < allowed.size(); ++i) allowed[i] = CPU_ISSET(i, &mask);
+    return allowed;
+  }
+#endif
+  const std::size_t count =
+      std::clamp<std::size_t>(std::thread::hardware_concurrency(), 1, allowed.size());
+  return ~allowed >> (allowed.size() - count);
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+std::optional<std::filesystem::path> find_program(const std::string& name) {
+  const std::string folders = environment("PATH").value_or("");
+  for (const auto folder : std::views::split(folders, ':')) {
+    const auto path = std::filesystem::path(folder.begin(), folder.end()) / name;
+    if (access(path.c_str(), X_OK) == 0) return canonical(path);
+  }
+  return std::nullopt;
+}
+
+void* loaded_library(const char* name) { return dlopen(name, RTLD_NOW | RTLD_NOLOAD); }
+
+void* load_library(const std::filesystem::path& path) {
+  // Its plug-ins may look for its symbols.
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
+  if (library == nullptr) fail("{}", dlerror());
+  return library;
+}
+
+void* find_symbol(void* library, const char* name) {
+  // A program that is linked to the library may have its own copy of a variable, which then counts.
+  void* symbol = dlsym(RTLD_DEFAULT, name);
+  return symbol != nullptr ? symbol : dlsym(library, name);
 }
 
 std::int64_t memory_limit(const std::filesystem::path& root) {

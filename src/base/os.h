@@ -1,6 +1,7 @@
 // Every call to the operating system that standard C++ cannot make.
 #pragma once
 
+#include <bitset>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -39,6 +40,20 @@ std::optional<std::filesystem::path> cache_home();
 
 // How many processors the cgroup's quota pays for, if there is a quota.
 std::optional<int> processor_quota();
+
+using ProcessorSet = std::bitset<1024>;
+// Those that this process may run on: at least one.
+ProcessorSet allowed_processors();
+std::string host_name();
+
+// Where PATH has this program, with links followed.
+std::optional<std::filesystem::path> find_program(const std::string& name);
+
+// A shared library, loaded for good. The first gives null unless the process has it already.
+void* loaded_library(const char* name);
+void* load_library(const std::filesystem::path& path);
+// Null if there is none.
+void* find_symbol(void* library, const char* name);
 
 // The machine's memory, or the cgroup's limit if that is less. `root` stands for "/".
 std::int64_t memory_limit(const std::filesystem::path& root = "/");

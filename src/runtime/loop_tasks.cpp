@@ -13,6 +13,7 @@ class BodyTask : public Task {
   explicit BodyTask(Body body) : body_(std::move(body)), demands_(Demands::of(body_.tasks)) {}
 
   std::int64_t scratch_bytes() const final { return table_bytes() + demands_.scratch_bytes; }
+  bool is_collective() const final { return demands_.is_collective; }
 
  protected:
   const Tasks& tasks() const { return body_.tasks; }
@@ -24,7 +25,8 @@ class BodyTask : public Task {
       const auto& [start, step, listed] = body_.buffers[i];
       table[i] = listed.empty() ? outer.at(start) + round * step : outer.at(listed[round]);
     }
-    return {table, outer.kernels.subspan(body_.first_kernel), outer.scratch + table_bytes()};
+    return {table, outer.kernels.subspan(body_.first_kernel), outer.scratch + table_bytes(),
+            outer.communicator, outer.failure};
   }
 
   void run_alone(const Frame& outer, std::int64_t round) const {
@@ -54,7 +56,7 @@ class ScanTask final : public BodyTask {
   }
 
   void run_with(Team& team, const Frame& frame) const override {
-    if (parts() == 1) return team.share_out(*this, frame);
+    if (parts() == 1 && !is_collective()) return team.share_out(*this, frame);
     for (std::int64_t done = 0; done < length_; ++done)
       team.run(tasks(), enter(frame, position(done)));
   }

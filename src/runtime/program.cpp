@@ -40,7 +40,8 @@ void Program::run(std::span<std::byte* const> inputs, std::span<std::byte* const
     // oneDNN then stays on the thread that calls it. The setting ends with the region.
     omp_set_num_threads(1);
     std::byte* scratch = workspace + plan_.arena_bytes + omp_get_thread_num() * scratch_per_thread_;
-    Team(failure).run(plan_.tasks, {buffers, plan_.kernels, scratch},
+    Team(failure).run(plan_.tasks,
+                      {buffers, plan_.kernels, scratch, plan_.communicator.get(), &failure},
                       times.empty() ? nullptr : times.data());
   }
   if (!times.empty()) times.back() = Time::clock::now();

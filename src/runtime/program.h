@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/communicator.h"
 #include "runtime/team.h"
 
 namespace gradatim::runtime {
@@ -28,6 +29,8 @@ struct Plan {
   // One element in each.
   std::vector<std::uint64_t> constants;
   std::int64_t arena_bytes = 0;
+  // Null for one rank.
+  CommunicatorPtr communicator;
 };
 
 class Program {

@@ -13,6 +13,7 @@ void Task::run_with(Team& team, const Frame& frame) const { team.share_out(*this
 Demands Demands::of(const Tasks& tasks) {
   Demands most;
   for (const std::unique_ptr<Task>& task : tasks) {
+    most.is_collective |= task->is_collective();
     most.parts = std::max(most.parts, task->parts());
     most.scratch_bytes = std::max(most.scratch_bytes, round_up(task->scratch_bytes(), kAlignment));
   }

@@ -21,11 +21,17 @@ struct Address {
 // A kernel's number within its program.
 using KernelId = int;
 
+class Communicator;
+struct Failure;
+
 // What one thread knows during one run.
 struct Frame {
   std::span<std::byte* const> buffers;
   std::span<void* const> kernels;
   std::byte* scratch;
+  // The first is null in a program for one rank.
+  Communicator* communicator = nullptr;
+  Failure* failure = nullptr;
 
   std::byte* at(const Address& address) const { return buffers[address.buffer] + address.offset; }
 
@@ -55,6 +61,8 @@ class Task {
   virtual int parts() const = 0;
   // The working space that a part needs.
   virtual std::int64_t scratch_bytes() const { return 0; }
+  // Whether other ranks wait for it.
+  virtual bool is_collective() const { return false; }
   virtual void run(const Frame& frame, int part) const = 0;
   // Every thread of the team calls this. Unless it is overridden, they share out the parts.
   virtual void run_with(Team& team, const Frame& frame) const;
@@ -66,6 +74,7 @@ using Tasks = std::vector<std::unique_ptr<Task>>;
 struct Demands {
   int parts = 1;
   std::int64_t scratch_bytes = 0;
+  bool is_collective = false;
 
   static Demands of(const Tasks& tasks);
 };

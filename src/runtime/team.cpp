@@ -2,6 +2,8 @@
 
 #include <omp.h>
 
+#include "runtime/communicator.h"
+
 namespace gradatim::runtime {
 
 Team::Team(Failure& failure)
@@ -16,14 +18,20 @@ void Team::run(const Tasks& tasks, const Frame& frame, Time* times) {
     previous_parts_ = parts;
     if (times != nullptr && thread_ == 0) *times++ = Time::clock::now();
     task->run_with(*this, frame);
+    if (frame.communicator != nullptr && thread_ == 0) frame.communicator->progress();
   }
 }
 
 void Team::share_out(const Task& task, const Frame& frame) {
   try {
-    for (int part = thread_; part < task.parts() && !failure_.has_happened; part += size_) {
+    for (int part = thread_; part < task.parts(); part += size_) {
+      if (failure_.has_happened && !task.is_collective()) return;
       task.run(frame, part);
     }
+  } catch (const SharedError&) {
+    // Only the first thread is running. All ranks then report the same failure.
+    failure_.exception = std::current_exception();
+    failure_.has_happened = true;
   } catch (...) {
     if (!failure_.has_happened.exchange(true)) failure_.exception = std::current_exception();
   }

@@ -24,7 +24,7 @@ class Team {
 
   // Threads meet between tasks, unless the first thread has both. `times` gets each task's start.
   void run(const Tasks& tasks, const Frame& frame, Time* times = nullptr);
-  // Runs this thread's parts, unless something has failed.
+  // Runs this thread's parts, unless something has failed and no other rank waits for them.
   void share_out(const Task& task, const Frame& frame);
 
  private:

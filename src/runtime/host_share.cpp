@@ -1,0 +1,32 @@
+#include "runtime/host_share.h"
+
+#include <algorithm>
+
+#include "runtime/program.h"
+
+namespace gradatim::runtime {
+
+int threads_for(std::span<const Seat> seats, int rank, std::optional<int> quota) {
+  const Seat& own = seats[rank];
+  const auto competes = [&](const Seat& other) {
+    return other.host == own.host && (other.processors & own.processors).any();
+  };
+  auto threads =
+      static_cast<std::int64_t>(own.processors.count()) / std::ranges::count_if(seats, competes);
+  if (quota)
+    threads =
+        std::min<std::int64_t>(threads, *quota / std::ranges::count(seats, own.host, &Seat::host));
+  return std::max(1, static_cast<int>(threads));
+}
+
+void share_host(Communicator& communicator) {
+  const Seat own{hash_bytes(os::host_name()), os::allowed_processors()};
+  const std::vector<Seat> seats = communicator.gather(own);
+  communicator.ranks_on_host = static_cast<int>(std::ranges::count(seats, own.host, &Seat::host));
+  communicator.threads = default_threads();
+  if (os::environment("OMP_NUM_THREADS")) return;
+  communicator.threads = std::min(communicator.threads,
+                                  threads_for(seats, communicator.rank(), os::processor_quota()));
+}
+
+}  // namespace gradatim::runtime

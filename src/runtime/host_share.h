@@ -1,0 +1,21 @@
+// How the ranks of one host divide its processors.
+#pragma once
+
+#include "base/os.h"
+#include "runtime/communicator.h"
+
+namespace gradatim::runtime {
+
+struct Seat {
+  Hash host;
+  os::ProcessorSet processors;
+};
+
+// Each rank gets an equal share of the processors that it has in common with others, and of the
+// host's `quota`, and at least one thread.
+int threads_for(std::span<const Seat> seats, int rank, std::optional<int> quota);
+
+// Sets the communicator's `threads` and `ranks_on_host`. OMP_NUM_THREADS, if set, is for each rank.
+void share_host(Communicator& communicator);
+
+}  // namespace gradatim::runtime
