@@ -93,6 +93,10 @@ Tensor redirect_gradient_vjp(const VjpArgs& a) {
   return a.wanted == 1 ? a.cotangent : zeros_like(a.cotangent);
 }
 
+Tensor mark_sharding_vjp(const VjpArgs& a) {
+  return record(ir::OpKind::mark_sharding, {a.cotangent}, a.attributes);
+}
+
 Tensor cumsum_vjp(const VjpArgs& a) {
   const int axis = axis_of(a);
   return flip(cumsum(flip(a.cotangent, axis), axis), axis);
@@ -206,6 +210,7 @@ Rule rule_for(ir::OpKind kind) {
     case Kind::gather: return gather_vjp;
     case Kind::scatter_add: return scatter_add_vjp;
     case Kind::redirect_gradient: return redirect_gradient_vjp;
+    case Kind::mark_sharding: return mark_sharding_vjp;
 
     case Kind::constant:
     case Kind::iota:
@@ -223,6 +228,11 @@ Rule rule_for(ir::OpKind kind) {
     case Kind::store:
     case Kind::check:
     case Kind::print:
+    case Kind::rank:
+    case Kind::all_gather:
+    case Kind::reduce_scatter:
+    case Kind::exchange:
+    case Kind::wait:
     case Kind::call:
     case Kind::checkpoint:
     case Kind::scan:

@@ -24,11 +24,13 @@ std::vector<Price> usual_prices(const ir::Graph& graph) {
   std::vector<Price> prices(graph.value_count(), Price{.bytes = 0});
   for (const ir::Op& op : graph.ops()) {
     const ir::OpClass op_class = info(op.kind).op_class;
-    const bool is_view = op_class == ir::OpClass::view || op.kind == ir::OpKind::stack;
+    const bool is_never_saved = op_class == ir::OpClass::view || op.kind == ir::OpKind::stack ||
+                                op.kind == ir::OpKind::mark_sharding ||
+                                op.kind == ir::OpKind::all_gather;
     for (const Value result : op.results) {
       prices[result] = {
-          is_view ? std::nullopt : std::optional(graph.type(result).bytes()),
-          is_view || op_class == ir::OpClass::source || op_class == ir::OpClass::pointwise};
+          is_never_saved ? std::nullopt : std::optional(graph.type(result).bytes()),
+          is_never_saved || op_class == ir::OpClass::source || op_class == ir::OpClass::pointwise};
     }
   }
   return prices;

@@ -17,7 +17,7 @@ struct Price {
 
 // One for each value. Inputs are free. Pointwise ops and random numbers can be computed again;
 // products, reductions and the rest must be saved. A view keeps all that it views alive, and so is
-// never saved in place of that.
+// never saved in place of that. What was gathered from the ranks is gathered again.
 std::vector<Price> usual_prices(const ir::Graph& graph);
 
 // The values to save, in ascending order, from which all of `needed` can be had at the least cost.

@@ -18,9 +18,11 @@ using ir::OpKind;
 constexpr double kMaxBytes = 0x1p56;
 
 void check_op(const ir::Graph& graph, const ir::Op& op, bool in_composite) {
-  if (op.kind == OpKind::fusion || op.kind == OpKind::parallel ||
+  if (op.kind == OpKind::fusion || op.kind == OpKind::parallel || needs_ranks(op.kind) ||
       op.attributes.find("checked") != nullptr) {
-    fail("only the compiler makes a fusion, a parallel or the attribute `checked`");
+    fail(
+        "only the compiler makes a fusion, a parallel, an op between ranks or the attribute "
+        "`checked`");
   }
   if (op.kind == OpKind::composite) {
     check_composite(graph, op);

@@ -6,6 +6,7 @@
 #include <map>
 #include <numeric>
 
+#include "export/shardy.h"
 #include "export/stablehlo_ops.h"
 #include "ir/scan.h"
 
@@ -36,24 +37,30 @@ class Translator {
     Values results = region(graph, inputs, nullptr);
 
     std::vector<std::string> arguments;
-    for (const Value& input : inputs) arguments.push_back(input.name + ": " + spell(input.type));
+    std::vector<std::vector<std::string>> notes(inputs.size());
     out_.locate({.phase = Phase::update}, "store");
     for (const std::size_t i : stored_inputs(graph)) {
-      arguments[i] += fmt::format(" {{tf.aliasing_output = {} : i32}}", results.size());
+      notes[i].push_back(fmt::format("tf.aliasing_output = {} : i32", results.size()));
       // A step that fails changes no state.
       const Value& stored = stores_.at(inputs[i].name);
       results.push_back(ok_.name == always ? stored : out_.select(ok_, stored, inputs[i]));
+      shardy_.tie(out_, inputs[i], results.back());
     }
-    for (std::size_t i = 0; i < specs.size(); ++i)
-      arguments[i] += " loc(" + quote(specs[i].name) + ")";
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (const auto mark = shardy_.mark_on(inputs[i])) notes[i].push_back(*mark);
+      std::string& argument = arguments.emplace_back(inputs[i].name + ": " + spell(inputs[i].type));
+      if (!notes[i].empty()) argument += fmt::format(" {{{}}}", fmt::join(notes[i], ", "));
+      if (i < specs.size()) argument += " loc(" + quote(specs[i].name) + ")";
+    }
     results.push_back(ok_);
     out_.add_return("func.return", results);
 
     std::vector<std::string> result_types;
     for (const Value& result : results) result_types.push_back(spell(result.type));
     return fmt::format(
-        "module @gradatim {{\n  func.func public @main(\n      {}\n  ) -> ({}) {{\n{}  }}\n}}\n",
-        fmt::join(arguments, ",\n      "), fmt::join(result_types, ", "), out_.text());
+        "module @gradatim {}  func.func public @main(\n      {}\n  ) -> ({}) {{\n{}  }}\n}}\n",
+        shardy_.module_head(), fmt::join(arguments, ",\n      "), fmt::join(result_types, ", "),
+        out_.text());
   }
 
  private:
@@ -76,6 +83,7 @@ class Translator {
       case OpKind::store: stores_.emplace(operands[0].name, operands[1]); return {};
       case OpKind::check: require(operands[0]); return {};
       case OpKind::print: return {};
+      case OpKind::mark_sharding: return {shardy_.constrain(out_, op, operands[0])};
       case OpKind::composite: return region(op.body->graph, operands, &origin);
       case OpKind::scan: return loop(ir::Scan::of(op), operands);
       case OpKind::optimization_barrier:
@@ -166,6 +174,7 @@ class Translator {
   }
 
   Writer out_;
+  Shardy shardy_;
   // Whether every check and index so far was good.
   Value ok_;
   // By the name of the input.

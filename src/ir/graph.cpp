@@ -77,6 +77,13 @@ bool may_fail(const Op& op) {
   return op.kind == OpKind::check;
 }
 
+bool communicates(const Graph& graph) {
+  return std::ranges::any_of(graph.ops(), [](const Op& op) {
+    return is_loop(op.kind) ? communicates(op.body->graph)
+                            : needs_ranks(op.kind) && op.kind != OpKind::rank;
+  });
+}
+
 void hash_into(Hasher& hasher, const Op& op) {
   hasher.add(op.kind);
   hasher.add(op.operands);

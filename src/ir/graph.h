@@ -104,6 +104,9 @@ std::vector<std::size_t> stored_inputs(const Graph& graph);
 // Whether running the op can raise an error, which must come before any store.
 bool may_fail(const Op& op);
 
+// Whether any op, in its loops too, involves other ranks.
+bool communicates(const Graph& graph);
+
 // Covers what a graph computes, and not where its ops came from.
 Hash structural_hash(const Graph& graph);
 // Adds an op's kind, operands, attributes and body.

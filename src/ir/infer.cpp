@@ -7,6 +7,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "ir/contraction.h"
+#include "ir/marking.h"
 #include "ir/scan.h"
 
 namespace gradatim::ir {
@@ -239,12 +240,23 @@ std::vector<Type> infer_parallel(Operands operands, const Attributes& attributes
   return types;
 }
 
+Type infer_collective(OpKind kind, const Type& x, const Attributes& attributes) {
+  const std::int64_t ranks = attributes.integer("ranks");
+  require(ranks > 0, "there must be at least one rank");
+  if (kind == OpKind::all_gather) return stacked(x, ranks);
+  if (kind == OpKind::reduce_scatter) return {x.dtype, {ceil_div(x.numel(), ranks)}};
+  require(x.rank() == 1 || (x.rank() == 2 && x.shape[0] == ranks),
+          "it takes one row, or one for each rank");
+  return {x.dtype, {ranks, x.shape.back()}};
+}
+
 Type infer_single(OpKind kind, Operands operands, const Attributes& attributes) {
   const OpClass op_class = info(kind).op_class;
   if (op_class == OpClass::source) return infer_source(kind, operands, attributes);
   if (op_class == OpClass::pointwise) return infer_pointwise(kind, operands, attributes);
   if (kind == OpKind::concat) return infer_concat(operands, attributes);
   if (kind == OpKind::stack) return infer_stack(operands);
+  if (kind == OpKind::rank) return {DType::i64, {}};
   const Type& x = *operands[0];
   if (op_class == OpClass::reduction) return infer_reduction(kind, x, attributes);
   switch (kind) {
@@ -259,6 +271,10 @@ Type infer_single(OpKind kind, Operands operands, const Attributes& attributes) 
               "the updates must have the shape of the indices and the dtype of the tensor");
       return x;
     case OpKind::redirect_gradient: require(x == *operands[1], "the types must be equal"); return x;
+    case OpKind::mark_sharding: Marking::of(attributes).check(x.shape); return x;
+    case OpKind::all_gather:
+    case OpKind::reduce_scatter:
+    case OpKind::exchange: return infer_collective(kind, x, attributes);
     case OpKind::cumsum: axis_of(attributes, x); return x;
     default: return x;
   }

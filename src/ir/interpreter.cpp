@@ -273,6 +273,7 @@ Array evaluate_plain(const Op& op, const Operands& in, const Type& type) {
     case OpKind::random: random(in, out); break;
     case OpKind::select: select(*in[0], *in[1], *in[2], out); break;
     case OpKind::reshape:
+    case OpKind::mark_sharding:
     case OpKind::redirect_gradient:
     case OpKind::stop_gradient: out.bytes = in[0]->bytes; break;
     case OpKind::broadcast:
@@ -367,6 +368,8 @@ std::vector<Array> run_parts(const Graph& graph, const Op& op, const std::vector
 std::vector<Array> evaluate(const Graph& graph, const Op& op, const std::vector<Array>& values,
                             const RunBody& run_body) {
   const DefaultFloatMode float_mode;
+  if (needs_ranks(op.kind))
+    fail("{} cannot be interpreted: it needs other ranks", info(op.kind).name);
   if (op.kind == OpKind::optimization_barrier) return copies(values, op.operands);
   if (op.kind == OpKind::scan) return run_scan(graph, op, values, run_body);
   if (op.kind == OpKind::parallel) return run_parts(graph, op, values, run_body);

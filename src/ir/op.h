@@ -95,9 +95,10 @@ enum class OpKind : std::uint8_t {
 
   stop_gradient,
   // (x, heir): x, whose gradient goes to `heir` in its place. A state that is read after an
-  // assignment
-  // is such a value.
+  // assignment is such a value.
   redirect_gradient,
+  // [mesh, spec]: its operand, which is to be split over a mesh of devices. See marking.h.
+  mark_sharding,
   // (xs...): each result is its operand. No pass sees through it, so what reads a result is merged
   // with nothing that reads an operand, and runs after all the operands are made.
   optimization_barrier,
@@ -108,6 +109,20 @@ enum class OpKind : std::uint8_t {
   check,
   // (x) [text], no result: writes the text and the first elements to stderr.
   print,
+
+  // The next five are in the graph that every rank of a job runs, and the compiler makes them.
+  // i64[]: the number of this rank.
+  rank,
+  // (x) [ranks]: every rank's x, along a new first axis.
+  all_gather,
+  // (x) [ranks]: this rank's share of the sum of every rank's x, on one axis. The elements are
+  // shared out in order, ceil(numel / ranks) to each, and zeros make up the number.
+  reduce_scatter,
+  // (x[n] or x[ranks,n]) [ranks]: starts to send x, or row i of it, to each rank i. Row i of the
+  // result will be what rank i has sent here. Only a wait may read it.
+  exchange,
+  // (an exchange's result, its operand): the first, once it has arrived.
+  wait,
 
   // (operands...) with a body: means its body, whose origins are relative to the call's.
   call,
@@ -152,6 +167,9 @@ constexpr bool is_effect(OpKind kind) {
   return kind == OpKind::store || kind == OpKind::check || kind == OpKind::print;
 }
 
+// Whether the op has a meaning only in a job of several ranks.
+constexpr bool needs_ranks(OpKind kind) { return kind >= OpKind::rank && kind <= OpKind::wait; }
+
 constexpr bool has_body(OpKind kind) { return kind >= OpKind::call; }
 
 // Whether the op goes round its body, which passes therefore treat as a graph of its own.
@@ -162,7 +180,7 @@ const OpInfo& info(OpKind kind);
 // Whether the op's results need no memory of their own.
 inline bool is_alias(OpKind kind) {
   return info(kind).op_class == OpClass::view || kind == OpKind::stack ||
-         kind == OpKind::optimization_barrier;
+         kind == OpKind::optimization_barrier || kind == OpKind::wait;
 }
 
 std::optional<OpKind> parse_op_kind(std::string_view name);

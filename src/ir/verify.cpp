@@ -26,6 +26,10 @@ std::vector<std::string_view> attribute_names(OpKind kind) {
     case OpKind::concat: return {"axis"};
     case OpKind::gather:
     case OpKind::scatter_add: return {"axis", "checked"};
+    case OpKind::mark_sharding: return {"mesh", "spec"};
+    case OpKind::all_gather:
+    case OpKind::reduce_scatter:
+    case OpKind::exchange: return {"ranks"};
     case OpKind::scan: return {"carries", "length", "reverse", "xs"};
     case OpKind::parallel: return {"operand_axes", "parts", "result_axes"};
     case OpKind::check:

@@ -7,6 +7,7 @@
 
 #include "base/storage.h"
 #include "ir/graph.h"
+#include "runtime/communicator.h"
 
 namespace gradatim::detail {
 
@@ -30,12 +31,19 @@ enum class Role : std::uint8_t {
   custom,
 };
 
+// This rank's elements of a tensor that is spread over several: see ir/holding.h.
+struct Part {
+  runtime::CommunicatorPtr communicator;
+  StoragePtr data;
+};
+
 struct CustomRule;
 struct Provenance;
 struct PureBody;
 
-// A node is younger than its inputs. Once recorded it changes in only two ways, both under
-// `data_mutex`: a result gains its data, and a snapshot that does so drops its input.
+// A node is younger than its inputs. Once recorded it changes in only three ways, all under
+// `data_mutex`: a result gains its data, a snapshot that does so drops its input, and a snapshot
+// trades both for a part.
 struct Node : std::enable_shared_from_this<Node> {
   // Use make_node.
   Node(Role role, std::vector<Tensor> inputs, std::vector<ir::Type> types);
@@ -54,6 +62,8 @@ struct Node : std::enable_shared_from_this<Node> {
   std::vector<ir::Type> types;
   // Empty, or one entry for each result, which is null until that result is computed.
   std::vector<StoragePtr> data;
+  // What a leaf or a snapshot may have in place of data.
+  Part part;
 
   // Of an op.
   ir::OpKind kind = ir::OpKind::constant;
@@ -94,6 +104,11 @@ struct Access {
   static const std::shared_ptr<Node>& node(const Tensor& x) { return x.node_; }
   static int result(const Tensor& x) { return x.result_; }
   static auto& slot(auto& state) { return state.slot_; }
+  static const auto& communicator(const auto& ranks) { return ranks.communicator_; }
+  template <class Ranks>
+  static Ranks ranks(runtime::CommunicatorPtr communicator) {
+    return Ranks(std::move(communicator));
+  }
   static std::uint64_t instance(const auto& module) { return module.instance_; }
   static void note_use(auto& module) { module.note_use(); }
   static void call_in_scope(auto& module, const auto& function, const Site& site) {

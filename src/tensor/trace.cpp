@@ -78,9 +78,9 @@ void Trace::add_break(std::string_view reason) {
 
 void reject_break(std::string_view reason) {
   reject(
-      "graph break: {}. With fullgraph, record_once, a memory budget or export, a step must be one "
-      "program: "
-      "return the value, keep it in a Buffer, or use where, check or debug_print",
+      "graph break: {}. With fullgraph, record_once, a memory budget, sharding or export, a step "
+      "must be one program: return the value, keep it in a Buffer, or use where, check or "
+      "debug_print",
       reason);
 }
 

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <unordered_map>
 
+#include "ir/holding.h"
 #include "tensor/census.h"
 #include "tensor/context.h"
 
@@ -43,6 +44,14 @@ struct ProgramOptions {
   std::int64_t memory_budget = 0;
   // State that this graph does not use, but that the budget and the report cover.
   std::int64_t idle_bytes = 0;
+  // Null for one rank. With several, the program has a holding for each input.
+  runtime::CommunicatorPtr communicator;
+  bool spreads_state = false;
+  std::vector<ir::Holding> holdings;
+  // Whether the plan is for XLA, which will split it as it is marked.
+  bool keeps_marks = false;
+
+  int ranks() const { return communicator ? communicator->size() : 1; }
 };
 
 // While it lives, this thread is recording a step. Assignments take effect at once, so that the

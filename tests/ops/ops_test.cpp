@@ -304,7 +304,8 @@ TEST(Cases, CoverEveryKindOfOp) {
   }
   for (int i = 0; i < ir::kOpKindCount; ++i) {
     const auto kind = static_cast<ir::OpKind>(i);
-    EXPECT_TRUE(seen.contains(kind)) << info(kind).name;
+    // tests/sharding has those between ranks.
+    EXPECT_TRUE(seen.contains(kind) || needs_ranks(kind)) << info(kind).name;
   }
 }
 
