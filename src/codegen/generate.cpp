@@ -5,8 +5,9 @@
 namespace gradatim::codegen {
 namespace {
 
-ProgramBuilder lowered(const ir::Graph& graph, const Target& target, int threads) {
-  ProgramBuilder program(target, threads);
+ProgramBuilder lowered(const ir::Graph& graph, const Target& target, int threads,
+                       const runtime::CommunicatorPtr& communicator = nullptr) {
+  ProgramBuilder program(target, threads, communicator);
   Ports ports;
   for (int i = 0; i < std::ssize(graph.inputs()); ++i) {
     ports.inputs.push_back(program.input(i, graph.type(graph.inputs()[i])));
@@ -20,12 +21,14 @@ ProgramBuilder lowered(const ir::Graph& graph, const Target& target, int threads
 
 }  // namespace
 
-Generated generate(const ir::Graph& graph, int threads) {
-  return lowered(graph, host_target(), threads).finish();
+Generated generate(const ir::Graph& graph, int threads,
+                   const runtime::CommunicatorPtr& communicator) {
+  return lowered(graph, host_target(), threads, communicator).finish();
 }
 
-Footprint footprint_of(const ir::Graph& graph, int threads) {
-  return lowered(graph, host_target(), threads).place_temporaries();
+Footprint footprint_of(const ir::Graph& graph, int threads,
+                       const runtime::CommunicatorPtr& communicator) {
+  return lowered(graph, host_target(), threads, communicator).place_temporaries();
 }
 
 std::vector<KernelSource> kernel_sources(const ir::Graph& graph, const Target& target) {

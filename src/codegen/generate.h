@@ -38,11 +38,14 @@ struct Generated {
   int kernels_compiled = 0;
 };
 
-// The program for a graph that passes::form_kernels made, on the host.
-Generated generate(const ir::Graph& graph, int threads);
+// The program for a graph that passes::form_kernels made, on the host. A graph that has ops
+// between ranks needs their communicator.
+Generated generate(const ir::Graph& graph, int threads,
+                   const runtime::CommunicatorPtr& communicator = nullptr);
 
 // That program's, found without compiling any kernel.
-Footprint footprint_of(const ir::Graph& graph, int threads);
+Footprint footprint_of(const ir::Graph& graph, int threads,
+                       const runtime::CommunicatorPtr& communicator = nullptr);
 
 // The kernels that such a program needs on any processor.
 std::vector<KernelSource> kernel_sources(const ir::Graph& graph, const Target& target);

@@ -190,7 +190,10 @@ class AttentionLowering {
     if (variant.dropout) {
       set_constant(Tensor::dropout_rate, DType::f32, rate);
       set_constant(Tensor::dropout_scale, dtype_, rate < 1 ? 1 / (1 - rate) : 0);
-      set(Tensor::element, View::counter(scores, contiguous_strides(scores)));
+      // Ranks that share a batch draw what one would for all of it.
+      const bool is_part = attributes_.find("split") != nullptr;
+      set(Tensor::element, View::counter(scores, contiguous_strides(scores),
+                                         is_part ? program_.rank() * numel(scores) : 0));
       tensors_[Tensor::random_key].address = operands_[next].address;
     }
     return softmax_kernel(variant);

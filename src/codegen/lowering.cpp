@@ -1,5 +1,6 @@
 #include "codegen/lowering.h"
 
+#include <map>
 #include <set>
 
 #include "base/error.h"
@@ -10,6 +11,7 @@
 #include "codegen/lower_scan.h"
 #include "codegen/lower_window.h"
 #include "codegen/placement.h"
+#include "runtime/exchange_tasks.h"
 #include "runtime/observe_tasks.h"
 
 namespace gradatim::codegen {
@@ -50,6 +52,9 @@ class Lowering {
     for (const Op& op : graph_.ops()) {
       program_.set_origin(op.origin);
       lower(op);
+      if (program_.has_ranks() && &op - graph_.ops().data() == places_.last_check()) {
+        program_.add_task(runtime::make_verdict_task(), ProgramBuilder::Work::other, "verdict", {});
+      }
     }
     // Outputs first, since they may be views of the old values of inputs.
     copy_outputs(/*of_inputs=*/false);
@@ -117,6 +122,12 @@ class Lowering {
         lower_parallel(program_, op, views(op.operands), views(op.results));
         break;
       case OpKind::composite: lower_composite(op); break;
+      case OpKind::rank:
+        places_.bind(op.result(),
+                     program_.constant(graph_.type(op.result()), std::int64_t{program_.rank()}));
+        break;
+      case OpKind::exchange: lower_exchange(op); break;
+      case OpKind::wait: lower_wait(op); break;
       case OpKind::check:
       case OpKind::print: lower_observation(op); break;
       case OpKind::store: stores_.push_back(&op); break;
@@ -186,6 +197,26 @@ class Lowering {
     lower_scan(program_, scan, given);
   }
 
+  void lower_exchange(const Op& op) {
+    const View& sent = in_flight_[op.result()] = dense(operand(op, 0));
+    const View received = program_.temporary(graph_.type(op.result()));
+    places_.bind(op.result(), received);
+    const runtime::Exchange layout{.elements = sent.type.shape.back(),
+                                   .element_bytes = static_cast<int>(size_of(sent.type.dtype)),
+                                   .scatters = sent.type.rank() == 2};
+    program_.add_task(runtime::make_exchange_task(sent.address, received.address, layout),
+                      ProgramBuilder::Work::other,
+                      layout.scatters ? "scatter to ranks" : "gather from ranks",
+                      std::array{sent, received});
+  }
+
+  void lower_wait(const Op& op) {
+    const View received = operand(op, 0);
+    places_.bind(op.result(), received);
+    program_.add_task(runtime::make_wait_task(received.address), ProgramBuilder::Work::other,
+                      "wait", std::array{in_flight_.at(op.operands[0]), received});
+  }
+
   void lower_observation(const Op& op) {
     const View x = dense(operand(op, 0));
     const std::string& text = op.attributes.text("text");
@@ -237,6 +268,8 @@ class Lowering {
   Placement places_;
   std::vector<bool> stays_apart_;
   std::vector<const Op*> stores_;
+  // What each exchange sends, by its result.
+  std::map<Value, View> in_flight_;
 };
 
 }  // namespace

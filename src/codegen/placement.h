@@ -23,6 +23,9 @@ class Placement {
   const View& view(ir::Value value) const { return views_[value]; }
   const View& output(std::size_t index) const { return outputs_[index]; }
 
+  // The position of the last op that may fail, or -1. No input changes until it has run.
+  int last_check() const { return last_check_; }
+
   // Says where a value lies that `place` did not choose for.
   void bind(ir::Value value, View view);
 
@@ -64,7 +67,6 @@ class Placement {
   // The position of the last op that reads each value, through views too, and each buffer.
   std::vector<int> value_last_read_;
   std::vector<int> buffer_last_read_;
-  // Until then a check or an index may still fail, so no input may change.
   int last_check_ = -1;
 };
 

@@ -17,13 +17,20 @@ class ProgramBuilder {
  public:
   enum class Work : std::uint8_t { kernel, matmul, other };
 
-  ProgramBuilder(const Target& target, int threads) : target_(target), threads_(threads) {}
+  ProgramBuilder(const Target& target, int threads, runtime::CommunicatorPtr communicator)
+      : target_(target), threads_(threads), plan_{.communicator = std::move(communicator)} {}
   // For the body of a loop in `outer`. If it `inlines`, it takes inline calls in place of tasks.
   ProgramBuilder(ProgramBuilder& outer, int threads, bool inlines)
-      : target_(outer.target_), threads_(threads), outer_(&outer), inlines_(inlines) {}
+      : target_(outer.target_),
+        threads_(threads),
+        outer_(&outer),
+        inlines_(inlines),
+        plan_{.communicator = outer.plan_.communicator} {}
 
   const Target& target() const { return target_; }
   int threads() const { return threads_; }
+  bool has_ranks() const { return plan_.communicator != nullptr; }
+  int rank() const { return has_ranks() ? plan_.communicator->rank() : 0; }
   bool is_body() const { return outer_ != nullptr; }
   bool inlines() const { return inlines_; }
 

@@ -21,9 +21,16 @@ Value Builder::reshape(Value x, const Shape& shape) {
   return graph_.type(x).shape == shape ? x : add(OpKind::reshape, {x}, {{"shape", shape}});
 }
 
-Value Builder::slice(Value x, std::int64_t start, std::int64_t size) {
-  if (size == graph_.type(x).shape[0]) return x;
-  return add(OpKind::slice, {x}, {{"axis", 0}, {"size", size}, {"start", start}, {"step", 1}});
+Value Builder::slice(Value x, std::int64_t start, std::int64_t size, int axis) {
+  if (size == graph_.type(x).shape[axis]) return x;
+  return add(OpKind::slice, {x}, {{"axis", axis}, {"size", size}, {"start", start}, {"step", 1}});
+}
+
+Value Builder::pad(Value x, std::int64_t extent) {
+  ir::Type missing = type(x);
+  missing.shape.back() = extent - missing.shape.back();
+  if (missing.shape.back() == 0) return x;
+  return add(OpKind::concat, {x, zeros(missing)}, {{"axis", missing.rank() - 1}});
 }
 
 Value Builder::concat(Value front, Value back) {

@@ -20,8 +20,10 @@ class Builder {
   std::vector<ir::Value> add(const ir::Scan& scan) { return graph_.add(scan.op()).results; }
   ir::Value zeros(const ir::Type& type);
   ir::Value reshape(ir::Value x, const Shape& shape);
-  // These three work on the first axis.
-  ir::Value slice(ir::Value x, std::int64_t start, std::int64_t size);
+  ir::Value slice(ir::Value x, std::int64_t start, std::int64_t size, int axis = 0);
+  // With zeros after it on its last axis, up to this extent.
+  ir::Value pad(ir::Value x, std::int64_t extent);
+  // These two work on the first axis.
   ir::Value concat(ir::Value front, ir::Value back);
   ir::Value sum_away(ir::Value x);
   // `x`, `count` times along a new first axis.

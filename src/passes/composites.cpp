@@ -48,8 +48,8 @@ auto loss_key(const ir::Op& op) {
 // Records a graph again, with its composites expanded.
 class Expander {
  public:
-  Expander(const ir::Graph& graph, std::int64_t max_logits)
-      : graph_(graph), max_logits_(max_logits) {
+  Expander(const ir::Graph& graph, std::int64_t max_logits, int ranks)
+      : graph_(graph), max_logits_(max_logits), ranks_(ranks) {
     for (const ir::Op& op : graph.ops()) {
       if (!is_composite(op, kLossGradient)) continue;
       SweepOptions& options = losses_[loss_key(op)].options;
@@ -90,7 +90,7 @@ class Expander {
       if (is_composite(op, kLoss)) return {sweep_for(op, operands).loss};
       if (is_composite(op, kLossGradient)) return loss_gradients(op, operands);
     }
-    return Expander(op.body->graph, max_logits_).expand(operands);
+    return Expander(op.body->graph, max_logits_, ranks_).expand(operands);
   }
 
   // The first op of a loss to be met records the sweep for all of them.
@@ -99,6 +99,7 @@ class Expander {
     if (!sweep.loss.defined()) {
       options.loss = loss_options(op);
       options.max_logits = max_logits_;
+      options.ranks = ranks_;
       sweep = sweep_cross_entropy(operands[0], operands[1], operands[2], options);
     }
     return sweep;
@@ -115,6 +116,7 @@ class Expander {
 
   const ir::Graph& graph_;
   std::int64_t max_logits_;
+  int ranks_;
   std::map<decltype(loss_key(ir::Op())), Loss> losses_;
   std::vector<Listing::Store> stores_;
   std::vector<Tensor> effects_;
@@ -135,11 +137,11 @@ std::int64_t most_logits(const ir::Graph& graph) {
   return most;
 }
 
-ir::Graph expand_composites(const ir::Graph& graph, std::int64_t max_logits) {
+ir::Graph expand_composites(const ir::Graph& graph, std::int64_t max_logits, int ranks) {
   // The caller may be in the middle of recording something else.
   const ContextGuard guard(Context{});
   const std::vector<Tensor> inputs = placeholders(graph);
-  Expander expander(graph, max_logits);
+  Expander expander(graph, max_logits, ranks);
   std::vector<Tensor> outputs = expander.expand(inputs);
   return Listing({.inputs = inputs,
                   .outputs = std::move(outputs),

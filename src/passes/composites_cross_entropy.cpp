@@ -7,15 +7,35 @@ namespace {
 
 using namespace detail;
 
-Tensor joined_rows(const std::vector<Tensor>& chunks) {
-  return chunks.size() == 1 ? chunks[0] : concat(chunks, 0);
+// x[N,...] as [ranks, N / ranks, ...], and back. A chunk has the same rows of every rank.
+Tensor by_rank(const Tensor& x, std::int64_t ranks) {
+  return reshaped(x, joined({ranks}, with_extent(x.shape(), 0, x.size(0) / ranks)));
+}
+
+Tensor as_rows(const Tensor& x) {
+  return reshaped(x,
+                  with_extent({x.shape().begin() + 1, x.shape().end()}, 0, x.size(0) * x.size(1)));
+}
+
+Tensor chunk_of_rows(const Tensor& x, std::int64_t start, std::int64_t size, std::int64_t ranks) {
+  if (size * ranks == x.size(0)) return x;
+  return ranks == 1 ? strided(x, 0, start, size)
+                    : as_rows(strided(by_rank(x, ranks), 1, start, size));
+}
+
+Tensor joined_rows(std::vector<Tensor> chunks, std::int64_t ranks) {
+  if (chunks.size() == 1) return chunks[0];
+  if (ranks == 1) return concat(chunks, 0);
+  for (Tensor& chunk : chunks) chunk = by_rank(chunk, ranks);
+  return as_rows(concat(chunks, 1));
 }
 
 }  // namespace
 
 Sweep sweep_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& labels,
                           const SweepOptions& options) {
-  const std::int64_t rows = x.size(0);
+  const std::int64_t ranks = x.size(0) % options.ranks == 0 ? options.ranks : 1;
+  const std::int64_t rows = x.size(0) / ranks;
   const std::int64_t classes = weight.size(0);
   const std::int64_t chunks =
       ceil_div(rows, std::max<std::int64_t>(options.max_logits / classes, 1));
@@ -35,9 +55,7 @@ Sweep sweep_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& l
   std::vector<Tensor> x_gradients;
   for (std::int64_t start = 0; start < rows; start += chunk_rows) {
     const std::int64_t size = std::min(chunk_rows, rows - start);
-    const auto chunk_of = [&](const Tensor& t) {
-      return size == rows ? t : strided(t, 0, start, size);
-    };
+    const auto chunk_of = [&](const Tensor& t) { return chunk_of_rows(t, start, size, ranks); };
     const Tensor inputs = chunk_of(x);
     const Tensor row_counted = unsqueeze(chunk_of(counted), 1);
     const Tensor row_target = unsqueeze(chunk_of(targets), 1);
@@ -62,8 +80,8 @@ Sweep sweep_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& l
       sweep.weight_gradient = start == 0 ? part : sweep.weight_gradient + part;
     }
   }
-  sweep.loss = sum(joined_rows(losses)) / divisor;
-  if (options.x_gradient) sweep.x_gradient = joined_rows(x_gradients);
+  sweep.loss = sum(joined_rows(losses, ranks)) / divisor;
+  if (options.x_gradient) sweep.x_gradient = joined_rows(x_gradients, ranks);
   return sweep;
 }
 

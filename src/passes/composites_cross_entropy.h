@@ -12,7 +12,9 @@ struct SweepOptions {
   bool x_gradient = false;
   bool weight_gradient = false;
   ir::Origin gradient_origin;
+  // On each of the `ranks`, which will have equal shares of the rows.
   std::int64_t max_logits = 0;
+  std::int64_t ranks = 1;
 };
 
 // The gradients are those for a cotangent of 1, and undefined unless they were asked for.

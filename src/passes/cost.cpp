@@ -39,6 +39,8 @@ double traffic_seconds(const ir::Graph& graph, const std::vector<ir::Value>& val
 
 double estimate_seconds(const ir::Graph& graph, const ir::Op& op) {
   if (is_alias(op.kind) || is_effect(op.kind) || op.kind == OpKind::constant) return 0;
+  // The sending and the waiting are counted in traffic.cpp.
+  if (op.kind == OpKind::exchange) return traffic_seconds(graph, op.results);
   if (info(op.kind).op_class != ir::OpClass::other) {
     const bool reduces = info(op.kind).op_class == ir::OpClass::reduction;
     const ir::Type& swept = graph.type(reduces ? op.operands[0] : op.result());

@@ -49,7 +49,6 @@ ir::Graph mark_checked_indices(const ir::Graph& graph) {
     ir::Op op = out.translate(old);
     if (op.kind == OpKind::gather || op.kind == OpKind::scatter_add) {
       const std::int64_t axis = op.attributes.integer("axis");
-      op.attributes = {{"axis", axis}};
       if (!met.emplace(recipes[old.operands[1]], graph.type(old.operands[0]).shape[axis]).second) {
         op.attributes.set("checked", std::int64_t{1});
       }

@@ -15,7 +15,8 @@ using ir::Value;
 
 bool only_moves_elements(const Op& op) {
   return is_alias(op.kind) || op.kind == OpKind::concat || op.kind == OpKind::gather ||
-         op.kind == OpKind::select || op.kind == OpKind::convert;
+         op.kind == OpKind::select || op.kind == OpKind::convert ||
+         op.kind == OpKind::mark_sharding;
 }
 
 bool can_make_nan(const Op& op) {

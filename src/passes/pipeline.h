@@ -1,8 +1,10 @@
-// The passes, in order. Each keeps a graph's inputs and outputs, in number, order and type.
+// The passes, in order. Each keeps a graph's inputs and outputs, in number, order and type, but
+// that a rank takes only its part of a spread input.
 #pragma once
 
 #include "passes/composites.h"
 #include "passes/recompute.h"
+#include "passes/shard.h"
 #include "passes/split_scans.h"
 
 namespace gradatim::passes {
@@ -13,17 +15,27 @@ struct Strategy {
   Saving saving = Saving::cut;
 };
 
+// Who runs the graph.
+struct Devices {
+  int ranks = 1;
+  // With several ranks, one for each input.
+  std::vector<ir::Holding> inputs;
+  // For another compiler, which will split the graph itself.
+  bool keeps_marks = false;
+};
+
 // Those that make a difference to a recorded graph. The first is the fastest.
-std::vector<Strategy> strategies_for(const ir::Graph& recorded);
+std::vector<Strategy> strategies_for(const ir::Graph& recorded, int ranks = 1);
 
 // A recorded graph, simplified, and with its scans split. The only composites left are those that
 // have a tuned kernel, and sums of products. With `check_nan`, it fails at the first op that makes
 // a NaN.
 [[nodiscard]] ir::Graph optimize(const ir::Graph& recorded, bool check_nan = false,
-                                 const Strategy& strategy = {});
+                                 const Strategy& strategy = {}, const Devices& devices = {});
 
-// An optimized graph that saves only `saved`, with its ops in their final order.
-[[nodiscard]] ir::Graph schedule(const ir::Graph& optimized, const Saved& saved);
+// An optimized graph that saves only `saved`, with its ops in their final order. `ahead` is as in
+// exchanges.h.
+[[nodiscard]] ir::Graph schedule(const ir::Graph& optimized, const Saved& saved, double ahead = 0);
 
 // Such a graph with its loops shaped for `threads`, and every pointwise op and reduction inside a
 // fusion.

@@ -31,15 +31,18 @@ ir::Graph Rewriter::finish() {
   return std::move(graph_);
 }
 
-ir::Graph everywhere(const Pass& pass, const ir::Graph& graph) {
-  if (!has_loops(graph)) return pass(graph);
+ir::Graph in_bodies(const Pass& pass, const ir::Graph& graph) {
   Rewriter out(graph);
   for (const ir::Op& old : graph.ops()) {
     ir::Op op = out.translate(old);
     if (is_loop(op.kind)) op.body = make_body(everywhere(pass, op.body->graph));
     out.replace(old, std::move(op));
   }
-  return pass(out.finish());
+  return out.finish();
+}
+
+ir::Graph everywhere(const Pass& pass, const ir::Graph& graph) {
+  return has_loops(graph) ? pass(in_bodies(pass, graph)) : pass(graph);
 }
 
 ir::Graph rewrite_scans(const ir::Graph& graph, const ScanRule& rule) {
@@ -74,6 +77,7 @@ bool is_zero(const ir::Graph& graph, ir::Value value) {
 }
 
 bool can_be_cut(const ir::Graph& graph, const ir::Scan& scan) {
+  if (communicates(scan.graph())) return false;
   for (ir::Value value = 0; value < scan.graph().value_count(); ++value) {
     if (scan.graph().type(value).rank() + 2 > kMaxRank) return false;
   }

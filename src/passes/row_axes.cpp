@@ -166,34 +166,16 @@ class AxisClasses {
   std::vector<std::pair<Value, int>> summed_;
 };
 
-// Whether the op on the sum of the parts' terms is the sum of the op on each.
-bool is_linear(const ir::Graph& body, const ir::Op& op, const std::vector<bool>& is_partial) {
-  const auto is_term = [&](Value value) { return is_partial[value] || is_zero(body, value); };
-  if (info(op.kind).op_class == OpClass::view) return true;
-  switch (op.kind) {
-    case OpKind::neg:
-    case OpKind::reduce_sum: return true;
-    case OpKind::add:
-    case OpKind::sub:
-    case OpKind::concat: return std::ranges::all_of(op.operands, is_term);
-    case OpKind::select: return is_term(op.operands[1]) && is_term(op.operands[2]);
-    case OpKind::mul:
-    case OpKind::contract: return is_partial[op.operands[0]] != is_partial[op.operands[1]];
-    case OpKind::div:
-      return !is_partial[op.operands[1]] && is_floating(body.type(op.result()).dtype);
-    default: return false;
-  }
-}
-
 // Marks what is computed from partial values. False unless all of that ends in sums and ys.
 bool follow_partials(const ir::Scan& scan, const std::vector<Value>& terms, RowAxes& rows) {
   const ir::Graph& body = scan.graph();
   std::vector<bool> is_total(body.value_count());
   for (std::size_t i = 0; i < terms.size(); ++i)
     is_total[body.outputs()[i]] = terms[i] != ir::kNoValue;
+  const auto is_partial = [&](Value value) -> bool { return rows.is_partial[value]; };
   for (const ir::Op& op : body.ops()) {
-    if (std::ranges::none_of(op.operands, [&](Value v) { return rows.is_partial[v]; })) continue;
-    if (!is_total[op.result()] && !is_linear(body, op, rows.is_partial)) return false;
+    if (std::ranges::none_of(op.operands, is_partial)) continue;
+    if (!is_total[op.result()] && !is_linear(body, op, is_partial)) return false;
     rows.is_partial[op.result()] = true;
   }
   for (Value value = 0; value < body.value_count(); ++value) {

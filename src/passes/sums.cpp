@@ -1,5 +1,7 @@
 #include "passes/sums.h"
 
+#include <algorithm>
+
 #include "passes/rewriter.h"
 
 namespace gradatim::passes {
@@ -18,6 +20,26 @@ std::vector<ir::Value> summed_terms(const ir::Scan& scan) {
     if (op->operands[1] == total) terms[i] = op->operands[0];
   }
   return terms;
+}
+
+bool is_linear(const ir::Graph& graph, const ir::Op& op,
+               const std::function<bool(ir::Value)>& is_partial) {
+  using ir::OpKind;
+  const auto is_term = [&](ir::Value value) { return is_partial(value) || is_zero(graph, value); };
+  if (info(op.kind).op_class == ir::OpClass::view) return true;
+  switch (op.kind) {
+    case OpKind::neg:
+    case OpKind::reduce_sum: return true;
+    case OpKind::add:
+    case OpKind::sub:
+    case OpKind::concat: return std::ranges::all_of(op.operands, is_term);
+    case OpKind::select: return is_term(op.operands[1]) && is_term(op.operands[2]);
+    case OpKind::mul:
+    case OpKind::contract: return is_partial(op.operands[0]) != is_partial(op.operands[1]);
+    case OpKind::div:
+      return !is_partial(op.operands[1]) && is_floating(graph.type(op.result()).dtype);
+    default: return false;
+  }
 }
 
 }  // namespace gradatim::passes
