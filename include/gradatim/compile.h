@@ -10,6 +10,7 @@
 
 #include <gradatim/invocation.h>
 #include <gradatim/profile.h>
+#include <gradatim/ranks.h>
 
 #include <filesystem>
 #include <map>
@@ -44,6 +45,10 @@ struct CompileOptions {
   bool profile = false;
   // The most that `Report::peak_bytes` may be, or 0 for no limit. Implies `fullgraph`.
   std::int64_t memory_budget = 0;
+  // Splits the step's batch among `ranks`, which by default are `Ranks::world()`. The budget, the
+  // threads and the report are then those of one rank. Implies `fullgraph`.
+  Sharding sharding = Sharding::none;
+  std::optional<Ranks> ranks = std::nullopt;
 };
 
 // No plan fits the memory budget. It is thrown before the step has allocated or changed anything.
@@ -122,6 +127,13 @@ struct Report {
   std::vector<Activation> recomputed;
   // The part of `compile_seconds` that went into the passes, and into fitting the budget.
   double planning_seconds = 0;
+
+  // With sharding: the exchanges in one run, and what this rank sends in them.
+  int ranks = 1;
+  std::int64_t exchanges = 0;
+  std::int64_t sent_bytes = 0;
+  // From the sizes of its ops and messages, not from timing them.
+  double predicted_seconds = 0;
 
   std::int64_t peak_bytes() const {
     return input_bytes + output_bytes + arena_bytes + scratch_bytes;

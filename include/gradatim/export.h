@@ -19,10 +19,17 @@ namespace detail {
 class Bundle;
 }
 
+struct CheckpointOptions {
+  // False leaves frozen parameters out, and loading then leaves them as they are.
+  bool keep_frozen = true;
+  // Text to store beside the state, such as the number of steps done, by file name.
+  std::map<std::string, std::string> files;
+};
+
 class ExportedStep {
  public:
-  // An empty one. Of the options, `threads`, `memory_budget`, `check_nan` and `profile` apply when
-  // it runs. None is saved.
+  // An empty one. Of the options, `threads`, `memory_budget`, `check_nan`, `profile`, `sharding`
+  // and `ranks` apply when it runs. None is saved.
   explicit ExportedStep(const CompileOptions& options = {});
   ExportedStep(ExportedStep&&) noexcept;
   ExportedStep& operator=(ExportedStep&&) noexcept;
@@ -48,6 +55,13 @@ class ExportedStep {
   // With the state as it is now. A failure leaves what was at `path`.
   void save(const std::filesystem::path& path) const;
 
+  // The state alone, in a new folder that appears whole or not at all. All ranks call these
+  // together, each for its own part. Any number of ranks can load what any other saved. A load
+  // that fails changes nothing.
+  void save_checkpoint(const std::filesystem::path& folder,
+                       const CheckpointOptions& options = {}) const;
+  void load_checkpoint(const std::filesystem::path& folder);
+
   // Compiles on first use, runs, and makes the entry point's assignments. Inside another step it
   // becomes part of that one, and can be differentiated.
   std::vector<Tensor> run(std::string_view entry, std::vector<Tensor> arguments,
@@ -58,12 +72,13 @@ class ExportedStep {
     return run("", {Tensor(args)...});
   }
 
-  // One for each graph. `prepare` and `ir` take a position in this list.
+  // One for each graph. `prepare`, `ir` and `tradeoffs` take a position in this list.
   const std::vector<Signature>& signatures() const;
   // Compiles a graph, and computes nothing.
   Report prepare(std::size_t graph = 0);
-  // As `Step::ir`.
+  // As those of `Step`.
   std::string ir(std::string_view stage, std::size_t graph = 0);
+  std::vector<Tradeoff> tradeoffs(std::size_t graph = 0);
   // The latest run, with the `profile` option.
   Profile profile() const;
 

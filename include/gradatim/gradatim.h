@@ -15,7 +15,9 @@
 #include <gradatim/optimizers.h>
 #include <gradatim/profile.h>
 #include <gradatim/pure.h>
+#include <gradatim/ranks.h>
 #include <gradatim/scan.h>
 #include <gradatim/scope.h>
+#include <gradatim/sharding.h>
 #include <gradatim/state.h>
 #include <gradatim/tensor.h>

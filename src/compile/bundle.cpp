@@ -8,8 +8,10 @@
 #include "autodiff/flow.h"
 #include "base/error.h"
 #include "compile/calls_seen.h"
+#include "compile/checkpoints.h"
 #include "compile/compute.h"
 #include "compile/observe.h"
+#include "compile/parts.h"
 #include "compile/to_stablehlo.h"
 #include "ir/text.h"
 #include "tensor/leaves.h"
@@ -120,6 +122,17 @@ void Bundle::save(const std::filesystem::path& path) const {
   });
 }
 
+void Bundle::save_checkpoint(const std::filesystem::path& folder,
+                             const CheckpointOptions& contents) const {
+  check_outside_steps("save a checkpoint");
+  detail::save_checkpoint(folder, state_, options_.compile, contents);
+}
+
+void Bundle::load_checkpoint(const std::filesystem::path& folder) {
+  check_outside_steps("load a checkpoint");
+  detail::load_checkpoint(folder, state_, options_.compile);
+}
+
 gstep::Manifest Bundle::manifest() const {
   gstep::Manifest manifest{state_.describe()};
   for (std::size_t i = 0; i < graphs_.size(); ++i)
@@ -161,11 +174,21 @@ Bundle::Wiring Bundle::wire(const EntryGraph& graph) const {
   for (const std::size_t input : stored_inputs(graph.graph)) {
     wiring.stores.push_back({state_.slot(graph.sources[input].position), static_cast<int>(input)});
   }
-  std::set<std::size_t> used;
-  wiring.options.idle_bytes = state_.bytes();
+  ProgramOptions& options = wiring.options;
+  const auto holding = [&](std::size_t i) {
+    const bool is_state = state_.spec(i).kind != TensorKind::constant;
+    return is_state ? holding_of(state_.slot(i)->current, options) : ir::Holding();
+  };
+  std::vector<bool> is_used(state_.size());
   for (const auto& [is_argument, position] : graph.sources) {
-    if (!is_argument && used.insert(position).second)
-      wiring.options.idle_bytes -= gstep::type_of(state_.spec(position)).bytes();
+    if (!is_argument) is_used[position] = true;
+    if (options.communicator)
+      options.holdings.push_back(is_argument ? ir::Holding() : holding(position));
+  }
+  for (std::size_t i = 0; i < state_.size(); ++i) {
+    const ir::Type type = gstep::type_of(state_.spec(i));
+    if (!is_used[i])
+      options.idle_bytes += part_bytes(type, holding(i).is_spread ? options.ranks() : 1);
   }
   return wiring;
 }
@@ -190,9 +213,11 @@ const EntryGraph& Bundle::checked(std::size_t graph) const {
   return graphs_[graph];
 }
 
-const Executable& Bundle::select(std::size_t graph, Profiler& profiler) {
+const Executable& Bundle::select(std::size_t graph, Profiler& profiler,
+                                 const std::vector<Tensor>* inputs) {
   const EntryGraph& chosen = checked(graph);
-  const ProgramOptions& options = wirings_[graph].options;
+  ProgramOptions options = wirings_[graph].options;
+  if (inputs != nullptr) options = taking(*inputs, std::move(options));
   const Hash key{graph, static_cast<std::uint64_t>(options.idle_bytes)};
   return programs_.select(key, [&] { return chosen.graph; }, options, profiler);
 }
@@ -215,6 +240,12 @@ std::string Bundle::ir(std::string_view stage, std::size_t graph) {
   return select(graph, off).ir(stage);
 }
 
+std::vector<Tradeoff> Bundle::tradeoffs(std::size_t graph) {
+  const std::scoped_lock lock(mutex_);
+  Profiler off(false);
+  return select(graph, off).tradeoffs();
+}
+
 Tensor Bundle::input_for(const EntryGraph::Source& source, const std::vector<Tensor>& arguments) {
   if (source.is_argument) return arguments[source.position];
   const Tensor value = state_.slot(source.position)->current;
@@ -228,12 +259,11 @@ std::vector<Tensor> Bundle::run(std::size_t graph, std::vector<Tensor> arguments
                                 std::vector<StoragePtr> destinations) {
   const std::scoped_lock lock(mutex_);
   Profiler profiler(options_.profile);
-  const Executable& program = select(graph, profiler);
-
   std::vector<Tensor> inputs;
-  inputs.reserve(graphs_[graph].sources.size());
+  inputs.reserve(checked(graph).sources.size());
   for (const EntryGraph::Source& source : graphs_[graph].sources)
     inputs.push_back(input_for(source, arguments));
+  const Executable& program = select(graph, profiler, &inputs);
   const bool returns_tensors = destinations.empty();
   Launch launch(program, inputs, options_.compile.threads, std::move(destinations));
   std::vector<Tensor> results;

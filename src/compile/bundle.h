@@ -1,6 +1,8 @@
 // Entry points over one shared state: what lies behind `ExportedStep`, and behind a handle in C.
 #pragma once
 
+#include <gradatim/export.h>
+
 #include "compile/entry_graph.h"
 #include "compile/launch.h"
 #include "compile/programs.h"
@@ -22,6 +24,9 @@ class Bundle {
   void load(const std::filesystem::path& path);
   void adopt(gstep::Contents contents);
   void save(const std::filesystem::path& path) const;
+  void save_checkpoint(const std::filesystem::path& folder,
+                       const CheckpointOptions& contents) const;
+  void load_checkpoint(const std::filesystem::path& folder);
 
   // Drops the programs.
   void set_options(const Trace::Options& options);
@@ -35,6 +40,7 @@ class Bundle {
   std::size_t find(std::string_view entry, std::span<const ir::Type> arguments) const;
   Report prepare(std::size_t graph);
   std::string ir(std::string_view stage, std::size_t graph);
+  std::vector<Tradeoff> tradeoffs(std::size_t graph);
   // The results are computed in `destinations`, if there are any.
   std::vector<Tensor> run(std::size_t graph, std::vector<Tensor> arguments,
                           std::vector<StoragePtr> destinations = {});
@@ -54,7 +60,9 @@ class Bundle {
   void refresh();
   const EntryGraph& checked(std::size_t graph) const;
   Wiring wire(const EntryGraph& graph) const;
-  const Executable& select(std::size_t graph, Profiler& profiler);
+  // With no inputs, the arguments are taken to be whole on every rank.
+  const Executable& select(std::size_t graph, Profiler& profiler,
+                           const std::vector<Tensor>* inputs = nullptr);
   Tensor input_for(const EntryGraph::Source& source, const std::vector<Tensor>& arguments);
 
   Trace::Options options_;

@@ -1,7 +1,10 @@
 #include "compile/compute.h"
 
+#include <map>
+
 #include "base/lru.h"
 #include "compile/executable.h"
+#include "compile/parts.h"
 #include "tensor/capture.h"
 #include "tensor/context.h"
 
@@ -18,7 +21,9 @@ Lru<ExecutablePtr>& programs() {
 
 // The work of one call, copied out of the nodes so that it can run without the lock.
 struct Job {
+  // An input that is held in parts is null until it has been gathered.
   std::vector<StoragePtr> inputs;
+  std::map<std::size_t, std::pair<Part, ir::Type>> parts;
   // The tensors asked for, and then the snapshots computed on the way.
   std::vector<Tensor> outputs;
   Hash key;
@@ -31,7 +36,9 @@ Job prepare(std::vector<Tensor> missing, const ProgramOptions& options) {
   const Listing listing({.outputs = std::move(missing), .output_snapshots = true});
   Job job{.outputs = listing.outputs()};
   for (const Tensor& input : listing.inputs()) {
-    if (!data_of(input)) {
+    if (const Part& part = node_of(input).part; part.data) {
+      job.parts.try_emplace(job.inputs.size(), part, type_of(input));
+    } else if (!data_of(input)) {
       reject("a tensor has escaped from a recording {}, and has no value; return it from there",
              describe(node_of(input).origin));
     }
@@ -51,7 +58,8 @@ void keep_results(const Job& job, const std::vector<StoragePtr>& results) {
   const bool lasting = std::ranges::all_of(job.inputs, &Storage::owned);
   for (std::size_t i = 0; i < results.size(); ++i) {
     const Tensor& x = job.outputs[i];
-    if (!data_of(x) && (lasting || node_of(x).role == Role::snapshot)) set_data(x, results[i]);
+    if (!data_of(x) && !node_of(x).part.data && (lasting || node_of(x).role == Role::snapshot))
+      set_data(x, results[i]);
   }
 }
 
@@ -59,6 +67,10 @@ void keep_results(const Job& job, const std::vector<StoragePtr>& results) {
 
 std::vector<StoragePtr> compute(const std::vector<Tensor>& xs, const ProgramOptions& options) {
   std::unique_lock lock(data_mutex());
+  if (const Part part = xs.size() == 1 ? node_of(xs[0]).part : Part(); part.data) {
+    lock.unlock();
+    return {gather_parts(part, type_of(xs[0]))};
+  }
   std::vector<StoragePtr> data;
   std::vector<Tensor> missing;
   data.reserve(xs.size());
@@ -69,6 +81,8 @@ std::vector<StoragePtr> compute(const std::vector<Tensor>& xs, const ProgramOpti
   Job job = prepare(std::move(missing), options);
 
   lock.unlock();
+  for (const auto& [input, held] : job.parts)
+    job.inputs[input] = gather_parts(held.first, held.second);
   if (!job.executable) job.executable = std::make_shared<Executable>(std::move(job.graph), options);
   const std::vector<StoragePtr> results = job.executable->allocate_outputs();
   job.executable->run(job.inputs, results, Storage(job.executable->workspace_bytes()));

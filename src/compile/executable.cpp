@@ -5,8 +5,10 @@
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "compile/activations.h"
+#include "compile/parts.h"
 #include "compile/to_stablehlo.h"
 #include "ir/text.h"
+#include "passes/traffic.h"
 
 namespace gradatim::detail {
 namespace {
@@ -29,9 +31,18 @@ codegen::Generated Executable::compile() {
   };
   Plan plan = make_plan(recorded_, options_);
   report_.planning_seconds = seconds();
-  codegen::Generated generated = codegen::generate(plan.fused, options_.threads);
+  codegen::Generated generated =
+      codegen::generate(plan.fused, options_.threads, options_.communicator);
   report_.compile_seconds = seconds();
   list_activations(plan.scheduled, report_);
+  report_.input_bytes = input_bytes(plan.scheduled, options_);
+  report_.predicted_seconds = predict_seconds(plan, options_);
+  if (options_.communicator) {
+    const passes::Traffic traffic = passes::traffic_of(plan.scheduled);
+    report_.exchanges = traffic.exchanges;
+    report_.sent_bytes = traffic.sent_bytes;
+    hash_ = structural_hash(plan.scheduled);
+  }
   choice_ = std::move(plan.choice);
   return generated;
 }
@@ -46,7 +57,7 @@ Executable::Executable(ir::Graph recorded, const ProgramOptions& options)
   report_.calls = generated_.calls;
   report_.kernels = generated_.kernels;
   report_.kernels_compiled = generated_.kernels_compiled;
-  report_.input_bytes = input_bytes(recorded_, options);
+  report_.ranks = options.ranks();
   report_.output_bytes = total_bytes(recorded_, recorded_.outputs());
   report_.arena_bytes = generated_.program.arena_bytes();
   report_.scratch_bytes = generated_.program.scratch_bytes();
@@ -80,6 +91,10 @@ std::vector<StoragePtr> Executable::allocate_outputs() const {
 
 void Executable::run(const std::vector<StoragePtr>& inputs, const std::vector<StoragePtr>& outputs,
                      const Storage& workspace, std::span<runtime::Time> times) const {
+  if (options_.communicator) {
+    compare_with_other_ranks(hash_, inputs, options_, !has_run_);
+    has_run_ = true;
+  }
   generated_.program.run(addresses(inputs), addresses(outputs), workspace.data(), times);
 }
 

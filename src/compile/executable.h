@@ -13,6 +13,7 @@ class Executable {
   Executable(ir::Graph recorded, const ProgramOptions& options);
 
   const ir::Graph& recorded() const { return recorded_; }
+  const ProgramOptions& options() const { return options_; }
   const std::vector<codegen::TaskSummary>& tasks() const { return generated_.tasks; }
   // All but the compilations and the breaks, which are the step's.
   const Report& report() const { return report_; }
@@ -31,6 +32,9 @@ class Executable {
   ProgramOptions options_;
   Report report_;
   Choice choice_;
+  // With several ranks: of the scheduled graph, which decides every exchange.
+  Hash hash_;
+  mutable std::atomic<bool> has_run_ = false;
   codegen::Generated generated_;
 };
 

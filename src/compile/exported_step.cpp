@@ -30,6 +30,15 @@ void ExportedStep::add_tree(std::string_view name, const AnyTree& tree) {
 
 void ExportedStep::save(const std::filesystem::path& path) const { bundle_->save(path); }
 
+void ExportedStep::save_checkpoint(const std::filesystem::path& folder,
+                                   const CheckpointOptions& options) const {
+  bundle_->save_checkpoint(folder, options);
+}
+
+void ExportedStep::load_checkpoint(const std::filesystem::path& folder) {
+  bundle_->load_checkpoint(folder);
+}
+
 std::vector<Tensor> ExportedStep::run(std::string_view entry, std::vector<Tensor> arguments,
                                       Site site) {
   const Scope scope("", site);
@@ -53,6 +62,10 @@ Report ExportedStep::prepare(std::size_t graph) { return bundle_->prepare(graph)
 
 std::string ExportedStep::ir(std::string_view stage, std::size_t graph) {
   return bundle_->ir(stage, graph);
+}
+
+std::vector<Tradeoff> ExportedStep::tradeoffs(std::size_t graph) {
+  return bundle_->tradeoffs(graph);
 }
 
 Profile ExportedStep::profile() const { return bundle_->profile(); }

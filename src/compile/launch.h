@@ -31,7 +31,7 @@ struct Launch {
   std::vector<StoragePtr> outputs;
 };
 
-// Makes `data` the value of the slot.
-void commit(Slot& slot, StoragePtr data);
+// Makes `data` the value of the slot, or with `ranks` this rank's part of it.
+void commit(Slot& slot, StoragePtr data, const runtime::CommunicatorPtr& ranks = nullptr);
 
 }  // namespace gradatim::detail

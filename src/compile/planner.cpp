@@ -6,12 +6,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <future>
 #include <map>
 
 #include "base/units.h"
 #include "codegen/generate.h"
 #include "passes/drops.h"
+#include "passes/traffic.h"
 
 namespace gradatim::detail {
 namespace {
@@ -21,9 +23,19 @@ constexpr std::int64_t kFinestStep = 40;
 // Near the bottom the model's errors can exceed the steps, so this many are all tried.
 constexpr std::size_t kSmallestTried = 3;
 constexpr std::size_t kTradeoffs = 8;
+// The shares of a step's exchanges that may be on their way: those that a budget is tried with, and
+// the one without a budget, which is about two layers of a deep model.
+constexpr std::array kAheads = {1.0 / 4, 1.0 / 8, 1.0 / 16, 1.0 / 32, 1.0 / 128};
+constexpr double kUsualAhead = 1.0 / 32;
+
+ir::Graph optimize(const ir::Graph& recorded, const ProgramOptions& options,
+                   const passes::Strategy& strategy) {
+  return passes::optimize(recorded, options.check_nan, strategy,
+                          {options.ranks(), options.holdings, options.keeps_marks});
+}
 
 Plan finish(const ir::Graph& optimized, Choice choice, int threads) {
-  Plan plan{.scheduled = passes::schedule(optimized, choice.saved)};
+  Plan plan{.scheduled = passes::schedule(optimized, choice.saved, choice.ahead)};
   plan.fused = passes::form_kernels(plan.scheduled, threads);
   plan.choice = std::move(choice);
   return plan;
@@ -32,41 +44,33 @@ Plan finish(const ir::Graph& optimized, Choice choice, int threads) {
 class Planner {
  public:
   Planner(const ir::Graph& recorded, const ProgramOptions& options)
-      : recorded_(recorded),
-        options_(options),
-        graphs_{passes::optimize(recorded, options.check_nan)} {
+      : recorded_(recorded), options_(options), graphs_{optimize(recorded, options, {})} {
     candidates_.push_back({0, {passes::choose_saved(graphs_[0])}});
   }
 
+  // Recomputing costs more than waiting, so exchanges get only the memory that is left.
   Plan within(std::int64_t budget) && {
-    if (budget == 0 || peak(0) <= budget) return std::move(plan(0));
-    list_candidates();
-
-    // Candidate `large` does not fit, and `small` does unless it is past the end.
-    std::optional<Plan> fitting;
-    std::size_t large = 0;
-    std::size_t small = candidates_.size();
-    for (std::size_t latest = 0; large + 1 < small;) {
-      const std::int64_t unmodelled = peak(latest) - modelled(latest);
-      latest = large + 1;
-      while (latest + 1 < small && modelled(latest) + unmodelled > budget) ++latest;
-      (peak(latest) <= budget ? small : large) = latest;
-      if (small == latest) fitting = std::move(plan(latest));
+    if (budget == 0) return plan_with(0, kUsualAhead);
+    Plan fitting = fastest_within(budget);
+    if (!options_.communicator) return fitting;
+    for (const double ahead : kAheads) {
+      if (Plan eager = plan_with(chosen_, ahead); peak_of(eager) <= budget) return eager;
     }
-    if (fitting) return *std::move(fitting);
-    small = smallest();
-    if (peak(small) > budget) refuse(budget, peak(small));
-    return std::move(plan(small));
+    return fitting;
   }
 
   std::vector<Tradeoff> tradeoffs() && {
     list_candidates();
     std::vector<Tradeoff> found;
     const std::size_t last = smallest();
+    if (options_.communicator) {
+      const Plan usual = plan_with(0, kUsualAhead);
+      found.push_back({peak_of(usual), predict_seconds(usual, options_)});
+    }
     for (std::size_t row = 0; row < kTradeoffs; ++row) {
       const std::size_t i = last * row / (kTradeoffs - 1);
       if (peak(i) < peak(last) || (!found.empty() && peak(i) >= found.back().peak_bytes)) continue;
-      found.push_back({peak(i), candidates_[i].rung.estimate.seconds / options_.threads});
+      found.push_back(tradeoff(i));
     }
     return found;
   }
@@ -77,20 +81,41 @@ class Planner {
     passes::Rung rung;
   };
 
+  Plan fastest_within(std::int64_t budget) {
+    if (peak(0) <= budget) return std::move(plan(0));
+    list_candidates();
+
+    // Candidate `large` does not fit, and `chosen_` does unless it is past the end.
+    std::optional<Plan> fitting;
+    std::size_t large = 0;
+    chosen_ = candidates_.size();
+    for (std::size_t latest = 0; large + 1 < chosen_;) {
+      const std::int64_t unmodelled = peak(latest) - modelled(latest);
+      latest = large + 1;
+      while (latest + 1 < chosen_ && modelled(latest) + unmodelled > budget) ++latest;
+      (peak(latest) <= budget ? chosen_ : large) = latest;
+      if (chosen_ == latest) fitting = std::move(plan(latest));
+    }
+    if (fitting) return *std::move(fitting);
+    chosen_ = smallest();
+    if (peak(chosen_) > budget) refuse(budget, peak(chosen_));
+    return std::move(plan(chosen_));
+  }
+
   std::int64_t modelled(std::size_t i) const { return candidates_[i].rung.estimate.peak_bytes; }
 
   std::int64_t fixed_bytes() const {
-    return input_bytes(recorded_, options_) + total_bytes(recorded_, recorded_.outputs());
+    return input_bytes(graphs_[0], options_) + total_bytes(recorded_, recorded_.outputs());
   }
 
   // Keeps those that are smaller than every faster one. The first stays the plan for no budget.
   void list_candidates() {
     plan_ = {};
     planned_.reset();
-    strategies_ = passes::strategies_for(recorded_);
+    strategies_ = passes::strategies_for(recorded_, options_.ranks());
     graphs_.resize(strategies_.size());
     const auto ladder_for = [this](std::size_t i) {
-      if (i > 0) graphs_[i] = passes::optimize(recorded_, options_.check_nan, strategies_[i]);
+      if (i > 0) graphs_[i] = optimize(recorded_, options_, strategies_[i]);
       return passes::ladder_of_drops(graphs_[i]);
     };
     const std::launch policy = options_.threads > 1 ? std::launch::async : std::launch::deferred;
@@ -124,23 +149,36 @@ class Planner {
     return best;
   }
 
+  Plan plan_with(std::size_t i, double ahead) const {
+    const auto& [strategy, rung] = candidates_[i];
+    return finish(graphs_[strategy], {strategies_[strategy], rung.saved, ahead}, options_.threads);
+  }
+
   // Only the latest plan is kept: a large step's graphs take tens of megabytes.
   Plan& plan(std::size_t i) {
     if (planned_ != i) {
-      const auto& [strategy, rung] = candidates_[i];
       plan_ = {};
-      plan_ = finish(graphs_[strategy], {strategies_[strategy], rung.saved}, options_.threads);
+      plan_ = plan_with(i, 0);
       planned_ = i;
     }
     return plan_;
   }
 
+  std::int64_t peak_of(const Plan& plan) const {
+    const codegen::Footprint footprint =
+        codegen::footprint_of(plan.fused, options_.threads, options_.communicator);
+    return fixed_bytes() + footprint.arena_bytes + footprint.scratch_bytes;
+  }
+
   std::int64_t peak(std::size_t i) {
-    if (!peaks_.contains(i)) {
-      const codegen::Footprint footprint = codegen::footprint_of(plan(i).fused, options_.threads);
-      peaks_[i] = fixed_bytes() + footprint.arena_bytes + footprint.scratch_bytes;
-    }
+    if (!peaks_.contains(i)) peaks_[i] = peak_of(plan(i));
     return peaks_[i];
+  }
+
+  Tradeoff tradeoff(std::size_t i) {
+    if (!options_.communicator)
+      return {peak(i), candidates_[i].rung.estimate.seconds / options_.threads};
+    return {peak(i), predict_seconds(plan(i), options_)};
   }
 
   [[noreturn]] void refuse(std::int64_t budget, std::int64_t least) const {
@@ -149,7 +187,7 @@ class Planner {
                     "bytes ({}), of which state and arguments take {}. Raise the budget, or use a "
                     "smaller batch, length or model",
                     in_units(budget), least, in_units(least),
-                    in_units(input_bytes(recorded_, options_))),
+                    in_units(input_bytes(graphs_[0], options_))),
         least);
   }
 
@@ -159,6 +197,7 @@ class Planner {
   // One for each strategy.
   std::vector<ir::Graph> graphs_;
   std::vector<Candidate> candidates_;
+  std::size_t chosen_ = 0;
   std::optional<std::size_t> planned_;
   Plan plan_;
   std::map<std::size_t, std::int64_t> peaks_;
@@ -171,12 +210,17 @@ Plan make_plan(const ir::Graph& recorded, const ProgramOptions& options) {
 }
 
 Plan make_plan(const ir::Graph& recorded, const ProgramOptions& options, const Choice& choice) {
-  return finish(passes::optimize(recorded, options.check_nan, choice.strategy), choice,
-                options.threads);
+  return finish(optimize(recorded, options, choice.strategy), choice, options.threads);
 }
 
 std::vector<Tradeoff> tradeoffs_of(const ir::Graph& recorded, const ProgramOptions& options) {
   return Planner(recorded, options).tradeoffs();
+}
+
+double predict_seconds(const Plan& plan, const ProgramOptions& options) {
+  return passes::predict_seconds(
+      plan.scheduled, options.threads,
+      options.communicator ? options.communicator->link : runtime::Link());
 }
 
 std::int64_t total_bytes(const ir::Graph& graph, const std::vector<ir::Value>& values) {

@@ -12,6 +12,8 @@ namespace gradatim::detail {
 struct Choice {
   passes::Strategy strategy;
   passes::Saved saved;
+  // How far exchanges run ahead: see passes/exchanges.h.
+  double ahead = 0;
 };
 
 struct Plan {
@@ -28,6 +30,8 @@ Plan make_plan(const ir::Graph& recorded, const ProgramOptions& options, const C
 
 // Some of the plans that budgets choose among, from the fastest to the smallest.
 std::vector<Tradeoff> tradeoffs_of(const ir::Graph& recorded, const ProgramOptions& options);
+
+double predict_seconds(const Plan& plan, const ProgramOptions& options);
 
 std::int64_t total_bytes(const ir::Graph& graph, const std::vector<ir::Value>& values);
 // With the idle state.

@@ -20,16 +20,38 @@ Trace::Options resolve(const CompileOptions& options) {
     fail("memory_budget is {}, but must be a number of bytes, or 0 for none",
          options.memory_budget);
   }
-  return {.compile = {.threads = options.threads > 0 ? options.threads : runtime::default_threads(),
-                      .check_nan = options.check_nan,
-                      .memory_budget = options.memory_budget},
-          .fullgraph = options.fullgraph || options.record_once || options.memory_budget > 0,
+  const bool is_sharded = options.sharding != Sharding::none;
+  if (options.ranks && !is_sharded)
+    fail("the options have ranks but no sharding; set it to data or zero3");
+
+  ProgramOptions program{.threads = runtime::default_threads(),
+                         .check_nan = options.check_nan,
+                         .memory_budget = options.memory_budget};
+  if (is_sharded) {
+    const runtime::CommunicatorPtr ranks =
+        Access::communicator(options.ranks ? *options.ranks : Ranks::world());
+    program.threads = ranks->threads;
+    if (ranks->size() > 1) program.communicator = ranks;
+    program.spreads_state = ranks->size() > 1 && options.sharding == Sharding::zero3;
+  }
+  if (options.threads > 0) program.threads = options.threads;
+  return {.compile = std::move(program),
+          .fullgraph =
+              options.fullgraph || options.record_once || options.memory_budget > 0 || is_sharded,
           .check_purity = options.check_purity,
           .profile = options.profile};
 }
 
-const Executable& Programs::select(const Hash& key, const std::function<ir::Graph()>& make_graph,
+const Executable& Programs::select(const Hash& graph_key,
+                                   const std::function<ir::Graph()>& make_graph,
                                    const ProgramOptions& options, Profiler& profiler) {
+  Hasher hasher;
+  hasher.add(graph_key);
+  for (const auto& [is_state, is_spread] : options.holdings) {
+    hasher.add(is_state);
+    hasher.add(is_spread);
+  }
+  const Hash key = hasher.finish();
   ExecutablePtr executable = programs_.find(key);
   if (!executable) {
     executable = std::make_shared<Executable>(make_graph(), options);

@@ -15,8 +15,8 @@ Trace::Options resolve(const CompileOptions& options);
 // The caller locks.
 class Programs {
  public:
-  // Makes the program with this key the latest, and compiles it if need be.
-  const Executable& select(const Hash& key, const std::function<ir::Graph()>& make_graph,
+  // Makes the program for the graph with this key the latest, and compiles it if need be.
+  const Executable& select(const Hash& graph_key, const std::function<ir::Graph()>& make_graph,
                            const ProgramOptions& options, Profiler& profiler);
 
   // Null until there is one.

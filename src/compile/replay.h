@@ -34,13 +34,13 @@ class Replay {
   // Throws if a gradient should have gone on into the history of these arguments.
   void check_history(const std::vector<Lineage>& arguments) const;
 
+  std::vector<Tensor> inputs_for(const Leaves& arguments) const;
   // Leaves the result in `invocation`.
   void run(const Executable& executable, Invocation& invocation, Leaves arguments,
            const Storage& workspace, std::span<runtime::Time> times) const;
 
  private:
   std::optional<std::string> difference(const Replay& again) const;
-  std::vector<Tensor> inputs_for(const Leaves& arguments) const;
 
   ir::Graph graph_;
   Hash hash_;

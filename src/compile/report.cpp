@@ -58,6 +58,10 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
   }
   out << "gaps " << in_units(gaps) << '\n';
   out << "saved     " << by_op(report.saved) << "\nrecompute " << by_op(report.recomputed) << '\n';
+  if (report.ranks > 1) {
+    out << fmt::format("ranks     {}: each has the memory above, and sends {} in {} exchanges\n",
+                       report.ranks, in_units(report.sent_bytes), report.exchanges);
+  }
   if (report.breaks.empty()) out << "breaks    none\n";
   for (const auto& [reason, scope, file, line, count] : report.breaks) {
     out << fmt::format("break     {}, {} {}\n", reason, counted(count, "time"),

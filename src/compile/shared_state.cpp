@@ -37,7 +37,6 @@ std::size_t SharedState::append(const std::shared_ptr<Slot>& slot, TensorKind ki
   const ir::Type& type = type_of(slot->current);
   Item& item = items_.emplace_back(slot, Parameter(), TensorSpec{"", kind, type.dtype, type.shape});
   Access::slot(item.handle) = slot;
-  bytes_ += type.bytes();
   return by_slot_[slot->id] = items_.size() - 1;
 }
 

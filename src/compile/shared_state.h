@@ -33,7 +33,6 @@ class SharedState {
   // Another handle on the slot, whatever its kind.
   // Throws if the user has since moved it, or tied it to another.
   Parameter& handle(std::size_t i);
-  std::int64_t bytes() const { return bytes_; }
   // By any of its names. Throws if there is none.
   std::size_t find(std::string_view name) const;
   std::vector<gstep::StoredState> describe() const;
@@ -53,7 +52,6 @@ class SharedState {
   std::map<Id, std::size_t> by_slot_;
   std::map<Hash, std::size_t> constants_;
   std::map<std::string, std::size_t, std::less<>> by_name_;
-  std::int64_t bytes_ = 0;
 };
 
 }  // namespace gradatim::detail

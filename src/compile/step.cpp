@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "compile/bundle.h"
 #include "compile/calls_seen.h"
+#include "compile/parts.h"
 #include "compile/replay.h"
 #include "tensor/random.h"
 
@@ -43,8 +44,9 @@ struct StepCore::Impl {
     const Hash key = recording.listing->hash();
     profiler.mark("record");
     const std::scoped_lock lock(mutex);
-    const Executable& program =
-        programs.select(key, [&] { return recording.listing->graph(); }, options.compile, profiler);
+    const Executable& program = programs.select(
+        key, [&] { return recording.listing->graph(); },
+        taking(recording.listing->inputs(), options.compile), profiler);
     if (!runs) {
       recording.release();
       breaks = std::move(recording.breaks);
@@ -70,8 +72,10 @@ struct StepCore::Impl {
     const std::shared_ptr<const Replay> replay = replay_for(invocation, arguments);
     profiler.mark("record");
     const std::scoped_lock lock(mutex);
-    const Executable& program =
-        programs.select(replay->hash(), [&] { return replay->graph(); }, options.compile, profiler);
+    const ProgramOptions& own = options.compile;
+    const Executable& program = programs.select(
+        replay->hash(), [&] { return replay->graph(); },
+        own.communicator ? taking(replay->inputs_for(arguments), own) : own, profiler);
     if (!runs) return;
     replay->run(program, invocation, std::move(arguments), programs.workspace(),
                 profiler.times_for(program));

@@ -12,8 +12,14 @@ namespace gradatim::detail {
 std::string to_stablehlo(const ir::Graph& recorded, const ProgramOptions& options,
                          std::span<const TensorSpec> specs) {
   const DefaultFloatMode float_mode;
+  // XLA is given the whole batch, whatever ranks would run it here.
+  const ProgramOptions whole{.threads = options.threads,
+                             .check_nan = options.check_nan,
+                             .memory_budget = options.memory_budget,
+                             .idle_bytes = options.idle_bytes,
+                             .keeps_marks = true};
   return stablehlo::print(options.memory_budget > 0
-                              ? passes::guard_recomputation(make_plan(recorded, options).scheduled)
+                              ? passes::guard_recomputation(make_plan(recorded, whole).scheduled)
                               : passes::remove_dead_code(passes::inline_calls(recorded)),
                           specs);
 }
