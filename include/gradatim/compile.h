@@ -117,6 +117,8 @@ struct Report {
   std::int64_t scratch_bytes = 0;
   // What is in the arena when it is fullest, by the phase that made it. The rest is gaps.
   std::map<Phase, std::int64_t> live_bytes;
+  // The same during each task of the program in turn, as `ir("plan")` numbers them.
+  std::map<Phase, std::vector<std::int64_t>> live_bytes_by_task;
 
   std::vector<Activation> saved;
   std::vector<Activation> recomputed;

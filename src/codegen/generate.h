@@ -22,6 +22,8 @@ struct Footprint {
   std::int64_t scratch_bytes = 0;
   // What is in the arena when it is fullest, by the phase that made it.
   std::map<Phase, std::int64_t> live_bytes;
+  // The same during each task in turn.
+  std::map<Phase, std::vector<std::int64_t>> live_bytes_by_task;
 };
 
 struct Generated {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <ranges>
 
 #include "base/error.h"
@@ -107,8 +108,14 @@ Footprint ProgramBuilder::place_temporaries() {
   const runtime::Demands demands = runtime::Demands::of(plan_.tasks);
   Footprint footprint{arena.bytes, demands.scratch_bytes * std::min(demands.parts, threads_)};
   for (const auto& [bytes, first, last] : lifetimes) {
-    if (first > arena.fullest || last < arena.fullest) continue;
-    footprint.live_bytes[entries_[first].origin.phase] += round_up(bytes, kAlignment);
+    std::vector<std::int64_t>& changes = footprint.live_bytes_by_task[entries_[first].origin.phase];
+    changes.resize(entries_.size());
+    changes[first] += round_up(bytes, kAlignment);
+    if (last + 1 < std::ssize(changes)) changes[last + 1] -= round_up(bytes, kAlignment);
+  }
+  for (auto& [phase, live] : footprint.live_bytes_by_task) {
+    std::partial_sum(live.begin(), live.end(), live.begin());
+    if (live[arena.fullest] > 0) footprint.live_bytes[phase] = live[arena.fullest];
   }
   return footprint;
 }

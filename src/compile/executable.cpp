@@ -51,6 +51,7 @@ Executable::Executable(ir::Graph recorded, const ProgramOptions& options)
   report_.arena_bytes = generated_.program.arena_bytes();
   report_.scratch_bytes = generated_.program.scratch_bytes();
   report_.live_bytes = generated_.footprint.live_bytes;
+  report_.live_bytes_by_task = generated_.footprint.live_bytes_by_task;
 }
 
 // The passes are deterministic, so their graphs are made again rather than kept.

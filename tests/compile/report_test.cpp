@@ -1,0 +1,25 @@
+#include <gmock/gmock.h>
+#include <gradatim/gradatim.h>
+
+namespace gradatim {
+namespace {
+
+using testing::ElementsAre;
+using testing::Pair;
+
+TEST(Report, FollowsTheArenaFromTaskToTask) {
+  // Each product is read by the next alone, and the last is the output.
+  auto step = compile([](const Tensor& x) {
+    Tensor y = x;
+    for (int i = 0; i < 4; ++i) y = matmul(y, x);
+    return y;
+  });
+  step.prepare(ones({16, 16}));
+  const Report report = step.report();
+  EXPECT_THAT(report.live_bytes_by_task,
+              ElementsAre(Pair(Phase::forward, ElementsAre(1_KiB, 2_KiB, 2_KiB, 1_KiB))));
+  EXPECT_THAT(report.live_bytes, ElementsAre(Pair(Phase::forward, 2_KiB)));
+}
+
+}  // namespace
+}  // namespace gradatim
