@@ -1,6 +1,7 @@
 #include "base/os.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -90,6 +91,24 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
 
 MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+}
+
+// Delegating makes the destructor close the file if the body throws.
+FileLock::FileLock(const std::filesystem::path& path, const std::function<void()>& on_wait)
+    : FileLock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+  if (file_ >= 0 && flock(file_, LOCK_EX | LOCK_NB) == 0) return;
+  if (file_ >= 0 && errno == EWOULDBLOCK) {
+    on_wait();
+    do {
+      if (flock(file_, LOCK_EX) == 0) return;
+    } while (errno == EINTR);
+  }
+  const std::string cause = std::generic_category().message(errno);
+  fail("cannot lock {}: {}", path.string(), cause);
+}
+
+FileLock::~FileLock() {
+  if (file_ >= 0) close(file_);
 }
 
 std::error_code sync_file(const std::filesystem::path& path) {

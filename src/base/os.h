@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -26,6 +27,22 @@ class MappedFile {
 
  private:
   std::span<const std::byte> bytes_;
+};
+
+// An exclusive lock on a file, which is made if it is missing. The lock ends with this object, or
+// with the process however that ends.
+class FileLock {
+ public:
+  // If another holder has it, calls `on_wait` and then waits. To give up instead, throw from there.
+  FileLock(const std::filesystem::path& path, const std::function<void()>& on_wait);
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+  ~FileLock();
+
+ private:
+  explicit FileLock(int file) : file_(file) {}
+
+  int file_;
 };
 
 // Returns once the file's contents are on the disk, or else says why they cannot be put there.

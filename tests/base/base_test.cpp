@@ -173,6 +173,15 @@ TEST_F(Files, AFailedWriteLeavesWhatWasThere) {
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
 }
 
+TEST_F(Files, ALockHasOneHolderAtATime) {
+  const auto refuse = [] { throw Error("it is held"); };
+  std::optional<os::FileLock> first(std::in_place, file, refuse);
+  EXPECT_THAT([&] { os::FileLock(file, refuse); }, fails_with("it is held"));
+  const os::FileLock second(file, [&] { first.reset(); });
+  EXPECT_THAT([&] { os::FileLock(file, refuse); }, fails_with("it is held"));
+  EXPECT_THAT([&] { os::FileLock(file / "below", refuse); }, fails_with("cannot lock"));
+}
+
 TEST_F(Files, ErrorsNameThePath) {
   for (const fs::path& path : {file, folder}) {
     EXPECT_THAT([&] { read_file(path); }, fails_with(path.string()));
