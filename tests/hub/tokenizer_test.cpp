@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "hub/tokenizer/pattern.h"
 #include "hub/tokenizer/unicode.h"
 #include "support/errors.h"
 #include "support/scratch.h"
@@ -62,6 +63,33 @@ TEST_F(Tokenize, TakesOneVeryLongWord) {
   const Tokenizer tokenizer = load();
   EXPECT_EQ(tokenizer.encode(std::string(100'000, 'a')), std::vector(25'000, kAAAA));
   EXPECT_EQ(tokenizer.encode(std::string(100'000, ' ') + "b").size(), 100'001);
+}
+
+TEST(Normalize, OrdersAMegabyteOfCombiningMarks) {
+  std::string mixed;
+  std::string below;
+  std::string above;
+  for (int i = 0; i < 250'000; ++i) {
+    mixed += "\u0301\u0323";
+    below += "\u0323";
+    above += "\u0301";
+  }
+  EXPECT_TRUE(normalize("q" + mixed + "e\u0301", NormalForm::nfc) ==
+              "q" + below + above + "\u00E9");
+}
+
+TEST_F(Tokenize, SplitsAMegabyteWithinTheLimitsOfItsPatterns) {
+  const Pattern qwen(R"([^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
+                     R"(\s*[\r\n]+|\s+(?!\S)|\s+)");
+  const auto sizes_after = [&](char repeated) {
+    std::vector<std::size_t> sizes;
+    qwen.split(std::string(1'000'000, repeated) + "7",
+               [&](std::string_view piece) { sizes.push_back(piece.size()); });
+    return sizes;
+  };
+  for (const char repeated : {'a', '!', '\n'})
+    EXPECT_THAT(sizes_after(repeated), ElementsAre(1'000'000, 1));
+  EXPECT_THAT(sizes_after(' '), ElementsAre(999'999, 1, 1));
 }
 
 TEST_F(Tokenize, DecodingUndoesEncoding) {

@@ -131,6 +131,13 @@ def test_ids_match_on_shuffled_scraps(folder):
     assert_same_ids(folder, "".join(source[at : at + rng.randint(1, 9)] for at in starts))
 
 
+def test_ids_match_on_words_of_a_hundred_kilobytes(folder):
+    rng = random.Random(0)
+    alphabets = ["abet", "0123", "漢字とか", "a", "!?.,(", "\u0301\u0323\u0327", " ", " \t\n"]
+    words = (rng.choices(letters, k=100_000 // len(letters[0].encode())) for letters in alphabets)
+    assert_same_ids(folder, "<s>".join(map("".join, words)))
+
+
 @pytest.mark.parametrize(
     ("model", "named"),
     [

@@ -4,8 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <memory>
+#include <vector>
 
 #include "base/error.h"
 
@@ -62,17 +61,48 @@ constexpr auto kByteOfCharacter = [] {
   return bytes;
 }();
 
-void append_normalized(std::string& out, std::string_view text, NormalForm form) {
-  int options = UTF8PROC_STABLE;
-  options |=
-      form == NormalForm::nfc || form == NormalForm::nfkc ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE;
-  if (form == NormalForm::nfkc || form == NormalForm::nfkd) options |= UTF8PROC_COMPAT;
-  utf8proc_uint8_t* result = nullptr;
-  const utf8proc_ssize_t size = utf8proc_map(bytes_of(text), std::ssize(text), &result,
-                                             static_cast<utf8proc_option_t>(options));
-  const std::unique_ptr<void, decltype(&std::free)> owner(result, std::free);
+utf8proc_ssize_t checked(utf8proc_ssize_t size) {
   if (size < 0) fail("cannot normalize the text: {}", utf8proc_errmsg(size));
-  out.append(reinterpret_cast<const char*>(result), size);
+  return size;
+}
+
+std::vector<Character> decompose(std::string_view text, utf8proc_option_t options) {
+  std::vector<Character> characters;
+  // The longest decomposition, that of U+FDFA, has 18.
+  std::array<Character, 32> parts{};
+  while (!text.empty()) {
+    const utf8proc_ssize_t size = checked(
+        utf8proc_decompose_char(pop_front(text), parts.data(), parts.size(), options, nullptr));
+    characters.insert(characters.end(), parts.begin(), parts.begin() + size);
+  }
+  return characters;
+}
+
+// Puts each run of combining marks in canonical order. utf8proc's own sort is quadratic.
+void order_marks(std::vector<Character>& characters) {
+  const auto rank = [](Character c) { return utf8proc_get_property(c)->combining_class; };
+  const auto is_mark = [&](Character c) { return rank(c) != 0; };
+  for (auto end = characters.begin(); end != characters.end();) {
+    const auto begin = std::find_if(end, characters.end(), is_mark);
+    end = std::find_if_not(begin, characters.end(), is_mark);
+    std::ranges::stable_sort(begin, end, {}, rank);
+  }
+}
+
+void append_normalized(std::string& out, std::string_view text, NormalForm form) {
+  int flags = UTF8PROC_STABLE;
+  flags |=
+      form == NormalForm::nfc || form == NormalForm::nfkc ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE;
+  if (form == NormalForm::nfkc || form == NormalForm::nfkd) flags |= UTF8PROC_COMPAT;
+  const auto options = static_cast<utf8proc_option_t>(flags);
+
+  std::vector<Character> characters = decompose(text, options);
+  order_marks(characters);
+  // utf8proc composes them and writes UTF-8 over them, with a zero after it.
+  characters.push_back(0);
+  const utf8proc_ssize_t size =
+      checked(utf8proc_reencode(characters.data(), std::ssize(characters) - 1, options));
+  out.append(reinterpret_cast<const char*>(characters.data()), size);
 }
 
 }  // namespace
