@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
 #include <exception>
 #include <filesystem>
 #include <memory>
@@ -17,20 +18,43 @@
 namespace gradatim::hub {
 namespace {
 
-// The file of certificate authorities to use in place of the one that libcurl was built with.
-std::optional<std::string> choose_authorities(const std::filesystem::path& built_in) {
+// The system's certificate authorities come before libcurl's own: they hold those that an
+// administrator has added, and an installed tree has left libcurl's behind.
+std::optional<std::string> find_authorities() {
   for (const char* variable : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
     if (auto bundle = os::environment(variable)) return bundle;
   }
-  std::error_code unreadable;
-  if (built_in.empty() || std::filesystem::exists(built_in, unreadable)) return std::nullopt;
-  // An installed tree carries libcurl away from the environment that held its file.
   for (const char* bundle :
        {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
         "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    std::error_code unreadable;
     if (std::filesystem::exists(bundle, unreadable)) return bundle;
   }
   return std::nullopt;
+}
+
+HttpFault fault_of(CURLcode code) {
+  switch (code) {
+    case CURLE_COULDNT_RESOLVE_PROXY:
+    case CURLE_COULDNT_RESOLVE_HOST:
+    case CURLE_COULDNT_CONNECT:
+    case CURLE_OPERATION_TIMEDOUT: return HttpFault::unreachable;
+    case CURLE_SSL_CONNECT_ERROR:
+    case CURLE_SEND_ERROR:
+    case CURLE_RECV_ERROR:
+    case CURLE_GOT_NOTHING:
+    case CURLE_PARTIAL_FILE:
+    case CURLE_HTTP2:
+    case CURLE_HTTP2_STREAM: return HttpFault::dropped;
+    default: return HttpFault::lasting;
+  }
+}
+
+std::string remedy_for(CURLcode code) {
+  if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
+    return "install the system's certificate authorities, or set SSL_CERT_FILE to a file of them";
+  }
+  return "check the network and any proxy";
 }
 
 class Exchange {
@@ -48,7 +72,7 @@ class Exchange {
     // Sizes in headers are then those of the file.
     set(CURLOPT_ACCEPT_ENCODING, "identity");
     set(CURLOPT_NOBODY, request.receive ? 0L : 1L);
-    set(CURLOPT_RESUME_FROM_LARGE, curl_off_t{request.offset});
+    if (request.offset > 0) set(CURLOPT_RANGE, fmt::format("{}-", request.offset).c_str());
     set(CURLOPT_WRITEFUNCTION, &Exchange::on_data);
     set(CURLOPT_WRITEDATA, this);
     if (!request.token.empty()) {
@@ -62,7 +86,8 @@ class Exchange {
     const CURLcode code = curl_easy_perform(curl_.get());
     if (thrown_) std::rethrow_exception(thrown_);
     if (code != CURLE_OK) {
-      return {.failure = failure_[0] != '\0' ? failure_.data() : curl_easy_strerror(code)};
+      const char* cause = failure_[0] != '\0' ? failure_.data() : curl_easy_strerror(code);
+      return {.fault = fault_of(code), .failure = fmt::format("{}; {}", cause, remedy_for(code))};
     }
     const char* redirect = nullptr;
     curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &redirect);
@@ -79,9 +104,7 @@ class Exchange {
 
   // libcurl reads the proxy variables itself, but not those for certificates.
   void set_authorities() {
-    const char* built_in = nullptr;
-    curl_easy_getinfo(curl_.get(), CURLINFO_CAINFO, &built_in);
-    if (const auto bundle = choose_authorities(built_in != nullptr ? built_in : "")) {
+    if (const auto bundle = find_authorities()) {
       set(CURLOPT_CAINFO, bundle->c_str());
       set(CURLOPT_PROXY_CAINFO, bundle->c_str());
     }
@@ -105,11 +128,22 @@ class Exchange {
     return headers;
   }
 
+  void deliver(std::string_view bytes) {
+    if (status() / 100 != 2) return;
+    // A server that does not know ranges sends the body from its start.
+    if (status() != 206) {
+      const std::int64_t unwanted = std::min(request_.offset - skipped_, std::ssize(bytes));
+      bytes.remove_prefix(unwanted);
+      skipped_ += unwanted;
+    }
+    request_.receive(bytes);
+  }
+
   // An exception must not unwind through libcurl, so it waits in `thrown_`.
   static std::size_t on_data(char* data, std::size_t /*one*/, std::size_t size, void* self) {
     auto& exchange = *static_cast<Exchange*>(self);
     try {
-      if (exchange.status() / 100 == 2) exchange.request_.receive({data, size});
+      exchange.deliver({data, size});
       return size;
     } catch (...) {
       exchange.thrown_ = std::current_exception();
@@ -118,6 +152,7 @@ class Exchange {
   }
 
   const HttpRequest& request_;
+  std::int64_t skipped_ = 0;
   std::array<char, CURL_ERROR_SIZE> failure_{};
   std::exception_ptr thrown_;
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_{curl_easy_init(), curl_easy_cleanup};
@@ -128,6 +163,14 @@ class Exchange {
 std::string HttpResponse::header(const std::string& name) const {
   const auto found = headers.find(name);
   return found == headers.end() ? "" : found->second;
+}
+
+std::optional<std::int64_t> HttpResponse::count_header(const std::string& name) const {
+  const std::string text = header(name);
+  std::int64_t count = -1;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, count).ptr != end || count < 0) return std::nullopt;
+  return count;
 }
 
 HttpResponse send(const HttpRequest& request) { return Exchange(request).run(); }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -20,8 +21,17 @@ struct HttpRequest {
   std::int64_t offset = 0;  // Where in the body to start.
 };
 
+// Why an exchange did not end with a whole response.
+enum class HttpFault : std::uint8_t {
+  none,
+  unreachable,  // No such host, no connection, or silence.
+  dropped,      // The connection broke off.
+  lasting,      // Another try would end alike, as with a bad certificate.
+};
+
 struct HttpResponse {
-  // Why the exchange broke off, if it did. The rest then means nothing.
+  // With a fault, `failure` describes it and the rest means nothing.
+  HttpFault fault = HttpFault::none;
   std::string failure;
   int status = 0;
   std::map<std::string, std::string> headers;  // By lower-case name.
@@ -29,6 +39,8 @@ struct HttpResponse {
 
   // Empty if the response has no such header.
   std::string header(const std::string& name) const;
+  // Nothing unless the header is a whole number.
+  std::optional<std::int64_t> count_header(const std::string& name) const;
 };
 
 // Honours the usual variables for proxies and certificate authorities.

@@ -2,54 +2,64 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
-#include <ostream>
 #include <thread>
 
 #include "base/error.h"
-#include "base/files.h"
-#include "base/os.h"
+#include "hub/backoff.h"
+#include "hub/download_progress.h"
+#include "hub/etag.h"
 #include "hub/http.h"
 #include "hub/model_cache.h"
+#include "hub/partial_file.h"
 
 namespace gradatim::hub {
 namespace {
 
 constexpr int kMaxRedirects = 10;
-// Tries in a row that may bring nothing.
-constexpr int kMaxAttempts = 3;
-constexpr std::chrono::milliseconds kPause{250};
 
 std::string url_of(const Settings& settings, const RemoteFile& file) {
   return fmt::format("{}/{}/resolve/{}/{}", settings.endpoint, file.model, file.revision,
                      escape_path(file.file));
 }
 
+HttpResponse bad_redirect(std::string_view how) {
+  return {.fault = HttpFault::lasting,
+          .failure = fmt::format("it redirects {}; check HF_ENDPOINT and any proxy", how)};
+}
+
 // Follows redirects. Only the Hub itself gets the token, never the servers that it points to.
 HttpResponse follow(const Settings& settings, HttpRequest request) {
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {
-    request.token = request.url.starts_with(settings.endpoint + "/") ? settings.token : "";
+    request.token = settings.token_for(request.url);
     HttpResponse response = send(request);
     if (response.redirect.empty()) return response;
     // The redirect to a large file's store describes the file, which is all that a HEAD is after.
     if (!request.receive && response.headers.contains("x-linked-size")) return response;
     if (request.url.starts_with("https:") && !response.redirect.starts_with("https:")) {
-      return {.failure = "it redirects to an address that is not encrypted"};
+      return bad_redirect("to an address that is not encrypted");
     }
     request.url = response.redirect;
   }
-  return {.failure = "it redirects too many times"};
+  return bad_redirect("too many times");
 }
 
-bool is_busy(const HttpResponse& response) {
-  return response.status == 429 || response.status >= 500;
+// Returns false if the request is not worth another try.
+bool wait_to_retry(Backoff& backoff, const RemoteFile& file, const HttpResponse& response) {
+  const std::optional<std::chrono::milliseconds> pause = backoff.pause_after(response);
+  if (!pause) return false;
+  fmt::print(stderr, "Asking for {} again in {:g} s: {}\n", file.file,
+             std::chrono::duration<double>(*pause).count(),
+             response.fault != HttpFault::none
+                 ? "the connection failed"
+                 : fmt::format("the server answered HTTP {}", response.status));
+  std::this_thread::sleep_for(*pause);
+  return true;
 }
 
 std::string explain(const Settings& settings, const RemoteFile& file,
                     const HttpResponse& response) {
-  if (!response.failure.empty()) {
-    return fmt::format("the connection to {} failed: {}; check the network and any proxy",
-                       settings.endpoint, response.failure);
+  if (response.fault != HttpFault::none) {
+    return fmt::format("the connection to {} failed: {}", settings.endpoint, response.failure);
   }
   if (response.header("x-error-code") == "GatedRepo") {
     return fmt::format("the model is gated; accept its terms at {}/{}, and set HF_TOKEN",
@@ -75,49 +85,63 @@ std::string etag_of(const HttpResponse& response) {
 }
 
 std::optional<std::int64_t> size_of(const HttpResponse& response) {
-  std::string text = response.header("x-linked-size");
-  if (text.empty()) text = response.header("content-length");
-  std::int64_t size = -1;
-  std::from_chars(text.data(), text.data() + text.size(), size);
-  if (size < 0) return std::nullopt;
-  return size;
+  const std::optional<std::int64_t> linked = response.count_header("x-linked-size");
+  return linked ? linked : response.count_header("content-length");
 }
 
-// One line on stderr, with a percentage if that is a terminal.
-class Progress {
- public:
-  Progress(const RemoteFile& file, std::int64_t size)
-      : label_(fmt::format("Downloading {} of {}", file.file, file.model)), size_(size) {
-    if (size >= 100'000) label_ += fmt::format(" ({:.1f} MB)", static_cast<double>(size) / 1e6);
-    fmt::print(stderr, "{}{}", label_, live_ ? "" : "\n");
-  }
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress() {
-    if (live_) std::fputc('\n', stderr);
-  }
+[[noreturn]] void give_up(const RemoteFile& file, const std::string& reason) {
+  fail("cannot download {} of '{}': {}", file.file, file.model, reason);
+}
 
-  void show(std::int64_t received) {
-    if (!live_ || size_ == 0 || received * 100 / size_ == percent_) return;
-    percent_ = received * 100 / size_;
-    fmt::print(stderr, "\r{} {}%", label_, percent_);
-  }
+// Adds to `partial` until the server has no more to send.
+void receive_rest(const Settings& settings, const RemoteFile& file,
+                  std::optional<std::int64_t> size, PartialFile& partial) {
+  DownloadProgress progress(file.file + " of " + file.model, size, partial.size());
+  HttpRequest request = {.url = url_of(settings, file), .timeout = settings.download_timeout};
+  request.receive = [&](std::string_view bytes) {
+    if (size && partial.size() + std::ssize(bytes) > *size) {
+      partial.discard();
+      give_up(file, fmt::format("it is longer than its {} bytes; check any proxy", *size));
+    }
+    partial.append(bytes);
+    progress.update(partial.size());
+  };
 
- private:
-  std::string label_;
-  std::int64_t size_;
-  std::int64_t percent_ = -1;
-  bool live_ = os::stderr_is_terminal();
-};
+  for (Backoff backoff; !size || partial.size() < *size;) {
+    request.offset = partial.size();
+    const HttpResponse response = follow(settings, request);
+    // 416 says that nothing lies past the offset.
+    if (response.status / 100 == 2 || response.status == 416) return;
+    progress.end_line();
+    // Only tries that bring nothing count against the limit.
+    if (partial.size() > request.offset) backoff = {};
+    if (wait_to_retry(backoff, file, response)) continue;
+    give_up(file, response.fault != HttpFault::none
+                      ? explain(settings, file, response)
+                      : fmt::format("the server answered HTTP {}; try again", response.status));
+  }
+}
+
+// What is wrong with the bytes that arrived, or nothing.
+std::optional<std::string> find_damage(const PartialFile& partial, const Lookup& expected) {
+  if (expected.size && partial.size() != *expected.size) {
+    return fmt::format("{} bytes arrived instead of {}", partial.size(), *expected.size);
+  }
+  if (!is_hash(expected.etag)) return std::nullopt;
+  const std::string hash = hash_like(expected.etag, partial.path());
+  if (hash == expected.etag) return std::nullopt;
+  return fmt::format("its hash is {} instead of {}", hash, expected.etag);
+}
 
 }  // namespace
 
 Lookup look_up(const Settings& settings, const RemoteFile& file) {
   const HttpRequest request = {.url = url_of(settings, file), .timeout = settings.lookup_timeout};
   HttpResponse response = follow(settings, request);
-  for (int attempt = 1; attempt < kMaxAttempts && is_busy(response); ++attempt) {
-    std::this_thread::sleep_for(kPause * attempt);
-    response = follow(settings, request);
+  for (Backoff backoff;; response = follow(settings, request)) {
+    // Asking for the branch is a run's first request. With no network, it should end at once.
+    if (file.revision == kMainBranch && response.fault == HttpFault::unreachable) break;
+    if (!wait_to_retry(backoff, file, response)) break;
   }
 
   std::string commit = response.header("x-repo-commit");
@@ -139,39 +163,22 @@ Lookup look_up(const Settings& settings, const RemoteFile& file) {
       .outcome = Lookup::Outcome::found, .commit = commit, .etag = etag, .size = size_of(response)};
 }
 
-void download(const Settings& settings, const RemoteFile& file, std::optional<std::int64_t> size,
+void download(const Settings& settings, const RemoteFile& file, const Lookup& found,
               const std::filesystem::path& path) {
-  const auto give_up = [&](const std::string& reason) {
-    fail("cannot download {} of '{}': {}", file.file, file.model, reason);
-  };
-  Progress progress(file, size.value_or(0));
-  write_file(path, [&](std::ostream& out) {
-    std::int64_t received = 0;
-    HttpRequest request = {.url = url_of(settings, file), .timeout = settings.download_timeout};
-    request.receive = [&](std::string_view bytes) {
-      received += std::ssize(bytes);
-      if (size && received > *size) give_up(fmt::format("it is longer than its {} bytes", *size));
-      if (!(out << bytes)) {
-        give_up(fmt::format("cannot write to {}; free some space, or set HF_HUB_CACHE",
-                            path.parent_path().string()));
-      }
-      progress.show(received);
-    };
-
-    for (int attempt = 1;; ++attempt) {
-      request.offset = received;
-      const HttpResponse response = follow(settings, request);
-      if (response.status / 100 == 2) break;
-      if (received > request.offset) attempt = 0;
-      const bool may_pass = !response.failure.empty() || is_busy(response);
-      if (!may_pass) give_up(fmt::format("the server answered HTTP {}", response.status));
-      if (attempt == kMaxAttempts) give_up(explain(settings, file, response));
-      std::this_thread::sleep_for(kPause * attempt);
-    }
-    if (size && received != *size) {
-      give_up(fmt::format("only {} of its {} bytes arrived; try again", received, *size));
-    }
-  });
+  PartialFile partial(path);
+  // The damage may lie in what an earlier run left, so one fresh start is worth its time.
+  for (bool is_first = true;; is_first = false) {
+    receive_rest(settings, file, found.size, partial);
+    const std::optional<std::string> damage = find_damage(partial, found);
+    if (!damage) break;
+    partial.discard();
+    if (!is_first) give_up(file, *damage + "; check HF_ENDPOINT, any proxy and the disk");
+    fmt::print(stderr, "Discarding {}: {}\n", file.file, *damage);
+  }
+  if (!is_hash(found.etag)) {
+    fmt::print(stderr, "Cannot verify {}: {} gives no hash for it\n", file.file, settings.endpoint);
+  }
+  partial.commit();
 }
 
 }  // namespace gradatim::hub

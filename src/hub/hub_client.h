@@ -31,9 +31,9 @@ struct Lookup {
 
 Lookup look_up(const Settings& settings, const RemoteFile& file);
 
-// Resumes a transfer that breaks off, and leaves nothing at `path` unless the file is whole.
-// Reports its progress on stderr.
-void download(const Settings& settings, const RemoteFile& file, std::optional<std::int64_t> size,
+// Fetches the file that `found` describes, or the rest of it, and leaves nothing at `path` unless
+// it has the right size and hash. Reports its progress on stderr.
+void download(const Settings& settings, const RemoteFile& file, const Lookup& found,
               const std::filesystem::path& path);
 
 }  // namespace gradatim::hub

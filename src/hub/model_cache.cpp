@@ -79,6 +79,12 @@ fs::path ModelCache::place_for_blob(const std::string& etag) const {
   return folder_ / "blobs" / etag;
 }
 
+fs::path ModelCache::place_for_lock(const std::string& etag) const {
+  const fs::path locks = folder_.parent_path() / ".locks" / folder_.filename();
+  make_folder(locks);
+  return locks / (etag + ".lock");
+}
+
 fs::path ModelCache::link(const fs::path& blob, const std::string& commit,
                           const std::string& file) const {
   fs::path path = folder_ / "snapshots" / commit / file;

@@ -13,7 +13,8 @@ namespace gradatim::hub {
 //                       snapshots/COMMIT/FILE   a link to a blob
 //                       .no_exist/COMMIT/FILE   marks a file that the commit lacks
 //
-// Every entry appears whole or not at all, so processes share the cache without locks.
+// Every entry appears whole or not at all, so readers need no lock. Downloads take turns by the
+// lock that huggingface_hub takes, .locks/models--OWNER--NAME/ETAG.lock.
 class ModelCache {
  public:
   ModelCache(const std::filesystem::path& root, const std::string& name);
@@ -29,8 +30,9 @@ class ModelCache {
   void note_main_commit(const std::string& commit) const;
   void note_absent(const std::string& commit, const std::string& file) const;
 
-  // Where a blob belongs, in a folder that exists.
+  // Where a blob and its lock belong, in folders that exist.
   std::filesystem::path place_for_blob(const std::string& etag) const;
+  std::filesystem::path place_for_lock(const std::string& etag) const;
   // Enters a blob in a snapshot, and returns its path there.
   std::filesystem::path link(const std::filesystem::path& blob, const std::string& commit,
                              const std::string& file) const;

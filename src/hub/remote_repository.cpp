@@ -1,13 +1,37 @@
 #include "hub/remote_repository.h"
 
+#include <memory>
 #include <utility>
 
 #include "base/error.h"
+#include "base/os.h"
 #include "hub/hub_client.h"
 
 namespace gradatim::hub {
+namespace {
 
 namespace fs = std::filesystem;
+
+// Some clusters' file systems have no locks. The hash still keeps damage out of the cache there.
+std::unique_ptr<os::FileLock> take_turn(const ModelCache& cache, const std::string& etag,
+                                        const std::string& file) {
+  const fs::path lock = cache.place_for_lock(etag);
+  try {
+    return std::make_unique<os::FileLock>(
+        lock, [&] { fmt::print(stderr, "Waiting for another process to download {}\n", file); });
+  } catch (const Error& error) {
+    fmt::print(stderr, "Other processes may download {} too: {}\n", file, error.what());
+    return nullptr;
+  }
+}
+
+bool is_whole(const fs::path& blob, const Lookup& lookup) {
+  std::error_code missing;
+  const std::uintmax_t size = fs::file_size(blob, missing);
+  return !missing && (!lookup.size || std::cmp_equal(size, *lookup.size));
+}
+
+}  // namespace
 
 RemoteRepository::RemoteRepository(std::string name, Settings settings)
     : name_(std::move(name)), settings_(std::move(settings)), cache_(settings_.cache, name_) {
@@ -53,12 +77,15 @@ std::optional<fs::path> RemoteRepository::fetch(const std::string& file) const {
     return std::nullopt;
   }
 
+  const std::unique_ptr<os::FileLock> turn = take_turn(cache_, lookup.etag, file);
+  if (auto path = cache_.find(commit_, file)) return path;
   // Commits share the blobs of the files that did not change.
   const fs::path blob = cache_.place_for_blob(lookup.etag);
-  std::error_code missing;
-  const std::uintmax_t size = fs::file_size(blob, missing);
-  if (missing || (lookup.size && std::cmp_not_equal(size, *lookup.size))) {
-    download(settings_, remote, lookup.size, blob);
+  try {
+    if (!is_whole(blob, lookup)) download(settings_, remote, lookup, blob);
+  } catch (const Error&) {
+    // With no lock, another process may have finished the file, and moved it from under this one.
+    if (!is_whole(blob, lookup)) throw;
   }
   return cache_.link(blob, commit_, file);
 }

@@ -87,4 +87,8 @@ Settings Settings::from_environment() {
           .download_timeout = timeout_in("HF_HUB_DOWNLOAD_TIMEOUT")};
 }
 
+std::string Settings::token_for(std::string_view url) const {
+  return url.starts_with(endpoint + "/") ? token : "";
+}
+
 }  // namespace gradatim::hub

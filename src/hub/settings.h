@@ -3,6 +3,7 @@
 #include <chrono>
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 namespace gradatim::hub {
 
@@ -10,6 +11,9 @@ namespace gradatim::hub {
 struct Settings {
   // Reads the variables that huggingface_hub reads, with the same defaults.
   static Settings from_environment();
+
+  // The token if `url` lies under the endpoint, and so has its scheme, host and port. Else empty.
+  std::string token_for(std::string_view url) const;
 
   std::filesystem::path cache;
   std::string endpoint;  // With no slash at its end.

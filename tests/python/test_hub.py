@@ -1,12 +1,17 @@
 """Downloads from a stand-in for the Hub, into a cache that huggingface_hub shares."""
 
+import fcntl
 import hashlib
 import json
 import os
+import pty
+import resource
+import signal
+import ssl
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -16,6 +21,9 @@ from huggingface_hub import hf_hub_download, scan_cache_dir
 
 MODEL = "owner/model"
 FILE = "tokenizer.json"
+BUSY = (503, {"Retry-After": 0}, b"")
+DROP = (None, {}, b"")
+TRIES = 7
 
 
 def tokenizer_file(a, b):
@@ -23,11 +31,22 @@ def tokenizer_file(a, b):
     return json.dumps({"pre_tokenizer": {"type": "ByteLevel"}, "model": model}).encode()
 
 
+def git_hash(body):
+    return hashlib.sha1(b"blob %d\0%b" % (len(body), body)).hexdigest()
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.server.requests.append((self.command, self.headers["Authorization"]))
-        status, headers, body = self.server.answer(urlsplit(self.path).path)
-        if status == 200 and self.headers["Range"]:
+        server = self.server
+        server.requests.append((self.command, self.headers["Authorization"]))
+        status, headers, body = server.answer(urlsplit(self.path).path)
+        if self.command == "GET":
+            server.ranges.append(self.headers["Range"])
+            if server.bodies:
+                status, headers, body = server.bodies.pop(0)
+        if status is None:
+            return
+        if status == 200 and self.headers["Range"] and server.knows_ranges:
             start = int(self.headers["Range"].removeprefix("bytes=").removesuffix("-"))
             headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
             status, body = 206, body[start:]
@@ -36,7 +55,9 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body[: self.server.break_after])
+            server.before_body()
+            self.wfile.write(body[: server.break_after])
+            server.after_body()
 
     def do_HEAD(self):
         self.do_GET()
@@ -55,6 +76,10 @@ class Hub(ThreadingHTTPServer):
         self.files = {"config.json": b"{}", FILE: tokenizer_file(0, 1)}
         self.requests = []
         self.replies = []  # Sent in turn, before any proper answer.
+        self.bodies = []  # Likewise, but only to a GET.
+        self.ranges = []  # That each GET asked for.
+        self.knows_ranges = True
+        self.before_body = self.after_body = lambda: None
         self.store = None  # Where large files are redirected.
         self.break_after = None  # Bytes of a body.
 
@@ -72,19 +97,22 @@ class Hub(ThreadingHTTPServer):
         if name not in self.files:
             return 404, {**headers, "X-Error-Code": "EntryNotFound"}, b""
         body = self.files[name]
-        etag = f'"{hashlib.sha256(body).hexdigest()}"'
         if self.store:
+            etag = f'"{hashlib.sha256(body).hexdigest()}"'
             headers |= {"X-Linked-Etag": etag, "X-Linked-Size": len(body)}
             return 302, {**headers, "Location": f"{self.store.url}/blobs/{name}"}, b"found"
-        return 200, {**headers, "ETag": f"W/{etag}"}, body
+        return 200, {**headers, "ETag": f'W/"{git_hash(body)}"'}, body
 
     def downloads(self):
         return sum(method == "GET" for method, _ in self.requests)
 
 
 @contextmanager
-def serving():
+def serving(tls=None):
     with Hub() as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http:", "https:")
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             yield server
@@ -116,20 +144,30 @@ def environment(hub, tmp_path):
 
 
 @pytest.fixture
-def tokenize(environment, tmp_path):
-    def run(name=MODEL, fails_with=None, **variables):
-        result = subprocess.run(
-            ["gradatim", "tokenize", f"model.name={name}"],
-            input="ab",
-            env=environment | variables,
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        assert result.returncode == (2 if fails_with else 0), result.stderr
-        assert (fails_with or "") in result.stderr
-        return None if fails_with else json.loads(result.stdout)
+def start(environment, tmp_path):
+    def run(name=MODEL, variables=None, **options):
+        (tmp_path / "text").write_text("ab")
+        with (tmp_path / "text").open() as text:
+            return subprocess.Popen(
+                ["gradatim", "tokenize", f"model.name={name}"],
+                stdin=text,
+                env=environment | (variables or {}),
+                cwd=tmp_path,
+                text=True,
+                **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
+            )
+
+    return run
+
+
+@pytest.fixture
+def tokenize(start):
+    def run(name=MODEL, fails_with=None, says="", **variables):
+        process = start(name, variables)
+        ids, messages = process.communicate()
+        assert process.returncode == (2 if fails_with else 0), messages
+        assert (fails_with or says) in messages
+        return None if fails_with else json.loads(ids)
 
     return run
 
@@ -138,8 +176,14 @@ def blobs(cache):
     return list(cache.glob("*/blobs/*"))
 
 
+def leave_partial(hub, cache, contents):
+    path = cache / "models--owner--model/blobs" / f"{git_hash(hub.files[FILE])}.incomplete"
+    path.parent.mkdir(parents=True)
+    path.write_bytes(contents)
+
+
 def test_a_file_is_downloaded_once(hub, tokenize):
-    assert tokenize() == tokenize() == [0, 1]
+    assert tokenize(says=f"Downloading {FILE} of {MODEL}") == tokenize() == [0, 1]
     assert hub.downloads() == 1
 
 
@@ -181,21 +225,32 @@ def test_a_tilde_is_the_home_folder(tokenize, tmp_path):
 
 def test_a_new_commit_is_followed_once_it_has_arrived(hub, tokenize):
     tokenize()
-    hub.commit, hub.files[FILE], hub.break_after = "2" * 40, tokenizer_file(1, 0), 0
+    hub.commit, hub.files[FILE], hub.bodies = "2" * 40, tokenizer_file(1, 0), [BUSY] * TRIES
     tokenize(fails_with="cannot download tokenizer.json")
     assert tokenize(HF_HUB_OFFLINE="true") == [0, 1]
-    hub.break_after = None
     assert tokenize() == tokenize(HF_HUB_OFFLINE="true") == [1, 0]
 
 
 def test_the_cache_serves_while_the_hub_is_down(hub, tokenize):
-    hub.replies = [(503, {}, b"")] * 3
+    hub.replies = [BUSY] * TRIES
     tokenize(fails_with="HTTP 503")
-    hub.replies = [(503, {}, b"")]
     assert tokenize() == [0, 1]
-    hub.replies = [(503, {}, b"")] * 3
-    assert tokenize() == [0, 1]
+    hub.replies = [BUSY] * TRIES
+    assert tokenize(says="Using the cached copy") == [0, 1]
     assert hub.replies == []
+
+
+@pytest.mark.parametrize("stage", ["replies", "bodies"])
+def test_passing_faults_are_waited_out(hub, tokenize, stage):
+    setattr(hub, stage, [DROP, (500, {}, b"oops"), (429, {"Retry-After": 0}, b""), BUSY])
+    assert tokenize(says="again in 0.5 s: the server answered HTTP 500") == [0, 1]
+    assert getattr(hub, stage) == []
+
+
+def test_a_refused_transfer_is_not_tried_again(hub, tokenize, cache):
+    hub.bodies = [(403, {}, b"")]
+    tokenize(fails_with="HTTP 403")
+    assert (hub.downloads(), blobs(cache)) == (1, [])
 
 
 def test_a_silent_hub_times_out(tokenize):
@@ -205,9 +260,69 @@ def test_a_silent_hub_times_out(tokenize):
 
 
 def test_a_broken_transfer_resumes(hub, tokenize):
-    hub.break_after = 20
+    hub.break_after = 40
     assert tokenize() == [0, 1]
-    assert hub.downloads() == -(-len(hub.files[FILE]) // 20)
+    assert hub.ranges == [None, "bytes=40-", "bytes=80-"]
+
+
+def test_a_killed_download_resumes_in_the_next_run(hub, start, tokenize, cache):
+    killed = threading.Event()
+    hub.after_body, hub.break_after = killed.wait, 20
+    with start() as process:
+        while process.poll() is None and [blob.stat().st_size for blob in blobs(cache)] != [20]:
+            time.sleep(0.01)
+        process.kill()
+    killed.set()
+    tokenize(fails_with="HF_HUB_OFFLINE", HF_HUB_OFFLINE="1")
+    hub.break_after = None
+    assert tokenize(says="resuming after 20 B") == [0, 1]
+    assert hub.ranges == [None, "bytes=20-"]
+    assert [blob.name for blob in blobs(cache)] == [git_hash(hub.files[FILE])]
+
+
+def test_a_full_disk_is_named_and_loses_nothing(hub, start, tokenize):
+    def limit_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))
+
+    assert "free some space" in start(preexec_fn=limit_files).communicate()[1]
+    assert tokenize() == [0, 1]
+    assert hub.ranges == [None, "bytes=50-"]
+
+
+def test_a_server_need_not_know_ranges(hub, tokenize, cache):
+    leave_partial(hub, cache, hub.files[FILE][:30])
+    hub.knows_ranges = False
+    assert tokenize() == [0, 1]
+    assert hub.downloads() == 1
+
+
+@pytest.mark.parametrize(
+    ("left", "ranges"),
+    [(tokenizer_file(0, 1), []), (b"\0" * 30, ["bytes=30-", None]), (b"\0" * 3000, [None])],
+    ids=["whole", "damaged", "too long"],
+)
+def test_what_an_earlier_run_left_is_verified(hub, tokenize, cache, left, ranges):
+    leave_partial(hub, cache, left)
+    assert tokenize() == [0, 1]
+    assert hub.ranges == ranges
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_file_with_the_wrong_hash_is_not_kept(hub, tokenize, cache, is_large):
+    hub.store = hub if is_large else None
+    wrong = (200, {}, tokenizer_file(1, 0))
+    hub.bodies = [wrong] * 2
+    tokenize(fails_with="its hash is")
+    assert blobs(cache) == []
+    hub.bodies = [wrong]
+    assert tokenize(says="Discarding") == [0, 1]
+
+
+def test_a_mirror_with_no_hashes_is_pointed_out(hub, tokenize):
+    headers = {"X-Repo-Commit": hub.commit, "ETag": "5d41-402a"}
+    hub.replies = [(200, headers, hub.files[FILE])] * 2
+    assert tokenize(says=f"Cannot verify {FILE}") == [0, 1]
 
 
 @pytest.mark.parametrize(("change", "message"), [(1, "bytes arrived"), (-1, "longer than")])
@@ -218,6 +333,22 @@ def test_a_file_of_the_wrong_size_is_not_kept(hub, tokenize, cache, change, mess
     ] * 2
     tokenize(fails_with=message)
     assert blobs(cache) == []
+
+
+def test_a_terminal_gets_a_bar_and_a_log_does_not(hub, start, tmp_path):
+    # The second try comes after a pause, which is longer than the bar waits to be drawn.
+    hub.break_after = 80
+    assert "\x1b" not in start().communicate()[1]
+    ours, theirs = pty.openpty()
+    start(variables={"HF_HOME": str(tmp_path / "other")}, stderr=theirs).communicate()
+    os.write(theirs, b"$")
+    shown = b""
+    while not shown.endswith(b"$"):
+        shown += os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
+    assert b"#] 100%" in shown
+    assert shown.endswith(b"\n$")
 
 
 def test_deleting_a_damaged_file_gets_a_new_copy(tokenize, cache):
@@ -231,17 +362,61 @@ def test_deleting_a_damaged_file_gets_a_new_copy(tokenize, cache):
     assert tokenize() == [0, 1]
 
 
-def test_processes_share_one_cache(tokenize, cache):
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(tokenize, [MODEL] * 4)) == [[0, 1]] * 4
-    assert len(blobs(cache)) == 1
+def test_processes_that_start_together_download_once(hub, start, cache):
+    """They all meet at the lock that huggingface_hub takes."""
+    path = cache / ".locks/models--owner--model" / f"{git_hash(hub.files[FILE])}.lock"
+    path.parent.mkdir(parents=True)
+    with path.open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        processes = [start() for _ in range(4)]
+        for process in processes:
+            assert "Waiting for another process" in process.stderr.readline()
+    assert [json.loads(process.communicate()[0]) for process in processes] == [[0, 1]] * 4
+    assert (hub.downloads(), len(blobs(cache))) == (1, 1)
 
 
-def test_the_token_goes_to_the_hub_alone(hub, tokenize):
+def test_processes_share_a_cache_that_has_no_locks(hub, start, cache):
+    lock = cache / ".locks/models--owner--model" / f"{git_hash(hub.files[FILE])}.lock"
+    lock.mkdir(parents=True)
+    # Both are under way before either has a byte.
+    hub.before_body = threading.Barrier(2).wait
+    for process in [start(), start()]:
+        ids, messages = process.communicate()
+        assert "cannot lock" in messages
+        assert json.loads(ids) == [0, 1]
+    assert [blob.read_bytes() for blob in blobs(cache)] == [hub.files[FILE]]
+
+
+def test_the_token_goes_to_no_other_port(hub, tokenize):
     with serving() as hub.store:
+        hub.store.break_after = 80
         assert tokenize("owner/old-name", HF_TOKEN="made-up") == [0, 1]
     assert {token for _, token in hub.requests} == {"Bearer made-up"}
-    assert hub.store.requests == [("GET", None)]
+    assert hub.store.requests == [("GET", None)] * 2
+
+
+def test_the_token_goes_to_no_other_host(hub, tokenize):
+    same_server = hub.url.replace("127.0.0.1", "localhost")
+    hub.bodies = [(302, {"Location": f"{same_server}/blobs/{FILE}"}, b"")]
+    assert tokenize(HF_TOKEN="made-up") == [0, 1]
+    assert hub.requests[-2:] == [("GET", "Bearer made-up"), ("GET", None)]
+
+
+def test_https_is_verified_and_never_left(hub, tokenize, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(["openssl", *request.split(), "-keyout", key, "-out", certificate], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with serving(tls) as secure:
+        variables = {"HF_ENDPOINT": secure.url, "HF_TOKEN": "made-up"}
+        tokenize(fails_with="set SSL_CERT_FILE", **variables)
+        variables["SSL_CERT_FILE"] = str(certificate)
+        secure.store = hub
+        tokenize(fails_with="not encrypted", **variables)
+        secure.store = None
+        assert tokenize(**variables) == [0, 1]
+    assert hub.requests == []
 
 
 def test_a_saved_token_is_used(hub, tokenize, cache):

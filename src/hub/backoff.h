@@ -1,0 +1,21 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+
+#include "hub/http.h"
+
+namespace gradatim::hub {
+
+// Decides whether a request that failed is worth another try, and when.
+class Backoff {
+ public:
+  // Nothing if the fault will not pass, or the tries have run out. Each pause is twice the last,
+  // unless the server asks for another.
+  std::optional<std::chrono::milliseconds> pause_after(const HttpResponse& response);
+
+ private:
+  int retries_ = 0;
+};
+
+}  // namespace gradatim::hub

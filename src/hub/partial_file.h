@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <string_view>
+
+namespace gradatim::hub {
+
+// A file that is still arriving. It lies beside its place as NAME.incomplete, and outlives the
+// process, so that a later one can carry on.
+class PartialFile {
+ public:
+  explicit PartialFile(std::filesystem::path place);
+  PartialFile(const PartialFile&) = delete;
+  PartialFile& operator=(const PartialFile&) = delete;
+  // Leaves no empty file behind.
+  ~PartialFile();
+
+  const std::filesystem::path& path() const { return path_; }
+  std::int64_t size() const { return size_; }
+
+  void append(std::string_view bytes);
+  // Starts again from nothing.
+  void discard();
+  // Puts the file on the disk, and then in its place.
+  void commit();
+
+ private:
+  void open();
+  [[noreturn]] void fail_to_write(std::error_code error) const;
+
+  std::filesystem::path place_;
+  std::filesystem::path path_;
+  std::fstream stream_;
+  std::int64_t size_ = 0;
+};
+
+}  // namespace gradatim::hub
