@@ -1,6 +1,7 @@
 // A profile as a table of scopes.
+#include "compile/profile_table.h"
+
 #include <fmt/format.h>
-#include <gradatim/profile.h>
 
 #include <algorithm>
 #include <map>
@@ -10,19 +11,8 @@
 #include "ir/origin.h"
 
 namespace gradatim {
-namespace {
+namespace detail {
 
-constexpr std::size_t kRows = 15;
-
-struct Row {
-  std::string scope;
-  std::string_view phase;
-  double seconds = 0;
-  double flops = 0;
-  double bytes = 0;
-};
-
-// Thirty equal layers would otherwise fill the table with one row each.
 std::string without_positions(std::string_view scope) {
   std::string merged;
   for (const auto part : std::views::split(scope, '.')) {
@@ -33,28 +23,27 @@ std::string without_positions(std::string_view scope) {
   return merged;
 }
 
-std::vector<Row> rows_of(const Profile& profile) {
-  std::map<std::pair<std::string, Phase>, Row> totals;
+std::vector<ScopeTime> times_by_scope(const Profile& profile) {
+  std::map<std::pair<std::string, Phase>, ScopeTime> totals;
   for (const Profile::Event& event : profile.events) {
     const bool is_host = event.name == "record" || event.name == "compile";
     const std::string scope = is_host               ? "(" + event.name + ")"
                               : event.scope.empty() ? "(no scope)"
                                                     : without_positions(event.scope);
-    Row& row = totals[{scope, event.phase}];
+    ScopeTime& row = totals[{scope, event.phase}];
     row.scope = scope;
     row.phase = is_host ? "" : ir::to_string(event.phase);
     row.seconds += event.seconds;
     row.flops += static_cast<double>(event.flops);
     row.bytes += static_cast<double>(event.bytes);
   }
-  std::vector<Row> rows;
+  std::vector<ScopeTime> rows;
   for (auto& [key, row] : totals) rows.push_back(std::move(row));
-  std::ranges::stable_sort(rows, std::greater{}, &Row::seconds);
-  rows.resize(std::min(rows.size(), kRows));
+  std::ranges::stable_sort(rows, std::greater{}, &ScopeTime::seconds);
   return rows;
 }
 
-}  // namespace
+}  // namespace detail
 
 std::ostream& operator<<(std::ostream& out, const Profile& profile) {
   double scoped = 0;
@@ -66,7 +55,9 @@ std::ostream& operator<<(std::ostream& out, const Profile& profile) {
                      100 * per(scoped, profile.seconds));
   out << fmt::format("{:>10} {:>6} {:>8} {:>7}  {:<9} {}\n", "ms", "share", "GFLOP/s", "GB/s",
                      "phase", "scope");
-  for (const auto& [scope, phase, seconds, flops, bytes] : rows_of(profile)) {
+  constexpr std::size_t kRows = 15;
+  const std::vector<detail::ScopeTime> rows = detail::times_by_scope(profile);
+  for (const auto& [scope, phase, seconds, flops, bytes] : rows | std::views::take(kRows)) {
     out << fmt::format("{:10.3f} {:5.1f}% {:8.1f} {:7.1f}  {:<9} {}\n", 1e3 * seconds,
                        100 * per(seconds, profile.seconds), per(flops, seconds) / 1e9,
                        per(bytes, seconds) / 1e9, phase, scope);
