@@ -9,7 +9,7 @@ DEV := scripts/with-env --dev
 BUILD := $(RUN) cmake --build --parallel $(JOBS) --preset
 CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.[ch]')
 
-.PHONY: build python demo test sanitize fuzz lint format bench install wheel clean
+.PHONY: build python demo test sanitize fuzz lint format bench install dist wheel clean
 .NOTPARALLEL:
 
 build: build/release/build.ninja
@@ -54,6 +54,9 @@ bench: python
 
 install: build
 	$(RUN) cmake --install build/release --prefix "$(PREFIX)"
+
+dist: build
+	$(RUN) scripts/dist build/dist
 
 wheel:
 	$(DEV) python -m pip wheel --no-deps --wheel-dir build/dist .

@@ -1,5 +1,7 @@
 """An installed tree serves an outside project, away from the checkout and its environment."""
 
+import json
+import math
 import os
 import re
 import shlex
@@ -86,6 +88,45 @@ def test_the_tree_does_not_point_back_to_the_build(tree):
     assert len(texts) > 2
     for place in (f"{ROOT}/", os.environ["CMAKE_PREFIX_PATH"]):
         assert not any(place in text for text in texts)
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    record = next(Path(os.environ["CMAKE_PREFIX_PATH"]).glob("conda-meta/onednn-*.json"))
+    if not Path(json.loads(record.read_text())["extracted_package_dir"]).is_dir():
+        pytest.skip("conda's package cache, which holds the licences, has been cleaned")
+    folder = tmp_path_factory.mktemp("dist")
+    archive = run(ROOT / "scripts/dist", folder, "1").strip()
+    run("tar", "-xf", archive, "-C", folder)
+    yield Path(archive.removesuffix(".tar.gz")).rename(folder / "moved tree")
+    shutil.rmtree(folder)
+
+
+def test_the_archive_trains_in_an_empty_environment(unpacked, tmp_path):
+    sizes = {"n_embd": 8, "n_head": 1, "n_layer": 1, "n_positions": 4, "vocab_size": 2}
+    bpe = {"type": "BPE", "vocab": {"a": 0, "b": 1}, "merges": []}
+    tokenizer = {"pre_tokenizer": {"type": "ByteLevel"}, "model": bpe}
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "gpt2", **sizes}))
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (tmp_path / "text.txt").write_text("ab" * 20)
+    settings = ["model.name=.", "data.train=text.txt", "train.steps=1", "output=run"]
+    run(unpacked / "bin/gradatim", "train", *settings, env={}, cwd=tmp_path)
+    first = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[0])
+    assert first["loss"] == pytest.approx(math.log(2), abs=0.2)
+
+
+def test_the_archive_never_names_the_environment(unpacked):
+    prefix = os.environ["CMAKE_PREFIX_PATH"].encode()
+    files = [path for path in unpacked.rglob("*") if path.is_file() and not path.is_symlink()]
+    assert any("libcurl" in path.name for path in files)
+    assert [path for path in files if prefix in path.read_bytes()] == []
+
+
+def test_the_archive_carries_licences_and_no_mpi(unpacked):
+    licences = unpacked / "share/doc/gradatim/third-party"
+    for package in ("llvmdev", "onednn", "openssl", "libstdcxx"):
+        assert any(path.is_file() for path in (licences / package).rglob("*"))
+    assert list(unpacked.rglob("libmpi*")) == []
 
 
 def test_each_public_header_compiles_alone_with_clang():
