@@ -26,7 +26,7 @@ struct Axis {
     high = std::max(high, value);
   }
 
-  double fraction(double value) const { return (value - low) / (high - low); }
+  double fraction(double value) const { return std::clamp((value - low) / (high - low), 0.0, 1.0); }
 
   std::vector<double> ticks() const {
     std::vector<double> values;
