@@ -1,6 +1,6 @@
 """Times `gradatim tokenize` on texts that are one long word, at two sizes.
 
-Linear time gives a ratio of 10, n log n about 12, and quadratic time 100.
+Once loading is taken off, linear time gives a ratio of 10, and quadratic time one of 100.
 """
 
 import argparse
@@ -52,11 +52,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a hub name, or a folder with tokenizer.json")
     model = parser.parse_args().model
-    loading = seconds(model, "")
-    print(f"Milliseconds beyond the {1e3 * loading:.0f} that loading takes\n")
+    print(f"Milliseconds, of which loading the tokenizer takes {1e3 * seconds(model, ''):.0f}\n")
     print("| Text | 0.1 MB | 1 MB |\n|---|---|---|")
     for name, make in TEXTS.items():
-        small, large = (1e3 * (seconds(model, make(size)) - loading) for size in SIZES)
+        small, large = (1e3 * seconds(model, make(size)) for size in SIZES)
         print(f"| {name} | {small:.0f} | {large:.0f} |", flush=True)
 
 
