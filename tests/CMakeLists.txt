@@ -47,6 +47,10 @@ add_executable(resume_loaded resume/loaded.c)
 target_link_libraries(resume_live PRIVATE gradatim)
 target_link_libraries(resume_loaded PRIVATE gradatim)
 
+# Our side of test_chat_template.py.
+add_executable(render_chats chat/render.cpp)
+target_link_libraries(render_chats PRIVATE gradatim_hub)
+
 add_subdirectory(readers)
 
 include(${PROJECT_SOURCE_DIR}/cmake/DocExamples.cmake)

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <ctime>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "hub/repository.h"
+
+namespace gradatim::hub {
+
+// Both are UTF-8.
+struct Message {
+  std::string role, content;
+};
+
+// How a model wants a conversation written out. The text equals that of transformers'
+// apply_chat_template; Jinja that is not implemented is an Error that names it.
+class ChatTemplate {
+ public:
+  // From chat_template.jinja, or else tokenizer_config.json; nothing if the model has none.
+  // `now` is for templates that print the date, as Llama 3.2's does.
+  static std::optional<ChatTemplate> find(const Repository& repository,
+                                          std::time_t now = std::time(nullptr));
+
+  // With `add_generation_prompt`, the text ends where the next reply starts. It spells out any BOS
+  // that the model wants, so encode it with SpecialTokens::omit.
+  std::string render(std::span<const Message> messages, bool add_generation_prompt) const;
+
+ private:
+  struct Program;
+  explicit ChatTemplate(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
+
+  std::shared_ptr<const Program> program_;
+};
+
+}  // namespace gradatim::hub

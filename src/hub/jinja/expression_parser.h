@@ -1,0 +1,13 @@
+#pragma once
+
+#include "hub/jinja/syntax.h"
+#include "hub/jinja/token_stream.h"
+
+namespace gradatim::hub::jinja {
+
+Expression parse_expression(TokenStream& tokens);
+
+// Stops at `if`, which in the head of a loop starts a filter.
+Expression parse_unconditional(TokenStream& tokens);
+
+}  // namespace gradatim::hub::jinja

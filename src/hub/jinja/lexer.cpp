@@ -1,0 +1,195 @@
+#include "hub/jinja/lexer.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "base/error.h"
+#include "hub/jinja/strings.h"
+#include "hub/jinja/value.h"
+
+namespace gradatim::hub::jinja {
+namespace {
+
+using enum Token::Kind;
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool is_word_part(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_digit(c);
+}
+
+class Lexer {
+ public:
+  explicit Lexer(std::string_view source) : rest_(source) {}
+
+  std::vector<Token> run() {
+    try {
+      for (read_text(); !rest_.empty(); read_text()) read_tag();
+    } catch (const Error& error) {
+      fail("line {}: {}", line_, error.what());
+    }
+    add(end, "");
+    return std::move(tokens_);
+  }
+
+ private:
+  void add(Token::Kind kind, std::string_view text) {
+    tokens_.push_back({kind, std::string(text), line_});
+  }
+
+  std::string_view take(std::size_t size) {
+    const std::string_view taken = rest_.substr(0, size);
+    rest_.remove_prefix(taken.size());
+    line_ += static_cast<int>(std::ranges::count(taken, '\n'));
+    if (!taken.empty()) at_line_start_ = taken.back() == '\n';
+    return taken;
+  }
+
+  std::string_view take_while(bool (*belongs)(char)) {
+    return take(std::ranges::find_if_not(rest_, belongs) - rest_.begin());
+  }
+
+  bool accept(std::string_view text) {
+    return rest_.starts_with(text) && !take(text.size()).empty();
+  }
+
+  void skip_space() { take(rest_.size() - lstrip(rest_).size()); }
+
+  std::size_t next_tag() const {
+    std::size_t at = rest_.find('{');
+    while (at < rest_.size() - 1 && rest_.substr(at + 1, 1).find_first_of("{%#") != 0) {
+      at = rest_.find('{', at + 1);
+    }
+    return at < rest_.size() - 1 ? at : rest_.size();
+  }
+
+  void read_text() {
+    if (rest_.empty()) return;
+    const bool starts_line = at_line_start_;
+    std::string_view kept = take(next_tag());
+    const std::string_view sign = rest_.size() > 2 ? rest_.substr(2, 1) : "";
+    if (sign == "-") {
+      kept = rstrip(kept);
+    } else if (!rest_.empty() && !rest_.starts_with("{{") && sign != "+") {
+      const std::size_t last_line = kept.rfind('\n') + 1;
+      if ((last_line > 0 || starts_line) && lstrip(kept.substr(last_line)).empty()) {
+        kept = kept.substr(0, last_line);
+      }
+    }
+    if (!kept.empty()) add(text, kept);
+  }
+
+  void read_tag() {
+    const std::string_view opening = take(2);
+    if (!accept("-")) accept("+");
+    if (opening == "{#") return skip_comment();
+    const std::string_view closing = opening == "{{" ? "}}" : "%}";
+    add(symbol, opening);
+    open_braces_ = 0;
+    for (skip_space(); open_braces_ > 0 || !accept_closing(closing); skip_space()) {
+      if (rest_.empty()) fail("'{}' is never closed", opening);
+      read_token();
+    }
+    add(symbol, closing);
+  }
+
+  void skip_comment() {
+    const std::size_t size = rest_.find("#}");
+    if (size == std::string_view::npos) fail("a comment is never closed");
+    take(size > 0 ? size - 1 : 0);
+    if (!accept_closing("#}")) {
+      take(1);
+      accept_closing("#}");
+    }
+  }
+
+  bool accept_closing(std::string_view closing) {
+    const bool is_block = closing != "}}";
+    if (accept("-" + std::string(closing))) {
+      skip_space();
+      return true;
+    }
+    if (is_block && accept("+" + std::string(closing))) return true;
+    if (!accept(closing)) return false;
+    if (is_block) accept("\n");
+    return true;
+  }
+
+  void read_token() {
+    const char first = rest_.front();
+    if (first == '"' || first == '\'') return read_string();
+    if (is_digit(first)) return read_number();
+    if (is_word_part(first)) return add(word, take_while(is_word_part));
+    for (const std::string_view pair : {"==", "!=", "<=", ">=", "//", "**"}) {
+      if (accept(pair)) return add(symbol, pair);
+    }
+    if (std::string_view("+-*/%~<>=()[]{}.,:|").find(first) == std::string_view::npos) {
+      fail("unexpected {:?}", rest_.substr(0, 1));
+    }
+    if (first == '{') ++open_braces_;
+    if (first == '}') --open_braces_;
+    add(symbol, take(1));
+  }
+
+  void read_number() {
+    add(integer, take_while(is_word_part));
+    if (rest_.size() > 1 && rest_[0] == '.' && is_digit(rest_[1])) refuse("a fraction");
+  }
+
+  void read_string() {
+    const std::string_view quote = take(1);
+    std::string value;
+    while (!accept(quote)) {
+      if (rest_.empty()) fail("a string is never closed");
+      value += accept("\\") ? read_escape() : std::string(take(1));
+    }
+    add(string, value);
+  }
+
+  std::string read_escape() {
+    constexpr std::string_view kLetters = "nrtabfv\\'\"";
+    constexpr std::string_view kMeanings = "\n\r\t\a\b\f\v\\'\"";
+    const std::string_view letter = take(1);
+    if (letter.empty() || letter == "\n") return "";
+    if (letter == "x") return read_code_point(2);
+    if (letter == "u") return read_code_point(4);
+    if (letter == "U") return read_code_point(8);
+    const std::size_t index = kLetters.find(letter);
+    if (index == std::string_view::npos) fail("the escape of {:?} is not supported", letter);
+    return {kMeanings[index]};
+  }
+
+  std::string read_code_point(std::size_t size) {
+    const std::string digits(take(size));
+    utf8proc_int32_t code = -1;
+    const char* stop = std::from_chars(digits.data(), digits.data() + digits.size(), code, 16).ptr;
+    if (stop != digits.data() + size || !utf8proc_codepoint_valid(code)) {
+      fail("the escape of {:?} is no character", digits);
+    }
+    std::array<utf8proc_uint8_t, 4> bytes{};
+    return {bytes.begin(), bytes.begin() + utf8proc_encode_char(code, bytes.data())};
+  }
+
+  std::string_view rest_;
+  int line_ = 1;
+  bool at_line_start_ = true;
+  // Inside a mapping, }} ends no tag.
+  int open_braces_ = 0;
+  std::vector<Token> tokens_;
+};
+
+}  // namespace
+
+std::vector<Token> lex(std::string_view source) {
+  // Jinja reads every line end as LF, and drops the last.
+  std::string unified;
+  for (std::size_t i = 0; i < source.size(); ++i) {
+    if (source.substr(i, 2) != "\r\n") unified += source[i] == '\r' ? '\n' : source[i];
+  }
+  if (unified.ends_with('\n')) unified.pop_back();
+  return Lexer(unified).run();
+}
+
+}  // namespace gradatim::hub::jinja

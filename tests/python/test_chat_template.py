@@ -1,0 +1,156 @@
+"""Chats are written out as transformers' apply_chat_template writes them, or are refused."""
+
+import json
+import random
+import subprocess
+
+import pytest
+from chat_templates import TEMPLATES
+from tokenizers import Tokenizer, models
+from transformers import PreTrainedTokenizerFast
+
+
+def chat(*contents, system=None):
+    turns = [{"role": ("user", "assistant")[i % 2], "content": c} for i, c in enumerate(contents)]
+    return [{"role": "system", "content": system}, *turns] if system else turns
+
+
+CHATS = [
+    chat("Hi"),
+    chat("Hi", "Hello."),
+    chat(" café 雪\n", "\u3000{{ no tag }}\x1c\n", "", system=" Rules\n"),
+    chat("a", "<think>\nb\n</think>\n\nc", "d", "<think>\ne\n</think>\n\nf", system="Rules"),
+]
+
+SNIPPETS = [
+    "{{ 1 + 2 * 3 - -4 }} {{ -7 // 2 }} {{ -7 % 3 }} {{ 7 % -3 }} {{ true + 1 }} {{ 1 ~ 2 * 3 }}",
+    "{{ 0 or 'a' }} {{ 1 and '' }} {{ not 1 == 2 }} {{ none }} {{ missing }} {{ 1 if false }}",
+    "{{ 'a' < 'é' }} {{ 2 <= 2 }} {{ 1 >= 2 }} {{ 1 == true }} {{ 1 == '1' }} {{ [1] != [1] }}",
+    "{{ 'a雪c'[1] }} {{ 'a雪c'[::-1] }} {{ 'abcde'[-9:9:2] }} {{ 'abc'[2:0:-1] }} {{ 'é'|length }}",
+    "{{ [1][5] is defined }} {{ none.a is undefined }} {{ [[1, 2]].0[-1] }} {{ 'a' in missing }}",
+    "{{ {'a': {'b': 1}}.a.b }} {{ {'a': 1, 'b': 2} == {'b': 2, 'a': 1} }} {{ ([1] + [2,])|join }}",
+    r"""{{ 'a\n\t\\\'' "\"\u96ea\xe9\U0001F642" }} {{ '}} %}' }} { {{ '{' }}{""",
+    "{{ 'a,b,,c'.split(',', 2)|join('|') }} {{ 'aaa'.replace('a', 'b', 2)|replace('b', '') }}",
+    "{{ 'xéaéx'.strip('éx') }} {{ ' a '.lstrip() }} {{ 'aB'|upper }} {{ 'aB'.capitalize() }}",
+    "{{ x|default('d') }} {{ ''|default('d', true) }} {{ {'a': 1}.get('b') }} {{ 3|string|first }}",
+    "{{ [0, 1, 2]|select|join }} {{ messages|rejectattr('role', 'in', ['user'])|list|length }}",
+    "{{ 1 is eq 1 }} {{ true is number }} {{ true is integer }} {{ 1 is true }}{{ x is sequence }}",
+    "{% set a = 1 %}{% for i in range(3) %}{{ a }}{% set a = a + i %}{{ a }}{% endfor %}{{ a }}",
+    "{% for i in range(9, 0, -2) if i != 7 %}{{ loop.previtem }}{{ loop.revindex }}{% endfor %}",
+    "{% for c in 'abc' %}{% if c == 'a' %}{% continue %}{% endif %}{{ c }}{% break %}{% endfor %}",
+    "{% for i in [] %}a{% else %}b{% endfor %}{% for i in [1] %}{% break %}{% else %}c{% endfor %}",
+    "{% for k, v in {'b': 1, 'a': 2}.items() %}{{ k }}{{ v }}{{ loop.length }}{% endfor %}",
+    "{% generation %}{% set a = 1 %}{{ a }}{% endgeneration %}{{ a }}{{ pad_token is defined }}",
+    "a\r\n  {% if true %}\r\nb\r{% endif %}\n\n",
+]
+
+REFUSALS = {
+    "\n{% macro f() %}{% endmacro %}": "line 2: the tag 'macro' is not supported",
+    "{% set a %}b{% endset %}": "a 'set' of a block",
+    "\n\n{{ messages|tojson }}": "line 3: the filter 'tojson' is not supported",
+    "{{ 'a'.zfill(2) }}": "the method 'zfill' is not supported",
+    "{{ 'a b'.split() }}": "the method 'split' with this number of arguments",
+    "{{ [1]|join(d='a') }}": "the filter 'join' with 'd='",
+    "{{ 1 is odd }}": "the test 'odd'",
+    "{{ lipsum() }}": "the function 'lipsum'",
+    "{{ messages }}": "printing a list",
+    "{{ 1.5 }}": "a fraction",
+    "{{ 1 / 2 }}": "the operator '/'",
+    "{{ 1 < 2 < 3 }}": "a chain of comparisons",
+    "{{ 'é'|upper }}": "not ASCII",
+    "{{ 1 % 0 }}": "divides by zero",
+    "{{ 65536 * 65536 * 2 }}": "beyond 32 bits",
+    "{{ 'a' + pad_token }}": "not the undefined 'pad_token'",
+    "{{ raise_exception('No system role') }}": "it objects: No system role",
+    "{% if true %}{% endfor %}": "expected 'endif', not 'endfor'",
+    "{% for a in b %}": "expected 'endfor' before the end",
+    "{% endif %}": "'endif' closes nothing",
+    "{% break %}": "outside a loop",
+    "{{ 'a }}": "a string is never closed",
+    "{{ a": "'{{' is never closed",
+    "{# a": "a comment is never closed",
+    "{% set n = namespace() %}{% set n.a = [n] %}": "a namespace inside another value",
+    "{{ " + "(" * 9999 + "}}": "nests more than 100 levels",
+    "{{ 1" + "+1" * 9999 + " }}": "nests more than 100 levels",
+    "{% if 1 %}" * 9999: "nests more than 100 levels",
+    "{% for i in range(999999) %}{% for j in range(999999) %}{% endfor %}{% endfor %}": "steps",
+    "{% for i in range(999) %}" + "a" * 99999 + "{% endfor %}": "more than 64 MiB",
+    **{
+        "{% set n = namespace(a='a') %}{% for i in range(999) %}"
+        f"{{% set n.a = {growth} %}}{{% endfor %}}": message
+        for growth, message in {
+            "n.a + n.a": "more than 64 MiB",
+            "[n.a, n.a]": "more than 64 MiB",
+            "[n.a]": "nests more than 100 levels",
+        }.items()
+    },
+}
+
+
+def render(requests):
+    lines = "".join(
+        json.dumps({"model": str(model), "messages": messages, "add_generation_prompt": prompt})
+        + "\n"
+        for model, messages, prompt in requests
+    )
+    output = subprocess.check_output(["render_chats"], input=lines.encode())
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def save(folder, template):
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer(models.BPE()),
+        bos_token="<s>",
+        eos_token="<|end|>",
+        chat_template=template,
+    )
+    tokenizer.save_pretrained(folder)
+    return tokenizer
+
+
+def assert_same_as_transformers(folder, template, chats):
+    tokenizer = save(folder, template)
+    requests = [(folder, messages, prompt) for messages in chats for prompt in (False, True)]
+    assert render(requests) == [
+        {"text": tokenizer.apply_chat_template(m, tokenize=False, add_generation_prompt=prompt)}
+        for _, m, prompt in requests
+    ], template
+
+
+@pytest.mark.parametrize("family", TEMPLATES)
+def test_chats_equal_those_of_transformers(tmp_path, family):
+    assert_same_as_transformers(tmp_path, TEMPLATES[family], CHATS)
+
+
+@pytest.mark.parametrize("snippet", SNIPPETS)
+def test_jinja_means_what_it_does_in_python(tmp_path, snippet):
+    assert_same_as_transformers(tmp_path, snippet, CHATS[1:2])
+
+
+def test_white_space_is_trimmed_as_in_jinja(tmp_path):
+    pieces = ["a", " ", "\t", "\n", "\n  ", "\u00a0", "{{ 1 }}", "{{- 2 -}}", "{##}"]
+    for before in ("", "-", "+"):
+        for after in ("", "-", "+"):
+            pieces += [f"{{%{before} set a = 1 {after}%}}", f"{{#{before} a {after}#}}"]
+    generator = random.Random(0)
+    for _ in range(10):
+        template = "".join(generator.choices(pieces, [4] * 9 + [1] * 18, k=300))
+        assert_same_as_transformers(tmp_path, template, CHATS[:1])
+
+
+@pytest.mark.parametrize("template", REFUSALS, ids=REFUSALS.values())
+def test_what_cannot_be_rendered_is_refused_by_name(tmp_path, template):
+    (tmp_path / "chat_template.jinja").write_text(template, encoding="utf-8")
+    [answer] = render([(tmp_path, CHATS[0], False)])
+    assert REFUSALS[template] in answer["error"]
+    assert str(tmp_path / "chat_template.jinja") in answer["error"]
+
+
+def test_older_folders_keep_the_template_and_its_tokens_elsewhere(tmp_path):
+    template = "{{ bos_token }}{{ eos_token }}"
+    listed = [{"name": "tool_use", "template": "no"}, {"name": "default", "template": template}]
+    (tmp_path / "special_tokens_map.json").write_text(json.dumps({"eos_token": "b"}))
+    for entry in (template, listed):
+        config = {"chat_template": entry, "bos_token": {"content": "a"}, "eos_token": None}
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+        assert render([(tmp_path, CHATS[0], False)]) == [{"text": "ab"}]
