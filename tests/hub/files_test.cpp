@@ -25,11 +25,31 @@ TEST_F(TextFile, MarksAndLineEndsChangeNothing) {
   EXPECT_EQ(read_json(put("f", "\xEF\xBB\xBF{\r\n\"a\": 1\r\n}\r\n")).at("a"), 1);
 }
 
+TEST_F(TextFile, Utf16IsRead) {
+  EXPECT_EQ(read_json(put("f", "\xFF\xFE{\0\"\0a\0\"\0:\0\x31\0}\0"s)).at("a"), 1);
+}
+
+TEST(TextDecoder, BlocksMayEndAnywhere) {
+  for (const std::string& bytes :
+       {"\xEF\xBB\xBFé\r\n🙂雪\r\n"s, "\xFF\xFE\xE9\0\r\0\n\0\x3D\xD8\x42\xDE\xEA\x96\r\0\n\0"s,
+        "\xFE\xFF\0\xE9\0\r\0\n\xD8\x3D\xDE\x42\x96\xEA\0\r\0\n"s}) {
+    for (std::size_t size = 1; size <= bytes.size(); ++size) {
+      TextDecoder decoder("f");
+      std::string text;
+      for (std::size_t at = 0; at < bytes.size(); at += size) {
+        text += decoder.decode(bytes.substr(at, size), /*is_last=*/false);
+      }
+      EXPECT_EQ(text + decoder.decode("", /*is_last=*/true), "é\n🙂雪\n") << size;
+    }
+  }
+}
+
 TEST_F(TextFile, OtherEncodingsAreNamed) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {"\xFF\xFEh\0i\0"s, "is UTF-16"},
-      {"\xFE\xFF\0h\0i"s, "is UTF-16"},
-      {"h\0i\0"s, "is UTF-16"},
+      {"h\0i\0"s, "is UTF-16 with no byte-order mark"},
+      {"\xFF\xFE\n\0i"s, "line 2 has half a character"},
+      {"\xFF\xFE\x3D\xD8i\0"s, "line 1 has half a character"},
+      {"\xFE\xFF\xDE\x42\0h\0i"s, "line 1 has half a character"},
       {"\xFF\xFE\0\0h\0\0\0"s, "is UTF-32"},
       {"\x1F\x8B\x08", "gzip"},
       {"one\r\ncaf\xE9 noir", "line 2 has the stray byte 0xE9"},
