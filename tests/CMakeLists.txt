@@ -1,7 +1,8 @@
 find_package(GTest CONFIG REQUIRED)
 
 # Folders that need more than the compiler library.
-gradatim_test(hub LINKS gradatim_hub)
+find_package(ZLIB REQUIRED)
+gradatim_test(hub LINKS gradatim_hub ZLIB::ZLIB)
 gradatim_test(compile LINKS OpenMP::OpenMP_CXX)
 gradatim_test(codegen STATIC LINKS gradatim_llvm)
 gradatim_test(trainer LINKS gradatim_trainer)

@@ -1,9 +1,10 @@
 pkg_check_modules(curl REQUIRED IMPORTED_TARGET libcurl>=7.87)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+find_package(ZLIB REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(gradatim_hub STATIC ${sources})
 target_link_libraries(gradatim_hub
   PUBLIC gradatim gradatim_internal nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::curl PkgConfig::pcre2 PkgConfig::utf8proc)
+  PRIVATE PkgConfig::curl PkgConfig::pcre2 PkgConfig::utf8proc ZLIB::ZLIB)
