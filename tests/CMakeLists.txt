@@ -52,6 +52,10 @@ target_link_libraries(resume_loaded PRIVATE gradatim)
 add_executable(render_chats chat/render.cpp)
 target_link_libraries(render_chats PRIVATE gradatim_hub)
 
+# Our side of test_data.py.
+add_executable(print_rows chat/rows.cpp)
+target_link_libraries(print_rows PRIVATE gradatim_trainer)
+
 add_subdirectory(readers)
 
 include(${PROJECT_SOURCE_DIR}/cmake/DocExamples.cmake)

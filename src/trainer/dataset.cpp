@@ -1,24 +1,126 @@
 #include "trainer/dataset.h"
 
-#include <gradatim/ops.h>
-
 #include <algorithm>
 #include <numeric>
 #include <random>
+#include <utility>
 
 #include "base/shape.h"
+#include "hub/data/errors.h"
+#include "hub/data/plain_text.h"
+#include "trainer/packer.h"
 
 namespace gradatim::trainer {
 
-Dataset::Dataset(std::vector<hub::TokenId> tokens, const Batching& batching)
-    : tokens_(std::move(tokens)), batching_(batching), order_(rows()) {}
+Dataset::Dataset(const std::filesystem::path& path, Encoder& encoder, const Batching& batching)
+    : batching_(batching) {
+  const std::vector<hub::DataFile> files = hub::list_data_files(path);
+  summary_ = {.files = std::ssize(files), .length = batching.length};
+  if (files.front().format == hub::DataFormat::plain_text) {
+    batching_.pack = false;
+    read_texts(files, encoder);
+    if (rows() == 0) {
+      fail("{} is too short: it has {} tokens, and one row takes {}; add text or lower data.length",
+           path.string(), summary_.tokens_left_out, batching.length);
+    }
+  } else {
+    read_examples(files, encoder);
+    if (summary_.examples == 0) fail("{} holds no records", path.string());
+    if (rows() == 0) fail("{} has nothing to learn: {}", path.string(), describe(summary_));
+  }
+  if (!std::in_range<std::uint32_t>(rows())) {
+    fail("{} makes 2^32 rows or more; raise data.length, or use part of it", path.string());
+  }
+  store_.flush();
+  highest_.text = encoder.tokenizer().decode({&highest_.id, 1});
+}
+
+void Dataset::read_texts(std::span<const hub::DataFile> files, const Encoder& encoder) {
+  Row row;
+  const auto add = [&](hub::TokenId token) {
+    row.append({&token, 1}, Role::target);
+    if (row.size() == batching_.length) store(std::exchange(row, {}));
+  };
+  for (const hub::DataFile& file : files) {
+    const auto add_piece = [&](std::span<const hub::TokenId> tokens, std::int64_t line) {
+      const auto top = std::ranges::max_element(tokens);
+      if (top != tokens.end() && *top > highest_.id) {
+        line += std::ranges::count(encoder.tokenizer().decode({tokens.begin(), top}), '\n');
+        highest_ = {.id = *top, .file = file.path.string(), .line = line};
+      }
+      std::ranges::for_each(tokens, add);
+    };
+    if (const auto eos = encoder.eos(); eos && &file != files.data()) add_piece({&*eos, 1}, 1);
+    hub::tokenize_file(file.path, encoder.tokenizer(), add_piece);
+  }
+  summary_.tokens_left_out = row.size();
+}
+
+void Dataset::read_examples(std::span<const hub::DataFile> files, Encoder& encoder) {
+  Packer packer(batching_.length, [&](const Row& row) { store(row); });
+  for (const hub::DataFile& file : files) {
+    hub::read_records(file, [&](const hub::Record& record, std::int64_t line) {
+      Row example = hub::at_place(file.path.native(), line,
+                                  [&] { return encoder.encode(record, batching_.length); });
+      if (!fit(example, file, line)) return;
+      if (const hub::TokenId top = std::ranges::max(example.tokens); top > highest_.id) {
+        highest_ = {.id = top, .file = file.path.string(), .line = line};
+      }
+      batching_.pack ? packer.add(std::move(example)) : store(example);
+    });
+  }
+  packer.finish();
+}
+
+// Cuts an example to a row's length, counts it, and says whether it is worth keeping.
+bool Dataset::fit(Row& example, const hub::DataFile& file, std::int64_t line) {
+  const auto count_as = [&](DataSummary::Tally& tally) {
+    if (tally.count++ == 0) tally.first = fmt::format("{}, line {}", file.path.string(), line);
+  };
+  ++summary_.examples;
+  const std::int64_t excess = example.size() - batching_.length;
+  example.truncate(batching_.length);
+  if (example.target_count() == 0) {
+    count_as(excess > 0 ? summary_.skipped_long_prompt : summary_.skipped_empty);
+    return false;
+  }
+  if (excess > 0) {
+    count_as(summary_.cut);
+    summary_.tokens_left_out += excess;
+  }
+  return true;
+}
+
+void Dataset::store(const Row& row) {
+  store_.add(row);
+  ++summary_.rows;
+  summary_.tokens += row.size();
+  summary_.targets += row.target_count();
+}
 
 std::int64_t Dataset::steps_per_epoch() const { return ceil_div(rows(), batching_.rows); }
 
-void Dataset::order_rows(std::int64_t epoch) {
-  ordered_epoch_ = epoch;
+std::int64_t Dataset::bytes() const {
+  return batching_.shuffle_seed ? rows() * std::int64_t{sizeof(order_[0])} : 0;
+}
+
+void Dataset::check_vocabulary(std::int64_t vocab_size) const {
+  if (highest_.id < vocab_size) return;
+  hub::fail_at(highest_.file, highest_.line,
+               fmt::format("the token {:?} has the id {}, which is out of range: vocab_size is {} "
+                           "in config.json; check that the tokenizer belongs to the model",
+                           highest_.text, highest_.id, vocab_size));
+}
+
+Row Dataset::row(std::int64_t index) const {
+  if (index < 0 || index >= rows()) fail("there is no such row: the data makes {}", rows());
+  return store_.read(index);
+}
+
+void Dataset::shuffle(std::int64_t epoch) {
+  shuffled_epoch_ = epoch;
+  order_.resize(rows());
   std::iota(order_.begin(), order_.end(), 0);
-  if (!batching_.shuffle_seed) return;
   const std::uint64_t seed = *batching_.shuffle_seed;
   std::seed_seq words{seed, seed >> 32, static_cast<std::uint64_t>(epoch)};
   std::mt19937_64 generator(words);
@@ -26,23 +128,15 @@ void Dataset::order_rows(std::int64_t epoch) {
   for (std::size_t i = order_.size(); i > 1; --i) std::swap(order_[i - 1], order_[generator() % i]);
 }
 
-Batch Dataset::batch(std::int64_t step) {
-  const std::int64_t epoch = step / steps_per_epoch();
-  if (epoch != ordered_epoch_) order_rows(epoch);
-  const std::int64_t first = step % steps_per_epoch() * batching_.rows;
-  const std::int64_t count = std::min(batching_.rows, rows() - first);
-  const std::int64_t length = batching_.length;
-
-  std::vector<std::int64_t> tokens;
-  for (const std::int64_t row : std::span(order_).subspan(first, count)) {
-    const auto begin = tokens_.begin() + row * length;
-    tokens.insert(tokens.end(), begin, begin + length);
+Batch Dataset::batch(std::int64_t index) {
+  const std::int64_t epoch = index / steps_per_epoch();
+  if (batching_.shuffle_seed && epoch != shuffled_epoch_) shuffle(epoch);
+  const std::int64_t first = index % steps_per_epoch() * batching_.rows;
+  std::vector<Row> chosen;
+  for (std::int64_t i = first; i < std::min(first + batching_.rows, rows()); ++i) {
+    chosen.push_back(store_.read(batching_.shuffle_seed ? order_[i] : i));
   }
-  std::vector<std::int64_t> labels = tokens;
-  const Shape shape{batching_.rows, length};
-  tokens.resize(numel(shape), 0);
-  labels.resize(numel(shape), CrossEntropyOptions().ignore_index);
-  return {tensor(tokens, shape), tensor(labels, shape), count * length};
+  return make_batch(chosen, batching_);
 }
 
 }  // namespace gradatim::trainer

@@ -1,53 +1,60 @@
 #pragma once
 
-#include <gradatim/tensor.h>
+#include <filesystem>
 
-#include <optional>
-
-#include "hub/tokenizer.h"
+#include "hub/data/data_files.h"
+#include "trainer/batch.h"
+#include "trainer/data_summary.h"
+#include "trainer/encoder.h"
+#include "trainer/row_store.h"
 
 namespace gradatim::trainer {
 
-struct Batch {
-  // Both [rows, length]. An epoch's last batch is filled up with rows whose labels are ignored, so
-  // that one program serves every step.
-  Tensor tokens, labels;
-  // Without that filling.
-  std::int64_t token_count = 0;
-};
-
-struct Batching {
-  std::int64_t rows = 1;
-  std::int64_t length = 2;
-  // Without one, rows come in the order of the text.
-  std::optional<std::uint64_t> shuffle_seed;
-};
-
-// A text cut into consecutive rows. Tokens that are too few for a last row are left out.
+// A data file, or a folder of them, as rows of tokens on disk. Plain text is cut into consecutive
+// rows. Each record is an example, which is cut to a row's length, and padded or packed.
 class Dataset {
  public:
-  // There are enough tokens for one row.
-  Dataset(std::vector<hub::TokenId> tokens, const Batching& batching);
+  // Reads and checks everything. A bad record is an Error with its file and line, and so is data
+  // that makes no row. The encoder is not kept.
+  Dataset(const std::filesystem::path& path, Encoder& encoder, const Batching& batching);
 
-  std::int64_t rows() const { return std::ssize(tokens_) / batching_.length; }
-  std::int64_t tokens_left_out() const { return std::ssize(tokens_) % batching_.length; }
+  // As it was given, except that plain text is never packed.
+  const Batching& batching() const { return batching_; }
+  const DataSummary& summary() const { return summary_; }
+  std::int64_t rows() const { return store_.size(); }
   std::int64_t steps_per_epoch() const;
-  // The memory that it holds.
-  std::int64_t bytes() const {
-    return static_cast<std::int64_t>(tokens_.size() * sizeof(tokens_[0]) +
-                                     rows() * sizeof(order_[0]));
-  }
+  // The memory that it will hold, which is the order of the rows.
+  std::int64_t bytes() const;
+  // Of the rows as tokenized, whatever files they came from, and before any shuffling.
+  Hash hash() const { return store_.hash(); }
 
-  // The batch of a step, counted from 0 across epochs. It does not depend on earlier calls.
-  Batch batch(std::int64_t step);
+  // Throws, naming the file and line, unless every id is below `vocab_size`.
+  void check_vocabulary(std::int64_t vocab_size) const;
+
+  // A row from 0, before any shuffling.
+  Row row(std::int64_t index) const;
+  // A batch, counted from 0 across epochs. It does not depend on earlier calls.
+  Batch batch(std::int64_t index);
 
  private:
-  void order_rows(std::int64_t epoch);
+  struct HighestToken {
+    hub::TokenId id = -1;
+    std::string text, file;
+    std::int64_t line = 0;
+  };
 
-  std::vector<hub::TokenId> tokens_;
+  void read_texts(std::span<const hub::DataFile> files, const Encoder& encoder);
+  void read_examples(std::span<const hub::DataFile> files, Encoder& encoder);
+  bool fit(Row& example, const hub::DataFile& file, std::int64_t line);
+  void store(const Row& row);
+  void shuffle(std::int64_t epoch);
+
   Batching batching_;
-  std::int64_t ordered_epoch_ = -1;
-  std::vector<std::int64_t> order_;
+  DataSummary summary_;
+  HighestToken highest_;
+  RowStore store_;
+  std::int64_t shuffled_epoch_ = -1;
+  std::vector<std::uint32_t> order_;
 };
 
 }  // namespace gradatim::trainer

@@ -2,11 +2,9 @@
 
 #include <filesystem>
 #include <fstream>
-#include <numeric>
 
 #include "base/os.h"
 #include "hub/model_config.h"
-#include "trainer/dataset.h"
 #include "trainer/schedule.h"
 
 namespace gradatim::trainer {
@@ -18,7 +16,6 @@ using testing::FloatEq;
 using testing::HasSubstr;
 using testing::Pointwise;
 using testing::ThrowsMessage;
-using testing::UnorderedElementsAreArray;
 
 hub::ModelConfig read_config(const std::string& type, const std::string& entries) {
   struct File {
@@ -89,34 +86,6 @@ TEST(ModelConfig, AcceptsASlidingWindowThatNoLayerUses) {
                               R"("use_sliding_window": true, "max_window_layers": 32)"}) {
     EXPECT_TRUE(std::get<nn::LlamaConfig>(read_config("qwen2", entries).architecture).qkv_bias);
   }
-}
-
-std::vector<hub::TokenId> count_from_one(int count) {
-  std::vector<hub::TokenId> tokens(count);
-  std::iota(tokens.begin(), tokens.end(), 1);
-  return tokens;
-}
-
-TEST(Dataset, FillsTheLastBatchWithIgnoredRows) {
-  Dataset dataset(count_from_one(7), {.rows = 2, .length = 2});
-  EXPECT_EQ(dataset.steps_per_epoch(), 2);
-  EXPECT_EQ(dataset.tokens_left_out(), 1);
-  EXPECT_THAT(dataset.batch(1).labels.to_vector<int>(), ElementsAre(5, 6, -100, -100));
-  EXPECT_EQ(dataset.batch(1).token_count, 2);
-  EXPECT_THAT(dataset.batch(2).tokens.to_vector<int>(), ElementsAre(1, 2, 3, 4));
-}
-
-TEST(Dataset, ShufflesBySeedAndEpochAlone) {
-  const auto shuffled = [](std::uint64_t seed) {
-    return Dataset(count_from_one(40), {.rows = 20, .length = 2, .shuffle_seed = seed});
-  };
-  Dataset dataset = shuffled(1);
-  const auto first = dataset.batch(0).tokens.to_vector<int>();
-  const auto second = dataset.batch(1).tokens.to_vector<int>();
-  EXPECT_THAT(second, UnorderedElementsAreArray(count_from_one(40)));
-  EXPECT_NE(second, first);
-  EXPECT_EQ(shuffled(1).batch(1).tokens.to_vector<int>(), second);
-  EXPECT_NE(shuffled(2).batch(0).tokens.to_vector<int>(), first);
 }
 
 TEST(Schedule, WarmsUpThenDecays) {

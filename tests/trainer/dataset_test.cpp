@@ -1,0 +1,285 @@
+// Rows are compared with transformers' tokens in tests/python/test_data.py.
+#include "trainer/dataset.h"
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "hub/tokenizer/unicode.h"
+#include "support/errors.h"
+#include "support/scratch.h"
+
+namespace gradatim::trainer {
+namespace {
+
+using Json = nlohmann::json;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::UnorderedElementsAreArray;
+
+constexpr int kIgnored = -100;
+constexpr int kBos = 256;
+constexpr int kEos = 257;
+constexpr const char* kOneTurn =
+    R"({"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "abc"}]})";
+
+std::vector<int> ids(const Tensor& tensor) { return tensor.to_vector<int>(); }
+
+// A model whose every byte is its own id.
+class Data : public ScratchTest {
+ protected:
+  void SetUp() override {
+    ScratchTest::SetUp();
+    for (int byte = 0; byte < 256; ++byte) {
+      tokenizer["model"]["vocab"][hub::spell_bytes(std::string(1, static_cast<char>(byte)))] = byte;
+    }
+  }
+
+  void prepend_bos() {
+    tokenizer["post_processor"] = Json::parse(R"({"type": "TemplateProcessing",
+        "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {}}],
+        "special_tokens": {"<s>": {"ids": [256]}}})");
+  }
+
+  Encoder encoder() const {
+    put("model/tokenizer.json", tokenizer.dump());
+    put("model/tokenizer_config.json", config.dump());
+    return Encoder(hub::Repository(folder / "model"));
+  }
+
+  Dataset open(const std::filesystem::path& path, const Batching& batching) const {
+    Encoder made = encoder();
+    return {path, made, batching};
+  }
+  Dataset records(std::string_view lines, const Batching& batching) const {
+    return open(put("a.jsonl", lines), batching);
+  }
+  Dataset text(std::string_view contents, const Batching& batching) const {
+    return open(put("a.txt", contents), batching);
+  }
+
+  Json tokenizer = Json::parse(R"({
+    "added_tokens": [{"id": 256, "content": "<s>", "special": true},
+                     {"id": 257, "content": "</s>", "special": true}],
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+    "model": {"type": "BPE", "merges": []}})");
+  Json config = {{"bos_token", "<s>"},
+                 {"eos_token", "</s>"},
+                 {"chat_template",
+                  "{% for m in messages %}"
+                  "{{ '[' + m.content + ']' if m.role == 'user' else m.content + eos_token }}"
+                  "{% endfor %}"}};
+};
+
+TEST_F(Data, TheLastBatchIsFilledWithIgnoredRows) {
+  Dataset dataset = text("\1\2\3\4\5\6\7", {.rows = 2, .length = 2, .pack = true});
+  EXPECT_EQ(dataset.steps_per_epoch(), 2);
+  EXPECT_EQ(describe(dataset.summary()),
+            "3 rows of 2 tokens (1 token left over), from 1 file of plain text");
+  const Batch last = dataset.batch(1);
+  EXPECT_THAT(ids(last.labels), ElementsAre(5, 6, kIgnored, kIgnored));
+  EXPECT_EQ(last.token_count, 2);
+  EXPECT_EQ(last.target_count, 1);
+  EXPECT_FALSE(last.positions.defined());
+  EXPECT_FALSE(blank_batch(dataset.batching()).positions.defined());
+  EXPECT_THAT(ids(dataset.batch(2).tokens), ElementsAre(1, 2, 3, 4));
+  EXPECT_THAT([&] { dataset.row(3); }, fails_with("the data makes 3"));
+}
+
+TEST_F(Data, ShufflingDependsOnSeedAndEpochAlone) {
+  const std::string letters = "abcdefghijklmnopqrstuvwxyz";
+  const auto shuffled = [&](std::uint64_t seed) {
+    return text(letters, {.rows = 13, .length = 2, .shuffle_seed = seed});
+  };
+  Dataset dataset = shuffled(1);
+  const auto first = ids(dataset.batch(0).tokens);
+  const auto second = ids(dataset.batch(1).tokens);
+  EXPECT_THAT(second, UnorderedElementsAreArray(letters));
+  EXPECT_NE(second, first);
+  EXPECT_EQ(ids(dataset.batch(0).tokens), first);
+  EXPECT_EQ(ids(shuffled(1).batch(1).tokens), second);
+  EXPECT_NE(ids(shuffled(2).batch(0).tokens), first);
+}
+
+TEST_F(Data, TheTextsOfAFolderAreJoinedByEos) {
+  put("texts/2.txt", "cd");
+  put("texts/1.txt", "ab");
+  EXPECT_THAT(open(folder / "texts", {.length = 5}).row(0).tokens,
+              ElementsAre('a', 'b', kEos, 'c', 'd'));
+}
+
+TEST_F(Data, ATextWithNoPlaceToCutIsRefused) {
+  EXPECT_THAT([&] { text(std::string(17 << 20, 'a'), {}); },
+              fails_with("a.txt, line 1: the text runs on for 16 MiB"));
+}
+
+TEST_F(Data, AByteOrderMarkChangesNothing) {
+  const std::string lines = "{\"text\": \"a\"}\n{\"text\": \"b\"}\n";
+  for (const std::string& bytes : {lines, "\xEF\xBB\xBF" + lines}) {
+    Dataset dataset = records(bytes, {.rows = 2});
+    EXPECT_EQ(dataset.summary().examples, 2);
+    EXPECT_THAT(ids(dataset.batch(0).tokens), ElementsAre('a', kEos, 'b', kEos));
+  }
+}
+
+TEST_F(Data, EosIsLearnedEvenIfItPads) {
+  for (const int eos : {0, 2}) {
+    config = Json::object();
+    put("model/config.json", Json{{"eos_token_id", {eos, 9}}}.dump());
+    const Batch batch =
+        records(R"({"text": "\u0005\u0006"} {"text": "\u0007"})", {.rows = 2, .length = 3})
+            .batch(0);
+    EXPECT_THAT(ids(batch.labels), ElementsAre(5, 6, eos, 7, eos, kIgnored));
+    EXPECT_EQ(batch.token_count, 5);
+    EXPECT_EQ(batch.target_count, 3);
+  }
+}
+
+TEST_F(Data, PackedDocumentsStartAfresh) {
+  const Batch batch =
+      records(R"({"text": "ab"} {"text": "c"})", {.length = 7, .pack = true}).batch(0);
+  EXPECT_THAT(ids(batch.tokens), ElementsAre('a', 'b', kEos, 'c', kEos, 0, 0));
+  EXPECT_THAT(ids(batch.positions), ElementsAre(0, 1, 2, 0, 1, 0, 1));
+  EXPECT_THAT(ids(batch.labels),
+              ElementsAre(kIgnored, 'b', kEos, kIgnored, kEos, kIgnored, kIgnored));
+  EXPECT_EQ(batch.target_count, 3);
+  EXPECT_EQ(blank_batch({.length = 7, .pack = true}).positions.shape(), batch.positions.shape());
+}
+
+TEST_F(Data, PackingKeepsEveryExampleWholeAndWastesLittle) {
+  std::string lines;
+  std::vector<std::string> examples;
+  for (int i = 0; i < 500; ++i) {
+    examples.push_back(std::to_string(i) + std::string(i * 37 % 50, 'x'));
+    lines += Json{{"text", examples.back()}}.dump();
+  }
+  const Dataset dataset = records(lines, {.length = 64, .pack = true});
+  std::vector<std::string> found;
+  for (std::int64_t r = 0; r < dataset.rows(); ++r) {
+    const Row row = dataset.row(r);
+    ASSERT_LE(row.size(), 64);
+    for (std::int64_t i = 0; i < row.size(); ++i) {
+      if (row.roles[i] == Role::start) found.emplace_back();
+      if (row.tokens[i] != kEos) found.back() += static_cast<char>(row.tokens[i]);
+    }
+  }
+  EXPECT_THAT(found, UnorderedElementsAreArray(examples));
+  EXPECT_GT(dataset.summary().tokens, 0.9 * 64 * dataset.rows());
+}
+
+TEST_F(Data, OnlyAReplyAndItsEndAreLearned) {
+  EXPECT_THAT(ids(records(kOneTurn, {.length = 7}).batch(0).labels),
+              ElementsAre(kIgnored, kIgnored, kIgnored, 'a', 'b', 'c', kEos));
+  EXPECT_THAT(ids(records(kOneTurn, {.length = 5}).batch(0).labels),
+              ElementsAre(kIgnored, kIgnored, kIgnored, 'a', 'b'));
+}
+
+TEST_F(Data, ThereIsOneBos) {
+  prepend_bos();
+  config["chat_template"] = "{{ bos_token }}" + config["chat_template"].get<std::string>();
+  EXPECT_THAT(records(kOneTurn, {.length = 9}).row(0).tokens,
+              ElementsAre(kBos, '[', 'q', ']', 'a', 'b', 'c', kEos));
+  EXPECT_THAT(text("ab", {.length = 3}).row(0).tokens, ElementsAre(kBos, 'a', 'b'));
+  for (const char* line : {R"({"text": "ab"})", R"({"text": "<s>ab</s>"})",
+                           R"({"prompt": "<s>a", "completion": "b"})"}) {
+    EXPECT_THAT(records(line, {.length = 9}).row(0).tokens, ElementsAre(kBos, 'a', 'b', kEos));
+  }
+}
+
+TEST_F(Data, ARowIsShownWithItsMask) {
+  const Dataset dataset = records(R"(
+      {"instruction": "a", "input": "b", "output": "c"}
+      {"prompt": "d", "completion": "e"}
+      {"prompt": [{"role": "assistant", "content": "f"}, {"role": "user", "content": "g"}],
+       "completion": [{"role": "assistant", "content": "h"}]})",
+                                  {.length = 32, .pack = true});
+  EXPECT_EQ(format_row(dataset.row(0), encoder().tokenizer()), R"(18 tokens, 6 learned
+        0-5  context  "[a\n\nb]"
+        6-7  learned  "c</s>"
+
+        8-8  context  "d"
+       9-10  learned  "e</s>"
+
+      11-15  context  "f</s>[g]"
+      16-17  learned  "h</s>"
+)");
+}
+
+TEST_F(Data, WhatIsCutOrSkippedIsCounted) {
+  const Dataset dataset = records(R"({"text": "abc"}
+      {"text": " "}
+      {"prompt": "abcd", "completion": "e"}
+      {"prompt": "abc", "completion": "de"}
+      {"text": "abcd"}
+      {"messages": [{"role": "user", "content": "a long question"}]})",
+                                  {.length = 4});
+  const std::string first = " (the first is " + (folder / "a.jsonl").string() + ", line ";
+  EXPECT_EQ(describe(dataset.summary()),
+            "3 rows of up to 4 tokens, from 6 examples in 1 file; 7 of 12 tokens are learned\n"
+            "Cut 2 examples to data.length, losing 3 tokens" +
+                first +
+                "4)\n"
+                "Skipped 1 example whose prompt alone fills data.length" +
+                first +
+                "3)\n"
+                "Skipped 2 examples with no text or reply to learn" +
+                first + "2)");
+  EXPECT_THAT([&] { records(kOneTurn, {.length = 3}); }, fails_with("prompt alone fills"));
+  EXPECT_THAT([&] { records("\n", {}); }, fails_with("a.jsonl holds no records"));
+}
+
+TEST_F(Data, TheHashFollowsTokensAndMasks) {
+  const auto hash = [&](std::string_view lines) { return records(lines, {.length = 8}).hash(); };
+  const Hash usual = hash(R"({"prompt": "a", "completion": "bc"} {"text": "d"})");
+  EXPECT_EQ(hash(R"([{"Completion": "bc", "prompt": "a"}, {"text": "d", "id": 1}])"), usual);
+  EXPECT_NE(hash(R"({"prompt": "ab", "completion": "c"} {"text": "d"})"), usual);
+  EXPECT_NE(hash(R"({"prompt": "A", "completion": "bc"} {"text": "d"})"), usual);
+  EXPECT_NE(hash(R"({"text": "d"} {"prompt": "a", "completion": "bc"})"), usual);
+}
+
+TEST_F(Data, AnIdBeyondTheModelIsLocated) {
+  std::string lines;
+  for (int i = 0; i < 150'000; ++i) lines += "a\n";
+  const Dataset plain = text(lines + "<s>", {.length = 1000});
+  EXPECT_NO_THROW(plain.check_vocabulary(257));
+  EXPECT_THAT([&] { plain.check_vocabulary(256); },
+              fails_with("a.txt, line 150001: the token \"<s>\" has the id 256"));
+  EXPECT_THAT([&] { records("\n{\"text\": \"a\"}", {}).check_vocabulary(257); },
+              fails_with("a.jsonl, line 2: the token \"</s>\""));
+}
+
+TEST_F(Data, ATemplateIsNeverGuessed) {
+  const std::vector<std::pair<Json, std::string>> cases = {
+      {nullptr, "has no chat template"},
+      {"{% macro f() %}{% endmacro %}", "the tag 'macro' is not supported"},
+      {"{{ raise_exception('No') }}", "it objects: No"},
+      {"{{ messages[0].content }}", "cannot tell where the chat template puts message 2"},
+      {"{{ messages[1].content ~ messages[1].content }}", "cannot tell where"}};
+  for (const auto& [source, message] : cases) {
+    config["chat_template"] = source;
+    EXPECT_THAT([&] { records(kOneTurn, {}); }, fails_with("a.jsonl, line 1: "));
+    EXPECT_THAT([&] { records(kOneTurn, {}); }, fails_with(message));
+    EXPECT_EQ(records(R"({"text": "a"})", {}).rows(), 1);
+  }
+}
+
+TEST_F(Data, ABaseModelGetsAlpacasPrompt) {
+  config.erase("chat_template");
+  const char* line = R"({"instruction": "a", "input": "b", "output": "c"})";
+  EXPECT_THAT(format_row(records(line, {.length = 512}).row(0), encoder().tokenizer()),
+              HasSubstr(R"(request.\n\n### Instruction:\na\n\n### Input:\nb\n\n### Response:\n")"));
+  config.erase("eos_token");
+  EXPECT_THAT([&] { records(line, {}); }, fails_with("has no token to end an example with"));
+}
+
+TEST_F(Data, RowsWaitUnseenInTmpdir) {
+  const auto before = os::environment("TMPDIR");
+  setenv("TMPDIR", (folder / "spill").c_str(), 1);
+  EXPECT_THAT([&] { text("ab", {}); }, fails_with("spill: No such file or directory; set TMPDIR"));
+  std::filesystem::create_directory(folder / "spill");
+  const Dataset dataset = text("ab", {});
+  EXPECT_TRUE(std::filesystem::is_empty(folder / "spill"));
+  before ? setenv("TMPDIR", before->c_str(), 1) : unsetenv("TMPDIR");
+}
+
+}  // namespace
+}  // namespace gradatim::trainer
