@@ -2,15 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <cctype>
 #include <chrono>
 #include <cmath>
-#include <utility>
 
 #include "base/error.h"
 #include "base/shape.h"
-#include "hub/text_file.h"
 #include "trainer/schedule.h"
 
 namespace gradatim::trainer {
@@ -18,35 +14,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A file of records would train without complaint, and teach the model its punctuation.
-std::string read_plain_text(const fs::path& path) {
-  std::string extension = path.extension().string();
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  for (const char* format : {".json", ".jsonl", ".csv", ".tsv", ".parquet", ".gz"}) {
-    if (extension == format) {
-      fail("data.train is {}, but only plain text is supported; put the text in a .txt file",
-           path.string());
-    }
-  }
-  return hub::read_text(path);
-}
-
-std::vector<hub::TokenId> tokenize(const std::string& text, const fs::path& source,
-                                   const hub::Repository& repository, const TrainingStep& step) {
-  const hub::Tokenizer tokenizer(repository.get("tokenizer.json"));
-  std::vector<hub::TokenId> tokens = tokenizer.encode(text);
-  if (std::ssize(tokens) < step.batching().length) {
-    fail("{} is too short: it has {} tokens, and one row takes {}; add text or lower data.length",
-         source.string(), tokens.size(), step.batching().length);
-  }
-  const hub::TokenId highest = std::ranges::max(tokens);
-  if (highest >= step.config().vocab_size()) {
-    fail(
-        "{} holds the token {:?}, whose id {} is out of range: vocab_size is {} in config.json; "
-        "check that the tokenizer belongs to the model",
-        source.string(), tokenizer.decode({&highest, 1}), highest, step.config().vocab_size());
-  }
-  return tokens;
+Dataset read_dataset(const fs::path& path, const hub::Repository& repository,
+                     const TrainingStep& step) {
+  Encoder encoder(repository);
+  Dataset dataset(path, encoder, step.batching());
+  dataset.check_vocabulary(step.config().vocab_size());
+  return dataset;
 }
 
 }  // namespace
@@ -54,19 +27,15 @@ std::vector<hub::TokenId> tokenize(const std::string& text, const fs::path& sour
 Trainer::Trainer(const Settings& settings, const std::function<void(const std::string&)>& note)
     : settings_(settings),
       folder_(settings.output),
-      text_(read_plain_text(settings.data.train)),
       repository_(settings.model.name.string()),
       step_(settings, repository_),
-      dataset_(tokenize(std::exchange(text_, {}), settings.data.train, repository_, step_),
-               step_.batching()),
+      dataset_(read_dataset(settings.data.train, repository_, step_)),
       companions_(hub::read_companions(repository_)),
       steps_(settings.train.steps.value_or(settings.train.epochs * dataset_.steps_per_epoch())) {
   if (settings.optimizer.warmup >= steps_) {
     note(fmt::format("The run ends before its warm-up does, at step {}", steps_));
   }
-  note(fmt::format("Data: {} rows of {} tokens ({} tokens left over), {} steps an epoch",
-                   dataset_.rows(), step_.batching().length, dataset_.tokens_left_out(),
-                   dataset_.steps_per_epoch()));
+  note("Data: " + describe(dataset_.summary()));
 
   // First, so that a step that cannot fit is refused before the weights take any memory.
   if (const auto budget = step_.prepare(dataset_.bytes())) {

@@ -28,7 +28,6 @@ class Trainer {
  private:
   Settings settings_;
   RunFolder folder_;
-  std::string text_;
   hub::Repository repository_;
   TrainingStep step_;
   Dataset dataset_;

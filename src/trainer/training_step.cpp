@@ -106,9 +106,7 @@ std::int64_t TrainingStep::parameter_count() const {
   return count;
 }
 
-Batch TrainingStep::blank_batch() const {
-  return Dataset(std::vector<hub::TokenId>(batching_.length), batching_).batch(0);
-}
+Batch TrainingStep::blank_batch() const { return trainer::blank_batch(batching_); }
 
 void TrainingStep::prepare_within(std::int64_t process_bytes, std::string_view limit) {
   std::int64_t least = 0;

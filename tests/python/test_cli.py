@@ -233,7 +233,7 @@ def test_help_and_the_manual_list_every_key_with_its_default():
         ("model.name=./nowhere", "cannot find the model './nowhere'"),
         ("model.name=nobody/nothing", "cannot find the model 'nobody/nothing'"),
         ("data.train=nothing.txt", "cannot read nothing.txt"),
-        ("data.train=model/config.json", "only plain text"),
+        ("data.train=model/config.json", "config.json, line 1: the fields must be"),
         ("data.length=65", "has only 64 positions"),
         ("train.batch=1000000000", "past the limit"),
     ],
