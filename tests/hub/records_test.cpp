@@ -106,6 +106,8 @@ TEST_F(Records, EveryWayOfSavingReadsAlike) {
 
 TEST_F(Records, TablesComeInOtherShapes) {
   EXPECT_THAT(read("a.csv", "text\na, b; 5\" c\n"), ElementsAre("2 text a, b; 5\" c"));
+  EXPECT_THAT(read("a.csv", "id, text\n1, \"a, b\"\n"), ElementsAre("2 text a, b"));
+  EXPECT_THAT(read("a.csv", "id,text\n1, a\n"), ElementsAre("2 text  a"));
   EXPECT_THAT(read("a.csv", "sep=;\nid;text\n1;a,b\n"), ElementsAre("3 text a,b"));
   EXPECT_THAT(read("a.csv", R"(messages
 "[{""role"": ""user"", ""content"": ""a""}]")"),

@@ -7,6 +7,7 @@
 #include "hub/tokenizer/unicode.h"
 #include "support/errors.h"
 #include "support/scratch.h"
+#include "trainer/packer.h"
 
 namespace gradatim::trainer {
 namespace {
@@ -132,6 +133,18 @@ TEST_F(Data, EosIsLearnedEvenIfItPads) {
     EXPECT_EQ(batch.token_count, 5);
     EXPECT_EQ(batch.target_count, 3);
   }
+}
+
+TEST(Packer, NoDocumentIsAskedToPredictTheNext) {
+  std::vector<Row> rows;
+  Packer packer(5, [&](const Row& row) { rows.push_back(row); });
+  packer.add({{5, 6, 7}, std::vector(3, Role::target)});
+  packer.add({{8, 9}, std::vector(2, Role::target)});
+  packer.finish();
+  const Batch batch = make_batch(rows, {.length = 5, .pack = true});
+  EXPECT_THAT(ids(batch.positions), ElementsAre(0, 1, 2, 0, 1));
+  EXPECT_THAT(ids(batch.labels), ElementsAre(kIgnored, 6, 7, kIgnored, 9));
+  EXPECT_EQ(batch.target_count, 3);
 }
 
 TEST_F(Data, PackedDocumentsStartAfresh) {

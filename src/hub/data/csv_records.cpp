@@ -46,7 +46,7 @@ class RowReader {
         if (cells.size() == kMaxColumns) {
           fail_here(fmt::format("the row has more than {} fields", kMaxColumns));
         }
-        delimiters_ = stream_.take();
+        take_delimiter();
         cells.push_back(read_cell());
       }
       stream_.accept('\n');
@@ -61,6 +61,14 @@ class RowReader {
   }
   bool at_cell_end() {
     return at_delimiter() || stream_.peek() == '\n' || stream_.peek() == TextStream::kEnd;
+  }
+
+  // The first one shows which the table uses, and whether a space goes with it.
+  void take_delimiter() {
+    const bool is_first = delimiters_.size() > 1;
+    delimiters_ = stream_.take();
+    if (is_first) is_spaced_ = stream_.peek() == ' ';
+    if (is_spaced_) stream_.accept(' ');
   }
 
   char take() {
@@ -91,6 +99,7 @@ class RowReader {
 
   TextStream& stream_;
   std::string delimiters_ = ",;\t";
+  bool is_spaced_ = false;
   std::int64_t line_ = 1;
   std::size_t row_bytes_ = 0;
 };
