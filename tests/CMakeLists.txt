@@ -1,7 +1,8 @@
 find_package(GTest CONFIG REQUIRED)
 
 # Folders that need more than the compiler library.
-gradatim_test(hub LINKS gradatim_hub)
+find_package(ZLIB REQUIRED)
+gradatim_test(hub LINKS gradatim_hub ZLIB::ZLIB)
 gradatim_test(compile LINKS OpenMP::OpenMP_CXX)
 gradatim_test(codegen STATIC LINKS gradatim_llvm)
 gradatim_test(trainer LINKS gradatim_trainer)
@@ -46,6 +47,14 @@ add_executable(resume_live resume/live.cpp)
 add_executable(resume_loaded resume/loaded.c)
 target_link_libraries(resume_live PRIVATE gradatim)
 target_link_libraries(resume_loaded PRIVATE gradatim)
+
+# Our side of test_chat_template.py.
+add_executable(render_chats chat/render.cpp)
+target_link_libraries(render_chats PRIVATE gradatim_hub)
+
+# Our side of test_data.py.
+add_executable(print_rows chat/rows.cpp)
+target_link_libraries(print_rows PRIVATE gradatim_trainer)
 
 add_subdirectory(readers)
 
