@@ -37,13 +37,14 @@ GPT2Attention::GPT2Attention(const GPT2Config& c)
       c_proj(c.n_embd, c.n_embd, residual_std(c)),
       resid_dropout(c.resid_pdrop) {}
 
-Tensor GPT2Attention::forward(const Tensor& x) {
+Tensor GPT2Attention::forward(const Tensor& x, const TokenLayout& layout) {
   std::vector<Tensor> qkv = chunk(c_attn(x), 3, -1);
   for (Tensor& part : qkv) {
     part = transpose(reshape(part, {x.size(0), x.size(1), -1, head_dim}), 1, 2);
   }
   const Tensor heads =
-      attention(qkv[0], qkv[1], qkv[2], {.causal = true, .dropout = training() ? attn_pdrop : 0});
+      attention(qkv[0], qkv[1], qkv[2],
+                {.causal = true, .mask = layout.mask, .dropout = training() ? attn_pdrop : 0});
   return resid_dropout(c_proj(reshape(transpose(heads, 1, 2), x.shape())));
 }
 
@@ -57,8 +58,8 @@ Tensor GPT2MLP::forward(const Tensor& x) { return dropout(c_proj(gelu_tanh(c_fc(
 GPT2Block::GPT2Block(const GPT2Config& c)
     : ln_1(c.n_embd, c.layer_norm_epsilon), attn(c), ln_2(c.n_embd, c.layer_norm_epsilon), mlp(c) {}
 
-Tensor GPT2Block::forward(const Tensor& x) {
-  const Tensor h = x + attn(ln_1(x));
+Tensor GPT2Block::forward(const Tensor& x, const TokenLayout& layout) {
+  const Tensor h = x + attn(ln_1(x), layout);
   return h + mlp(ln_2(h));
 }
 
@@ -71,13 +72,14 @@ GPT2Model::GPT2Model(const GPT2Config& c)
   for (std::int64_t i = 0; i < c.n_layer; ++i) h.emplace_back(c);
 }
 
-Tensor GPT2Model::forward(const Tensor& tokens) {
+Tensor GPT2Model::forward(const Tensor& tokens, const TokenLayout& layout) {
   const std::int64_t length = tokens.size(1);
   require(length <= wpe.weight.shape()[0], "GPT-2: ", length, " tokens do not fit in n_positions (",
           wpe.weight.shape()[0], ")");
-  Tensor x = drop(wte(tokens) + wpe(arange(length)));
-  if (scans_layers) return ln_f(scan_layers(h, x));
-  for (GPT2Block& block : h) x = block(x);
+  Tensor x =
+      drop(wte(tokens) + wpe(layout.positions.defined() ? layout.positions : arange(length)));
+  if (scans_layers) return ln_f(scan_layers(h, x, layout));
+  for (GPT2Block& block : h) x = block(x, layout);
   return ln_f(x);
 }
 

@@ -75,14 +75,15 @@ LlamaAttention::LlamaAttention(const LlamaConfig& c)
       v_proj(projection(c, c.hidden_size, key_value_heads(c) * head_dim, c.qkv_bias)),
       o_proj(projection(c, c.num_attention_heads * head_dim, c.hidden_size, c.output_bias)) {}
 
-Tensor LlamaAttention::forward(const Tensor& x, const Rotation& rotation) {
+Tensor LlamaAttention::forward(const Tensor& x, const Rotation& rotation,
+                               const TokenLayout& layout) {
   const Shape by_head{x.size(0), x.size(1), -1, head_dim};
   const Tensor query = rotate(reshape(q_proj(x), by_head), rotation);
   const Tensor key = rotate(reshape(k_proj(x), by_head), rotation);
   const Tensor value = reshape(v_proj(x), by_head);
-  const Tensor heads =
-      attention(transpose(query, 1, 2), transpose(key, 1, 2), transpose(value, 1, 2),
-                {.causal = true, .dropout = training() ? attention_dropout : 0});
+  const Tensor heads = attention(
+      transpose(query, 1, 2), transpose(key, 1, 2), transpose(value, 1, 2),
+      {.causal = true, .mask = layout.mask, .dropout = training() ? attention_dropout : 0});
   return o_proj(reshape(transpose(heads, 1, 2), {x.size(0), x.size(1), -1}));
 }
 
@@ -102,8 +103,9 @@ LlamaDecoderLayer::LlamaDecoderLayer(const LlamaConfig& c)
       input_layernorm(c.hidden_size, c.rms_norm_eps),
       post_attention_layernorm(c.hidden_size, c.rms_norm_eps) {}
 
-Tensor LlamaDecoderLayer::forward(const Tensor& x, const Rotation& rotation) {
-  const Tensor h = x + self_attn(input_layernorm(x), rotation);
+Tensor LlamaDecoderLayer::forward(const Tensor& x, const Rotation& rotation,
+                                  const TokenLayout& layout) {
+  const Tensor h = x + self_attn(input_layernorm(x), rotation, layout);
   return h + mlp(post_attention_layernorm(h));
 }
 
@@ -116,11 +118,12 @@ LlamaModel::LlamaModel(const LlamaConfig& c)
   for (std::int64_t i = 0; i < c.num_hidden_layers; ++i) layers.emplace_back(c);
 }
 
-Tensor LlamaModel::forward(const Tensor& tokens) {
-  const Rotation rotation = rotary_emb(arange(tokens.size(1)));
+Tensor LlamaModel::forward(const Tensor& tokens, const TokenLayout& layout) {
+  const Rotation rotation =
+      rotary_emb(layout.positions.defined() ? layout.positions : arange(tokens.size(1)));
   Tensor x = embed_tokens(tokens);
-  if (scans_layers) return norm(scan_layers(layers, x, rotation));
-  for (LlamaDecoderLayer& layer : layers) x = layer(x, rotation);
+  if (scans_layers) return norm(scan_layers(layers, x, rotation, layout));
+  for (LlamaDecoderLayer& layer : layers) x = layer(x, rotation, layout);
   return norm(x);
 }
 

@@ -39,7 +39,7 @@ struct GPT2Linear : Module<GPT2Linear> {
 
 struct GPT2Attention : Module<GPT2Attention> {
   explicit GPT2Attention(const GPT2Config& config);
-  Tensor forward(const Tensor& x);
+  Tensor forward(const Tensor& x, const TokenLayout& layout = {});
 
   std::int64_t head_dim;
   double attn_pdrop;
@@ -69,7 +69,7 @@ struct GPT2MLP : Module<GPT2MLP> {
 
 struct GPT2Block : Module<GPT2Block> {
   explicit GPT2Block(const GPT2Config& config);
-  Tensor forward(const Tensor& x);
+  Tensor forward(const Tensor& x, const TokenLayout& layout = {});
 
   LayerNorm ln_1;
   GPT2Attention attn;
@@ -85,7 +85,7 @@ struct GPT2Block : Module<GPT2Block> {
 
 struct GPT2Model : Module<GPT2Model> {
   explicit GPT2Model(const GPT2Config& config);
-  Tensor forward(const Tensor& tokens);
+  Tensor forward(const Tensor& tokens, const TokenLayout& layout = {});
 
   Embedding wte, wpe;
   Dropout drop;
@@ -114,6 +114,9 @@ struct GPT2LMHeadModel : Module<GPT2LMHeadModel, CausalLM> {
 
  private:
   Tensor hidden_states(const Tensor& tokens) override { return transformer(tokens); }
+  Tensor hidden_states_in(const TokenLayout& layout, const Tensor& tokens) override {
+    return transformer(tokens, layout);
+  }
   Tensor head() const override { return lm_head.weight; }
 };
 

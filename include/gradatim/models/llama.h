@@ -43,7 +43,7 @@ struct LlamaConfig {
   bool scan_layers = false;
 };
 
-// The angle by which each position turns each pair of features, as [length, 1, head_dim / 2].
+// The angle by which each position turns each pair of features, as [..., 1, head_dim / 2].
 struct Rotation {
   Tensor cos, sin;
   void fields(auto& visit) {
@@ -62,7 +62,7 @@ struct LlamaRotaryEmbedding : Module<LlamaRotaryEmbedding> {
 
 struct LlamaAttention : Module<LlamaAttention> {
   explicit LlamaAttention(const LlamaConfig& config);
-  Tensor forward(const Tensor& x, const Rotation& rotation);
+  Tensor forward(const Tensor& x, const Rotation& rotation, const TokenLayout& layout = {});
 
   std::int64_t head_dim;
   double attention_dropout;
@@ -91,7 +91,7 @@ struct LlamaMLP : Module<LlamaMLP> {
 
 struct LlamaDecoderLayer : Module<LlamaDecoderLayer> {
   explicit LlamaDecoderLayer(const LlamaConfig& config);
-  Tensor forward(const Tensor& x, const Rotation& rotation);
+  Tensor forward(const Tensor& x, const Rotation& rotation, const TokenLayout& layout = {});
 
   LlamaAttention self_attn;
   LlamaMLP mlp;
@@ -106,7 +106,7 @@ struct LlamaDecoderLayer : Module<LlamaDecoderLayer> {
 
 struct LlamaModel : Module<LlamaModel> {
   explicit LlamaModel(const LlamaConfig& config);
-  Tensor forward(const Tensor& tokens);
+  Tensor forward(const Tensor& tokens, const TokenLayout& layout = {});
 
   LlamaRotaryEmbedding rotary_emb;
   Embedding embed_tokens;
@@ -134,6 +134,9 @@ struct LlamaForCausalLM : Module<LlamaForCausalLM, CausalLM> {
 
  private:
   Tensor hidden_states(const Tensor& tokens) override { return model(tokens); }
+  Tensor hidden_states_in(const TokenLayout& layout, const Tensor& tokens) override {
+    return model(tokens, layout);
+  }
   Tensor head() const override { return lm_head.weight; }
 };
 
