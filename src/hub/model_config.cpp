@@ -131,7 +131,7 @@ ModelConfig read_llama_family(const Section& file, nn::LlamaConfig config,
   if (file.object().contains("num_key_value_heads")) {
     c.num_key_value_heads = file.integer("num_key_value_heads");
   }
-  c.head_dim = file.integer("head_dim");
+  if (file.has("head_dim")) c.head_dim = file.integer("head_dim");
   c.tie_word_embeddings = file.flag("tie_word_embeddings", c.tie_word_embeddings);
   c.rms_norm_eps = file.fraction("rms_norm_eps", c.rms_norm_eps);
   c.attention_dropout = file.fraction("attention_dropout", c.attention_dropout);
@@ -177,6 +177,23 @@ ModelConfig read_qwen2(const Section& file) {
                                           .intermediate_size = 22016,
                                           .num_key_value_heads = 32,
                                           .qkv_bias = true},
+                                         /*max_positions=*/32768);
+  refuse_sliding_window(file, std::get<nn::LlamaConfig>(config.architecture).num_hidden_layers);
+  return config;
+}
+
+ModelConfig read_qwen3(const Section& file) {
+  file.allow_only("architectures",
+                  {json::array({"Qwen3ForCausalLM"}), json::array({"Qwen3Model"})});
+  const bool bias = file.flag("attention_bias", false);
+  ModelConfig config = read_llama_family(file,
+                                         {.vocab_size = 151936,
+                                          .intermediate_size = 22016,
+                                          .num_key_value_heads = 32,
+                                          .head_dim = 128,
+                                          .qkv_bias = bias,
+                                          .output_bias = bias,
+                                          .qk_norm = true},
                                          /*max_positions=*/32768);
   refuse_sliding_window(file, std::get<nn::LlamaConfig>(config.architecture).num_hidden_layers);
   return config;
@@ -229,10 +246,11 @@ ModelConfig read_model_config(const std::filesystem::path& path) {
   const json type = contents.value("model_type", json());
   const auto read = type == "llama"   ? read_llama
                     : type == "qwen2" ? read_qwen2
+                    : type == "qwen3" ? read_qwen3
                     : type == "gpt2"  ? read_gpt2
                                       : nullptr;
   if (read == nullptr) {
-    file.reject("model_type", "the supported architectures are llama, qwen2 and gpt2");
+    file.reject("model_type", "the supported architectures are llama, qwen2, qwen3 and gpt2");
   }
   if (file.has("quantization_config")) {
     fail("{} describes a quantized model; use one with f32, bf16 or f16 weights", path.string());

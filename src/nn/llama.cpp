@@ -73,13 +73,21 @@ LlamaAttention::LlamaAttention(const LlamaConfig& c)
       q_proj(projection(c, c.hidden_size, c.num_attention_heads * head_dim, c.qkv_bias)),
       k_proj(projection(c, c.hidden_size, key_value_heads(c) * head_dim, c.qkv_bias)),
       v_proj(projection(c, c.hidden_size, key_value_heads(c) * head_dim, c.qkv_bias)),
-      o_proj(projection(c, c.num_attention_heads * head_dim, c.hidden_size, c.output_bias)) {}
+      o_proj(projection(c, c.num_attention_heads * head_dim, c.hidden_size, c.output_bias)) {
+  if (!c.qk_norm) return;
+  q_norm.emplace(head_dim, c.rms_norm_eps);
+  k_norm.emplace(head_dim, c.rms_norm_eps);
+}
 
 Tensor LlamaAttention::forward(const Tensor& x, const Rotation& rotation,
                                const TokenLayout& layout) {
   const Shape by_head{x.size(0), x.size(1), -1, head_dim};
-  const Tensor query = rotate(reshape(q_proj(x), by_head), rotation);
-  const Tensor key = rotate(reshape(k_proj(x), by_head), rotation);
+  const auto rotated_heads = [&](const Linear& linear, const std::optional<RMSNorm>& norm) {
+    const Tensor heads = reshape(linear(x), by_head);
+    return rotate(norm ? (*norm)(heads) : heads, rotation);
+  };
+  const Tensor query = rotated_heads(q_proj, q_norm);
+  const Tensor key = rotated_heads(k_proj, k_norm);
   const Tensor value = reshape(v_proj(x), by_head);
   const Tensor heads = attention(
       transpose(query, 1, 2), transpose(key, 1, 2), transpose(value, 1, 2),

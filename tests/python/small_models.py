@@ -22,7 +22,7 @@ LLAMA = {
     "max_position_embeddings": POSITIONS,
 }
 GPT2 = {"n_embd": 36, "n_layer": 2, "n_head": 3, "n_positions": POSITIONS}
-SIZES = {"llama": LLAMA, "qwen2": LLAMA, "gpt2": GPT2}
+SIZES = {"llama": LLAMA, "qwen2": LLAMA, "qwen3": LLAMA | {"head_dim": 14}, "gpt2": GPT2}
 
 
 def make_text(words: int = 150) -> str:

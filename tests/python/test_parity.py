@@ -38,6 +38,8 @@ CASES = {
     ),
     "llama3-rope": ("llama", {"rope_parameters": LLAMA3_ROPE}, {}),
     "qwen2-f16": ("qwen2", {"dtype": torch.float16}, {}),
+    "qwen3-tied": ("qwen3", {"tie_word_embeddings": True}, {}),
+    "qwen3-biases": ("qwen3", {"attention_bias": True}, {}),
     "gpt2": ("gpt2", {}, {}),
 }
 

@@ -74,6 +74,7 @@ TEST(ModelConfig, RefusesByNameWhatItCannotHonour) {
       {"llama", R"("architectures": ["LlamaForSequenceClassification"])", "SequenceClassification"},
       {"qwen2", R"("use_sliding_window": true)", "sliding-window"},
       {"qwen2", R"("layer_types": ["full_attention", "sliding_attention"])", "layer_types"},
+      {"qwen3", R"("use_sliding_window": true)", "sliding-window"},
       {"gpt2", R"("scale_attn_by_inverse_layer_idx": true)", "scale_attn_by_inverse_layer_idx"},
       {"gpt2", R"("attn_pdrop": 2)", "attn_pdrop"},
       {"bert", R"("hidden_size": 8)", "bert"},

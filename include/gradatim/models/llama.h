@@ -1,4 +1,4 @@
-// Llama, and the models that differ from it only in settings: SmolLM2 and Qwen2.
+// Llama, and the models that differ from it only in settings: SmolLM2, Qwen2 and Qwen3.
 #pragma once
 
 #include <gradatim/models/causal_lm.h>
@@ -41,6 +41,8 @@ struct LlamaConfig {
   std::optional<std::int64_t> pad_token_id;
   // Runs the layers with `scan_layers`.
   bool scan_layers = false;
+  // Normalizes each head's queries and keys, as Qwen3 does.
+  bool qk_norm = false;
 };
 
 // The angle by which each position turns each pair of features, as [..., 1, head_dim / 2].
@@ -67,6 +69,7 @@ struct LlamaAttention : Module<LlamaAttention> {
   std::int64_t head_dim;
   double attention_dropout;
   Linear q_proj, k_proj, v_proj, o_proj;
+  std::optional<RMSNorm> q_norm, k_norm;
   void fields(auto& visit) {
     visit("head_dim", head_dim);
     visit("attention_dropout", attention_dropout);
@@ -74,6 +77,8 @@ struct LlamaAttention : Module<LlamaAttention> {
     visit("k_proj", k_proj);
     visit("v_proj", v_proj);
     visit("o_proj", o_proj);
+    visit("q_norm", q_norm);
+    visit("k_norm", k_norm);
   }
 };
 
