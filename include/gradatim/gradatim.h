@@ -8,6 +8,7 @@
 #include <gradatim/compiler.h>
 #include <gradatim/ema.h>
 #include <gradatim/export.h>
+#include <gradatim/lora.h>
 #include <gradatim/models.h>
 #include <gradatim/module.h>
 #include <gradatim/nn.h>

@@ -16,6 +16,21 @@ struct LinearOptions {
   std::optional<double> init_std;
 };
 
+// What `add_lora` gives a linear layer, which then adds scale * B A x to its result. Its parameters
+// have the names that PEFT saves them under.
+struct LoraAdapter {
+  Parameter a;  // [rank, in]
+  Parameter b;  // [out, rank]
+  double scale = 1;
+  double dropout = 0;
+  void fields(auto& visit) {
+    visit("lora_A.weight", a);
+    visit("lora_B.weight", b);
+    visit("lora_scale", scale);
+    visit("lora_dropout", dropout);
+  }
+};
+
 // x[..., in] to [..., out], as one contraction that keeps the leading axes.
 struct Linear : Module<Linear> {
   Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options = {});
@@ -23,9 +38,11 @@ struct Linear : Module<Linear> {
 
   Parameter weight;  // [out, in]
   Parameter bias;    // [out], or undefined
+  std::optional<LoraAdapter> adapter;
   void fields(auto& visit) {
     visit("weight", weight);
     visit("bias", bias);
+    visit("", adapter);
   }
 };
 

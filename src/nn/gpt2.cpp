@@ -3,6 +3,8 @@
 
 #include <cmath>
 
+#include "nn/adapted.h"
+#include "nn/decoder.h"
 #include "nn/require.h"
 
 namespace gradatim::nn {
@@ -28,7 +30,9 @@ double residual_std(const GPT2Config& config) {
 GPT2Linear::GPT2Linear(std::int64_t in_features, std::int64_t out_features, double init_std)
     : weight(randn({in_features, out_features}) * init_std), bias(zeros({out_features})) {}
 
-Tensor GPT2Linear::forward(const Tensor& x) const { return matmul(x, weight) + bias; }
+Tensor GPT2Linear::forward(const Tensor& x) const {
+  return adapted(matmul(x, weight) + bias, x, adapter, training());
+}
 
 GPT2Attention::GPT2Attention(const GPT2Config& c)
     : head_dim(head_width(c)),
@@ -76,8 +80,7 @@ Tensor GPT2Model::forward(const Tensor& tokens, const TokenLayout& layout) {
   const std::int64_t length = tokens.size(1);
   require(length <= wpe.weight.shape()[0], "GPT-2: ", length, " tokens do not fit in n_positions (",
           wpe.weight.shape()[0], ")");
-  Tensor x =
-      drop(wte(tokens) + wpe(layout.positions.defined() ? layout.positions : arange(length)));
+  Tensor x = drop(look_up(wte, tokens) + look_up(wpe, positions_of(tokens, layout)));
   if (scans_layers) return ln_f(scan_layers(h, x, layout));
   for (GPT2Block& block : h) x = block(x, layout);
   return ln_f(x);

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "nn/adapted.h"
 #include "nn/require.h"
 #include "nn/widen.h"
 
@@ -43,7 +44,9 @@ Linear::Linear(std::int64_t in_features, std::int64_t out_features, const Linear
   }
 }
 
-Tensor Linear::forward(const Tensor& x) const { return linear(x, weight, bias); }
+Tensor Linear::forward(const Tensor& x) const {
+  return adapted(linear(x, weight, bias), x, adapter, training());
+}
 
 Embedding::Embedding(std::int64_t count, std::int64_t width, const EmbeddingOptions& options)
     : padding_index(options.padding_index) {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "nn/decoder.h"
 #include "nn/require.h"
 
 namespace gradatim::nn {
@@ -127,9 +128,8 @@ LlamaModel::LlamaModel(const LlamaConfig& c)
 }
 
 Tensor LlamaModel::forward(const Tensor& tokens, const TokenLayout& layout) {
-  const Rotation rotation =
-      rotary_emb(layout.positions.defined() ? layout.positions : arange(tokens.size(1)));
-  Tensor x = embed_tokens(tokens);
+  const Rotation rotation = rotary_emb(positions_of(tokens, layout));
+  Tensor x = look_up(embed_tokens, tokens);
   if (scans_layers) return norm(scan_layers(layers, x, rotation, layout));
   for (LlamaDecoderLayer& layer : layers) x = layer(x, rotation, layout);
   return norm(x);

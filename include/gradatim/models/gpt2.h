@@ -31,9 +31,11 @@ struct GPT2Linear : Module<GPT2Linear> {
 
   Parameter weight;  // [in, out]
   Parameter bias;
+  std::optional<LoraAdapter> adapter;
   void fields(auto& visit) {
     visit("weight", weight);
     visit("bias", bias);
+    visit("", adapter);
   }
 };
 
