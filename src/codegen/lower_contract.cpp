@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/dtype.h"
+#include "codegen/kernel.h"
 #include "codegen/lower_loops.h"
 #include "codegen/tile.h"
 #include "ir/contraction.h"
 #include "passes/weights.h"
 #include "runtime/dnnl_multiplier.h"
 #include "runtime/matmul_task.h"
+#include "runtime/widening_multiplier.h"
 
 namespace gradatim::codegen {
 namespace {
@@ -144,6 +147,35 @@ bool gains_from_copies(Terms terms) {
   return count_products(terms) < products;
 }
 
+// The loop of the call that an operand has beside the depth.
+const Loop& across(const runtime::MatmulCall& call, std::size_t operand) {
+  return operand == 0 ? call.rows : call.columns;
+}
+
+// A narrow operand is read along memory.
+std::optional<runtime::Widening> plan_widening(const Terms& terms,
+                                               const runtime::MatmulCall& call) {
+  for (const std::size_t i : {0, 1}) {
+    if (!is_half(terms[i].view->type.dtype)) continue;
+    const Loop& other = across(call, i);
+    const bool is_nearer = std::abs(call.depth.strides[i]) <= std::abs(other.strides[i]);
+    return {
+        {.of_a = i == 0, .along_depth = other.extent == 1 || (call.depth.extent > 1 && is_nearer)}};
+  }
+  return std::nullopt;
+}
+
+runtime::KernelId add_conversion(ProgramBuilder& program, const Terms& terms,
+                                 const runtime::MatmulCall& call, runtime::Widening widening) {
+  const std::size_t i = widening.of_a ? 0 : 1;
+  const Loop& along = widening.along_depth ? call.depth : across(call, i);
+  Kernel kernel;
+  kernel.store(kernel.convert(kernel.load(0, terms[i].view->type.dtype), DType::f32), 1);
+  kernel.vectorize(Kernel::Vectors::inner,
+                   std::array{along.strides[i], std::int64_t{sizeof(float)}});
+  return program.add_kernel(loop_kernel_source(std::move(kernel), program.target()));
+}
+
 }  // namespace
 
 runtime::Tiles add_tiles(ProgramBuilder& program, DType dtype, std::int64_t columns, bool exact) {
@@ -183,14 +215,19 @@ void lower_contract(ProgramBuilder& program, std::string_view spec, const View& 
   const std::string name = "matmul " + letters.spec() + (accumulate ? ", added" : "");
   if (program.inlines()) return add_inline_product(program, terms, accumulate, name, flops);
   const DType dtype = result.type.dtype;
+  const std::optional<runtime::Widening> widening = plan_widening(terms, call);
   const bool by_dnnl =
-      dtype == DType::f32 && runtime::suits_dnnl(product) &&
+      dtype == DType::f32 && runtime::suits_dnnl(widening ? widening->widened(product) : product) &&
       static_cast<double>(product.rows * product.columns) * static_cast<double>(product.depth) >=
           kLargeProduct;
   std::unique_ptr<runtime::Multiplier> multiplier =
       by_dnnl ? runtime::make_dnnl_multiplier()
               : std::make_unique<runtime::TileMultiplier>(
                     add_tiles(program, dtype, product.columns, /*exact=*/false));
+  if (widening) {
+    multiplier = std::make_unique<runtime::WideningMultiplier>(
+        *widening, add_conversion(program, terms, call, *widening), std::move(multiplier));
+  }
   program.add_task(std::make_unique<runtime::MatmulTask>(std::move(call), std::move(multiplier),
                                                          program.threads()),
                    ProgramBuilder::Work::matmul, name + (by_dnnl ? " (oneDNN)" : " (tiles)"),

@@ -7,6 +7,7 @@
 namespace gradatim::codegen {
 
 // Reads a and b where they lie, whatever their strides. The rows of `result` are dense.
+// Outside a loop's body, one of them may be bf16 or f16 where the others are f32.
 void lower_contract(ProgramBuilder& program, std::string_view spec, const View& a, const View& b,
                     const View& result, bool accumulate);
 

@@ -20,6 +20,7 @@
 #include "passes/simplify.h"
 #include "passes/updates.h"
 #include "passes/weights.h"
+#include "passes/widening.h"
 
 namespace gradatim::passes {
 namespace {
@@ -98,8 +99,9 @@ ir::Graph optimize(const ir::Graph& recorded, bool check_nan, const Strategy& st
   if (check_nan) graph = run(graph, {merge_common_ops, add_nan_checks});
   graph = run(graph, {in_bodies_too(simplify), in_bodies_too(merge_common_ops)});
   if (has_loops(graph)) graph = split_loops(graph, strategy.saving);
-  // The planner's model of memory must see that a sum of products has one buffer.
-  return run(graph, {remove_dead_code, accumulate_products, remove_dead_code});
+  // The planner's model of memory must see that a sum of products has one buffer, and that a
+  // widened weight has none.
+  return run(graph, {remove_dead_code, accumulate_products, widen_in_products, remove_dead_code});
 }
 
 ir::Graph schedule(const ir::Graph& optimized, const Saved& saved) {

@@ -58,6 +58,8 @@ class DnnlMultiplier final : public Multiplier {
  public:
   std::int64_t prepare(const Product& product) override {
     if (is_better_packed(product)) return packing_bytes(product);
+    if (const auto known = prepared_.find(key(product)); known != prepared_.end())
+      return static_cast<std::int64_t>(known->second.scratch.get_size());
     dnnl::primitive_attr attributes = strict_attributes();
     if (product.accumulate) {
       dnnl::post_ops add;
@@ -97,9 +99,9 @@ class DnnlMultiplier final : public Multiplier {
   };
 
   // One task's products differ in nothing else.
-  using Key = std::array<std::int64_t, 3>;
+  using Key = std::array<std::int64_t, 4>;
   static Key key(const Product& product) {
-    return {product.rows, product.columns, product.accumulate ? 1 : 0};
+    return {product.rows, product.columns, product.depth, product.accumulate ? 1 : 0};
   }
 
   std::map<Key, Prepared> prepared_;

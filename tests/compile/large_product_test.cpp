@@ -23,5 +23,28 @@ TEST(LargeProduct, AgreesWithTilesInEveryLayout) {
     EXPECT_TRUE(values(compile(products, {.threads = threads})(a, b)) == expected);
 }
 
+// The extents give several blocks of unequal sizes along both axes of the narrow operand.
+TEST(LargeProduct, WidensANarrowOperandInEveryLayout) {
+  const auto products = [](const Tensor& x, const Tensor& w) {
+    const auto narrow = [&](const Tensor& view) { return astype(view, x.dtype()); };
+    const Tensor square = slice(w, 1, 2, 1063);
+    const Tensor strided = flip(slice(w, 1, 0, 2122, 2), 0);
+    return concat({matmul(x, narrow(square)), linear(x, narrow(square)),
+                   matmul(x, narrow(strided)) + linear(x, narrow(strided)),
+                   transpose(matmul(narrow(square), transpose(x))),
+                   transpose(matmul(narrow(transpose(square)), transpose(x))),
+                   matmul(slice(x, 1, 0, 3), narrow(slice(square, 0, 0, 3)))},
+                  0);
+  };
+  const Tensor x = evaluate(randint(-4, 5, {5, 1061}, DType::f32));
+  const Tensor w = evaluate(randint(-4, 5, {1061, 2122}, DType::f32));
+  const Values expected = values(products(astype(x, DType::f64), w));
+  for (const auto& [dtype, threads] : {std::pair{DType::bf16, 1}, {DType::f16, 2}}) {
+    auto step = compile(products, {.threads = threads});
+    EXPECT_TRUE(values(step(x, evaluate(astype(w, dtype)))) == expected);
+    EXPECT_LT(step.report().arena_bytes, 1_MiB);
+  }
+}
+
 }  // namespace
 }  // namespace gradatim
