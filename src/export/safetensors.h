@@ -23,6 +23,10 @@ class Reader {
   // These throw if there is no such tensor, or if DType has no name for its elements.
   TensorInfo info(const std::string& name) const;
   std::vector<std::byte> read(const std::string& name) const;
+  // Where in the file the tensor starts.
+  std::int64_t offset(const std::string& name) const {
+    return header_.size + header_.entries.at(name).begin;
+  }
 
  private:
   bool read_next(std::span<std::byte> bytes) const;

@@ -24,10 +24,10 @@ struct Entry {
   std::vector<std::string> names;
 };
 
-std::vector<Entry> entries_of(nn::ModuleBase& model) {
+std::vector<Entry> entries_of(const std::vector<nn::Named<Parameter>>& parameters) {
   std::vector<Entry> entries;
   std::map<std::uint64_t, std::size_t> index_of;
-  for (const auto& [path, parameter] : model.named_parameters()) {
+  for (const auto& [path, parameter] : parameters) {
     const auto [place, is_new] = index_of.try_emplace(parameter->id(), entries.size());
     if (is_new) entries.push_back({parameter});
     entries[place->second].names.push_back(path);
@@ -90,17 +90,6 @@ void check_match(const std::vector<Entry>& entries, const Weights& weights) {
   }
 }
 
-void save_weights(const std::vector<Entry>& entries, const fs::path& path) {
-  std::vector<safetensors::TensorInfo> tensors;
-  for (const auto& [parameter, names] : entries) {
-    tensors.push_back({names.front(), parameter->dtype(), parameter->shape()});
-  }
-  safetensors::write(path, tensors, [&](std::size_t index, std::span<std::byte> bytes) {
-    const Tensor value = *entries[index].parameter;
-    value.copy_to(bytes.data(), value.numel(), value.dtype());
-  });
-}
-
 // transformers converts weights to the dtype that config.json names, so it must name theirs.
 std::string with_dtype(const std::string& config_text, DType dtype) {
   const char* name = dtype == DType::bf16  ? "bfloat16"
@@ -116,7 +105,7 @@ std::string with_dtype(const std::string& config_text, DType dtype) {
 }  // namespace
 
 void load_weights(nn::ModuleBase& model, const Weights& weights) {
-  const std::vector<Entry> entries = entries_of(model);
+  const std::vector<Entry> entries = entries_of(model.named_parameters());
   check_match(entries, weights);
   for (const Entry& entry : entries) {
     const safetensors::TensorInfo info = weights.info(stored_names(entry, weights).front());
@@ -124,6 +113,19 @@ void load_weights(nn::ModuleBase& model, const Weights& weights) {
     // Converting now frees each stored tensor before the next is read.
     *entry.parameter = evaluate(astype(stored, entry.parameter->dtype()));
   }
+}
+
+std::vector<std::string> match_weights(const std::vector<nn::Named<Parameter>>& parameters,
+                                       const Weights& weights) {
+  const std::vector<Entry> entries = entries_of(parameters);
+  check_match(entries, weights);
+  std::map<std::uint64_t, std::string> name_of;
+  for (const Entry& entry : entries)
+    name_of[entry.parameter->id()] = stored_names(entry, weights).front();
+  std::vector<std::string> names;
+  names.reserve(parameters.size());
+  for (const auto& [path, parameter] : parameters) names.push_back(name_of.at(parameter->id()));
+  return names;
 }
 
 Companions read_companions(const Repository& repository) {
@@ -137,16 +139,30 @@ Companions read_companions(const Repository& repository) {
 }
 
 void save_model(nn::ModuleBase& model, const Companions& companions, const fs::path& folder) {
-  const std::vector<Entry> entries = entries_of(model);
+  const std::vector<Entry> entries = entries_of(model.named_parameters());
+  std::vector<safetensors::TensorInfo> tensors;
+  for (const auto& [parameter, names] : entries) {
+    tensors.push_back({names.front(), parameter->dtype(), parameter->shape()});
+  }
+  const auto source = [&](std::size_t index, std::span<std::byte> bytes) {
+    const Tensor value = *entries[index].parameter;
+    value.copy_to(bytes.data(), value.numel(), value.dtype());
+  };
+  save_folder(folder, "model.safetensors", tensors, source, companions);
+}
+
+void save_folder(const fs::path& folder, const std::string& weights_file,
+                 const std::vector<safetensors::TensorInfo>& tensors,
+                 const safetensors::TensorSource& source, const Companions& companions) {
   const fs::path temporary = fmt::format("{}.{}.tmp", folder.string(), os::process_id());
   std::error_code error;
   try {
     fs::create_directories(temporary, error);
     if (error) fail("cannot make {}: {}", temporary.string(), error.message());
-    save_weights(entries, temporary / "model.safetensors");
+    safetensors::write(temporary / weights_file, tensors, source);
     for (const auto& [name, text] : companions) {
       write_file(temporary / name, [&](std::ostream& out) {
-        out << (name == "config.json" ? with_dtype(text, entries.at(0).parameter->dtype()) : text);
+        out << (name == "config.json" ? with_dtype(text, tensors.at(0).dtype) : text);
       });
     }
   } catch (...) {

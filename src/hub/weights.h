@@ -23,12 +23,13 @@ class Weights {
 
   safetensors::TensorInfo info(const std::string& name) const { return shard(name).info(name); }
   std::vector<std::byte> read(const std::string& name) const { return shard(name).read(name); }
+  // The file that holds a tensor.
+  const safetensors::Reader& shard(const std::string& name) const;
 
  private:
   explicit Weights(std::filesystem::path source) : source_(std::move(source)) {}
 
   void add_shards(const Repository& repository);
-  const safetensors::Reader& shard(const std::string& name) const;
 
   std::filesystem::path source_;  // The one file, or the index.
   std::vector<safetensors::Reader> shards_;

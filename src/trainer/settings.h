@@ -25,6 +25,14 @@ struct Settings {
     bool scan_layers = false;
   } model;
 
+  struct Lora {
+    // Without it, all the weights are trained, unless the model is an adapter.
+    std::optional<std::int64_t> rank;
+    std::optional<double> alpha;
+    std::optional<std::vector<std::string>> targets;
+    bool merge = false;
+  } lora;
+
   struct Data {
     std::filesystem::path train;
     std::optional<std::int64_t> length;
