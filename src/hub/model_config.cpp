@@ -1,11 +1,10 @@
 #include "hub/model_config.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "hub/section.h"
 #include "hub/text_file.h"
 
 namespace gradatim::hub {
@@ -13,69 +12,8 @@ namespace {
 
 using nlohmann::json;
 
-// Both lie far beyond any real model. They turn a slip of the pen into a message, not a hang.
-constexpr std::int64_t kMaxExtent = std::int64_t{1} << 24;
+// Far beyond any real model.
 constexpr std::int64_t kMaxLayers = 1024;
-
-// Typed access to one object of the file. A null counts as absent.
-class Section {
- public:
-  // `where` goes before a key's name in messages.
-  Section(const json& object, std::string where) : object_(object), where_(std::move(where)) {}
-
-  const json& object() const { return object_; }
-  bool has(const std::string& key) const { return object_.contains(key) && !at(key).is_null(); }
-  const json& at(const std::string& key) const { return object_.at(key); }
-
-  [[noreturn]] void reject(const std::string& key, std::string_view reason) const {
-    fail("{}{} is {}, but {}", where_, key, has(key) ? at(key).dump() : "missing", reason);
-  }
-
-  Section section(const std::string& key) const {
-    static const json empty = json::object();
-    if (has(key) && !at(key).is_object()) reject(key, "must be an object");
-    return {has(key) ? at(key) : empty, where_ + key + "."};
-  }
-
-  std::optional<std::int64_t> integer(const std::string& key, std::int64_t low = 1,
-                                      std::int64_t high = kMaxExtent) const {
-    if (!has(key)) return std::nullopt;
-    if (!at(key).is_number_integer() || at(key).get<double>() < static_cast<double>(low) ||
-        at(key).get<double>() > static_cast<double>(high)) {
-      reject(key, fmt::format("must be a whole number from {} to {}", low, high));
-    }
-    return at(key).get<std::int64_t>();
-  }
-
-  double positive(const std::string& key, std::optional<double> fallback = {}) const {
-    if (!has(key) && fallback) return *fallback;
-    if (!has(key) || !at(key).is_number() || at(key) <= 0) reject(key, "must be a positive number");
-    return at(key).get<double>();
-  }
-
-  double fraction(const std::string& key, double fallback) const {
-    if (!has(key)) return fallback;
-    if (!at(key).is_number() || at(key) < 0 || at(key) > 1) reject(key, "must be from 0 to 1");
-    return at(key).get<double>();
-  }
-
-  bool flag(const std::string& key, bool fallback) const {
-    if (has(key) && !at(key).is_boolean()) reject(key, "must be true or false");
-    return has(key) ? at(key).get<bool>() : fallback;
-  }
-
-  // The key is absent, or has one of the values that are implemented.
-  void allow_only(const std::string& key, std::initializer_list<json> values) const {
-    if (!has(key) || std::ranges::find(values, at(key)) != values.end()) return;
-    std::string names;
-    for (const json& value : values) names += (names.empty() ? "" : ", ") + value.dump();
-    reject(key, "Gradatim supports only " + names);
-  }
-
- private:
-  const json& object_;
-  std::string where_;
-};
 
 // Up to transformers 4 the base is at the top and the scaling is in rope_scaling. From 5 both are
 // in rope_parameters, which may be nested again by the type of layer.
@@ -206,7 +144,8 @@ ModelConfig read_gpt2(const Section& file) {
   file.allow_only("scale_attn_by_inverse_layer_idx", {false});
   file.allow_only("add_cross_attention", {false});
   // Four sizes also go by the names that other architectures give them, and those names win.
-  const auto size = [&](const char* key, const char* alias, std::int64_t high = kMaxExtent) {
+  const auto size = [&](const char* key, const char* alias,
+                        std::int64_t high = Section::kMaxExtent) {
     return file.integer(file.has(alias) ? alias : key, 1, high);
   };
   nn::GPT2Config c;
@@ -223,6 +162,11 @@ ModelConfig read_gpt2(const Section& file) {
   c.resid_pdrop = file.fraction("resid_pdrop", c.resid_pdrop);
   c.initializer_range = file.fraction("initializer_range", c.initializer_range);
   return {c, c.n_positions};
+}
+
+DType read_stored_dtype(const Section& file) {
+  const json name = file.object().value(file.has("dtype") ? "dtype" : "torch_dtype", json());
+  return name == "bfloat16" ? DType::bf16 : name == "float16" ? DType::f16 : DType::f32;
 }
 
 }  // namespace
@@ -255,7 +199,9 @@ ModelConfig read_model_config(const std::filesystem::path& path) {
   if (file.has("quantization_config")) {
     fail("{} describes a quantized model; use one with f32, bf16 or f16 weights", path.string());
   }
-  return read(file);
+  ModelConfig config = read(file);
+  config.stored_dtype = read_stored_dtype(file);
+  return config;
 }
 
 std::unique_ptr<nn::CausalLM> make_model(const ModelConfig& config) {

@@ -13,6 +13,8 @@ struct ModelConfig {
   std::variant<nn::LlamaConfig, nn::GPT2Config> architecture;
   // The longest input that the model is meant for.
   std::int64_t max_positions = 0;
+  // What the file says of the weights. Only their own headers are sure.
+  DType stored_dtype = DType::f32;
 
   std::int64_t vocab_size() const;
   // Overrides every dropout probability.

@@ -16,7 +16,7 @@ LAYERS = {
     "codegen": [],
     "export": ["signature"],
     "compile": ["c_api", "compile", "compiler", "export", "profile", "pure", "scan"],
-    "nn": ["ema", "gradatim", "models", "module", "nn", "optimizers"],
+    "nn": ["ema", "gradatim", "lora", "models", "module", "nn", "optimizers"],
     "hub": [],
     "trainer": [],
     "cli": [],

@@ -1,0 +1,176 @@
+#include "hub/adapter.h"
+
+#include <gradatim/models/gpt2.h>
+
+#include <array>
+#include <cmath>
+#include <set>
+
+#include "hub/section.h"
+#include "hub/text_file.h"
+
+namespace gradatim::hub {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+// These are read, or say nothing about what a trained adapter computes.
+constexpr auto kKnownKeys = std::to_array<std::string_view>({"auto_mapping",
+                                                             "base_model_name_or_path",
+                                                             "bias",
+                                                             "ensure_weight_tying",
+                                                             "eva_config",
+                                                             "fan_in_fan_out",
+                                                             "inference_mode",
+                                                             "init_lora_weights",
+                                                             "lora_alpha",
+                                                             "lora_dropout",
+                                                             "megatron_core",
+                                                             "peft_type",
+                                                             "peft_version",
+                                                             "qalora_group_size",
+                                                             "r",
+                                                             "revision",
+                                                             "runtime_config",
+                                                             "target_modules",
+                                                             "task_type",
+                                                             "use_rslora"});
+
+// Each release of PEFT adds variants, which it writes as null, false or empty while they are off.
+void refuse_variants(const Section& file) {
+  for (const auto& [key, value] : file.object().items()) {
+    if (value.empty() || value == false || std::ranges::count(kKnownKeys, key) > 0) continue;
+    file.reject(key,
+                "Gradatim supports only plain LoRA; use PEFT's merge_and_unload to make a model");
+  }
+  file.allow_only("bias", {"none"});
+  file.allow_only("task_type", {"CAUSAL_LM"});
+  file.allow_only("revision", {"main"});
+  // The other ways to start, such as PiSSA, also change the base's weights.
+  file.allow_only("init_lora_weights", {true, false, "gaussian", "eva", "orthogonal"});
+}
+
+std::vector<std::string> read_targets(const Section& file) {
+  const json targets = file.object().value("target_modules", json());
+  if (targets == "all-linear") return {};
+  if (!targets.is_array() || targets.empty() || !std::ranges::all_of(targets, &json::is_string))
+    file.reject("target_modules", "must be a list of the layers' names");
+  return targets.get<std::vector<std::string>>();
+}
+
+json to_json(const AdapterConfig& config, nn::ModuleBase& model) {
+  const auto is_transposed = [](const nn::Named<nn::ModuleBase>& module) {
+    return dynamic_cast<nn::GPT2Linear*>(module.value) != nullptr;
+  };
+  return {{"base_model_name_or_path", config.base},
+          {"bias", "none"},
+          {"fan_in_fan_out", std::ranges::any_of(model.named_modules(), is_transposed)},
+          {"inference_mode", true},
+          {"lora_alpha", config.options.alpha.value()},
+          {"lora_dropout", config.options.dropout},
+          {"peft_type", "LORA"},
+          {"r", config.options.rank},
+          {"target_modules", config.options.targets},
+          {"task_type", "CAUSAL_LM"}};
+}
+
+// By the names that PEFT gives them.
+std::map<std::string, Parameter*> adapter_parameters(nn::ModuleBase& model) {
+  std::map<std::string, Parameter*> parameters;
+  for (const auto& [path, parameter] : model.named_parameters()) {
+    if (!parameter->frozen()) parameters.emplace("base_model.model." + path, parameter);
+  }
+  return parameters;
+}
+
+void check_match(const std::map<std::string, Parameter*>& parameters,
+                 const safetensors::Reader& file) {
+  const auto mismatch = [&](const std::string& what) {
+    fail("{} does not match {} and the base model: {}", file.path().string(), kAdapterConfigFile,
+         what);
+  };
+  for (const std::string& name : file.names()) {
+    if (parameters.contains(name)) continue;
+    mismatch(fmt::format("{} has no place there; the names should be like {}", name,
+                         parameters.begin()->first));
+  }
+  for (const auto& [name, parameter] : parameters) {
+    if (!file.contains(name)) mismatch(name + " is missing");
+    const safetensors::TensorInfo stored = file.info(name);
+    if (stored.shape == parameter->shape() && is_floating(stored.dtype)) continue;
+    mismatch(fmt::format("{} is {}{} and not {}{}", name, to_string(stored.dtype),
+                         to_string(stored.shape), to_string(parameter->dtype()),
+                         to_string(parameter->shape())));
+  }
+}
+
+// Writes each value as f32, and lets go of it.
+void save_values(std::map<std::string, Tensor> values, const std::string& weights_file,
+                 const Companions& companions, const fs::path& folder) {
+  std::vector<safetensors::TensorInfo> tensors;
+  tensors.reserve(values.size());
+  for (const auto& [name, value] : values) tensors.push_back({name, DType::f32, value.shape()});
+  const auto source = [&](std::size_t index, std::span<std::byte> bytes) {
+    const Tensor value = std::move(values.at(tensors[index].name));
+    value.copy_to(bytes.data(), value.numel(), DType::f32);
+  };
+  save_folder(folder, weights_file, tensors, source, companions);
+}
+
+}  // namespace
+
+AdapterConfig read_adapter_config(const fs::path& path) {
+  const json contents = read_json(path);
+  const Section file(contents, path.string() + ": ");
+  if (contents.value("peft_type", json()) != "LORA")
+    file.reject("peft_type", "Gradatim supports only \"LORA\"");
+  refuse_variants(file);
+  const json base = contents.value("base_model_name_or_path", json());
+  if (!base.is_string() || base.get<std::string>().empty())
+    file.reject("base_model_name_or_path", "must be the hub name or the folder of the base model");
+
+  // The defaults are PEFT's. Rank-stabilized LoRA divides alpha by the square root of the rank.
+  const std::int64_t rank = file.integer("r").value_or(8);
+  const double boost = file.flag("use_rslora", false) ? std::sqrt(static_cast<double>(rank)) : 1;
+  return {base.get<std::string>(),
+          {.rank = rank,
+           .alpha = file.positive("lora_alpha", 8) * boost,
+           .dropout = file.fraction("lora_dropout", 0),
+           .targets = read_targets(file)}};
+}
+
+void load_adapter(nn::ModuleBase& model, const fs::path& weights_file) {
+  const safetensors::Reader file(weights_file);
+  const std::map<std::string, Parameter*> parameters = adapter_parameters(model);
+  check_match(parameters, file);
+  for (const auto& [name, parameter] : parameters) {
+    const Tensor stored = from_bytes(file.read(name), file.info(name).dtype, parameter->shape());
+    *parameter = evaluate(astype(stored, parameter->dtype()));
+  }
+}
+
+void save_adapter(nn::ModuleBase& model, const AdapterConfig& config, Companions companions,
+                  const fs::path& folder) {
+  // With these the folder would pass for a whole model.
+  companions.erase("config.json");
+  companions.erase("generation_config.json");
+  companions[kAdapterConfigFile] = to_json(config, model).dump(2) + "\n";
+  std::map<std::string, Tensor> values;
+  for (const auto& [name, parameter] : adapter_parameters(model)) values[name] = *parameter;
+  save_values(std::move(values), kAdapterWeightsFile, companions, folder);
+}
+
+void save_merged(nn::ModuleBase&& model, const Companions& companions, const fs::path& folder) {
+  nn::merge_lora(model);
+  // The sums are lazy. Once computed, a parameter would keep its own, and so all would be held.
+  std::map<std::string, Tensor> values;
+  std::set<std::uint64_t> seen;
+  for (const auto& [path, parameter] : model.named_parameters()) {
+    if (seen.insert(parameter->id()).second) values[path] = *parameter;
+    *parameter = Parameter();
+  }
+  save_values(std::move(values), "model.safetensors", companions, folder);
+}
+
+}  // namespace gradatim::hub

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "hub/adapter.h"
+#include "hub/repository.h"
+
+namespace gradatim::hub {
+
+// What a model's name stands for: a whole model, or an adapter and the model that it adapts.
+class ModelSource {
+ public:
+  // A folder or a hub name. It reads no weights.
+  explicit ModelSource(const std::string& name);
+
+  // Nothing for a whole model.
+  const std::optional<AdapterConfig>& adapter() const { return adapter_; }
+  // The repository with config.json and the weights.
+  const Repository& base() const { return base_; }
+  // A name for it that holds in any working folder.
+  std::string lasting_base_name() const;
+  // The repository with the tokenizer and the chat template. An adapter may bring its own.
+  const Repository& for_text() const;
+  Companions companions() const;
+
+  // For a model whose base is frozen: maps the base's `weights`, if it has any, and loads the
+  // adapter, if this is one. Returns what map_frozen does.
+  bool load_frozen(nn::ModuleBase& model, const std::optional<Weights>& weights) const;
+
+ private:
+  Repository named_;
+  std::optional<AdapterConfig> adapter_;
+  Repository base_;
+};
+
+}  // namespace gradatim::hub

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "base/error.h"
+
+namespace gradatim::hub {
+
+// Typed access to one object of a JSON file of settings. A null counts as absent.
+class Section {
+ public:
+  using json = nlohmann::json;
+
+  // Far beyond any real model, it turns a slip of the pen into a message, not a hang.
+  static constexpr std::int64_t kMaxExtent = std::int64_t{1} << 24;
+
+  // `where` goes before a key's name in messages.
+  Section(const json& object, std::string where) : object_(object), where_(std::move(where)) {}
+
+  const json& object() const { return object_; }
+  bool has(const std::string& key) const { return object_.contains(key) && !at(key).is_null(); }
+  const json& at(const std::string& key) const { return object_.at(key); }
+
+  [[noreturn]] void reject(const std::string& key, std::string_view reason) const {
+    fail("{}{} is {}, but {}", where_, key, has(key) ? at(key).dump() : "missing", reason);
+  }
+
+  Section section(const std::string& key) const {
+    static const json empty = json::object();
+    if (has(key) && !at(key).is_object()) reject(key, "must be an object");
+    return {has(key) ? at(key) : empty, where_ + key + "."};
+  }
+
+  std::optional<std::int64_t> integer(const std::string& key, std::int64_t low = 1,
+                                      std::int64_t high = kMaxExtent) const {
+    if (!has(key)) return std::nullopt;
+    if (!at(key).is_number_integer() || at(key).get<double>() < static_cast<double>(low) ||
+        at(key).get<double>() > static_cast<double>(high)) {
+      reject(key, fmt::format("must be a whole number from {} to {}", low, high));
+    }
+    return at(key).get<std::int64_t>();
+  }
+
+  double positive(const std::string& key, std::optional<double> fallback = {}) const {
+    if (!has(key) && fallback) return *fallback;
+    if (!has(key) || !at(key).is_number() || at(key) <= 0) reject(key, "must be a positive number");
+    return at(key).get<double>();
+  }
+
+  double fraction(const std::string& key, double fallback) const {
+    if (!has(key)) return fallback;
+    if (!at(key).is_number() || at(key) < 0 || at(key) > 1) reject(key, "must be from 0 to 1");
+    return at(key).get<double>();
+  }
+
+  bool flag(const std::string& key, bool fallback) const {
+    if (has(key) && !at(key).is_boolean()) reject(key, "must be true or false");
+    return has(key) ? at(key).get<bool>() : fallback;
+  }
+
+  // The key is absent, or has one of the values that are implemented.
+  void allow_only(const std::string& key, std::initializer_list<json> values) const {
+    if (!has(key) || std::ranges::find(values, at(key)) != values.end()) return;
+    std::string names;
+    for (const json& value : values) names += (names.empty() ? "" : ", ") + value.dump();
+    reject(key, "Gradatim supports only " + names);
+  }
+
+ private:
+  const json& object_;
+  std::string where_;
+};
+
+}  // namespace gradatim::hub
