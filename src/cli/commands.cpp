@@ -116,7 +116,7 @@ void train(const trainer::Settings& settings) {
 
 void explain(const trainer::Settings& settings, const ExplainOptions& options) {
   require_model(settings);
-  trainer::TrainingStep step(settings, hub::Repository(settings.model.name.string()));
+  trainer::TrainingStep step(settings, hub::ModelSource(settings.model.name.string()));
   // The plan is that of the settings alone, whether or not this machine could run it.
   step.prepare(/*data_bytes=*/0, /*machine_bytes=*/INT64_MAX);
   if (!options.ir_stage.empty()) {
@@ -135,9 +135,8 @@ void explain(const trainer::Settings& settings, const ExplainOptions& options) {
 void export_step(const trainer::Settings& settings) {
   require_model(settings);
   const trainer::RunFolder folder(settings.output, "step.gstep");
-  const hub::Repository repository(settings.model.name.string());
-  trainer::TrainingStep step(settings, repository);
-  const ExportedStep exported = step.exported();
+  const hub::ModelSource source(settings.model.name.string());
+  trainer::TrainingStep step(settings, source);
   if (settings.train.memory_budget) {
     std::cerr << "A step file holds no memory budget; give one to the program that loads it\n";
   }
@@ -147,11 +146,15 @@ void export_step(const trainer::Settings& settings) {
         << "A step file holds no schedule; the program that loads it may write optimizer.lr\n";
   }
 
-  if (const std::optional<hub::Weights> weights = hub::Weights::find(repository)) {
+  const std::optional<hub::Weights> weights = hub::Weights::find(source.base());
+  if (!weights) std::cerr << "Starting from random weights, since the folder has none\n";
+  if (step.lora()) {
+    source.load_frozen(step.model(), weights);
+  } else if (weights) {
     hub::load_weights(step.model(), *weights);
-  } else {
-    std::cerr << "Starting from random weights, since the folder has none\n";
   }
+  // Only now, since mapping the weights replaces their parameters.
+  const ExportedStep exported = step.exported();
   try {
     exported.save(folder.product_path());
   } catch (const Error& error) {
@@ -162,8 +165,8 @@ void export_step(const trainer::Settings& settings) {
 
 void tokenize(const trainer::Settings& settings) {
   require_model(settings);
-  const hub::Repository repository(settings.model.name.string());
-  const hub::Tokenizer tokenizer(repository.get("tokenizer.json"));
+  const hub::ModelSource source(settings.model.name.string());
+  const hub::Tokenizer tokenizer(source.for_text().get("tokenizer.json"));
   // Line ends stay as they are, since the tokenizer has ids for both kinds.
   std::string text(std::istreambuf_iterator<char>(std::cin), {});
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "hub/text_file.h"
+#include "trainer/lora.h"
 #include "trainer/schedule.h"
 
 namespace gradatim::trainer {
@@ -55,11 +56,11 @@ Trainer::Trainer(const Settings& settings, const std::function<void(const std::s
     : settings_(settings),
       folder_(settings.output),
       text_(read_plain_text(settings.data.train)),
-      repository_(settings.model.name.string()),
-      step_(settings, repository_),
-      dataset_(tokenize(std::exchange(text_, {}), settings.data.train, repository_, step_),
+      source_(settings.model.name.string()),
+      step_(settings, source_),
+      dataset_(tokenize(std::exchange(text_, {}), settings.data.train, source_.for_text(), step_),
                step_.batching()),
-      companions_(hub::read_companions(repository_)),
+      companions_(source_.companions()),
       steps_(settings.train.steps.value_or(settings.train.epochs * dataset_.steps_per_epoch())) {
   if (settings.optimizer.warmup >= steps_) {
     note(fmt::format("The run ends before its warm-up does, at step {}", steps_));
@@ -69,16 +70,22 @@ Trainer::Trainer(const Settings& settings, const std::function<void(const std::s
                    dataset_.steps_per_epoch()));
 
   // First, so that a step that cannot fit is refused before the weights take any memory.
-  if (const auto budget = step_.prepare(dataset_.bytes())) {
+  std::optional<std::int64_t> budget = step_.prepare(dataset_.bytes());
+  const std::optional<hub::Weights> weights = hub::Weights::find(source_.base());
+  if (step_.lora()) {
+    if (!source_.load_frozen(step_.model(), weights)) budget = step_.prepare(dataset_.bytes());
+  } else if (weights) {
+    hub::load_weights(step_.model(), *weights);
+  }
+  if (budget) {
     note(fmt::format(
         "The fastest plan does not fit this machine's memory; using train.memory_budget={}MiB",
         *budget / 1_MiB));
   }
-  const std::optional<hub::Weights> weights = hub::Weights::find(repository_);
-  if (weights) hub::load_weights(step_.model(), *weights);
   os::trim_heap();
-  note(fmt::format("Model: {}, {} parameters{}", repository_.name(), step_.parameter_count(),
+  note(fmt::format("Model: {}, {} parameters{}", source_.base().name(), step_.parameter_count(),
                    weights ? "" : ", from random weights since the folder has none"));
+  if (step_.lora()) note(describe_adapters(step_.model(), *step_.lora()));
 
   const Report report = step_.report();
   note(fmt::format("Compiled in {:.1f} s; training needs {} MiB, on {} threads",
@@ -109,7 +116,14 @@ fs::path Trainer::run(const std::function<void(const Metrics&)>& on_step) {
   if (settings_.profile) profile_ = step_.profile();
   // Saving takes the place of the step's working memory.
   step_.release();
-  hub::save_model(step_.model(), companions_, folder_.product_path());
+  if (!step_.lora()) {
+    hub::save_model(step_.model(), companions_, folder_.product_path());
+  } else if (settings_.lora.merge) {
+    hub::save_merged(std::move(step_.model()), companions_, folder_.product_path());
+  } else {
+    hub::save_adapter(step_.model(), {source_.lasting_base_name(), *step_.lora()}, companions_,
+                      folder_.product_path());
+  }
   if (settings_.profile) profile().save(trace_path());
   return folder_.product_path();
 }

@@ -29,7 +29,7 @@ class Trainer {
   Settings settings_;
   RunFolder folder_;
   std::string text_;
-  hub::Repository repository_;
+  hub::ModelSource source_;
   TrainingStep step_;
   Dataset dataset_;
   hub::Companions companions_;

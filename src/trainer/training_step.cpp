@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "base/units.h"
+#include "trainer/lora.h"
 
 namespace gradatim::trainer {
 namespace {
@@ -75,10 +76,11 @@ std::unique_ptr<nn::CausalLM> model_for(const Settings& settings, hub::ModelConf
 
 }  // namespace
 
-TrainingStep::TrainingStep(const Settings& settings, const hub::Repository& repository)
-    : config_(hub::read_model_config(repository.get("config.json"))),
+TrainingStep::TrainingStep(const Settings& settings, const hub::ModelSource& source)
+    : config_(hub::read_model_config(source.base().get("config.json"))),
       batching_(batching_for(settings, config_)),
       model_(model_for(settings, config_)),
+      lora_(add_adapters(*model_, settings, source, config_.stored_dtype)),
       optimizer_(*model_, {.lr = settings.optimizer.lr,
                            .weight_decay = settings.optimizer.weight_decay,
                            .decay_vectors = false,

@@ -7,7 +7,7 @@
 
 #include "base/os.h"
 #include "hub/model_config.h"
-#include "hub/repository.h"
+#include "hub/model_source.h"
 #include "trainer/dataset.h"
 #include "trainer/settings.h"
 
@@ -22,7 +22,7 @@ class TrainingStep {
     double grad_norm;
   };
 
-  TrainingStep(const Settings& settings, const hub::Repository& repository);
+  TrainingStep(const Settings& settings, const hub::ModelSource& source);
   TrainingStep(const TrainingStep&) = delete;
   TrainingStep& operator=(const TrainingStep&) = delete;
 
@@ -30,6 +30,8 @@ class TrainingStep {
   const Batching& batching() const { return batching_; }
   nn::CausalLM& model() { return *model_; }
   std::int64_t parameter_count() const;
+  // Nothing if all the weights are trained.
+  const std::optional<nn::LoraOptions>& lora() const { return lora_; }
 
   // Compiles a step that fits train.memory_budget, and computes nothing. With no budget the fastest
   // step is taken if it fits `machine_bytes`, and otherwise a budget is chosen, and returned.
@@ -62,6 +64,7 @@ class TrainingStep {
   hub::ModelConfig config_;
   Batching batching_;
   std::unique_ptr<nn::CausalLM> model_;
+  std::optional<nn::LoraOptions> lora_;
   AdamW optimizer_;
   Settings settings_;
   std::int64_t overhead_bytes_ = 0;

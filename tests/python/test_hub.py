@@ -213,9 +213,9 @@ def test_a_broken_transfer_resumes(hub, tokenize):
 @pytest.mark.parametrize(("change", "message"), [(1, "bytes arrived"), (-1, "longer than")])
 def test_a_file_of_the_wrong_size_is_not_kept(hub, tokenize, cache, change, message):
     size = len(hub.files[FILE]) + change
-    hub.replies = [
-        (200, {"X-Repo-Commit": hub.commit, "ETag": "e", "X-Linked-Size": size}, b"")
-    ] * 2
+    found = (200, {"X-Repo-Commit": hub.commit, "ETag": "e", "X-Linked-Size": size}, b"")
+    # The look-ups are of the commit, of an adapter's settings, and of the tokenizer.
+    hub.replies = [found, hub.answer(f"/{MODEL}/resolve/main/adapter_config.json"), found]
     tokenize(fails_with=message)
     assert blobs(cache) == []
 

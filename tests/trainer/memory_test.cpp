@@ -35,7 +35,7 @@ TEST_F(Memory, ASmallMachineGetsABudget) {
   put("config.json", R"({"model_type": "llama", "vocab_size": 100, "hidden_size": 64,
       "intermediate_size": 256, "num_hidden_layers": 6, "num_attention_heads": 2})");
   const Settings settings{.model = {.name = folder}, .train = {.batch = 512}};
-  TrainingStep step(settings, hub::Repository(folder.string()));
+  TrainingStep step(settings, hub::ModelSource(folder.string()));
   EXPECT_EQ(step.prepare(0, 64_GiB), std::nullopt);
   const std::int64_t fastest = step.report().peak_bytes() + step.overhead_bytes();
   const std::optional<std::int64_t> chosen = step.prepare(0, fastest);
