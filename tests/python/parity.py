@@ -11,6 +11,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import peft
 import torch
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, get_scheduler
 
@@ -51,17 +52,30 @@ def train_with_gradatim(run: Run, output: Path) -> list[dict[str, float]]:
     return [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
 
 
+def base_of(name: str) -> str:
+    """The model itself, unless it is a folder with an adapter."""
+    config = Path(name, "adapter_config.json")
+    return json.loads(config.read_text())["base_model_name_or_path"] if config.exists() else name
+
+
+def load_model(name: str) -> torch.nn.Module:
+    model = AutoModelForCausalLM.from_pretrained(base_of(name), dtype=torch.float32)
+    if base_of(name) != name:
+        model = peft.PeftModel.from_pretrained(model, name, is_trainable=True)
+    # Evaluation mode turns dropout off, and nothing else.
+    return model.eval()
+
+
 def batches(run: Run) -> tuple[torch.Tensor, ...]:
     # AutoTokenizer may replace parts of tokenizer.json with those usual for the architecture.
-    tokenizer = PreTrainedTokenizerFast.from_pretrained(run.model)
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(base_of(run.model))
     ids = tokenizer(run.text.read_text(encoding="utf-8")).input_ids
     rows = torch.tensor(ids[: len(ids) - len(ids) % run.length]).view(-1, run.length)
     return rows.split(run.batch)
 
 
 def train_with_transformers(run: Run) -> tuple[list[dict[str, float]], torch.nn.Module]:
-    # Evaluation mode turns dropout off, and nothing else.
-    model = AutoModelForCausalLM.from_pretrained(run.model, dtype=torch.float32).eval()
+    model = load_model(run.model)
     groups = [
         {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": run.weight_decay},
         {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0},
@@ -94,7 +108,7 @@ def errors(ours: list[dict[str, float]], theirs: list[dict[str, float]]) -> dict
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="a Hugging Face name or a folder")
+    parser.add_argument("model", help="a Hugging Face name, or the folder of a model or an adapter")
     parser.add_argument("text", type=Path)
     parser.add_argument("--length", type=int, default=512)
     run = Run(**vars(parser.parse_args()))

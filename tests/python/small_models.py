@@ -4,6 +4,7 @@ import random
 from pathlib import Path
 from typing import Any
 
+import peft
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
@@ -63,4 +64,13 @@ def save_model(
             parameter += 0.15 * torch.randn_like(parameter)
     model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
     save_tokenizer(folder)
+    return folder
+
+
+def save_adapter(folder: Path, base: Path, **settings: Any) -> Path:
+    """As PEFT saves it, and with a B that is not zero, so that it changes the model at once."""
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+    config = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False, **settings)
+    peft.get_peft_model(model, config).save_pretrained(folder)
     return folder
