@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from budgets import report_budgets
+from lora import report_lora
 from peers.workloads import WORKLOADS, Llama
 from running import COMMANDS, GRADATIM, Results, duration, last_line, measure, table, verdict
 from scans import SPEEDUPS, report_python_scans, report_scans
@@ -20,6 +21,7 @@ LLAMAS = {name: w for name, w in WORKLOADS.items() if isinstance(w, Llama)}
 COMPILE_LIMIT_S = 3.0
 RECORDING = "recording"
 BUDGETS = "budgets"
+LORA = "lora"
 PYTORCH = "pytorch"
 RECORDING_SPEEDUP = 10
 COMPILE_LIMIT_PER_LAYER_S = 0.010
@@ -136,13 +138,13 @@ def report_pytorch() -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    choices = [*LLAMAS, *SPEEDUPS, RECORDING, BUDGETS, PYTORCH]
-    usual = [name for name in choices if name not in ("llama-135m-2k", BUDGETS, PYTORCH)]
+    choices = [*LLAMAS, *SPEEDUPS, RECORDING, BUDGETS, LORA, PYTORCH]
+    usual = [name for name in choices if name not in ("llama-135m-2k", BUDGETS, LORA, PYTORCH)]
     parser.add_argument(
         "workloads",
         nargs="*",
         choices=choices,
-        help="default: all but llama-135m-2k, budgets and pytorch",
+        help="default: all but llama-135m-2k, budgets, lora and pytorch",
     )
     workloads = parser.parse_args().workloads or usual
     steps = [name for name in workloads if name in LLAMAS]
@@ -152,6 +154,7 @@ def main() -> int:
         not scans or report_scans(scans),
         RECORDING not in workloads or report_recording(),
         BUDGETS not in workloads or report_budgets(),
+        LORA not in workloads or report_lora(),
         PYTORCH not in workloads or report_pytorch(),
     ]
     return 0 if all(finished) else 1
