@@ -1,6 +1,8 @@
 #include <gradatim/models/causal_lm.h>
 #include <gradatim/ops.h>
 
+#include <algorithm>
+
 #include "nn/require.h"
 
 namespace gradatim::nn {
@@ -18,6 +20,21 @@ bool is_index(const Tensor& x) { return x.dtype() == DType::i64 || x.dtype() == 
 TokenLayout packed(const Tensor& positions) {
   const Tensor starts = unsqueeze(arange(positions.size(1)) - positions, 1);
   return {.positions = positions, .mask = unsqueeze(starts, -1) == unsqueeze(starts, -2)};
+}
+
+// A token sees the places in the cache up to its own. The later ones hold nothing of its text.
+TokenLayout cached(const Tensor& position, std::int64_t length, std::int64_t capacity) {
+  const Tensor positions = position + arange(length);
+  return {
+      .positions = positions, .mask = arange(capacity) <= unsqueeze(positions, 1), .cached = true};
+}
+
+Buffer resized(const Buffer& old, const Shape& shape) {
+  const std::int64_t capacity = shape[2];
+  if (capacity == 0) return {};
+  if (!old.defined() || old.size(0) != shape[0]) return Buffer(zeros(shape));
+  const std::int64_t kept = std::min(old.size(2), capacity);
+  return Buffer(pad(slice(old, 2, 0, kept), 2, 0, capacity - kept));
 }
 
 }  // namespace
@@ -53,6 +70,32 @@ Tensor CausalLM::loss(const Input& tokens, const Tensor& labels, const Tensor& p
   // Shifting the labels, and not the hidden states, leaves the large operand contiguous.
   const Tensor next = slice(targets, -1, 1, labels.size(-1));
   return linear_cross_entropy(hidden, head(), pad(next, -1, 0, 1, options.ignore_index), options);
+}
+
+void CausalLM::resize_cache(std::int64_t batch, std::int64_t capacity) {
+  const std::vector<KeyValueCache*> all = caches();
+  require(!all.empty(), class_name(), " has no cache; override caches to decode with it");
+  require(batch > 0 && capacity >= 0, "a cache cannot hold ", batch, " rows of ", capacity,
+          " tokens");
+  for (KeyValueCache* cache : all) {
+    const Shape shape{batch, cache->heads, capacity, cache->head_dim};
+    cache->keys = resized(cache->keys, shape);
+    cache->values = resized(cache->values, shape);
+  }
+}
+
+Tensor CausalLM::decode(const Input& tokens, const Tensor& position) {
+  const ModuleScope call(*this, tokens.site);
+  check_tokens(tokens);
+  require(is_index(position) && position.rank() == 0, "decode: the position is ",
+          to_string(position.dtype()), position.shape(), ", but must be an integer of rank 0");
+  const std::vector<KeyValueCache*> all = caches();
+  require(!all.empty() && all[0]->keys.defined() && all[0]->keys.size(0) == tokens.size(0),
+          "decode: there is no cache for a batch of ", tokens.size(0), "; call resize_cache first");
+  const Tensor hidden =
+      hidden_states_in(cached(position, tokens.size(1), all[0]->keys.size(2)), tokens);
+  const Scope scope("lm_head");
+  return linear(hidden, head());
 }
 
 }  // namespace gradatim::nn

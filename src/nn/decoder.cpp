@@ -3,6 +3,17 @@
 #include "nn/widen.h"
 
 namespace gradatim::nn {
+namespace {
+
+// One scatter takes the old entries away and then adds the new. That is exact, and runs in place.
+void write(Buffer& cache, const Tensor& positions, const Tensor& entries) {
+  const Tensor twice = reshape(concat({positions, positions}, 0), {1, 1, -1, 1});
+  // With the scatter's own indices, so that they are checked before anything is written.
+  const Tensor old = slice(gather(cache, 2, twice), 2, 0, entries.size(2));
+  cache = scatter_add(cache, 2, twice, concat({-old, in_dtype(entries, cache.dtype())}, 2));
+}
+
+}  // namespace
 
 Tensor positions_of(const Tensor& tokens, const TokenLayout& layout) {
   return layout.positions.defined() ? layout.positions : arange(tokens.size(1));
@@ -11,6 +22,15 @@ Tensor positions_of(const Tensor& tokens, const TokenLayout& layout) {
 Tensor look_up(const Embedding& table, const Tensor& indices) {
   const Tensor rows = table(indices);
   return table.weight.frozen() ? widen(rows) : rows;
+}
+
+Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value,
+              const TokenLayout& layout, KeyValueCache& cache, double dropout) {
+  const AttentionOptions options{.causal = !layout.cached, .mask = layout.mask, .dropout = dropout};
+  if (!layout.cached) return attention(query, key, value, options);
+  write(cache.keys, layout.positions, key);
+  write(cache.values, layout.positions, value);
+  return attention(query, cache.keys, cache.values, options);
 }
 
 }  // namespace gradatim::nn

@@ -39,16 +39,15 @@ GPT2Attention::GPT2Attention(const GPT2Config& c)
       attn_pdrop(c.attn_pdrop),
       c_attn(c.n_embd, 3 * c.n_embd, c.initializer_range),
       c_proj(c.n_embd, c.n_embd, residual_std(c)),
-      resid_dropout(c.resid_pdrop) {}
+      resid_dropout(c.resid_pdrop),
+      cache{.heads = c.n_head, .head_dim = head_dim} {}
 
 Tensor GPT2Attention::forward(const Tensor& x, const TokenLayout& layout) {
   std::vector<Tensor> qkv = chunk(c_attn(x), 3, -1);
   for (Tensor& part : qkv) {
     part = transpose(reshape(part, {x.size(0), x.size(1), -1, head_dim}), 1, 2);
   }
-  const Tensor heads =
-      attention(qkv[0], qkv[1], qkv[2],
-                {.causal = true, .mask = layout.mask, .dropout = training() ? attn_pdrop : 0});
+  const Tensor heads = attend(qkv[0], qkv[1], qkv[2], layout, cache, training() ? attn_pdrop : 0);
   return resid_dropout(c_proj(reshape(transpose(heads, 1, 2), x.shape())));
 }
 
@@ -81,7 +80,8 @@ Tensor GPT2Model::forward(const Tensor& tokens, const TokenLayout& layout) {
   require(length <= wpe.weight.shape()[0], "GPT-2: ", length, " tokens do not fit in n_positions (",
           wpe.weight.shape()[0], ")");
   Tensor x = drop(look_up(wte, tokens) + look_up(wpe, positions_of(tokens, layout)));
-  if (scans_layers) return ln_f(scan_layers(h, x, layout));
+  // A scan cannot write the layers' caches.
+  if (scans_layers && !layout.cached) return ln_f(scan_layers(h, x, layout));
   for (GPT2Block& block : h) x = block(x, layout);
   return ln_f(x);
 }
@@ -90,6 +90,13 @@ GPT2LMHeadModel::GPT2LMHeadModel(const GPT2Config& c)
     : transformer(c),
       lm_head(c.n_embd, c.vocab_size, {.bias = false, .init_std = c.initializer_range}) {
   if (c.tie_word_embeddings) lm_head.weight.tie(transformer.wte.weight);
+}
+
+std::vector<KeyValueCache*> GPT2LMHeadModel::caches() {
+  std::vector<KeyValueCache*> all;
+  all.reserve(transformer.h.size());
+  for (GPT2Block& block : transformer.h) all.push_back(&block.attn.cache);
+  return all;
 }
 
 }  // namespace gradatim::nn

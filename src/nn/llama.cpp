@@ -74,7 +74,8 @@ LlamaAttention::LlamaAttention(const LlamaConfig& c)
       q_proj(projection(c, c.hidden_size, c.num_attention_heads * head_dim, c.qkv_bias)),
       k_proj(projection(c, c.hidden_size, key_value_heads(c) * head_dim, c.qkv_bias)),
       v_proj(projection(c, c.hidden_size, key_value_heads(c) * head_dim, c.qkv_bias)),
-      o_proj(projection(c, c.num_attention_heads * head_dim, c.hidden_size, c.output_bias)) {
+      o_proj(projection(c, c.num_attention_heads * head_dim, c.hidden_size, c.output_bias)),
+      cache{.heads = key_value_heads(c), .head_dim = head_dim} {
   if (!c.qk_norm) return;
   q_norm.emplace(head_dim, c.rms_norm_eps);
   k_norm.emplace(head_dim, c.rms_norm_eps);
@@ -90,9 +91,8 @@ Tensor LlamaAttention::forward(const Tensor& x, const Rotation& rotation,
   const Tensor query = rotated_heads(q_proj, q_norm);
   const Tensor key = rotated_heads(k_proj, k_norm);
   const Tensor value = reshape(v_proj(x), by_head);
-  const Tensor heads = attention(
-      transpose(query, 1, 2), transpose(key, 1, 2), transpose(value, 1, 2),
-      {.causal = true, .mask = layout.mask, .dropout = training() ? attention_dropout : 0});
+  const Tensor heads = attend(transpose(query, 1, 2), transpose(key, 1, 2), transpose(value, 1, 2),
+                              layout, cache, training() ? attention_dropout : 0);
   return o_proj(reshape(transpose(heads, 1, 2), {x.size(0), x.size(1), -1}));
 }
 
@@ -130,7 +130,8 @@ LlamaModel::LlamaModel(const LlamaConfig& c)
 Tensor LlamaModel::forward(const Tensor& tokens, const TokenLayout& layout) {
   const Rotation rotation = rotary_emb(positions_of(tokens, layout));
   Tensor x = look_up(embed_tokens, tokens);
-  if (scans_layers) return norm(scan_layers(layers, x, rotation, layout));
+  // A scan cannot write the layers' caches.
+  if (scans_layers && !layout.cached) return norm(scan_layers(layers, x, rotation, layout));
   for (LlamaDecoderLayer& layer : layers) x = layer(x, rotation, layout);
   return norm(x);
 }
@@ -138,6 +139,13 @@ Tensor LlamaModel::forward(const Tensor& tokens, const TokenLayout& layout) {
 LlamaForCausalLM::LlamaForCausalLM(const LlamaConfig& c)
     : model(c), lm_head(projection(c, c.hidden_size, c.vocab_size, /*bias=*/false)) {
   if (c.tie_word_embeddings) lm_head.weight.tie(model.embed_tokens.weight);
+}
+
+std::vector<KeyValueCache*> LlamaForCausalLM::caches() {
+  std::vector<KeyValueCache*> all;
+  all.reserve(model.layers.size());
+  for (LlamaDecoderLayer& layer : model.layers) all.push_back(&layer.self_attn.cache);
+  return all;
 }
 
 }  // namespace gradatim::nn

@@ -13,9 +13,26 @@ struct TokenLayout {
   Tensor positions;
   // Which keys each token may see, as `attention` takes it.
   Tensor mask;
+  // Whether the keys are those of the layer's cache, once these tokens have been written there.
+  bool cached = false;
   void fields(auto& visit) {
     visit("positions", positions);
     visit("mask", mask);
+    visit("cached", cached);
+  }
+};
+
+// What an attention layer remembers of earlier tokens.
+struct KeyValueCache {
+  std::int64_t heads = 0;
+  std::int64_t head_dim = 0;
+  // [batch, heads, capacity, head_dim], or undefined until `CausalLM::resize_cache` makes them.
+  Buffer keys, values;
+  void fields(auto& visit) {
+    visit("heads", heads);
+    visit("head_dim", head_dim);
+    visit("keys", keys);
+    visit("values", values);
   }
 };
 
@@ -34,6 +51,15 @@ class CausalLM : public ModuleBase {
   Tensor loss(const Input& tokens, const Tensor& labels, const Tensor& positions = {},
               Reduction reduction = Reduction::mean);
 
+  // Makes room for `decode` to remember `capacity` tokens in each row. What it remembers is kept as
+  // far as it fits, unless the batch changes. A capacity of 0 frees the cache.
+  void resize_cache(std::int64_t batch, std::int64_t capacity);
+
+  // The logits that `forward` would give for tokens[batch, length] if they came after the first
+  // `position` tokens in the cache, where they are then written. The position is an integer tensor
+  // of rank 0, so one program serves for all. Since they write state, the layers may not be pure.
+  Tensor decode(const Input& tokens, const Tensor& position);
+
  private:
   // tokens[batch, length] to [batch, length, width].
   virtual Tensor hidden_states(const Tensor& tokens) = 0;
@@ -41,6 +67,8 @@ class CausalLM : public ModuleBase {
   virtual Tensor hidden_states_in(const TokenLayout& layout, const Tensor& tokens);
   // The weight[vocabulary, width] that turns hidden states into logits.
   virtual Tensor head() const = 0;
+  // Those of all the layers. A model that has none cannot decode.
+  virtual std::vector<KeyValueCache*> caches() { return {}; }
 
   Tensor hidden_states_of_rows(const Tensor& tokens, const Tensor& positions);
 };

@@ -47,12 +47,14 @@ struct GPT2Attention : Module<GPT2Attention> {
   double attn_pdrop;
   GPT2Linear c_attn, c_proj;
   Dropout resid_dropout;
+  KeyValueCache cache;
   void fields(auto& visit) {
     visit("head_dim", head_dim);
     visit("attn_pdrop", attn_pdrop);
     visit("c_attn", c_attn);
     visit("c_proj", c_proj);
     visit("resid_dropout", resid_dropout);
+    visit("cache", cache);
   }
 };
 
@@ -120,6 +122,7 @@ struct GPT2LMHeadModel : Module<GPT2LMHeadModel, CausalLM> {
     return transformer(tokens, layout);
   }
   Tensor head() const override { return lm_head.weight; }
+  std::vector<KeyValueCache*> caches() override;
 };
 
 }  // namespace gradatim::nn

@@ -70,6 +70,7 @@ struct LlamaAttention : Module<LlamaAttention> {
   double attention_dropout;
   Linear q_proj, k_proj, v_proj, o_proj;
   std::optional<RMSNorm> q_norm, k_norm;
+  KeyValueCache cache;
   void fields(auto& visit) {
     visit("head_dim", head_dim);
     visit("attention_dropout", attention_dropout);
@@ -79,6 +80,7 @@ struct LlamaAttention : Module<LlamaAttention> {
     visit("o_proj", o_proj);
     visit("q_norm", q_norm);
     visit("k_norm", k_norm);
+    visit("cache", cache);
   }
 };
 
@@ -143,6 +145,7 @@ struct LlamaForCausalLM : Module<LlamaForCausalLM, CausalLM> {
     return model(tokens, layout);
   }
   Tensor head() const override { return lm_head.weight; }
+  std::vector<KeyValueCache*> caches() override;
 };
 
 }  // namespace gradatim::nn
