@@ -57,6 +57,15 @@ struct Settings {
     double weight_decay = 0.01;
   } optimizer;
 
+  // Its keys have no prefix.
+  struct Generate {
+    std::optional<std::string> prompt;
+    std::int64_t tokens = 256;
+    double temperature = 0.7;
+    double top_p = 0.9;
+    bool chat = true;
+  } generate;
+
   std::filesystem::path output = "output";
   bool profile = false;
 };

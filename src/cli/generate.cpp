@@ -1,0 +1,94 @@
+#include "cli/generate.h"
+
+#include <fmt/format.h>
+
+#include <iostream>
+
+#include "base/os.h"
+#include "hub/chat_template.h"
+#include "hub/stop_tokens.h"
+#include "hub/text_file.h"
+#include "trainer/generator.h"
+
+namespace gradatim::cli {
+namespace {
+
+using trainer::Generator;
+
+// With a chat template, each prompt is the user's next message. Without, each is a text of its own.
+class Conversation {
+ public:
+  Conversation(const trainer::Settings& settings, const hub::ModelSource& source)
+      : tokenizer_(source.for_text().get("tokenizer.json")),
+        template_(settings.generate.chat ? hub::ChatTemplate::find(source.for_text())
+                                         : std::nullopt),
+        generator_(settings, source, tokenizer_, hub::read_stop_tokens(source, tokenizer_)) {
+    if (generator_.has_random_weights())
+      std::cerr << "Using random weights, since the folder has none\n";
+  }
+
+  bool is_chat() const { return template_.has_value(); }
+
+  void answer(const std::string& prompt) {
+    if (template_) messages_.push_back({"user", prompt});
+    const Generator::Continuation reply =
+        generator_.run(template_ ? chat_tokens(*template_) : tokenizer_.encode(prompt), print);
+    print("\n");
+    if (template_) messages_.push_back({"assistant", reply.text});
+
+    if (reply.end == Generator::End::token_limit) {
+      std::cerr << fmt::format("Stopped at tokens={}\n", reply.tokens);
+    } else if (reply.end == Generator::End::out_of_positions) {
+      std::cerr << fmt::format("Stopped at the last of the model's {} positions\n",
+                               generator_.max_positions());
+    }
+  }
+
+ private:
+  static void print(std::string_view text) {
+    if (!(std::cout << text << std::flush))
+      throw std::runtime_error("cannot write to standard output");
+  }
+
+  std::vector<hub::TokenId> chat_tokens(const hub::ChatTemplate& chat) {
+    while (true) {
+      std::vector<hub::TokenId> tokens = tokenizer_.encode(
+          chat.render(messages_, /*add_generation_prompt=*/true), hub::SpecialTokens::omit);
+      if (std::ssize(tokens) <= generator_.max_positions() || messages_.size() == 1) return tokens;
+      std::cerr << "Forgetting the oldest exchange, since the model has no positions left\n";
+      messages_.erase(messages_.begin(), messages_.begin() + 2);
+    }
+  }
+
+  hub::Tokenizer tokenizer_;
+  std::optional<hub::ChatTemplate> template_;
+  Generator generator_;
+  std::vector<hub::Message> messages_;
+};
+
+// The next line of standard input that is not empty.
+std::optional<std::string> read_prompt() {
+  for (std::string line;;) {
+    if (os::stderr_is_terminal()) std::cerr << "> ";
+    if (!std::getline(std::cin, line)) return std::nullopt;
+    if (line.ends_with('\r')) line.pop_back();
+    line = hub::decode_text(line, "standard input");
+    if (!line.empty()) return line;
+  }
+}
+
+}  // namespace
+
+void generate(const trainer::Settings& settings) {
+  const std::optional<std::string>& prompt = settings.generate.prompt;
+  if (prompt) hub::check_utf8(*prompt, "the prompt");
+  Conversation conversation(settings, hub::ModelSource(settings.model.name.string()));
+  if (prompt) return conversation.answer(*prompt);
+
+  std::cerr << (conversation.is_chat() ? "Each line is a message to the model"
+                                       : "With no chat template, each line is continued on its own")
+            << "; Ctrl-D ends\n";
+  while (const std::optional<std::string> line = read_prompt()) conversation.answer(*line);
+}
+
+}  // namespace gradatim::cli

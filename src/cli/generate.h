@@ -1,0 +1,10 @@
+#pragma once
+
+#include "trainer/settings.h"
+
+namespace gradatim::cli {
+
+// Prints what the model makes of the prompt, or with none, of each line of standard input.
+void generate(const trainer::Settings& settings);
+
+}  // namespace gradatim::cli

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <gradatim/compile.h>
+#include <gradatim/models/causal_lm.h>
+
+#include <span>
+
+#include "hub/tokenizer.h"
+
+namespace gradatim::trainer {
+
+// Runs a model over a growing text, with its cache and two programs: one for a token, and one for a
+// chunk of a prompt. The cache doubles when it is full, and only then are they compiled again.
+class Decoder {
+ public:
+  Decoder(nn::CausalLM& model, std::int64_t max_positions);
+
+  // The logits of the token that follows `text`, which has from 1 to max_positions tokens. Whatever
+  // start it shares with the last text is not computed again.
+  std::vector<float> logits_after(std::span<const hub::TokenId> text);
+
+  int compilations() const { return step_.report().compilations + prefill_.report().compilations; }
+
+ private:
+  void make_room(std::int64_t tokens);
+  // Caches text[start, start + a chunk), or as much of that as there is.
+  void prefill(std::span<const hub::TokenId> text, std::int64_t start);
+  std::int64_t chunk() const;
+
+  nn::CausalLM& model_;
+  std::int64_t max_positions_;
+  std::int64_t capacity_ = 0;
+  std::vector<hub::TokenId> cached_;
+  Step<std::function<Tensor(const Tensor&, const Tensor&)>> step_;
+  Step<std::function<void(const Tensor&, const Tensor&)>> prefill_;
+};
+
+}  // namespace gradatim::trainer
