@@ -18,12 +18,6 @@
 namespace gradatim::cli {
 namespace {
 
-void require_model(const trainer::Settings& settings) {
-  if (settings.model.name.empty()) {
-    fail("no model was given; add model.name=FOLDER, or a name such as distilbert/distilgpt2");
-  }
-}
-
 // As train.memory_budget takes it.
 std::int64_t budget_mib(const trainer::TrainingStep& step, std::int64_t peak_bytes) {
   return ceil_div(peak_bytes + step.overhead_bytes(), 1_MiB);
@@ -93,6 +87,12 @@ nlohmann::ordered_json to_json(const trainer::TrainingStep& step) {
 }
 
 }  // namespace
+
+void require_model(const trainer::Settings& settings) {
+  if (settings.model.name.empty()) {
+    fail("no model was given; add model.name=FOLDER, or a name such as distilbert/distilgpt2");
+  }
+}
 
 void train(const trainer::Settings& settings) {
   require_model(settings);

@@ -6,6 +6,8 @@
 
 namespace gradatim::cli {
 
+void require_model(const trainer::Settings& settings);
+
 void train(const trainer::Settings& settings);
 
 struct ExplainOptions {

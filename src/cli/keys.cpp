@@ -27,7 +27,7 @@ struct Key {
   std::string_view name;
   std::variant<path*, bool*, Schedule*, std::int64_t*, double*, std::optional<std::int64_t>*,
                std::optional<double>*, Names*, std::optional<Names>*,
-               std::optional<trainer::Bytes>*>
+               std::optional<trainer::Bytes>*, std::optional<std::string>*>
       field;
   std::string_view meaning;
   // The range of a number.
@@ -64,6 +64,11 @@ std::vector<Key> keys_of(trainer::Settings& s) {
       {"optimizer.warmup", &s.optimizer.warmup, "steps over which the rate first rises from 0"},
       {"optimizer.clip", &s.optimizer.clip, "the most that the gradient norm may be; 0 is off"},
       {"optimizer.weight_decay", &s.optimizer.weight_decay, "spares norms and biases"},
+      {"prompt", &s.generate.prompt, "the text for generate; without one it reads standard input"},
+      {"tokens", &s.generate.tokens, "the most that generate makes for each prompt", 1},
+      {"temperature", &s.generate.temperature, "0 takes the likeliest token; more is more varied"},
+      {"top_p", &s.generate.top_p, "sample from the likeliest tokens that add up to this", 0, 1},
+      {"chat", &s.generate.chat, "make the prompt a user's message, if the model has a template"},
       {"output", &s.output, "the folder for metrics.jsonl and model/, or for step.gstep"},
       {"profile", &s.profile, "time the last step by scope, and write trace.json"},
   };
@@ -85,6 +90,8 @@ void parse(const Key& /*key*/, std::string_view text, path& value) {
   const std::optional<std::string> home = os::environment("HOME");
   value = home && text.starts_with("~/") ? path(*home) / text.substr(2) : path(text);
 }
+
+void parse(const Key& /*key*/, std::string_view text, std::string& value) { value = text; }
 
 void parse(const Key& key, std::string_view text, bool& value) {
   const std::string word = lower(text);

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
+#include "cli/generate.h"
 #include "cli/inspect.h"
 #include "cli/keys.h"
 
@@ -56,6 +57,8 @@ void run(int argc, char** argv) {
     return command;
   };
   const CLI::App* train_command = add_command("train", "Train a model on a text");
+  const CLI::App* generate_command =
+      add_command("generate", "Continue a prompt, or chat with a model");
   CLI::App* explain_command = add_command("explain", "Compile a training step, and describe it");
   const CLI::App* export_command =
       add_command("export", "Write a training step to OUTPUT/step.gstep");
@@ -84,14 +87,19 @@ void run(int argc, char** argv) {
     fail("unknown option {:?}; settings are written key=value, with no dashes", extras.front());
   }
   if (!extras.empty() || app.get_subcommands().empty()) {
-    fail("{}; the commands are train, explain, export, inspect and tokenize, and --help says more",
-         extras.empty() ? "no command was given" : "unknown command \"" + extras.front() + '"');
+    fail(
+        "{}; the commands are train, generate, explain, export, inspect and tokenize, and --help "
+        "says more",
+        extras.empty() ? "no command was given" : "unknown command \"" + extras.front() + '"');
   }
 
   if (inspect_command->parsed()) return inspect(inspection);
   const trainer::Settings settings = read_settings(arguments);
   if (train_command->parsed()) {
     train(settings);
+  } else if (generate_command->parsed()) {
+    require_model(settings);
+    generate(settings);
   } else if (explain_command->parsed()) {
     explain(settings, options);
   } else if (export_command->parsed()) {

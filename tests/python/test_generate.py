@@ -1,0 +1,106 @@
+"""`gradatim generate`, whose greedy output is that of transformers."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import parity
+import pytest
+import small_models
+import torch
+from transformers import PreTrainedTokenizerFast
+
+PROMPT = "the slope of a café falls 雪 12 of the step of a slope"
+CHAT_TEMPLATE = small_models.CHAT_TEMPLATE + "{% if add_generation_prompt %}<>{% endif %}"
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def make_model(kind="llama", **settings):
+    folder = small_models.save_model(Path("model"), kind, **settings)
+    (folder / "chat_template.jinja").write_text(CHAT_TEMPLATE)
+    return PreTrainedTokenizerFast.from_pretrained(folder)
+
+
+def generate(*keys, name="model", stdin="", status=0):
+    """Its output and its notes. Decoding them checks that they are UTF-8."""
+    command = ["gradatim", "generate", f"model.name={name}", *keys]
+    result = subprocess.run(command, input=stdin.encode(), capture_output=True)
+    assert result.returncode == status, result.stderr
+    return result.stdout.decode(), result.stderr.decode()
+
+
+def greedy(ids, tokens, name="model"):
+    made = parity.load_model(name).generate(
+        torch.tensor([ids]), do_sample=False, max_new_tokens=tokens
+    )
+    return made[0, len(ids) :].tolist()
+
+
+def text_of(ids, tokenizer):
+    return tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+
+def chat_ids(messages, tokenizer):
+    return tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [
+        ("llama", torch.bfloat16),
+        ("qwen2", torch.float32),
+        ("qwen3", torch.float16),
+        ("gpt2", torch.bfloat16),
+    ],
+)
+def test_greedy_text_equals_that_of_transformers(kind, dtype):
+    tokenizer = make_model(kind, dtype=dtype)
+    small_models.save_adapter(
+        Path("adapter"), Path("model"), target_modules="all-linear", fan_in_fan_out=kind == "gpt2"
+    )
+    ids = tokenizer(PROMPT).input_ids
+    expected = {name: text_of(greedy(ids, 30, name), tokenizer) for name in ("model", "adapter")}
+    assert expected["model"] != expected["adapter"]
+    for name, text in expected.items():
+        keys = [f"prompt={PROMPT}", "tokens=30", "temperature=0", "chat=false"]
+        assert generate(*keys, name=name)[0] == text + "\n"
+
+
+def test_a_chat_keeps_its_history_and_a_prompt_is_its_first_message():
+    tokenizer = make_model(max_position_embeddings=512)
+    messages, replies = [], []
+    for line in ("the step", "雪 falls", "of a"):
+        messages.append({"role": "user", "content": line})
+        reply = text_of(greedy(chat_ids(messages, tokenizer), 40), tokenizer)
+        messages.append({"role": "assistant", "content": reply})
+        replies.append(reply + "\n")
+    keys = ["tokens=40", "temperature=0"]
+    assert generate(*keys, stdin="the step\r\n\n雪 falls\nof a")[0] == "".join(replies)
+    assert generate(*keys, "prompt=the step")[0] == replies[0]
+
+
+def test_it_stops_at_any_end_token_of_the_generation_config():
+    tokenizer = make_model()
+    made = greedy(tokenizer(PROMPT).input_ids, 10)
+    Path("model/generation_config.json").write_text(json.dumps({"eos_token_id": [0, made[6]]}))
+    expected = text_of(made[: made.index(made[6])], tokenizer)
+    assert generate(f"prompt={PROMPT}", "temperature=0", "chat=false") == (expected + "\n", "")
+
+
+def test_the_seed_decides_what_is_sampled():
+    make_model()
+    first, again, other = (
+        generate("prompt=the", "tokens=20", f"train.seed={seed}") for seed in (1, 1, 2)
+    )
+    assert first == again != other
+
+
+def test_it_keeps_within_the_positions_of_the_model():
+    make_model("gpt2")
+    assert "model's 64 positions" in generate("prompt=the", "temperature=0")[1]
+    assert "Forgetting the oldest" in generate("temperature=0", stdin="the\nstep\n")[1]
+    assert "only 64 positions" in generate(f"prompt={'z' * 65}", "chat=false", status=2)[1]
