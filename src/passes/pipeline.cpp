@@ -19,6 +19,7 @@
 #include "passes/rows.h"
 #include "passes/simplify.h"
 #include "passes/updates.h"
+#include "passes/vector_products.h"
 #include "passes/weights.h"
 #include "passes/widening.h"
 
@@ -101,7 +102,8 @@ ir::Graph optimize(const ir::Graph& recorded, bool check_nan, const Strategy& st
   if (has_loops(graph)) graph = split_loops(graph, strategy.saving);
   // The planner's model of memory must see that a sum of products has one buffer, and that a
   // widened weight has none.
-  return run(graph, {remove_dead_code, accumulate_products, widen_in_products, remove_dead_code});
+  return run(graph, {remove_dead_code, reduce_vector_products, accumulate_products,
+                     widen_in_products, remove_dead_code});
 }
 
 ir::Graph schedule(const ir::Graph& optimized, const Saved& saved) {

@@ -46,5 +46,14 @@ TEST(LargeProduct, WidensANarrowOperandInEveryLayout) {
   }
 }
 
+TEST(LargeProduct, WithAVectorIsOneKernel) {
+  const Tensor x = evaluate(randint(-4, 5, {2, 261}, DType::f32));
+  const Tensor w = evaluate(randint(-4, 5, {303, 261}, DType::f32));
+  auto step = compile([](const Tensor& row, const Tensor& weight) { return linear(row, weight); });
+  EXPECT_EQ(values(step(evaluate(select(x, 0, 1)), evaluate(astype(w, DType::bf16)))),
+            values(select(linear(x, w), 0, 1)));
+  EXPECT_EQ(step.report().calls, 1);
+}
+
 }  // namespace
 }  // namespace gradatim
