@@ -30,7 +30,10 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value,
   if (!layout.cached) return attention(query, key, value, options);
   write(cache.keys, layout.positions, key);
   write(cache.values, layout.positions, value);
-  return attention(query, cache.keys, cache.values, options);
+  // The heads that share keys can pass for one token's queries, so that the cache is read once.
+  const Shape grouped{query.size(0), cache.heads, -1, cache.head_dim};
+  const Tensor queries = query.size(2) == 1 ? reshape(query, grouped) : query;
+  return reshape(attention(queries, cache.keys, cache.values, options), query.shape());
 }
 
 }  // namespace gradatim::nn
