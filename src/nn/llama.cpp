@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "nn/decoder.h"
 #include "nn/require.h"
 
 namespace gradatim::nn {
@@ -73,16 +74,25 @@ LlamaAttention::LlamaAttention(const LlamaConfig& c)
       q_proj(projection(c, c.hidden_size, c.num_attention_heads * head_dim, c.qkv_bias)),
       k_proj(projection(c, c.hidden_size, key_value_heads(c) * head_dim, c.qkv_bias)),
       v_proj(projection(c, c.hidden_size, key_value_heads(c) * head_dim, c.qkv_bias)),
-      o_proj(projection(c, c.num_attention_heads * head_dim, c.hidden_size, c.output_bias)) {}
+      o_proj(projection(c, c.num_attention_heads * head_dim, c.hidden_size, c.output_bias)),
+      cache{.heads = key_value_heads(c), .head_dim = head_dim} {
+  if (!c.qk_norm) return;
+  q_norm.emplace(head_dim, c.rms_norm_eps);
+  k_norm.emplace(head_dim, c.rms_norm_eps);
+}
 
-Tensor LlamaAttention::forward(const Tensor& x, const Rotation& rotation) {
+Tensor LlamaAttention::forward(const Tensor& x, const Rotation& rotation,
+                               const TokenLayout& layout) {
   const Shape by_head{x.size(0), x.size(1), -1, head_dim};
-  const Tensor query = rotate(reshape(q_proj(x), by_head), rotation);
-  const Tensor key = rotate(reshape(k_proj(x), by_head), rotation);
+  const auto rotated_heads = [&](const Linear& linear, const std::optional<RMSNorm>& norm) {
+    const Tensor heads = reshape(linear(x), by_head);
+    return rotate(norm ? (*norm)(heads) : heads, rotation);
+  };
+  const Tensor query = rotated_heads(q_proj, q_norm);
+  const Tensor key = rotated_heads(k_proj, k_norm);
   const Tensor value = reshape(v_proj(x), by_head);
-  const Tensor heads =
-      attention(transpose(query, 1, 2), transpose(key, 1, 2), transpose(value, 1, 2),
-                {.causal = true, .dropout = training() ? attention_dropout : 0});
+  const Tensor heads = attend(transpose(query, 1, 2), transpose(key, 1, 2), transpose(value, 1, 2),
+                              layout, cache, training() ? attention_dropout : 0);
   return o_proj(reshape(transpose(heads, 1, 2), {x.size(0), x.size(1), -1}));
 }
 
@@ -102,8 +112,9 @@ LlamaDecoderLayer::LlamaDecoderLayer(const LlamaConfig& c)
       input_layernorm(c.hidden_size, c.rms_norm_eps),
       post_attention_layernorm(c.hidden_size, c.rms_norm_eps) {}
 
-Tensor LlamaDecoderLayer::forward(const Tensor& x, const Rotation& rotation) {
-  const Tensor h = x + self_attn(input_layernorm(x), rotation);
+Tensor LlamaDecoderLayer::forward(const Tensor& x, const Rotation& rotation,
+                                  const TokenLayout& layout) {
+  const Tensor h = x + self_attn(input_layernorm(x), rotation, layout);
   return h + mlp(post_attention_layernorm(h));
 }
 
@@ -116,17 +127,25 @@ LlamaModel::LlamaModel(const LlamaConfig& c)
   for (std::int64_t i = 0; i < c.num_hidden_layers; ++i) layers.emplace_back(c);
 }
 
-Tensor LlamaModel::forward(const Tensor& tokens) {
-  const Rotation rotation = rotary_emb(arange(tokens.size(1)));
-  Tensor x = embed_tokens(tokens);
-  if (scans_layers) return norm(scan_layers(layers, x, rotation));
-  for (LlamaDecoderLayer& layer : layers) x = layer(x, rotation);
+Tensor LlamaModel::forward(const Tensor& tokens, const TokenLayout& layout) {
+  const Rotation rotation = rotary_emb(positions_of(tokens, layout));
+  Tensor x = look_up(embed_tokens, tokens);
+  // A scan cannot write the layers' caches.
+  if (scans_layers && !layout.cached) return norm(scan_layers(layers, x, rotation, layout));
+  for (LlamaDecoderLayer& layer : layers) x = layer(x, rotation, layout);
   return norm(x);
 }
 
 LlamaForCausalLM::LlamaForCausalLM(const LlamaConfig& c)
     : model(c), lm_head(projection(c, c.hidden_size, c.vocab_size, /*bias=*/false)) {
   if (c.tie_word_embeddings) lm_head.weight.tie(model.embed_tokens.weight);
+}
+
+std::vector<KeyValueCache*> LlamaForCausalLM::caches() {
+  std::vector<KeyValueCache*> all;
+  all.reserve(model.layers.size());
+  for (LlamaDecoderLayer& layer : model.layers) all.push_back(&layer.self_attn.cache);
+  return all;
 }
 
 }  // namespace gradatim::nn

@@ -25,6 +25,14 @@ struct Settings {
     bool scan_layers = false;
   } model;
 
+  struct Lora {
+    // Without it, all the weights are trained, unless the model is an adapter.
+    std::optional<std::int64_t> rank;
+    std::optional<double> alpha;
+    std::optional<std::vector<std::string>> targets;
+    bool merge = false;
+  } lora;
+
   struct Data {
     std::filesystem::path train;
     std::optional<std::int64_t> length;
@@ -48,6 +56,15 @@ struct Settings {
     double clip = 1;
     double weight_decay = 0.01;
   } optimizer;
+
+  // Its keys have no prefix.
+  struct Generate {
+    std::optional<std::string> prompt;
+    std::int64_t tokens = 256;
+    double temperature = 0.7;
+    double top_p = 0.9;
+    bool chat = true;
+  } generate;
 
   std::filesystem::path output = "output";
   bool profile = false;

@@ -28,7 +28,7 @@ class Trainer {
  private:
   Settings settings_;
   RunFolder folder_;
-  hub::Repository repository_;
+  hub::ModelSource source_;
   TrainingStep step_;
   Dataset dataset_;
   hub::Companions companions_;

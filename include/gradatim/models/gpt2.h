@@ -31,26 +31,30 @@ struct GPT2Linear : Module<GPT2Linear> {
 
   Parameter weight;  // [in, out]
   Parameter bias;
+  std::optional<LoraAdapter> adapter;
   void fields(auto& visit) {
     visit("weight", weight);
     visit("bias", bias);
+    visit("", adapter);
   }
 };
 
 struct GPT2Attention : Module<GPT2Attention> {
   explicit GPT2Attention(const GPT2Config& config);
-  Tensor forward(const Tensor& x);
+  Tensor forward(const Tensor& x, const TokenLayout& layout = {});
 
   std::int64_t head_dim;
   double attn_pdrop;
   GPT2Linear c_attn, c_proj;
   Dropout resid_dropout;
+  KeyValueCache cache;
   void fields(auto& visit) {
     visit("head_dim", head_dim);
     visit("attn_pdrop", attn_pdrop);
     visit("c_attn", c_attn);
     visit("c_proj", c_proj);
     visit("resid_dropout", resid_dropout);
+    visit("cache", cache);
   }
 };
 
@@ -69,7 +73,7 @@ struct GPT2MLP : Module<GPT2MLP> {
 
 struct GPT2Block : Module<GPT2Block> {
   explicit GPT2Block(const GPT2Config& config);
-  Tensor forward(const Tensor& x);
+  Tensor forward(const Tensor& x, const TokenLayout& layout = {});
 
   LayerNorm ln_1;
   GPT2Attention attn;
@@ -85,7 +89,7 @@ struct GPT2Block : Module<GPT2Block> {
 
 struct GPT2Model : Module<GPT2Model> {
   explicit GPT2Model(const GPT2Config& config);
-  Tensor forward(const Tensor& tokens);
+  Tensor forward(const Tensor& tokens, const TokenLayout& layout = {});
 
   Embedding wte, wpe;
   Dropout drop;
@@ -114,7 +118,11 @@ struct GPT2LMHeadModel : Module<GPT2LMHeadModel, CausalLM> {
 
  private:
   Tensor hidden_states(const Tensor& tokens) override { return transformer(tokens); }
+  Tensor hidden_states_in(const TokenLayout& layout, const Tensor& tokens) override {
+    return transformer(tokens, layout);
+  }
   Tensor head() const override { return lm_head.weight; }
+  std::vector<KeyValueCache*> caches() override;
 };
 
 }  // namespace gradatim::nn

@@ -1,4 +1,4 @@
-// Llama, and the models that differ from it only in settings: SmolLM2 and Qwen2.
+// Llama, and the models that differ from it only in settings: SmolLM2, Qwen2 and Qwen3.
 #pragma once
 
 #include <gradatim/models/causal_lm.h>
@@ -41,9 +41,11 @@ struct LlamaConfig {
   std::optional<std::int64_t> pad_token_id;
   // Runs the layers with `scan_layers`.
   bool scan_layers = false;
+  // Normalizes each head's queries and keys, as Qwen3 does.
+  bool qk_norm = false;
 };
 
-// The angle by which each position turns each pair of features, as [length, 1, head_dim / 2].
+// The angle by which each position turns each pair of features, as [..., 1, head_dim / 2].
 struct Rotation {
   Tensor cos, sin;
   void fields(auto& visit) {
@@ -62,11 +64,13 @@ struct LlamaRotaryEmbedding : Module<LlamaRotaryEmbedding> {
 
 struct LlamaAttention : Module<LlamaAttention> {
   explicit LlamaAttention(const LlamaConfig& config);
-  Tensor forward(const Tensor& x, const Rotation& rotation);
+  Tensor forward(const Tensor& x, const Rotation& rotation, const TokenLayout& layout = {});
 
   std::int64_t head_dim;
   double attention_dropout;
   Linear q_proj, k_proj, v_proj, o_proj;
+  std::optional<RMSNorm> q_norm, k_norm;
+  KeyValueCache cache;
   void fields(auto& visit) {
     visit("head_dim", head_dim);
     visit("attention_dropout", attention_dropout);
@@ -74,6 +78,9 @@ struct LlamaAttention : Module<LlamaAttention> {
     visit("k_proj", k_proj);
     visit("v_proj", v_proj);
     visit("o_proj", o_proj);
+    visit("q_norm", q_norm);
+    visit("k_norm", k_norm);
+    visit("cache", cache);
   }
 };
 
@@ -91,7 +98,7 @@ struct LlamaMLP : Module<LlamaMLP> {
 
 struct LlamaDecoderLayer : Module<LlamaDecoderLayer> {
   explicit LlamaDecoderLayer(const LlamaConfig& config);
-  Tensor forward(const Tensor& x, const Rotation& rotation);
+  Tensor forward(const Tensor& x, const Rotation& rotation, const TokenLayout& layout = {});
 
   LlamaAttention self_attn;
   LlamaMLP mlp;
@@ -106,7 +113,7 @@ struct LlamaDecoderLayer : Module<LlamaDecoderLayer> {
 
 struct LlamaModel : Module<LlamaModel> {
   explicit LlamaModel(const LlamaConfig& config);
-  Tensor forward(const Tensor& tokens);
+  Tensor forward(const Tensor& tokens, const TokenLayout& layout = {});
 
   LlamaRotaryEmbedding rotary_emb;
   Embedding embed_tokens;
@@ -134,7 +141,11 @@ struct LlamaForCausalLM : Module<LlamaForCausalLM, CausalLM> {
 
  private:
   Tensor hidden_states(const Tensor& tokens) override { return model(tokens); }
+  Tensor hidden_states_in(const TokenLayout& layout, const Tensor& tokens) override {
+    return model(tokens, layout);
+  }
   Tensor head() const override { return lm_head.weight; }
+  std::vector<KeyValueCache*> caches() override;
 };
 
 }  // namespace gradatim::nn
