@@ -126,6 +126,8 @@ TEST_F(Records, BadJsonIsLocated) {
        {good + "\n\"a\"", "line 3: a record must be a JSON object"},
        {"[" + good + good, "line 2: expected ',' or ']'"},
        {"[" + good, "line 2: the file ends before its array does"},
+       {R"([{"text": "a"}, {"text": 1}])",
+        "line 1: 'text' must be a string, not a JSON number (at record 2 of the array)"},
        {"[]\n[]", "line 2: the file goes on after its array"}});
 }
 

@@ -58,9 +58,14 @@ void read_array(TextStream& stream, const RecordVisitor& visit) {
     skip_space(stream);
   };
   skip_space(stream);
-  while (!stream.accept(']')) {
+  for (std::int64_t number = 1; !stream.accept(']'); ++number) {
     expect(stream.peek() != TextStream::kEnd, "the file ends before its array does; add the ']'");
-    read_object(stream, visit);
+    try {
+      read_object(stream, visit);
+    } catch (const Error& error) {
+      // An array is often one long line.
+      fail("{} (at record {} of the array)", error.what(), number);
+    }
     if (stream.peek() == ']' || stream.peek() == TextStream::kEnd) continue;
     expect(stream.accept(','), "expected ',' or ']' after a record");
   }
