@@ -9,7 +9,7 @@
 #include "base/hash.h"
 #include "export/safetensors.h"
 
-namespace gradatim::checkpoint {
+namespace gradatim::ckpt {
 
 inline constexpr int kVersion = 1;
 
@@ -73,4 +73,4 @@ class Reader {
   std::map<int, safetensors::Reader> open_;
 };
 
-}  // namespace gradatim::checkpoint
+}  // namespace gradatim::ckpt
