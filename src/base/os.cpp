@@ -11,7 +11,10 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
+#include <chrono>
+#include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <ranges>
@@ -59,6 +62,29 @@ std::vector<std::filesystem::path> cgroup_folders(const std::filesystem::path& r
       folders.push_back(folder /= name);
   }
   return folders;
+}
+
+// mpirun passes on only the last, and Slurm can send it ahead of a time limit.
+constexpr std::array kStopSignals = {SIGINT, SIGTERM, SIGUSR1};
+std::array<struct sigaction, kStopSignals.size()> earlier_actions;
+std::atomic<int> stop_signal;
+std::atomic<std::chrono::steady_clock::time_point> stop_time;
+static_assert(decltype(stop_time)::is_always_lock_free);
+
+void request_stop(int signal) {
+  const int saved_errno = errno;
+  const auto now = std::chrono::steady_clock::now();
+  if (stop_signal == 0) {
+    stop_time = now;
+    stop_signal = signal;
+    constexpr std::string_view kNotice = "\nStopping after this step; Ctrl-C again quits at once\n";
+    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kNotice.data(), kNotice.size());
+  } else if (signal == SIGINT && now - stop_time.load() >= std::chrono::seconds(1)) {
+    // Any sooner, it is the same key press again, passed on by a wrapper.
+    std::signal(SIGINT, SIG_DFL);
+    std::raise(SIGINT);
+  }
+  errno = saved_errno;
 }
 
 }  // namespace
@@ -115,6 +141,22 @@ FileLock::FileLock(const std::filesystem::path& path, const std::function<void()
 FileLock::~FileLock() {
   if (file_ >= 0) close(file_);
 }
+
+StopRequest::StopRequest() {
+  stop_signal = 0;
+  struct sigaction action{};
+  action.sa_handler = request_stop;
+  action.sa_flags = SA_RESTART;
+  for (std::size_t i = 0; i < kStopSignals.size(); ++i)
+    sigaction(kStopSignals[i], &action, &earlier_actions[i]);
+}
+
+StopRequest::~StopRequest() {
+  for (std::size_t i = 0; i < kStopSignals.size(); ++i)
+    sigaction(kStopSignals[i], &earlier_actions[i], nullptr);
+}
+
+int StopRequest::signal() { return stop_signal; }
 
 std::error_code sync_file(const std::filesystem::path& path) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);

@@ -46,6 +46,19 @@ class FileLock {
   int file_;
 };
 
+// While one lives, SIGINT, SIGTERM and SIGUSR1 only ask the process to stop, and say so on stderr.
+// A Ctrl-C that comes a second or more after the request ends it as usual.
+class StopRequest {
+ public:
+  StopRequest();
+  StopRequest(const StopRequest&) = delete;
+  StopRequest& operator=(const StopRequest&) = delete;
+  ~StopRequest();
+
+  // The number of the first signal, or 0.
+  static int signal();
+};
+
 // Returns once the file's contents are on the disk, or else says why they cannot be put there.
 std::error_code sync_file(const std::filesystem::path& path);
 
