@@ -79,7 +79,7 @@ json to_json(const AdapterConfig& config, nn::ModuleBase& model) {
 std::map<std::string, Parameter*> adapter_parameters(nn::ModuleBase& model) {
   std::map<std::string, Parameter*> parameters;
   for (const auto& [path, parameter] : model.named_parameters()) {
-    if (!parameter->frozen()) parameters.emplace("base_model.model." + path, parameter);
+    if (!parameter->frozen()) parameters.emplace(kAdapterKeyPrefix + path, parameter);
   }
   return parameters;
 }
@@ -106,16 +106,19 @@ void check_match(const std::map<std::string, Parameter*>& parameters,
 }
 
 // Writes each value as f32, and lets go of it.
-void save_values(std::map<std::string, Tensor> values, const std::string& weights_file,
-                 const Companions& companions, const fs::path& folder) {
-  std::vector<safetensors::TensorInfo> tensors;
-  tensors.reserve(values.size());
-  for (const auto& [name, value] : values) tensors.push_back({name, DType::f32, value.shape()});
-  const auto source = [&](std::size_t index, std::span<std::byte> bytes) {
-    const Tensor value = std::move(values.at(tensors[index].name));
+ModelFiles files_of(const std::map<std::string, Tensor>& named, std::string weights_file,
+                    Companions companions) {
+  ModelFiles files{.weights_file = std::move(weights_file), .companions = std::move(companions)};
+  const auto values = std::make_shared<std::vector<Tensor>>();
+  for (const auto& [name, value] : named) {
+    files.tensors.push_back({name, DType::f32, value.shape()});
+    values->push_back(value);
+  }
+  files.source = [values](std::size_t index, std::span<std::byte> bytes) {
+    const Tensor value = std::move(values->at(index));
     value.copy_to(bytes.data(), value.numel(), DType::f32);
   };
-  save_folder(folder, weights_file, tensors, source, companions);
+  return files;
 }
 
 }  // namespace
@@ -150,18 +153,18 @@ void load_adapter(nn::ModuleBase& model, const fs::path& weights_file) {
   }
 }
 
-void save_adapter(nn::ModuleBase& model, const AdapterConfig& config, Companions companions,
-                  const fs::path& folder) {
+ModelFiles adapter_files(nn::ModuleBase& model, const AdapterConfig& config,
+                         Companions companions) {
   // With these the folder would pass for a whole model.
   companions.erase("config.json");
   companions.erase("generation_config.json");
   companions[kAdapterConfigFile] = to_json(config, model).dump(2) + "\n";
   std::map<std::string, Tensor> values;
   for (const auto& [name, parameter] : adapter_parameters(model)) values[name] = *parameter;
-  save_values(std::move(values), kAdapterWeightsFile, companions, folder);
+  return files_of(values, kAdapterWeightsFile, std::move(companions));
 }
 
-void save_merged(nn::ModuleBase&& model, const Companions& companions, const fs::path& folder) {
+ModelFiles merged_files(nn::ModuleBase&& model, Companions companions) {
   nn::merge_lora(model);
   // The sums are lazy. Once computed, a parameter would keep its own, and so all would be held.
   std::map<std::string, Tensor> values;
@@ -170,7 +173,7 @@ void save_merged(nn::ModuleBase&& model, const Companions& companions, const fs:
     if (seen.insert(parameter->id()).second) values[path] = *parameter;
     *parameter = Parameter();
   }
-  save_values(std::move(values), "model.safetensors", companions, folder);
+  return files_of(values, kWeightsFile, std::move(companions));
 }
 
 }  // namespace gradatim::hub

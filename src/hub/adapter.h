@@ -9,6 +9,8 @@ namespace gradatim::hub {
 
 inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
 inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
+// In that file, this goes before each parameter's path.
+inline constexpr const char* kAdapterKeyPrefix = "base_model.model.";
 
 struct AdapterConfig {
   // The hub name or the folder of the model that it adapts.
@@ -23,14 +25,11 @@ AdapterConfig read_adapter_config(const std::filesystem::path& path);
 // another shape is an Error, and changes nothing.
 void load_adapter(nn::ModuleBase& model, const std::filesystem::path& weights_file);
 
-// Makes `folder`, as save_model does, with the adapters and the tokenizer alone. The options are
-// those that add_lora returned.
-void save_adapter(nn::ModuleBase& model, const AdapterConfig& config, Companions companions,
-                  const std::filesystem::path& folder);
+// The adapters and the tokenizer alone. The options are those that add_lora returned.
+ModelFiles adapter_files(nn::ModuleBase& model, const AdapterConfig& config, Companions companions);
 
-// Makes `folder` with a plain f32 model, to whose weights the adapters have been added. It lets go
-// of each weight once that is written, and so leaves the model with none.
-void save_merged(nn::ModuleBase&& model, const Companions& companions,
-                 const std::filesystem::path& folder);
+// A plain f32 model, to whose weights the adapters have been added. The files take the weights,
+// leaving the model with none, and let go of each once it is written.
+ModelFiles merged_files(nn::ModuleBase&& model, Companions companions);
 
 }  // namespace gradatim::hub

@@ -68,19 +68,16 @@ void convert_frozen(nn::ModuleBase& model, DType dtype) {
   replace(parameters, [&](std::size_t i) { return astype(*parameters[i].value, dtype); });
 }
 
-bool map_frozen(nn::ModuleBase& model, const Weights& weights) {
+void map_frozen(nn::ModuleBase& model, const Weights& weights) {
   const Parameters parameters = frozen_parameters(model);
   const std::vector<std::string> names = match_weights(parameters, weights);
   Mappings mappings;
-  bool kept_types = true;
   replace(parameters, [&](std::size_t i) {
     Tensor stored = mappings.tensor(weights.shard(names[i]), names[i]);
     // It would make the whole step compute in f64.
     if (stored.dtype() == DType::f64) stored = evaluate(astype(stored, DType::f32));
-    kept_types &= stored.dtype() == parameters[i].value->dtype();
     return stored;
   });
-  return kept_types;
 }
 
 }  // namespace gradatim::hub

@@ -14,8 +14,7 @@ namespace gradatim::hub {
 void convert_frozen(nn::ModuleBase& model, DType dtype);
 
 // Maps them from the files, which stay mapped while any tensor reads them. A tensor that is not
-// aligned in its file is copied. Checks as load_weights does, and returns whether all kept their
-// types: if not, a step will compile anew.
-bool map_frozen(nn::ModuleBase& model, const Weights& weights);
+// aligned in its file is copied. Checks as load_weights does.
+void map_frozen(nn::ModuleBase& model, const Weights& weights);
 
 }  // namespace gradatim::hub

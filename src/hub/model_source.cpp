@@ -49,9 +49,9 @@ Companions ModelSource::companions() const {
   return files;
 }
 
-bool ModelSource::load_frozen(nn::ModuleBase& model, const std::optional<Weights>& weights) const {
+void ModelSource::load_frozen(nn::ModuleBase& model, const std::optional<Weights>& weights) const {
   if (adapter_) load_adapter(model, named_.get(kAdapterWeightsFile));
-  return !weights || map_frozen(model, *weights);
+  if (weights) map_frozen(model, *weights);
 }
 
 }  // namespace gradatim::hub

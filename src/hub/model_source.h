@@ -22,8 +22,8 @@ class ModelSource {
   Companions companions() const;
 
   // For a model whose base is frozen: maps the base's `weights`, if it has any, and loads the
-  // adapter, if this is one. Returns what map_frozen does.
-  bool load_frozen(nn::ModuleBase& model, const std::optional<Weights>& weights) const;
+  // adapter, if this is one.
+  void load_frozen(nn::ModuleBase& model, const std::optional<Weights>& weights) const;
 
  private:
   Repository named_;

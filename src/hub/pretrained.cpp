@@ -104,7 +104,8 @@ std::string with_dtype(const std::string& config_text, DType dtype) {
 
 }  // namespace
 
-void load_weights(nn::ModuleBase& model, const Weights& weights) {
+void load_weights(nn::ModuleBase& model, const Weights& weights,
+                  const std::function<void(Parameter&)>& on_loaded) {
   const std::vector<Entry> entries = entries_of(model.named_parameters());
   check_match(entries, weights);
   for (const Entry& entry : entries) {
@@ -112,6 +113,7 @@ void load_weights(nn::ModuleBase& model, const Weights& weights) {
     const Tensor stored = from_bytes(weights.read(info.name), info.dtype, info.shape);
     // Converting now frees each stored tensor before the next is read.
     *entry.parameter = evaluate(astype(stored, entry.parameter->dtype()));
+    if (on_loaded) on_loaded(*entry.parameter);
   }
 }
 
@@ -138,22 +140,21 @@ Companions read_companions(const Repository& repository) {
   return companions;
 }
 
-void save_model(nn::ModuleBase& model, const Companions& companions, const fs::path& folder) {
+ModelFiles model_files(nn::ModuleBase& model, Companions companions) {
   const std::vector<Entry> entries = entries_of(model.named_parameters());
   std::vector<safetensors::TensorInfo> tensors;
   for (const auto& [parameter, names] : entries) {
     tensors.push_back({names.front(), parameter->dtype(), parameter->shape()});
   }
-  const auto source = [&](std::size_t index, std::span<std::byte> bytes) {
+  const auto source = [entries](std::size_t index, std::span<std::byte> bytes) {
     const Tensor value = *entries[index].parameter;
     value.copy_to(bytes.data(), value.numel(), value.dtype());
   };
-  save_folder(folder, "model.safetensors", tensors, source, companions);
+  return {kWeightsFile, std::move(tensors), source, std::move(companions)};
 }
 
-void save_folder(const fs::path& folder, const std::string& weights_file,
-                 const std::vector<safetensors::TensorInfo>& tensors,
-                 const safetensors::TensorSource& source, const Companions& companions) {
+void save_folder(const fs::path& folder, const ModelFiles& files) {
+  const auto& [weights_file, tensors, source, companions] = files;
   const fs::path temporary = fmt::format("{}.{}.tmp", folder.string(), os::process_id());
   std::error_code error;
   try {
@@ -164,6 +165,11 @@ void save_folder(const fs::path& folder, const std::string& weights_file,
       write_file(temporary / name, [&](std::ostream& out) {
         out << (name == "config.json" ? with_dtype(text, tensors.at(0).dtype) : text);
       });
+    }
+    // Otherwise a power cut could leave the folder's name on files that are not whole.
+    for (const fs::path& file : fs::directory_iterator(temporary)) {
+      error = os::sync_file(file);
+      if (error) fail("cannot write {}: {}", file.string(), error.message());
     }
   } catch (...) {
     fs::remove_all(temporary, error);

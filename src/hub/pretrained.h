@@ -13,7 +13,9 @@ namespace gradatim::hub {
 
 // Replaces every parameter, converting to its dtype. Names and shapes are checked first: a tensor
 // that is missing, left over or of another shape is an Error, and changes nothing.
-void load_weights(nn::ModuleBase& model, const Weights& weights);
+// `on_loaded` sees each parameter before the next is read.
+void load_weights(nn::ModuleBase& model, const Weights& weights,
+                  const std::function<void(Parameter&)>& on_loaded = {});
 
 // The name in `weights` of each parameter, after the checks of load_weights.
 std::vector<std::string> match_weights(const std::vector<nn::Named<Parameter>>& parameters,
@@ -25,13 +27,18 @@ using Companions = std::map<std::string, std::string>;
 
 Companions read_companions(const Repository& repository);
 
-// Makes `folder`, which appears whole or not at all. Tied weights are written once.
-void save_model(nn::ModuleBase& model, const Companions& companions,
-                const std::filesystem::path& folder);
+// A model's folder before it is written.
+struct ModelFiles {
+  std::string weights_file;
+  std::vector<safetensors::TensorInfo> tensors;
+  safetensors::TensorSource source;
+  Companions companions;
+};
 
-// The same for any tensors, which go to `weights_file`.
-void save_folder(const std::filesystem::path& folder, const std::string& weights_file,
-                 const std::vector<safetensors::TensorInfo>& tensors,
-                 const safetensors::TensorSource& source, const Companions& companions);
+// Tied weights appear once. The model must outlive the result.
+ModelFiles model_files(nn::ModuleBase& model, Companions companions);
+
+// Makes `folder`, which appears whole or not at all.
+void save_folder(const std::filesystem::path& folder, const ModelFiles& files);
 
 }  // namespace gradatim::hub

@@ -12,7 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kSingleFile = "model.safetensors";
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 
 constexpr std::array<std::string_view, 9> kWeightExtensions = {
@@ -24,11 +23,11 @@ void check_for_other_weights(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const fs::path file = entry.path().filename();
     if (std::ranges::count(kWeightExtensions, file.extension().string()) > 0 ||
-        file.string().starts_with(kSingleFile)) {
+        file.string().starts_with(kWeightsFile)) {
       fail(
           "the model '{}' has {}, but neither {} nor {}; save it with transformers' "
           "save_pretrained",
-          folder.string(), file.string(), kSingleFile, kIndexFile);
+          folder.string(), file.string(), kWeightsFile, kIndexFile);
     }
   }
   if (error) fail("cannot read {}: {}", folder.string(), error.message());
@@ -37,7 +36,7 @@ void check_for_other_weights(const fs::path& folder) {
 }  // namespace
 
 std::optional<Weights> Weights::find(const Repository& repository) {
-  if (const auto file = repository.find(kSingleFile)) {
+  if (const auto file = repository.find(kWeightsFile)) {
     Weights weights(*file);
     for (const std::string& name : weights.shards_.emplace_back(*file).names()) {
       weights.shard_of_.emplace(name, 0);
@@ -57,7 +56,7 @@ std::optional<Weights> Weights::find(const Repository& repository) {
     fail(
         "the model '{}' has neither {} nor {}; save it to a folder with transformers' "
         "save_pretrained",
-        repository.name(), kSingleFile, kIndexFile);
+        repository.name(), kWeightsFile, kIndexFile);
   }
   check_for_other_weights(repository.name());
   return std::nullopt;

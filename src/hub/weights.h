@@ -10,6 +10,8 @@
 
 namespace gradatim::hub {
 
+inline constexpr const char* kWeightsFile = "model.safetensors";
+
 // A model's tensors by name, from model.safetensors or from the shards that its index lists.
 class Weights {
  public:
