@@ -5,8 +5,8 @@
 #include <set>
 
 #include "base/error.h"
-#include "cli/keys.h"
 #include "hub/text_file.h"
+#include "trainer/keys.h"
 
 namespace gradatim::cli {
 namespace {
@@ -32,7 +32,7 @@ class ConfigFile {
   // As the command line would spell it.
   static std::string text_of(const std::string& key, const YAML::Node& value) {
     if (!value.IsMap() && !value.IsSequence()) return value.Scalar();
-    if (!is_list_key(key)) fail("{} takes a single value", key);
+    if (!trainer::is_list_key(key)) fail("{} takes a single value", key);
     std::string text = "[";
     for (const auto& element : value) {
       if (value.IsMap() || !element.IsScalar()) fail("{} takes a list of names", key);
@@ -48,13 +48,13 @@ class ConfigFile {
       line_ = entry.first.Mark().line + 1;
       const std::string key = prefix + entry.first.Scalar();
       const YAML::Node& value = entry.second;
-      if (is_section(key) && (value.IsMap() || value.IsNull())) {
+      if (trainer::is_section(key) && (value.IsMap() || value.IsNull())) {
         apply_section(value, key + ".");
         continue;
       }
-      if (!is_key(key)) reject_key(key);
+      if (!trainer::is_key(key)) trainer::reject_key(key);
       if (!seen_.insert(key).second) fail("{} is set twice; keep one", key);
-      set_key(settings_, key, text_of(key, value));
+      trainer::set_key(settings_, key, text_of(key, value));
     }
   }
 
@@ -76,12 +76,12 @@ trainer::Settings read_settings(const std::vector<std::string>& arguments) {
         equals == std::string::npos || std::filesystem::is_regular_file(argument, no_such_file);
     if (equals == std::string::npos && std::filesystem::is_directory(argument, no_such_file)) {
       fail("{} is a folder; give a model as model.name={}", argument, argument);
-    } else if (is_file && &argument == &arguments.front() && !is_key(argument)) {
+    } else if (is_file && &argument == &arguments.front() && !trainer::is_key(argument)) {
       ConfigFile(argument, settings).apply();
     } else if (equals == std::string::npos) {
       fail("expected key=value, with no spaces, but got {:?}; a YAML file goes first", argument);
     } else {
-      set_key(settings, argument.substr(0, equals), argument.substr(equals + 1));
+      trainer::set_key(settings, argument.substr(0, equals), argument.substr(equals + 1));
     }
   }
   return settings;

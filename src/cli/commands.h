@@ -1,24 +1,21 @@
-// The commands. Results go to stdout and progress to stderr. Bad input is an Error; any other
-// exception is a failure of the work itself.
+// The short commands. For all, results go to stdout and progress to stderr. Bad input is an Error;
+// any other exception is a failure of the work itself.
 #pragma once
 
 #include "trainer/settings.h"
 
 namespace gradatim::cli {
 
+// Exit statuses.
+inline constexpr int kFailed = 1;
+inline constexpr int kBadInput = 2;
+
 void require_model(const trainer::Settings& settings);
 
-void train(const trainer::Settings& settings);
-
-struct ExplainOptions {
-  bool json = false;
-  // If set, the stage of the IR to print in place of the report.
-  std::string ir_stage;
-};
-
-void explain(const trainer::Settings& settings, const ExplainOptions& options);
-
 void export_step(const trainer::Settings& settings);
+
+// For a run's folder, that is its latest checkpoint.
+void consolidate(const std::filesystem::path& checkpoint, const std::filesystem::path& folder);
 
 void tokenize(const trainer::Settings& settings);
 

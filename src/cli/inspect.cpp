@@ -8,8 +8,10 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "compile/to_stablehlo.h"
+#include "export/checkpoint.h"
 #include "export/step_file.h"
 #include "ir/text.h"
+#include "trainer/run_state.h"
 
 namespace gradatim::cli {
 namespace {
@@ -80,9 +82,36 @@ std::string graph_text(const gstep::Contents& contents, const InspectOptions& op
   return detail::to_stablehlo(graph, {}, contents.manifest.graphs[options.graph].signature.inputs);
 }
 
+void inspect_checkpoint(const InspectOptions& options) {
+  if (!options.ir_stage.empty()) fail("a checkpoint holds no graph; --ir is for step files");
+  ckpt::Reader reader(options.file);
+  reader.verify();
+  if (options.json) {
+    std::cout << reader.text();
+    return;
+  }
+  const ckpt::Manifest& manifest = reader.manifest();
+  std::cout << fmt::format("{}: a checkpoint of version {} from {} rank{}, whole and consistent\n",
+                           options.file, ckpt::kVersion, reader.ranks(),
+                           reader.ranks() == 1 ? "" : "s");
+  if (manifest.files.contains(trainer::kRunStateFile)) {
+    const trainer::RunState run = trainer::read_run_state(options.file);
+    std::cout << fmt::format("run: {} steps done; next is row {} of epoch {}\n", run.step,
+                             run.position.row + 1, run.position.epoch + 1);
+    for (const auto& [key, value] : run.settings)
+      std::cout << fmt::format("  {:<26}{}\n", key, value);
+  }
+  std::vector<gstep::StoredState> state;
+  for (const ckpt::Entry& entry : manifest.tensors) state.emplace_back(entry.spec);
+  describe_state(state);
+  if (!manifest.omitted.empty())
+    std::cout << fmt::format("{} frozen parameters are left out\n", manifest.omitted.size());
+}
+
 }  // namespace
 
 void inspect(const InspectOptions& options) {
+  if (std::filesystem::is_directory(options.file)) return inspect_checkpoint(options);
   const gstep::Contents contents = gstep::read(options.file, gstep::Data::only_check);
   const gstep::Manifest& manifest = contents.manifest;
   if (!options.ir_stage.empty()) {

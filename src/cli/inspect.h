@@ -12,7 +12,8 @@ struct InspectOptions {
   std::size_t graph = 0;
 };
 
-// Checks all of a step file, and describes it. It holds none of the state in memory.
+// Checks all of a step file or a checkpoint, and describes it. It holds none of the state in
+// memory.
 void inspect(const InspectOptions& options);
 
 }  // namespace gradatim::cli

@@ -7,30 +7,32 @@
 #include "base/error.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
+#include "cli/explain.h"
 #include "cli/generate.h"
 #include "cli/inspect.h"
-#include "cli/keys.h"
+#include "cli/train.h"
+#include "trainer/keys.h"
 
 namespace gradatim::cli {
 namespace {
-
-constexpr int kFailed = 1;
-constexpr int kBadInput = 2;
 
 // CLI11 would reflow the table of keys as it does a paragraph.
 class HelpWithKeys : public CLI::Formatter {
  public:
   std::string make_help(const CLI::App* app, std::string name,
                         CLI::AppFormatMode mode) const override {
-    return Formatter::make_help(app, name, mode) + "\nKEYS:\n" + describe_keys() +
+    return Formatter::make_help(app, name, mode) + "\nKEYS:\n" + trainer::describe_keys() +
            "\nEXAMPLE:\n  gradatim train model.name=distilbert/distilgpt2 data.train=book.txt\n";
   }
 };
 
 CLI::App* add_inspect(CLI::App& app, InspectOptions& options) {
-  CLI::App* command = app.add_subcommand("inspect", "Check a step file, and describe it");
+  CLI::App* command =
+      app.add_subcommand("inspect", "Check a step file or a checkpoint, and describe it");
   command->formatter(std::make_shared<CLI::Formatter>())->allow_extras(false);
-  command->add_option("FILE", options.file, "A .gstep file")->type_name("")->required();
+  command->add_option("FILE", options.file, "A .gstep file, or a checkpoint's folder")
+      ->type_name("")
+      ->required();
   CLI::Option* json = command->add_flag("--json", options.json, "Print its manifest");
   CLI::Option* ir = command->add_option("--ir", options.ir_stage, "Print one of its graphs")
                         ->type_name("STAGE")
@@ -43,7 +45,22 @@ CLI::App* add_inspect(CLI::App& app, InspectOptions& options) {
   return command;
 }
 
-void run(int argc, char** argv) {
+struct Consolidation {
+  std::string checkpoint, folder;
+};
+
+CLI::App* add_consolidate(CLI::App& app, Consolidation& paths) {
+  CLI::App* command = app.add_subcommand("consolidate", "Make a model's folder from a checkpoint");
+  command->formatter(std::make_shared<CLI::Formatter>())->allow_extras(false);
+  command->add_option("CHECKPOINT", paths.checkpoint, "A checkpoint, or a run for its latest")
+      ->type_name("")
+      ->required();
+  command->add_option("FOLDER", paths.folder, "The folder to make")->type_name("")->required();
+  return command;
+}
+
+// Returns the exit status.
+int run(int argc, char** argv) {
   CLI::App app("Fine-tunes a language model, with each step compiled into one program.",
                "gradatim");
   app.formatter(std::make_shared<HelpWithKeys>());
@@ -56,7 +73,7 @@ void run(int argc, char** argv) {
     command->add_option("settings", arguments, "[config.yaml] [key=value ...]")->type_name("");
     return command;
   };
-  const CLI::App* train_command = add_command("train", "Train a model on a text");
+  const CLI::App* train_command = add_command("train", "Train a model on your data");
   const CLI::App* generate_command =
       add_command("generate", "Continue a prompt, or chat with a model");
   CLI::App* explain_command = add_command("explain", "Compile a training step, and describe it");
@@ -64,6 +81,8 @@ void run(int argc, char** argv) {
       add_command("export", "Write a training step to OUTPUT/step.gstep");
   InspectOptions inspection;
   const CLI::App* inspect_command = add_inspect(app, inspection);
+  Consolidation paths;
+  const CLI::App* consolidate_command = add_consolidate(app, paths);
   add_command("tokenize", "Print the token ids of standard input");
 
   ExplainOptions options;
@@ -76,8 +95,7 @@ void run(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
-    app.exit(request);
-    return;
+    return app.exit(request);
   } catch (const CLI::ParseError& error) {
     fail("{}; see --help", error.what());
   }
@@ -88,15 +106,17 @@ void run(int argc, char** argv) {
   }
   if (!extras.empty() || app.get_subcommands().empty()) {
     fail(
-        "{}; the commands are train, generate, explain, export, inspect and tokenize, and --help "
-        "says more",
+        "{}; the commands are train, generate, explain, export, inspect, consolidate and tokenize, "
+        "and --help says more",
         extras.empty() ? "no command was given" : "unknown command \"" + extras.front() + '"');
   }
 
-  if (inspect_command->parsed()) return inspect(inspection);
   const trainer::Settings settings = read_settings(arguments);
-  if (train_command->parsed()) {
-    train(settings);
+  if (train_command->parsed()) return train(settings, arguments);
+  if (inspect_command->parsed()) {
+    inspect(inspection);
+  } else if (consolidate_command->parsed()) {
+    consolidate(paths.checkpoint, paths.folder);
   } else if (generate_command->parsed()) {
     require_model(settings);
     generate(settings);
@@ -107,6 +127,7 @@ void run(int argc, char** argv) {
   } else {
     tokenize(settings);
   }
+  return 0;
 }
 
 int report_error(std::string_view message, int status) {
@@ -120,8 +141,8 @@ int report_error(std::string_view message, int status) {
 int main(int argc, char** argv) {
   using namespace gradatim::cli;
   try {
-    run(argc, argv);
-    return std::cout.flush() ? 0 : report_error("cannot write to standard output", kFailed);
+    const int status = run(argc, argv);
+    return std::cout.flush() ? status : report_error("cannot write to standard output", kFailed);
   } catch (const gradatim::Error& error) {
     return report_error(error.what(), kBadInput);
   } catch (const std::bad_alloc&) {

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstdio>
+#include <utility>
 
 #include "base/os.h"
 
@@ -19,23 +20,36 @@ std::string clock_time(double seconds) {
 
 }  // namespace
 
-Progress::Progress(std::int64_t steps) : steps_(steps), terminal_(os::stderr_is_terminal()) {}
+Progress::Progress(bool is_shown) : is_shown_(is_shown), terminal_(os::stderr_is_terminal()) {}
 
-Progress::~Progress() {
-  if (line_open_) std::fputc('\n', stderr);
+void Progress::start(std::int64_t steps_done, std::int64_t steps) {
+  first_ = steps_done + 1;
+  steps_ = steps;
+}
+
+void Progress::end_line() {
+  if (std::exchange(line_open_, false)) std::fputc('\n', stderr);
+}
+
+void Progress::note(std::string_view text) {
+  end_line();
+  if (is_shown_) fmt::println(stderr, "{}", text);
 }
 
 void Progress::update(const trainer::Metrics& metrics) {
+  if (!is_shown_) return;
   seconds_ += metrics.seconds;
   tokens_ += metrics.tokens;
   const double interval = terminal_ ? 0.1 : 1.0;
-  if (metrics.step > 1 && metrics.step < steps_ && seconds_ - shown_at_ < interval) return;
+  if (metrics.step > first_ && metrics.step < steps_ && seconds_ - shown_at_ < interval) return;
   shown_at_ = seconds_;
 
   const double done = static_cast<double>(metrics.step) / static_cast<double>(steps_);
-  const std::string status = fmt::format(
-      "step {}/{}  loss {:.4f}  {:.0f} tokens/s  {} left", metrics.step, steps_, metrics.loss,
-      static_cast<double>(tokens_) / seconds_, clock_time(seconds_ * (1 - done) / done));
+  const double seconds_left = seconds_ * static_cast<double>(steps_ - metrics.step) /
+                              static_cast<double>(metrics.step - first_ + 1);
+  const std::string status =
+      fmt::format("step {}/{}  loss {:.4f}  {:.0f} tokens/s  {} left", metrics.step, steps_,
+                  metrics.loss, static_cast<double>(tokens_) / seconds_, clock_time(seconds_left));
   if (terminal_) {
     constexpr int kWidth = 16;  // Keeps the line within 80 columns.
     const std::string filled(static_cast<std::size_t>(done * kWidth), '#');

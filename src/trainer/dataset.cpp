@@ -5,7 +5,6 @@
 #include <random>
 #include <utility>
 
-#include "base/shape.h"
 #include "hub/data/errors.h"
 #include "hub/data/plain_text.h"
 #include "trainer/packer.h"
@@ -98,8 +97,6 @@ void Dataset::store(const Row& row) {
   summary_.targets += row.target_count();
 }
 
-std::int64_t Dataset::steps_per_epoch() const { return ceil_div(rows(), batching_.rows); }
-
 std::int64_t Dataset::bytes() const {
   return batching_.shuffle_seed ? rows() * std::int64_t{sizeof(order_[0])} : 0;
 }
@@ -128,14 +125,13 @@ void Dataset::shuffle(std::int64_t epoch) {
   for (std::size_t i = order_.size(); i > 1; --i) std::swap(order_[i - 1], order_[generator() % i]);
 }
 
-Batch Dataset::batch(std::int64_t index) {
-  const std::int64_t epoch = index / steps_per_epoch();
+Batch Dataset::next(Position& position) {
+  auto& [epoch, row] = position;
   if (batching_.shuffle_seed && epoch != shuffled_epoch_) shuffle(epoch);
-  const std::int64_t first = index % steps_per_epoch() * batching_.rows;
   std::vector<Row> chosen;
-  for (std::int64_t i = first; i < std::min(first + batching_.rows, rows()); ++i) {
-    chosen.push_back(store_.read(batching_.shuffle_seed ? order_[i] : i));
-  }
+  for (; row < rows() && std::ssize(chosen) < batching_.rows; ++row)
+    chosen.push_back(store_.read(batching_.shuffle_seed ? order_[row] : row));
+  if (row >= rows()) position = {epoch + 1, 0};
   return make_batch(chosen, batching_);
 }
 

@@ -10,6 +10,13 @@
 
 namespace gradatim::trainer {
 
+// How far training has come through the data. It holds for any size of batch.
+struct Position {
+  std::int64_t epoch = 0;
+  // The rows of that epoch that have been used.
+  std::int64_t row = 0;
+};
+
 // A data file, or a folder of them, as rows of tokens on disk. Plain text is cut into consecutive
 // rows. Each record is an example, which is cut to a row's length, and padded or packed.
 class Dataset {
@@ -22,7 +29,6 @@ class Dataset {
   const Batching& batching() const { return batching_; }
   const DataSummary& summary() const { return summary_; }
   std::int64_t rows() const { return store_.size(); }
-  std::int64_t steps_per_epoch() const;
   // The memory that it will hold, which is the order of the rows.
   std::int64_t bytes() const;
   // Of the rows as tokenized, whatever files they came from, and before any shuffling.
@@ -33,8 +39,8 @@ class Dataset {
 
   // A row from 0, before any shuffling.
   Row row(std::int64_t index) const;
-  // A batch, counted from 0 across epochs. It does not depend on earlier calls.
-  Batch batch(std::int64_t index);
+  // The batch at this position, which then moves past it. No batch spans two epochs.
+  Batch next(Position& position);
 
  private:
   struct HighestToken {

@@ -15,8 +15,6 @@
 namespace gradatim::trainer {
 namespace {
 
-using Line = RunSummary::Line;
-
 // A longer table ends with one row for the rest.
 constexpr std::size_t kMostRows = 15;
 
@@ -52,9 +50,9 @@ struct Totals {
   std::vector<double> eval_losses;
 };
 
-Totals totals_of(const std::vector<Line>& lines) {
+Totals totals_of(const std::vector<Metrics>& lines) {
   Totals totals;
-  for (const Line& line : lines) {
+  for (const Metrics& line : lines) {
     if (line.eval_loss) totals.eval_losses.push_back(*line.eval_loss);
     if (line.step == 0) continue;
     ++totals.steps;
@@ -93,7 +91,7 @@ Html section(Width width, const Chart& chart, std::string_view note = "") {
   return section(width, chart.title, note, draw(chart));
 }
 
-Html curves(const std::vector<Line>& lines, const Totals& totals) {
+Html curves(const std::vector<Metrics>& lines, const Totals& totals) {
   Html html = section(Width::half, loss_chart(lines));
   html += section(Width::half, learning_rate_chart(lines));
   html += section(Width::half, gradient_norm_chart(lines));
@@ -120,7 +118,7 @@ Html barred(std::string_view scope, std::string_view ink, double fraction) {
 
 Html time_by_scope(const std::optional<Profile>& profile) {
   constexpr std::string_view kTitle = "Time by scope";
-  if (!profile) return section(Width::full, kTitle, "No step was profiled; set profile=true.");
+  if (!profile) return section(Width::full, kTitle, "No step ran to its end.");
   std::vector<detail::ScopeTime> rows = detail::times_by_scope(*profile);
   if (rows.size() > kMostRows) {
     detail::ScopeTime rest{fmt::format("{} more", rows.size() - kMostRows + 1)};
@@ -222,11 +220,15 @@ Html settings(const RunSummary& run) {
 void write_report(const std::filesystem::path& path, const RunSummary& run) {
   const Totals totals = totals_of(run.lines);
   const Report& report = run.report;
-  const Html body(
-      "<p>Gradatim {}, compiled in {} for {} on {} thread{}</p>\n{}<main>\n{}{}{}</main>\n",
-      version(), in_time_units(report.compile_seconds), report.target, report.threads,
-      report.threads == 1 ? "" : "s", headline(totals), curves(run.lines, totals), program(run),
-      settings(run));
+  const bool is_native = run.xla_devices.empty();
+  const std::string ran_on = is_native
+                                 ? fmt::format("compiled in {} for {} on {} thread{}",
+                                               in_time_units(report.compile_seconds), report.target,
+                                               report.threads, report.threads == 1 ? "" : "s")
+                                 : "through XLA on " + run.xla_devices;
+  const Html body("<p>Gradatim {}, {}</p>\n{}<main>\n{}{}{}</main>\n", version(), ran_on,
+                  headline(totals), curves(run.lines, totals), is_native ? program(run) : Html(),
+                  settings(run));
   write_file(path, [&](std::ostream& out) { out << page(run.title, body).markup(); });
 }
 

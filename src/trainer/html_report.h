@@ -9,28 +9,19 @@
 #include <utility>
 #include <vector>
 
+#include "trainer/metrics.h"
+
 namespace gradatim::trainer {
 
 struct RunSummary {
-  // A line of metrics.jsonl. Its figures need not be finite.
-  struct Line {
-    // From 1. A line for step 0 gives the evaluation loss before training, and nothing else.
-    std::int64_t step = 0;
-    double loss = 0;
-    double grad_norm = 0;
-    double lr = 0;
-    std::int64_t tokens = 0;
-    double seconds = 0;
-    std::optional<double> eval_loss;
-    bool skipped = false;
-  };
-
   std::string title;
   // In order of step.
-  std::vector<Line> lines;
+  std::vector<Metrics> lines;
   Report report;
   std::optional<Profile> profile;
   std::vector<std::pair<std::string, std::string>> config;
+  // Such as "4 cpu devices", if XLA ran the steps. There is then no report and no profile.
+  std::string xla_devices;
 };
 
 // The file appears whole or not at all. Its size does not grow with the number of steps.

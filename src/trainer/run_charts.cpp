@@ -13,9 +13,6 @@
 namespace gradatim::trainer {
 namespace {
 
-using Line = RunSummary::Line;
-using Shape = Series::Shape;
-
 constexpr std::int64_t kMostPoints = 400;
 
 // Steps compute in floats, and sums of those cannot overflow a double.
@@ -56,48 +53,49 @@ std::vector<Series> curve(const std::vector<Point>& points, const std::string& i
     lows.push_back({x, std::ranges::min(values)});
     highs.push_back({x, std::ranges::max(values)});
   }
-  if (std::ssize(points) <= kMostPoints) return {{Shape::line, ink, name, means}};
-  return {{Shape::band, ink, "", outline(highs, lows)}, {Shape::line, ink, name, means}};
+  if (std::ssize(points) <= kMostPoints) return {{Series::Shape::line, ink, name, means}};
+  return {{Series::Shape::band, ink, "", outline(highs, lows)},
+          {Series::Shape::line, ink, name, means}};
 }
 
 template <class Figure>
-std::vector<Point> by_step(std::span<const Line> lines, Figure figure) {
+std::vector<Point> by_step(std::span<const Metrics> lines, Figure figure) {
   std::vector<Point> points;
-  for (const Line& line : lines) {
+  for (const Metrics& line : lines) {
     if (line.step == 0) continue;
     points.push_back({static_cast<double>(line.step), std::invoke(figure, line)});
   }
   return points;
 }
 
-Chart over_steps(std::string title, std::span<const Line> lines, std::vector<Series> series) {
+Chart over_steps(std::string title, std::span<const Metrics> lines, std::vector<Series> series) {
   return {.title = std::move(title),
           .x_name = "step",
           .x_end = lines.empty() ? 0 : static_cast<double>(lines.back().step),
           .series = std::move(series)};
 }
 
-std::vector<Series> evaluations(std::span<const Line> lines) {
+std::vector<Series> evaluations(std::span<const Metrics> lines) {
   std::vector<Point> points;
-  for (const Line& line : lines) {
+  for (const Metrics& line : lines) {
     if (!line.eval_loss || !is_drawable(*line.eval_loss)) continue;
     points.push_back({static_cast<double>(line.step), *line.eval_loss});
   }
   std::vector<Series> series = curve(points, "evaluation", "evaluation");
   constexpr std::size_t kMostDots = 50;
-  if (points.size() <= kMostDots) series.push_back({Shape::dots, "evaluation", "", points});
+  if (points.size() <= kMostDots) series.push_back({Series::Shape::dots, "evaluation", "", points});
   return series;
 }
 
 // A skipped step has no loss to show, so its mark goes level with the highest of `others`.
-Series skipped_marks(std::span<const Line> lines, const std::vector<Series>& others) {
+Series skipped_marks(std::span<const Metrics> lines, const std::vector<Series>& others) {
   double top = 0;
   for (const Series& series : others) {
     for (const Point& point : series.points) top = std::max(top, point.y);
   }
-  Series marks{Shape::dots, "skipped", "update skipped"};
+  Series marks{Series::Shape::dots, "skipped", "update skipped"};
   const std::vector<Point> flags =
-      by_step(lines, [](const Line& line) { return line.skipped ? 1.0 : 0.0; });
+      by_step(lines, [](const Metrics& line) { return line.skipped ? 1.0 : 0.0; });
   for (const std::span<const Point> group : groups_of(flags)) {
     const auto first = std::ranges::find(group, 1.0, &Point::y);
     if (first != group.end()) marks.points.push_back({first->x, top});
@@ -132,8 +130,8 @@ std::vector<Stretch> stretches_of(const Report& report) {
 
 std::int64_t steps_per_point(std::int64_t steps) { return ceil_div(steps, kMostPoints); }
 
-Chart loss_chart(std::span<const Line> lines) {
-  std::vector<Series> series = curve(by_step(lines, &Line::loss), "", "training");
+Chart loss_chart(std::span<const Metrics> lines) {
+  std::vector<Series> series = curve(by_step(lines, &Metrics::loss), "", "training");
   std::ranges::move(evaluations(lines), std::back_inserter(series));
   series.push_back(skipped_marks(lines, series));
   Chart chart = over_steps("Loss", lines, std::move(series));
@@ -141,17 +139,17 @@ Chart loss_chart(std::span<const Line> lines) {
   return chart;
 }
 
-Chart learning_rate_chart(std::span<const Line> lines) {
-  return over_steps("Learning rate", lines, curve(by_step(lines, &Line::lr)));
+Chart learning_rate_chart(std::span<const Metrics> lines) {
+  return over_steps("Learning rate", lines, curve(by_step(lines, &Metrics::lr)));
 }
 
-Chart gradient_norm_chart(std::span<const Line> lines) {
+Chart gradient_norm_chart(std::span<const Metrics> lines) {
   return over_steps("Gradient norm, before clipping", lines,
-                    curve(by_step(lines, &Line::grad_norm)));
+                    curve(by_step(lines, &Metrics::grad_norm)));
 }
 
-Chart throughput_chart(std::span<const Line> lines) {
-  const auto rate = [](const Line& line) {
+Chart throughput_chart(std::span<const Metrics> lines) {
+  const auto rate = [](const Metrics& line) {
     return static_cast<double>(line.tokens) / line.seconds;
   };
   return over_steps("Tokens a second", lines, curve(by_step(lines, rate)));
@@ -175,7 +173,7 @@ Chart memory_chart(const Report& report) {
     for (std::size_t i = 0; i < top.size(); ++i) {
       top[i].y += scaled(bytes_during(stretches[i / 2].fullest));
     }
-    chart.series.push_back({Shape::area, ink, name, outline(top, bottom)});
+    chart.series.push_back({Series::Shape::area, ink, name, outline(top, bottom)});
   };
   const auto stack_fixed = [&](const std::string& ink, std::string_view name, std::int64_t bytes) {
     if (bytes == 0) return;
@@ -190,7 +188,7 @@ Chart memory_chart(const Report& report) {
           [&](std::int64_t task) { return live[task]; });
   }
   const double peak = scaled(report.peak_bytes());
-  chart.series.push_back({Shape::dashes,
+  chart.series.push_back({Series::Shape::dashes,
                           "limit",
                           "reserved " + in_units(report.peak_bytes()),
                           {{0, peak}, {chart.x_end, peak}}});

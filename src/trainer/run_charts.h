@@ -11,10 +11,10 @@ namespace gradatim::trainer {
 // How many steps in a row share a point, in a run of so many.
 std::int64_t steps_per_point(std::int64_t steps);
 
-Chart loss_chart(std::span<const RunSummary::Line> lines);
-Chart learning_rate_chart(std::span<const RunSummary::Line> lines);
-Chart gradient_norm_chart(std::span<const RunSummary::Line> lines);
-Chart throughput_chart(std::span<const RunSummary::Line> lines);
+Chart loss_chart(std::span<const Metrics> lines);
+Chart learning_rate_chart(std::span<const Metrics> lines);
+Chart gradient_norm_chart(std::span<const Metrics> lines);
+Chart throughput_chart(std::span<const Metrics> lines);
 
 // What is in use during each task of a step, stacked by kind.
 Chart memory_chart(const Report& report);

@@ -2,41 +2,120 @@
 
 #include <fmt/format.h>
 
-#include <cerrno>
+#include <algorithm>
+#include <regex>
 
 #include "base/error.h"
 
 namespace gradatim::trainer {
+namespace {
 
 namespace fs = std::filesystem;
 
-RunFolder::RunFolder(fs::path path, std::string product)
-    : path_(std::move(path)), product_(std::move(product)) {
-  std::error_code error;
-  if (fs::exists(fs::symlink_status(product_path(), error))) {
-    fail("{} already exists; move it away, or set output to another folder",
-         product_path().string());
+constexpr const char* kCheckpoints = "checkpoints";
+
+// Nothing if there is no such folder.
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::error_code no_folder;
+  return {fs::directory_iterator(folder, no_folder), {}};
+}
+
+void remove_matches(const fs::path& folder, const char* pattern) {
+  const std::regex expression(pattern);
+  for (const fs::path& entry : entries_of(folder)) {
+    std::error_code tried_again_later;
+    if (std::regex_match(entry.filename().string(), expression))
+      fs::remove_all(entry, tried_again_later);
   }
+}
+
+void move_to(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::rename(from, to, error);
+  if (error) fail("cannot move {} to {}: {}", from.string(), to.string(), error.message());
+}
+
+}  // namespace
+
+OutputFolder::OutputFolder(fs::path path) : path_(std::move(path)) {
+  std::error_code error;
   is_new_ = fs::create_directories(path_, error);
   if (error) {
     fail("cannot make the folder {}: {}; set output to another", path_.string(), error.message());
   }
 }
 
-RunFolder::~RunFolder() {
+OutputFolder::~OutputFolder() {
   std::error_code not_empty;
   if (is_new_) fs::remove(path_, not_empty);
 }
 
-void RunFolder::log(const Metrics& m) {
-  if (!metrics_.is_open()) metrics_.open(metrics_path());
-  metrics_ << fmt::format(
-      R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "seconds": {:.6f}}})",
-      m.step, m.loss, m.grad_norm, m.lr, m.tokens, m.seconds);
-  metrics_ << '\n' << std::flush;
-  if (!metrics_) {
-    fail("cannot write {}: {}", metrics_path().string(), std::generic_category().message(errno));
+void refuse_to_replace(const fs::path& path) {
+  std::error_code no_such_file;
+  if (fs::exists(fs::symlink_status(path, no_such_file)))
+    fail("{} already exists; move it away, or write to another folder", path.string());
+}
+
+RunFolder::~RunFolder() {
+  // Otherwise the file stays, since a run that has opened it would lock what no later one sees.
+  std::error_code ignored;
+  if (lock_ && made_ && made_->is_new() && entries_of(path_).size() == 1)
+    fs::remove(lock_path(), ignored);
+}
+
+fs::path RunFolder::checkpoint(std::int64_t step) const {
+  return path_ / kCheckpoints / fmt::format("step-{}", step);
+}
+
+std::vector<std::int64_t> RunFolder::checkpoints() const {
+  const std::regex expression("step-([1-9][0-9]{0,17})");
+  std::vector<std::int64_t> steps;
+  for (const fs::path& entry : entries_of(path_ / kCheckpoints)) {
+    const std::string name = entry.filename();
+    if (std::smatch match; std::regex_match(name, match, expression))
+      steps.push_back(std::stoll(match[1]));
   }
+  std::ranges::sort(steps);
+  return steps;
+}
+
+void RunFolder::claim(bool resumes) {
+  made_.emplace(path_);
+  lock_.emplace(lock_path(), [&] {
+    fail("another run is using {}; wait for it, or set output to another folder{}", path_.string(),
+         os::environment("OMPI_COMM_WORLD_SIZE")
+             ? ". For ranks to train together, add model.sharding=data or model.sharding=zero3"
+             : "");
+  });
+  if (!resumes) {
+    refuse_to_replace(model());
+    if (const std::vector<std::int64_t> steps = checkpoints(); !steps.empty()) {
+      fail(
+          "{} holds a run that was saved at step {}; add train.resume=true to go on with it, or "
+          "set output to another folder",
+          path_.string(), steps.back());
+    }
+  }
+  remove_matches(path_, R"((model|metrics\.jsonl|report\.html|trace\.json)\.[0-9-]+\.tmp)");
+  remove_matches(path_ / kCheckpoints, R"(step-[0-9]+\.partial)");
+}
+
+void RunFolder::keep_latest_checkpoints(std::int64_t count) const {
+  const std::vector<std::int64_t> steps = checkpoints();
+  for (std::int64_t i = 0; i < std::ssize(steps) - count; ++i) {
+    // Under its own name, a checkpoint is always whole.
+    const fs::path doomed = checkpoint(steps[i]).string() + ".partial";
+    move_to(checkpoint(steps[i]), doomed);
+    std::error_code tried_again_later;
+    fs::remove_all(doomed, tried_again_later);
+  }
+}
+
+fs::path RunFolder::set_model_aside(std::int64_t step) const {
+  fs::path aside = path_ / fmt::format("model-step-{}", step);
+  refuse_to_replace(aside);
+  move_to(model(), aside);
+  return aside;
 }
 
 }  // namespace gradatim::trainer

@@ -2,42 +2,61 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
+#include <optional>
+
+#include "base/os.h"
 
 namespace gradatim::trainer {
 
-// One line of metrics.jsonl. Each figure is of that step alone.
-struct Metrics {
-  std::int64_t step = 0;  // From 1.
-  double loss = 0;
-  double grad_norm = 0;
-  double lr = 0;
-  std::int64_t tokens = 0;
-  double seconds = 0;
-};
-
-// The folder that a run writes to.
-class RunFolder {
+// Makes a folder for output, and takes a new one away again if nothing was written to it.
+class OutputFolder {
  public:
-  // Makes the folder. One that already holds the `product` is an Error: no run replaces weights.
-  explicit RunFolder(std::filesystem::path path, std::string product = "model");
-  RunFolder(const RunFolder&) = delete;
-  RunFolder& operator=(const RunFolder&) = delete;
-  // Takes a new folder away again if nothing was written to it.
-  ~RunFolder();
+  explicit OutputFolder(std::filesystem::path path);
+  OutputFolder(const OutputFolder&) = delete;
+  OutputFolder& operator=(const OutputFolder&) = delete;
+  ~OutputFolder();
 
-  std::filesystem::path product_path() const { return path_ / product_; }
-  std::filesystem::path metrics_path() const { return path_ / "metrics.jsonl"; }
-  std::filesystem::path trace_path() const { return path_ / "trace.json"; }
-
-  // The first call starts the file afresh. Each line is flushed, for whoever follows the run.
-  void log(const Metrics& metrics);
+  bool is_new() const { return is_new_; }
 
  private:
   std::filesystem::path path_;
-  std::string product_;
   bool is_new_ = false;
-  std::ofstream metrics_;
+};
+
+// No command replaces weights.
+void refuse_to_replace(const std::filesystem::path& path);
+
+// The folder of a run, and what lies where in it.
+class RunFolder {
+ public:
+  explicit RunFolder(std::filesystem::path path) : path_(std::move(path)) {}
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  ~RunFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path model() const { return path_ / "model"; }
+  std::filesystem::path metrics() const { return path_ / "metrics.jsonl"; }
+  std::filesystem::path report() const { return path_ / "report.html"; }
+  std::filesystem::path trace() const { return path_ / "trace.json"; }
+  std::filesystem::path checkpoint(std::int64_t step) const;
+  // The steps that have one, the latest last.
+  std::vector<std::int64_t> checkpoints() const;
+
+  // Makes the folder, keeps every other run out of it, and clears away what a killed one left
+  // half-written. Unless this run `resumes`, a model or a checkpoint there is an Error.
+  void claim(bool resumes);
+  // The rest is for the process that has claimed it.
+  void keep_latest_checkpoints(std::int64_t count) const;
+  // Makes room for a later model than that of this step. Returns where that one went.
+  std::filesystem::path set_model_aside(std::int64_t step) const;
+
+ private:
+  std::filesystem::path lock_path() const { return path_ / ".lock"; }
+
+  std::filesystem::path path_;
+  std::optional<OutputFolder> made_;
+  std::optional<os::FileLock> lock_;
 };
 
 }  // namespace gradatim::trainer

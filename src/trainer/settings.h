@@ -1,6 +1,8 @@
 // Everything that decides a run. The command line's keys are these fields, and document them.
 #pragma once
 
+#include <gradatim/ranks.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -11,8 +13,14 @@ namespace gradatim::trainer {
 
 enum class Schedule : std::uint8_t { constant, linear, cosine };
 
+enum class Device : std::uint8_t { cpu, xla };
+
 struct Bytes {
   std::int64_t count = 0;
+};
+
+struct Bandwidth {
+  double bytes_per_second = 0;
 };
 
 struct Settings {
@@ -23,6 +31,8 @@ struct Settings {
     std::optional<std::vector<std::string>> pure_modules;
     std::vector<std::string> checkpoint_modules;
     bool scan_layers = false;
+    Sharding sharding = Sharding::none;
+    std::optional<std::string> mesh;
   } model;
 
   struct Lora {
@@ -35,18 +45,28 @@ struct Settings {
 
   struct Data {
     std::filesystem::path train;
+    std::filesystem::path eval;
     std::optional<std::int64_t> length;
     bool shuffle = true;
+    bool pack = false;
+    std::optional<std::int64_t> show;
   } data;
 
   struct Train {
     std::optional<std::int64_t> steps;
     std::int64_t epochs = 1;
     std::int64_t batch = 1;
+    std::int64_t accumulate = 1;
     std::int64_t seed = 0;
+    std::optional<std::int64_t> eval_every;
+    std::optional<std::int64_t> save_every;
+    std::int64_t keep_checkpoints = 2;
+    bool resume = false;
+    std::optional<std::int64_t> max_skips;
     bool check_nan = false;
     // For the whole process.
     std::optional<Bytes> memory_budget;
+    std::optional<std::int64_t> threads;
   } train;
 
   struct Optimizer {
@@ -56,6 +76,13 @@ struct Settings {
     double clip = 1;
     double weight_decay = 0.01;
   } optimizer;
+
+  struct Cluster {
+    std::optional<std::int64_t> ranks;
+    Bandwidth bandwidth{1.25e9};
+    double latency = 50e-6;
+    std::int64_t timeout = 600;
+  } cluster;
 
   // Its keys have no prefix.
   struct Generate {
@@ -68,6 +95,7 @@ struct Settings {
 
   std::filesystem::path output = "output";
   bool profile = false;
+  Device device = Device::cpu;
 };
 
 }  // namespace gradatim::trainer

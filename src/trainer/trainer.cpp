@@ -2,99 +2,197 @@
 
 #include <fmt/format.h>
 
-#include <chrono>
 #include <cmath>
 
 #include "base/error.h"
-#include "base/shape.h"
-#include "trainer/lora.h"
+#include "trainer/html_report.h"
 #include "trainer/schedule.h"
 
 namespace gradatim::trainer {
 namespace {
 
-namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
 
-Dataset read_dataset(const fs::path& path, const hub::Repository& repository,
-                     const TrainingStep& step) {
-  Encoder encoder(repository);
-  Dataset dataset(path, encoder, step.batching());
-  dataset.check_vocabulary(step.config().vocab_size());
-  return dataset;
-}
+// Without train.save_every.
+constexpr std::chrono::minutes kTimeBetweenCheckpoints(15);
 
 }  // namespace
 
-Trainer::Trainer(const Settings& settings, const std::function<void(const std::string&)>& note)
-    : settings_(settings),
-      folder_(settings.output),
-      source_(settings.model.name.string()),
-      step_(settings, source_),
-      dataset_(read_dataset(settings.data.train, source_.for_text(), step_)),
-      companions_(source_.companions()),
-      steps_(settings.train.steps.value_or(settings.train.epochs * dataset_.steps_per_epoch())) {
-  if (settings.optimizer.warmup >= steps_) {
-    note(fmt::format("The run ends before its warm-up does, at step {}", steps_));
-  }
-  note("Data: " + describe(dataset_.summary()));
-
-  // First, so that a step that cannot fit is refused before the weights take any memory.
-  std::optional<std::int64_t> budget = step_.prepare(dataset_.bytes());
-  const std::optional<hub::Weights> weights = hub::Weights::find(source_.base());
-  if (step_.lora()) {
-    if (!source_.load_frozen(step_.model(), weights)) budget = step_.prepare(dataset_.bytes());
-  } else if (weights) {
-    hub::load_weights(step_.model(), *weights);
-  }
-  if (budget) {
-    note(fmt::format(
-        "The fastest plan does not fit this machine's memory; using train.memory_budget={}MiB",
-        *budget / 1_MiB));
-  }
-  os::trim_heap();
-  note(fmt::format("Model: {}, {} parameters{}", source_.base().name(), step_.parameter_count(),
-                   weights ? "" : ", from random weights since the folder has none"));
-  if (step_.lora()) note(describe_adapters(step_.model(), *step_.lora()));
-
-  const Report report = step_.report();
-  note(fmt::format("Compiled in {:.1f} s; training needs {} MiB, on {} threads",
-                   report.compile_seconds,
-                   ceil_div(report.peak_bytes() + step_.overhead_bytes(), 1_MiB), report.threads));
-  if (fs::exists(folder_.metrics_path())) {
-    note(
-        fmt::format("Replacing {}, of a run that saved no model", folder_.metrics_path().string()));
-  }
+Trainer::Trainer(const Settings& settings, Job job, Note note)
+    : job_(std::move(job)), note_(std::move(note)), folder_(settings.output) {
+  job_.together("making the run's folder", [&] {
+    if (job_.is_first()) folder_.claim(settings.train.resume);
+  });
+  job_.together("reading the model and the data", [&] {
+    if (!is_directory(folder_.path()))
+      fail("cannot see {}; set output to a folder that all hosts share", folder_.path().string());
+    run_ = std::make_unique<Run>(settings, job_, folder_, note_);
+    if (job_.is_first() && run_->step) log_.emplace(folder_.metrics(), steps_done());
+  });
 }
 
-fs::path Trainer::run(const std::function<void(const Metrics&)>& on_step) {
-  for (std::int64_t done = 0; done < steps_; ++done) {
-    const auto start = std::chrono::steady_clock::now();
-    const Batch batch = dataset_.batch(done);
-    const double lr = learning_rate(settings_.optimizer, done, steps_);
-    const auto [loss, grad_norm] = step_.run(batch, lr);
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    if (!std::isfinite(loss) || !std::isfinite(grad_norm)) {
-      fail("step {} is not finite: the loss is {} and the gradient norm {}; no model was saved; {}",
-           done + 1, loss, grad_norm,
-           done == 0 ? "check the model's weights" : "try a lower optimizer.lr");
-    }
-    const Metrics metrics{done + 1, loss, grad_norm, lr, batch.token_count, elapsed.count()};
-    folder_.log(metrics);
+Trainer::Outcome Trainer::train(const std::function<void(const Metrics&)>& on_step) {
+  if (!run_->step) {
+    note_(fmt::format("The run has already taken its {} steps", steps()));
+    return {folder_.model()};
+  }
+  const os::StopRequest stop;
+  saved_at_ = Clock::now();
+  if (steps_done() == 0 && run_->eval_data) log({.eval_loss = evaluate()});
+  while (steps_done() < steps()) {
+    Metrics metrics = take_step();
     on_step(metrics);
+    if (is_evaluation_due()) metrics.eval_loss = evaluate();
+    log(metrics);
+    count_skips(metrics);
+
+    const auto signal = static_cast<int>(job_.greatest(os::StopRequest::signal()));
+    const bool stops = signal != 0 && steps_done() < steps();
+    if (is_checkpoint_due() || stops) save_checkpoint();
+    if (stops) return {folder_.checkpoint(steps_done()), signal};
   }
-  if (settings_.profile) profile_ = step_.profile();
+  save_report();
+  save_model();
+  return {folder_.model()};
+}
+
+// ---- Steps
+
+Metrics Trainer::take_step() {
+  const auto start = Clock::now();
+  RunState& state = run_->state;
+  Metrics metrics{.lr = learning_rate(run_->settings.optimizer, state.step, steps())};
+  metrics.step = ++state.step;
+  // An epoch's last step may have fewer.
+  std::vector<Batch> batches;
+  do {
+    metrics.tokens += batches.emplace_back(run_->data.next(state.position)).token_count;
+  } while (std::ssize(batches) < run_->settings.train.accumulate && state.position.row > 0);
+
+  const TrainingStep::Result result = run_->step->run(batches, metrics.lr);
+  if (!result.is_finite() && !run_->step->is_guarded()) {
+    fail("step {} is not finite: the loss is {} and the gradient norm {}; no model was saved; {}",
+         state.step, result.loss, result.grad_norm,
+         state.step == 1 ? "check the model's weights" : "try a lower optimizer.lr");
+  }
+  metrics.loss = result.loss;
+  metrics.grad_norm = result.grad_norm;
+  metrics.skipped = !result.is_finite();
+  metrics.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  return metrics;
+}
+
+void Trainer::count_skips(const Metrics& metrics) {
+  RunState& state = run_->state;
+  state.skipped += metrics.skipped ? 1 : 0;
+  state.skipped_in_a_row = metrics.skipped ? state.skipped_in_a_row + 1 : 0;
+  if (metrics.skipped)
+    note_(fmt::format("Skipped step {}: its loss or gradient is not finite", state.step));
+
+  const bool is_stuck = state.skipped_in_a_row > run_->settings.train.max_skips;
+  const bool was_in_vain = state.step == steps() && 2 * state.skipped > steps();
+  if (!is_stuck && !was_in_vain) return;
+  save_report();
+  // Once, and not on every rank.
+  job_.together("giving up", [&] {
+    fail("{}; no model was saved; {}",
+         is_stuck
+             ? fmt::format("{} steps in a row were not finite, which is more than train.max_skips",
+                           state.skipped_in_a_row)
+             : fmt::format("{} of the {} steps were not finite", state.skipped, steps()),
+         state.skipped == state.step ? "check the model's weights" : "try a lower optimizer.lr");
+  });
+}
+
+bool Trainer::is_evaluation_due() const {
+  if (!run_->eval_data) return false;
+  const std::optional<std::int64_t> every = run_->settings.train.eval_every;
+  return steps_done() == steps() ||
+         (every ? steps_done() % *every == 0 : run_->state.position.row == 0);
+}
+
+double Trainer::evaluate() {
+  Dataset& data = run_->eval_data.value();
+  double sum = 0;
+  for (Position position; position.epoch == 0;) sum += run_->step->evaluate(data.next(position));
+  const double loss = sum / static_cast<double>(data.summary().targets);
+  note_(fmt::format("Evaluation {}: loss {:.4f}, perplexity {:.4g}",
+                    steps_done() == 0 ? "before training" : fmt::format("at step {}", steps_done()),
+                    loss, std::exp(loss)));
+  return loss;
+}
+
+void Trainer::log(const Metrics& metrics) {
+  job_.together("writing the metrics", [&] {
+    if (log_) log_->add(metrics);
+  });
+}
+
+// ---- Saving
+
+bool Trainer::is_checkpoint_due() const {
+  const std::optional<std::int64_t> every = run_->settings.train.save_every;
+  if (every) return *every > 0 && (steps_done() % *every == 0 || steps_done() == steps());
+  return job_.greatest(Clock::now() - saved_at_ >= kTimeBetweenCheckpoints ? 1 : 0) > 0;
+}
+
+// The weights that are trained, as a model or as an adapter.
+hub::ModelFiles Trainer::trained_files() {
+  nn::CausalLM& model = run_->learner.model();
+  const std::optional<nn::LoraOptions>& lora = run_->learner.lora();
+  return lora ? hub::adapter_files(model, {run_->source.lasting_base_name(), *lora},
+                                   run_->companions)
+              : hub::model_files(model, run_->companions);
+}
+
+void Trainer::save_checkpoint() {
+  run_->step->fetch_state();
+  // With the companions, a checkpoint alone makes a model's folder.
+  CheckpointOptions contents{.keep_frozen = false, .files = trained_files().companions};
+  contents.files[kRunStateFile] = to_json(run_->state);
+  job_.together("writing the metrics", [&] {
+    if (log_) log_->sync();
+  });
+  run_->learner.lasting_state(job_.options())
+      .save_checkpoint(folder_.checkpoint(steps_done()), contents);
+  job_.together("removing old checkpoints", [&] {
+    if (job_.is_first()) folder_.keep_latest_checkpoints(run_->settings.train.keep_checkpoints);
+  });
+  save_report();
+  saved_at_ = Clock::now();
+}
+
+void Trainer::save_report() {
+  const TrainingStep& step = *run_->step;
+  profile_ = step.profile();
+  job_.together("writing the report", [&] {
+    if (!log_) return;
+    const Settings& settings = run_->settings;
+    write_report(
+        folder_.report(),
+        {fmt::format("{} on {}", settings.model.name.string(), settings.data.train.string()),
+         log_->lines(), step.report(), profile_, run_->state.settings, step.xla_devices()});
+    if (settings.profile && profile_) profile_->save(folder_.trace());
+  });
+}
+
+void Trainer::save_model() {
+  run_->step->fetch_state();
   // Saving takes the place of the step's working memory.
-  step_.release();
-  if (!step_.lora()) {
-    hub::save_model(step_.model(), companions_, folder_.product_path());
-  } else if (settings_.lora.merge) {
-    hub::save_merged(std::move(step_.model()), companions_, folder_.product_path());
-  } else {
-    hub::save_adapter(step_.model(), {source_.lasting_base_name(), *step_.lora()}, companions_,
-                      folder_.product_path());
-  }
-  if (settings_.profile) profile().save(trace_path());
-  return folder_.product_path();
+  run_->step.reset();
+  const hub::ModelFiles files =
+      run_->settings.lora.merge
+          ? hub::merged_files(std::move(run_->learner.model()), run_->companions)
+          : trained_files();
+  job_.together("saving the model", [&] {
+    if (job_.is_first()) return hub::save_folder(folder_.model(), files);
+    if (run_->settings.model.sharding != Sharding::zero3) return;
+    // Each tensor is gathered as the first rank comes to it, and then dropped.
+    for (const std::size_t index : safetensors::storage_order(files.tensors)) {
+      std::vector<std::byte> bytes(files.tensors[index].size_in_bytes());
+      files.source(index, bytes);
+    }
+  });
 }
 
 }  // namespace gradatim::trainer

@@ -1,39 +1,53 @@
 #pragma once
 
-#include <functional>
+#include <chrono>
 
-#include "hub/pretrained.h"
-#include "trainer/dataset.h"
-#include "trainer/run_folder.h"
-#include "trainer/training_step.h"
+#include "trainer/metrics.h"
+#include "trainer/run.h"
 
 namespace gradatim::trainer {
 
-// A fine-tuning run: a text and a model go in, and a folder comes out.
+// Fine-tuning: data and a model go in, and a folder comes out. All ranks make the same calls.
 class Trainer {
  public:
-  // Reads and checks every input, the quickest first, then compiles, and loads the weights last.
-  // `note` hears what the user should know along the way.
-  Trainer(const Settings& settings, const std::function<void(const std::string&)>& note);
+  struct Outcome {
+    // The model; or the checkpoint, if a signal stopped the run.
+    std::filesystem::path saved;
+    int signal = 0;
+  };
 
-  std::int64_t steps() const { return steps_; }
-  // With `profile`, that of the last step, which `run` also saves.
-  const Profile& profile() const { return profile_; }
-  std::filesystem::path trace_path() const { return folder_.trace_path(); }
+  // Whatever is wrong with the input is found here.
+  Trainer(const Settings& settings, Job job, Note note);
 
-  // Trains and saves, and returns the model's folder. A loss or gradient that is not finite is an
-  // Error, and saves no model.
-  std::filesystem::path run(const std::function<void(const Metrics&)>& on_step);
+  std::int64_t steps_done() const { return run_->state.step; }
+  std::int64_t steps() const { return run_->steps; }
+  const RunFolder& folder() const { return folder_; }
+  // That of the last step, once `train` has returned.
+  const std::optional<Profile>& profile() const { return profile_; }
+
+  Outcome train(const std::function<void(const Metrics&)>& on_step);
 
  private:
-  Settings settings_;
+  Metrics take_step();
+  void count_skips(const Metrics& metrics);
+  bool is_evaluation_due() const;
+  double evaluate();
+  void log(const Metrics& metrics);
+  bool is_checkpoint_due() const;
+
+  hub::ModelFiles trained_files();
+  void save_checkpoint();
+  void save_report();
+  void save_model();
+
+  Job job_;
+  Note note_;
   RunFolder folder_;
-  hub::ModelSource source_;
-  TrainingStep step_;
-  Dataset dataset_;
-  hub::Companions companions_;
-  std::int64_t steps_;
-  Profile profile_;
+  std::unique_ptr<Run> run_;
+  // On the first rank.
+  std::optional<MetricsLog> log_;
+  std::chrono::steady_clock::time_point saved_at_;
+  std::optional<Profile> profile_;
 };
 
 }  // namespace gradatim::trainer

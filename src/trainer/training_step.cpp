@@ -1,19 +1,15 @@
 #include "trainer/training_step.h"
 
 #include <fmt/format.h>
-#include <gradatim/ops.h>
+
+#include <cmath>
 
 #include "base/error.h"
 #include "base/shape.h"
 #include "base/units.h"
-#include "trainer/lora.h"
 
 namespace gradatim::trainer {
 namespace {
-
-constexpr std::int64_t kDefaultLength = 512;
-// Keeps a slip in train.batch from filling the memory before anything can report it.
-constexpr std::int64_t kMaxBatchTokens = std::int64_t{1} << 24;
 
 // The program's code, LLVM, oneDNN's kernels and the heap; and what each layer adds to the graphs.
 // These are fixed, and not measured, so that equal settings get the same plan.
@@ -21,168 +17,164 @@ constexpr std::int64_t kBaseOverhead = 128_MiB;
 constexpr std::int64_t kOverheadPerParameter = 48_KiB;
 // So many times as many ops.
 constexpr std::int64_t kGrowthWithNanChecks = 4;
+// A micro-batch that waits its turn has tokens, labels and positions.
+constexpr std::int64_t kBytesPerWaitingToken = 3 * sizeof(std::int64_t);
 
-// These give a step file the names of its arguments and results.
-struct Labelled {
-  Tensor tokens, labels;
-  void fields(auto& visit) {
-    visit("tokens", tokens);
-    visit("labels", labels);
-  }
-};
-
-struct Measures {
-  Tensor loss, grad_norm;
-  void fields(auto& visit) {
-    visit("loss", loss);
-    visit("grad_norm", grad_norm);
-  }
-};
-
-Batching batching_for(const Settings& settings, const hub::ModelConfig& config) {
-  const std::int64_t length =
-      settings.data.length.value_or(std::min(kDefaultLength, config.max_positions));
-  if (length > config.max_positions) {
-    fail("data.length is {}, but {} has only {} positions; set data.length={} or less", length,
-         settings.model.name.string(), config.max_positions, config.max_positions);
-  }
-  if (settings.train.batch > kMaxBatchTokens / length) {
-    fail("a batch of {} rows of {} tokens is past the limit of {} tokens; lower train.batch",
-         settings.train.batch, length, kMaxBatchTokens);
-  }
-  Batching batching{.rows = settings.train.batch, .length = length};
-  if (settings.data.shuffle) batching.shuffle_seed = settings.train.seed;
-  return batching;
+std::int64_t overhead_of(const Settings& settings, Learner& learner) {
+  const std::int64_t for_graphs = kOverheadPerParameter * std::ssize(learner.model().parameters());
+  const std::int64_t waiting =
+      (settings.train.accumulate - 1) * learner.batching().rows * learner.batching().length;
+  return kBaseOverhead + for_graphs * (settings.train.check_nan ? kGrowthWithNanChecks : 1) +
+         waiting * kBytesPerWaitingToken;
 }
 
-// The classes of the modules that are first in a list.
-std::vector<std::string> layer_classes(nn::CausalLM& model) {
-  std::vector<std::string> names;
-  for (const auto& [path, module] : model.named_modules()) {
-    if (path.ends_with(".0")) names.push_back(module->class_name());
-  }
-  return names;
-}
-
-std::unique_ptr<nn::CausalLM> model_for(const Settings& settings, hub::ModelConfig config) {
-  if (settings.model.dropout) config.set_dropout(*settings.model.dropout);
-  std::visit([&](auto& of) { of.scan_layers = settings.model.scan_layers; }, config.architecture);
-  manual_seed(settings.train.seed);
-  std::unique_ptr<nn::CausalLM> model = hub::make_model(config);
-  nn::mark_pure_modules(*model, settings.model.pure_modules.value_or(layer_classes(*model)));
-  nn::mark_checkpointed_modules(*model, settings.model.checkpoint_modules);
-  return model;
+std::vector<Tensor> arguments_of(const Batch& batch) {
+  std::vector<Tensor> arguments = {batch.tokens, batch.labels};
+  if (batch.positions.defined()) arguments.push_back(batch.positions);
+  return arguments;
 }
 
 }  // namespace
 
-TrainingStep::TrainingStep(const Settings& settings, const hub::ModelSource& source)
-    : config_(hub::read_model_config(source.base().get("config.json"))),
-      batching_(batching_for(settings, config_)),
-      model_(model_for(settings, config_)),
-      lora_(add_adapters(*model_, settings, source, config_.stored_dtype)),
-      optimizer_(*model_, {.lr = settings.optimizer.lr,
-                           .weight_decay = settings.optimizer.weight_decay,
-                           .decay_vectors = false,
-                           .clip = settings.optimizer.clip}),
-      settings_(settings),
-      step_(compiled(0)) {}
-
-TrainingStep::Compiled TrainingStep::compiled(std::int64_t memory_budget) {
-  memory_budget_ = memory_budget;
-  return {[this](const Batch& batch) { return record(batch); },
-          {.check_nan = settings_.train.check_nan,
-           .profile = settings_.profile,
-           .memory_budget = memory_budget}};
+bool TrainingStep::Result::is_finite() const {
+  return std::isfinite(loss) && std::isfinite(grad_norm);
 }
 
-std::pair<Tensor, Tensor> TrainingStep::record(const Batch& batch) {
-  const Tensor loss = model_->loss(batch.tokens, batch.labels);
-  const Tensor grad_norm = optimizer_.update(grad(loss, *model_));
-  return {loss, grad_norm};
+TrainingStep::TrainingStep(const Settings& settings, Learner& learner, const Job& job,
+                           Learner::Needs needs, std::int64_t data_bytes)
+    : settings_(settings),
+      learner_(learner),
+      needs_(needs),
+      options_(job.options()),
+      overhead_bytes_(overhead_of(settings, learner) + data_bytes) {
+  options_.threads = static_cast<int>(settings.train.threads.value_or(0));
+  options_.check_nan = settings.train.check_nan;
+  // For the report. It costs a look at the clock for each task.
+  options_.profile = true;
 }
 
-std::int64_t TrainingStep::parameter_count() const {
-  std::int64_t count = 0;
-  for (const Parameter* parameter : model_->parameters()) count += parameter->value().numel();
-  return count;
-}
+// ---- Compiling
 
-Batch TrainingStep::blank_batch() const { return trainer::blank_batch(batching_); }
+// Returns the least budget that works, if this one does not.
+std::optional<std::int64_t> TrainingStep::compile(std::int64_t memory_budget) {
+  options_.memory_budget = memory_budget;
+  step_ = learner_.step_to_run(options_, needs_);
+  std::optional<std::int64_t> least;
+  peak_bytes_ = sent_bytes_ = 0;
+  predicted_seconds_ = 0;
+  for (std::size_t graph = 0; graph < step_.signatures().size(); ++graph) {
+    try {
+      const Report report = step_.prepare(graph);
+      if (graph == 0) report_ = report;
+      peak_bytes_ = std::max(peak_bytes_, report.peak_bytes());
+      if (step_.signatures()[graph].entry == "eval") continue;
+      const std::int64_t runs = graph == 0 ? settings_.train.accumulate : 1;
+      sent_bytes_ += runs * report.sent_bytes;
+      predicted_seconds_ += static_cast<double>(runs) * report.predicted_seconds;
+    } catch (const BudgetError& error) {
+      least = std::max(least.value_or(0), error.least_budget());
+    }
+  }
+  return least;
+}
 
 void TrainingStep::prepare_within(std::int64_t process_bytes, std::string_view limit) {
-  std::int64_t least = 0;
-  try {
-    step_ = compiled(std::max<std::int64_t>(process_bytes - overhead_bytes_, 1));
-    step_.prepare(blank_batch());
-  } catch (const BudgetError& error) {
-    least = error.least_budget() + overhead_bytes_;
+  const std::int64_t budget = std::max<std::int64_t>(process_bytes - overhead_bytes_, 1);
+  std::optional<std::int64_t> least = compile(budget);
+  // A guard holds every gradient until the last is known, which otherwise only clipping does.
+  if (least && settings_.optimizer.clip == 0 && !settings_.train.max_skips) {
+    needs_.is_guarded = false;
+    least = compile(budget);
   }
   // What tokenizing and compiling take can only be measured, and varies a little from run to run.
   const std::int64_t so_far = os::peak_resident_bytes();
-  if (least == 0 && so_far <= process_bytes) return;
+  if (!least && so_far <= process_bytes) return;
+
+  const std::int64_t to_train = least ? *least + overhead_bytes_ : 0;
   const std::int64_t to_prepare = so_far + so_far / 8;
-  fail("training does not fit {} ({}): the least that works is train.memory_budget={}MiB. {}",
-       limit, in_units(process_bytes), ceil_div(std::max(least, to_prepare), 1_MiB),
-       least >= to_prepare ? "A lower train.batch or data.length needs less"
-                           : "Tokenizing the text and compiling take that much");
+  const std::string message = fmt::format(
+      "training does not fit {} ({}): the least that works is train.memory_budget={}MiB. {}", limit,
+      in_units(process_bytes), ceil_div(std::max(to_train, to_prepare), 1_MiB),
+      to_train >= to_prepare ? "A lower train.batch or data.length needs less"
+                             : "Tokenizing the text and compiling take that much");
+  const std::int64_t frozen_bytes =
+      learner_.parameter_count() *
+      static_cast<std::int64_t>(size_of(learner_.config().stored_dtype));
+  if (!learner_.lora() && to_train >= to_prepare && frozen_bytes < budget) throw NeedsLora(message);
+  throw Error(message);
 }
 
-std::optional<std::int64_t> TrainingStep::prepare(std::int64_t data_bytes,
-                                                  std::int64_t machine_bytes) {
-  const std::int64_t for_graphs = kOverheadPerParameter * std::ssize(model_->parameters());
-  overhead_bytes_ = kBaseOverhead +
-                    for_graphs * (settings_.train.check_nan ? kGrowthWithNanChecks : 1) +
-                    data_bytes;
+std::optional<std::int64_t> TrainingStep::prepare(std::int64_t machine_bytes) {
   std::optional<std::int64_t> chosen;
   if (settings_.train.memory_budget) {
     prepare_within(settings_.train.memory_budget->count, "its budget");
   } else {
-    step_ = compiled(0);
-    step_.prepare(blank_batch());
+    compile(0);
     // A tenth is left for the system.
     const std::int64_t room = machine_bytes / 10 * 9 / 1_MiB * 1_MiB;
-    if (report().peak_bytes() + overhead_bytes_ > room)
+    if (process_bytes() > room)
       prepare_within(chosen.emplace(room), "nine tenths of this machine's memory");
   }
   os::trim_heap();
   return chosen;
 }
 
+void TrainingStep::move_to_xla(const std::filesystem::path& folder) {
+  step_ = learner_.step_to_run({}, needs_);
+  xla_ = std::make_unique<XlaRunner>(step_, folder);
+}
+
+void TrainingStep::fetch_state() {
+  if (xla_) xla_->fetch_state();
+}
+
 std::string TrainingStep::ir(std::string_view stage) {
-  // The exported form knows the names of the inputs.
-  return stage == "stablehlo" ? exported().ir(stage) : step_.ir(stage);
+  if (stage != "stablehlo") return step_.ir(stage);
+  return learner_.step_to_export({.memory_budget = options_.memory_budget}).ir(stage);
 }
 
-ExportedStep TrainingStep::exported() {
-  using Named = std::map<std::string, Tensor>;
-  ExportedStep step({.memory_budget = memory_budget_});
-  step.add_state("", *model_);
-  const Batch blank = blank_batch();
-  const Labelled batch{blank.tokens, blank.labels};
+// ---- Running
 
-  const auto train = [&](const Labelled& given) {
-    const auto [loss, grad_norm] = record({given.tokens, given.labels});
-    return Measures{loss, grad_norm};
-  };
-  const auto evaluate = [&](const Labelled& given) {
-    return Named{{"loss", model_->loss(given.tokens, given.labels)}};
-  };
-  const auto predict = [&](const Named& given) {
-    return Named{{"logits", model_->forward(given.at("tokens"))}};
-  };
-  step.add("train", train, batch);
-  model_->eval();
-  step.add("eval", evaluate, batch);
-  step.add("predict", predict, Named{{"tokens", batch.tokens}});
-  model_->train();
-  return step;
+std::vector<Tensor> TrainingStep::call(std::string_view entry,
+                                       const std::vector<Tensor>& arguments) {
+  if (xla_) return xla_->run(entry, arguments);
+  std::vector<Tensor> results = step_.run(entry, arguments);
+  if (entry == step_.signatures().front().entry) profile_ = step_.profile();
+  return results;
 }
 
-TrainingStep::Result TrainingStep::run(const Batch& batch, double lr) {
-  optimizer_.set_lr(lr);
-  const auto [loss, grad_norm] = step_(batch);
-  return {loss.item<double>(), grad_norm.item<double>()};
+TrainingStep::Result TrainingStep::run_whole(const Batch& batch) {
+  const std::vector<Tensor> results = call("train", arguments_of(batch));
+  return {results[0].item<double>(), results[1].item<double>()};
+}
+
+TrainingStep::Result TrainingStep::run_in_parts(std::span<const Batch> batches) {
+  std::int64_t targets = 0;
+  for (const Batch& batch : batches) targets += batch.target_count;
+  double loss = 0;
+  for (const Batch& batch : batches) {
+    std::vector<Tensor> arguments = arguments_of(batch);
+    arguments.push_back(scalar(1 / static_cast<float>(targets)));
+    arguments.push_back(scalar(&batch != batches.data()));
+    loss += call("accumulate", arguments)[0].item<double>();
+  }
+  if (!std::isfinite(loss)) return {loss, NAN};
+  return {loss, call("update", {})[0].item<double>()};
+}
+
+TrainingStep::Result TrainingStep::run(std::span<const Batch> batches, double lr) {
+  constexpr std::string_view kRate = "optimizer.lr";
+  xla_ ? xla_->write_state(kRate, scalar(lr)) : step_.write_state(kRate, scalar(lr));
+  try {
+    return settings_.train.accumulate > 1 ? run_in_parts(batches) : run_whole(batches.front());
+  } catch (const Error& error) {
+    if (!Learner::is_not_finite(error)) throw;
+    return {NAN, NAN};
+  }
+}
+
+double TrainingStep::evaluate(const Batch& batch) {
+  return call("eval", arguments_of(batch))[0].item<double>();
 }
 
 }  // namespace gradatim::trainer

@@ -1,76 +1,82 @@
 #pragma once
 
-#include <gradatim/compile.h>
-#include <gradatim/optimizers.h>
-
-#include <gradatim/export.h>
-
 #include "base/os.h"
-#include "hub/model_config.h"
-#include "hub/model_source.h"
-#include "trainer/dataset.h"
-#include "trainer/settings.h"
+#include "trainer/learner.h"
+#include "trainer/xla_runner.h"
 
 namespace gradatim::trainer {
 
-// A model, its optimizer and the one program that trains it. Making one reads only config.json:
-// the weights are random, and take no memory until a step runs.
+// Training every weight needs more memory than there is, and LoRA may not.
+class NeedsLora : public Error {
+ public:
+  using Error::Error;
+};
+
+// A learner's entry points, compiled to fit the memory, on the CPU or on XLA's devices.
 class TrainingStep {
  public:
   struct Result {
     double loss;
     double grad_norm;
+
+    bool is_finite() const;
   };
 
-  TrainingStep(const Settings& settings, const hub::ModelSource& source);
-  TrainingStep(const TrainingStep&) = delete;
-  TrainingStep& operator=(const TrainingStep&) = delete;
+  // `data_bytes` is what the caller will hold meanwhile. This computes nothing.
+  TrainingStep(const Settings& settings, Learner& learner, const Job& job, Learner::Needs needs,
+               std::int64_t data_bytes = 0);
 
-  const hub::ModelConfig& config() const { return config_; }
-  const Batching& batching() const { return batching_; }
-  nn::CausalLM& model() { return *model_; }
-  std::int64_t parameter_count() const;
-  // Nothing if all the weights are trained.
-  const std::optional<nn::LoraOptions>& lora() const { return lora_; }
+  // Compiles to fit train.memory_budget. With no budget the fastest step is taken if it fits
+  // `machine_bytes`, and otherwise a budget is chosen, and returned.
+  std::optional<std::int64_t> prepare(std::int64_t machine_bytes);
+  // In place of that, once the weights are loaded. `folder` is for scratch files.
+  void move_to_xla(const std::filesystem::path& folder);
+  // Empty on the CPU.
+  std::string xla_devices() const { return xla_ ? xla_->devices() : ""; }
+  // Brings the learner's state up to date.
+  void fetch_state();
 
-  // Compiles a step that fits train.memory_budget, and computes nothing. With no budget the fastest
-  // step is taken if it fits `machine_bytes`, and otherwise a budget is chosen, and returned.
-  // `data_bytes` is what the caller will hold meanwhile.
-  std::optional<std::int64_t> prepare(std::int64_t data_bytes = 0,
-                                      std::int64_t machine_bytes = os::memory_limit());
-  // What the process holds beside the step's own memory, at the most.
-  std::int64_t overhead_bytes() const { return overhead_bytes_; }
-  // Frees the step's working memory. It can be prepared again.
-  void release() { step_ = compiled(0); }
-  Result run(const Batch& batch, double lr);
+  // Whether a step that is not finite leaves the state as it was.
+  bool is_guarded() const { return needs_.is_guarded; }
+  // One update, from the mean loss over the targets of all these micro-batches.
+  Result run(std::span<const Batch> batches, double lr);
+  // The summed loss, with dropout off.
+  double evaluate(const Batch& batch);
 
-  Report report() const { return step_.report(); }
-  Profile profile() const { return step_.profile(); }
-  std::vector<Tradeoff> tradeoffs() const { return step_.tradeoffs(); }
+  // The rest describes the first entry point, which does most of the work.
+  const Report& report() const { return report_; }
+  const std::optional<Profile>& profile() const { return profile_; }
+  std::vector<Tradeoff> tradeoffs() { return step_.tradeoffs(); }
   std::string ir(std::string_view stage);
 
-  // With the entry points train, eval and predict, which share the model's state.
-  ExportedStep exported();
+  // What the process holds beside the step's own memory, at the most.
+  std::int64_t overhead_bytes() const { return overhead_bytes_; }
+  // Over all entry points, and with that overhead.
+  std::int64_t process_bytes() const { return peak_bytes_ + overhead_bytes_; }
+  // For one update, with all its micro-batches.
+  std::int64_t sent_bytes() const { return sent_bytes_; }
+  double predicted_seconds() const { return predicted_seconds_; }
 
  private:
-  using Compiled = Step<std::function<std::pair<Tensor, Tensor>(const Batch&)>>;
-
-  std::pair<Tensor, Tensor> record(const Batch& batch);
-  // It is shaped like a real one, so that the program is the one that `run` will ask for.
-  Batch blank_batch() const;
-  Compiled compiled(std::int64_t memory_budget);
+  std::optional<std::int64_t> compile(std::int64_t memory_budget);
   void prepare_within(std::int64_t process_bytes, std::string_view limit);
+  std::vector<Tensor> call(std::string_view entry, const std::vector<Tensor>& arguments);
+  Result run_whole(const Batch& batch);
+  Result run_in_parts(std::span<const Batch> batches);
 
-  hub::ModelConfig config_;
-  Batching batching_;
-  std::unique_ptr<nn::CausalLM> model_;
-  std::optional<nn::LoraOptions> lora_;
-  AdamW optimizer_;
   Settings settings_;
-  std::int64_t overhead_bytes_ = 0;
-  // That of the step alone, or 0.
-  std::int64_t memory_budget_ = 0;
-  Compiled step_;
+  Learner& learner_;
+  Learner::Needs needs_;
+  CompileOptions options_;
+  std::int64_t overhead_bytes_;
+  ExportedStep step_;
+  std::unique_ptr<XlaRunner> xla_;
+
+  Report report_;
+  std::optional<Profile> profile_;
+  std::int64_t peak_bytes_ = 0;
+  std::int64_t sent_bytes_ = 0;
+  double predicted_seconds_ = 0;
 };
 
 }  // namespace gradatim::trainer

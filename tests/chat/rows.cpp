@@ -9,8 +9,8 @@ int main(int argc, char** argv) {
   try {
     trainer::Encoder encoder{hub::Repository(argv[1])};
     trainer::Dataset dataset(argv[2], encoder, {.length = std::stoi(argv[3])});
-    for (std::int64_t i = 0; i < dataset.rows(); ++i) {
-      const trainer::Batch batch = dataset.batch(i);
+    for (trainer::Position position; position.epoch == 0;) {
+      const trainer::Batch batch = dataset.next(position);
       const auto unpadded = [&](const Tensor& row) {
         std::vector<int> ids = row.to_vector<int>();
         ids.resize(batch.token_count);

@@ -10,11 +10,13 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import peft
 import torch
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, get_scheduler
 
+IGNORED = -100
 BOUNDS = {"first loss": 1e-4, "first gradient norm": 1e-3, "every loss": 1e-3}
 
 
@@ -66,12 +68,29 @@ def load_model(name: str) -> torch.nn.Module:
     return model.eval()
 
 
+def chat_row(tokenizer: Any, messages: list[Any], length: int) -> list[list[int]]:
+    """Tokens and labels, for a chat of one reply, which is learned through its end marker."""
+    ids = tokenizer.apply_chat_template(messages, return_dict=False)
+    start = len(
+        tokenizer.apply_chat_template(messages[:-1], add_generation_prompt=True, return_dict=False)
+    )
+    end = ids.index(tokenizer.eos_token_id, start) + 1
+    labels = [token if start <= i < end else IGNORED for i, token in enumerate(ids)]
+    return [(ids + [0] * length)[:length], (labels + [IGNORED] * length)[:length]]
+
+
 def batches(run: Run) -> tuple[torch.Tensor, ...]:
+    """Each is [rows, 2, length]: tokens and labels."""
     # AutoTokenizer may replace parts of tokenizer.json with those usual for the architecture.
     tokenizer = PreTrainedTokenizerFast.from_pretrained(base_of(run.model))
-    ids = tokenizer(run.text.read_text(encoding="utf-8")).input_ids
-    rows = torch.tensor(ids[: len(ids) - len(ids) % run.length]).view(-1, run.length)
-    return rows.split(run.batch)
+    text = run.text.read_text(encoding="utf-8")
+    if run.text.suffix == ".jsonl":
+        chats = [json.loads(line)["messages"] for line in text.splitlines()]
+        rows = torch.tensor([chat_row(tokenizer, chat, run.length) for chat in chats])
+    else:
+        ids = tokenizer(text).input_ids
+        rows = torch.tensor(ids[: len(ids) - len(ids) % run.length]).view(-1, 1, run.length)
+    return rows.expand(-1, 2, -1).split(run.batch)
 
 
 def train_with_transformers(run: Run) -> tuple[list[dict[str, float]], torch.nn.Module]:
@@ -85,8 +104,8 @@ def train_with_transformers(run: Run) -> tuple[list[dict[str, float]], torch.nn.
     schedule = get_scheduler(name, optimizer, run.warmup, run.steps)
     data, metrics = batches(run), []
     for step in range(run.steps):
-        tokens = data[step % len(data)]
-        loss = model(input_ids=tokens, labels=tokens).loss
+        tokens, labels = data[step % len(data)].unbind(1)
+        loss = model(input_ids=tokens, labels=labels).loss
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), run.clip or torch.inf)
         metrics.append({"loss": loss.item(), "grad_norm": norm.item()})
@@ -109,7 +128,7 @@ def errors(ours: list[dict[str, float]], theirs: list[dict[str, float]]) -> dict
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a Hugging Face name, or the folder of a model or an adapter")
-    parser.add_argument("text", type=Path)
+    parser.add_argument("text", type=Path, help="plain text, or a .jsonl file of chats")
     parser.add_argument("--length", type=int, default=512)
     run = Run(**vars(parser.parse_args()))
     with tempfile.TemporaryDirectory() as output:

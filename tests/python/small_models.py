@@ -1,5 +1,6 @@
 """Small models in folders, as transformers saves them, and a text to train them on."""
 
+import json
 import random
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 
 VOCABULARY = 300
 POSITIONS = 64
-CHAT_TEMPLATE = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<{{ m.role }}>{{ m.content }}<|end|>{% endfor %}"
+    "{{ '<assistant>' if add_generation_prompt }}"
+)
 
 # The sizes are off the vector width on purpose.
 LLAMA = {
@@ -29,6 +33,17 @@ SIZES = {"llama": LLAMA, "qwen2": LLAMA, "qwen3": LLAMA | {"head_dim": 14}, "gpt
 def make_text(words: int = 150) -> str:
     choices = ["the", "step", "of", "a", "slope", "falls", "12", "café", "雪", ".\n", "<|end|>"]
     return " ".join(random.Random(0).choices(choices, k=words)) + "\n"
+
+
+def save_chats(path: Path, count: int = 11) -> None:
+    """Their replies differ in length, so that a mean of means is not the mean over tokens."""
+    words = make_text().replace("<|end|>", "").split()
+    with path.open("w", encoding="utf-8") as file:
+        for i in range(count):
+            question, reply = words[i : i + 2], words[2 * i : 2 * i + 1 + i * 5 % 6]
+            turns = {"user": " ".join(question), "assistant": " ".join(reply)}
+            messages = [{"role": role, "content": text} for role, text in turns.items()]
+            print(json.dumps({"messages": messages}), file=file)
 
 
 def save_tokenizer(folder: Path) -> None:

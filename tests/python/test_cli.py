@@ -5,7 +5,6 @@ import json
 import os
 import pty
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,48 +12,14 @@ from pathlib import Path
 import pytest
 import small_models
 import torch
+from command_line import gradatim, metrics, refusal, trained_weights
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
 TRAIN = ["train", "model.name=model", "data.train=text.txt", "data.length=16", "train.steps=3"]
 WEIGHTS = Path("model/model.safetensors")
 
-
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    return small_models.save_model(tmp_path_factory.mktemp("gpt2"), "gpt2")
-
-
-@pytest.fixture(autouse=True)
-def workspace(original, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
-    shutil.copytree(original, "model")
-    Path("text.txt").write_text(small_models.make_text(), encoding="utf-8")
-
-
-def gradatim(*args, status=0, stdin=b""):
-    result = subprocess.run(["gradatim", *args], input=stdin, capture_output=True)
-    assert result.returncode == status, result.stderr.decode()
-    return result.stdout.decode(), result.stderr.decode()
-
-
-def refusal(*args):
-    """The message for bad input, which leaves nothing behind."""
-    before = set(Path().iterdir())
-    out, err = gradatim(*args, status=2)
-    assert (out, set(Path().iterdir())) == ("", before)
-    return err.splitlines()[-1]
-
-
-def metrics(output="output"):
-    return [json.loads(line) for line in Path(output, "metrics.jsonl").read_text().splitlines()]
-
-
-def trained_weights(output, *args):
-    gradatim(*args, f"output={output}")
-    return Path(output, "model/model.safetensors").read_bytes()
+pytestmark = pytest.mark.usefixtures("gpt2_workspace")
 
 
 def edit_config(**settings):
@@ -72,7 +37,7 @@ def test_train_reports_on_stderr_and_writes_a_folder():
     assert out == "Saved the model in output/model\n"
     assert re.search(r"^step 3/3  loss \d\.\d+  \d+ tokens/s  0:00 left$", err, re.MULTILINE)
     assert "\r" not in err
-    assert sorted(path.name for path in Path("output").iterdir()) == ["metrics.jsonl", "model"]
+    assert sorted(os.listdir("output")) == [".lock", "metrics.jsonl", "model", "report.html"]
     assert list(metrics()[0]) == ["step", "loss", "grad_norm", "lr", "tokens", "seconds"]
     assert [(m["step"], m["tokens"]) for m in metrics()] == [(1, 32), (2, 32), (3, 32)]
     assert [m["lr"] for m in metrics()] == pytest.approx([3e-3, 2e-3, 1e-3])
@@ -127,10 +92,8 @@ def test_the_process_keeps_to_the_least_budget():
 
 
 def test_a_budget_that_tokenizing_exceeds_is_refused():
-    # Many bytes for each token, so that the text is far larger than what training keeps of it.
-    added = Tokenizer.from_file("model/tokenizer.json").get_added_tokens_decoder()
-    word = max((token.content for token in added.values()), key=len)
-    Path("text.txt").write_text(word * (240_000_000 // len(word)))
+    file = Path("model/tokenizer.json")
+    file.write_text(file.read_text() + " " * 240_000_000)
     assert "Tokenizing" in refusal(*TRAIN, "train.memory_budget=240MiB")
 
 
@@ -291,8 +254,8 @@ def test_a_tied_weight_may_be_stored_under_either_name_or_both():
     assert trained_weights("second", *TRAIN) == expected
 
 
-def test_a_loss_that_is_not_finite_stops_the_run():
-    err = gradatim(*TRAIN, "train.steps=50", "optimizer.lr=1e9", status=1)[1]
+def test_with_no_skips_a_loss_that_is_not_finite_stops_the_run():
+    err = gradatim(*TRAIN, "train.steps=50", "optimizer.lr=1e9", "train.max_skips=0", status=1)[1]
     assert f"step {len(metrics()) + 1} is not finite" in err
     assert not Path("output/model").exists()
     assert "Replacing output/metrics.jsonl" in gradatim(*TRAIN)[1]

@@ -63,12 +63,14 @@ def edit_json(path, **settings):
     path.write_text(json.dumps(json.loads(path.read_text()) | settings))
 
 
+@pytest.mark.parametrize("data", ["text.txt", "chats.jsonl"])
 @pytest.mark.parametrize("case", CASES)
-def test_ten_steps_follow_peft_from_the_same_adapter(case, tmp_path):
+def test_ten_steps_follow_peft_from_the_same_adapter(case, data, tmp_path):
+    small_models.save_chats(Path("chats.jsonl"), count=6)
     kind, settings, lora = CASES[case]
     base = small_models.save_model(tmp_path / "base", kind, **settings)
     start = small_models.save_adapter(tmp_path / "start", base, r=3, lora_alpha=5, **lora)
-    run = parity.Run(str(start), Path("text.txt"), length=37, batch=3, lr=5e-3, weight_decay=0.5)
+    run = parity.Run(str(start), Path(data), length=37, batch=3, lr=5e-3, weight_decay=0.5)
 
     ours = parity.train_with_gradatim(run, tmp_path / "run")
     theirs, trained = parity.train_with_transformers(run)

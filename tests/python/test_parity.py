@@ -61,7 +61,8 @@ def check_parity(model, tmp_path, **options):
     folder = tmp_path / "run/model"
     saved, problems = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
     assert not any(problems.values())
-    torch.testing.assert_close(saved(data[0]).logits, trained(data[0]).logits, atol=2e-3, rtol=0)
+    tokens = data[0][:, 0]
+    torch.testing.assert_close(saved(tokens).logits, trained(tokens).logits, atol=2e-3, rtol=0)
     assert AutoTokenizer.from_pretrained(folder).chat_template == small_models.CHAT_TEMPLATE
 
 

@@ -25,6 +25,13 @@ constexpr const char* kOneTurn =
 
 std::vector<int> ids(const Tensor& tensor) { return tensor.to_vector<int>(); }
 
+// Counted from 0 across epochs.
+Batch batch_of(auto&& dataset, int index) {
+  Position position;
+  for (int i = 0; i < index; ++i) dataset.next(position);
+  return dataset.next(position);
+}
+
 // A model whose every byte is its own id.
 class Data : public ScratchTest {
  protected:
@@ -73,16 +80,15 @@ class Data : public ScratchTest {
 
 TEST_F(Data, TheLastBatchIsFilledWithIgnoredRows) {
   Dataset dataset = text("\1\2\3\4\5\6\7", {.rows = 2, .length = 2, .pack = true});
-  EXPECT_EQ(dataset.steps_per_epoch(), 2);
   EXPECT_EQ(describe(dataset.summary()),
             "3 rows of 2 tokens (1 token left over), from 1 file of plain text");
-  const Batch last = dataset.batch(1);
+  const Batch last = batch_of(dataset, 1);
   EXPECT_THAT(ids(last.labels), ElementsAre(5, 6, kIgnored, kIgnored));
   EXPECT_EQ(last.token_count, 2);
   EXPECT_EQ(last.target_count, 1);
   EXPECT_FALSE(last.positions.defined());
   EXPECT_FALSE(blank_batch(dataset.batching()).positions.defined());
-  EXPECT_THAT(ids(dataset.batch(2).tokens), ElementsAre(1, 2, 3, 4));
+  EXPECT_THAT(ids(batch_of(dataset, 2).tokens), ElementsAre(1, 2, 3, 4));
   EXPECT_THAT([&] { dataset.row(3); }, fails_with("the data makes 3"));
 }
 
@@ -92,13 +98,13 @@ TEST_F(Data, ShufflingDependsOnSeedAndEpochAlone) {
     return text(letters, {.rows = 13, .length = 2, .shuffle_seed = seed});
   };
   Dataset dataset = shuffled(1);
-  const auto first = ids(dataset.batch(0).tokens);
-  const auto second = ids(dataset.batch(1).tokens);
+  const auto first = ids(batch_of(dataset, 0).tokens);
+  const auto second = ids(batch_of(dataset, 1).tokens);
   EXPECT_THAT(second, UnorderedElementsAreArray(letters));
   EXPECT_NE(second, first);
-  EXPECT_EQ(ids(dataset.batch(0).tokens), first);
-  EXPECT_EQ(ids(shuffled(1).batch(1).tokens), second);
-  EXPECT_NE(ids(shuffled(2).batch(0).tokens), first);
+  EXPECT_EQ(ids(batch_of(dataset, 0).tokens), first);
+  EXPECT_EQ(ids(batch_of(shuffled(1), 1).tokens), second);
+  EXPECT_NE(ids(batch_of(shuffled(2), 0).tokens), first);
 }
 
 TEST_F(Data, TheTextsOfAFolderAreJoinedByEos) {
@@ -118,7 +124,7 @@ TEST_F(Data, AByteOrderMarkChangesNothing) {
   for (const std::string& bytes : {lines, "\xEF\xBB\xBF" + lines}) {
     Dataset dataset = records(bytes, {.rows = 2});
     EXPECT_EQ(dataset.summary().examples, 2);
-    EXPECT_THAT(ids(dataset.batch(0).tokens), ElementsAre('a', kEos, 'b', kEos));
+    EXPECT_THAT(ids(batch_of(dataset, 0).tokens), ElementsAre('a', kEos, 'b', kEos));
   }
 }
 
@@ -126,9 +132,8 @@ TEST_F(Data, EosIsLearnedEvenIfItPads) {
   for (const int eos : {0, 2}) {
     config = Json::object();
     put("model/config.json", Json{{"eos_token_id", {eos, 9}}}.dump());
-    const Batch batch =
-        records(R"({"text": "\u0005\u0006"} {"text": "\u0007"})", {.rows = 2, .length = 3})
-            .batch(0);
+    const Batch batch = batch_of(
+        records(R"({"text": "\u0005\u0006"} {"text": "\u0007"})", {.rows = 2, .length = 3}), 0);
     EXPECT_THAT(ids(batch.labels), ElementsAre(5, 6, eos, 7, eos, kIgnored));
     EXPECT_EQ(batch.token_count, 5);
     EXPECT_EQ(batch.target_count, 3);
@@ -149,7 +154,7 @@ TEST(Packer, NoDocumentIsAskedToPredictTheNext) {
 
 TEST_F(Data, PackedDocumentsStartAfresh) {
   const Batch batch =
-      records(R"({"text": "ab"} {"text": "c"})", {.length = 7, .pack = true}).batch(0);
+      batch_of(records(R"({"text": "ab"} {"text": "c"})", {.length = 7, .pack = true}), 0);
   EXPECT_THAT(ids(batch.tokens), ElementsAre('a', 'b', kEos, 'c', kEos, 0, 0));
   EXPECT_THAT(ids(batch.positions), ElementsAre(0, 1, 2, 0, 1, 0, 1));
   EXPECT_THAT(ids(batch.labels),
@@ -180,9 +185,9 @@ TEST_F(Data, PackingKeepsEveryExampleWholeAndWastesLittle) {
 }
 
 TEST_F(Data, OnlyAReplyAndItsEndAreLearned) {
-  EXPECT_THAT(ids(records(kOneTurn, {.length = 7}).batch(0).labels),
+  EXPECT_THAT(ids(batch_of(records(kOneTurn, {.length = 7}), 0).labels),
               ElementsAre(kIgnored, kIgnored, kIgnored, 'a', 'b', 'c', kEos));
-  EXPECT_THAT(ids(records(kOneTurn, {.length = 5}).batch(0).labels),
+  EXPECT_THAT(ids(batch_of(records(kOneTurn, {.length = 5}), 0).labels),
               ElementsAre(kIgnored, kIgnored, kIgnored, 'a', 'b'));
 }
 

@@ -12,8 +12,6 @@
 namespace gradatim::trainer {
 namespace {
 
-using Line = RunSummary::Line;
-using testing::AllOf;
 using testing::ContainsRegex;
 using testing::ElementsAre;
 using testing::FieldsAre;
@@ -23,8 +21,8 @@ using testing::Not;
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-std::vector<Line> level_lines(int steps) {
-  std::vector<Line> lines;
+std::vector<Metrics> level_lines(int steps) {
+  std::vector<Metrics> lines;
   for (int step = 1; step <= steps; ++step) lines.push_back({step, 2, 1, 1e-4, 500, 0.25});
   return lines;
 }
@@ -78,14 +76,14 @@ TEST_F(HtmlReport, NeedsNothingElse) {
 TEST_F(HtmlReport, DrawsAnyFigures) {
   EXPECT_THAT(page_of({}), AllOf(HasSubstr("nothing to draw"), draws_only_numbers()));
   for (const double x : {0.0, -1.0, 1e-320, 1e-30, 3e38, 1e308, kInfinity, kNaN}) {
-    const Line odd = {1, x, x, x, 0, 0, x};
+    const Metrics odd = {1, x, x, x, 0, 0, x};
     EXPECT_THAT(page_of({.lines = {odd}}), draws_only_numbers()) << x;
     EXPECT_THAT(page_of({.lines = {odd, level_lines(2).back()}}), draws_only_numbers()) << x;
   }
 }
 
 TEST_F(HtmlReport, StaysSmallAndLosesNoSpike) {
-  std::vector<Line> lines = level_lines(200'000);
+  std::vector<Metrics> lines = level_lines(200'000);
   lines[12'345].loss = 502;
   lines[99'999] = {.step = 100'000, .loss = kNaN, .skipped = true};
   EXPECT_LT(page_of({.lines = lines}).size(), 100'000);

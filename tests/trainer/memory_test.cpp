@@ -35,13 +35,14 @@ TEST_F(Memory, ASmallMachineGetsABudget) {
   put("config.json", R"({"model_type": "llama", "vocab_size": 100, "hidden_size": 64,
       "intermediate_size": 256, "num_hidden_layers": 6, "num_attention_heads": 2})");
   const Settings settings{.model = {.name = folder}, .train = {.batch = 512}};
-  TrainingStep step(settings, hub::ModelSource(folder.string()));
-  EXPECT_EQ(step.prepare(0, 64_GiB), std::nullopt);
-  const std::int64_t fastest = step.report().peak_bytes() + step.overhead_bytes();
-  const std::optional<std::int64_t> chosen = step.prepare(0, fastest);
+  Learner learner(settings, hub::ModelSource(folder.string()), {});
+  TrainingStep step(settings, learner, {}, {});
+  EXPECT_EQ(step.prepare(64_GiB), std::nullopt);
+  const std::int64_t fastest = step.process_bytes();
+  const std::optional<std::int64_t> chosen = step.prepare(fastest);
   ASSERT_LT(chosen.value_or(fastest), fastest);
-  EXPECT_LE(step.report().peak_bytes() + step.overhead_bytes(), *chosen);
-  EXPECT_THAT([&] { step.prepare(0, 100_MiB); }, fails_with("this machine's memory"));
+  EXPECT_LE(step.process_bytes(), *chosen);
+  EXPECT_THAT([&] { step.prepare(100_MiB); }, fails_with("this machine's memory"));
 }
 
 }  // namespace

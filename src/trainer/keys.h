@@ -3,13 +3,15 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "trainer/settings.h"
 
-namespace gradatim::cli {
+namespace gradatim::trainer {
 
 // Sets one key from text. An unknown key is an Error that names the nearest valid one.
-void set_key(trainer::Settings& settings, std::string_view key, std::string_view value);
+void set_key(Settings& settings, std::string_view key, std::string_view value);
 
 bool is_key(std::string_view name);
 bool is_list_key(std::string_view name);
@@ -22,4 +24,9 @@ bool is_section(std::string_view name);
 // A line for each key, with its default and meaning.
 std::string describe_keys();
 
-}  // namespace gradatim::cli
+using KeyValues = std::vector<std::pair<std::string, std::string>>;
+
+// Each key that bears on training, with its value as text.
+KeyValues training_keys(Settings settings);
+
+}  // namespace gradatim::trainer

@@ -1,0 +1,132 @@
+#include "cli/explain.h"
+
+#include <fmt/format.h>
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/shape.h"
+#include "base/units.h"
+#include "cli/commands.h"
+#include "ir/origin.h"
+#include "trainer/training_step.h"
+
+namespace gradatim::cli {
+namespace {
+
+// As train.memory_budget takes it.
+std::int64_t budget_mib(const trainer::TrainingStep& step, std::int64_t peak_bytes) {
+  return ceil_div(peak_bytes + step.overhead_bytes(), 1_MiB);
+}
+
+nlohmann::ordered_json to_json(const std::vector<Activation>& values) {
+  auto list = nlohmann::ordered_json::array();
+  for (const auto& [op, scope, file, line, bytes] : values) {
+    list.push_back({{"op", op}, {"scope", scope}, {"bytes", bytes}});
+  }
+  return list;
+}
+
+void print_totals(const trainer::Settings& settings, const trainer::TrainingStep& step) {
+  fmt::println("process   {} MiB at the peak, with {} beside the step, and not counting the text",
+               ceil_div(step.process_bytes(), 1_MiB), in_units(step.overhead_bytes()));
+  if (settings.train.accumulate > 1) {
+    fmt::println("update    after {} such micro-batches; the table below is for one",
+                 settings.train.accumulate);
+  }
+  if (step.report().ranks == 1) return;
+  fmt::println(
+      "predicted {:.3g} s and {} sent by each rank for an update, at {:g} Gbit/s and {:g} s a "
+      "message",
+      step.predicted_seconds(), in_units(step.sent_bytes()),
+      settings.cluster.bandwidth.bytes_per_second * 8 / 1e9, settings.cluster.latency);
+}
+
+void print_budgets(trainer::TrainingStep& step) {
+  fmt::println("\n{:>19}  {:>14}", "train.memory_budget", "predicted step");
+  const std::vector<Tradeoff> rows = step.tradeoffs();
+  for (const auto& [peak_bytes, seconds] : rows) {
+    fmt::println("{:>16}MiB  {:>12.3g} s  {:+.0f}%", budget_mib(step, peak_bytes), seconds,
+                 100 * (seconds / rows.front().predicted_seconds - 1));
+  }
+}
+
+nlohmann::ordered_json to_json(const trainer::Learner& learner, trainer::TrainingStep& step) {
+  const Report& report = step.report();
+  auto breaks = nlohmann::ordered_json::array();
+  for (const auto& [reason, scope, file, line, count] : report.breaks) {
+    breaks.push_back(
+        {{"reason", reason}, {"scope", scope}, {"file", file}, {"line", line}, {"count", count}});
+  }
+  auto live = nlohmann::ordered_json::object();
+  for (const auto& [phase, bytes] : report.live_bytes)
+    live[std::string(ir::to_string(phase))] = bytes;
+  auto budgets = nlohmann::ordered_json::array();
+  for (const auto& [peak_bytes, seconds] : step.tradeoffs()) {
+    budgets.push_back(
+        {{"budget_mib", budget_mib(step, peak_bytes)}, {"predicted_seconds", seconds}});
+  }
+  return {
+      {"version", 1},
+      {"parameters", learner.parameter_count()},
+      {"batch", learner.batching().rows},
+      {"length", learner.batching().length},
+      {"target", report.target},
+      {"threads", report.threads},
+      {"compile_seconds", report.compile_seconds},
+      {"recorded_ops", report.recorded_ops},
+      {"calls", report.calls},
+      {"kernel_calls", report.kernel_calls},
+      {"matmul_calls", report.matmul_calls},
+      {"kernels", report.kernels},
+      {"kernels_compiled", report.kernels_compiled},
+      {"input_bytes", report.input_bytes},
+      {"output_bytes", report.output_bytes},
+      {"arena_bytes", report.arena_bytes},
+      {"scratch_bytes", report.scratch_bytes},
+      {"peak_bytes", report.peak_bytes()},
+      {"process_bytes", step.process_bytes()},
+      {"ranks", report.ranks},
+      {"exchanges", report.exchanges},
+      {"sent_bytes", step.sent_bytes()},
+      {"predicted_seconds", step.predicted_seconds()},
+      {"live_bytes", live},
+      {"planning_seconds", report.planning_seconds},
+      {"budgets", budgets},
+      {"saved", to_json(report.saved)},
+      {"recomputed", to_json(report.recomputed)},
+      {"breaks", breaks},
+  };
+}
+
+}  // namespace
+
+void explain(const trainer::Settings& settings, const ExplainOptions& options) {
+  require_model(settings);
+  if (settings.device == trainer::Device::xla && options.ir_stage != "stablehlo")
+    fail("XLA makes its own plans, so with device=xla explain needs --ir stablehlo");
+  const trainer::Job job = trainer::Job::predicted(settings);
+  trainer::Learner learner(settings, hub::ModelSource(settings.model.name.string()), job);
+  trainer::Learner::Needs needs{.is_packed = settings.data.pack,
+                                .is_guarded = settings.train.max_skips != 0};
+  if (!settings.data.eval.empty()) needs.eval_is_packed = settings.data.pack;
+  trainer::TrainingStep step(settings, learner, job, needs);
+  // The plan is that of the settings alone, whether or not this machine could run it.
+  if (settings.device == trainer::Device::cpu) step.prepare(/*machine_bytes=*/INT64_MAX);
+
+  if (!options.ir_stage.empty()) {
+    std::cout << step.ir(options.ir_stage);
+  } else if (options.json) {
+    std::cout << to_json(learner, step).dump(2) << '\n';
+  } else {
+    std::cout << fmt::format("{}: {} parameters, a batch of {} x {} tokens\n",
+                             settings.model.name.string(), learner.parameter_count(),
+                             learner.batching().rows, learner.batching().length)
+              << step.report() << std::flush;
+    print_totals(settings, step);
+    print_budgets(step);
+  }
+}
+
+}  // namespace gradatim::cli

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "trainer/settings.h"
+
+namespace gradatim::cli {
+
+struct ExplainOptions {
+  bool json = false;
+  // If set, the stage of the IR to print in place of the report.
+  std::string ir_stage;
+};
+
+void explain(const trainer::Settings& settings, const ExplainOptions& options);
+
+}  // namespace gradatim::cli

@@ -1,0 +1,100 @@
+#include "cli/train.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/progress.h"
+#include "trainer/trainer.h"
+
+namespace gradatim::cli {
+namespace {
+
+// As a shell reports a program that a signal ended.
+constexpr int kStoppedBySignal = 128;
+
+std::string for_shell(std::string_view word) {
+  const auto is_plain = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
+           std::string_view("_-+=.,/:@").find(c) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(word, is_plain)) return std::string(word);
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
+  return quoted + "'";
+}
+
+std::string lora_command(const trainer::Settings& settings,
+                         const std::vector<std::string>& arguments) {
+  std::string command = "gradatim train";
+  for (const std::string& argument : arguments) command += " " + for_shell(argument);
+  // Adapters start from nothing, and need a higher rate than the default.
+  const bool has_default_rate = settings.optimizer.lr == trainer::Settings().optimizer.lr;
+  return command + " lora.rank=8" + (has_default_rate ? " optimizer.lr=2e-4" : "");
+}
+
+void show_row(const trainer::Settings& settings, std::int64_t number) {
+  const hub::ModelSource source(settings.model.name.string());
+  const trainer::Learner learner(settings, source, {});
+  const trainer::Dataset data =
+      read_dataset(settings.data.train, source, learner, std::time(nullptr));
+  std::cerr << "Data: " << describe(data.summary()) << '\n';
+  if (number > data.rows())
+    fail("data.show is {}, but the data makes {} rows", number, data.rows());
+  std::cout << format_row(data.row(number - 1),
+                          hub::Tokenizer(source.for_text().get("tokenizer.json")));
+}
+
+int train_on(const trainer::Job& job, const trainer::Settings& settings) {
+  Progress progress(/*is_shown=*/job.is_first());
+  trainer::Trainer trainer(settings, job, [&](const std::string& text) { progress.note(text); });
+  progress.start(trainer.steps_done(), trainer.steps());
+  trainer::Trainer::Outcome outcome;
+  try {
+    outcome = trainer.train([&](const trainer::Metrics& metrics) { progress.update(metrics); });
+  } catch (const runtime::SharedError& error) {
+    if (!job.is_first()) return kFailed;
+    throw std::runtime_error(error.what());
+  } catch (const Error& error) {
+    // The input has been accepted by now, so this is a run that failed.
+    throw std::runtime_error(error.what());
+  }
+  progress.end_line();
+  if (!job.is_first()) return outcome.signal != 0 ? kStoppedBySignal + outcome.signal : 0;
+
+  if (const std::optional<Profile>& profile = trainer.profile(); profile && settings.profile)
+    std::cout << *profile << "Saved the trace in " << trainer.folder().trace().string() << '\n';
+  if (outcome.signal == 0) {
+    std::cout << "Saved the model in " << outcome.saved.string() << '\n';
+    return 0;
+  }
+  std::cout << fmt::format("Saved the run in {}; add train.resume=true to go on with it\n",
+                           outcome.saved.string());
+  return kStoppedBySignal + outcome.signal;
+}
+
+}  // namespace
+
+int train(const trainer::Settings& settings, const std::vector<std::string>& arguments) {
+  require_model(settings);
+  if (settings.data.train.empty()) fail("no data was given; add data.train=FILE");
+  if (settings.data.show) {
+    show_row(settings, *settings.data.show);
+    return 0;
+  }
+  const trainer::Job job = trainer::Job::start(settings);
+  try {
+    return train_on(job, settings);
+  } catch (const trainer::NeedsLora& error) {
+    fail("{}, and LoRA far less: {}", error.what(), lora_command(settings, arguments));
+  } catch (const runtime::SharedError&) {
+    // The first rank says it for all.
+    if (job.is_first()) throw;
+    return kBadInput;
+  }
+}
+
+}  // namespace gradatim::cli

@@ -1,0 +1,200 @@
+#include "trainer/run.h"
+
+#include <fmt/format.h>
+
+#include "base/error.h"
+#include "base/shape.h"
+#include "trainer/lora.h"
+#include "trainer/metrics.h"
+
+namespace gradatim::trainer {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Whatever is wrong with the latest checkpoint, an earlier one may do.
+auto from_latest(const RunFolder& folder, const auto& read) {
+  const std::vector<std::int64_t> steps = folder.checkpoints();
+  try {
+    return read(folder.checkpoint(steps.back()));
+  } catch (const Error& error) {
+    if (steps.size() == 1) throw;
+    fail("{}. To resume from step {} instead, move {} away", error.what(), steps[steps.size() - 2],
+         folder.checkpoint(steps.back()).string());
+  }
+}
+
+RunState starting_state(const RunFolder& folder) {
+  return folder.checkpoints().empty() ? RunState() : from_latest(folder, read_run_state);
+}
+
+const Settings& checked(const Settings& settings, const Job& job) {
+  if (settings.cluster.ranks.value_or(job.size()) != job.size()) {
+    fail(
+        "cluster.ranks is {0}, but the job has {1}; start it with `mpirun -n {0}`, or leave the "
+        "key out",
+        *settings.cluster.ranks, job.size());
+  }
+  if (settings.device != Device::xla) return settings;
+  for (const auto& [key, is_set] :
+       {std::pair{"train.memory_budget", settings.train.memory_budget.has_value()},
+        {"train.threads", settings.train.threads.has_value()},
+        {"train.check_nan", settings.train.check_nan},
+        {"profile", settings.profile}}) {
+    if (is_set)
+      fail("{} is for device=cpu, since XLA plans and runs its own steps; leave it out", key);
+  }
+  check_for_jax();
+  return settings;
+}
+
+std::int64_t last_step(const Settings& settings, const RunState& state, const Dataset& data) {
+  if (settings.train.steps) return *settings.train.steps;
+  const std::int64_t rows = data.batching().rows * settings.train.accumulate;
+  const auto [epoch, row] = state.position;
+  if (epoch >= settings.train.epochs) return state.step;
+  return state.step + ceil_div(data.rows() - row, rows) +
+         (settings.train.epochs - epoch - 1) * ceil_div(data.rows(), rows);
+}
+
+// The step whose model the folder holds.
+std::optional<std::int64_t> finished_step(const RunFolder& folder) {
+  if (!exists(folder.model())) return std::nullopt;
+  const std::vector<Metrics> lines = read_metrics(folder.metrics());
+  return lines.empty() ? 0 : lines.back().step;
+}
+
+}  // namespace
+
+Dataset read_dataset(const fs::path& path, const hub::ModelSource& source, const Learner& learner,
+                     std::time_t now) {
+  Encoder encoder(source.for_text(), now);
+  Dataset dataset(path, encoder, learner.batching());
+  dataset.check_vocabulary(learner.config().vocab_size());
+  return dataset;
+}
+
+Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const Note& note)
+    : settings(checked(given, job)),
+      state(starting_state(folder)),
+      source(settings.model.name.string()),
+      learner(settings, source, job),
+      data(read_dataset(settings.data.train, source, learner, state.started)),
+      companions(source.companions()),
+      steps(last_step(settings, state, data)) {
+  const std::optional<std::int64_t> finished = finished_step(folder);
+  if (const std::int64_t done = finished.value_or(state.step); done > steps) {
+    fail("the run in {} is at step {}, past its end at {}; raise train.steps or train.epochs",
+         folder.path().string(), done, steps);
+  }
+  if (finished == steps) return;
+  if (finished && state.step == 0) {
+    fail(
+        "{} has no checkpoint to go on from; start a new run with model.name={} and another output",
+        folder.path().string(), folder.model().string());
+  }
+  if (settings.optimizer.warmup >= steps)
+    note(fmt::format("The run ends before its warm-up does, at step {}", steps));
+  note("Data: " + describe(data.summary()));
+  if (!settings.data.eval.empty()) {
+    eval_data.emplace(read_dataset(settings.data.eval, source, learner, state.started));
+    note("Evaluation data: " + describe(eval_data->summary()));
+  }
+
+  const RunState saved = state;
+  // First, so that a step that cannot fit is refused before any weights are fetched.
+  prepare(job, note);
+  describe_run(job);
+  const std::vector<std::string> changed =
+      state.step > 0 ? changes(saved, state) : std::vector<std::string>();
+  load(job, folder, note);
+  for (const std::string& change : changed) note("Changed since the checkpoint: " + change);
+
+  job.together("making room for a model", [&] {
+    if (!finished || !job.is_first()) return;
+    note(fmt::format("Moved the model of step {} to {}", *finished,
+                     folder.set_model_aside(*finished).string()));
+  });
+}
+
+void Run::prepare(const Job& job, const Note& note) {
+  // The bits of a result may depend on these two.
+  if (state.threads > 0 && state.ranks == job.size() && settings.device == Device::cpu) {
+    if (!settings.train.threads) settings.train.threads = state.threads;
+    if (!settings.train.memory_budget && state.memory_budget > 0)
+      settings.train.memory_budget = {state.memory_budget};
+  }
+  Learner::Needs needs{.is_packed = data.batching().pack,
+                       .is_guarded = settings.train.max_skips != 0};
+  if (eval_data) needs.eval_is_packed = eval_data->batching().pack;
+  step = std::make_unique<TrainingStep>(settings, learner, job, needs,
+                                        data.bytes() + (eval_data ? eval_data->bytes() : 0));
+  if (settings.device == Device::xla) return;
+
+  if (const std::optional<std::int64_t> budget = step->prepare(job.memory())) {
+    settings.train.memory_budget = {*budget};
+    note(fmt::format(
+        "The fastest plan does not fit this machine's memory; using train.memory_budget={}MiB",
+        *budget / 1_MiB));
+  }
+  if (needs.is_guarded && !step->is_guarded())
+    note("The budget has no room to skip a step that is not finite; one will stop the run");
+  settings.train.threads = step->report().threads;
+}
+
+// Fills in what was left open, and makes the state say what this run is.
+void Run::describe_run(const Job& job) {
+  constexpr std::int64_t kDefaultMaxSkips = 5;
+  settings.train.max_skips =
+      step->is_guarded() ? settings.train.max_skips.value_or(kDefaultMaxSkips) : 0;
+  settings.train.steps = steps;
+  settings.data.length = data.batching().length;
+  settings.cluster.ranks = job.size();
+  if (const std::optional<nn::LoraOptions>& lora = learner.lora())
+    settings.lora = {lora->rank, lora->alpha, lora->targets, settings.lora.merge};
+
+  state.data_hash = data.hash().hex();
+  state.model_hash = hash_bytes(companions.at("config.json")).hex();
+  state.ranks = job.size();
+  state.threads = settings.train.threads.value_or(0);
+  state.memory_budget = settings.train.memory_budget.value_or(Bytes()).count;
+  state.settings = training_keys(settings);
+  state.settings.emplace_back("Gradatim's version", version());
+  if (settings.device == Device::cpu)
+    state.settings.emplace_back("the vector target", step->report().target);
+}
+
+void Run::load(const Job& job, const RunFolder& folder, const Note& note) {
+  // A checkpoint has every weight that is trained.
+  const bool needs_weights = state.step == 0 || learner.lora();
+  const bool is_random = needs_weights && !learner.load_weights(source, job);
+  note(fmt::format("Model: {}, {} parameters{}", source.base().name(), learner.parameter_count(),
+                   is_random ? ", from random weights since the folder has none" : ""));
+  if (const std::optional<nn::LoraOptions>& lora = learner.lora())
+    note(describe_adapters(learner.model(), *lora));
+  if (state.step > 0) {
+    from_latest(folder, [&](const fs::path& checkpoint) {
+      learner.lasting_state(job.options()).load_checkpoint(checkpoint);
+    });
+    note(fmt::format("Resuming after step {} of {}", state.step, steps));
+  } else if (settings.train.resume) {
+    note(fmt::format("{} has no checkpoint yet, so the run starts at step 1",
+                     folder.path().string()));
+  } else if (exists(folder.metrics())) {
+    note(fmt::format("Replacing {}, of a run that saved no model", folder.metrics().string()));
+  }
+
+  if (settings.device == Device::xla) {
+    step->move_to_xla(folder.path());
+    note("Compiled with XLA, for " + step->xla_devices());
+    return;
+  }
+  const double seconds = step->report().compile_seconds;
+  if (learner.lora() && !is_random) step->prepare(job.memory());
+  os::trim_heap();
+  note(fmt::format("Compiled in {:.1f} s; training needs {} MiB, on {} threads{}", seconds,
+                   ceil_div(step->process_bytes(), 1_MiB), step->report().threads,
+                   job.size() > 1 ? fmt::format(", for each of {} ranks", job.size()) : ""));
+}
+
+}  // namespace gradatim::trainer

@@ -1,0 +1,28 @@
+"""Running the `gradatim` program, and reading what it writes."""
+
+import json
+import subprocess
+from pathlib import Path
+
+
+def gradatim(*args, status=0, stdin=b""):
+    result = subprocess.run(["gradatim", *args], input=stdin, capture_output=True)
+    assert result.returncode == status, result.stderr.decode()
+    return result.stdout.decode(), result.stderr.decode()
+
+
+def refusal(*args):
+    """The message for bad input, which leaves nothing behind."""
+    before = set(Path().iterdir())
+    out, err = gradatim(*args, status=2)
+    assert (out, set(Path().iterdir())) == ("", before)
+    return err.splitlines()[-1]
+
+
+def metrics(output="output"):
+    return [json.loads(line) for line in Path(output, "metrics.jsonl").read_text().splitlines()]
+
+
+def trained_weights(output, *args):
+    gradatim(*args, f"output={output}")
+    return Path(output, "model/model.safetensors").read_bytes()
