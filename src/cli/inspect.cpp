@@ -77,7 +77,10 @@ std::string graph_text(const gstep::Contents& contents, const InspectOptions& op
   }
   const ir::Graph& graph = contents.graphs[options.graph];
   if (options.ir_stage == "recorded") return ir::print(graph);
-  return detail::to_stablehlo(graph, {}, contents.manifest.graphs[options.graph].signature.inputs);
+  std::vector<stablehlo::StepGraph> step;
+  for (std::size_t i = 0; i < contents.graphs.size(); ++i)
+    step.push_back({&contents.graphs[i], contents.manifest.graphs[i].signature.inputs});
+  return detail::to_stablehlo(step, options.graph, {});
 }
 
 }  // namespace

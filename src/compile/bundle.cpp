@@ -233,8 +233,12 @@ Report Bundle::prepare(std::size_t graph) {
 std::string Bundle::ir(std::string_view stage, std::size_t graph) {
   const ir::Graph& recorded = checked(graph).graph;
   if (stage == "recorded") return ir::print(recorded);
-  if (stage == "stablehlo")
-    return to_stablehlo(recorded, wirings_[graph].options, signatures_[graph].inputs);
+  if (stage == "stablehlo") {
+    std::vector<stablehlo::StepGraph> step;
+    for (std::size_t i = 0; i < graphs_.size(); ++i)
+      step.push_back({&graphs_[i].graph, signatures_[i].inputs});
+    return to_stablehlo(step, graph, wirings_[graph].options);
+  }
   const std::scoped_lock lock(mutex_);
   Profiler off(false);
   return select(graph, off).ir(stage);

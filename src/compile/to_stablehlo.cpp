@@ -9,8 +9,14 @@
 
 namespace gradatim::detail {
 
-std::string to_stablehlo(const ir::Graph& recorded, const ProgramOptions& options,
-                         std::span<const TensorSpec> specs) {
+std::string to_stablehlo(const ir::Graph& recorded, const ProgramOptions& options) {
+  const stablehlo::StepGraph only{.graph = &recorded};
+  return to_stablehlo({&only, 1}, 0, options);
+}
+
+std::string to_stablehlo(std::span<const stablehlo::StepGraph> step, std::size_t graph,
+                         const ProgramOptions& options) {
+  const ir::Graph& recorded = *step[graph].graph;
   const DefaultFloatMode float_mode;
   // XLA is given the whole batch, whatever ranks would run it here.
   const ProgramOptions whole{.threads = options.threads,
@@ -21,7 +27,7 @@ std::string to_stablehlo(const ir::Graph& recorded, const ProgramOptions& option
   return stablehlo::print(options.memory_budget > 0
                               ? passes::guard_recomputation(make_plan(recorded, whole).scheduled)
                               : passes::remove_dead_code(passes::inline_calls(recorded)),
-                          specs);
+                          step[graph].inputs, stablehlo::mark_inputs(step, graph));
 }
 
 }  // namespace gradatim::detail

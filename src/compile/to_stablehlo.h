@@ -1,16 +1,16 @@
 #pragma once
 
-#include <gradatim/signature.h>
-
-#include <span>
-
+#include "export/shardy_inputs.h"
 #include "tensor/trace.h"
 
 namespace gradatim::detail {
 
 // With no budget, what to save is left to whoever compiles the text. With one, the text has the
-// planner's choices. `specs` name the inputs, and may be left out.
-std::string to_stablehlo(const ir::Graph& recorded, const ProgramOptions& options,
-                         std::span<const TensorSpec> specs = {});
+// planner's choices.
+std::string to_stablehlo(const ir::Graph& recorded, const ProgramOptions& options);
+
+// One of several recorded graphs, which must agree on how their state is split.
+std::string to_stablehlo(std::span<const stablehlo::StepGraph> step, std::size_t graph,
+                         const ProgramOptions& options);
 
 }  // namespace gradatim::detail

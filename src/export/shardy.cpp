@@ -5,21 +5,29 @@
 #include <algorithm>
 #include <ranges>
 
-#include "base/error.h"
-
 namespace gradatim::stablehlo {
 
 Value Shardy::constrain(Writer& out, const ir::Op& mark, const Value& x) {
   const ir::Marking marking = ir::Marking::of(mark.attributes);
   if (marking.devices() == 1) return x;
-  if (devices_ > 1 && marking.devices() != devices_) {
-    fail(
-        "mark_sharding: the mesh ({}) has {} devices, but an earlier one has {}; a step's meshes "
-        "must all have the same devices\n  {}",
-        mark.attributes.text("mesh"), marking.devices(), devices_, describe(mark.origin));
-  }
-  devices_ = marking.devices();
+  return out.add("sdy.sharding_constraint", {x}, x.type, "sharding = " + sharding(marking, ""));
+}
 
+// Where the batch and a weight both use an axis, as in FSDP, the activations must follow the batch.
+// So Shardy spreads the shardings of state in a second round.
+std::string Shardy::attribute(const ir::Marking& marking, bool is_state) {
+  return "sdy.sharding = " + sharding(marking, is_state ? "p1" : "");
+}
+
+std::string Shardy::meshes() const {
+  std::string lines;
+  for (std::size_t i = 0; i < meshes_.size(); ++i)
+    lines += fmt::format("  sdy.mesh @mesh{} = <[{}]>\n", i, meshes_[i]);
+  return lines;
+}
+
+std::string Shardy::sharding(const ir::Marking& marking, std::string_view priority) {
+  devices_ = marking.devices();
   std::vector<std::string> axes;
   for (const auto& [name, size] : marking.mesh)
     axes.push_back(fmt::format("{}={}", quote(name), size));
@@ -28,33 +36,12 @@ Value Shardy::constrain(Writer& out, const ir::Op& mark, const Value& x) {
   if (number == std::ssize(meshes_)) meshes_.push_back(mesh);
 
   std::vector<std::string> dimensions;
-  for (const std::vector<std::string>& names : marking.spec)
-    dimensions.push_back(
-        fmt::format("{{{}}}", fmt::join(names | std::views::transform(quote), ", ")));
-  const std::string sharding =
-      fmt::format("#sdy.sharding<@mesh{}, [{}]>", number, fmt::join(dimensions, ", "));
-  marks_.emplace(x.name, sharding);
-  return out.add("sdy.sharding_constraint", {x}, x.type, "sharding = " + sharding);
-}
-
-void Shardy::tie(Writer& out, const Value& before, const Value& after) {
-  if (devices_ == 1 || before.type.rank() == 0) return;
-  const std::string group = fmt::format("group_id = {} : i64", groups_++);
-  for (const Value& value : {before, after}) out.add({"sdy.sharding_group", {value}, {}, group});
-}
-
-std::optional<std::string> Shardy::mark_on(const Value& argument) const {
-  const auto found = marks_.find(argument.name);
-  return found == marks_.end() ? std::nullopt : std::optional("sdy.sharding = " + found->second);
-}
-
-std::string Shardy::module_head() const {
-  if (devices_ == 1) return "{\n";
-  std::string head = fmt::format(
-      "attributes {{mhlo.num_partitions = {} : i32, mhlo.num_replicas = 1 : i32}} {{\n", devices_);
-  for (std::size_t i = 0; i < meshes_.size(); ++i)
-    head += fmt::format("  sdy.mesh @mesh{} = <[{}]>\n", i, meshes_[i]);
-  return head;
+  for (const std::vector<std::string>& names : marking.spec) {
+    dimensions.push_back(fmt::format("{{{}}}{}",
+                                     fmt::join(names | std::views::transform(quote), ", "),
+                                     names.empty() ? "" : priority));
+  }
+  return fmt::format("#sdy.sharding<@mesh{}, [{}]>", number, fmt::join(dimensions, ", "));
 }
 
 }  // namespace gradatim::stablehlo

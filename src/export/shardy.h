@@ -1,33 +1,29 @@
 // The marks of a graph as annotations for Shardy, which partitions a module for XLA.
 #pragma once
 
-#include <map>
-
 #include "export/mlir.h"
 #include "ir/marking.h"
 
 namespace gradatim::stablehlo {
 
-// For a graph with no marks, or only those for one device, it adds nothing.
+// All the meshes that it is given have equally many devices, or just one.
 class Shardy {
  public:
-  // The result of a mark_sharding op. All the meshes of a module have equally many devices.
+  // The result of a mark_sharding op. One for a single device adds nothing.
   Value constrain(Writer& out, const ir::Op& mark, const Value& x);
-  // Has a state's new value split as the old one is, so that it can take that one's memory.
-  void tie(Writer& out, const Value& before, const Value& after);
+  // For an argument or a result of @main.
+  std::string attribute(const ir::Marking& marking, bool is_state);
 
-  // The attribute for an argument that was marked itself.
-  std::optional<std::string> mark_on(const Value& argument) const;
-  // What follows the module's name: its attributes, its opening brace and its meshes.
-  std::string module_head() const;
+  std::int64_t devices() const { return devices_; }
+  // The lines that declare the meshes used so far.
+  std::string meshes() const;
 
  private:
+  std::string sharding(const ir::Marking& marking, std::string_view priority);
+
   std::int64_t devices_ = 1;
   // The axes of @mesh0, @mesh1, ...
   std::vector<std::string> meshes_;
-  // The first sharding that each value was given, by the value's name.
-  std::map<std::string, std::string> marks_;
-  int groups_ = 0;
 };
 
 }  // namespace gradatim::stablehlo

@@ -27,40 +27,55 @@ Values pick(const Values& values, const std::vector<ir::Value>& chosen) {
   return picked;
 }
 
+// The attributes of an argument or a result.
+using Notes = std::vector<std::string>;
+
+std::string with_notes(const std::string& text, const Notes& notes) {
+  return notes.empty() ? text : fmt::format("{} {{{}}}", text, fmt::join(notes, ", "));
+}
+
 class Translator {
  public:
-  std::string module(const ir::Graph& graph, std::span<const TensorSpec> specs) && {
+  std::string module(const ir::Graph& graph, std::span<const TensorSpec> specs,
+                     std::span<const ir::Marking> markings) && {
     Values inputs;
     for (const ir::Value input : graph.inputs()) inputs.push_back(out_.fresh(graph.type(input)));
-    ok_ = out_.constant({DType::boolean, {}}, true);
-    const std::string always = ok_.name;
+    failure_ = out_.constant({DType::i32, {}}, 0);
     Values results = region(graph, inputs, nullptr);
 
-    std::vector<std::string> arguments;
-    std::vector<std::vector<std::string>> notes(inputs.size());
+    std::vector<Notes> input_notes(inputs.size());
+    for (std::size_t i = 0; i < markings.size(); ++i) {
+      const bool is_state = i < specs.size() && specs[i].kind != TensorKind::user_input;
+      input_notes[i].push_back(shardy_.attribute(markings[i], is_state));
+    }
+    std::vector<std::string> returned;
+    for (const Value& result : results) returned.push_back(spell(result.type));
     out_.locate({.phase = Phase::update}, "store");
     for (const std::size_t i : stored_inputs(graph)) {
-      notes[i].push_back(fmt::format("tf.aliasing_output = {} : i32", results.size()));
+      // Split as the old value is, the new one can take its memory.
+      returned.push_back(with_notes(spell(inputs[i].type), input_notes[i]));
+      input_notes[i].push_back(fmt::format("tf.aliasing_output = {} : i32", results.size()));
       // A step that fails changes no state.
       const Value& stored = stores_.at(inputs[i].name);
-      results.push_back(ok_.name == always ? stored : out_.select(ok_, stored, inputs[i]));
-      shardy_.tie(out_, inputs[i], results.back());
+      results.push_back(failures_.empty() ? stored : out_.select(is_ok(), stored, inputs[i]));
     }
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (const auto mark = shardy_.mark_on(inputs[i])) notes[i].push_back(*mark);
-      std::string& argument = arguments.emplace_back(inputs[i].name + ": " + spell(inputs[i].type));
-      if (!notes[i].empty()) argument += fmt::format(" {{{}}}", fmt::join(notes[i], ", "));
-      if (i < specs.size()) argument += " loc(" + quote(specs[i].name) + ")";
-    }
-    results.push_back(ok_);
+    returned.push_back(spell(failure_.type));
+    results.push_back(failure_);
     out_.add_return("func.return", results);
 
-    std::vector<std::string> result_types;
-    for (const Value& result : results) result_types.push_back(spell(result.type));
+    std::vector<std::string> arguments;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      arguments.push_back(
+          with_notes(inputs[i].name + ": " + spell(inputs[i].type), input_notes[i]));
+      if (i < specs.size()) arguments.back() += " loc(" + quote(specs[i].name) + ")";
+    }
     return fmt::format(
-        "module @gradatim {}  func.func public @main(\n      {}\n  ) -> ({}) {{\n{}  }}\n}}\n",
-        shardy_.module_head(), fmt::join(arguments, ",\n      "), fmt::join(result_types, ", "),
-        out_.text());
+        "module @gradatim attributes {{mhlo.num_partitions = {} : i32, mhlo.num_replicas = 1 : "
+        "i32, "
+        "gradatim.failures = [{}]}} {{\n{}  func.func public @main(\n      {}\n  ) -> ({}) {{\n{}  "
+        "}}\n}}\n",
+        shardy_.devices(), fmt::join(failures_, ", "), shardy_.meshes(),
+        fmt::join(arguments, ",\n      "), fmt::join(returned, ", "), out_.text());
   }
 
  private:
@@ -81,7 +96,9 @@ class Translator {
                    const ir::Origin& origin) {
     switch (op.kind) {
       case OpKind::store: stores_.emplace(operands[0].name, operands[1]); return {};
-      case OpKind::check: require(operands[0]); return {};
+      case OpKind::check:
+        require(operands[0], fmt::format("{}\n  {}", op.attributes.text("text"), describe(origin)));
+        return {};
       case OpKind::print: return {};
       case OpKind::mark_sharding: return {shardy_.constrain(out_, op, operands[0])};
       case OpKind::composite: return region(op.body->graph, operands, &origin);
@@ -90,23 +107,37 @@ class Translator {
         return operands.empty() ? operands
                                 : out_.add({"optimization_barrier", operands, types_of(operands)});
       default:
-        if (may_fail(op))
-          require_in_range(operands[1], operands[0].type.shape[op.attributes.integer("axis")]);
+        if (may_fail(op)) {
+          require_in_range(operands[1], operands[0].type.shape[op.attributes.integer("axis")],
+                           origin);
+        }
         return {translate_plain(out_, op, operands, graph.type(op.result()))};
     }
   }
 
-  void require(const Value& condition) { ok_ = out_.map("and", {ok_, condition}); }
+  Value is_ok() { return out_.compare("EQ", failure_, out_.like(failure_, 0)); }
 
-  void require_in_range(const Value& indices, std::int64_t extent) {
+  // The first failure stands.
+  void require(const Value& condition, std::string_view message) {
+    const std::string quoted = quote(message);
+    const auto index = std::ranges::find(failures_, quoted) - failures_.begin();
+    if (index == std::ssize(failures_)) failures_.push_back(quoted);
+    const Value own = out_.select(condition, failure_, out_.like(failure_, index + 1));
+    failure_ = out_.select(is_ok(), own, failure_);
+  }
+
+  void require_in_range(const Value& indices, std::int64_t extent, const ir::Origin& origin) {
     const Value inside = out_.map("and", {out_.compare("GE", indices, out_.like(indices, 0)),
                                           out_.compare("LT", indices, out_.like(indices, extent))});
     ir::Integers axes(indices.type.rank());
     std::iota(axes.begin(), axes.end(), 0);
-    require(out_.reduce("and", inside, out_.like(ok_, true), axes));
+    require(out_.reduce("and", inside, out_.constant({DType::boolean, {}}, true), axes),
+            fmt::format("an index is out of range for an axis of extent {}, {}. Indices, token ids "
+                        "and labels must be at least 0 and less than the extent",
+                        extent, describe(origin)));
   }
 
-  // The loop's state is the carries, the ys so far, the steps done, and `ok_`.
+  // The loop's state is the carries, the ys so far, the steps done, and `failure_`.
   // Its body reads the xs and the consts from outside.
   Values loop(const ir::Scan& scan, const Values& operands) {
     Values state(operands.begin(), operands.begin() + std::ssize(scan.operands.carries));
@@ -116,23 +147,23 @@ class Translator {
     if (scan.length == 0) return state;
 
     const std::size_t done = state.size();
-    const Value outer_ok = ok_;
+    const Value outer_failure = failure_;
     state.push_back(out_.constant({DType::i64, {}}, 0));
-    state.push_back(ok_);
+    state.push_back(failure_);
     const auto condition = [&](const Values& now) {
       return Values{out_.compare("LT", now[done], out_.like(now[done], scan.length))};
     };
     bool can_fail = false;
     const auto body = [&](const Values& now) {
-      ok_ = now.back();
+      failure_ = now.back();
       Values next = step(scan, operands, now, now[done]);
       next.push_back(out_.map("add", {now[done], out_.like(now[done], 1)}));
-      next.push_back(ok_);
-      can_fail = ok_.name != now.back().name;
+      next.push_back(failure_);
+      can_fail = failure_.name != now.back().name;
       return next;
     };
     state = out_.add({"while", state, types_of(state), "", {condition, body}, types_of(state)});
-    ok_ = can_fail ? state.back() : outer_ok;
+    failure_ = can_fail ? state.back() : outer_failure;
     state.resize(done);
     return state;
   }
@@ -175,16 +206,19 @@ class Translator {
 
   Writer out_;
   Shardy shardy_;
-  // Whether every check and index so far was good.
-  Value ok_;
+  // The messages of the checks, quoted.
+  std::vector<std::string> failures_;
+  // 0 if every check and index so far was good, or else the number of a message, from 1.
+  Value failure_;
   // By the name of the input.
   std::map<std::string, Value> stores_;
 };
 
 }  // namespace
 
-std::string print(const ir::Graph& graph, std::span<const TensorSpec> specs) {
-  return Translator().module(graph, specs);
+std::string print(const ir::Graph& graph, std::span<const TensorSpec> specs,
+                  std::span<const ir::Marking> markings) {
+  return Translator().module(graph, specs, markings);
 }
 
 }  // namespace gradatim::stablehlo
