@@ -27,7 +27,7 @@ test: python
 	$(BUILD) release
 	$(RUN) ctest --preset release
 	$(DEV) pytest
-	$(DEV) pytest tests/python/test_stablehlo.py
+	$(DEV) pytest tests/python/test_stablehlo.py tests/python/test_xla.py
 
 sanitize: build/sanitize/build.ninja
 	$(BUILD) sanitize

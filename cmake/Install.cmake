@@ -62,6 +62,8 @@ configure_file(cmake/gradatim.pc.in gradatim.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/gradatim.pc DESTINATION ${pc_dir})
 
 if(SKBUILD)
+  # Beside the package, so that importing it loads none of our libraries.
+  install(FILES python/gradatim_xla.py DESTINATION ${SKBUILD_PLATLIB_DIR})
   install(TARGETS gradatim_python LIBRARY DESTINATION .)
   gradatim_search_relative(gradatim_python . ${CMAKE_INSTALL_LIBDIR} ${GRADATIM_RUNTIME_DIR})
   find_package(Python REQUIRED COMPONENTS Interpreter)

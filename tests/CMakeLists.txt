@@ -63,3 +63,8 @@ file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOUR
 foreach(page IN LISTS pages)
   gradatim_doc_examples(${page})
 endforeach()
+
+# Our side of test_xla.py.
+add_executable(xla_steps xla/steps.cpp)
+target_compile_options(xla_steps PRIVATE -O0)
+target_link_libraries(xla_steps PRIVATE gradatim_trainer)
