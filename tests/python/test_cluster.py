@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 
 pytestmark = pytest.mark.usefixtures("gpt2_workspace")
 
-TRAIN = ["train", "model.name=model", "data.train=chats.jsonl", "train.steps=4"]
+TRAIN = ["train", "model.name=model", "data.train=chats.jsonl", "train.steps=4", "optimizer.lr=1e-3"]
 ZERO3 = "model.sharding=zero3"
 
 
