@@ -59,6 +59,19 @@ def explain(keys: list[str]) -> Any:
     return json.loads(subprocess.check_output(["gradatim", "explain", "--json", *keys]))
 
 
+def read_metrics(output: str | Path) -> list[Any]:
+    return [json.loads(line) for line in Path(output, "metrics.jsonl").read_text().splitlines()]
+
+
+def median_step(output: str | Path) -> float:
+    """The first also pays for fresh memory."""
+    return statistics.median(float(row["seconds"]) for row in read_metrics(output)[1:])
+
+
+def is_predicted(peak_mib: float, predicted_mib: float) -> bool:
+    return abs(peak_mib - predicted_mib) <= max(0.05 * predicted_mib, 64)
+
+
 def train(keys: list[str], budget_mib: int | None, steps: int) -> Training:
     keys = [*keys, f"train.memory_budget={f'{budget_mib}MiB' if budget_mib else 'auto'}"]
     with tempfile.TemporaryDirectory() as output:
@@ -67,20 +80,18 @@ def train(keys: list[str], budget_mib: int | None, steps: int) -> Training:
         _, status, usage = os.wait4(process.pid, 0)
         if status != 0:
             raise subprocess.CalledProcessError(status, command)
-        rows = [json.loads(line) for line in Path(output, "metrics.jsonl").read_text().splitlines()]
-    seconds = statistics.median(row["seconds"] for row in rows[1:])
-    return Training(explain(keys), usage.ru_maxrss / 1024, seconds, rows[0]["grad_norm"])
+        seconds, grad_norm = median_step(output), read_metrics(output)[0]["grad_norm"]
+    return Training(explain(keys), usage.ru_maxrss / 1024, seconds, grad_norm)
 
 
 def training_row(budget_mib: int | None, of: Training) -> list[str]:
     predicted = of.explained["process_bytes"] / MIB
-    is_close = abs(of.peak_mib - predicted) <= max(0.05 * predicted, 64)
     gaps = of.explained["arena_bytes"] / sum(of.explained["live_bytes"].values()) - 1
     planning = of.explained["planning_seconds"]
     return [
         f"{budget_mib:,} MiB" if budget_mib else "none",
         verdict(of.peak_mib <= (budget_mib or of.peak_mib), f"{of.peak_mib:,.0f} MiB"),
-        verdict(is_close, f"{predicted:,.0f} MiB"),
+        verdict(is_predicted(of.peak_mib, predicted), f"{predicted:,.0f} MiB"),
         verdict(gaps <= 0.05, f"{gaps:.1%}"),
         verdict(planning < 1, duration(planning)),
         duration(of.step_s),
@@ -118,9 +129,9 @@ def report_large() -> None:
 
 
 def report_sweep() -> None:
-    """Without clipping, since holding every gradient leaves a budget little to choose."""
+    """Without clipping or skipping, since holding every gradient leaves a budget little to choose."""
     with tempfile.TemporaryDirectory() as folder:
-        keys = [*inputs_for(SWEPT, folder), "optimizer.clip=0"]
+        keys = [*inputs_for(SWEPT, folder), "optimizer.clip=0", "train.max_skips=0"]
         rows = explain(keys)["budgets"]
         # One more MiB is for the text.
         most, least = rows[0]["budget_mib"] + 1, rows[-1]["budget_mib"] + 1

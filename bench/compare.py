@@ -14,6 +14,7 @@ from typing import Any
 from budgets import report_budgets
 from lora import report_lora
 from peers.workloads import WORKLOADS, Llama
+from ranks import report_ranks
 from running import COMMANDS, GRADATIM, Results, duration, last_line, measure, table, verdict
 from scans import SPEEDUPS, report_python_scans, report_scans
 
@@ -23,6 +24,7 @@ RECORDING = "recording"
 BUDGETS = "budgets"
 LORA = "lora"
 PYTORCH = "pytorch"
+RANKS = "ranks"
 RECORDING_SPEEDUP = 10
 COMPILE_LIMIT_PER_LAYER_S = 0.010
 
@@ -138,13 +140,14 @@ def report_pytorch() -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    choices = [*LLAMAS, *SPEEDUPS, RECORDING, BUDGETS, LORA, PYTORCH]
-    usual = [name for name in choices if name not in ("llama-135m-2k", BUDGETS, LORA, PYTORCH)]
+    choices = [*LLAMAS, *SPEEDUPS, RECORDING, BUDGETS, LORA, RANKS, PYTORCH]
+    slow = ["llama-135m-2k", BUDGETS, LORA, RANKS, PYTORCH]
+    usual = [name for name in choices if name not in slow]
     parser.add_argument(
         "workloads",
         nargs="*",
         choices=choices,
-        help="default: all but llama-135m-2k, budgets, lora and pytorch",
+        help=f"default: all but {', '.join(slow)}",
     )
     workloads = parser.parse_args().workloads or usual
     steps = [name for name in workloads if name in LLAMAS]
@@ -155,6 +158,7 @@ def main() -> int:
         RECORDING not in workloads or report_recording(),
         BUDGETS not in workloads or report_budgets(),
         LORA not in workloads or report_lora(),
+        RANKS not in workloads or report_ranks(),
         PYTORCH not in workloads or report_pytorch(),
     ]
     return 0 if all(finished) else 1

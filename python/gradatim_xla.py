@@ -203,7 +203,8 @@ class Step:
                 if is_state and self._shardings.setdefault(name, sharding) != sharding:
                     raise Error(f"the modules split {name!r} in two ways; export the step again")
         self._state = {
-            name: self._place(name, value) for name, value in _read_state(archive, manifest["state"])
+            name: self._place(name, value)
+            for name, value in _read_state(archive, manifest["state"])
         }
 
     @property

@@ -13,7 +13,7 @@ from torch import Tensor
 from peers.workloads import WORKLOADS, Llama, Recurrence, report, rk4
 
 
-def llama_step(w: Llama, args: argparse.Namespace) -> Callable[[], float]:
+def make_llama(w: Llama) -> Any:
     from transformers import LlamaConfig, LlamaForCausalLM
 
     config = LlamaConfig(
@@ -26,7 +26,11 @@ def llama_step(w: Llama, args: argparse.Namespace) -> Callable[[], float]:
         tie_word_embeddings=True,
         use_cache=False,
     )
-    model = LlamaForCausalLM(config).train()
+    return LlamaForCausalLM(config).train()
+
+
+def llama_step(w: Llama, args: argparse.Namespace) -> Callable[[], float]:
+    model = make_llama(w)
     if args.checkpoint:
         model.gradient_checkpointing_enable()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)

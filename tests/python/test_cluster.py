@@ -15,7 +15,13 @@ from safetensors.torch import load_file
 
 pytestmark = pytest.mark.usefixtures("gpt2_workspace")
 
-TRAIN = ["train", "model.name=model", "data.train=chats.jsonl", "train.steps=4", "optimizer.lr=1e-3"]
+TRAIN = [
+    "train",
+    "model.name=model",
+    "data.train=chats.jsonl",
+    "train.steps=4",
+    "optimizer.lr=1e-3",
+]
 ZERO3 = "model.sharding=zero3"
 
 
@@ -81,7 +87,16 @@ def test_bad_input_is_reported_once():
 
 
 def test_ranks_with_different_programs_all_stop():
-    command = [*mpirun(1, *TRAIN, ZERO3), ":", "-n", "1", "gradatim", *TRAIN, ZERO3, "data.length=32"]
+    command = [
+        *mpirun(1, *TRAIN, ZERO3),
+        ":",
+        "-n",
+        "1",
+        "gradatim",
+        *TRAIN,
+        ZERO3,
+        "data.length=32",
+    ]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stderr.count("their programs are not the same")) == (1, 1)
 

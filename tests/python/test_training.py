@@ -22,7 +22,9 @@ def column(name, output="output"):
     return [line.get(name) for line in metrics(output)]
 
 
-@pytest.mark.parametrize("more", [[], ["lora.rank=2"], ["model.scan_layers=true", "data.pack=true"]])
+@pytest.mark.parametrize(
+    "more", [[], ["lora.rank=2"], ["model.scan_layers=true", "data.pack=true"]]
+)
 def test_accumulation_equals_one_combined_batch(more):
     """Each epoch also ends in a short step, of a short micro-batch."""
     keys = [*CHATS, "model.dropout=0", "train.epochs=2", *more]
@@ -37,7 +39,9 @@ def test_accumulation_equals_one_combined_batch(more):
 def test_evaluation_is_the_mean_over_tokens_with_dropout_off(more):
     keys = [*CHATS, "train.batch=4", "train.steps=5", *more]
     expected = trained_weights("plain", *keys)
-    assert trained_weights("output", *keys, "data.eval=chats.jsonl", "train.eval_every=2") == expected
+    assert (
+        trained_weights("output", *keys, "data.eval=chats.jsonl", "train.eval_every=2") == expected
+    )
     assert [loss is not None for loss in column("eval_loss")] == [False, True, False, True, True]
 
     (rows,) = parity.batches(parity.Run("model", Path("chats.jsonl"), length=64, batch=11))
@@ -50,7 +54,11 @@ def test_evaluation_is_the_mean_over_tokens_with_dropout_off(more):
 
 def test_by_default_each_epoch_is_evaluated():
     _, err = gradatim(*CHATS, "data.eval=chats.jsonl", "train.batch=6", "train.epochs=2")
-    assert re.findall(r"Evaluation (.*): loss", err) == ["before training", "at step 2", "at step 4"]
+    assert re.findall(r"Evaluation (.*): loss", err) == [
+        "before training",
+        "at step 2",
+        "at step 4",
+    ]
 
 
 def poison_token():
