@@ -203,13 +203,14 @@ class Step:
                 if is_state and self._shardings.setdefault(name, sharding) != sharding:
                     raise Error(f"the modules split {name!r} in two ways; export the step again")
         self._state = {
-            name: self._place(name, value) for name, value in _read_state(archive, manifest["state"])
+            name: self._place(name, value)
+            for name, value in _read_state(archive, manifest["state"])
         }
 
     @property
     def devices(self) -> list[Any]:
         """The JAX devices in use, in the order of the mesh."""
-        return list(max((module.devices for module in self._modules), key=len))
+        return list(max(self._modules, key=lambda module: len(module.devices)).devices)
 
     @property
     def state_names(self) -> list[str]:
@@ -304,7 +305,7 @@ class _Server:
 
     @staticmethod
     def _end_with_trainer(descriptor: int) -> None:
-        """Even in the middle of a compilation. With no events to wait for, poll awaits a hang-up."""
+        """Even while compiling. With no events to wait for, poll awaits a hang-up."""
         poll = select.poll()
         poll.register(descriptor, 0)
         poll.poll()

@@ -54,7 +54,7 @@ def test_a_tiny_llama_follows_the_native_losses():
     env = FOUR_DEVICES | {"GRADATIM_TEST_XLA": "1"}
     done = subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True)
     assert done.returncode == 0, done.stdout
-    assert "[  PASSED  ] 4 tests" in done.stdout
+    assert "[  PASSED  ] 6 tests" in done.stdout
 
 
 def test_a_nested_spec_splits_its_array_four_ways(step):
@@ -128,7 +128,10 @@ def test_types_are_kept_whatever_jax_is_set_to(step):
 def test_bad_calls_name_their_cause(step):
     for call, message in [
         (lambda: step.run("sub", ROWS), "no entry point 'sub'; it has add, nested, pick, slopes"),
-        (lambda: step.run("add", np.zeros((8, 2))), r"arguments \(f64\[8,2\]\).*\n  \(f32\[8,2\]\)"),
+        (
+            lambda: step.run("add", np.zeros((8, 2))),
+            r"arguments \(f64\[8,2\]\).*\n  \(f32\[8,2\]\)",
+        ),
         (lambda: step.read_state("sum"), "no state called 'sum'"),
         (lambda: step.write_state("wide", 1.5), r"'wide' is i64\[\], and cannot be given f64\[\]"),
     ]:
@@ -214,7 +217,10 @@ def test_the_death_of_the_child_is_an_error(tmp_path):
     ("env", "message"),
     [
         ({"GRADATIM_PYTHON": "./absent"}, "needs a Python that has JAX, but cannot run ./absent"),
-        ({"GRADATIM_PYTHON": "false"}, "needs a Python that has JAX, but false ended with status 1"),
+        (
+            {"GRADATIM_PYTHON": "false"},
+            "needs a Python that has JAX, but false ended with status 1",
+        ),
         ({"PYTHONPATH": "broken"}, "No module named .jax.*pip install jax.*GRADATIM_PYTHON"),
         ({"XLA_FLAGS": ""}, r"the step's mesh has 4 devices, but JAX finds 1 \(cpu\)"),
         ({"JAX_PLATFORMS": "absent"}, "XLA failed: RuntimeError: .*absent"),

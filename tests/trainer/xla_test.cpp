@@ -34,8 +34,8 @@ Tensor batch(std::int64_t seed) {
 
 // Entry points like the trainer's.
 struct Training {
-  Training(std::unique_ptr<nn::CausalLM> given, Mesh devices)
-      : model(std::move(given)), mesh(std::move(devices)) {
+  Training(std::unique_ptr<nn::CausalLM> given, Mesh devices, const CompileOptions& options = {})
+      : model(std::move(given)), mesh(std::move(devices)), step(options) {
     step.add_state("", *model);
   }
 
@@ -150,7 +150,10 @@ TEST(MeshLayout, MomentsAndAccumulatorsFollowTheirParameterInEveryGraph) {
     EXPECT_EQ(training.spec(1, "optimizer.mean." + name), spec);
     EXPECT_EQ(training.spec(1, "optimizer.mean_square." + name), spec);
   }
-  EXPECT_EQ(training.spec(2, "input"), "data+fsdp,_");
+  // The batch goes first. Otherwise XLA would exchange activations, and not just gather weights.
+  const std::string text = training.step.ir("stablehlo", 2);
+  EXPECT_THAT(text, testing::HasSubstr(R"([{"data", "fsdp"}, {}]>} loc("input"))"));
+  EXPECT_THAT(text, testing::HasSubstr(R"([{"fsdp"}p1]>} loc("model.norm.weight"))"));
   EXPECT_THAT(training.step.signatures()[2].writes, testing::IsEmpty());
 }
 
@@ -161,6 +164,14 @@ TEST(MeshLayout, SplitsOnlyWhatAnAxisDivides) {
   EXPECT_EQ(training.spec(0, "transformer.wte.weight"), "_,_");
   EXPECT_EQ(training.spec(0, "transformer.h.0.attn.c_attn.weight"), "_,tensor+fsdp");
   EXPECT_EQ(training.spec(0, "transformer.h.0.mlp.c_proj.weight"), "tensor,_");
+}
+
+TEST(MeshLayout, RefusesMeshesOfTwoSizesInOneStep) {
+  ExportedStep step;
+  step.add("two", [](const Tensor& x) { return mark_batch(x, {{"data", 2}}); }, ones({4}));
+  step.add("four", [](const Tensor& x) { return mark_batch(x, {{"data", 4}}); }, ones({4}));
+  EXPECT_THAT([&] { step.ir("stablehlo"); },
+              fails_with("(data:4) has 4 devices, but an earlier one has 2"));
 }
 
 // test_xla.py runs these, with four devices.
@@ -250,6 +261,37 @@ TEST_F(OnXlaDevices, LoraOverBf16WeightsOnAllDevices) {
   EXPECT_THAT(training.step.signatures()[0].writes,
               testing::Not(testing::Contains("model.norm.weight")));
   expect_same_training(training.step, {"train"}, "4 cpu devices");
+}
+
+TEST_F(OnXlaDevices, Gpt2OnSomeOfTheDevicesWithABudget) {
+  manual_seed(1);
+  const nn::GPT2Config config{.vocab_size = 21,
+                              .n_positions = 8,
+                              .n_embd = 16,
+                              .n_layer = 1,
+                              .n_head = 2,
+                              .initializer_range = 0.3};
+  Training training(std::make_unique<nn::GPT2LMHeadModel>(config), parse_mesh("data:1,tensor:2"),
+                    {.memory_budget = 64_MiB});
+  training.add_train();
+  expect_same_training(training.step, {"train"}, "2 cpu devices");
+}
+
+TEST_F(OnXlaDevices, GraphsWithNoInputsNoElementsOrAnotherMesh) {
+  Buffer none_at_all(zeros({0, 4}));
+  Buffer flags(arange(4) < 2);
+  ExportedStep step;
+  step.add_state("empty", none_at_all);
+  step.add_state("flags", flags);
+  step.add("constant", [](const Tensor& /*unused*/) { return ones({2}); }, ones({}));
+  step.add("empty", [&] { none_at_all = mark_batch(none_at_all, {{"data", 4}}) + 1; });
+  step.add("flip", [&] { flags = mark_batch(flags, {{"tensor", 2}, {"fsdp", 2}}) == false; });
+  XlaRunner runner(step, folder);
+  EXPECT_THAT(runner.run("constant", {ones({})})[0].to_vector<float>(), testing::ElementsAre(1, 1));
+  EXPECT_THAT(runner.run("empty", {}), testing::IsEmpty());
+  runner.run("flip", {});
+  runner.fetch_state();
+  EXPECT_THAT(flags.value().to_vector<bool>(), testing::ElementsAre(false, false, true, true));
 }
 
 TEST_F(OnXlaDevices, ErrorsChangeNoStateAndLeaveTheRunnerWorking) {
