@@ -210,7 +210,7 @@ class Step:
     @property
     def devices(self) -> list[Any]:
         """The JAX devices in use, in the order of the mesh."""
-        return list(max((module.devices for module in self._modules), key=len))
+        return list(max(self._modules, key=lambda module: len(module.devices)).devices)
 
     @property
     def state_names(self) -> list[str]:
@@ -305,7 +305,7 @@ class _Server:
 
     @staticmethod
     def _end_with_trainer(descriptor: int) -> None:
-        """Even in the middle of a compilation. With no events to wait for, poll awaits a hang-up."""
+        """Even while compiling. With no events to wait for, poll awaits a hang-up."""
         poll = select.poll()
         poll.register(descriptor, 0)
         poll.poll()

@@ -54,7 +54,7 @@ def test_a_tiny_llama_follows_the_native_losses():
     env = FOUR_DEVICES | {"GRADATIM_TEST_XLA": "1"}
     done = subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True)
     assert done.returncode == 0, done.stdout
-    assert "[  PASSED  ] 4 tests" in done.stdout
+    assert "[  PASSED  ] 6 tests" in done.stdout
 
 
 def test_a_nested_spec_splits_its_array_four_ways(step):
