@@ -129,7 +129,7 @@ def report_large() -> None:
 
 
 def report_sweep() -> None:
-    """Without clipping or skipping, since holding every gradient leaves a budget little to choose."""
+    """Clipping and skipping would hold every gradient, and leave a budget little to choose."""
     with tempfile.TemporaryDirectory() as folder:
         keys = [*inputs_for(SWEPT, folder), "optimizer.clip=0", "train.max_skips=0"]
         rows = explain(keys)["budgets"]

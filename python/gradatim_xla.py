@@ -234,12 +234,12 @@ class Step:
             for source, sharding in zip(graph["inputs"], module.input_shardings, strict=True)
         ]
         written = [self._specs[name] for name in graph["writes"]]
-        *outputs, failure = module(inputs, [*graph["results"], *written, {"shape": []}])
+        *outputs, ok = module(inputs, [*graph["results"], *written, {"shape": []}])
         # The old arrays are gone. After a failure the new ones hold their values.
         count = len(graph["results"])
         self._state.update(zip(graph["writes"], outputs[count:], strict=True))
-        if code := int(np.asarray(failure)):
-            raise CheckError(module.failures[code - 1])
+        if not np.asarray(ok):
+            raise CheckError("\nor: ".join(module.failures))
         return outputs[:count]
 
     def read_state(self, name: str) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Time a LoRA step in transformers with PEFT, or first give a folder's model random bf16 weights."""
+"""Time a LoRA step in transformers with PEFT, or give a folder's model random bf16 weights."""
 
 import argparse
 

@@ -40,7 +40,7 @@ class Translator {
                      std::span<const ir::Marking> markings) && {
     Values inputs;
     for (const ir::Value input : graph.inputs()) inputs.push_back(out_.fresh(graph.type(input)));
-    failure_ = out_.constant({DType::i32, {}}, 0);
+    ok_ = out_.constant({DType::boolean, {}}, true);
     Values results = region(graph, inputs, nullptr);
 
     std::vector<Notes> input_notes(inputs.size());
@@ -57,10 +57,10 @@ class Translator {
       input_notes[i].push_back(fmt::format("tf.aliasing_output = {} : i32", results.size()));
       // A step that fails changes no state.
       const Value& stored = stores_.at(inputs[i].name);
-      results.push_back(failures_.empty() ? stored : out_.select(is_ok(), stored, inputs[i]));
+      results.push_back(failures_.empty() ? stored : out_.select(ok_, stored, inputs[i]));
     }
-    returned.push_back(spell(failure_.type));
-    results.push_back(failure_);
+    returned.push_back(spell(ok_.type));
+    results.push_back(ok_);
     out_.add_return("func.return", results);
 
     std::vector<std::string> arguments;
@@ -71,9 +71,8 @@ class Translator {
     }
     return fmt::format(
         "module @gradatim attributes {{mhlo.num_partitions = {} : i32, mhlo.num_replicas = 1 : "
-        "i32, "
-        "gradatim.failures = [{}]}} {{\n{}  func.func public @main(\n      {}\n  ) -> ({}) {{\n{}  "
-        "}}\n}}\n",
+        "i32, gradatim.failures = [{}]}} {{\n"
+        "{}  func.func public @main(\n      {}\n  ) -> ({}) {{\n{}  }}\n}}\n",
         shardy_.devices(), fmt::join(failures_, ", "), shardy_.meshes(),
         fmt::join(arguments, ",\n      "), fmt::join(returned, ", "), out_.text());
   }
@@ -115,15 +114,10 @@ class Translator {
     }
   }
 
-  Value is_ok() { return out_.compare("EQ", failure_, out_.like(failure_, 0)); }
-
-  // The first failure stands.
   void require(const Value& condition, std::string_view message) {
     const std::string quoted = quote(message);
-    const auto index = std::ranges::find(failures_, quoted) - failures_.begin();
-    if (index == std::ssize(failures_)) failures_.push_back(quoted);
-    const Value own = out_.select(condition, failure_, out_.like(failure_, index + 1));
-    failure_ = out_.select(is_ok(), own, failure_);
+    if (std::ranges::count(failures_, quoted) == 0) failures_.push_back(quoted);
+    ok_ = out_.map("and", {ok_, condition});
   }
 
   void require_in_range(const Value& indices, std::int64_t extent, const ir::Origin& origin) {
@@ -131,13 +125,13 @@ class Translator {
                                           out_.compare("LT", indices, out_.like(indices, extent))});
     ir::Integers axes(indices.type.rank());
     std::iota(axes.begin(), axes.end(), 0);
-    require(out_.reduce("and", inside, out_.constant({DType::boolean, {}}, true), axes),
+    require(out_.reduce("and", inside, out_.like(ok_, true), axes),
             fmt::format("an index is out of range for an axis of extent {}, {}. Indices, token ids "
                         "and labels must be at least 0 and less than the extent",
                         extent, describe(origin)));
   }
 
-  // The loop's state is the carries, the ys so far, the steps done, and `failure_`.
+  // The loop's state is the carries, the ys so far, the steps done, and `ok_`.
   // Its body reads the xs and the consts from outside.
   Values loop(const ir::Scan& scan, const Values& operands) {
     Values state(operands.begin(), operands.begin() + std::ssize(scan.operands.carries));
@@ -147,23 +141,23 @@ class Translator {
     if (scan.length == 0) return state;
 
     const std::size_t done = state.size();
-    const Value outer_failure = failure_;
+    const Value outer_ok = ok_;
     state.push_back(out_.constant({DType::i64, {}}, 0));
-    state.push_back(failure_);
+    state.push_back(ok_);
     const auto condition = [&](const Values& now) {
       return Values{out_.compare("LT", now[done], out_.like(now[done], scan.length))};
     };
     bool can_fail = false;
     const auto body = [&](const Values& now) {
-      failure_ = now.back();
+      ok_ = now.back();
       Values next = step(scan, operands, now, now[done]);
       next.push_back(out_.map("add", {now[done], out_.like(now[done], 1)}));
-      next.push_back(failure_);
-      can_fail = failure_.name != now.back().name;
+      next.push_back(ok_);
+      can_fail = ok_.name != now.back().name;
       return next;
     };
     state = out_.add({"while", state, types_of(state), "", {condition, body}, types_of(state)});
-    failure_ = can_fail ? state.back() : outer_failure;
+    ok_ = can_fail ? state.back() : outer_ok;
     state.resize(done);
     return state;
   }
@@ -208,8 +202,8 @@ class Translator {
   Shardy shardy_;
   // The messages of the checks, quoted.
   std::vector<std::string> failures_;
-  // 0 if every check and index so far was good, or else the number of a message, from 1.
-  Value failure_;
+  // Whether every check and index so far was good.
+  Value ok_;
   // By the name of the input.
   std::map<std::string, Value> stores_;
 };

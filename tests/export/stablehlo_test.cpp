@@ -69,7 +69,7 @@ TEST(StableHlo, DonatesStateAndNamesItsInputs) {
   EXPECT_THAT(
       text, HasSubstr(R"(%v0: tensor<2xf32> {tf.aliasing_output = 1 : i32} loc("a \22total\22"))"));
   EXPECT_THAT(text, HasSubstr(R"(%v1: tensor<2xf32> loc("input"))"));
-  EXPECT_THAT(text, HasSubstr("-> (tensor<2xf32>, tensor<2xf32>, tensor<i32>)"));
+  EXPECT_THAT(text, HasSubstr("-> (tensor<2xf32>, tensor<2xf32>, tensor<i1>)"));
   EXPECT_THAT(text, HasSubstr(R"(loc("forward/in\5Cside/add"(")"));
   EXPECT_THAT(text, Not(HasSubstr("select")));
 }

@@ -67,7 +67,7 @@ XlaRun run_in_xla(const Trial& trial, std::int64_t memory_budget) {
   results.insert(results.end(), trial.inputs.begin(), trial.inputs.end());
   for (const std::size_t input : stored_inputs(trial.graph))
     results[trial.graph.outputs().size() + input] = *next++;
-  const bool ok = next->integer(0) == 0;
+  const bool ok = next->integer(0) != 0;
   if (ok) restore_subnormals(results, run_interpreted(trial));
   return {std::move(results), ok};
 }

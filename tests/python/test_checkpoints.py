@@ -1,7 +1,6 @@
 """A run that is stopped in any way, and resumed, ends with the bits of an unbroken one."""
 
 import json
-import os
 import random
 import resource
 import shutil
@@ -167,7 +166,7 @@ def test_a_damaged_checkpoint_is_refused_and_the_one_before_is_named(name):
     file.write_bytes(data)
     assert "To resume from step 2 instead, move output/checkpoints/step-4" in refusal(*train)
     assert "damaged" in refusal("inspect", "output/checkpoints/step-4")
-    os.rename("output/checkpoints/step-4", "damaged")
+    Path("output/checkpoints/step-4").rename("damaged")
     gradatim(*train)
     assert result("output") == expected
 

@@ -85,9 +85,9 @@ def test_a_tiny_llama_trains_alike(layers, tmp_path):
     for tokens in np.random.default_rng(0).integers(small_models.VOCABULARY, size=(3, 2, 24)):
         tokens = tokens.astype(step_files.DTYPES[graph["arguments"][0]["dtype"]])
         values = state | {"tokens": tokens, "labels": tokens}
-        loss, norm, *written, failure = theirs(values[x["name"]] for x in graph["inputs"])
+        loss, norm, *written, ok = theirs(values[x["name"]] for x in graph["inputs"])
         state |= zip(graph["writes"], written, strict=True)
-        assert failure == 0
+        assert ok
         np.testing.assert_allclose(ours.run("train", tokens, tokens), [loss, norm], rtol=1e-4)
 
     for name, value in step_files.state(ours.save(tmp_path / "after.gstep")).items():

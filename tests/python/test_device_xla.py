@@ -1,0 +1,45 @@
+"""`gradatim train device=xla` follows the native run, on four of XLA's CPU devices."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import small_models
+from command_line import gradatim, metrics
+
+TRAIN = ["train", "model.name=llama", "data.train=chats.jsonl", "data.eval=chats.jsonl"]
+TRAIN += ["train.steps=4", "train.save_every=2", "optimizer.lr=1e-3", "model.dropout=0.1"]
+
+
+@pytest.fixture(autouse=True)
+def devices(gpt2_workspace, monkeypatch):
+    monkeypatch.setenv("GRADATIM_PYTHON", sys.executable)
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    monkeypatch.setenv("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
+    small_models.save_model(Path("llama"), "llama")
+
+
+def assert_follows(output, expected):
+    for ours, theirs in zip(metrics(output), metrics(expected), strict=True):
+        assert ours | {"seconds": 0} == pytest.approx(theirs | {"seconds": 0}, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("layout", "keys"),
+    [
+        ("model.mesh=fsdp:2,tensor:2 train.batch=2", "train.accumulate=2"),
+        ("model.sharding=zero3", "lora.rank=2 data.pack=true"),
+    ],
+)
+def test_it_follows_the_native_run_which_can_go_on_from_it(layout, keys):
+    train = [*TRAIN, *keys.split()]
+    gradatim(*train, "train.batch=4", "output=native")
+    _, err = gradatim(*train, "device=xla", *layout.split())
+    assert "4 cpu devices" in err
+    assert_follows("output", "native")
+    assert "through XLA on 4 cpu devices" in Path("output/report.html").read_text()
+
+    shutil.copytree("output", "resumed", ignore=shutil.ignore_patterns("model", "step-4"))
+    gradatim(*train, "train.batch=4", "output=resumed", "train.resume=true")
+    assert_follows("resumed", "native")
