@@ -108,9 +108,9 @@ void explain(const trainer::Settings& settings, const ExplainOptions& options) {
     fail("XLA makes its own plans, so with device=xla explain needs --ir stablehlo");
   const trainer::Job job = trainer::Job::predicted(settings);
   trainer::Learner learner(settings, hub::ModelSource(settings.model.name.string()), job);
-  trainer::Learner::Needs needs{.is_packed = settings.data.pack,
+  trainer::Learner::Needs needs{.train = {learner.batching()},
                                 .is_guarded = settings.train.max_skips != 0};
-  if (!settings.data.eval.empty()) needs.eval_is_packed = settings.data.pack;
+  if (!settings.data.eval.empty()) needs.eval = needs.train;
   trainer::TrainingStep step(settings, learner, job, needs);
   // The plan is that of the settings alone, whether or not this machine could run it.
   if (settings.device == trainer::Device::cpu) step.prepare(/*machine_bytes=*/INT64_MAX);

@@ -16,10 +16,12 @@ struct Batching {
   std::optional<std::uint64_t> shuffle_seed;
   // Whether several examples share a row.
   bool pack = false;
+  // Whether a batch of short rows may be padded to less than `length`.
+  bool trim = false;
 };
 
-// Short rows are padded on the right, and an epoch's last batch with whole rows, so that one
-// program serves every step.
+// Short rows are padded on the right, and an epoch's last batch with whole rows, so that a few
+// programs serve every step.
 struct Batch {
   // Both i64[rows, length]. The labels are not shifted, and are -100 where nothing is learned.
   Tensor tokens, labels;

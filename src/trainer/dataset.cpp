@@ -1,15 +1,24 @@
 #include "trainer/dataset.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <random>
 #include <utility>
 
+#include "base/shape.h"
 #include "hub/data/errors.h"
 #include "hub/data/plain_text.h"
 #include "trainer/packer.h"
 
 namespace gradatim::trainer {
+namespace {
+
+// Where each band ends, in eighths of the length. Each costs a program, and saves padding.
+constexpr std::array<std::int64_t, 5> kBandEnds = {1, 2, 4, 6, 8};
+constexpr std::int64_t kLengthStep = 16;
+
+}  // namespace
 
 Dataset::Dataset(const std::filesystem::path& path, Encoder& encoder, const Batching& batching)
     : batching_(batching) {
@@ -23,6 +32,7 @@ Dataset::Dataset(const std::filesystem::path& path, Encoder& encoder, const Batc
            path.string(), summary_.tokens_left_out, batching.length);
     }
   } else {
+    batching_.trim &= !batching_.pack;
     read_examples(files, encoder);
     if (summary_.examples == 0) fail("{} holds no records", path.string());
     if (rows() == 0) fail("{} has nothing to learn: {}", path.string(), describe(summary_));
@@ -92,9 +102,30 @@ bool Dataset::fit(Row& example, const hub::DataFile& file, std::int64_t line) {
 
 void Dataset::store(const Row& row) {
   store_.add(row);
+  std::int64_t& longest = longest_[band_of(row.size())];
+  longest = std::max(longest, row.size());
   ++summary_.rows;
   summary_.tokens += row.size();
   summary_.targets += row.target_count();
+}
+
+std::size_t Dataset::band_of(std::int64_t tokens) const {
+  if (!batching_.trim) return 0;
+  const std::int64_t padded = std::min(round_up(tokens, kLengthStep), batching_.length);
+  return std::ranges::lower_bound(kBandEnds, ceil_div(8 * padded, batching_.length)) -
+         kBandEnds.begin();
+}
+
+Batching Dataset::shape_of(std::size_t band) const {
+  Batching shape = batching_;
+  if (shape.trim) shape.length = std::min(round_up(longest_.at(band), kLengthStep), shape.length);
+  return shape;
+}
+
+std::vector<Batching> Dataset::shapes() const {
+  std::vector<Batching> shapes;
+  for (const auto& [band, longest] : longest_) shapes.push_back(shape_of(band));
+  return shapes;
 }
 
 std::int64_t Dataset::bytes() const {
@@ -132,7 +163,7 @@ Batch Dataset::next(Position& position) {
   for (; row < rows() && std::ssize(chosen) < batching_.rows; ++row)
     chosen.push_back(store_.read(batching_.shuffle_seed ? order_[row] : row));
   if (row >= rows()) position = {epoch + 1, 0};
-  return make_batch(chosen, batching_);
+  return make_batch(chosen, shape_of(band_of(std::ranges::max(chosen, {}, &Row::size).size())));
 }
 
 }  // namespace gradatim::trainer

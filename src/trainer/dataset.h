@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 
 #include "hub/data/data_files.h"
 #include "trainer/batch.h"
@@ -25,8 +26,10 @@ class Dataset {
   // that makes no row. The encoder is not kept.
   Dataset(const std::filesystem::path& path, Encoder& encoder, const Batching& batching);
 
-  // As it was given, except that plain text is never packed.
+  // As it was given, except that plain text is never packed, and packed rows never trimmed.
   const Batching& batching() const { return batching_; }
+  // The few that its batches have, the longest first.
+  std::vector<Batching> shapes() const;
   const DataSummary& summary() const { return summary_; }
   std::int64_t rows() const { return store_.size(); }
   // The memory that it will hold, which is the order of the rows.
@@ -54,10 +57,14 @@ class Dataset {
   bool fit(Row& example, const hub::DataFile& file, std::int64_t line);
   void store(const Row& row);
   void shuffle(std::int64_t epoch);
+  std::size_t band_of(std::int64_t tokens) const;
+  Batching shape_of(std::size_t band) const;
 
   Batching batching_;
   DataSummary summary_;
   HighestToken highest_;
+  // Rows fall into bands by their length. This is the longest in each band that has any.
+  std::map<std::size_t, std::int64_t, std::greater<>> longest_;
   RowStore store_;
   std::int64_t shuffled_epoch_ = -1;
   std::vector<std::uint32_t> order_;

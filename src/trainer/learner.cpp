@@ -65,7 +65,7 @@ Batching batching_for(const Settings& settings, const hub::ModelConfig& config, 
         "train.accumulate",
         settings.train.accumulate, rows, length, kMaxStepTokens);
   }
-  Batching batching{.rows = rows, .length = length, .pack = settings.data.pack};
+  Batching batching{.rows = rows, .length = length, .pack = settings.data.pack, .trim = true};
   if (settings.data.shuffle) batching.shuffle_seed = settings.train.seed;
   return batching;
 }
@@ -122,9 +122,8 @@ bool Learner::load_weights(const hub::ModelSource& source, const Job& job) {
 
 // ---- The parts of an entry point
 
-Learner::Rows Learner::blank_rows(bool is_packed) const {
-  const Batch blank =
-      blank_batch({.rows = batching_.rows, .length = batching_.length, .pack = is_packed});
+Learner::Rows Learner::blank_rows(const Batching& shape) {
+  const Batch blank = blank_batch(shape);
   return {blank.tokens, blank.labels, blank.positions};
 }
 
@@ -153,13 +152,13 @@ bool Learner::is_not_finite(const Error& error) {
 
 // ---- Entry points
 
-void Learner::add_train(ExportedStep& step, bool is_packed, bool is_guarded) {
+void Learner::add_train(ExportedStep& step, const Batching& shape, bool is_guarded) {
   const auto train = [&](const Rows& rows) {
     const Tensor mean = loss(rows, Reduction::mean);
     if (is_guarded) guard(mean);
     return Measures{mean, update(grad(mean, *model_), is_guarded)};
   };
-  step.add("train", train, blank_rows(is_packed));
+  step.add("train", train, blank_rows(shape));
 }
 
 void Learner::add_accumulation(ExportedStep& step, const Needs& needs) {
@@ -187,20 +186,23 @@ void Learner::add_accumulation(ExportedStep& step, const Needs& needs) {
     for (Parameter* parameter : used) gradients.push_back({parameter, sums.at(parameter->id())});
     return update(gradients, needs.is_guarded);
   };
-  step.add("accumulate", accumulate, blank_rows(needs.is_packed), scalar(1.0F), scalar(false));
+  for (const Batching& shape : needs.train)
+    step.add("accumulate", accumulate, blank_rows(shape), scalar(1.0F), scalar(false));
   step.add("update", apply);
 }
 
 ExportedStep Learner::step_to_run(const CompileOptions& options, const Needs& needs) {
   ExportedStep step(options);
   step.add_state("", *model_);
-  accumulates_ ? add_accumulation(step, needs) : add_train(step, needs.is_packed, needs.is_guarded);
-  if (needs.eval_is_packed) {
-    const auto evaluate = [&](const Rows& rows) { return loss(rows, Reduction::sum); };
-    model_->eval();
-    step.add("eval", evaluate, blank_rows(*needs.eval_is_packed));
-    model_->train();
+  if (accumulates_) {
+    add_accumulation(step, needs);
+  } else {
+    for (const Batching& shape : needs.train) add_train(step, shape, needs.is_guarded);
   }
+  const auto evaluate = [&](const Rows& rows) { return loss(rows, Reduction::sum); };
+  model_->eval();
+  for (const Batching& shape : needs.eval) step.add("eval", evaluate, blank_rows(shape));
+  model_->train();
   return step;
 }
 
@@ -208,7 +210,7 @@ ExportedStep Learner::step_to_export(const CompileOptions& options) {
   using Named = std::map<std::string, Tensor>;
   ExportedStep step(options);
   step.add_state("", *model_);
-  add_train(step, batching_.pack, /*is_guarded=*/false);
+  add_train(step, batching_, /*is_guarded=*/false);
 
   const auto evaluate = [&](const Rows& rows) {
     return Named{{"loss", loss(rows, Reduction::mean)}};
@@ -216,7 +218,7 @@ ExportedStep Learner::step_to_export(const CompileOptions& options) {
   const auto predict = [&](const Named& given) {
     return Named{{"logits", model_->forward(placed({given.at("tokens")}).tokens)}};
   };
-  const Rows blank = blank_rows(batching_.pack);
+  const Rows blank = blank_rows(batching_);
   model_->eval();
   step.add("eval", evaluate, blank);
   step.add("predict", predict, Named{{"tokens", blank.tokens}});

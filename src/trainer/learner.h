@@ -18,9 +18,8 @@ class Learner {
  public:
   // What a run asks of its entry points.
   struct Needs {
-    bool is_packed = false;
-    // Set if it evaluates: whether those rows are packed.
-    std::optional<bool> eval_is_packed;
+    // The shapes of the batches, the longest first.
+    std::vector<Batching> train, eval;
     // Whether a loss or gradient that is not finite must leave the state as it was.
     bool is_guarded = true;
   };
@@ -41,7 +40,7 @@ class Learner {
   // frozen parameters, so steps must be made anew.
   bool load_weights(const hub::ModelSource& source, const Job& job);
 
-  // The first entry point does most of the work. A batch is its tokens, labels and any positions.
+  // Its first graph does most of the work. A batch is its tokens, labels and any positions.
   //   train(batch) -> loss, grad_norm, unless the run accumulates; then
   //   accumulate(batch, weight, keep) -> weight x summed loss, whose gradient it adds to the sums,
   //                                      or with `keep` false puts in their place, and
@@ -60,11 +59,11 @@ class Learner {
   struct Rows;
   struct Measures;
 
-  Rows blank_rows(bool is_packed) const;
+  static Rows blank_rows(const Batching& shape);
   Rows placed(const Rows& rows);
   Tensor loss(const Rows& rows, Reduction reduction);
   Tensor update(const Gradients& gradients, bool is_guarded);
-  void add_train(ExportedStep& step, bool is_packed, bool is_guarded);
+  void add_train(ExportedStep& step, const Batching& shape, bool is_guarded);
   void add_accumulation(ExportedStep& step, const Needs& needs);
 
   bool accumulates_;

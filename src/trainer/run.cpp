@@ -124,9 +124,8 @@ void Run::prepare(const Job& job, const Note& note) {
     if (!settings.train.memory_budget && state.memory_budget > 0)
       settings.train.memory_budget = {state.memory_budget};
   }
-  Learner::Needs needs{.is_packed = data.batching().pack,
-                       .is_guarded = settings.train.max_skips != 0};
-  if (eval_data) needs.eval_is_packed = eval_data->batching().pack;
+  Learner::Needs needs{.train = data.shapes(), .is_guarded = settings.train.max_skips != 0};
+  if (eval_data) needs.eval = eval_data->shapes();
   step = std::make_unique<TrainingStep>(settings, learner, job, needs,
                                         data.bytes() + (eval_data ? eval_data->bytes() : 0));
   if (settings.device == Device::xla) return;

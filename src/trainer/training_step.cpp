@@ -20,8 +20,11 @@ constexpr std::int64_t kGrowthWithNanChecks = 4;
 // A micro-batch that waits its turn has tokens, labels and positions.
 constexpr std::int64_t kBytesPerWaitingToken = 3 * sizeof(std::int64_t);
 
-std::int64_t overhead_of(const Settings& settings, Learner& learner) {
-  const std::int64_t for_graphs = kOverheadPerParameter * std::ssize(learner.model().parameters());
+std::int64_t overhead_of(const Settings& settings, Learner& learner, const Learner::Needs& needs) {
+  // A graph with no gradients counts as half.
+  const std::int64_t halves = 2 * std::ssize(needs.train) + std::ssize(needs.eval);
+  const std::int64_t for_graphs =
+      kOverheadPerParameter * std::ssize(learner.model().parameters()) * halves / 2;
   const std::int64_t waiting =
       (settings.train.accumulate - 1) * learner.batching().rows * learner.batching().length;
   return kBaseOverhead + for_graphs * (settings.train.check_nan ? kGrowthWithNanChecks : 1) +
@@ -44,9 +47,9 @@ TrainingStep::TrainingStep(const Settings& settings, Learner& learner, const Job
                            Learner::Needs needs, std::int64_t data_bytes)
     : settings_(settings),
       learner_(learner),
-      needs_(needs),
+      needs_(std::move(needs)),
       options_(job.options()),
-      overhead_bytes_(overhead_of(settings, learner) + data_bytes) {
+      overhead_bytes_(overhead_of(settings, learner, needs_) + data_bytes) {
   options_.threads = static_cast<int>(settings.train.threads.value_or(0));
   options_.check_nan = settings.train.check_nan;
   // For the report. It costs a look at the clock for each task.
@@ -67,7 +70,7 @@ std::optional<std::int64_t> TrainingStep::compile(std::int64_t memory_budget) {
       const Report report = step_.prepare(graph);
       if (graph == 0) report_ = report;
       peak_bytes_ = std::max(peak_bytes_, report.peak_bytes());
-      if (step_.signatures()[graph].entry == "eval") continue;
+      if (graph > 0 && step_.signatures()[graph].entry != "update") continue;
       const std::int64_t runs = graph == 0 ? settings_.train.accumulate : 1;
       sent_bytes_ += runs * report.sent_bytes;
       predicted_seconds_ += static_cast<double>(runs) * report.predicted_seconds;

@@ -43,7 +43,7 @@ class TrainingStep {
   // The summed loss, with dropout off.
   double evaluate(const Batch& batch);
 
-  // The rest describes the first entry point, which does most of the work.
+  // The rest describes the longest batch, in the entry point that does most of the work.
   const Report& report() const { return report_; }
   const std::optional<Profile>& profile() const { return profile_; }
   std::vector<Tradeoff> tradeoffs() { return step_.tradeoffs(); }
@@ -51,7 +51,7 @@ class TrainingStep {
 
   // What the process holds beside the step's own memory, at the most.
   std::int64_t overhead_bytes() const { return overhead_bytes_; }
-  // Over all entry points, and with that overhead.
+  // Over all graphs, and with that overhead.
   std::int64_t process_bytes() const { return peak_bytes_ + overhead_bytes_; }
   // For one update, with all its micro-batches.
   std::int64_t sent_bytes() const { return sent_bytes_; }

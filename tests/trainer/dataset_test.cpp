@@ -92,6 +92,21 @@ TEST_F(Data, TheLastBatchIsFilledWithIgnoredRows) {
   EXPECT_THAT([&] { dataset.row(3); }, fails_with("the data makes 3"));
 }
 
+TEST_F(Data, ShortBatchesArePaddedToAFewLengths) {
+  std::string lines;
+  for (const int letters : {3, 20, 70, 90, 1, 2, 240, 5})
+    lines += Json{{"text", std::string(letters, 'a')}}.dump();
+  Dataset dataset = records(lines, {.rows = 2, .length = 250, .trim = true});
+  const auto has_length = [](int length) { return testing::Field(&Batching::length, length); };
+  EXPECT_THAT(dataset.shapes(),
+              ElementsAre(has_length(250), has_length(96), has_length(32), has_length(16)));
+  Position position;
+  for (const int length : {32, 96, 16, 250})
+    EXPECT_EQ(dataset.next(position).tokens.size(1), length);
+  EXPECT_THAT(records(lines, {.length = 250, .pack = true, .trim = true}).shapes(),
+              ElementsAre(has_length(250)));
+}
+
 TEST_F(Data, ShufflingDependsOnSeedAndEpochAlone) {
   const std::string letters = "abcdefghijklmnopqrstuvwxyz";
   const auto shuffled = [&](std::uint64_t seed) {

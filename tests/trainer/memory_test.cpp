@@ -36,7 +36,7 @@ TEST_F(Memory, ASmallMachineGetsABudget) {
       "intermediate_size": 256, "num_hidden_layers": 6, "num_attention_heads": 2})");
   const Settings settings{.model = {.name = folder}, .train = {.batch = 512}};
   Learner learner(settings, hub::ModelSource(folder.string()), {});
-  TrainingStep step(settings, learner, {}, {});
+  TrainingStep step(settings, learner, {}, {.train = {learner.batching()}});
   EXPECT_EQ(step.prepare(64_GiB), std::nullopt);
   const std::int64_t fastest = step.process_bytes();
   const std::optional<std::int64_t> chosen = step.prepare(fastest);
