@@ -25,14 +25,13 @@ BEGIN {
     task = pick(tasks) " " pick(names)
     day = pick("Monday,Tuesday,Wednesday,Thursday,Friday,Saturday,Sunday")
     hour = 1 + draw(11)
-    is_pm = draw(2)
-    time = hour (is_pm ? "pm" : "am")
+    time = hour pick("am,pm")
     form = draw(3)
     if (form == 0) request = "Remind me to " task " on " day " at " time "."
     if (form == 1) request = "On " day " at " time " I have to " task "."
     if (form == 2) request = "Don't let me forget to " task ", " time " " day "."
-    reply = sprintf("{\\\"task\\\": \\\"%s\\\", \\\"day\\\": \\\"%s\\\", \\\"time\\\": \\\"%02d:00\\\"}", \
-                    task, tolower(substr(day, 1, 3)), hour + 12 * is_pm)
+    reply = sprintf("{\\\"task\\\": \\\"%s\\\", \\\"day\\\": \\\"%s\\\", \\\"time\\\": \\\"%s\\\"}", \
+                    task, tolower(substr(day, 1, 3)), time)
     printf "{\"messages\": [{\"role\": \"user\", \"content\": \"%s\"}, ", request
     printf "{\"role\": \"assistant\", \"content\": \"%s\"}]}\n", reply
   }
