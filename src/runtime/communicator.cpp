@@ -73,7 +73,7 @@ void Communicator::together(const std::string& doing, const std::function<void()
     work();
   } catch (const SharedError&) {
     throw;
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     if (size_ == 1) throw;
     failure = error.what();
   }
@@ -81,7 +81,14 @@ void Communicator::together(const std::string& doing, const std::function<void()
 }
 
 void Communicator::leave() {
-  if (!departed_) gather(greeting(Greeting::State::leaving, {}, ""));
+  using enum Greeting::State;
+  if (departed_ == rank_) return;
+  doing_ = "ending";
+  // A rank that wanted to go on gets an error in the first round, and leaves in a later one.
+  for (bool is_last = false; !is_last;) {
+    is_last =
+        std::ranges::count(gather(greeting(leaving, {}, "")), leaving, &Greeting::state) == size_;
+  }
   departed_ = rank_;
 }
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <chrono>
 #include <climits>
-#include <cmath>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -13,6 +12,7 @@
 #include "base/error.h"
 #include "runtime/host_share.h"
 #include "runtime/mpi_library.h"
+#include "runtime/watchdog.h"
 
 namespace gradatim::runtime {
 namespace {
@@ -22,6 +22,8 @@ using namespace std::chrono_literals;
 // After this long a waiting rank sleeps between looks, and leaves its core to those it waits for.
 constexpr auto kEagerWait = 20ms;
 constexpr auto kNap = 100us;
+// Until there is a communicator, nobody can have set its timeout.
+constexpr double kSecondsToConnect = 600;
 
 bool asks(int (*question)(int*)) {
   int answer = 0;
@@ -92,10 +94,7 @@ class MpiCommunicator final : public Communicator {
   }
 
   void give_up() const {
-    fmt::println(stderr,
-                 "gradatim: rank {} has waited {} s for the others, while {}: one has stalled or "
-                 "died. Ending the job; if it is only slow, raise the timeout",
-                 rank(), timeout, doing());
+    report_stall(fmt::format("rank {}", rank()), timeout, doing());
     mpi_.abort(comm_, 1);
   }
 
@@ -106,6 +105,7 @@ class MpiCommunicator final : public Communicator {
 };
 
 CommunicatorPtr connect(MPI_Comm given) {
+  const Watchdog watchdog(kSecondsToConnect, "connecting");
   auto communicator = std::make_shared<MpiCommunicator>(MpiLibrary::get(), given);
   share_host(*communicator);
   return communicator;
@@ -120,10 +120,15 @@ CommunicatorPtr& world() {
 void finalize() {
   const MpiLibrary& mpi = MpiLibrary::get();
   if (asks(mpi.finalized)) return;
-  // Another rank may have long work of its own left.
-  world()->timeout = HUGE_VAL;
   world()->leave();
+  const Watchdog watchdog(world()->timeout, "finalizing MPI");
   mpi.finalize();
+}
+
+void start(const MpiLibrary& mpi) {
+  const Watchdog watchdog(kSecondsToConnect, "starting MPI");
+  int granted = 0;
+  mpi.init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
 }
 
 void check_running(const MpiLibrary& mpi) {
@@ -138,8 +143,7 @@ CommunicatorPtr mpi_world() {
   const std::scoped_lock lock(mutex);
   const MpiLibrary& mpi = MpiLibrary::get();
   if (!asks(mpi.initialized)) {
-    int granted = 0;
-    mpi.init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
+    start(mpi);
     world() = connect(mpi.world);
     if (std::atexit(finalize) != 0) fail("cannot arrange for MPI to be finalized at exit");
   }
