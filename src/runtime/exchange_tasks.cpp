@@ -1,5 +1,7 @@
 #include "runtime/exchange_tasks.h"
 
+#include <algorithm>
+
 #include "runtime/team.h"
 
 namespace gradatim::runtime {
@@ -21,6 +23,7 @@ class ExchangeTask final : public CollectiveTask {
     exchange.sent = frame.at(sent_);
     exchange.received = frame.at(received_);
     frame.communicator->start(exchange);
+    if (frame.failure->has_happened) ++frame.failure->later_exchanges;
   }
 
  private:
@@ -44,11 +47,16 @@ class WaitTask final : public CollectiveTask {
 class VerdictTask final : public CollectiveTask {
  public:
   void run(const Frame& frame, int /*part*/) const override {
+    const Failure& failure = *frame.failure;
+    const std::int64_t age = failure.has_happened ? failure.later_exchanges : -1;
+    const std::int64_t oldest = std::ranges::max(frame.communicator->gather(age));
+    if (oldest < 0) return;
+    // The earliest failure may have caused the others, so only that is reported.
     std::optional<std::string> error;
     try {
-      if (frame.failure->has_happened) std::rethrow_exception(frame.failure->exception);
-    } catch (const std::exception& failure) {
-      error = failure.what();
+      if (age == oldest) std::rethrow_exception(failure.exception);
+    } catch (const std::exception& earliest) {
+      error = earliest.what();
     }
     frame.communicator->meet({"running a step"}, error);
   }

@@ -15,6 +15,8 @@ using Time = std::chrono::steady_clock::time_point;
 struct Failure {
   std::atomic<bool> has_happened = false;
   std::exception_ptr exception;
+  // What it has sent to other ranks since then is rubbish.
+  std::int64_t later_exchanges = 0;
 };
 
 // One thread's place in the OpenMP region. All its threads make the same calls.
