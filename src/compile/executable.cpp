@@ -41,7 +41,12 @@ codegen::Generated Executable::compile() {
     const passes::Traffic traffic = passes::traffic_of(plan.scheduled);
     report_.exchanges = traffic.exchanges;
     report_.sent_bytes = traffic.sent_bytes;
-    hash_ = structural_hash(plan.scheduled);
+    // Ranks that round differently would drift apart in whatever each computes for itself.
+    Hasher hasher;
+    hasher.add(structural_hash(plan.scheduled));
+    hasher.add(options_.threads);
+    hasher.add(std::string_view(codegen::host_target().name));
+    hash_ = hasher.finish();
   }
   choice_ = std::move(plan.choice);
   return generated;

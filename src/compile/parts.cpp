@@ -84,10 +84,10 @@ StoragePtr gather_parts(const Part& part, const ir::Type& type) {
 void compare_with_other_ranks(const Hash& program, const std::vector<StoragePtr>& inputs,
                               const ProgramOptions& options, bool is_first_run) {
   runtime::Communicator& ranks = *options.communicator;
-  ranks.meet(
-      {"starting a step", program,
-       "their programs are not the same. Give every rank the same model, settings, shapes and "
-       "memory budget, and let no branch or loop depend on a rank's own data"});
+  ranks.meet({"starting a step", program,
+              "their programs are not the same. Give every rank the same model, settings, shapes, "
+              "memory budget, threads and GRADATIM_TARGET, and let no branch or loop depend on a "
+              "rank's own data"});
   Hasher state;
   Hasher arguments;
   for (std::size_t i = 0; i < inputs.size(); ++i) {

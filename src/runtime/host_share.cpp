@@ -23,10 +23,11 @@ void share_host(Communicator& communicator) {
   const Seat own{hash_bytes(os::host_name()), os::allowed_processors()};
   const std::vector<Seat> seats = communicator.gather(own);
   communicator.ranks_on_host = static_cast<int>(std::ranges::count(seats, own.host, &Seat::host));
-  communicator.threads = default_threads();
-  if (os::environment("OMP_NUM_THREADS")) return;
-  communicator.threads = std::min(communicator.threads,
-                                  threads_for(seats, communicator.rank(), os::processor_quota()));
+  int threads = default_threads();
+  if (!os::environment("OMP_NUM_THREADS"))
+    threads = std::min(threads, threads_for(seats, communicator.rank(), os::processor_quota()));
+  // The count decides plans and rounding, in which ranks must agree.
+  communicator.threads = std::ranges::min(communicator.gather(threads));
 }
 
 }  // namespace gradatim::runtime

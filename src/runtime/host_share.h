@@ -15,7 +15,8 @@ struct Seat {
 // host's `quota`, and at least one thread.
 int threads_for(std::span<const Seat> seats, int rank, std::optional<int> quota);
 
-// Sets the communicator's `threads` and `ranks_on_host`. OMP_NUM_THREADS, if set, is for each rank.
+// Sets the communicator's `ranks_on_host`, and its `threads` to the fewest that any rank has.
+// OMP_NUM_THREADS, if set, is for each rank.
 void share_host(Communicator& communicator);
 
 }  // namespace gradatim::runtime
