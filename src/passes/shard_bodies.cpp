@@ -48,6 +48,8 @@ void Sharder::visit_scan(const ir::Op& op) {
     }
   }
 
+  has_batch_ |= step->has_batch();
+
   // The gradients of stacked layers leave each step in parts, so that no rank holds them all.
   const bool has_layers = std::ranges::any_of(inputs, &Layout::is_flat, &Input::layout);
   std::vector<Layout> outputs;

@@ -1,7 +1,6 @@
 #include "passes/sharder.h"
 
-#include <algorithm>
-
+#include "base/dtype.h"
 #include "passes/rewriter.h"
 
 namespace gradatim::passes {
@@ -36,10 +35,6 @@ Sharder::Sharder(const ir::Graph& graph, int ranks, std::span<const Input> input
   }
 }
 
-bool Sharder::has_batch() const {
-  return std::ranges::any_of(values_, [](const Known& value) { return value.home.is_rows(); });
-}
-
 ir::Graph Sharder::finish(std::span<const Layout> outputs) && {
   std::vector<Value> forms;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -51,6 +46,7 @@ ir::Graph Sharder::finish(std::span<const Layout> outputs) && {
 }
 
 void Sharder::define(Value value, const Layout& home, Value form) {
+  has_batch_ |= home.is_rows();
   values_[value].home = home;
   values_[value].forms[home] = form;
 }
@@ -68,11 +64,21 @@ Value Sharder::convert(Value value, const Layout& layout) {
   const Layout from = home(value);
   if (from.is_partial() && (layout.is_whole() || layout == Layout::flat()))
     return from_terms(value, layout);
-  if (layout.is_whole()) return builder(origin_).gather(get(value, from), graph_.type(value), from);
+  if (layout.is_whole()) return gathered(value);
   if (const std::optional<Value> made = made_in(value, layout)) return *made;
   const Value whole = get(value, {});
   return layout.is_partial() ? builder(origin_).as_term(whole)
                              : builder(origin_).own_part(whole, layout);
+}
+
+// A bf16 weight travels as it is stored, and its product can then widen it a block at a time.
+Value Sharder::gathered(Value value) {
+  const ir::Op* op = graph_.producer(value);
+  if (op != nullptr && op->kind == OpKind::convert && is_half(graph_.type(op->operands[0]).dtype) &&
+      !is_half(graph_.type(value).dtype)) {
+    return add(*op, std::vector<Layout>(1), {});
+  }
+  return builder(origin_).gather(get(value, home(value)), graph_.type(value), home(value));
 }
 
 Value Sharder::from_terms(Value value, const Layout& layout) {

@@ -29,7 +29,8 @@ class Sharder {
   Sharder(const ir::Graph& graph, int ranks, std::span<const Input> inputs, const Options& options);
 
   const Layout& home(ir::Value value) const { return values_[value].home; }
-  bool has_batch() const;
+  // Whether any value, in a body too, is in rows.
+  bool has_batch() const { return has_batch_; }
   // With each output in this layout.
   ir::Graph finish(std::span<const Layout> outputs) &&;
 
@@ -47,6 +48,7 @@ class Sharder {
   void define(ir::Value value, const Layout& home, ir::Value form);
   ir::Value get(ir::Value value, const Layout& layout);
   ir::Value convert(ir::Value value, const Layout& layout);
+  ir::Value gathered(ir::Value value);
   ir::Value from_terms(ir::Value value, const Layout& layout);
   std::optional<ir::Value> made_in(ir::Value value, const Layout& layout);
   bool is_uniform(ir::Value value) const;
@@ -79,6 +81,7 @@ class Sharder {
   // Of the op being visited.
   ir::Origin origin_;
   int depth_ = 0;
+  bool has_batch_ = false;
 };
 
 }  // namespace gradatim::passes
