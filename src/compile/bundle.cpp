@@ -135,8 +135,10 @@ void Bundle::load_checkpoint(const std::filesystem::path& folder) {
 
 gstep::Manifest Bundle::manifest() const {
   gstep::Manifest manifest{state_.describe()};
-  for (std::size_t i = 0; i < graphs_.size(); ++i)
+  for (std::size_t i = 0; i < graphs_.size(); ++i) {
     manifest.graphs.push_back({signatures_[i], graphs_[i].no_gradient});
+    manifest.version = std::max(manifest.version, gstep::least_version(graphs_[i].graph));
+  }
   return manifest;
 }
 

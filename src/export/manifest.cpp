@@ -133,7 +133,7 @@ StoredGraph graph_in(const JsonField& field, const Specs& state) {
   return {std::move(signature), field.flag("no_gradient")};
 }
 
-void check_version(const JsonField& root) {
+int version_in(const JsonField& root) {
   if (!root.has("format") || root["format"].text() != kFormat)
     fail("it is not that of a step file");
   const std::int64_t found = root["version"].count();
@@ -144,6 +144,7 @@ void check_version(const JsonField& root) {
         "Gradatim",
         found, version(), kVersion);
   }
+  return static_cast<int>(found);
 }
 
 // ---- Writing
@@ -189,9 +190,9 @@ Json graph_json(const StoredGraph& graph) {
 Manifest parse_manifest(std::string_view text) {
   const nlohmann::json document = parse_json(text, kMaxDepth);
   const JsonField root(document);
-  check_version(root);
+  const int version = version_in(root);
 
-  Manifest manifest{state_in(root["state"])};
+  Manifest manifest{.state = state_in(root["state"]), .version = version};
   Specs state;
   for (const StoredState& stored : manifest.state) state.emplace(stored.spec.name, stored.spec);
 
@@ -211,10 +212,17 @@ std::string print(const Manifest& manifest) {
   Json graphs = Json::array();
   for (const StoredGraph& graph : manifest.graphs) graphs.push_back(graph_json(graph));
   const Json root = {{"format", kFormat},
-                     {"version", kVersion},
+                     {"version", manifest.version},
                      {"state", list_of(manifest.state)},
                      {"graphs", graphs}};
   return root.dump(2) + "\n";
+}
+
+int least_version(const ir::Graph& graph) {
+  const auto needs_second = [](const ir::Op& op) {
+    return op.kind == ir::OpKind::mark_sharding || (op.body && least_version(op.body->graph) > 1);
+  };
+  return std::ranges::any_of(graph.ops(), needs_second) ? 2 : 1;
 }
 
 void check_name(std::string_view name) {

@@ -9,7 +9,8 @@
 
 namespace gradatim::gstep {
 
-inline constexpr int kVersion = 1;
+// The newest. A file has the lowest version that can hold it, so that older releases open it.
+inline constexpr int kVersion = 2;
 inline constexpr std::size_t kMaxSignatures = 4096;
 
 struct StoredState {
@@ -33,6 +34,7 @@ struct StoredGraph {
 struct Manifest {
   std::vector<StoredState> state;
   std::vector<StoredGraph> graphs;
+  int version = 1;
 
   bool operator==(const Manifest&) const = default;
 };
@@ -40,6 +42,9 @@ struct Manifest {
 // Returns a manifest that agrees with itself, or throws an Error that says where it does not.
 Manifest parse_manifest(std::string_view text);
 std::string print(const Manifest& manifest);
+
+// Version 2 added mark_sharding.
+int least_version(const ir::Graph& graph);
 
 // Throws unless a file can hold this as the name of a tensor or an entry point.
 void check_name(std::string_view name);

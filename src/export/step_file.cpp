@@ -47,6 +47,8 @@ ir::Graph parse_graph(std::string_view text, const Manifest& manifest, std::size
   return in(graph_name(index), [&] {
     ir::Graph graph = ir::parse(text);
     check_against(graph, manifest.graphs[index].signature);
+    if (const int least = least_version(graph); least > manifest.version)
+      fail("it has ops of version {}, but the manifest says version {}", least, manifest.version);
     check_recorded(graph);
     return graph;
   });

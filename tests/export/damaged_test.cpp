@@ -98,8 +98,8 @@ TEST_F(Damaged, InTheManifest) {
   const auto edited = [&](const std::string& from, const std::string& to) {
     return with("manifest.json", from, to);
   };
-  EXPECT_THAT(edited(R"("version": 1)", R"("version": 2, "graphs": 0)"),
-              fails_with("of version 2, and Gradatim"));
+  EXPECT_THAT(edited(R"("version": 1)", R"("version": 3, "graphs": 0)"),
+              fails_with("of version 3, and Gradatim"));
   EXPECT_THAT(edited("gradatim-step", "other"), fails_with("not that of a step file"));
   EXPECT_THAT(edited("{", "{,"), fails_with("not valid JSON, at byte 2"));
   EXPECT_THAT(edited("{", "{\"x\":" + std::string(100'000, '[')),

@@ -101,5 +101,12 @@ TEST(Released, Version1) {
   EXPECT_THAT(values(slope), near(values(grad(live.model(y), y)), 1e-3));
 }
 
+// Its one entry point is the gradient of sum(square(mark_sharding(x, mesh, spec))).
+TEST(Released, Version2) {
+  ExportedStep step = load(GRADATIM_FILES "/version-2.gstep");
+  EXPECT_THAT(values(step(tensor({1.0F, 2.0F, 3.0F, 4.0F}))[0]), ElementsAre(2, 4, 6, 8));
+  EXPECT_EQ(count_of(step.ir("recorded"), R"(mark_sharding[mesh="a:2,b:2", spec="a+b"])"), 2);
+}
+
 }  // namespace
 }  // namespace gradatim
