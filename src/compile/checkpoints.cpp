@@ -62,7 +62,7 @@ void save_checkpoint(const fs::path& given, const SharedState& state, const Prog
   const Job job{options.communicator};
   const fs::path folder = given.has_filename() ? given : given.parent_path();
   const fs::path temporary = folder.string() + ".partial";
-  checkpoint::Manifest manifest;
+  ckpt::Manifest manifest;
   std::vector<StoragePtr> data;
   for (std::size_t i = 0; i < state.size(); ++i) {
     if (state.spec(i).kind == TensorKind::constant) continue;
@@ -77,7 +77,7 @@ void save_checkpoint(const fs::path& given, const SharedState& state, const Prog
                              : compute({value}, {.threads = options.threads}).front());
   }
   const auto piece = [&](std::size_t i) {
-    const checkpoint::Entry& entry = manifest.tensors[i];
+    const ckpt::Entry& entry = manifest.tensors[i];
     const std::int64_t count = piece_of(entry, job.rank(), job.size()).count;
     return std::span<const std::byte>(data[i]->data(), count * size_of(entry.spec.dtype));
   };
@@ -97,7 +97,7 @@ void save_checkpoint(const fs::path& given, const SharedState& state, const Prog
     job.together(doing, [&] {
       if (job.rank() != 0) return;
       for (const auto& [name, text] : contents.files)
-        manifest.files[name] = checkpoint::write_extra(temporary, name, text);
+        manifest.files[name] = ckpt::write_extra(temporary, name, text);
       write_manifest(temporary, manifest);
       publish(temporary, folder);
     });
@@ -117,15 +117,17 @@ void load_checkpoint(const fs::path& folder, const SharedState& state,
     return holding_of(state.slot(i)->current, options).is_spread;
   };
   job.together("loading a checkpoint", [&] {
-    checkpoint::Reader reader(folder);
-    std::map<std::string_view, const checkpoint::Entry*> unused;
-    for (const checkpoint::Entry& entry : reader.manifest().tensors)
+    ckpt::Reader reader(folder);
+    std::map<std::string_view, const ckpt::Entry*> unused;
+    for (const ckpt::Entry& entry : reader.manifest().tensors)
       unused.emplace(entry.spec.name, &entry);
     for (std::size_t i = 0; i < state.size(); ++i) {
       const TensorSpec& spec = state.spec(i);
-      if (spec.kind == TensorKind::constant ||
-          std::ranges::count(reader.manifest().omitted, spec.name) > 0)
-        continue;
+      if (spec.kind == TensorKind::constant) continue;
+      if (std::ranges::count(reader.manifest().omitted, spec.name) > 0) {
+        if (state.slot(i)->frozen) continue;
+        mismatch(folder, fmt::format("it leaves out {:?}, which was frozen and is not", spec.name));
+      }
       const auto found = unused.extract(spec.name);
       if (found.empty()) mismatch(folder, fmt::format("it lacks {:?}", spec.name));
       const ir::Type type = gstep::type_of(spec);

@@ -12,7 +12,7 @@
 #include "base/shape.h"
 #include "export/json_field.h"
 
-namespace gradatim::checkpoint {
+namespace gradatim::ckpt {
 namespace {
 
 namespace fs = std::filesystem;
@@ -233,4 +233,4 @@ void Reader::verify() {
   for (const auto& [name, hash] : manifest_.files) file(name);
 }
 
-}  // namespace gradatim::checkpoint
+}  // namespace gradatim::ckpt

@@ -1,4 +1,4 @@
-// The files of a checkpoint, as docs/checkpoints.md specifies them.
+// The files of a checkpoint, as docs/checkpoint-format.md specifies them.
 #pragma once
 
 #include <gradatim/signature.h>
@@ -9,7 +9,7 @@
 #include "base/hash.h"
 #include "export/safetensors.h"
 
-namespace gradatim::checkpoint {
+namespace gradatim::ckpt {
 
 inline constexpr int kVersion = 1;
 
@@ -73,4 +73,4 @@ class Reader {
   std::map<int, safetensors::Reader> open_;
 };
 
-}  // namespace gradatim::checkpoint
+}  // namespace gradatim::ckpt
