@@ -14,6 +14,8 @@ target_include_directories(test_oracle PRIVATE .)
 target_link_libraries(test_oracle PRIVATE gradatim_internal)
 gradatim_test(export LINKS test_oracle dlpack::dlpack)
 target_compile_definitions(export_test PRIVATE GRADATIM_FILES="${CMAKE_CURRENT_SOURCE_DIR}/export/files")
+gradatim_test(sharding)
+target_compile_definitions(sharding_test PRIVATE GRADATIM_FILES="${CMAKE_CURRENT_SOURCE_DIR}/export/files")
 gradatim_test(fuzz LINKS test_oracle)
 gradatim_test(ops LINKS test_oracle)
 set_property(SOURCE ops/ops_test.cpp PROPERTY COMPILE_DEFINITIONS
@@ -47,6 +49,10 @@ add_executable(resume_live resume/live.cpp)
 add_executable(resume_loaded resume/loaded.c)
 target_link_libraries(resume_live PRIVATE gradatim)
 target_link_libraries(resume_loaded PRIVATE gradatim)
+
+# What test_mpi.py launches.
+add_executable(mpi_host mpi/host.cpp)
+target_link_libraries(mpi_host PRIVATE gradatim gradatim_internal gradatim_mpi_header)
 
 # Our side of test_chat_template.py.
 add_executable(render_chats chat/render.cpp)

@@ -90,7 +90,7 @@ TEST(Generator, RepeatsItselfAndReachesEveryOp) {
   }
   for (int i = 0; i < ir::kOpKindCount; ++i) {
     const auto kind = static_cast<OpKind>(i);
-    // tests/sharding has random steps with these.
+    // ranks_test.cpp adds these.
     if (needs_ranks(kind) || kind == OpKind::mark_sharding) continue;
     EXPECT_TRUE(seen.contains(kind)) << info(kind).name;
   }

@@ -8,6 +8,7 @@
 #include "oracle/dice.h"
 #include "oracle/trial.h"
 #include "support/budget.h"
+#include "support/thread_ranks.h"
 #include "tensor/capture.h"
 
 namespace gradatim::oracle {
@@ -200,6 +201,60 @@ TEST_P(Structure, ChangesNoResult) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seed, Structure, seeds(/*fewer=*/5), testing::PrintToStringParamName());
+
+using StructureOnRanks = Structure;
+
+// Every block treats the rows of its batch alone or sums over them, so none may be refused.
+TEST_P(StructureOnRanks, TrainsAsOneProcess) {
+  Dice choices(~GetParam());
+  const int size = choices.pick({2, 3, 4});
+  const Sizes sizes = {choices.pick({1, 2, 5, 17}), size * choices.pick({1, 2, 5}),
+                       choices.pick({2, 4, 7, 17})};
+  const bool is_squeezed = choices.chance(0.4);
+  const bool twice = choices.chance(0.15);
+  const auto train = [&](CompileOptions options) {
+    Dice dice(GetParam());
+    const auto data = [&](Shape shape) {
+      return to_tensor(dice.array({DType::f64, std::move(shape)}, -0.5, 0.5));
+    };
+    const Tensor h = data({sizes.batch, sizes.width});
+    const Tensor x = data({sizes.batch, sizes.width});
+    std::vector<Parameter> weights;
+    for (int i = 0; i < 3; ++i) weights.emplace_back(data({sizes.width, sizes.width}));
+    Parameter bias(data({sizes.width}));
+    const std::vector<Parameter*> parameters = {weights.data(), &weights[1], &weights[2], &bias};
+    SGD optimizer(parameters, {.lr = 0.1, .momentum = 0.5, .clip = 1});
+    Buffer counter(scalar(0.0));
+    const auto function = [&,
+                           model = Maker(GetParam(), false, sizes, counter).sequence(1, true, 0)] {
+      const Mesh mesh = {{"data", size}};
+      const Given given{mark_sharding(h, mesh, {"data"}), mark_sharding(x, mesh, {"data"}),
+                        Tensors(weights.begin(), weights.end()), bias};
+      Tensor loss = sum(sin(model(given)));
+      if (twice) loss = loss + sum(square(grad(loss, given.h)));
+      return loss + optimizer.update(grad(loss, parameters));
+    };
+    manual_seed(GetParam());
+    if (is_squeezed) options.memory_budget = least_budget(function, options);
+    auto step = compile(function, options);
+    Tensors results = {step(), step(), counter};
+    for (const Parameter* parameter : parameters) results.push_back(*parameter);
+    for (Tensor& result : results) result = reshape(result, {-1});
+    return concat(results, 0).to_vector<double>();
+  };
+
+  const std::vector<double> expected = train({.threads = 1});
+  const Sharding sharding = choices.chance(0.7) ? Sharding::zero3 : Sharding::data;
+  const int threads = choices.pick({1, 1, 2});
+  on_ranks(size, [&](const Ranks& ranks) {
+    EXPECT_THAT(
+        train({.threads = threads, .sharding = sharding, .ranks = ranks}),
+        testing::Pointwise(testing::DoubleNear(1e-8 * (1 + std::abs(expected[0]))), expected));
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Seed, StructureOnRanks, seeds(/*fewer=*/15),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace gradatim::oracle

@@ -1,4 +1,6 @@
 // Views, joining and indexing.
+#include <gradatim/sharding.h>
+
 #include "ops/case.h"
 
 namespace gradatim::ops {
@@ -110,6 +112,11 @@ std::vector<Case> movement_cases() {
                       {{{50, 317}}, indices({331}, 50, DType::i32)}},
        .dtypes = kAnything,
        .examples = {{{counting({3, 2}), i64({1, 2}, {2, 0})}, array({1, 2, 2}, {4, 5, 0, 1})}}},
+      {.name = "mark_sharding",
+       .op = [](const Tensors& x) { return mark_sharding(x[0], {{"a", 2}, {"b", 3}}, {"a", "b"}); },
+       .signatures = each({{18, 39}, {0, 3}, {2, 6, 5}}),
+       .dtypes = kAnything,
+       .examples = {{{counting({2, 3})}, counting({2, 3})}}},
       {.name = "take/inner",
        .op = [](const Tensors& x) { return take(x[0], x[1], 1); },
        .signatures = {{{{3, 5, 19}}, indices({2, 4}, 5)}, {{{3, 5}}, indices({37}, 5)}},

@@ -1,9 +1,10 @@
 #include "oracle/trial.h"
 
-#include <gradatim/compile.h>
+#include <gradatim/sharding.h>
 #include <gradatim/state.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "support/budget.h"
@@ -47,10 +48,10 @@ Storeless without_stores(const ir::Graph& graph) {
 // their memory, so the stores are made in place.
 class Arguments {
  public:
-  Arguments(const std::vector<ir::Array>& inputs, const std::vector<std::size_t>& targets)
+  Arguments(const std::vector<ir::Array>& inputs, const std::set<std::size_t>& states)
       : buffers_(inputs.size()) {
     for (const ir::Array& input : inputs) tensors_.push_back(to_tensor(input));
-    for (const std::size_t i : targets) buffers_[i] = Buffer(std::exchange(tensors_[i], {}));
+    for (const std::size_t i : states) buffers_[i] = Buffer(std::exchange(tensors_[i], {}));
   }
 
   std::vector<Tensor> values() const {
@@ -66,6 +67,52 @@ class Arguments {
   std::vector<Tensor> tensors_;
   std::vector<Buffer> buffers_;
 };
+
+Tensor marked(const Tensor& x, int axis, int ranks) {
+  ShardingSpec spec;
+  spec.dimensions.resize(axis);
+  spec.dimensions.emplace_back("data");
+  return mark_sharding(x, {{"data", ranks}}, spec);
+}
+
+Results run_twice(const Trial& trial, CompileOptions options, bool squeeze,
+                  const std::vector<int>& batch_axes) {
+  const Storeless storeless = without_stores(trial.graph);
+  const std::size_t output_count = trial.graph.outputs().size();
+  std::set<std::size_t> states(storeless.targets.begin(), storeless.targets.end());
+  for (std::size_t i = 0; i < batch_axes.size(); ++i) {
+    if (batch_axes[i] < 0) states.insert(i);
+  }
+  const auto function = [&](Arguments& arguments) {
+    std::vector<Tensor> inputs = arguments.values();
+    for (std::size_t i = 0; i < batch_axes.size(); ++i) {
+      if (batch_axes[i] >= 0) inputs[i] = marked(inputs[i], batch_axes[i], options.ranks->size());
+    }
+    std::vector<Tensor> outputs = replay(storeless.graph, inputs);
+    for (std::size_t i = 0; i < storeless.targets.size(); ++i) {
+      arguments.store(storeless.targets[i], outputs[output_count + i]);
+    }
+    outputs.resize(output_count);
+    return outputs;
+  };
+  if (squeeze) {
+    Arguments arguments(trial.inputs, states);
+    options.memory_budget = least_budget(function, options, arguments);
+  }
+  auto step = compile(function, options);
+  const auto run = [&] {
+    Arguments arguments(trial.inputs, states);
+    Results results;
+    for (const Tensor& output : step(arguments)) results.push_back(to_array(output));
+    for (const Tensor& input : arguments.values()) results.push_back(to_array(input));
+    return results;
+  };
+  Results first = run();
+  if (!std::ranges::equal(first, run(), {}, &ir::Array::bytes, &ir::Array::bytes)) {
+    fail("two runs on the same inputs gave different bits");
+  }
+  return first;
+}
 
 }  // namespace
 
@@ -93,34 +140,12 @@ Results run_interpreted(const Trial& trial) {
 }
 
 Results run_compiled(const Trial& trial, int threads, bool squeeze) {
-  const Storeless storeless = without_stores(trial.graph);
-  const std::size_t output_count = trial.graph.outputs().size();
-  const auto function = [&](Arguments& arguments) {
-    std::vector<Tensor> outputs = replay(storeless.graph, arguments.values());
-    for (std::size_t i = 0; i < storeless.targets.size(); ++i) {
-      arguments.store(storeless.targets[i], outputs[output_count + i]);
-    }
-    outputs.resize(output_count);
-    return outputs;
-  };
-  CompileOptions options{.threads = threads};
-  if (squeeze) {
-    Arguments arguments(trial.inputs, storeless.targets);
-    options.memory_budget = least_budget(function, options, arguments);
-  }
-  auto step = compile(function, options);
-  const auto run = [&] {
-    Arguments arguments(trial.inputs, storeless.targets);
-    Results results;
-    for (const Tensor& output : step(arguments)) results.push_back(to_array(output));
-    for (const Tensor& input : arguments.values()) results.push_back(to_array(input));
-    return results;
-  };
-  Results first = run();
-  if (!std::ranges::equal(first, run(), {}, &ir::Array::bytes, &ir::Array::bytes)) {
-    fail("two runs on the same inputs gave different bits");
-  }
-  return first;
+  return run_twice(trial, {.threads = threads}, squeeze, {});
+}
+
+Results run_as_rank(const Trial& trial, const CompileOptions& options,
+                    const std::vector<int>& batch_axes) {
+  return run_twice(trial, options, /*squeeze=*/false, batch_axes);
 }
 
 }  // namespace gradatim::oracle

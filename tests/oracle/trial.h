@@ -1,7 +1,7 @@
 // A graph with its data, and the ways to run one.
 #pragma once
 
-#include <gradatim/tensor.h>
+#include <gradatim/compile.h>
 
 #include "ir/interpreter.h"
 
@@ -27,5 +27,10 @@ Results run_interpreted(const Trial& trial);
 // twice from the same state, and throws unless both runs give the same bits.
 // With `squeeze`, it does so under the least memory budget that works.
 Results run_compiled(const Trial& trial, int threads, bool squeeze = false);
+
+// The same as one of the ranks in `options`. Each input is marked as a batch along its entry in
+// `batch_axes`, or is state if that is -1.
+Results run_as_rank(const Trial& trial, const CompileOptions& options,
+                    const std::vector<int>& batch_axes);
 
 }  // namespace gradatim::oracle
