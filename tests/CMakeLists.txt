@@ -69,3 +69,5 @@ file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOUR
 foreach(page IN LISTS pages)
   gradatim_doc_examples(${page})
 endforeach()
+# This one starts Open MPI, which keeps some memory after MPI_Finalize.
+set_property(TEST doc_sharding_1 APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
