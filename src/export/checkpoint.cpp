@@ -75,8 +75,16 @@ Entry parse_entry(const JsonField& field) {
   return entry;
 }
 
+nlohmann::json manifest_json(std::string_view text) {
+  try {
+    return parse_json(text, kMaxDepth);
+  } catch (const Error& error) {
+    fail("{} is damaged: {}", kManifest, error.what());
+  }
+}
+
 Manifest parse_manifest(std::string_view text) {
-  nlohmann::json json = parse_json(text, kMaxDepth);
+  nlohmann::json json = manifest_json(text);
   const JsonField root(json);
   if (root["format"].text() != kFormat) root["format"].refuse(fmt::format("must be {:?}", kFormat));
   if (const std::int64_t version = root["version"].count(); version != kVersion)

@@ -160,7 +160,8 @@ TEST_F(Checkpoint, RefusesDamage) {
   expect_refusal(name, bytes, name + " is damaged: the hash of");
 
   const std::string manifest = "checkpoint.json";
-  expect_refusal(manifest, read_file(saved / manifest).substr(0, 200), "not valid JSON");
+  expect_refusal(manifest, read_file(saved / manifest).substr(0, 200),
+                 "checkpoint.json is damaged: it is not valid JSON");
   expect_refusal(manifest, edited(manifest, "\"spread\": true", "\"spread\": false"), "is damaged");
   expect_refusal(manifest, edited(manifest, "\"version\": 1", "\"version\": 2"),
                  "upgrade Gradatim");

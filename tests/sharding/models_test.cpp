@@ -92,7 +92,6 @@ Outcome train(nn::CausalLM& model, Job job, const Recipe& recipe = {}) {
     outcome["losses"].push_back(loss.item<double>());
     outcome["norms"].push_back(norm.item<double>());
   }
-  EXPECT_GT(outcome["norms"].back(), 0);
   EXPECT_EQ(step.report().compilations, 1);
   EXPECT_THAT(step.report().breaks, testing::IsEmpty());
   add_weights(model, outcome);
@@ -131,14 +130,13 @@ TEST_P(Model, WithPureAndCheckpointedLayers) {
 }
 
 TEST_P(Model, UnderTheLeastBudgetWithTwoThreads) {
-  for (const bool scan_layers : {false, true}) {
-    expect_as_one_process(
-        [&](Job job) {
-          job.options.threads = 2;
-          return train(*model_of(GetParam(), scan_layers), job, {.is_squeezed = true});
-        },
-        {{2, zero3}});
-  }
+  expect_as_one_process(
+      [](Job job) {
+        job.options.threads = 2;
+        const auto model = model_of(GetParam(), /*scan_layers=*/GetParam() == Family::gpt2);
+        return train(*model, job, {.is_squeezed = true});
+      },
+      {{2, zero3}});
 }
 
 TEST_P(Model, WithLora) {

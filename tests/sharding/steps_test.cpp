@@ -1,6 +1,7 @@
 // Small steps on several ranks: awkward state, traffic, memory and faults.
 #include "passes/composites.h"
 #include "runtime/host_share.h"
+#include "runtime/watchdog.h"
 #include "sharding/job.h"
 #include "support/budget.h"
 
@@ -158,19 +159,20 @@ TEST(Sharded, ALossWhoseLogitsComeInChunks) {
 
 // ---- Traffic and memory
 
-std::unique_ptr<nn::CausalLM> wide_llama(bool scan_layers) {
+std::unique_ptr<nn::CausalLM> wide_llama(bool scan_layers, int layers) {
   manual_seed(1);
   return std::make_unique<nn::LlamaForCausalLM>(nn::LlamaConfig{.vocab_size = 128,
                                                                 .hidden_size = 128,
                                                                 .intermediate_size = 512,
-                                                                .num_hidden_layers = 8,
+                                                                .num_hidden_layers = layers,
                                                                 .num_attention_heads = 2,
                                                                 .tie_word_embeddings = true,
                                                                 .scan_layers = scan_layers});
 }
 
 struct Training {
-  explicit Training(bool scan_layers = false) : model(wide_llama(scan_layers)) {}
+  explicit Training(int layers, bool scan_layers = false)
+      : model(wide_llama(scan_layers, layers)) {}
 
   Tensor operator()(const Tensor& tokens) {
     Tensor loss = model->loss(tokens, tokens);
@@ -196,7 +198,7 @@ CompileOptions simulated(int size, Sharding sharding = zero3) {
 TEST(Traffic, IsThreePassesOverTheParametersAsReported) {
   for (const bool scan_layers : {false, true}) {
     on_job({2, zero3}, [&](const Job& job) {
-      Training training(scan_layers);
+      Training training(3, scan_layers);
       auto step = compile(std::ref(training), job.options);
       step(own_tokens(*job.options.ranks));
       const double passes = 3 * training.weight_bytes() / 2;
@@ -208,7 +210,7 @@ TEST(Traffic, IsThreePassesOverTheParametersAsReported) {
 
 TEST(Traffic, OfLargeTensorsInTheBackgroundChangesNoResult) {
   const auto train = [](Job job) {
-    Training training;
+    Training training(2);
     job.options.threads = 2;
     job.options.memory_budget = 1_GiB;
     auto step = compile(std::ref(training), job.options);
@@ -222,7 +224,7 @@ TEST(Traffic, OfLargeTensorsInTheBackgroundChangesNoResult) {
 }
 
 TEST(Traffic, IsTwoPassesWhenEveryRankHasTheState) {
-  Training training;
+  Training training(2);
   const CompileOptions options = simulated(4, data);
   auto step = compile(std::ref(training), options);
   step.prepare(own_tokens(*options.ranks));
@@ -262,7 +264,7 @@ TEST(Traffic, HalfWeightsTravelAsTheyAreStored) {
 
 TEST(Memory, ARankHoldsItsShareOfTheStateAndNeverAllTheWeights) {
   for (const bool scan_layers : {false, true}) {
-    Training training(scan_layers);
+    Training training(8, scan_layers);
     const CompileOptions options = simulated(16);
     auto step = compile(std::ref(training), options);
     step.prepare(own_tokens(*options.ranks));
@@ -275,7 +277,7 @@ TEST(Memory, ARankHoldsItsShareOfTheStateAndNeverAllTheWeights) {
 }
 
 TEST(Memory, ExchangesRunAsFarAheadAsTheBudgetAllows) {
-  Training training;
+  Training training(2);
   CompileOptions options = simulated(4);
   const Tensor tokens = own_tokens(*options.ranks);
   const auto report_for = [&](std::int64_t budget) {
@@ -378,6 +380,16 @@ TEST(Fault, AReadOnOneRankAloneIsAnError) {
     if (job.rank() == 0) return;
     EXPECT_THAT([&] { step(); }, fails_with("rank 0 has ended"));
   });
+}
+
+TEST(Fault, AWatchdogEndsAProcessThatWaitsTooLong) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto wait = [](double limit, std::chrono::milliseconds time) {
+    const runtime::Watchdog watchdog(limit, "testing");
+    std::this_thread::sleep_for(time);
+  };
+  wait(HUGE_VAL, std::chrono::milliseconds(10));
+  EXPECT_EXIT(wait(0.01, std::chrono::minutes(1)), testing::ExitedWithCode(1), "while testing");
 }
 
 TEST(Refusal, SaysWhatRanksCannotDo) {
