@@ -14,6 +14,8 @@ target_include_directories(test_oracle PRIVATE .)
 target_link_libraries(test_oracle PRIVATE gradatim_internal)
 gradatim_test(export LINKS test_oracle dlpack::dlpack)
 target_compile_definitions(export_test PRIVATE GRADATIM_FILES="${CMAKE_CURRENT_SOURCE_DIR}/export/files")
+gradatim_test(sharding)
+target_compile_definitions(sharding_test PRIVATE GRADATIM_FILES="${CMAKE_CURRENT_SOURCE_DIR}/export/files")
 gradatim_test(fuzz LINKS test_oracle)
 gradatim_test(ops LINKS test_oracle)
 set_property(SOURCE ops/ops_test.cpp PROPERTY COMPILE_DEFINITIONS
@@ -48,6 +50,10 @@ add_executable(resume_loaded resume/loaded.c)
 target_link_libraries(resume_live PRIVATE gradatim)
 target_link_libraries(resume_loaded PRIVATE gradatim)
 
+# What test_mpi.py launches.
+add_executable(mpi_host mpi/host.cpp)
+target_link_libraries(mpi_host PRIVATE gradatim gradatim_internal gradatim_mpi_header)
+
 # Our side of test_chat_template.py.
 add_executable(render_chats chat/render.cpp)
 target_link_libraries(render_chats PRIVATE gradatim_hub)
@@ -56,6 +62,11 @@ target_link_libraries(render_chats PRIVATE gradatim_hub)
 add_executable(print_rows chat/rows.cpp)
 target_link_libraries(print_rows PRIVATE gradatim_trainer)
 
+# Our side of test_xla.py.
+add_executable(xla_steps xla/steps.cpp)
+target_compile_options(xla_steps PRIVATE -O0)
+target_link_libraries(xla_steps PRIVATE gradatim_trainer)
+
 add_subdirectory(readers)
 
 include(${PROJECT_SOURCE_DIR}/cmake/DocExamples.cmake)
@@ -63,8 +74,5 @@ file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOUR
 foreach(page IN LISTS pages)
   gradatim_doc_examples(${page})
 endforeach()
-
-# Our side of test_xla.py.
-add_executable(xla_steps xla/steps.cpp)
-target_compile_options(xla_steps PRIVATE -O0)
-target_link_libraries(xla_steps PRIVATE gradatim_trainer)
+# This one starts Open MPI, which keeps some memory after MPI_Finalize.
+set_property(TEST doc_sharding_1 APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)

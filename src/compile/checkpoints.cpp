@@ -123,9 +123,11 @@ void load_checkpoint(const fs::path& folder, const SharedState& state,
       unused.emplace(entry.spec.name, &entry);
     for (std::size_t i = 0; i < state.size(); ++i) {
       const TensorSpec& spec = state.spec(i);
-      if (spec.kind == TensorKind::constant ||
-          std::ranges::count(reader.manifest().omitted, spec.name) > 0)
-        continue;
+      if (spec.kind == TensorKind::constant) continue;
+      if (std::ranges::count(reader.manifest().omitted, spec.name) > 0) {
+        if (state.slot(i)->frozen) continue;
+        mismatch(folder, fmt::format("it leaves out {:?}, which was frozen and is not", spec.name));
+      }
       const auto found = unused.extract(spec.name);
       if (found.empty()) mismatch(folder, fmt::format("it lacks {:?}", spec.name));
       const ir::Type type = gstep::type_of(spec);
