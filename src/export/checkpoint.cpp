@@ -131,10 +131,9 @@ Hash write_rank(const fs::path& folder, const std::vector<Entry>& tensors, int r
     pieces.push_back({spec.name, spec.dtype, {count}});
     hashes[key_for(spec.name)] = hash_of(source(indices.emplace_back(i))).hex();
   }
-  const auto copy = [&](std::size_t i, std::span<std::byte> bytes) {
-    std::ranges::copy(source(indices[i]), bytes.begin());
-  };
-  safetensors::write(rank_file(folder, rank), pieces, copy, hashes);
+  // A copy would not be within the step's memory budget.
+  const auto view = [&](std::size_t i) { return source(indices[i]); };
+  safetensors::write(rank_file(folder, rank), pieces, view, hashes);
   sync(rank_file(folder, rank));
   return hash_of(hashes);
 }

@@ -59,6 +59,19 @@ std::vector<std::byte> Reader::read(const std::string& name) const {
 
 void write(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
            const TensorSource& source, Metadata metadata) {
+  std::vector<std::byte> bytes;
+  const TensorView view = [&](std::size_t index) {
+    // The last one goes first, so that two are never held.
+    bytes = std::vector<std::byte>();
+    bytes.resize(tensors[index].size_in_bytes());
+    source(index, bytes);
+    return std::span<const std::byte>(bytes);
+  };
+  write(path, tensors, view, std::move(metadata));
+}
+
+void write(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
+           const TensorView& view, Metadata metadata) {
   metadata.emplace("format", "pt");
   std::string header;
   try {
@@ -71,8 +84,7 @@ void write(const std::filesystem::path& path, const std::vector<TensorInfo>& ten
     out << header;
     for (const std::size_t index : storage_order(tensors)) {
       if (!out) return;
-      std::vector<std::byte> bytes(tensors[index].size_in_bytes());
-      source(index, bytes);
+      const std::span<const std::byte> bytes = view(index);
       out.write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
     }
   });

@@ -44,4 +44,10 @@ using TensorSource = std::function<void(std::size_t index, std::span<std::byte> 
 void write(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
            const TensorSource& source, Metadata metadata = {});
 
+// The same for elements that are in memory already, of which it makes no copy. They must last until
+// the next call.
+using TensorView = std::function<std::span<const std::byte>(std::size_t index)>;
+void write(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
+           const TensorView& view, Metadata metadata = {});
+
 }  // namespace gradatim::safetensors

@@ -79,8 +79,13 @@ def test_scanned_and_checkpointed_layers_train_alike(key):
         assert [m[name] for m in metrics()] == pytest.approx(plain, rel=1e-5)
 
 
-def test_the_process_keeps_to_the_least_budget():
-    keys = [*TRAIN[:3], "train.steps=2", "train.batch=256"]
+@pytest.mark.parametrize("large", ["batch", "weight"])
+def test_the_process_keeps_to_the_least_budget(large):
+    keys = [*TRAIN[:3], "train.steps=2", "train.save_every=1", "train.batch=256"]
+    if large == "weight":
+        keys[-1] = "data.length=4"
+        edit_config(vocab_size=600_000)
+        WEIGHTS.unlink()
     least = int(re.search(r"memory_budget=(\d+)MiB", refusal(*keys, "train.memory_budget=1MiB"))[1])
     assert f"={least}MiB" in refusal(*keys, f"train.memory_budget={least - 1}MiB")
     # A child's peak starts at its parent's size, so a small process launches it.
