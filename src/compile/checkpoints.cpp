@@ -57,10 +57,12 @@ void publish(const fs::path& temporary, const fs::path& folder) {
 
 }  // namespace
 
-void save_checkpoint(const fs::path& given, const SharedState& state, const ProgramOptions& options,
-                     const CheckpointOptions& contents) {
+void save_checkpoint(const fs::path& folder, const SharedState& state,
+                     const ProgramOptions& options, const CheckpointOptions& contents) {
+  // A path that ends in a slash.
+  if (!folder.has_filename() && folder.has_relative_path())
+    return save_checkpoint(folder.parent_path(), state, options, contents);
   const Job job{options.communicator};
-  const fs::path folder = given.has_filename() ? given : given.parent_path();
   const fs::path temporary = folder.string() + ".partial";
   ckpt::Manifest manifest;
   std::vector<StoragePtr> data;

@@ -195,7 +195,7 @@ TEST_F(Checkpoint, AppearsWholeOrNotAtAll) {
     if (job.rank() == 0) {
       EXPECT_TRUE(fs::is_empty(folder));
     }
-    run.step.save_checkpoint(saved);
+    run.step.save_checkpoint(saved / "");
     EXPECT_THAT([&] { run.step.save_checkpoint(saved); }, fails_with("already exists"));
   });
   EXPECT_NO_THROW(ckpt::Reader(saved).verify());

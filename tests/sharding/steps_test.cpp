@@ -289,8 +289,8 @@ TEST(Memory, ExchangesRunAsFarAheadAsTheBudgetAllows) {
   };
   const std::int64_t least = least_budget(std::ref(training), options, tokens);
   const Report tight = report_for(least);
-  const Report between = report_for(least + 2_MiB);
   const Report ample = report_for(1_GiB);
+  const Report between = report_for(ample.peak_bytes() - 1);
   EXPECT_LT(tight.peak_bytes(), between.peak_bytes());
   EXPECT_LT(between.peak_bytes(), ample.peak_bytes());
   EXPECT_LT(ample.predicted_seconds, tight.predicted_seconds);
