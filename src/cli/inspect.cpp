@@ -123,7 +123,7 @@ void inspect(const InspectOptions& options) {
     std::cout << print(manifest);
   } else {
     std::cout << fmt::format("{}: a step file of version {}, whole and consistent\n", options.file,
-                             gstep::kVersion);
+                             manifest.version);
     for (std::size_t i = 0; i < manifest.graphs.size(); ++i)
       describe_graph(i, manifest.graphs[i], manifest);
     describe_state(manifest.state);
