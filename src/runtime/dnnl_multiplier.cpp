@@ -114,6 +114,12 @@ bool suits_dnnl(const Product& product) {
          strides_of(product.b, product.depth, product.columns);
 }
 
+bool has_bf16_products() {
+  // Each set of instructions has the bits of those that it includes.
+  constexpr auto kNeeded = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kNeeded) == kNeeded;
+}
+
 std::unique_ptr<Multiplier> make_dnnl_multiplier() { return std::make_unique<DnnlMultiplier>(); }
 
 }  // namespace gradatim::runtime

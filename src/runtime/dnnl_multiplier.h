@@ -10,6 +10,9 @@ namespace gradatim::runtime {
 // Whether both operands are dense along one axis, as oneDNN's fast kernels need.
 bool suits_dnnl(const Product& product);
 
+// Whether oneDNN can use instructions that multiply bf16 on this processor.
+bool has_bf16_products();
+
 std::unique_ptr<Multiplier> make_dnnl_multiplier();
 
 }  // namespace gradatim::runtime
