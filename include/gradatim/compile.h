@@ -49,6 +49,9 @@ struct CompileOptions {
   // threads and the report are then those of one rank. Implies `fullgraph`.
   Sharding sharding = Sharding::none;
   std::optional<Ranks> ranks = std::nullopt;
+  // With bf16, matrix products read bf16 and sum in f32, and saved activations are bf16. State,
+  // arguments and results keep their dtypes.
+  DType precision = DType::f32;
 };
 
 // No plan fits the memory budget. It is thrown before the step has allocated or changed anything.
@@ -136,6 +139,8 @@ struct Report {
   std::int64_t sent_bytes = 0;
   // From the sizes of its ops and messages, not from timing them.
   double predicted_seconds = 0;
+
+  DType precision = DType::f32;
 
   std::int64_t peak_bytes() const {
     return input_bytes + output_bytes + arena_bytes + scratch_bytes;

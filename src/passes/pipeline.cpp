@@ -107,7 +107,7 @@ std::vector<Strategy> strategies_for(const ir::Graph& recorded, int ranks) {
 }
 
 ir::Graph optimize(const ir::Graph& recorded, bool check_nan, const Strategy& strategy,
-                   const Devices& devices) {
+                   const Devices& devices, DType /*precision*/) {
   // First, so that the forward ops that a composite's gradient repeats are merged with those of
   // the composite.
   const Pass expand = [&](const ir::Graph& g) {

@@ -31,7 +31,8 @@ std::vector<Strategy> strategies_for(const ir::Graph& recorded, int ranks = 1);
 // have a tuned kernel, and sums of products. With `check_nan`, it fails at the first op that makes
 // a NaN.
 [[nodiscard]] ir::Graph optimize(const ir::Graph& recorded, bool check_nan = false,
-                                 const Strategy& strategy = {}, const Devices& devices = {});
+                                 const Strategy& strategy = {}, const Devices& devices = {},
+                                 DType precision = DType::f32);
 
 // An optimized graph that saves only `saved`, with its ops in their final order. `ahead` is as in
 // exchanges.h.

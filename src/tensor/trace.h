@@ -50,6 +50,7 @@ struct ProgramOptions {
   std::vector<ir::Holding> holdings;
   // Whether the plan is for XLA, which will split it as it is marked.
   bool keeps_marks = false;
+  DType precision = DType::f32;
 
   int ranks() const { return communicator ? communicator->size() : 1; }
 };

@@ -13,6 +13,8 @@ namespace gradatim::trainer {
 
 enum class Schedule : std::uint8_t { constant, linear, cosine };
 
+enum class Precision : std::uint8_t { f32, bf16 };
+
 enum class Device : std::uint8_t { cpu, xla };
 
 struct Bytes {
@@ -67,6 +69,7 @@ struct Settings {
     // For the whole process.
     std::optional<Bytes> memory_budget;
     std::optional<std::int64_t> threads;
+    Precision precision = Precision::f32;
   } train;
 
   struct Optimizer {
