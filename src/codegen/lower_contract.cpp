@@ -11,7 +11,6 @@
 #include "passes/weights.h"
 #include "runtime/dnnl_multiplier.h"
 #include "runtime/matmul_task.h"
-#include "runtime/widening_multiplier.h"
 
 namespace gradatim::codegen {
 namespace {
@@ -147,33 +146,33 @@ bool gains_from_copies(Terms terms) {
   return count_products(terms) < products;
 }
 
-// The loop of the call that an operand has beside the depth.
-const Loop& across(const runtime::MatmulCall& call, std::size_t operand) {
-  return operand == 0 ? call.rows : call.columns;
-}
+runtime::Reading reading_of(ProgramBuilder& program, const Terms& terms,
+                            const runtime::MatmulCall& call, std::size_t operand) {
+  const Loop& across = operand == 0 ? call.rows : call.columns;
+  const bool is_nearer = std::abs(call.depth.strides[operand]) <= std::abs(across.strides[operand]);
+  runtime::Reading reading{.along_depth =
+                               across.extent == 1 || (call.depth.extent > 1 && is_nearer)};
+  const DType dtype = terms[operand].view->type.dtype;
+  if (!is_half(dtype)) return reading;
 
-// A narrow operand is read along memory.
-std::optional<runtime::Widening> plan_widening(const Terms& terms,
-                                               const runtime::MatmulCall& call) {
-  for (const std::size_t i : {0, 1}) {
-    if (!is_half(terms[i].view->type.dtype)) continue;
-    const Loop& other = across(call, i);
-    const bool is_nearer = std::abs(call.depth.strides[i]) <= std::abs(other.strides[i]);
-    return {
-        {.of_a = i == 0, .along_depth = other.extent == 1 || (call.depth.extent > 1 && is_nearer)}};
-  }
-  return std::nullopt;
-}
-
-runtime::KernelId add_conversion(ProgramBuilder& program, const Terms& terms,
-                                 const runtime::MatmulCall& call, runtime::Widening widening) {
-  const std::size_t i = widening.of_a ? 0 : 1;
-  const Loop& along = widening.along_depth ? call.depth : across(call, i);
+  const Loop& along = reading.along_depth ? call.depth : across;
   Kernel kernel;
-  kernel.store(kernel.convert(kernel.load(0, terms[i].view->type.dtype), DType::f32), 1);
+  kernel.store(kernel.convert(kernel.load(0, dtype), DType::f32), 1);
   kernel.vectorize(Kernel::Vectors::inner,
-                   std::array{along.strides[i], std::int64_t{sizeof(float)}});
-  return program.add_kernel(loop_kernel_source(std::move(kernel), program.target()));
+                   std::array{along.strides[operand], std::int64_t{sizeof(float)}});
+  reading.widen = program.add_kernel(loop_kernel_source(std::move(kernel), program.target()));
+  return reading;
+}
+
+// With AVX2 the tiles were measured to be the quicker. For AVX-512 they have not been tuned.
+bool is_for_dnnl(const Terms& terms, const runtime::Product& product, const Target& target) {
+  const DType dtype = terms[0].view->type.dtype;
+  const bool is_quicker = dtype == DType::bf16 ? runtime::has_bf16_products()
+                                               : dtype == DType::f32 && target.name != "avx2";
+  const double size =
+      static_cast<double>(product.rows * product.columns) * static_cast<double>(product.depth);
+  return is_quicker && terms[1].view->type.dtype == dtype && size >= kLargeProduct &&
+         runtime::suits_dnnl(product, dtype);
 }
 
 }  // namespace
@@ -215,18 +214,15 @@ void lower_contract(ProgramBuilder& program, std::string_view spec, const View& 
   const std::string name = "matmul " + letters.spec() + (accumulate ? ", added" : "");
   if (program.inlines()) return add_inline_product(program, terms, accumulate, name, flops);
   const DType dtype = result.type.dtype;
-  const std::optional<runtime::Widening> widening = plan_widening(terms, call);
-  const bool by_dnnl =
-      dtype == DType::f32 && runtime::suits_dnnl(widening ? widening->widened(product) : product) &&
-      static_cast<double>(product.rows * product.columns) * static_cast<double>(product.depth) >=
-          kLargeProduct;
-  std::unique_ptr<runtime::Multiplier> multiplier =
-      by_dnnl ? runtime::make_dnnl_multiplier()
-              : std::make_unique<runtime::TileMultiplier>(
-                    add_tiles(program, dtype, product.columns, /*exact=*/false));
-  if (widening) {
-    multiplier = std::make_unique<runtime::WideningMultiplier>(
-        *widening, add_conversion(program, terms, call, *widening), std::move(multiplier));
+  const bool by_dnnl = is_for_dnnl(terms, product, program.target());
+  std::unique_ptr<runtime::Multiplier> multiplier;
+  if (by_dnnl) {
+    multiplier = runtime::make_dnnl_multiplier(a.type.dtype);
+  } else {
+    const runtime::Tiles tiles = add_tiles(program, dtype, product.columns, /*exact=*/false);
+    const runtime::Reading of_a = reading_of(program, terms, call, 0);
+    multiplier =
+        std::make_unique<runtime::TileMultiplier>(tiles, of_a, reading_of(program, terms, call, 1));
   }
   program.add_task(std::make_unique<runtime::MatmulTask>(std::move(call), std::move(multiplier),
                                                          program.threads()),

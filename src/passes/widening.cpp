@@ -11,13 +11,11 @@ using ir::Op;
 using ir::OpKind;
 using ir::Value;
 
-// How many elements `value` has, if they are bf16 or f16 ones converted to f32.
-std::int64_t widened_elements(const ir::Graph& graph, Value value) {
+// Whether `value` is bf16 or f16 elements converted to f32.
+bool is_widened(const ir::Graph& graph, Value value) {
   const Op* op = graph.producer(value);
-  const bool is_widened = op != nullptr && op->kind == OpKind::convert &&
-                          graph.type(value).dtype == DType::f32 &&
-                          is_half(graph.type(op->operands[0]).dtype);
-  return is_widened ? graph.type(value).numel() : 0;
+  return op != nullptr && op->kind == OpKind::convert && graph.type(value).dtype == DType::f32 &&
+         is_half(graph.type(op->operands[0]).dtype);
 }
 
 // The product, with the conversion of one operand moved into its body.
@@ -48,9 +46,9 @@ ir::Graph widen_in_products(const ir::Graph& graph) {
   for (const Op& old : graph.ops()) {
     Op op = out.translate(old);
     if (op.kind == OpKind::contract || is_contract_add(op)) {
-      const std::int64_t in_a = widened_elements(graph, old.operands[0]);
-      const std::int64_t in_b = widened_elements(graph, old.operands[1]);
-      if (in_a + in_b > 0) op = with_conversion(out.graph(), std::move(op), in_a > in_b ? 0 : 1);
+      for (const std::size_t i : {0, 1}) {
+        if (is_widened(graph, old.operands[i])) op = with_conversion(out.graph(), std::move(op), i);
+      }
     }
     out.replace(old, std::move(op));
   }

@@ -1,6 +1,5 @@
 #include "runtime/dnnl_multiplier.h"
 
-#include <algorithm>
 #include <array>
 #include <map>
 #include <optional>
@@ -10,54 +9,33 @@
 namespace gradatim::runtime {
 namespace {
 
-constexpr std::int64_t kFloat = sizeof(float);
+using Type = dnnl::memory::data_type;
+
+Type type_for(DType dtype) { return dtype == DType::bf16 ? Type::bf16 : Type::f32; }
 
 // In elements. The stride of an axis with one element means nothing, but oneDNN looks at it.
-std::optional<dnnl::memory::dims> strides_of(const Matrix& matrix, std::int64_t rows,
+std::optional<dnnl::memory::dims> strides_of(const Matrix& matrix, DType dtype, std::int64_t rows,
                                              std::int64_t columns) {
-  const std::int64_t row = rows == 1 ? columns : matrix.row_stride / kFloat;
-  const std::int64_t column = columns == 1 ? 1 : matrix.column_stride / kFloat;
+  const auto size = static_cast<std::int64_t>(size_of(dtype));
+  const std::int64_t row = rows == 1 ? columns : matrix.row_stride / size;
+  const std::int64_t column = columns == 1 ? 1 : matrix.column_stride / size;
   if (column == 1 && row >= columns) return dnnl::memory::dims{row, 1};
   if ((row == 1 || rows == 1) && column >= rows) return dnnl::memory::dims{1, column};
   return std::nullopt;
 }
 
-dnnl::memory::desc describe(const Matrix& matrix, std::int64_t rows, std::int64_t columns) {
+dnnl::memory::desc describe(const Matrix& matrix, DType dtype, std::int64_t rows,
+                            std::int64_t columns) {
   return {{rows, columns},
-          dnnl::memory::data_type::f32,
-          strides_of(matrix, rows, columns).value_or(dnnl::memory::dims{})};
-}
-
-// With AVX2, oneDNN's matmul reads b where it lies, and slows by up to half once b is large. Its
-// sgemm first packs both operands, which pays from about these extents on. AVX-512 has not been
-// measured.
-bool is_better_packed(const Product& product) {
-  static const bool kHasAvx2 = dnnl::get_effective_cpu_isa() == dnnl::cpu_isa::avx2;
-  return kHasAvx2 && product.rows >= 256 && product.columns >= 192 && product.depth >= 512;
-}
-
-// Sgemm takes its packing space from the heap. As much scratch is set aside and never touched, so
-// that a budget covers it.
-std::int64_t packing_bytes(const Product& product) {
-  return (std::min<std::int64_t>(product.columns, 10'000) + 512) * 256 * kFloat;
-}
-
-void multiply_packed(const Product& product) {
-  const auto a = *strides_of(product.a, product.rows, product.depth);
-  const auto b = *strides_of(product.b, product.depth, product.columns);
-  const dnnl::status status =
-      dnnl::sgemm(a[1] == 1 ? 'N' : 'T', b[1] == 1 ? 'N' : 'T', product.rows, product.columns,
-                  product.depth, 1, reinterpret_cast<const float*>(product.a.data),
-                  std::max(a[0], a[1]), reinterpret_cast<const float*>(product.b.data),
-                  std::max(b[0], b[1]), product.accumulate ? 1 : 0,
-                  reinterpret_cast<float*>(product.c.data), product.c.row_stride / kFloat);
-  dnnl::error::wrap_c_api(static_cast<dnnl_status_t>(status), "could not multiply matrices");
+          type_for(dtype),
+          strides_of(matrix, dtype, rows, columns).value_or(dnnl::memory::dims{})};
 }
 
 class DnnlMultiplier final : public Multiplier {
  public:
+  explicit DnnlMultiplier(DType operands) : operands_(operands) {}
+
   std::int64_t prepare(const Product& product) override {
-    if (is_better_packed(product)) return packing_bytes(product);
     if (const auto known = prepared_.find(key(product)); known != prepared_.end())
       return static_cast<std::int64_t>(known->second.scratch.get_size());
     dnnl::primitive_attr attributes = strict_attributes();
@@ -67,9 +45,9 @@ class DnnlMultiplier final : public Multiplier {
       attributes.set_post_ops(add);
     }
     Prepared& entry = prepared_[key(product)];
-    entry.a = describe(product.a, product.rows, product.depth);
-    entry.b = describe(product.b, product.depth, product.columns);
-    entry.c = describe(product.c, product.rows, product.columns);
+    entry.a = describe(product.a, operands_, product.rows, product.depth);
+    entry.b = describe(product.b, operands_, product.depth, product.columns);
+    entry.c = describe(product.c, DType::f32, product.rows, product.columns);
     const OneThread one_thread;
     const dnnl::matmul::primitive_desc plan(engine(), entry.a, entry.b, entry.c, attributes);
     entry.scratch = plan.scratchpad_desc();
@@ -78,7 +56,6 @@ class DnnlMultiplier final : public Multiplier {
   }
 
   void multiply(const Frame& frame, const Product& product) const override {
-    if (is_better_packed(product)) return multiply_packed(product);
     const Prepared& entry = prepared_.at(key(product));
     dnnl::stream stream(engine());
     entry.primitive.execute(stream,
@@ -104,14 +81,15 @@ class DnnlMultiplier final : public Multiplier {
     return {product.rows, product.columns, product.depth, product.accumulate ? 1 : 0};
   }
 
+  DType operands_;
   std::map<Key, Prepared> prepared_;
 };
 
 }  // namespace
 
-bool suits_dnnl(const Product& product) {
-  return strides_of(product.a, product.rows, product.depth) &&
-         strides_of(product.b, product.depth, product.columns);
+bool suits_dnnl(const Product& product, DType operands) {
+  return strides_of(product.a, operands, product.rows, product.depth) &&
+         strides_of(product.b, operands, product.depth, product.columns);
 }
 
 bool has_bf16_products() {
@@ -120,6 +98,8 @@ bool has_bf16_products() {
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kNeeded) == kNeeded;
 }
 
-std::unique_ptr<Multiplier> make_dnnl_multiplier() { return std::make_unique<DnnlMultiplier>(); }
+std::unique_ptr<Multiplier> make_dnnl_multiplier(DType operands) {
+  return std::make_unique<DnnlMultiplier>(operands);
+}
 
 }  // namespace gradatim::runtime

@@ -1,5 +1,7 @@
-// Large f32 matrix products by oneDNN, which reads transposed operands where they lie.
+// Large matrix products by oneDNN, of two f32 or two bf16 operands. The result is f32.
 #pragma once
+
+#include <gradatim/base.h>
 
 #include <memory>
 
@@ -8,11 +10,11 @@
 namespace gradatim::runtime {
 
 // Whether both operands are dense along one axis, as oneDNN's fast kernels need.
-bool suits_dnnl(const Product& product);
+bool suits_dnnl(const Product& product, DType operands);
 
 // Whether oneDNN can use instructions that multiply bf16 on this processor.
 bool has_bf16_products();
 
-std::unique_ptr<Multiplier> make_dnnl_multiplier();
+std::unique_ptr<Multiplier> make_dnnl_multiplier(DType operands);
 
 }  // namespace gradatim::runtime

@@ -1,5 +1,7 @@
-// Matrix products by generated register tiles: small ones, and those that oneDNN does not take.
+// Matrix products by generated register tiles.
 #pragma once
+
+#include <optional>
 
 #include "runtime/multiplier.h"
 
@@ -18,20 +20,39 @@ struct Tiles {
   std::int64_t width;
   std::int64_t element_bytes;
 
-  // The rows of b must be dense.
-  void multiply(const Frame& frame, const Product& product) const;
+  // The rows of b must be dense. With `panel_bytes`, b is the first of panels that lie so far
+  // apart.
+  void multiply(const Frame& frame, const Product& product, std::int64_t panel_bytes = 0) const;
 };
 
-// Takes any strides.
+// How an operand is read.
+struct Reading {
+  // The axis along which its elements are nearest.
+  bool along_depth = true;
+  // For bf16 or f16: a LoopKernel along that axis, which stores its first tensor in its second.
+  std::optional<KernelId> widen;
+};
+
+// Takes any strides. It copies blocks of the operands that fit the caches, and lie as the tiles
+// read them, so no whole copy of a transposed or narrow operand is ever held.
 class TileMultiplier final : public Multiplier {
  public:
-  explicit TileMultiplier(const Tiles& tiles) : tiles_(tiles) {}
+  TileMultiplier(const Tiles& tiles, const Reading& a, const Reading& b)
+      : tiles_(tiles), a_(a), b_(b) {}
 
   std::int64_t prepare(const Product& product) override;
   void multiply(const Frame& frame, const Product& product) const override;
 
  private:
+  struct Blocking;
+
+  Blocking blocking_for(const Product& product) const;
+  void pack_b(const Frame& frame, const Blocking& blocking, const Product& block) const;
+  Matrix pack_a(const Frame& frame, const Blocking& blocking, const Product& block) const;
+
   Tiles tiles_;
+  Reading a_;
+  Reading b_;
 };
 
 }  // namespace gradatim::runtime

@@ -74,14 +74,14 @@ TEST(Generate, ComputesThePartsOfAConcatInPlace) {
   EXPECT_EQ(joined.program.arena_bytes(), 0);
 }
 
-TEST(Generate, GivesTransposedOperandsToOneDnnAsTheyLie) {
+TEST(Generate, ReadsTransposedOperandsAsTheyLie) {
   const Generated product = generated(R"(
     graph(%x: f32[200,128], %y: f32[96,200]) {
       %a = transpose[order=[1,0]] %x; %b = transpose[order=[1,0]] %y
       %c = contract[spec="mk,kn->mn"] %a, %b
       return %c })");
   EXPECT_EQ(product.calls, 1);
-  EXPECT_THAT(product.plan, HasSubstr("oneDNN"));
+  EXPECT_THAT(product.plan, HasSubstr(host_target().name == "avx2" ? "tiles" : "oneDNN"));
 }
 
 // A training step of a model with attention, norms and a chunked loss.

@@ -1,4 +1,4 @@
-// Products too large for the interpreter, which oneDNN may run in another way than small ones.
+// Products too large for the interpreter, which run in blocks or in oneDNN.
 #include <gradatim/gradatim.h>
 
 #include "support/tensors.h"
@@ -6,21 +6,48 @@
 namespace gradatim {
 namespace {
 
-// Small whole numbers make every sum exact. In f64 the products are generated tiles.
-TEST(LargeProduct, AgreesWithTilesInEveryLayout) {
-  const auto products = [](const Tensor& a, const Tensor& b) {
-    const Tensor rows = slice(a, 1, 3, 533);
-    const Tensor columns = slice(b, 1, 1, 531);
-    const Tensor sum_of_two = matmul(rows, columns) + matmul(transpose(rows), columns);
-    return concat(
-        {sum_of_two, matmul(rows, transpose(columns)), matmul(transpose(rows), transpose(columns))},
-        1);
-  };
-  const Tensor a = evaluate(randint(-4, 5, {530, 540}, DType::f32));
-  const Tensor b = evaluate(randint(-4, 5, {530, 535}, DType::f32));
-  const Values expected = values(products(astype(a, DType::f64), astype(b, DType::f64)));
-  for (const int threads : {1, 2})
-    EXPECT_TRUE(values(compile(products, {.threads = threads})(a, b)) == expected);
+// A product by plain loops. Small whole numbers make every sum exact.
+Values by_loops(const Tensor& a, const Tensor& b) {
+  const Values left = values(a);
+  const Values right = values(b);
+  const std::int64_t depth = a.size(1);
+  const std::int64_t columns = b.size(1);
+  Values product(a.size(0) * columns);
+  for (std::int64_t i = 0; i < std::ssize(left); ++i) {
+    for (std::int64_t j = 0; j < columns; ++j)
+      product[i / depth * columns + j] += left[i] * right[i % depth * columns + j];
+  }
+  return product;
+}
+
+// Each size gives several unequal blocks along two axes.
+TEST(LargeProduct, IsExactInEveryLayoutAndType) {
+  using enum DType;
+  const std::vector<std::pair<DType, DType>> types = {
+      {f32, f32}, {f64, f64}, {bf16, bf16}, {f16, f32}};
+  for (const auto& [rows, depth, columns] :
+       {std::array{151, 603, 70}, {149, 35, 801}, {26, 590, 790}}) {
+    const Tensor a = evaluate(randint(-4, 5, {rows, depth}, f32));
+    const Tensor b = evaluate(randint(-4, 5, {depth, columns}, f32));
+    const Values expected = by_loops(a, b);
+    for (const auto& [of_a, of_b] : types) {
+      for (int layout = 0; layout < 4; ++layout) {
+        const auto turn = [](const Tensor& x, int turned) {
+          return turned != 0 ? transpose(x) : x;
+        };
+        const DType wide = of_a == f64 ? f64 : f32;
+        auto step = compile(
+            [&](const Tensor& x, const Tensor& y) {
+              return matmul(astype(turn(x, layout & 1), wide), astype(turn(y, layout & 2), wide));
+            },
+            {.threads = depth > 600 ? 2 : 1});
+        const Tensor product = step(evaluate(astype(turn(a, layout & 1), of_a)),
+                                    evaluate(astype(turn(b, layout & 2), of_b)));
+        EXPECT_TRUE(values(product) == expected)
+            << to_string(of_a) << ", layout " << layout << ", " << rows << " rows";
+      }
+    }
+  }
 }
 
 // The extents give several blocks of unequal sizes along both axes of the narrow operand.

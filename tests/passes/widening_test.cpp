@@ -5,7 +5,7 @@
 namespace gradatim::passes {
 namespace {
 
-TEST(Widening, MovesTheLargerConversionIntoTheProduct) {
+TEST(Widening, MovesConversionsIntoTheProduct) {
   expect_rewrite(widen_in_products, R"(
     graph(%x: f16[2,8], %w: bf16[4,8]) {
       %a = convert[dtype=f32] %x; %b = convert[dtype=f32] %w
@@ -13,9 +13,9 @@ TEST(Widening, MovesTheLargerConversionIntoTheProduct) {
       return %y })",
                  /*expected=*/R"(
     graph(%x: f16[2,8], %w: bf16[4,8]) {
-      %a = convert[dtype=f32] %x
-      %y = composite[name="widening_contract", spec="mk,nk->mn"](%c = %a, %n = %w) {
-        %b = convert[dtype=f32] %n; %p = contract[spec="mk,nk->mn"] %c, %b; yield %p }
+      %y = composite[name="widening_contract", spec="mk,nk->mn"](%m = %x, %n = %w) {
+        %b = convert[dtype=f32] %n; %c = convert[dtype=f32] %m
+        %p = contract[spec="mk,nk->mn"] %c, %b; yield %p }
       return %y })");
 }
 
