@@ -25,60 +25,79 @@ struct Variant {
   bool backward;
 };
 
-// Scores to weights, in place; backward, also the weights' gradient to that of the scores.
-Kernel softmax_kernel(const Variant& variant) {
-  Kernel k;
-  const DType dtype = variant.dtype;
-  const auto apply = [&](OpKind kind, auto... operands) { return k.apply(kind, {operands...}); };
-  const auto zero = k.literal(dtype, 0);
-  const auto lowest = k.literal(dtype, -std::numeric_limits<double>::infinity());
-  const auto setting = [&](Tensor tensor, DType type) {
-    return k.load(tensor, type, /*per_row=*/true);
-  };
-  const auto scale = setting(Tensor::scale, dtype);
+// Together they turn scores into weights, in place; backward, also the weights' gradient into that
+// of the scores. One kernel would compute each exponential twice.
+class Softmax {
+ public:
+  explicit Softmax(const Variant& variant) : variant_(variant) {}
 
-  auto score = apply(OpKind::mul, k.load(Tensor::scores, dtype), scale);
-  if (variant.mask) {
-    const auto mask = k.load(Tensor::mask, *variant.mask);
-    score = variant.mask == DType::boolean ? apply(OpKind::select, mask, score, lowest)
-                                           : apply(OpKind::add, score, mask);
+  Kernel exponentiate() && {
+    const Id lowest = literal(-std::numeric_limits<double>::infinity());
+    Id score = apply(OpKind::mul, load(Tensor::scores), per_query(Tensor::scale));
+    if (variant_.mask) {
+      const Id mask = k_.load(Tensor::mask, *variant_.mask);
+      score = variant_.mask == DType::boolean ? apply(OpKind::select, mask, score, lowest)
+                                              : apply(OpKind::add, score, mask);
+    }
+    if (variant_.causal) {
+      const Id query = k_.convert(k_.counter(Tensor::last_seen, /*per_row=*/true), DType::i32);
+      const Id seen =
+          apply(OpKind::le, k_.convert(k_.counter(Tensor::position), DType::i32), query);
+      score = apply(OpKind::select, seen, score, lowest);
+    }
+
+    // A query that sees no key gets weights of 0.
+    const Id zero = literal(0);
+    const Id largest = apply(OpKind::reduce_max, score);
+    const Id is_blind = apply(OpKind::eq, largest, lowest);
+    const Id power = apply(
+        OpKind::exp, apply(OpKind::sub, score, apply(OpKind::select, is_blind, zero, largest)));
+    const Id total = apply(OpKind::reduce_sum, power);
+    const Id norm = apply(OpKind::select, is_blind, zero, apply(OpKind::div, literal(1), total));
+    k_.store(power, Tensor::scores);
+    k_.store(norm, Tensor::norm);
+    if (variant_.backward) {
+      const Id terms = apply(OpKind::mul, power, dropped(load(Tensor::d_scores)));
+      k_.store(apply(OpKind::mul, apply(OpKind::reduce_sum, terms), norm), Tensor::mean);
+    }
+    return std::move(k_);
   }
-  if (variant.causal) {
-    const auto query = k.convert(k.counter(Tensor::last_seen, /*per_row=*/true), DType::i32);
-    const auto seen = apply(OpKind::le, k.convert(k.counter(Tensor::position), DType::i32), query);
-    score = apply(OpKind::select, seen, score, lowest);
+
+  Kernel normalize() && {
+    const Id weight = apply(OpKind::mul, load(Tensor::scores), per_query(Tensor::norm));
+    k_.store(dropped(weight), Tensor::scores);
+    if (variant_.backward) {
+      const Id d_weight = dropped(load(Tensor::d_scores));
+      const Id d_score =
+          apply(OpKind::mul, weight, apply(OpKind::sub, d_weight, per_query(Tensor::mean)));
+      k_.store(apply(OpKind::mul, d_score, per_query(Tensor::scale)), Tensor::d_scores);
+    }
+    return std::move(k_);
   }
 
-  // A query that sees no key gets weights of 0.
-  const auto largest = apply(OpKind::reduce_max, score);
-  const auto is_blind = apply(OpKind::eq, largest, lowest);
-  const auto power =
-      apply(OpKind::exp, apply(OpKind::sub, score, apply(OpKind::select, is_blind, zero, largest)));
-  const auto share =
-      apply(OpKind::select, is_blind, zero,
-            apply(OpKind::div, k.literal(dtype, 1), apply(OpKind::reduce_sum, power)));
-  const auto weight = apply(OpKind::mul, power, share);
+ private:
+  using Id = Kernel::NodeId;
 
-  std::optional<Kernel::NodeId> kept;
-  if (variant.dropout) {
-    kept = apply(OpKind::le, setting(Tensor::dropout_rate, DType::f32),
-                 k.random(Tensor::random_key, k.counter(Tensor::element), DType::f32));
+  Id apply(OpKind kind, auto... operands) { return k_.apply(kind, {operands...}); }
+  Id literal(double value) { return k_.literal(variant_.dtype, value); }
+  Id load(Tensor tensor) { return k_.load(tensor, variant_.dtype); }
+  Id per_query(Tensor tensor) { return k_.load(tensor, variant_.dtype, /*per_row=*/true); }
+
+  Id dropped(Id x) {
+    if (!variant_.dropout) return x;
+    if (!kept_) {
+      const Id rate = k_.load(Tensor::dropout_rate, DType::f32, /*per_row=*/true);
+      kept_ = apply(OpKind::le, rate,
+                    k_.random(Tensor::random_key, k_.counter(Tensor::element), DType::f32));
+    }
+    const Id scaled = apply(OpKind::mul, x, per_query(Tensor::dropout_scale));
+    return apply(OpKind::select, *kept_, scaled, literal(0));
   }
-  const auto dropped = [&](Kernel::NodeId x) {
-    if (!kept) return x;
-    return apply(OpKind::select, *kept,
-                 apply(OpKind::mul, x, setting(Tensor::dropout_scale, dtype)), zero);
-  };
-  k.store(dropped(weight), Tensor::scores);
-  if (!variant.backward) return k;
 
-  const auto d_weight = dropped(k.load(Tensor::d_scores, dtype));
-  const auto mean =
-      apply(OpKind::mul, apply(OpKind::reduce_sum, apply(OpKind::mul, power, d_weight)), share);
-  const auto d_score = apply(OpKind::mul, weight, apply(OpKind::sub, d_weight, mean));
-  k.store(apply(OpKind::mul, d_score, scale), Tensor::d_scores);
-  return k;
-}
+  Variant variant_;
+  Kernel k_;
+  std::optional<Id> kept_;
+};
 
 class AttentionLowering {
  public:
@@ -92,7 +111,8 @@ class AttentionLowering {
         value_(operands[2]),
         dtype_(query_.type.dtype),
         heads_{query_.type.shape[0], key_.type.shape[1], query_.type.shape[1] / key_.type.shape[1]},
-        call_{.queries = query_.type.shape[2],
+        call_{.group = heads_[2],
+              .queries = query_.type.shape[2],
               .keys = key_.type.shape[2],
               .key_width = key_.type.shape[3],
               .value_width = value_.type.shape[3],
@@ -105,7 +125,7 @@ class AttentionLowering {
     set(Tensor::query, with_dense_rows(query_));
     set(Tensor::key, with_dense_rows(key_));
     set(Tensor::value, with_dense_rows(value_));
-    const Kernel softmax = set_up_softmax();
+    const Variant softmax = set_up_softmax();
     if (!call_.backward) {
       Shape shape = query_.type.shape;
       shape.back() = call_.value_width;
@@ -117,27 +137,19 @@ class AttentionLowering {
 
     set(Tensor::output, with_dense_rows(operands_.back()));
     std::vector<View> gradients;
-    std::vector<std::pair<View, View>> sums;
     for (const Tensor tensor : {Tensor::d_query, Tensor::d_key, Tensor::d_value}) {
       const int operand = tensor - Tensor::d_query;
       if (attributes_.integers("wanted")[operand] == 0) continue;
       const Shape& shape = operands_[operand].type.shape;
       set(tensor, gradients.emplace_back(laid_out_like(operands_[operand], shape)));
-      if (shape[1] == query_.type.shape[1]) continue;
-      // Heads that share keys each write their own gradient, so that all can run at once.
-      const View terms =
-          program_.temporary({dtype_, {heads_[0], heads_[1], heads_[2], shape[2], shape[3]}});
-      sums.emplace_back(terms, std::exchange(tensors_[tensor], terms));
     }
     add_task(softmax);
-    for (const auto& [terms, total] : sums) lower_sum(program_, terms, kGroupAxis, total);
     return gradients;
   }
 
  private:
   // Every tensor is seen as [batch, key head, query head in its group, row, column].
   static constexpr int kRank = 5;
-  static constexpr int kGroupAxis = 2;
 
   void set(Tensor tensor, View view) {
     Shape& shape = view.type.shape;
@@ -171,7 +183,7 @@ class AttentionLowering {
     return program_.temporary({dtype_, stored}).transposed(back);
   }
 
-  Kernel set_up_softmax() {
+  Variant set_up_softmax() {
     const Shape scores{heads_[0], query_.type.shape[1], call_.queries, call_.keys};
     if (std::max(call_.queries, call_.keys) > std::numeric_limits<std::int32_t>::max()) {
       fail("attention takes fewer than 2^31 queries and keys, not {}", to_string(scores));
@@ -196,10 +208,22 @@ class AttentionLowering {
                                          is_part ? program_.rank() * numel(scores) : 0));
       tensors_[Tensor::random_key].address = operands_[next].address;
     }
-    return softmax_kernel(variant);
+    return variant;
   }
 
-  void add_task(Kernel softmax) {
+  void add_spills(std::int64_t parts) {
+    for (const auto& [total, spill] : {std::pair{Tensor::d_key, Tensor::d_key_spill},
+                                       {Tensor::d_value, Tensor::d_value_spill}}) {
+      if (parts == 1 || tensors_[total].address.buffer == runtime::Address::kNoBuffer) continue;
+      const std::int64_t width = tensors_[total].type.shape.back();
+      tensors_[spill] = program_.temporary({dtype_, {1, 1, 1, (parts - 1) * call_.keys, width}});
+    }
+  }
+
+  void add_task(const Variant& softmax) {
+    call_.heads = loops_over(heads_, tensors_);
+    const std::vector<std::int64_t> starts = share_tiles(call_, program_.threads());
+    add_spills(std::ssize(starts) - 1);
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
       call_.tensors[i] = tensors_[i].address;
       call_.row_strides[i] = tensors_[i].strides[3];
@@ -207,21 +231,30 @@ class AttentionLowering {
     }
     // The steps from query to query that the kernel will see.
     auto strides = call_.row_strides;
-    strides[Tensor::scores] = strides[Tensor::d_scores] =
-        static_cast<std::int64_t>(size_of(dtype_));
+    for (const Tensor tensor : {Tensor::scores, Tensor::d_scores, Tensor::norm, Tensor::mean})
+      strides[tensor] = static_cast<std::int64_t>(size_of(dtype_));
     if (strides[Tensor::mask] != 0) {
       strides[Tensor::mask] = static_cast<std::int64_t>(size_of(tensors_[Tensor::mask].type.dtype));
       call_.packed_mask_bytes = strides[Tensor::mask];
     }
-    call_.heads = loops_over(heads_, tensors_);
-    softmax.vectorize(Kernel::Vectors::outer, strides);
-    call_.softmax = program_.add_kernel(loop_kernel_source(std::move(softmax), program_.target()));
+    const auto add_kernel = [&](Kernel kernel) {
+      kernel.vectorize(Kernel::Vectors::outer, strides);
+      return program_.add_kernel(loop_kernel_source(std::move(kernel), program_.target()));
+    };
+    call_.exponentiate = add_kernel(Softmax(softmax).exponentiate());
+    call_.normalize = add_kernel(Softmax(softmax).normalize());
     call_.score_tiles = add_tiles(program_, dtype_, AttentionCall::kTileQueries, /*exact=*/false);
     call_.value_tiles = add_tiles(program_, dtype_, call_.value_width, /*exact=*/true);
     if (call_.backward)
       call_.key_tiles = add_tiles(program_, dtype_, call_.key_width, /*exact=*/true);
-    program_.add_task(std::make_unique<runtime::AttentionTask>(call_, program_.threads()),
-                      ProgramBuilder::Work::other, attributes_.text("name"), tensors_, flops());
+    auto task = std::make_unique<runtime::AttentionTask>(call_, starts);
+    std::unique_ptr<runtime::Task> after = task->spill_task();
+    const std::string& name = attributes_.text("name");
+    program_.add_task(std::move(task), ProgramBuilder::Work::other, name, tensors_, flops());
+    if (after) {
+      program_.add_task(std::move(after), ProgramBuilder::Work::other, name + " sum",
+                        std::span(tensors_).subspan(Tensor::d_key));
+    }
   }
 
   // Of the products, over the scores that are not masked by being causal.

@@ -1,8 +1,10 @@
 #include "runtime/attention_task.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
+#include "base/shape.h"
 #include "runtime/kernel_task.h"
 
 namespace gradatim::runtime {
@@ -26,44 +28,162 @@ class Scratch {
   std::int64_t size_;
 };
 
+using Offsets = AttentionCall::Offsets;
+
+using Sum = AttentionCall::Sum;
+
+std::vector<Sum> sums_of(const AttentionCall& call) {
+  std::vector<Sum> sums = {{d_key, d_key_spill, call.key_width},
+                           {d_value, d_value_spill, call.value_width}};
+  std::erase_if(
+      sums, [&](const Sum& sum) { return call.tensors[sum.total].buffer == Address::kNoBuffer; });
+  return sums;
+}
+
+Matrix matrix_of(const AttentionCall& call, const Frame& frame, const Offsets& offsets,
+                 int tensor) {
+  return {frame.at(call.tensors[tensor]) + offsets[tensor], call.row_strides[tensor],
+          call.column_strides[tensor]};
+}
+
+Matrix spill_of(const AttentionCall& call, const Frame& frame, const Sum& sum, int part) {
+  return matrix_of(call, frame, {}, sum.spill).from((part - 1) * call.keys, 0);
+}
+
+std::int64_t tiles_per_head(const AttentionCall& call) {
+  return ceil_div(call.queries, AttentionCall::kTileQueries);
+}
+
+// The short tile has the first queries, which see the fewest keys.
+Range queries_of(const AttentionCall& call, std::int64_t tile) {
+  const std::int64_t end = call.queries - tile % tiles_per_head(call) * AttentionCall::kTileQueries;
+  return {std::max<std::int64_t>(end - AttentionCall::kTileQueries, 0), end};
+}
+
+std::int64_t keys_seen(const AttentionCall& call, Range queries) {
+  return call.causal ? std::max<std::int64_t>(queries.end + call.keys - call.queries, 0)
+                     : call.keys;
+}
+
+Offsets offsets_of(const AttentionCall& call, std::int64_t tile) {
+  Offsets offsets{};
+  advance(call.heads, tile / tiles_per_head(call), offsets);
+  return offsets;
+}
+
+bool begins_key_head(const AttentionCall& call, std::int64_t tile) {
+  return tile % (call.group * tiles_per_head(call)) == 0;
+}
+
+template <class T>
+void add_rows(const Matrix& from, const Matrix& to, Range rows, std::int64_t width) {
+  for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+    const auto* terms = reinterpret_cast<const T*>(from.from(row, 0).data);
+    auto* totals = reinterpret_cast<T*>(to.from(row, 0).data);
+#pragma omp simd
+    for (std::int64_t i = 0; i < width; ++i) totals[i] += terms[i];
+  }
+}
+
+// Its parts share out the keys, and add the spills in order.
+class SpillTask final : public Task {
+ public:
+  SpillTask(AttentionCall call, std::vector<std::int64_t> starts)
+      : call_(std::move(call)),
+        starts_(std::move(starts)),
+        parts_(count_parts((std::ssize(starts_) - 2) * call_.keys * call_.key_width, call_.keys,
+                           static_cast<int>(starts_.size()) - 1)) {}
+
+  int parts() const override { return parts_; }
+  void run(const Frame& frame, int part) const override {
+    const auto add =
+        call_.score_tiles.element_bytes == sizeof(float) ? add_rows<float> : add_rows<double>;
+    for (int source = 1; source + 1 < std::ssize(starts_); ++source) {
+      if (begins_key_head(call_, starts_[source])) continue;
+      const Offsets offsets = offsets_of(call_, starts_[source]);
+      for (const Sum& sum : sums_) {
+        add(spill_of(call_, frame, sum, source), matrix_of(call_, frame, offsets, sum.total),
+            share(call_.keys, parts_, part), sum.width);
+      }
+    }
+  }
+
+ private:
+  AttentionCall call_;
+  std::vector<Sum> sums_ = sums_of(call_);
+  std::vector<std::int64_t> starts_;
+  int parts_;
+};
+
 }  // namespace
 
-AttentionTask::AttentionTask(AttentionCall call, int threads)
-    : call_(std::move(call)),
-      parts_(count_parts(iterations(call_.heads) * call_.queries * call_.keys,
-                         iterations(call_.heads), threads)) {}
+std::vector<std::int64_t> share_tiles(const AttentionCall& call, int threads) {
+  // What the tiles of a head cost, up to each. A tile costs a little even if it sees no key.
+  std::vector<std::int64_t> before = {0};
+  for (std::int64_t tile = 0; tile < tiles_per_head(call); ++tile) {
+    const Range queries = queries_of(call, tile);
+    before.push_back(before.back() + queries.size() * (keys_seen(call, queries) + 16));
+  }
+  const std::int64_t total = iterations(call.heads) * before.back();
+  const std::int64_t tiles = iterations(call.heads) * tiles_per_head(call);
+  const int parts = count_parts(total, tiles, threads);
+  std::vector<std::int64_t> starts;
+  for (int part = 0; part < parts; ++part) {
+    const std::int64_t cost = share(total, parts, part).begin;
+    starts.push_back(cost / before.back() * tiles_per_head(call) +
+                     (std::ranges::lower_bound(before, cost % before.back()) - before.begin()));
+  }
+  starts.push_back(tiles);
+  starts.erase(std::ranges::unique(starts).begin(), starts.end());
+  return starts;
+}
+
+AttentionTask::AttentionTask(AttentionCall call, std::vector<std::int64_t> starts)
+    : call_(std::move(call)), sums_(sums_of(call_)), starts_(std::move(starts)) {}
+
+std::unique_ptr<Task> AttentionTask::spill_task() const {
+  const bool has_none = sums_.empty() || std::ranges::all_of(starts_, [&](std::int64_t tile) {
+                          return begins_key_head(call_, tile);
+                        });
+  return has_none ? nullptr : std::make_unique<SpillTask>(call_, starts_);
+}
 
 std::int64_t AttentionTask::scratch_bytes() const {
-  std::int64_t rows = call_.keys + call_.key_width;
+  std::int64_t rows = call_.keys + call_.key_width + 2;
   if (call_.backward) rows += call_.keys + call_.value_width;
   return AttentionCall::kTileQueries *
          (rows * call_.score_tiles.element_bytes + call_.keys * call_.packed_mask_bytes);
 }
 
 void AttentionTask::run(const Frame& frame, int part) const {
-  const Range heads = share(iterations(call_.heads), parts_, part);
-  for (std::int64_t head = heads.begin; head < heads.end; ++head) {
-    Offsets offsets{};
-    advance(call_.heads, head, offsets);
-    // The last tile goes first: it sees every key, so it sets the sums that the others add to.
-    for (std::int64_t end = call_.queries; end > 0; end -= AttentionCall::kTileQueries) {
-      run_tile(frame, offsets, {std::max<std::int64_t>(end - AttentionCall::kTileQueries, 0), end});
+  Matrices matrices{};
+  for (std::int64_t tile = starts_[part]; tile < starts_[part + 1]; ++tile) {
+    const Offsets offsets = offsets_of(call_, tile);
+    for (const AttentionCall::Tensor tensor : {query, key, value, output, d_query}) {
+      if (call_.tensors[tensor].buffer != Address::kNoBuffer)
+        matrices[tensor] = matrix_of(call_, frame, offsets, tensor);
     }
+    const bool is_owner = begins_key_head(call_, tile);
+    if (is_owner || tile == starts_[part]) {
+      for (const Sum& sum : sums_) {
+        const Matrix total = matrices[sum.total] = is_owner
+                                                       ? matrix_of(call_, frame, offsets, sum.total)
+                                                       : spill_of(call_, frame, sum, part);
+        for (std::int64_t row = 0; row < call_.keys; ++row)
+          std::memset(total.from(row, 0).data, 0, sum.width * call_.score_tiles.element_bytes);
+      }
+    }
+    run_tile(frame, offsets, matrices, queries_of(call_, tile));
   }
 }
 
-void AttentionTask::run_tile(const Frame& frame, const Offsets& offsets, Range queries) const {
+void AttentionTask::run_tile(const Frame& frame, const Offsets& offsets, const Matrices& matrices,
+                             Range queries) const {
   const std::int64_t count = queries.size();
-  const std::int64_t seen =
-      call_.causal ? std::max<std::int64_t>(queries.end + call_.keys - call_.queries, 0)
-                   : call_.keys;
-  const auto matrix = [&](auto tensor) {
-    return Matrix{frame.at(call_.tensors[tensor]) + offsets[tensor], call_.row_strides[tensor],
-                  call_.column_strides[tensor]};
-  };
-  const auto tile = [&](auto tensor) { return matrix(tensor).from(queries.begin, 0); };
+  const std::int64_t seen = keys_seen(call_, queries);
+  const auto tile = [&](auto tensor) { return matrices[tensor].from(queries.begin, 0); };
 
-  // What the softmax kernel takes: its rows are queries, and its columns keys.
+  // What the softmax kernels take: their rows are queries, and its columns keys.
   std::array<std::intptr_t, tensor_count> addresses{};
   std::array<std::int64_t, tensor_count> query_strides = call_.row_strides;
   std::array<std::int64_t, tensor_count> key_strides = call_.column_strides;
@@ -82,41 +202,42 @@ void AttentionTask::run_tile(const Frame& frame, const Offsets& offsets, Range q
     const Matrix across = scratch.take(width);
     const Matrix result = scratch.take(seen);
     pack(tile(of_queries).transposed(), across, width, count);
-    call_.score_tiles.multiply(frame, {matrix(of_keys), across, result, seen, count, width});
+    call_.score_tiles.multiply(frame, {matrices[of_keys], across, result, seen, count, width});
     return result;
   };
   const Matrix weights = products(key, query, call_.key_width);
   const Matrix d_weights = call_.backward ? products(value, output, call_.value_width) : Matrix{};
   pass(scores, weights);
   pass(d_scores, d_weights);
+  pass(norm, scratch.take(1));
+  pass(mean, scratch.take(1));
   if (call_.packed_mask_bytes > 0) {
     const Matrix packed = scratch.take(seen, call_.packed_mask_bytes);
-    pack(tile(mask).transposed(), packed, seen, count);
+    pack(matrix_of(call_, frame, offsets, mask).from(queries.begin, 0).transposed(), packed, seen,
+         count);
     pass(mask, packed);
   }
-  frame.kernel<LoopKernel>(call_.softmax)(count, seen, addresses.data(), query_strides.data(),
-                                          key_strides.data());
+  for (const KernelId kernel : {call_.exponentiate, call_.normalize})
+    frame.kernel<LoopKernel>(kernel)(count, seen, addresses.data(), query_strides.data(),
+                                     key_strides.data());
 
   if (!call_.backward) {
-    call_.value_tiles.multiply(
-        frame, {weights.transposed(), matrix(value), tile(output), count, call_.value_width, seen});
+    call_.value_tiles.multiply(frame, {weights.transposed(), matrices[value], tile(output), count,
+                                       call_.value_width, seen});
     return;
   }
-  const auto wanted = [&](auto tensor) {
-    return call_.tensors[tensor].buffer != Address::kNoBuffer;
-  };
-  const bool add = queries.end != call_.queries;
+  const auto wanted = [&](auto tensor) { return matrices[tensor].data != nullptr; };
   if (wanted(d_query)) {
-    call_.key_tiles.multiply(
-        frame, {d_weights.transposed(), matrix(key), tile(d_query), count, call_.key_width, seen});
+    call_.key_tiles.multiply(frame, {d_weights.transposed(), matrices[key], tile(d_query), count,
+                                     call_.key_width, seen});
   }
   if (wanted(d_key)) {
     call_.key_tiles.multiply(
-        frame, {d_weights, tile(query), matrix(d_key), seen, call_.key_width, count, add});
+        frame, {d_weights, tile(query), matrices[d_key], seen, call_.key_width, count, true});
   }
   if (wanted(d_value)) {
     call_.value_tiles.multiply(
-        frame, {weights, tile(output), matrix(d_value), seen, call_.value_width, count, add});
+        frame, {weights, tile(output), matrices[d_value], seen, call_.value_width, count, true});
   }
 }
 
