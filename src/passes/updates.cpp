@@ -61,10 +61,16 @@ std::vector<int> order_with_early_updates(const ir::Graph& graph) {
     }
   }
 
-  // A store's value, or a reduction, is made early, and the rest no sooner than those need it.
+  // A store's value, or a reduction, is made early, and the rest no sooner than those need it. An
+  // update that was recorded before the last failure waits for that, or it could not write in
+  // place.
   const std::vector<int> last_read = last_fixed_reads(graph, movable);
   std::vector<int> times(count);
-  std::iota(times.begin(), times.end(), 0);
+  const auto is_store = [&](int position) { return ops[position].kind == OpKind::store; };
+  for (int position = 0; position < count; ++position) {
+    const bool is_update = movable[position] && ops[position].origin.phase == Phase::update;
+    times[position] = is_update || is_store(position) ? std::max(position, last_failure) : position;
+  }
   const auto need_by = [&](Value value, int time) {
     const int position = graph.position(value);
     if (position >= 0)
@@ -72,7 +78,7 @@ std::vector<int> order_with_early_updates(const ir::Graph& graph) {
   };
   for (int position = count - 1; position >= 0; --position) {
     const ir::Op& op = ops[position];
-    if (op.kind == OpKind::store)
+    if (is_store(position))
       need_by(op.operands[1], std::max(last_failure, last_read[op.operands[0]]));
     if (!movable[position]) continue;
     if (info(op.kind).op_class == ir::OpClass::reduction) need_by(op.result(), -1);
@@ -81,7 +87,9 @@ std::vector<int> order_with_early_updates(const ir::Graph& graph) {
 
   std::vector<int> order(count);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int position) { return times[position]; });
+  std::ranges::stable_sort(order, {}, [&](int position) {
+    return std::pair{times[position], movable[position] || is_store(position)};
+  });
   return order;
 }
 
