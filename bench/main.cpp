@@ -14,6 +14,7 @@
 #include "matmul_rate.h"
 #include "recording.h"
 #include "recurrences.h"
+#include "runtime/dnnl_multiplier.h"
 #include "workloads.h"
 
 namespace gradatim::bench {
@@ -45,15 +46,19 @@ class ColdCache {
 };
 
 void print_usage(std::FILE* out) {
-  fmt::println(out, "usage: gradatim-bench WORKLOAD [--steps N] [--budget MIB]");
+  fmt::println(out, "usage: gradatim-bench WORKLOAD [--steps N] [--budget MIB] [--bf16] [--turns]");
+  fmt::println(out, "       gradatim-bench compile");
   fmt::println(out, "       gradatim-bench recording [--layers N]");
   fmt::println(out, "       gradatim-bench matmul\n");
   fmt::print(out, "WORKLOAD  one of:");
   for (const Llama& workload : workloads()) fmt::print(out, " {}", workload.name);
   for (const Recurrence& workload : recurrences()) fmt::print(out, " {}", workload.name);
+  for (const Mlp& workload : kMlps) fmt::print(out, " {}", workload.name);
   fmt::println(out, "\n--steps   how many to time after the first two, 1 to {} (default {})",
                max_steps, Options().steps);
   fmt::println(out, "--budget  the step's memory budget, in MiB");
+  fmt::println(out, "--turns   takes the steps again for each line of standard input");
+  fmt::println(out, "compile   times compiling llama-135m with the kernel cache as it is");
   fmt::println(out, "recording times the recording of a Llama, by default of {} layers",
                default_layers);
   fmt::println(out, "matmul    measures oneDNN's f32 matrix product on this machine");
@@ -72,16 +77,23 @@ std::optional<int> parse_count(std::span<const std::string_view> options, std::s
 
 std::optional<Options> parse_options(std::span<const std::string_view> args) {
   Options options;
-  for (; args.size() >= 2; args = args.subspan(2)) {
-    if (const auto steps = parse_count(args.first(2), "--steps", 0, max_steps)) {
+  while (!args.empty()) {
+    const bool is_flag = args[0] == "--bf16" || args[0] == "--turns";
+    if (is_flag) {
+      if (args[0] == "--bf16") options.precision = DType::bf16;
+      options.in_turns |= args[0] == "--turns";
+    } else if (args.size() == 1) {
+      return std::nullopt;
+    } else if (const auto steps = parse_count(args.first(2), "--steps", 0, max_steps)) {
       options.steps = *steps;
     } else if (const auto budget = parse_count(args.first(2), "--budget", 0, max_budget_mib)) {
       options.memory_budget = *budget * 1_MiB;
     } else {
       return std::nullopt;
     }
+    args = args.subspan(is_flag ? 1 : 2);
   }
-  return args.empty() ? std::optional(options) : std::nullopt;
+  return options;
 }
 
 // False if there is no such workload in the table.
@@ -95,7 +107,7 @@ bool report(const auto& table, std::string_view name, const Options& options) {
   std::int64_t live = 0;
   for (const auto& [phase, bytes] : step.live_bytes) live += bytes;
   fmt::println(R"({{"peer": "gradatim", "workload": "{}", "first_step_s": {:.3f}, )"
-               R"("step_s": {:.7f}, "peak_rss_mib": {}, "last_loss": {:.5g}, )"
+               R"("step_s": {:.9f}, "peak_rss_mib": {}, "last_loss": {:.5g}, )"
                R"("compile_s": {:.3f}, "plan": {{"seconds": {:.3f}, "peak_bytes": {}, )"
                R"("arena_bytes": {}, "live_bytes": {}, "saved_bytes": {}}}}})",
                name, first_step_seconds, step_seconds, os::peak_resident_bytes() >> 20, last_loss,
@@ -111,8 +123,12 @@ int run(std::span<const std::string_view> args) {
     return 0;
   }
   if (name == "matmul" && args.size() == 1) {
-    fmt::println(R"({{"peer": "onednn", "workload": "matmul", "gflops": {:.1f}}})",
-                 matmul_gflops());
+    fmt::println(R"({{"peer": "onednn", "workload": "matmul", "gflops": {:.1f}, "bf16": {}}})",
+                 matmul_gflops(), runtime::has_bf16_products());
+    return 0;
+  }
+  if (name == "compile" && args.size() == 1) {
+    report_compiling(*std::ranges::find(workloads(), "llama-135m", &Llama::name));
     return 0;
   }
   if (name == "recording") {
@@ -123,7 +139,9 @@ int run(std::span<const std::string_view> args) {
     }
   }
   if (const auto options = args.empty() ? std::nullopt : parse_options(args.subspan(1))) {
-    if (report(workloads(), name, *options) || report(recurrences(), name, *options)) return 0;
+    if (report(workloads(), name, *options) || report(recurrences(), name, *options) ||
+        report(kMlps, name, *options))
+      return 0;
   }
   print_usage(stderr);
   return 2;

@@ -30,7 +30,15 @@ double matmul_gflops() {
     matmul.execute(stream, arguments);
     stream.wait();
   });
-  return 2e-9 * size * size * size / std::ranges::min(seconds);
+  // With AVX2 its older interface, which packs the operands, is the quicker by far.
+  const auto data = [&](int role) {
+    return static_cast<float*>(arguments.at(role).get_data_handle());
+  };
+  const std::vector<double> packed = time_calls(20, [&] {
+    dnnl::sgemm('N', 'N', size, size, size, 1, data(DNNL_ARG_SRC), size, data(DNNL_ARG_WEIGHTS),
+                size, 0, data(DNNL_ARG_DST), size);
+  });
+  return 2e-9 * size * size * size / std::min(std::ranges::min(seconds), std::ranges::min(packed));
 }
 
 }  // namespace gradatim::bench

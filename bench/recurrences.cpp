@@ -58,7 +58,9 @@ Figures measure(const Recurrence& workload, const Options& options) {
         return std::pair{loss, grad(loss, all)};
       },
       // As the peers that compile do, it traces once.
-      {.record_once = true, .memory_budget = options.memory_budget});
+      {.record_once = true,
+       .memory_budget = options.memory_budget,
+       .precision = options.precision});
   return time_steps(step, options, [&] { return step().first.item<float>(); });
 }
 

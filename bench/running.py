@@ -30,10 +30,6 @@ class Figures:
     plan: dict[str, float] | None = None
 
 
-# One workload's figures, by the names in COMMANDS. None stands for a command that failed.
-Results = dict[str, Figures | None]
-
-
 def last_line(command: list[str]) -> str | None:
     """What the command prints last, or None if it fails. Its errors pass through."""
     process = subprocess.run(command, cwd=FOLDER, stdout=subprocess.PIPE, text=True, check=False)
@@ -50,11 +46,9 @@ def run(name: str, workload: str, steps: int, *options: str) -> Figures | None:
     return Figures(**json.loads(line)) if line else None
 
 
-def measure(workload: str, steps: int) -> Results:
-    return {name: run(name, workload, steps) for name in COMMANDS}
-
-
 def duration(seconds: float) -> str:
+    if seconds < 1e-3:
+        return f"{1e6 * seconds:.1f} µs"
     return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"
 
 

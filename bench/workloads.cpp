@@ -1,10 +1,41 @@
 #include "workloads.h"
 
+#include <fmt/format.h>
 #include <gradatim/gradatim.h>
 
 #include <array>
 
 namespace gradatim::bench {
+namespace {
+
+struct Training {
+  explicit Training(const Llama& workload)
+      : model({.vocab_size = workload.vocab,
+               .hidden_size = workload.hidden,
+               .intermediate_size = workload.ffn,
+               .num_hidden_layers = workload.layers,
+               .num_attention_heads = workload.heads,
+               .num_key_value_heads = workload.kv_heads,
+               .tie_word_embeddings = true}) {
+    // As the trainer does.
+    nn::mark_pure_modules(model, {"LlamaDecoderLayer"});
+  }
+
+  auto step(const CompileOptions& options) {
+    return compile(
+        [this](const Tensor& ids) {
+          Tensor loss = model.loss(ids, ids);
+          optimizer.update(grad(loss, model));
+          return loss;
+        },
+        options);
+  }
+
+  nn::LlamaForCausalLM model;
+  AdamW optimizer{model, {.lr = 1e-4}};
+};
+
+}  // namespace
 
 std::span<const Llama> workloads() {
   static constexpr std::array table = {
@@ -16,28 +47,48 @@ std::span<const Llama> workloads() {
 }
 
 Figures measure(const Llama& workload, const Options& options) {
-  nn::LlamaForCausalLM model({.vocab_size = workload.vocab,
-                              .hidden_size = workload.hidden,
-                              .intermediate_size = workload.ffn,
-                              .num_hidden_layers = workload.layers,
-                              .num_attention_heads = workload.heads,
-                              .num_key_value_heads = workload.kv_heads,
-                              .tie_word_embeddings = true});
-  // As the trainer does.
-  nn::mark_pure_modules(model, {"LlamaDecoderLayer"});
+  Training training(workload);
   // Random weights are lazy, and the peers draw theirs before the clock starts.
-  for (Parameter* parameter : model.parameters()) *parameter = evaluate(parameter->value());
+  for (Parameter* parameter : training.model.parameters())
+    *parameter = evaluate(parameter->value());
   const Tensor tokens = evaluate(randint(0, workload.vocab, {workload.batch, workload.length}));
+  auto step =
+      training.step({.memory_budget = options.memory_budget, .precision = options.precision});
+  return time_steps(step, options, [&] { return step(tokens).item<float>(); });
+}
 
-  AdamW optimizer(model, {.lr = 1e-4});
+void report_compiling(const Llama& workload) {
+  Training training(workload);
+  auto step = training.step({});
+  const auto prepare = [&](std::int64_t length) {
+    const Tensor tokens =
+        tensor(std::vector<std::int64_t>(workload.batch * length), {workload.batch, length});
+    return time_calls(1, [&] { step.prepare(tokens); }).front();
+  };
+  const double first = prepare(workload.length);
+  const double second = prepare(workload.length * 3 / 4 + 1);
+  fmt::println(R"({{"first_s": {:.4f}, "new_length_s": {:.4f}, "new_length_kernels": {}}})", first,
+               second, step.report().kernels_compiled);
+}
+
+Figures measure(const Mlp& workload, const Options& options) {
+  nn::Linear first(workload.width, workload.width);
+  nn::Linear second(workload.width, workload.width);
+  const std::vector<Parameter*> parameters = {&first.weight, &first.bias, &second.weight,
+                                              &second.bias};
+  AdamW optimizer(parameters, {.lr = 1e-4});
+  const Tensor inputs = evaluate(randn({workload.batch, workload.width}));
+  const Tensor targets = evaluate(randn({workload.batch, workload.width}));
   auto step = compile(
-      [&](const Tensor& ids) {
-        Tensor loss = model.loss(ids, ids);
-        optimizer.update(grad(loss, model));
+      [&](const Tensor& x, const Tensor& y) {
+        Tensor loss = mean(square(second(tanh(first(x))) - y));
+        optimizer.update(grad(loss, parameters));
         return loss;
       },
-      {.memory_budget = options.memory_budget});
-  return time_steps(step, options, [&] { return step(tokens).item<float>(); });
+      {.record_once = true,
+       .memory_budget = options.memory_budget,
+       .precision = options.precision});
+  return time_steps(step, options, [&] { return step(inputs, targets).item<float>(); });
 }
 
 }  // namespace gradatim::bench

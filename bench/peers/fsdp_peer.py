@@ -8,14 +8,14 @@ from torch import distributed
 from torch.distributed.fsdp import fully_shard
 
 from peers.torch_peer import make_llama
-from peers.workloads import WORKLOADS, Llama, report
+from peers.workloads import WORKLOADS, Llama, add_timing_options, report
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("store", help="a new file, through which the ranks find one another")
-    parser.add_argument("--steps", type=int, default=5)
+    add_timing_options(parser)
     args = parser.parse_args()
     w = WORKLOADS[args.workload]
     assert isinstance(w, Llama)
@@ -38,7 +38,7 @@ def main() -> None:
         optimizer.zero_grad()
         return float(loss.item())
 
-    report("torch-fsdp2", args.workload, step, args.steps)
+    report("torch-fsdp2", args.workload, step, args)
     distributed.destroy_process_group()
 
 

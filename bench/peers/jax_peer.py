@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from peers.workloads import WORKLOADS, Llama, Recurrence, report, rk4
+from peers.workloads import WORKLOADS, Llama, Mlp, Recurrence, add_timing_options, report, rk4
 
 SEEDS = itertools.count()
 
@@ -20,6 +20,32 @@ State = tuple[Parameters, Parameters, Parameters, Array]
 
 def normal(scale: float, *shape: int) -> Array:
     return scale * jax.random.normal(jax.random.key(next(SEEDS)), shape)
+
+
+def adamw_step(
+    loss_of: Callable[[Parameters, Array], Array], params: Parameters, batch: Array
+) -> Callable[[], float]:
+    def adamw(state: State, data: Array) -> tuple[State, Array]:
+        p, m, v, t = state
+        loss, g = jax.value_and_grad(loss_of)(p, data)
+        m = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, m, g)
+        v = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, v, g)
+
+        def update(p: Array, m: Array, v: Array) -> Array:
+            direction = m / (1 - 0.9**t) / (jnp.sqrt(v / (1 - 0.999**t)) + 1e-8)
+            return p - 1e-4 * (direction + 0.01 * p)
+
+        return (jax.tree.map(update, p, m, v), m, v, t + 1), loss
+
+    compiled = jax.jit(adamw, donate_argnums=0)
+    state = (params, *(jax.tree.map(jnp.zeros_like, params) for _ in "mv"), jnp.ones(()))
+
+    def step() -> float:
+        nonlocal state
+        state, loss = jax.block_until_ready(compiled(state, batch))
+        return float(loss)
+
+    return step
 
 
 def llama_step(w: Llama, args: argparse.Namespace) -> Callable[[], float]:
@@ -55,27 +81,18 @@ def llama_step(w: Llama, args: argparse.Namespace) -> Callable[[], float]:
         scores = jax.nn.log_softmax(norm(x, p["norm"])[:, :-1] @ p["embed"].T)
         return -jnp.take_along_axis(scores, ids[:, 1:, None], -1).mean()
 
-    def adamw(state: State, ids: Array) -> tuple[State, Array]:
-        p, m, v, t = state
-        loss, g = jax.value_and_grad(loss_of)(p, ids)
-        m = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, m, g)
-        v = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, v, g)
+    return adamw_step(loss_of, params, tokens)
 
-        def update(p: Array, m: Array, v: Array) -> Array:
-            direction = m / (1 - 0.9**t) / (jnp.sqrt(v / (1 - 0.999**t)) + 1e-8)
-            return p - 1e-4 * (direction + 0.01 * p)
 
-        return (jax.tree.map(update, p, m, v), m, v, t + 1), loss
+def mlp_step(w: Mlp) -> Callable[[], float]:
+    params = {f"w{i}": normal(0.1, w.width, w.width) for i in (1, 2)}
+    params |= {f"b{i}": normal(0.1, w.width) for i in (1, 2)}
 
-    compiled = jax.jit(adamw, donate_argnums=0)
-    state = (params, *(jax.tree.map(jnp.zeros_like, params) for _ in "mv"), jnp.ones(()))
+    def loss_of(p: Parameters, batch: Array) -> Array:
+        x, y = batch
+        return jnp.mean((jnp.tanh(x @ p["w1"] + p["b1"]) @ p["w2"] + p["b2"] - y) ** 2)
 
-    def step() -> float:
-        nonlocal state
-        state, loss = jax.block_until_ready(compiled(state, tokens))
-        return float(loss)
-
-    return step
+    return adamw_step(loss_of, params, normal(1, 2, w.batch, w.width))
 
 
 def recurrence_step(w: Recurrence) -> Callable[[], float]:
@@ -131,11 +148,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--checkpoint", action="store_true", help="recompute each decoder layer")
-    parser.add_argument("--steps", type=int, default=5)
+    add_timing_options(parser)
     args = parser.parse_args()
     w = WORKLOADS[args.workload]
-    step = llama_step(w, args) if isinstance(w, Llama) else recurrence_step(w)
-    report(f"jax{'-checkpoint' * args.checkpoint}", args.workload, step, args.steps)
+    if isinstance(w, Llama):
+        step = llama_step(w, args)
+    else:
+        step = mlp_step(w) if isinstance(w, Mlp) else recurrence_step(w)
+    report(f"jax{'-checkpoint' * args.checkpoint}", args.workload, step, args)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from peers.workloads import report
+from peers.workloads import add_timing_options, report
 
 
 def write_weights(folder: str) -> None:
@@ -30,7 +30,7 @@ def time_steps(args: argparse.Namespace) -> None:
         optimizer.zero_grad()
         return float(loss.item())
 
-    report(f"peft-{args.dtype}", "lora", step, args.steps)
+    report(f"peft-{args.dtype}", "lora", step, args)
 
 
 def main() -> None:
@@ -40,7 +40,7 @@ def main() -> None:
     parser.add_argument("--dtype", default="float32", help="of the frozen weights")
     parser.add_argument("--rank", type=int, default=8)
     parser.add_argument("--length", type=int, default=512)
-    parser.add_argument("--steps", type=int, default=5)
+    add_timing_options(parser)
     args = parser.parse_args()
     torch.manual_seed(0)
     if args.write_weights:

@@ -10,7 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from peers.workloads import WORKLOADS, Llama, Recurrence, report, rk4
+from peers.workloads import WORKLOADS, Llama, Mlp, Recurrence, add_timing_options, report, rk4
+
+CHUNK_ROWS = 256
 
 
 def make_llama(w: Llama) -> Any:
@@ -39,17 +41,50 @@ def llama_step(w: Llama, args: argparse.Namespace) -> Callable[[], float]:
         for part in model.model.layers if args.per_layer else [model]:
             part.compile(backend=args.backend)
 
-    def forward() -> Tensor:
-        if not args.chunked_loss:
-            return model(input_ids=tokens, labels=tokens).loss
-        hidden = model.model(input_ids=tokens).last_hidden_state[:, :-1].flatten(0, 1)
-        options = torch.nn.LinearCrossEntropyOptions()
-        targets = tokens[:, 1:].flatten()
-        return F.linear_cross_entropy(hidden, model.lm_head.weight, targets, options=options)
+    def autocast() -> torch.autocast:
+        return torch.autocast("cpu", torch.bfloat16, enabled=args.bf16)
+
+    def whole_backward() -> Tensor:
+        with autocast():
+            loss = model(input_ids=tokens, labels=tokens).loss
+        loss.backward()
+        return loss
+
+    def chunked_backward() -> Tensor:
+        """Each chunk's gradient is taken at once, so that no logits are kept or made twice."""
+        with autocast():
+            hidden = model.model(input_ids=tokens).last_hidden_state[:, :-1].flatten(0, 1)
+        cut, targets = hidden.detach().requires_grad_(), tokens[:, 1:].flatten()
+        total = torch.zeros(())
+        for rows, labels in zip(cut.split(CHUNK_ROWS), targets.split(CHUNK_ROWS), strict=True):
+            with autocast():
+                loss = F.cross_entropy(model.lm_head(rows), labels, reduction="sum") / len(targets)
+            loss.backward()
+            total += loss.detach()
+        hidden.backward(cut.grad)
+        return total
 
     def step() -> float:
-        with torch.autocast("cpu", torch.bfloat16, enabled=args.bf16):
-            loss = forward()
+        loss = chunked_backward() if args.chunked_loss else whole_backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return float(loss.item())
+
+    return step
+
+
+def mlp_step(w: Mlp, args: argparse.Namespace) -> Callable[[], float]:
+    first, second = (torch.nn.Linear(w.width, w.width) for _ in range(2))
+    optimizer = torch.optim.AdamW([*first.parameters(), *second.parameters()], 1e-4, fused=True)
+    x, y = torch.randn(2, w.batch, w.width)
+
+    def loss_of() -> Tensor:
+        return F.mse_loss(second(first(x).tanh()), y)
+
+    forward = torch.compile(loss_of, backend=args.backend) if args.backend else loss_of
+
+    def step() -> float:
+        loss = forward()
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -133,18 +168,19 @@ def main() -> None:
     parser.add_argument("--checkpoint", action="store_true", help="recompute each decoder layer")
     parser.add_argument("--per-layer", action="store_true", help="compile one layer, not the model")
     parser.add_argument("--chunked-loss", action="store_true", help="never hold all the logits")
-    parser.add_argument("--steps", type=int, default=5)
+    add_timing_options(parser)
     args = parser.parse_args()
-    if args.chunked_loss and not hasattr(F, "linear_cross_entropy"):
-        parser.error(f"--chunked-loss needs a newer PyTorch than {torch.__version__}")
     torch.manual_seed(0)
     w = WORKLOADS[args.workload]
-    flags = [flag for flag, value in vars(args).items() if value is True]
+    flags = [flag for flag, value in vars(args).items() if value is True and flag != "turns"]
     name = "-".join(["torch", args.backend or "eager", *flags])
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
-        step = llama_step(w, args) if isinstance(w, Llama) else recurrence_step(w, args)
-        report(name, args.workload, step, args.steps)
+        if isinstance(w, Llama):
+            step = llama_step(w, args)
+        else:
+            step = mlp_step(w, args) if isinstance(w, Mlp) else recurrence_step(w, args)
+        report(name, args.workload, step, args)
 
 
 if __name__ == "__main__":

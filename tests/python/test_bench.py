@@ -2,19 +2,26 @@
 
 import json
 import subprocess
-from dataclasses import replace
+from xml.etree import ElementTree
 
 import pytest
 
+import chart
 import compare
+import contest
 import running
-import scans
+import steps
 
-OURS = running.Figures("gradatim", "llama-tiny", 0.5, 0.03, 100, 5.0, compile_s=0.4)
-PEERS = {
-    "PyTorch eager": running.Figures("torch-eager", "llama-tiny", 0.1, 0.06, 440, 5.0),
-    "PyTorch Inductor": running.Figures("torch-inductor", "llama-tiny", 23, 0.07, 540, 5.0),
-    "JAX": running.Figures("jax", "llama-tiny", 2.3, 0.045, 300, 5.0),
+
+def entry(*seconds):
+    return contest.Entry([], list(seconds), running.Figures("any", "any", 1, 1, 100, 5.0))
+
+
+CONTEST = {
+    "Gradatim": entry(2.4, 2.5, 2.9),
+    "PyTorch eager": entry(4.0),
+    "PyTorch Inductor": None,
+    "JAX": entry(3.0),
 }
 
 
@@ -30,47 +37,44 @@ def test_gradatim_does_the_work_of_the_pytorch_peer(tmp_path, monkeypatch):
     assert not any(tmp_path.iterdir()), "the user's kernel cache was used"
 
 
-@pytest.mark.parametrize("workload", scans.SPEEDUPS)
-def test_the_scans_do_the_work_of_the_pytorch_peer(workload):
+@pytest.mark.parametrize("workload", [name for name in steps.TARGETS if "llama" not in name])
+def test_the_small_workloads_do_the_work_of_the_pytorch_peer(workload):
     ours, theirs = (running.run(name, workload, 1) for name in ("Gradatim", "PyTorch eager"))
     # The data are drawn differently.
     assert ours.last_loss == pytest.approx(theirs.last_loss, rel=0.6)
 
 
-def test_a_scan_is_compared_with_the_fastest_peer_that_ran():
-    row = scans.scan_row("gru-scan", {"Gradatim": OURS, **PEERS, "JAX": None})
-    assert row[-3:] == ["failed", "**missed**: 2.0 times, of 4", "met: 400.0 ms"]
+def test_frameworks_take_turns_at_their_best_setting():
+    settings = {"Gradatim": [["--budget", "x"], [], ["--budget", "9"]], "PyTorch eager": [["-x"]]}
+    ours, theirs = contest.hold("mlp", settings, rounds=3).values()
+    assert (len(ours.steps_s), ours.figures.workload, theirs) == (3, "mlp", None)
+    assert "x" not in ours.setting
 
 
 @pytest.mark.parametrize("args", ["", "gpt", "llama-tiny --steps 0", "llama-tiny --steps 5x"])
 def test_bad_arguments_get_the_usage(args):
     result = subprocess.run(["gradatim-bench", *args.split()], capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (2, "")
-    assert all(name in result.stderr for name in compare.LLAMAS)
+    assert all(name in result.stderr for name in steps.TARGETS if not name.endswith(steps.BF16))
 
 
-def test_verdicts_compare_with_the_fastest_peer_and_the_leanest_pytorch():
-    assert compare.verdicts({"Gradatim": OURS, **PEERS}) == [
-        "met: 1.50 times the speed of JAX",
-        "met: 400.0 ms",
-        "met: 100 against 440 MiB",
+def test_a_row_has_medians_spreads_and_each_miss():
+    row = steps.steps_table({"llama-135m": CONTEST}, gflops=200).splitlines()[2].split(" | ")
+    assert row[1:4] == ["2.50 s ±10%, 100 MiB", "4.00 s ±0%, 100 MiB", "failed"]
+    assert row[-1] == "**missed**: 1.20 times, of 1.3; met: 88% of oneDNN's rate, of 80% |"
+
+
+def test_a_target_may_name_its_peers():
+    assert steps.verdicts("mlp", CONTEST | {"JAX": None}, gflops=200) == [
+        "unknown",
+        "**missed**: 1.60 times PyTorch, of 20",
     ]
 
 
-def test_verdicts_show_each_miss():
-    slow = replace(OURS, step_s=0.05, compile_s=3.0, peak_rss_mib=440)
-    assert compare.verdicts({"Gradatim": slow, **PEERS}) == [
-        "**missed**: 0.90 times the speed of JAX",
-        "**missed**: 3.00 s",
-        "**missed**: 440 against 440 MiB",
-    ]
-
-
-def test_a_failed_peer_is_shown_and_leaves_the_verdicts_open():
-    text = compare.tables({"llama-tiny": {"Gradatim": OURS, **PEERS, "JAX": None}}, gflops=200)
-    assert "| `llama-tiny` | JAX | failed | failed | failed |" in text
-    assert "| `llama-tiny` | Floor |  | 27.2 ms |  |" in text
-    assert "met" not in text
+def test_the_chart_shows_a_loss_as_well_as_a_gain():
+    svg = ElementTree.fromstring(chart.speedup_chart({"a<b": 4.0, "c": 0.5}))
+    bars = [part.get("d") for part in svg if part.get("stroke") == chart.BAR]
+    assert bars == ["M270 43H550", "M130 69H270"]
 
 
 def test_recording_is_timed_with_and_without_pure_modules():
