@@ -64,8 +64,9 @@ std::vector<std::filesystem::path> cgroup_folders(const std::filesystem::path& r
   return folders;
 }
 
-// mpirun passes on only the last, and Slurm can send it ahead of a time limit.
-constexpr std::array kStopSignals = {SIGINT, SIGTERM, SIGUSR1};
+// mpirun passes on SIGUSR1, and Slurm can send it ahead of a time limit. SIGPIPE is only held off:
+// Ctrl-C also ends a program that reads our output, such as tee.
+constexpr std::array kStopSignals = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGPIPE};
 std::array<struct sigaction, kStopSignals.size()> earlier_actions;
 std::atomic<int> stop_signal;
 std::atomic<std::chrono::steady_clock::time_point> stop_time;
@@ -77,8 +78,10 @@ void request_stop(int signal) {
   if (stop_signal == 0) {
     stop_time = now;
     stop_signal = signal;
-    constexpr std::string_view kNotice = "\nStopping after this step; Ctrl-C again quits at once\n";
-    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kNotice.data(), kNotice.size());
+    const std::string_view notice = signal == SIGINT
+                                        ? "\nStopping after this step; Ctrl-C again quits at once\n"
+                                        : "\nStopping after this step\n";
+    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, notice.data(), notice.size());
   } else if (signal == SIGINT && now - stop_time.load() >= std::chrono::seconds(1)) {
     // Any sooner, it is the same key press again, passed on by a wrapper.
     std::signal(SIGINT, SIG_DFL);
@@ -145,10 +148,14 @@ FileLock::~FileLock() {
 StopRequest::StopRequest() {
   stop_signal = 0;
   struct sigaction action{};
-  action.sa_handler = request_stop;
   action.sa_flags = SA_RESTART;
-  for (std::size_t i = 0; i < kStopSignals.size(); ++i)
-    sigaction(kStopSignals[i], &action, &earlier_actions[i]);
+  for (std::size_t i = 0; i < kStopSignals.size(); ++i) {
+    const int signal = kStopSignals[i];
+    sigaction(signal, nullptr, &earlier_actions[i]);
+    const bool is_under_nohup = signal == SIGHUP && earlier_actions[i].sa_handler == SIG_IGN;
+    action.sa_handler = signal == SIGPIPE || is_under_nohup ? SIG_IGN : request_stop;
+    sigaction(signal, &action, nullptr);
+  }
 }
 
 StopRequest::~StopRequest() {

@@ -46,8 +46,8 @@ class FileLock {
   int file_;
 };
 
-// While one lives, SIGINT, SIGTERM and SIGUSR1 only ask the process to stop, and say so on stderr.
-// A Ctrl-C that comes a second or more after the request ends it as usual.
+// While one lives, SIGINT, SIGTERM, SIGHUP and SIGUSR1 only ask the process to stop, and say so on
+// stderr. A Ctrl-C that comes a second or more after the request ends it as usual.
 class StopRequest {
  public:
   StopRequest();

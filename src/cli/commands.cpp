@@ -51,9 +51,7 @@ void export_step(const trainer::Settings& settings) {
 }
 
 void consolidate(const std::filesystem::path& checkpoint, const std::filesystem::path& folder) {
-  const trainer::RunFolder run(checkpoint);
-  const std::vector<std::int64_t> steps = run.checkpoints();
-  const std::filesystem::path chosen = steps.empty() ? checkpoint : run.checkpoint(steps.back());
+  const std::filesystem::path chosen = trainer::find_checkpoint(checkpoint);
   trainer::consolidate(chosen, folder);
   std::cout << fmt::format("Saved the model of {} in {}\n", chosen.string(), folder.string());
 }

@@ -11,6 +11,7 @@
 #include "export/checkpoint.h"
 #include "export/step_file.h"
 #include "ir/text.h"
+#include "trainer/run_folder.h"
 #include "trainer/run_state.h"
 
 namespace gradatim::cli {
@@ -87,7 +88,8 @@ std::string graph_text(const gstep::Contents& contents, const InspectOptions& op
 
 void inspect_checkpoint(const InspectOptions& options) {
   if (!options.ir_stage.empty()) fail("a checkpoint holds no graph; --ir is for step files");
-  ckpt::Reader reader(options.file);
+  const std::string folder = trainer::find_checkpoint(options.file);
+  ckpt::Reader reader(folder);
   reader.verify();
   if (options.json) {
     std::cout << reader.text();
@@ -95,10 +97,9 @@ void inspect_checkpoint(const InspectOptions& options) {
   }
   const ckpt::Manifest& manifest = reader.manifest();
   std::cout << fmt::format("{}: a checkpoint of version {} from {} rank{}, whole and consistent\n",
-                           options.file, ckpt::kVersion, reader.ranks(),
-                           reader.ranks() == 1 ? "" : "s");
+                           folder, ckpt::kVersion, reader.ranks(), reader.ranks() == 1 ? "" : "s");
   if (manifest.files.contains(trainer::kRunStateFile)) {
-    const trainer::RunState run = trainer::read_run_state(options.file);
+    const trainer::RunState run = trainer::read_run_state(folder);
     std::cout << fmt::format("run: {} steps done; next is row {} of epoch {}\n", run.step,
                              run.position.row + 1, run.position.epoch + 1);
     for (const auto& [key, value] : run.settings)

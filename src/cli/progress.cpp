@@ -18,6 +18,9 @@ std::string clock_time(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
+// Unlike fmt::print it never throws: a run goes on with no one reading.
+void show(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
 }  // namespace
 
 Progress::Progress(bool is_shown) : is_shown_(is_shown), terminal_(os::stderr_is_terminal()) {}
@@ -28,12 +31,12 @@ void Progress::start(std::int64_t steps_done, std::int64_t steps) {
 }
 
 void Progress::end_line() {
-  if (std::exchange(line_open_, false)) std::fputc('\n', stderr);
+  if (std::exchange(line_open_, false)) show("\n");
 }
 
 void Progress::note(std::string_view text) {
   end_line();
-  if (is_shown_) fmt::println(stderr, "{}", text);
+  if (is_shown_) show(fmt::format("{}\n", text));
 }
 
 void Progress::update(const trainer::Metrics& metrics) {
@@ -53,10 +56,10 @@ void Progress::update(const trainer::Metrics& metrics) {
   if (terminal_) {
     constexpr int kWidth = 16;  // Keeps the line within 80 columns.
     const std::string filled(static_cast<std::size_t>(done * kWidth), '#');
-    fmt::print(stderr, "\r[{:-<{}}] {}\x1b[K", filled, kWidth, status);
+    show(fmt::format("\r[{:-<{}}] {}\x1b[K", filled, kWidth, status));
     line_open_ = true;
   } else {
-    fmt::print(stderr, "{}\n", status);
+    show(status + "\n");
   }
 }
 

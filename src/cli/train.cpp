@@ -51,6 +51,12 @@ void show_row(const trainer::Settings& settings, std::int64_t number) {
 int train_on(const trainer::Job& job, const trainer::Settings& settings) {
   Progress progress(/*is_shown=*/job.is_first());
   trainer::Trainer trainer(settings, job, [&](const std::string& text) { progress.note(text); });
+  if (trainer.is_finished()) {
+    if (job.is_first())
+      std::cout << fmt::format("The run has already taken its {} steps; its model is in {}\n",
+                               trainer.steps(), trainer.folder().model().string());
+    return 0;
+  }
   progress.start(trainer.steps_done(), trainer.steps());
   trainer::Trainer::Outcome outcome;
   try {

@@ -93,4 +93,17 @@ const safetensors::Reader& Weights::shard(const std::string& name) const {
   return shards_[found->second];
 }
 
+Hash Weights::fingerprint() const {
+  constexpr std::size_t kSampleBytes = 4096;
+  Hasher hasher;
+  for (const std::string& name : names()) {
+    std::string sample(std::min(info(name).size_in_bytes(), kSampleBytes), '\0');
+    std::ifstream file(shard(name).path(), std::ios::binary);
+    if (!file.seekg(shard(name).offset(name)).read(sample.data(), std::ssize(sample)))
+      fail("cannot read tensor '{}' of {}", name, shard(name).path().string());
+    hasher.add(hash_bytes(sample));
+  }
+  return hasher.finish();
+}
+
 }  // namespace gradatim::hub

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/hash.h"
 #include "export/safetensors.h"
 #include "hub/repository.h"
 
@@ -25,6 +26,8 @@ class Weights {
 
   safetensors::TensorInfo info(const std::string& name) const { return shard(name).info(name); }
   std::vector<std::byte> read(const std::string& name) const { return shard(name).read(name); }
+  // Of the start of every tensor: it tells one set of weights from another, and reads little.
+  Hash fingerprint() const;
   // The file that holds a tensor.
   const safetensors::Reader& shard(const std::string& name) const;
 

@@ -7,8 +7,6 @@
 namespace gradatim::trainer {
 namespace {
 
-using Shape = Series::Shape;
-
 // Paths are drawn in a square of this side, and rounded to whole units.
 constexpr double kSide = 4000;
 
@@ -93,10 +91,11 @@ Html draw_axes(const Axis& x, const Axis& y, std::string_view x_name) {
 }
 
 std::string_view class_of(const Series& series) {
-  if (series.shape == Shape::area) return "area";
-  if (series.shape == Shape::band) return "band";
-  if (series.shape == Shape::dashes) return "dashes";
-  return series.shape == Shape::dots || series.points.size() == 1 ? "dots" : "line";
+  if (series.shape == Series::Shape::area) return "area";
+  if (series.shape == Series::Shape::band) return "band";
+  if (series.shape == Series::Shape::dashes) return "dashes";
+  if (series.shape == Series::Shape::bars) return "bars";
+  return series.shape == Series::Shape::dots || series.points.size() == 1 ? "dots" : "line";
 }
 
 // A dot is a stroke of no length, which stays round when the chart is stretched.
@@ -104,6 +103,10 @@ Html draw_series(const Series& series, const Axis& x, const Axis& y) {
   const std::string_view kind = class_of(series);
   std::string path;
   for (const Point& point : series.points) {
+    if (kind == "bars") {
+      path += fmt::format("M{:.0f} 0V{}", kSide * x.fraction(point.x), kSide);
+      continue;
+    }
     path += fmt::format("{}{:.0f} {:.0f}{}", path.empty() || kind == "dots" ? 'M' : ' ',
                         kSide * x.fraction(point.x), kSide * (1 - y.fraction(point.y)),
                         kind == "dots" ? "h0" : "");

@@ -19,6 +19,7 @@ struct Series {
     line,
     dashes,
     dots,
+    bars,  // From the top of the chart to its bottom, at each point.
     area,  // The points go round it.
     band,  // Likewise, but faint.
   };

@@ -15,8 +15,12 @@ std::string describe(const DataSummary& summary) {
   const std::string rows = counted(summary.rows, "row");
   const std::string files = counted(summary.files, "file");
   if (summary.examples == 0) {
-    return fmt::format("{} of {} tokens ({} left over), from {} of plain text", rows,
-                       summary.length, counted(summary.tokens_left_out, "token"), files);
+    return fmt::format(
+        "{} of {} tokens ({} left over), from {} of plain text{}", rows, summary.length,
+        counted(summary.tokens_left_out, "token"), files,
+        summary.looks_like_json
+            ? "\nWarning: the text starts like JSON; to read it as records, end its name in .jsonl"
+            : "");
   }
   std::string text = fmt::format("{} of up to {} tokens, from {} in {}; {} of {} are learned", rows,
                                  summary.length, counted(summary.examples, "example"), files,

@@ -25,6 +25,9 @@ struct DataSummary {
   // The ends of examples that were cut, or of a plain text that did not fill its last row.
   std::int64_t tokens_left_out = 0;
 
+  // Whether a plain text starts as records do.
+  bool looks_like_json = false;
+
   Tally cut;
   Tally skipped_empty;
   Tally skipped_long_prompt;

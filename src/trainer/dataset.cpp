@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 #include <random>
+#include <regex>
 #include <utility>
 
 #include "base/shape.h"
@@ -41,6 +42,11 @@ Dataset::Dataset(const std::filesystem::path& path, Encoder& encoder, const Batc
     fail("{} makes 2^32 rows or more; raise data.length, or use part of it", path.string());
   }
   store_.flush();
+  if (summary_.examples == 0) {
+    static const std::regex kRecord(R"(^[^\n{]{0,24}\s*\{\s*"\w+"\s*:)");
+    summary_.looks_like_json =
+        std::regex_search(encoder.tokenizer().decode(row(0).tokens).substr(0, 200), kRecord);
+  }
   highest_.text = encoder.tokenizer().decode({&highest_.id, 1});
 }
 

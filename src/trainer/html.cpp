@@ -26,7 +26,7 @@ h2 { margin: 0; font-size: 1rem; }
 p { margin: .15rem 0 .6rem; color: var(--dim); font-size: .87rem; }
 main, dl { display: grid; gap: .75rem; margin: .75rem 0; }
 main { grid-template-columns: repeat(auto-fit, minmax(min(26rem, 100%), 1fr)); }
-dl { grid-template-columns: repeat(auto-fit, minmax(9rem, 1fr)); }
+dl { grid-template-columns: repeat(auto-fit, minmax(10.5rem, 1fr)); }
 section, dl div { padding: .8rem 1rem; background: var(--card); border: 1px solid var(--rule);
                   border-radius: 8px; }
 .wide { grid-column: 1 / -1; }
@@ -53,9 +53,10 @@ svg { overflow: visible; }
 text { fill: var(--dim); font-size: 12px; }
 line { stroke: var(--rule); }
 path { vector-effect: non-scaling-stroke; stroke-linejoin: round; stroke-linecap: round; }
-.line, .dashes, .dots { fill: none; stroke: var(--ink); stroke-width: 1.75; }
+.line, .dashes, .dots, .bars { fill: none; stroke: var(--ink); stroke-width: 1.75; }
 .dashes { stroke-width: 1; stroke-dasharray: 4 4; }
 .dots { stroke-width: 6; }
+.bars { opacity: .45; }
 .area { fill: var(--ink); }
 .band { fill: var(--ink); stroke: var(--ink); opacity: .25; }
 .legend { margin-bottom: 0; }

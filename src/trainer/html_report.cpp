@@ -69,8 +69,8 @@ Html headline(const Totals& totals) {
   const auto add = [&](std::string_view name, std::string_view value) {
     figures += Html("<div><dt>{}</dt><dd>{}</dd></div>\n", name, value);
   };
-  add(totals.skipped > 0 ? "Steps, " + with_commas(totals.skipped) + " skipped" : "Steps",
-      with_commas(totals.steps));
+  add("Steps", with_commas(totals.steps) +
+                   (totals.skipped > 0 ? " (" + with_commas(totals.skipped) + " skipped)" : ""));
   if (!totals.losses.empty()) add("Training loss", change_in(totals.losses));
   if (!totals.eval_losses.empty()) add("Evaluation loss", change_in(totals.eval_losses));
   add("Tokens", with_commas(totals.tokens));

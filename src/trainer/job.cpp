@@ -21,6 +21,9 @@ bool uses_mpi(const Settings& settings) {
 Job Job::start(const Settings& settings) {
   if (!uses_mpi(settings)) return {};
   const Ranks world = Ranks::world();
+  if (world.size() == 1 && os::environment("PMI_SIZE").value_or("1") != "1")
+    fail(
+        "the launcher has started several ranks, but Open MPI sees one; use Open MPI's own mpirun");
   world.set_timeout(static_cast<double>(settings.cluster.timeout));
   Job job(world, settings.model.sharding);
   if (world.size() > 1) job.others_ = detail::Access::communicator(world);

@@ -110,14 +110,14 @@ std::int64_t Learner::parameter_count() const {
   return count;
 }
 
-bool Learner::load_weights(const hub::ModelSource& source, const Job& job) {
+std::optional<Hash> Learner::load_weights(const hub::ModelSource& source, const Job& job) {
   const std::optional<hub::Weights> weights = hub::Weights::find(source.base());
   if (lora_) {
     source.load_frozen(*model_, weights);
   } else if (weights) {
     hub::load_weights(*model_, *weights, [&](Parameter& loaded) { job.spread(loaded); });
   }
-  return weights.has_value();
+  return weights ? std::optional(weights->fingerprint()) : std::nullopt;
 }
 
 // ---- The parts of an entry point

@@ -36,9 +36,9 @@ class Learner {
   // Nothing if all the weights are trained.
   const std::optional<nn::LoraOptions>& lora() const { return lora_; }
 
-  // Returns false if the source has none, which leaves them random. With LoRA this replaces the
-  // frozen parameters, so steps must be made anew.
-  bool load_weights(const hub::ModelSource& source, const Job& job);
+  // Returns their fingerprint; or nothing if the source has none, which leaves them random. With
+  // LoRA this replaces the frozen parameters, so steps must be made anew.
+  std::optional<Hash> load_weights(const hub::ModelSource& source, const Job& job);
 
   // Its first graph does most of the work. A batch is its tokens, labels and any positions.
   //   train(batch) -> loss, grad_norm, unless the run accumulates; then

@@ -1,11 +1,11 @@
 #include "trainer/run.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "base/units.h"
 #include "trainer/lora.h"
-#include "trainer/metrics.h"
 
 namespace gradatim::trainer {
 namespace {
@@ -28,7 +28,7 @@ RunState starting_state(const RunFolder& folder) {
   return folder.checkpoints().empty() ? RunState() : from_latest(folder, read_run_state);
 }
 
-const Settings& checked(const Settings& settings, const Job& job) {
+Settings checked(Settings settings, const Job& job) {
   if (settings.cluster.ranks.value_or(job.size()) != job.size()) {
     fail(
         "cluster.ranks is {0}, but the job has {1}; start it with `mpirun -n {0}`, or leave the "
@@ -57,11 +57,20 @@ std::int64_t last_step(const Settings& settings, const RunState& state, const Da
          (settings.train.epochs - epoch - 1) * ceil_div(data.rows(), rows);
 }
 
-// The step whose model the folder holds.
-std::optional<std::int64_t> finished_step(const RunFolder& folder) {
-  if (!exists(folder.model())) return std::nullopt;
-  const std::vector<Metrics> lines = read_metrics(folder.metrics());
-  return lines.empty() ? 0 : lines.back().step;
+// Better to learn it now than after a night's work.
+void check_disk(Learner& learner, const Settings& settings, const Note& note) {
+  std::int64_t bytes = 0;
+  for (const Parameter* parameter : learner.model().parameters())
+    bytes += parameter->frozen() ? 0 : parameter->value().numel() * std::int64_t{sizeof(float)};
+  // A checkpoint has two moments for each weight, and the oldest goes once the next is whole.
+  if (settings.train.save_every != 0) bytes *= 3 * (settings.train.keep_checkpoints + 1);
+  std::error_code unknown;
+  const std::uintmax_t free = fs::space(settings.output, unknown).available;
+  if (std::cmp_less(free, bytes)) {
+    note(fmt::format("Warning: the disk of {} has {} free, and the run may need {}",
+                     settings.output.string(), in_units(static_cast<std::int64_t>(free)),
+                     in_units(bytes)));
+  }
 }
 
 }  // namespace
@@ -82,16 +91,19 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
       data(read_dataset(settings.data.train, source, learner, state.started)),
       companions(source.companions()),
       steps(last_step(settings, state, data)) {
-  const std::optional<std::int64_t> finished = finished_step(folder);
-  if (const std::int64_t done = finished.value_or(state.step); done > steps) {
-    fail("the run in {} is at step {}, past its end at {}; raise train.steps or train.epochs",
-         folder.path().string(), done, steps);
-  }
-  if (finished == steps) return;
-  if (finished && state.step == 0) {
+  std::optional<RunState> finished;
+  if (exists(folder.model())) finished = read_final_state(folder.final_state());
+  if (finished && last_step(settings, *finished, data) <= finished->step) {
+    state = *finished;
+    steps = last_step(settings, state, data);
+  } else if (finished && state.step == 0) {
     fail(
         "{} has no checkpoint to go on from; start a new run with model.name={} and another output",
         folder.path().string(), folder.model().string());
+  }
+  if (state.step > steps) {
+    fail("the run in {} is at step {}, past its end at {}; raise train.steps or train.epochs",
+         folder.path().string(), state.step, steps);
   }
   if (settings.optimizer.warmup >= steps)
     note(fmt::format("The run ends before its warm-up does, at step {}", steps));
@@ -107,13 +119,22 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
   describe_run(job);
   const std::vector<std::string> changed =
       state.step > 0 ? changes(saved, state) : std::vector<std::string>();
+  if (finished && finished->step == steps) {
+    step.reset();
+    if (changed.empty()) return;
+    fail(
+        "the run in {} has finished, with other settings: {}. For a new run, set output to another "
+        "folder",
+        folder.path().string(), fmt::join(changed, "; "));
+  }
+  check_disk(learner, settings, note);
   load(job, folder, note);
   for (const std::string& change : changed) note("Changed since the checkpoint: " + change);
 
   job.together("making room for a model", [&] {
     if (!finished || !job.is_first()) return;
-    note(fmt::format("Moved the model of step {} to {}", *finished,
-                     folder.set_model_aside(*finished).string()));
+    note(fmt::format("Moved the model of step {} to {}", finished->step,
+                     folder.set_model_aside(finished->step).string()));
   });
 }
 
@@ -158,6 +179,10 @@ void Run::describe_run(const Job& job) {
   state.threads = settings.train.threads.value_or(0);
   state.memory_budget = settings.train.memory_budget.value_or(Bytes()).count;
   state.settings = training_keys(settings);
+  for (auto& [key, value] : state.settings) {
+    if (key == "train.save_every" && !settings.train.save_every) value = "15 minutes";
+    if (key == "train.eval_every" && !settings.train.eval_every) value = "each epoch";
+  }
   state.settings.emplace_back("Gradatim's version", version());
   if (settings.device == Device::cpu)
     state.settings.emplace_back("the vector target", step->report().target);
@@ -166,7 +191,17 @@ void Run::describe_run(const Job& job) {
 void Run::load(const Job& job, const RunFolder& folder, const Note& note) {
   // A checkpoint has every weight that is trained.
   const bool needs_weights = state.step == 0 || learner.lora();
-  const bool is_random = needs_weights && !learner.load_weights(source, job);
+  const std::optional<Hash> weights =
+      needs_weights ? learner.load_weights(source, job) : std::nullopt;
+  const bool is_random = needs_weights && !weights;
+  if (needs_weights) {
+    const std::string saved = std::exchange(state.weights_hash, weights ? weights->hex() : "");
+    if (state.step > 0 && saved != state.weights_hash)
+      fail(
+          "cannot resume, since the weights of {} are not those that the run adapted; name those "
+          "in model.name",
+          source.base().name());
+  }
   note(fmt::format("Model: {}, {} parameters{}", source.base().name(), learner.parameter_count(),
                    is_random ? ", from random weights since the folder has none" : ""));
   if (const std::optional<nn::LoraOptions>& lora = learner.lora())

@@ -87,13 +87,13 @@ std::vector<Series> evaluations(std::span<const Metrics> lines) {
   return series;
 }
 
-// A skipped step has no loss to show, so its mark goes level with the highest of `others`.
+// A skipped step has no loss to show, so its mark is a bar. Its point lies within `others`.
 Series skipped_marks(std::span<const Metrics> lines, const std::vector<Series>& others) {
   double top = 0;
   for (const Series& series : others) {
     for (const Point& point : series.points) top = std::max(top, point.y);
   }
-  Series marks{Series::Shape::dots, "skipped", "update skipped"};
+  Series marks{Series::Shape::bars, "skipped", "update skipped"};
   const std::vector<Point> flags =
       by_step(lines, [](const Metrics& line) { return line.skipped ? 1.0 : 0.0; });
   for (const std::span<const Point> group : groups_of(flags)) {
@@ -150,7 +150,7 @@ Chart gradient_norm_chart(std::span<const Metrics> lines) {
 
 Chart throughput_chart(std::span<const Metrics> lines) {
   const auto rate = [](const Metrics& line) {
-    return static_cast<double>(line.tokens) / line.seconds;
+    return line.skipped ? NAN : static_cast<double>(line.tokens) / line.seconds;
   };
   return over_steps("Tokens a second", lines, curve(by_step(lines, rate)));
 }

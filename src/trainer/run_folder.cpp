@@ -56,6 +56,15 @@ void refuse_to_replace(const fs::path& path) {
     fail("{} already exists; move it away, or write to another folder", path.string());
 }
 
+fs::path find_checkpoint(const fs::path& path) {
+  if (!is_directory(path)) fail("{} is no folder; name a checkpoint, or a run", path.string());
+  const RunFolder run(path);
+  if (const std::vector<std::int64_t> steps = run.checkpoints(); !steps.empty())
+    return run.checkpoint(steps.back());
+  if (exists(run.metrics())) fail("the run in {} has saved no checkpoint", path.string());
+  return path;
+}
+
 RunFolder::~RunFolder() {
   // Otherwise the file stays, since a run that has opened it would lock what no later one sees.
   std::error_code ignored;
@@ -87,8 +96,8 @@ void RunFolder::claim(bool resumes) {
              ? ". For ranks to train together, add model.sharding=data or model.sharding=zero3"
              : "");
   });
+  if (!resumes || !exists(final_state())) refuse_to_replace(model());
   if (!resumes) {
-    refuse_to_replace(model());
     if (const std::vector<std::int64_t> steps = checkpoints(); !steps.empty()) {
       fail(
           "{} holds a run that was saved at step {}; add train.resume=true to go on with it, or "
@@ -96,7 +105,8 @@ void RunFolder::claim(bool resumes) {
           path_.string(), steps.back());
     }
   }
-  remove_matches(path_, R"((model|metrics\.jsonl|report\.html|trace\.json)\.[0-9-]+\.tmp)");
+  remove_matches(path_,
+                 R"((model|metrics\.jsonl|report\.html|(trace|trainer)\.json)\.[0-9-]+\.tmp)");
   remove_matches(path_ / kCheckpoints, R"(step-[0-9]+\.partial)");
 }
 

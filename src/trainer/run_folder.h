@@ -26,6 +26,9 @@ class OutputFolder {
 // No command replaces weights.
 void refuse_to_replace(const std::filesystem::path& path);
 
+// The checkpoint at `path`, or the latest of the run there.
+std::filesystem::path find_checkpoint(const std::filesystem::path& path);
+
 // The folder of a run, and what lies where in it.
 class RunFolder {
  public:
@@ -39,6 +42,7 @@ class RunFolder {
   std::filesystem::path metrics() const { return path_ / "metrics.jsonl"; }
   std::filesystem::path report() const { return path_ / "report.html"; }
   std::filesystem::path trace() const { return path_ / "trace.json"; }
+  std::filesystem::path final_state() const { return path_ / "trainer.json"; }
   std::filesystem::path checkpoint(std::int64_t step) const;
   // The steps that have one, the latest last.
   std::vector<std::int64_t> checkpoints() const;

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "export/checkpoint.h"
 #include "hub/section.h"
 
@@ -37,10 +38,19 @@ RunState parse(const Json& json, const std::string& where) {
           .started = count("started"),
           .data_hash = json.at("data_hash"),
           .model_hash = json.at("model_hash"),
+          .weights_hash = json.at("weights_hash"),
           .ranks = count("ranks"),
           .threads = count("threads"),
           .memory_budget = count("memory_budget"),
           .settings = json.at("settings").get<KeyValues>()};
+}
+
+RunState parse_text(const std::string& text, const std::filesystem::path& file) {
+  try {
+    return parse(Json::parse(text), file.string() + ": ");
+  } catch (const Json::exception& error) {
+    fail("{}: {}", file.string(), error.what());
+  }
 }
 
 }  // namespace
@@ -57,6 +67,7 @@ std::string to_json(const RunState& state) {
                {"started", state.started},
                {"data_hash", state.data_hash},
                {"model_hash", state.model_hash},
+               {"weights_hash", state.weights_hash},
                {"ranks", state.ranks},
                {"threads", state.threads},
                {"memory_budget", state.memory_budget},
@@ -68,12 +79,11 @@ RunState read_run_state(const std::filesystem::path& checkpoint) {
   const ckpt::Reader reader(checkpoint);
   if (!reader.manifest().files.contains(kRunStateFile))
     fail("{} has no {}, so `gradatim train` did not save it", checkpoint.string(), kRunStateFile);
-  const std::string where = (checkpoint / kRunStateFile).string() + ": ";
-  try {
-    return parse(Json::parse(reader.file(kRunStateFile)), where);
-  } catch (const Json::exception& error) {
-    fail("{}{}", where, error.what());
-  }
+  return parse_text(reader.file(kRunStateFile), checkpoint / kRunStateFile);
+}
+
+RunState read_final_state(const std::filesystem::path& file) {
+  return parse_text(read_file(file), file);
 }
 
 std::vector<std::string> changes(const RunState& saved, const RunState& now) {
@@ -91,8 +101,8 @@ std::vector<std::string> changes(const RunState& saved, const RunState& now) {
                                                          : nullptr;
   if (fault != nullptr) {
     fail(
-        "cannot resume, since the run was saved with {}{}{}. Go back to what it had, or make a "
-        "model of the checkpoint with `gradatim consolidate`, and start a new run from that",
+        "cannot resume, since the run was saved with {}{}{}. Go back to what it had, or start "
+        "a new run from its model, which `gradatim consolidate` can make of a checkpoint",
         fault, phrases.empty() ? "" : ": ", fmt::join(phrases, "; "));
   }
   return phrases;

@@ -1,4 +1,4 @@
-// trainer.json: what a checkpoint holds of a run, beside its tensors.
+// trainer.json: what a checkpoint holds of a run beside its tensors, and how a finished run ended.
 #pragma once
 
 #include <ctime>
@@ -22,6 +22,8 @@ struct RunState {
   // Of the rows as tokenized, and of config.json.
   std::string data_hash;
   std::string model_hash;
+  // Of the weights that the run started from, unless they were random.
+  std::string weights_hash;
   // What each rank ran with. A budget of 0 is none.
   std::int64_t ranks = 1;
   std::int64_t threads = 0;
@@ -32,6 +34,7 @@ struct RunState {
 
 std::string to_json(const RunState& state);
 RunState read_run_state(const std::filesystem::path& checkpoint);
+RunState read_final_state(const std::filesystem::path& file);
 
 // For each setting that differs, a phrase such as "optimizer.lr was 0.01, and is now 0.1". It is an
 // Error if the run cannot go on with the model and data of `now`.

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "trainer/html_report.h"
+#include "base/files.h"
 #include "trainer/schedule.h"
 
 namespace gradatim::trainer {
@@ -32,10 +32,6 @@ Trainer::Trainer(const Settings& settings, Job job, Note note)
 }
 
 Trainer::Outcome Trainer::train(const std::function<void(const Metrics&)>& on_step) {
-  if (!run_->step) {
-    note_(fmt::format("The run has already taken its {} steps", steps()));
-    return {folder_.model()};
-  }
   const os::StopRequest stop;
   saved_at_ = Clock::now();
   if (steps_done() == 0 && run_->eval_data) log({.eval_loss = evaluate()});
@@ -51,8 +47,9 @@ Trainer::Outcome Trainer::train(const std::function<void(const Metrics&)>& on_st
     if (is_checkpoint_due() || stops) save_checkpoint();
     if (stops) return {folder_.checkpoint(steps_done()), signal};
   }
-  save_report();
+  const RunSummary last = summary();
   save_model();
+  save_report(last);
   return {folder_.model()};
 }
 
@@ -92,7 +89,7 @@ void Trainer::count_skips(const Metrics& metrics) {
   const bool is_stuck = state.skipped_in_a_row > run_->settings.train.max_skips;
   const bool was_in_vain = state.step == steps() && 2 * state.skipped > steps();
   if (!is_stuck && !was_in_vain) return;
-  save_report();
+  save_report(summary());
   // Once, and not on every rank.
   job_.together("giving up", [&] {
     fail("{}; no model was saved; {}",
@@ -133,7 +130,10 @@ void Trainer::log(const Metrics& metrics) {
 bool Trainer::is_checkpoint_due() const {
   const std::optional<std::int64_t> every = run_->settings.train.save_every;
   if (every) return *every > 0 && (steps_done() % *every == 0 || steps_done() == steps());
-  return job_.greatest(Clock::now() - saved_at_ >= kTimeBetweenCheckpoints ? 1 : 0) > 0;
+  // A run that was long enough to have one also ends with one, so that it can be made longer.
+  const bool is_due = steps_done() == steps() ? !folder_.checkpoints().empty()
+                                              : Clock::now() - saved_at_ >= kTimeBetweenCheckpoints;
+  return job_.greatest(is_due ? 1 : 0) > 0;
 }
 
 // The weights that are trained, as a model or as an adapter.
@@ -158,22 +158,31 @@ void Trainer::save_checkpoint() {
   job_.together("removing old checkpoints", [&] {
     if (job_.is_first()) folder_.keep_latest_checkpoints(run_->settings.train.keep_checkpoints);
   });
-  save_report();
+  save_report(summary());
   saved_at_ = Clock::now();
 }
 
-void Trainer::save_report() {
+RunSummary Trainer::summary() const {
+  const Settings& settings = run_->settings;
   const TrainingStep& step = *run_->step;
-  profile_ = step.profile();
-  job_.together("writing the report", [&] {
-    if (!log_) return;
-    const Settings& settings = run_->settings;
-    write_report(
-        folder_.report(),
-        {fmt::format("{} on {}", settings.model.name.string(), settings.data.train.string()),
-         log_->lines(), step.report(), profile_, run_->state.settings, step.xla_devices()});
-    if (settings.profile && profile_) profile_->save(folder_.trace());
-  });
+  return {fmt::format("{} on {}", settings.model.name.string(), settings.data.train.string()),
+          log_ ? log_->lines() : std::vector<Metrics>(),
+          step.report(),
+          step.profile(),
+          run_->state.settings,
+          step.xla_devices()};
+}
+
+void Trainer::save_report(const RunSummary& summary) {
+  profile_ = summary.profile;
+  if (!job_.is_first()) return;
+  try {
+    write_report(folder_.report(), summary);
+    if (run_->settings.profile && profile_) profile_->save(folder_.trace());
+  } catch (const Error& error) {
+    // No run is given up for the sake of its report.
+    note_(fmt::format("Warning: {}", error.what()));
+  }
 }
 
 void Trainer::save_model() {
@@ -185,7 +194,10 @@ void Trainer::save_model() {
           ? hub::merged_files(std::move(run_->learner.model()), run_->companions)
           : trained_files();
   job_.together("saving the model", [&] {
-    if (job_.is_first()) return hub::save_folder(folder_.model(), files);
+    if (job_.is_first()) {
+      write_file(folder_.final_state(), [&](std::ostream& out) { out << to_json(run_->state); });
+      return hub::save_folder(folder_.model(), files);
+    }
     if (run_->settings.model.sharding != Sharding::zero3) return;
     // Each tensor is gathered as the first rank comes to it, and then dropped.
     for (const std::size_t index : safetensors::storage_order(files.tensors)) {

@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "trainer/metrics.h"
+#include "trainer/html_report.h"
 #include "trainer/run.h"
 
 namespace gradatim::trainer {
@@ -19,6 +19,8 @@ class Trainer {
   // Whatever is wrong with the input is found here.
   Trainer(const Settings& settings, Job job, Note note);
 
+  // Whether the folder has the model that `train` would make.
+  bool is_finished() const { return !run_->step; }
   std::int64_t steps_done() const { return run_->state.step; }
   std::int64_t steps() const { return run_->steps; }
   const RunFolder& folder() const { return folder_; }
@@ -37,7 +39,8 @@ class Trainer {
 
   hub::ModelFiles trained_files();
   void save_checkpoint();
-  void save_report();
+  RunSummary summary() const;
+  void save_report(const RunSummary& summary);
   void save_model();
 
   Job job_;

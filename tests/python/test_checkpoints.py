@@ -90,7 +90,7 @@ def test_twenty_kills_change_nothing():
     assert checkpoints() == [119, 120]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_finishes_the_step_and_saves(number):
     train = [*TRAIN, "train.steps=1000000"]
     with start(*train) as process:
@@ -103,6 +103,32 @@ def test_a_signal_finishes_the_step_and_saves(number):
     assert b"add train.resume=true" in out
     assert Path("output/report.html").exists()
     assert f"saved at step {steps_logged()}; add train.resume=true" in refusal(*train)
+
+
+def test_a_run_saves_although_its_output_has_lost_its_reader():
+    with start(*TRAIN, "train.steps=1000000") as process:
+        wait_for_step(process, 3)
+        process.stderr.close()
+        process.send_signal(signal.SIGINT)
+        process.stdout.read()
+    assert checkpoints() == [steps_logged()]
+
+
+def test_an_adapter_does_not_resume_on_other_weights():
+    train = [*TRAIN, "lora.rank=2", "train.save_every=1", RESUME]
+    gradatim(*train, "train.steps=1")
+    gradatim(*TRAIN, "train.steps=1", "output=tuned")
+    shutil.copy("tuned/model/model.safetensors", "model")
+    assert "not those that the run adapted" in refusal(*train, "train.steps=2")
+
+
+def test_a_checkpoint_of_version_1_resumes():
+    """The losses are those of the run that saved it."""
+    shutil.copytree(Path(__file__).parents[1] / "trainer/files/run-v1", "v1")
+    keys = ["model.name=v1/base", "data.train=v1/text.txt", "train.steps=4", "optimizer.lr=0.05"]
+    expected = [line["loss"] for line in metrics("v1")]
+    assert "Resuming after step 2" in gradatim("train", *keys, "output=v1", RESUME)[1]
+    assert [line["loss"] for line in metrics("v1")] == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole():
@@ -144,7 +170,10 @@ def test_a_finished_run_can_be_made_longer():
     gradatim(*train, "train.steps=7", "output=unbroken")
     gradatim(*train, "train.steps=3")
     short, _ = result("output")
-    assert "already taken its 3 steps" in gradatim(*train, "train.steps=3")[1]
+    assert "already taken its 3 steps" in gradatim(*train, "train.steps=3")[0]
+    assert "finished, with other settings: optimizer.lr was" in refusal(
+        *train, "train.steps=3", "optimizer.lr=1"
+    )
     gradatim(*train, "train.steps=7")
     assert result("output") == result("unbroken")
     kept = Path("output/model-step-3/model.safetensors")

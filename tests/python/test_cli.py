@@ -38,7 +38,7 @@ def test_train_reports_on_stderr_and_writes_a_folder():
     assert re.search(r"^step 3/3  loss \d\.\d+  \d+ tokens/s  0:00 left$", err, re.MULTILINE)
     assert "\r" not in err
     written = sorted(path.name for path in Path("output").iterdir())
-    assert written == [".lock", "metrics.jsonl", "model", "report.html"]
+    assert written == [".lock", "metrics.jsonl", "model", "report.html", "trainer.json"]
     assert list(metrics()[0]) == ["step", "loss", "grad_norm", "lr", "tokens", "seconds"]
     assert [(m["step"], m["tokens"]) for m in metrics()] == [(1, 32), (2, 32), (3, 32)]
     assert [m["lr"] for m in metrics()] == pytest.approx([3e-3, 2e-3, 1e-3])

@@ -100,6 +100,27 @@ def test_a_run_of_such_steps_stops_the_job():
     assert not Path("output/model").exists()
 
 
+@pytest.mark.parametrize("sharding", [[], ["model.sharding=zero3", "cluster.ranks=2"]])
+def test_being_able_to_skip_takes_no_more_memory_than_clipping(sharding):
+    def peak(*keys):
+        explain = ["explain", "--json", "model.name=model", "data.length=2", *sharding, *keys]
+        return json.loads(gradatim(*explain)[0])["peak_bytes"]
+
+    assert peak() <= 1.01 * peak("train.max_skips=0")
+
+
+def test_a_report_that_cannot_be_written_loses_no_model():
+    Path("output/report.html").mkdir(parents=True)
+    assert "Warning: cannot write output/report.html" in gradatim(*CHATS, "train.save_every=5")[1]
+    assert ("output" / WEIGHTS).exists()
+
+
+def test_records_under_another_name_get_a_warning():
+    Path("chats.jsonl").rename("chats")
+    assert "end its name in .jsonl" in gradatim(*CHATS, "data.train=chats", "data.show=1")[1]
+    assert "jsonl" not in gradatim(*CHATS, "data.train=text.txt", "data.show=1")[1]
+
+
 def test_a_row_is_shown_with_its_mask():
     out, err = gradatim(*CHATS, "data.show=1")
     assert re.search(r'context +"<user>.*<assistant>"\n.* learned +".*<\|end\|>"', out)
