@@ -37,12 +37,13 @@ fuzz:
 	$(DEV) scripts/fuzz $(FUZZ_SECONDS) $(READERS)
 
 lint: python
+	$(DEV) cmake --preset lint
 	@$(DEV) clang-format --dry-run --Werror $(CXX_FILES)
 	$(DEV) ruff check
 	$(DEV) ruff format --check
 	$(DEV) mypy
-	$(DEV) run-clang-tidy -quiet -j $(JOBS) -p build/release \
-	  -source-filter '(?!.*/(build/release|site-packages)/)'
+	$(DEV) run-clang-tidy -quiet -j $(JOBS) -p build/lint \
+	  -source-filter '(?!.*(nanobind|build/lint/(?!.*/Unity/)|/doc_))'
 
 format:
 	@$(DEV) clang-format -i $(CXX_FILES)

@@ -10,6 +10,12 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # Designated initializers that leave fields at their defaults are the house style for options.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
+if(CMAKE_UNITY_BUILD)
+  # A file may use only fmt's small header, but not ahead of one that needs the large one.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:SHELL:-include fmt/format.h>"
+    $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})

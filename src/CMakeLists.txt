@@ -25,6 +25,8 @@ gradatim_layer(tensor)
 gradatim_layer(autodiff)
 gradatim_layer(passes)
 gradatim_layer(codegen LINKS gradatim_llvm OpenMP::OpenMP_CXX)
+# Some of its files use LLVM's names, and others the IR's.
+set_property(TARGET gradatim_codegen PROPERTY UNITY_BUILD OFF)
 gradatim_layer(export LINKS nlohmann_json::nlohmann_json PkgConfig::libzip)
 gradatim_layer(compile LINKS nlohmann_json::nlohmann_json dlpack::dlpack)
 gradatim_layer(nn)

@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // One rank is a job too.
-struct Job {
+struct Writers {
   runtime::CommunicatorPtr ranks;
 
   int rank() const { return ranks ? ranks->rank() : 0; }
@@ -62,7 +62,7 @@ void save_checkpoint(const fs::path& folder, const SharedState& state,
   // A path that ends in a slash.
   if (!folder.has_filename() && folder.has_relative_path())
     return save_checkpoint(folder.parent_path(), state, options, contents);
-  const Job job{options.communicator};
+  const Writers job{options.communicator};
   const fs::path temporary = folder.string() + ".partial";
   ckpt::Manifest manifest;
   std::vector<StoragePtr> data;
@@ -112,7 +112,7 @@ void save_checkpoint(const fs::path& folder, const SharedState& state,
 
 void load_checkpoint(const fs::path& folder, const SharedState& state,
                      const ProgramOptions& options) {
-  const Job job{options.communicator};
+  const Writers job{options.communicator};
   // Nothing is assigned until every rank has read everything.
   std::vector<StoragePtr> data(state.size());
   const auto is_spread = [&](std::size_t i) {

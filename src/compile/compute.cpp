@@ -11,11 +11,11 @@
 namespace gradatim::detail {
 namespace {
 
-constexpr std::size_t kMaxPrograms = 256;
+constexpr std::size_t kMaxLoosePrograms = 256;
 
 // Guarded by data_mutex. Never destroyed, as its programs would outlive the JIT that they point to.
 Lru<ExecutablePtr>& programs() {
-  static auto* const cache = new Lru<ExecutablePtr>(kMaxPrograms);
+  static auto* const cache = new Lru<ExecutablePtr>(kMaxLoosePrograms);
   return *cache;
 }
 

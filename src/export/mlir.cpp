@@ -13,7 +13,7 @@
 namespace gradatim::stablehlo {
 namespace {
 
-std::string_view spell(DType dtype) {
+std::string_view element_name(DType dtype) {
   return dtype == DType::boolean ? "i1" : dtype == DType::u8 ? "ui8" : to_string(dtype);
 }
 
@@ -46,7 +46,7 @@ std::string literal(DType dtype, Scalar number) {
 
 std::string spell(const ir::Type& type) {
   return fmt::format("tensor<{}{}{}>", fmt::join(type.shape, "x"), type.shape.empty() ? "" : "x",
-                     spell(type.dtype));
+                     element_name(type.dtype));
 }
 
 std::string spell(const ir::Integers& integers) {

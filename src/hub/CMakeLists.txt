@@ -6,6 +6,8 @@ find_package(ZLIB REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(gradatim_hub STATIC ${sources})
+# These bring the names of two kinds of value into scope, which clash with those of other files.
+set_property(SOURCE jinja/lexer.cpp jinja/expression_parser.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(gradatim_hub
   PUBLIC gradatim gradatim_internal nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::crypto PkgConfig::curl PkgConfig::pcre2 PkgConfig::utf8proc ZLIB::ZLIB)

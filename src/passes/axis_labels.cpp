@@ -9,7 +9,7 @@ namespace gradatim::passes {
 namespace {
 
 using ir::OpKind;
-constexpr int kNone = AxisLabels::kNone;
+constexpr int kNoLabel = AxisLabels::kNone;
 
 std::vector<int> in_order(const ir::Type& type) {
   std::vector<int> labels(type.rank());
@@ -32,7 +32,7 @@ std::optional<AxisLabels> label_axes(const ir::Graph& graph, const ir::Op& op) {
   auto& [operands, result] = labels;
 
   if (info(op.kind).op_class == ir::OpClass::reduction) {
-    for (const std::int64_t axis : op.attributes.integers("axes")) result[axis] = kNone;
+    for (const std::int64_t axis : op.attributes.integers("axes")) result[axis] = kNoLabel;
   }
   switch (op.kind) {
     case OpKind::contract: {
@@ -41,7 +41,7 @@ std::optional<AxisLabels> label_axes(const ir::Graph& graph, const ir::Op& op) {
     }
     case OpKind::broadcast:
       for (std::size_t axis = 0; axis < result.size(); ++axis) {
-        if (graph.type(op.operands[0]).shape[axis] == 1) operands[0][axis] = kNone;
+        if (graph.type(op.operands[0]).shape[axis] == 1) operands[0][axis] = kNoLabel;
       }
       break;
     case OpKind::transpose:
@@ -53,11 +53,11 @@ std::optional<AxisLabels> label_axes(const ir::Graph& graph, const ir::Op& op) {
     case OpKind::slice:
     case OpKind::concat:
     case OpKind::cumsum:
-      for (std::vector<int>& operand : operands) operand[op.attributes.integer("axis")] = kNone;
-      result[op.attributes.integer("axis")] = kNone;
+      for (std::vector<int>& operand : operands) operand[op.attributes.integer("axis")] = kNoLabel;
+      result[op.attributes.integer("axis")] = kNoLabel;
       break;
-    case OpKind::scatter_add: result[op.attributes.integer("axis")] = kNone; [[fallthrough]];
-    case OpKind::gather: operands[0][op.attributes.integer("axis")] = kNone; break;
+    case OpKind::scatter_add: result[op.attributes.integer("axis")] = kNoLabel; [[fallthrough]];
+    case OpKind::gather: operands[0][op.attributes.integer("axis")] = kNoLabel; break;
     default: break;
   }
   return labels;

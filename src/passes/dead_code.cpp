@@ -12,7 +12,7 @@ using ir::Value;
 
 enum class Scans : std::uint8_t { whole, outer_results, everything };
 
-Scans inside(Scans scans) { return scans == Scans::everything ? scans : Scans::whole; }
+Scans for_bodies(Scans scans) { return scans == Scans::everything ? scans : Scans::whole; }
 
 std::vector<Value> chosen(const std::vector<Value>& values, const std::vector<bool>& flags,
                           std::size_t first_flag = 0) {
@@ -37,7 +37,7 @@ struct Survivors {
     std::vector<bool> read;
     for (bool grew = true; grew;) {
       grew = false;
-      read = live_values(body, chosen(body.outputs(), results), inside(scans));
+      read = live_values(body, chosen(body.outputs(), results), for_bodies(scans));
       for (std::size_t i = 0; i < carries; ++i) {
         if (read[body.inputs()[i]] && !results[i]) results[i] = grew = true;
       }
@@ -81,7 +81,7 @@ void add_pruned(const ir::Op& op, const Survivors& kept, Scans scans, Rewriter& 
   ir::Scan scan = ir::Scan::of(out.translate(op));
   ir::Graph body = scan.graph();
   body.set_outputs(chosen(body.outputs(), kept.results));
-  body = without_dead(body, inside(scans));
+  body = without_dead(body, for_bodies(scans));
   scan.body = make_body(extract(body, chosen(body.inputs(), kept.operands), body.outputs()));
   const auto [carries, xs, consts] = scan.operands;
   scan.operands = {chosen(carries, kept.operands), chosen(xs, kept.operands, carries.size()),

@@ -55,14 +55,14 @@ ir::Graph forward_half(const ir::Graph& joint, const std::vector<bool>& waits,
   return remove_dead_code(half);
 }
 
-struct Rows {
+struct RowsOfHalf {
   Value whole;
   std::int64_t start;
 };
 
 // The saved values that lie in another, as a scan's carries after each step lie among all of them.
-std::map<Value, Rows> held_twice(const ir::Graph& joint, const std::vector<Value>& saved) {
-  std::map<Value, Rows> parts;
+std::map<Value, RowsOfHalf> held_twice(const ir::Graph& joint, const std::vector<Value>& saved) {
+  std::map<Value, RowsOfHalf> parts;
   // From the last, so that no whole is itself a part.
   for (const Value whole : saved | std::views::reverse) {
     const ir::Op* op = joint.producer(whole);
@@ -73,7 +73,7 @@ std::map<Value, Rows> held_twice(const ir::Graph& joint, const std::vector<Value
     std::int64_t start = 0;
     for (const Value part : op->operands) {
       if (joint.producer(part) != nullptr && std::ranges::binary_search(saved, part)) {
-        parts.emplace(part, Rows{whole, start});
+        parts.emplace(part, RowsOfHalf{whole, start});
       }
       start += joint.type(part).shape[0];
     }
@@ -83,7 +83,8 @@ std::map<Value, Rows> held_twice(const ir::Graph& joint, const std::vector<Value
 
 // From those of `inputs` that are not among `parts`.
 ir::Graph backward_half(const ir::Graph& joint, const std::vector<Value>& inputs,
-                        const std::map<Value, Rows>& parts, std::span<const Value> gradients) {
+                        const std::map<Value, RowsOfHalf>& parts,
+                        std::span<const Value> gradients) {
   ir::Graph half;
   std::vector<Value> map(joint.value_count(), ir::kNoValue);
   for (const Value input : inputs) {
@@ -109,7 +110,7 @@ Halves separate_halves(const ir::Graph& joint, std::size_t arguments, std::size_
   std::vector<Value> outputs(joint.outputs().begin(), joint.outputs().begin() + results);
   // Ascending, so the arguments come first.
   std::vector<Value> inputs = split(joint, needed_by(joint, waits, gradients), usual_prices(joint));
-  const std::map<Value, Rows> parts = held_twice(joint, inputs);
+  const std::map<Value, RowsOfHalf> parts = held_twice(joint, inputs);
   for (const Value value : inputs) {
     if (joint.producer(value) != nullptr) {
       if (!parts.contains(value)) outputs.push_back(value);

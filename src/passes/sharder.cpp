@@ -10,7 +10,7 @@ using ir::OpKind;
 using ir::Value;
 
 // Making a value in rows recurses into its operands. Past this depth they are cut from the whole.
-constexpr int kMaxDepth = 200;
+constexpr int kMaxRemakingDepth = 200;
 // A sum of so few elements takes one exchange in place of two.
 constexpr std::int64_t kFewElements = 64;
 
@@ -93,7 +93,8 @@ Value Sharder::from_terms(Value value, const Layout& layout) {
 
 // The value's op again, on only this rank's part.
 std::optional<Value> Sharder::made_in(Value value, const Layout& layout) {
-  if (!layout.is_cut() || !values_[value].is_repeated || depth_ > kMaxDepth) return std::nullopt;
+  if (!layout.is_cut() || !values_[value].is_repeated || depth_ > kMaxRemakingDepth)
+    return std::nullopt;
   const ir::Op& op = *graph_.producer(value);
   if (op.kind == OpKind::constant) return add(op, {}, layout);
   const ir::Type& type = graph_.type(value);

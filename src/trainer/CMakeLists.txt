@@ -11,6 +11,7 @@ add_custom_command(OUTPUT xla_module.cpp
   DEPENDS ${embed} ${runner}
   VERBATIM)
 target_sources(gradatim_trainer PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/xla_module.cpp)
+set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/xla_module.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 # For `scripts/with-env python`.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/python)
 file(CREATE_LINK ${runner} ${PROJECT_BINARY_DIR}/python/gradatim_xla.py SYMBOLIC)

@@ -3,6 +3,8 @@
 
 #include <cmath>
 
+#include "support/tensors.h"
+
 namespace gradatim {
 namespace {
 
@@ -15,8 +17,6 @@ using testing::HasSubstr;
 using testing::Not;
 using testing::Pointwise;
 using testing::ThrowsMessage;
-
-std::vector<float> values(const Tensor& x) { return x.to_vector<float>(); }
 
 template <class T>
 std::vector<std::string> paths(const std::vector<nn::Named<T>>& named) {
@@ -119,11 +119,11 @@ TEST(Module, SwitchingModesCompilesTwice) {
   const Tensor x = tensor(std::vector<float>(64, 1), {64});
   for (int round = 0; round < 10; ++round) {
     dropout.train();
-    const std::vector<float> dropped = values(step(x));
+    const std::vector<float> dropped = floats(step(x));
     EXPECT_THAT(dropped, Each(AnyOf(0, 2)));
     EXPECT_THAT(dropped, testing::AllOf(Contains(0), Contains(2)));
     dropout.eval();
-    EXPECT_THAT(values(step(x)), Each(1));
+    EXPECT_THAT(floats(step(x)), Each(1));
   }
   EXPECT_LE(step.report().compilations, 2);
 }
@@ -178,22 +178,22 @@ TEST(Layers, LinearStartsAsInPyTorch) {
   EXPECT_NEAR(mean(uniform.weight).item<float>(), 0, 2e-3);
   const nn::Linear normal(100, 200, {.init_std = 0.02});
   EXPECT_NEAR(sqrt(var(normal.weight)).item<float>(), 0.02, 1e-3);
-  EXPECT_THAT(values(normal.bias), Each(0));
+  EXPECT_THAT(floats(normal.bias), Each(0));
 }
 
 TEST(Layers, ThePaddingRowStartsAtZeroAndGetsNoGradient) {
   nn::Embedding embedding(3, 1, {.padding_index = 1});
-  EXPECT_THAT(values(embedding.weight), ElementsAre(Not(0), 0, Not(0)));
+  EXPECT_THAT(floats(embedding.weight), ElementsAre(Not(0), 0, Not(0)));
   const Gradients gradients = grad(sum(embedding(tensor({1, 2, 2, 0}))), embedding);
-  EXPECT_THAT(values(gradients.at(0).value), ElementsAre(1, 0, 2));
+  EXPECT_THAT(floats(gradients.at(0).value), ElementsAre(1, 0, 2));
 }
 
 void expect_a_causal_model(nn::CausalLM& model) {
   model.eval();
   const Tensor tokens = tensor({1, 5, 2, 7, 1, 5, 2, 9}, {2, 4});
   const Tensor logits = evaluate(slice(model.forward(tokens), 1, 0, 3));
-  EXPECT_THAT(values(select(logits, 0, 0)),
-              Pointwise(FloatNear(1e-5), values(select(logits, 0, 1))));
+  EXPECT_THAT(floats(select(logits, 0, 0)),
+              Pointwise(FloatNear(1e-5), floats(select(logits, 0, 1))));
   EXPECT_NEAR(model.loss(tokens, tokens).item<float>(),
               cross_entropy(logits, slice(tokens, 1, 1, 4)).item<float>(), 1e-5);
 }
@@ -217,7 +217,7 @@ TEST(Models, RefuseWhatCannotWork) {
   EXPECT_THAT([&] { model(zeros({1, 6}, DType::i64)); },
               ThrowsMessage<Error>(HasSubstr("n_positions")));
   EXPECT_THAT([&] { model(tensor({1, 2})); }, ThrowsMessage<Error>(HasSubstr("[batch,length]")));
-  EXPECT_THAT([&] { values(model(tensor({1, 11}, {1, 2}))); },
+  EXPECT_THAT([&] { floats(model(tensor({1, 11}, {1, 2}))); },
               ThrowsMessage<Error>(HasSubstr("11")));
 }
 

@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 #include <gradatim/gradatim.h>
 
+#include "support/tensors.h"
+
 namespace gradatim {
 namespace {
 
@@ -8,8 +10,6 @@ using testing::ElementsAre;
 using testing::FloatEq;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
-
-std::vector<float> values(const Tensor& x) { return x.to_vector<float>(); }
 
 TEST(AdamW, FollowsValuesWorkedByHand) {
   Parameter w(tensor({1.0}));
@@ -32,7 +32,7 @@ TEST(AdamW, CountsStepsForEachParameter) {
   });
   step(false);
   step(false);
-  EXPECT_THAT(values(late), ElementsAre(1));
+  EXPECT_THAT(floats(late), ElementsAre(1));
   // A first step moves by the whole learning rate, after the decay.
   step(true);
   EXPECT_NEAR(late.value().item<float>(), 0.75 - 0.25, 1e-6);
@@ -43,8 +43,8 @@ TEST(AdamW, CanSpareNormsAndBiasesFromDecay) {
   Parameter vector(ones({1}));
   AdamW optimizer({&matrix, &vector}, {.lr = 0.5, .weight_decay = 1, .decay_vectors = false});
   optimizer.update({{&matrix, zeros({1, 1})}, {&vector, zeros({1})}});
-  EXPECT_THAT(values(matrix), ElementsAre(0.5));
-  EXPECT_THAT(values(vector), ElementsAre(1));
+  EXPECT_THAT(floats(matrix), ElementsAre(0.5));
+  EXPECT_THAT(floats(vector), ElementsAre(1));
 }
 
 TEST(AdamW, KeepsTheMomentsOfAHalfParameterInF32) {
@@ -53,7 +53,7 @@ TEST(AdamW, KeepsTheMomentsOfAHalfParameterInF32) {
   // In f16 both this gradient's square and eps are zero.
   optimizer.update({{&w, full({1}, 1e-4, DType::f16)}});
   EXPECT_EQ(w.dtype(), DType::f16);
-  EXPECT_THAT(values(w), ElementsAre(0.75));
+  EXPECT_THAT(floats(w), ElementsAre(0.75));
 }
 
 TEST(SGD, FollowsValuesWorkedByHand) {
@@ -63,7 +63,7 @@ TEST(SGD, FollowsValuesWorkedByHand) {
   // With the decay, the gradient is 4 w. The velocity is 4, then 2 + 2, then 2 + 0.
   for (const float expected : {0.5F, 0.0F, -0.25F}) {
     step();
-    EXPECT_THAT(values(w), ElementsAre(expected));
+    EXPECT_THAT(floats(w), ElementsAre(expected));
   }
 }
 
@@ -75,10 +75,10 @@ TEST(Optimizer, ClipsByTheNormOfAllGradientsTogether) {
     return optimizer.update({{&a, scale * tensor({12})}, {&b, scale * tensor({3, 4})}});
   });
   EXPECT_FLOAT_EQ(step(scalar(1.0F)).item<float>(), 13);
-  EXPECT_THAT(values(b), ElementsAre(-3, -4));
+  EXPECT_THAT(floats(b), ElementsAre(-3, -4));
   EXPECT_FLOAT_EQ(step(scalar(10.0F)).item<float>(), 130);
-  EXPECT_THAT(values(a), ElementsAre(FloatEq(-36)));
-  EXPECT_THAT(values(b), ElementsAre(FloatEq(-9), FloatEq(-12)));
+  EXPECT_THAT(floats(a), ElementsAre(FloatEq(-36)));
+  EXPECT_THAT(floats(b), ElementsAre(FloatEq(-9), FloatEq(-12)));
 }
 
 TEST(Optimizer, ANewLearningRateCompilesNothing) {
@@ -89,7 +89,7 @@ TEST(Optimizer, ANewLearningRateCompilesNothing) {
     optimizer.set_lr(lr);
     step();
   }
-  EXPECT_THAT(values(w), ElementsAre(-7));
+  EXPECT_THAT(floats(w), ElementsAre(-7));
   EXPECT_EQ(step.report().compilations, 1);
 }
 
@@ -98,8 +98,8 @@ TEST(Optimizer, LeavesFrozenParametersAlone) {
   layer.weight.freeze();
   SGD optimizer(layer, {.lr = 1});
   optimizer.update(grad(sum(layer(ones({1}))), layer));
-  EXPECT_THAT(values(layer.weight), ElementsAre(0));
-  EXPECT_THAT(values(layer.bias), ElementsAre(-1));
+  EXPECT_THAT(floats(layer.weight), ElementsAre(0));
+  EXPECT_THAT(floats(layer.bias), ElementsAre(-1));
 }
 
 TEST(Optimizer, RefusesBadSettingsAndStrangeGradients) {
@@ -111,7 +111,7 @@ TEST(Optimizer, RefusesBadSettingsAndStrangeGradients) {
   EXPECT_THAT([&] { optimizer.update({{&w, ones({2})}, {&other, ones({3})}}); },
               ThrowsMessage<Error>(HasSubstr("not made with")));
   EXPECT_THAT([&] { optimizer.update({{&w, ones({1})}}); }, ThrowsMessage<Error>(HasSubstr("[1]")));
-  EXPECT_THAT(values(w), ElementsAre(1, 1));
+  EXPECT_THAT(floats(w), ElementsAre(1, 1));
 }
 
 }  // namespace

@@ -14,15 +14,15 @@ struct Inner : nn::Module<Inner> {
   void forward(const Tensor& x) { total = x; }
 };
 
-struct Outer : nn::Module<Outer> {
+struct Assembly : nn::Module<Assembly> {
   std::map<std::string, Inner> parts;
-  Outer() { parts["left"]; }
+  Assembly() { parts["left"]; }
   void fields(auto& visit) { visit("parts", parts); }
   void forward(const Tensor& x) { parts.at("left")(x); }
 };
 
 TEST(ModuleState, AChangeOfShapeOrDtypeNamesTheBuffer) {
-  Outer outer;
+  Assembly outer;
   auto step = compile([&](const Tensor& x) { outer(x); });
   EXPECT_THAT([&] { step(ones({3})); },
               fails_with("cannot store f32[3] in the state 'parts.left.total', which is f32[2]"));

@@ -5,10 +5,14 @@
 #include <gradatim/ops.h>
 
 #include <functional>
+#include <limits>
 
 #include "ir/interpreter.h"
 
 namespace gradatim::ops {
+
+inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+inline constexpr double kInf = std::numeric_limits<double>::infinity();
 
 using ir::Array;
 using Tensors = std::vector<Tensor>;

@@ -5,9 +5,6 @@
 namespace gradatim::ops {
 namespace {
 
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-constexpr double kInf = std::numeric_limits<double>::infinity();
-
 Tensor optional(const Tensors& x, std::size_t i) { return i < x.size() ? x[i] : Tensor(); }
 
 // ---- Norms, of (x, weight, bias), where the last two may be missing.

@@ -10,8 +10,6 @@ namespace {
 using Unary = Tensor (*)(const Input&);
 using Binary = Tensor (*)(const Operand&, const Operand&);
 
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-constexpr double kInf = std::numeric_limits<double>::infinity();
 const DTypes kBits = {DType::i64, DType::i32, DType::u8, DType::boolean};
 
 // 37 is two vectors and a bit at the widest.

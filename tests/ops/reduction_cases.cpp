@@ -7,9 +7,6 @@
 namespace gradatim::ops {
 namespace {
 
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-constexpr double kInf = std::numeric_limits<double>::infinity();
-
 using OnAxis = Tensor (*)(const Tensor& x, int axis);
 // What an op makes of one line along its axis: one number, or another line.
 using OnLine = Reals (*)(const Reals& line);

@@ -9,7 +9,8 @@ namespace gradatim {
 namespace {
 
 namespace fs = std::filesystem;
-using enum Sharding;
+using Sharding::data;
+using Sharding::zero3;
 using testing::ElementsAre;
 
 struct Tiny : nn::Module<Tiny> {

@@ -6,7 +6,8 @@
 namespace gradatim {
 namespace {
 
-using enum Sharding;
+using Sharding::data;
+using Sharding::zero3;
 
 constexpr std::int64_t kRows = 12;
 constexpr std::int64_t kLength = 6;

@@ -8,7 +8,8 @@
 namespace gradatim {
 namespace {
 
-using enum Sharding;
+using Sharding::data;
+using Sharding::zero3;
 using testing::ElementsAre;
 
 Tensor floats(const Shape& shape, double phase = 0) {

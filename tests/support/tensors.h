@@ -20,6 +20,7 @@ inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 using Values = std::vector<double>;
 
 inline Values values(const Tensor& x) { return x.to_vector<double>(); }
+inline std::vector<float> floats(const Tensor& x) { return x.to_vector<float>(); }
 
 // Matches a list of values, in which NaN equals NaN.
 inline auto near(const Values& expected, double tolerance = 1e-6) {

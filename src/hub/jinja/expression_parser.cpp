@@ -23,9 +23,9 @@ Expression node(Expression::Kind kind, std::string name, Operands... operands) {
 }
 
 // One function for each of Jinja's levels of precedence, from the loosest.
-class Parser {
+class ExpressionParser {
  public:
-  explicit Parser(TokenStream& tokens) : tokens_(tokens) {}
+  explicit ExpressionParser(TokenStream& tokens) : tokens_(tokens) {}
 
   Expression expression() {
     check_depth(++depth_);
@@ -39,10 +39,10 @@ class Parser {
     return result;
   }
 
-  Expression any_of() { return chain(disjunction, {"or"}, &Parser::all_of); }
+  Expression any_of() { return chain(disjunction, {"or"}, &ExpressionParser::all_of); }
 
  private:
-  Expression all_of() { return chain(conjunction, {"and"}, &Parser::negated); }
+  Expression all_of() { return chain(conjunction, {"and"}, &ExpressionParser::negated); }
 
   Expression negated() {
     int count = 0;
@@ -64,9 +64,11 @@ class Parser {
     return inverted ? node(negation, "", std::move(result)) : result;
   }
 
-  Expression sum() { return chain(binary, {"+", "-"}, &Parser::concatenation); }
-  Expression concatenation() { return chain(binary, {"~"}, &Parser::product); }
-  Expression product() { return chain(binary, {"*", "/", "//", "%", "**"}, &Parser::filtered); }
+  Expression sum() { return chain(binary, {"+", "-"}, &ExpressionParser::concatenation); }
+  Expression concatenation() { return chain(binary, {"~"}, &ExpressionParser::product); }
+  Expression product() {
+    return chain(binary, {"*", "/", "//", "%", "**"}, &ExpressionParser::filtered);
+  }
 
   Expression filtered() {
     Expression result =
@@ -209,7 +211,7 @@ class Parser {
   }
 
   Expression chain(Expression::Kind kind, std::initializer_list<std::string_view> operators,
-                   Expression (Parser::*operand)()) {
+                   Expression (ExpressionParser::*operand)()) {
     Expression result = (this->*operand)();
     while (sees_any(operators)) {
       const std::string& name = tokens_.take().text;
@@ -228,7 +230,7 @@ class Parser {
 
 }  // namespace
 
-Expression parse_expression(TokenStream& tokens) { return Parser(tokens).expression(); }
-Expression parse_unconditional(TokenStream& tokens) { return Parser(tokens).any_of(); }
+Expression parse_expression(TokenStream& tokens) { return ExpressionParser(tokens).expression(); }
+Expression parse_unconditional(TokenStream& tokens) { return ExpressionParser(tokens).any_of(); }
 
 }  // namespace gradatim::hub::jinja
