@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/shape.h"
+#include "base/storage.h"
 #include "codegen/emitter.h"
 #include "codegen/pointwise.h"
 #include "codegen/tile.h"
@@ -90,6 +91,14 @@ class TileEmitter {
       sums.push_back(out_.variable(llvm::Constant::getNullValue(vector_)));
     });
 
+    const auto c = [&](int r, int v) {
+      return vector_at(step(argument(kC), rows[r], kCRowStride), v);
+    };
+    // The result is seldom in the cache, and arrives while the depth runs.
+    for_each_register([&](int r, int v, int /*i*/) {
+      if (v * tile_.lanes * size_of(tile_.dtype) % kAlignment == 0) out_.prefetch(c(r, v));
+    });
+
     out_.loop(argument(kDepth), 1, [&](Value* k) {
       std::vector<Value*> b(tile_.vectors);
       for (int v = 0; v < tile_.vectors; ++v) {
@@ -104,9 +113,6 @@ class TileEmitter {
       });
     });
 
-    const auto c = [&](int r, int v) {
-      return vector_at(step(argument(kC), rows[r], kCRowStride), v);
-    };
     out_.when(out_.CreateIsNotNull(argument(kAccumulate)), [&] {
       for_each_register([&](int r, int v, int i) {
         out_.CreateStore(add(out_.read(sums[i]), out_.load_lanes(vector_, c(r, v), masks_[v])),

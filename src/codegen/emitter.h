@@ -99,6 +99,12 @@ class Emitter : public llvm::IRBuilder<> {
     }
   }
 
+  // For reading data, into every level of the cache.
+  void prefetch(llvm::Value* pointer) {
+    CreateIntrinsic(llvm::Intrinsic::prefetch, {getPtrTy()},
+                    {pointer, getInt32(0), getInt32(3), getInt32(1)});
+  }
+
  private:
   llvm::AllocaInst* allocate(llvm::Type* type) {
     llvm::BasicBlock& entry = function_->getEntryBlock();
