@@ -65,6 +65,11 @@ std::vector<int> order_with_early_updates(const ir::Graph& graph) {
   const std::vector<int> last_read = last_fixed_reads(graph, movable);
   std::vector<int> times(count);
   std::iota(times.begin(), times.end(), 0);
+  // An update that ran before a later check would hold the new state beside the old.
+  for (int position = 0; position < last_failure; ++position) {
+    if (movable[position] && ops[position].origin.phase == Phase::update)
+      times[position] = last_failure;
+  }
   const auto need_by = [&](Value value, int time) {
     const int position = graph.position(value);
     if (position >= 0)
@@ -81,7 +86,9 @@ std::vector<int> order_with_early_updates(const ir::Graph& graph) {
 
   std::vector<int> order(count);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int position) { return times[position]; });
+  std::ranges::stable_sort(order, {}, [&](int position) {
+    return std::pair<int, bool>(times[position], movable[position]);
+  });
   return order;
 }
 

@@ -256,6 +256,17 @@ TEST(Budget, LetsUpdatesRunEarly) {
   EXPECT_LT(step.report().arena_bytes, 2 * 256 * 256 * 4);
 }
 
+TEST(Budget, AnUpdateWaitsForACheckThatFollowsIt) {
+  nn::Linear layer(256, 256);
+  AdamW optimizer(layer, {.clip = 1});
+  auto step = compile([&](const Tensor& x) {
+    check(isfinite(optimizer.update(grad(sum(layer(x)), layer))), "the gradient is not finite");
+  });
+  step.prepare(ones({2, 256}));
+  // The gradient, and no second copy of the moments.
+  EXPECT_LT(step.report().arena_bytes, 2 * 256 * 256 * 4);
+}
+
 TEST(Budget, AllowsNoBreakAndNoNegativeSize) {
   auto step =
       compile([](const Tensor& x) { return x * (x + 1).item<float>(); }, {.memory_budget = 1_MiB});
