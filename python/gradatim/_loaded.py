@@ -23,6 +23,12 @@ def budget_in_bytes(budget: int | str | None) -> int:
     return size
 
 
+def precision_named(name: str) -> _C.DType:
+    if name not in ("f32", "bf16"):
+        raise ValueError(f"precision is {name!r}, but must be 'f32' or 'bf16'")
+    return _C.DType[name]
+
+
 def to_array(value: tuple[Array, _C.DType, list[int]]) -> Array:
     data, dtype, shape = value
     if dtype.name == "bf16":
@@ -120,7 +126,12 @@ class ExportedStep:
 
 
 def load(
-    path: str | os.PathLike[str], *, threads: int = 0, memory_budget: int | str | None = None
+    path: str | os.PathLike[str],
+    *,
+    threads: int = 0,
+    memory_budget: int | str | None = None,
+    precision: str = "f32",
 ) -> ExportedStep:
     """Reads and checks a step file. Each graph is compiled when it first runs."""
-    return ExportedStep(_C.load(path, threads, budget_in_bytes(memory_budget)))
+    budget = budget_in_bytes(memory_budget)
+    return ExportedStep(_C.load(path, threads, budget, precision_named(precision)))

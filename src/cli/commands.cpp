@@ -33,6 +33,9 @@ void export_step(const trainer::Settings& settings) {
     std::cerr << "A step file holds no memory budget; give one to the program that loads it\n";
   }
 
+  if (settings.train.precision != trainer::Precision::f32)
+    std::cerr << "A step file holds no precision; give it to the program that loads it\n";
+
   if (settings.train.steps || settings.optimizer.warmup > 0) {
     std::cerr
         << "A step file holds no schedule; the program that loads it may write optimizer.lr\n";
@@ -40,7 +43,7 @@ void export_step(const trainer::Settings& settings) {
 
   if (!learner.load_weights(source, {}))
     std::cerr << "Starting from random weights, since the folder has none\n";
-  ExportedStep step = learner.step_to_export({});
+  ExportedStep step = learner.step_to_export({.precision = precision_of(settings)});
   try {
     if (settings.device == trainer::Device::xla) trainer::write_stablehlo(step, settings.output);
     step.save(path);

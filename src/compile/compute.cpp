@@ -48,6 +48,7 @@ Job prepare(std::vector<Tensor> missing, const ProgramOptions& options) {
   hasher.add(listing.hash());
   hasher.add(options.threads);
   hasher.add(options.check_nan);
+  hasher.add(options.precision);
   job.key = hasher.finish();
   job.executable = programs().find(job.key);
   if (!job.executable) job.graph = listing.graph();

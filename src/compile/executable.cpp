@@ -62,6 +62,7 @@ Executable::Executable(ir::Graph recorded, const ProgramOptions& options)
   report_.calls = generated_.calls;
   report_.kernels = generated_.kernels;
   report_.kernels_compiled = generated_.kernels_compiled;
+  report_.precision = options.precision;
   report_.ranks = options.ranks();
   report_.output_bytes = total_bytes(recorded_, recorded_.outputs());
   report_.arena_bytes = generated_.program.arena_bytes();

@@ -31,7 +31,8 @@ constexpr double kUsualAhead = 1.0 / 32;
 ir::Graph optimize(const ir::Graph& recorded, const ProgramOptions& options,
                    const passes::Strategy& strategy) {
   return passes::optimize(recorded, options.check_nan, strategy,
-                          {options.ranks(), options.holdings, options.keeps_marks});
+                          {options.ranks(), options.holdings, options.keeps_marks},
+                          options.precision);
 }
 
 Plan finish(const ir::Graph& optimized, Choice choice, int threads) {

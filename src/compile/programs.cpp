@@ -20,13 +20,16 @@ Trace::Options resolve(const CompileOptions& options) {
     fail("memory_budget is {}, but must be a number of bytes, or 0 for none",
          options.memory_budget);
   }
+  if (options.precision != DType::f32 && options.precision != DType::bf16)
+    fail("precision is {}, but must be f32 or bf16", to_string(options.precision));
   const bool is_sharded = options.sharding != Sharding::none;
   if (options.ranks && !is_sharded)
     fail("the options have ranks but no sharding; set it to data or zero3");
 
   ProgramOptions program{.threads = runtime::default_threads(),
                          .check_nan = options.check_nan,
-                         .memory_budget = options.memory_budget};
+                         .memory_budget = options.memory_budget,
+                         .precision = options.precision};
   if (is_sharded) {
     const runtime::CommunicatorPtr ranks =
         Access::communicator(options.ranks ? *options.ranks : Ranks::world());

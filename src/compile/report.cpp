@@ -6,6 +6,7 @@
 
 #include "base/units.h"
 #include "ir/origin.h"
+#include "runtime/dnnl_multiplier.h"
 
 namespace gradatim {
 namespace {
@@ -41,6 +42,12 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
   out << fmt::format("compiled  in {:.2f} s for {}, {} ({} so far)\n", report.compile_seconds,
                      report.target, counted(report.threads, "thread"),
                      counted(report.compilations, "compilation"));
+  if (report.precision == DType::bf16) {
+    out << "precision bf16"
+        << (runtime::has_bf16_products()
+                ? "\n"
+                : ", which saves memory but no time: this CPU has no bf16 instructions\n");
+  }
   out << fmt::format("program   {} in {}: {}, {}\n", counted(report.recorded_ops, "recorded op"),
                      counted(report.calls, "call"), counted(report.kernel_calls, "fused loop"),
                      counted(report.matmul_calls, "matrix product"));

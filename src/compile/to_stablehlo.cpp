@@ -6,8 +6,22 @@
 #include "passes/barriers.h"
 #include "passes/dead_code.h"
 #include "passes/inline.h"
+#include "passes/precision.h"
+#include "passes/rewriter.h"
 
 namespace gradatim::detail {
+namespace {
+
+ir::Graph unplanned(const ir::Graph& recorded, DType precision) {
+  ir::Graph graph = passes::inline_calls(recorded);
+  if (precision == DType::bf16) {
+    graph = passes::everywhere(passes::round_activations, graph);
+    graph = passes::everywhere(passes::round_operands, graph);
+  }
+  return passes::remove_dead_code(graph);
+}
+
+}  // namespace
 
 std::string to_stablehlo(const ir::Graph& recorded, const ProgramOptions& options) {
   const stablehlo::StepGraph only{.graph = &recorded};
@@ -23,10 +37,11 @@ std::string to_stablehlo(std::span<const stablehlo::StepGraph> step, std::size_t
                              .check_nan = options.check_nan,
                              .memory_budget = options.memory_budget,
                              .idle_bytes = options.idle_bytes,
-                             .keeps_marks = true};
+                             .keeps_marks = true,
+                             .precision = options.precision};
   return stablehlo::print(options.memory_budget > 0
                               ? passes::guard_recomputation(make_plan(recorded, whole).scheduled)
-                              : passes::remove_dead_code(passes::inline_calls(recorded)),
+                              : unplanned(recorded, options.precision),
                           step[graph].inputs, stablehlo::mark_inputs(step, graph));
 }
 

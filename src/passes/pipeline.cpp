@@ -15,6 +15,7 @@
 #include "passes/lookups.h"
 #include "passes/marks.h"
 #include "passes/nan_checks.h"
+#include "passes/precision.h"
 #include "passes/products.h"
 #include "passes/reductions.h"
 #include "passes/rewriter.h"
@@ -107,18 +108,23 @@ std::vector<Strategy> strategies_for(const ir::Graph& recorded, int ranks) {
 }
 
 ir::Graph optimize(const ir::Graph& recorded, bool check_nan, const Strategy& strategy,
-                   const Devices& devices, DType /*precision*/) {
+                   const Devices& devices, DType precision) {
   // First, so that the forward ops that a composite's gradient repeats are merged with those of
   // the composite.
   const Pass expand = [&](const ir::Graph& g) {
     return expand_composites(g, strategy.max_logits, devices.ranks);
   };
-  ir::Graph graph = run(recorded, {inline_calls, in_bodies_too(expand)});
+  ir::Graph graph = run(recorded, {inline_calls});
+  if (precision == DType::bf16) graph = run(graph, {in_bodies_too(round_activations)});
+  graph = run(graph, {in_bodies_too(expand)});
   if (devices.ranks == 1 && !devices.keeps_marks && has_marks(graph))
     graph = run(graph, {remove_marks});
   // While the ops are still the user's: folding would turn log(-1) into a constant.
   if (check_nan) graph = run(graph, {merge_common_ops, add_nan_checks});
   graph = run(graph, {in_bodies_too(simplify), in_bodies_too(merge_common_ops)});
+  // Before sharding, so that weights travel as bf16.
+  if (precision == DType::bf16)
+    graph = run(graph, {in_bodies_too(round_operands), in_bodies_too(merge_common_ops)});
   if (devices.ranks > 1) {
     // What is dead may mix rows.
     graph = run(graph, {remove_dead_results,

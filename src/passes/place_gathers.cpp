@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "passes/dead_code.h"
 #include "passes/exchanges.h"
 #include "passes/rewriter.h"
 
@@ -28,10 +29,15 @@ class Gatherer {
  public:
   explicit Gatherer(const ir::Graph& graph)
       : graph_(graph), out_(graph), part_of_(graph.value_count(), ir::kNoValue) {
+    // The forward and backward passes each round a weight, and get the same part.
+    std::map<Value, Value> roundings;
     for (const Op& op : graph.ops()) {
       if (op.kind == OpKind::all_gather) {
         ranks_ = op.attributes.integer("ranks");
-        part_of_[op.result()] = behind_barriers(op.operands[0]);
+        Value part = behind_barriers(op.operands[0]);
+        if (const Value stored = source_of(part); stored != part)
+          part = roundings.try_emplace(stored, part).first->second;
+        part_of_[op.result()] = part;
       } else if (is_view(op)) {
         part_of_[op.result()] = part_of_[op.operands[0]];
       }
@@ -75,6 +81,18 @@ class Gatherer {
     return value;
   }
 
+  // The input that `part` is the bf16 form of, or else itself. Such a part is made as it is sent,
+  // and so can start as early as the input could.
+  Value source_of(Value part) const {
+    const Op* op = graph_.producer(part);
+    if (op == nullptr || op->kind != OpKind::convert || graph_.type(part).dtype != DType::bf16)
+      return part;
+    const Value source = behind_barriers(op->operands[0]);
+    return graph_.producer(source) == nullptr ? source : part;
+  }
+
+  int made_at(Value part) const { return graph_.position(source_of(part)); }
+
   // The gathered values, and views of them, that are really read at this time.
   std::vector<Value> read_at(int time) const {
     if (time < end() && is_view(graph_.ops()[time])) return {};
@@ -99,7 +117,7 @@ class Gatherer {
         const Value part = part_of_[value];
         const auto [entry, is_first] = reads.try_emplace(part, Reads{bytes});
         if (is_first) needs.emplace_back(time, part);
-        if (graph_.producer(part) != nullptr) continue;
+        if (made_at(part) >= 0) continue;
         Reads& own = entry->second;
         if (bytes - own.bytes_by_latest > own.widest_gap)
           own = {0, bytes - own.bytes_by_latest, time};
@@ -120,7 +138,7 @@ class Gatherer {
       const bool is_small = bytes_of(part) < kSmallBytes;
       Bucket* bucket = is_small && open.contains(dtype) ? &buckets_[open[dtype]] : nullptr;
       if (bucket == nullptr || bucket->bytes + bytes_of(part) > kBucketBytes ||
-          graph_.position(part) >= bucket->wait || std::ranges::count(bucket->parts, part) > 0) {
+          made_at(part) >= bucket->wait || std::ranges::count(bucket->parts, part) > 0) {
         if (is_small) open[dtype] = buckets_.size();
         bucket = &buckets_.emplace_back(
             Bucket{.wait = time, .origin = graph_.ops()[std::min(time, end() - 1)].origin});
@@ -141,15 +159,19 @@ class Gatherer {
       Bucket& bucket = buckets_[i];
       bucket.start = buckets_[first].wait;
       for (const Value part : bucket.parts)
-        bucket.start = std::max(bucket.start, graph_.position(part) + 1);
+        bucket.start = std::max(bucket.start, made_at(part) + 1);
     }
   }
 
   void start(Bucket& bucket) {
     Builder builder(out_.graph(), bucket.origin);
     std::vector<Value> rows;
-    for (const Value part : bucket.parts)
-      rows.push_back(builder.reshape(out_[part], {graph_.type(part).numel()}));
+    for (const Value part : bucket.parts) {
+      Value sent = out_[source_of(part)];
+      if (source_of(part) != part)
+        sent = builder.add(OpKind::convert, {sent}, {{"dtype", DType::bf16}});
+      rows.push_back(builder.reshape(sent, {graph_.type(part).numel()}));
+    }
     bucket.sent = rows.size() == 1 ? rows[0] : builder.add(OpKind::concat, rows, {{"axis", 0}});
     bucket.received = builder.add(OpKind::exchange, {bucket.sent}, {{"ranks", ranks_}});
   }
@@ -195,7 +217,7 @@ class Gatherer {
 }  // namespace
 
 ir::Graph place_gathers(const ir::Graph& graph, double ahead, bool again) {
-  return Gatherer(graph).run(ahead, again);
+  return remove_dead_code(Gatherer(graph).run(ahead, again));
 }
 
 }  // namespace gradatim::passes

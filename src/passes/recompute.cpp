@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "autodiff/split.h"
+#include "base/dtype.h"
 #include "passes/rewriter.h"
 
 namespace gradatim::passes {
@@ -38,6 +39,31 @@ bool break_long_chains(const ir::Graph& graph, std::span<const Value> needed,
   return found;
 }
 
+// Has a sum saved in place of its two bf16 or f16 terms, which is no larger. Otherwise a residual
+// stream would be rebuilt from all its terms at once. False if there is no such sum.
+bool break_running_sums(const ir::Graph& graph, std::span<const Value> needed,
+                        std::span<const Value> saved, std::vector<Price>& prices) {
+  const std::vector<bool> is_repeated = needed_for(graph, needed, saved);
+  // For a repeated value: the latest of the saved terms that it comes from.
+  std::vector<Value> terms(graph.value_count(), ir::kNoValue);
+  bool found = false;
+  for (const ir::Op& op : graph.ops()) {
+    if (op.results.size() != 1) continue;
+    const Value value = op.result();
+    if (std::ranges::binary_search(saved, value)) {
+      if (is_half(graph.type(value).dtype)) terms[value] = value;
+    } else if (is_repeated[value]) {
+      for (const Value operand : op.operands) terms[value] = std::max(terms[value], terms[operand]);
+      if (op.kind != ir::OpKind::add) continue;
+      const Value earlier = std::min(terms[op.operands[0]], terms[op.operands[1]]);
+      if (earlier == ir::kNoValue || earlier == terms[value]) continue;
+      prices[value].recomputable = false;
+      found = true;
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 Saved choose_saved(const ir::Graph& graph) {
@@ -54,6 +80,7 @@ Saved choose_saved(const ir::Graph& graph) {
   for (const Value output : graph.outputs()) prices[output].bytes = 0;
 
   std::vector<Value> cut = split(graph, needed, prices);
+  if (break_running_sums(graph, needed, cut, prices)) cut = split(graph, needed, prices);
   if (break_long_chains(graph, needed, cut, prices)) cut = split(graph, needed, prices);
   Saved saved(graph.value_count());
   for (const Value value : cut) saved[behind_views(graph, value)] = true;

@@ -11,12 +11,14 @@ using namespace detail;
 using BundlePtr = std::shared_ptr<Bundle>;
 using Graphs = std::vector<std::shared_ptr<ir::Graph>>;
 
-BundlePtr empty_bundle(int threads, std::int64_t memory_budget) {
-  return std::make_shared<Bundle>(resolve({.threads = threads, .memory_budget = memory_budget}));
+BundlePtr empty_bundle(const CompileOptions& options) {
+  return std::make_shared<Bundle>(resolve(options));
 }
 
-BundlePtr load(const std::filesystem::path& path, int threads, std::int64_t memory_budget) {
-  BundlePtr bundle = empty_bundle(threads, memory_budget);
+BundlePtr load(const std::filesystem::path& path, int threads, std::int64_t memory_budget,
+               DType precision) {
+  BundlePtr bundle =
+      empty_bundle({.threads = threads, .memory_budget = memory_budget, .precision = precision});
   bundle->load(path);
   return bundle;
 }
@@ -36,7 +38,7 @@ BundlePtr assemble(std::string_view manifest, const Graphs& graphs, const std::v
       throw Error(stored.spec.name + " has changed its shape or dtype");
     contents.data.push_back(copies ? copy_of(*tensor.borrowed()) : tensor.borrowed());
   }
-  BundlePtr bundle = empty_bundle(0, 0);
+  BundlePtr bundle = empty_bundle({});
   bundle->adopt(std::move(contents));
   return bundle;
 }

@@ -66,8 +66,11 @@ void check_overlaps(const std::vector<CallersTensor>& inputs, const std::vector<
 
 class Program {
  public:
-  Program(const GraphPtr& graph, int threads, std::int64_t memory_budget)
-      : executable_(*graph, resolve({.threads = threads, .memory_budget = memory_budget}).compile),
+  Program(const GraphPtr& graph, int threads, std::int64_t memory_budget, DType precision)
+      : executable_(
+            *graph,
+            resolve({.threads = threads, .memory_budget = memory_budget, .precision = precision})
+                .compile),
         has_budget_(memory_budget > 0),
         is_stored_(graph->inputs().size()) {
     for (const std::size_t input : stored_inputs(*graph)) is_stored_[input] = true;
@@ -148,7 +151,7 @@ void bind_programs(nb::module_& module) {
       .def("__repr__", [](const Report& report) { return (std::ostringstream() << report).str(); });
   nb::class_<Workspace>(module, "Workspace").def(nb::init<>());
   nb::class_<Program>(module, "Program")
-      .def(nb::init<const GraphPtr&, int, std::int64_t>(), Unlocked())
+      .def(nb::init<const GraphPtr&, int, std::int64_t, DType>(), Unlocked())
       .def("run", &Program::run, "inputs"_a.noconvert(), "outputs"_a.noconvert(), "workspace"_a,
            "timed"_a)
       .def("output_types", &Program::output_types)

@@ -24,9 +24,9 @@ using Names = std::vector<std::string>;
 
 struct Key {
   std::string_view name;
-  std::variant<path*, bool*, Schedule*, Sharding*, Device*, Bandwidth*, std::int64_t*, double*,
-               std::optional<std::int64_t>*, std::optional<double>*, Names*, std::optional<Names>*,
-               std::optional<Bytes>*, std::optional<std::string>*>
+  std::variant<path*, bool*, Schedule*, Sharding*, Precision*, Device*, Bandwidth*, std::int64_t*,
+               double*, std::optional<std::int64_t>*, std::optional<double>*, Names*,
+               std::optional<Names>*, std::optional<Bytes>*, std::optional<std::string>*>
       field;
   std::string_view meaning;
   // The range of a number.
@@ -61,6 +61,7 @@ std::vector<Key> keys_of(Settings& s) {
       {"train.batch", &s.train.batch, "rows in a micro-batch on one process", 1},
       {"train.accumulate", &s.train.accumulate, "micro-batches in a step", 1},
       {"train.seed", &s.train.seed, "seeds shuffling, dropout and random weights", 0, INT64_MAX},
+      {"train.precision", &s.train.precision, "f32, or bf16 for matrix products and activations"},
       {"train.eval_every", &s.train.eval_every, "steps between evaluations; else each epoch", 1},
       {"train.save_every", &s.train.save_every, "steps between checkpoints, or 0; else 15 minutes"},
       {"train.keep_checkpoints", &s.train.keep_checkpoints, "how many of the latest to keep", 1},
@@ -97,6 +98,7 @@ std::vector<Key> keys_of(Settings& s) {
 // In the order of each enum.
 Names names_of(Schedule /*kind*/) { return {"constant", "linear", "cosine"}; }
 Names names_of(Sharding /*kind*/) { return {"none", "data", "zero3"}; }
+Names names_of(Precision /*kind*/) { return {"f32", "bf16"}; }
 Names names_of(Device /*kind*/) { return {"cpu", "xla"}; }
 
 template <class T>

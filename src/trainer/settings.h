@@ -1,6 +1,7 @@
 // Everything that decides a run. The command line's keys are these fields, and document them.
 #pragma once
 
+#include <gradatim/base.h>
 #include <gradatim/ranks.h>
 
 #include <cstdint>
@@ -100,5 +101,9 @@ struct Settings {
   bool profile = false;
   Device device = Device::cpu;
 };
+
+inline DType precision_of(const Settings& settings) {
+  return settings.train.precision == Precision::bf16 ? DType::bf16 : DType::f32;
+}
 
 }  // namespace gradatim::trainer

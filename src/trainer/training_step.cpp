@@ -52,6 +52,7 @@ TrainingStep::TrainingStep(const Settings& settings, Learner& learner, const Job
       overhead_bytes_(overhead_of(settings, learner, needs_) + data_bytes) {
   options_.threads = static_cast<int>(settings.train.threads.value_or(0));
   options_.check_nan = settings.train.check_nan;
+  options_.precision = precision_of(settings);
   // For the report. It costs a look at the clock for each task.
   options_.profile = true;
 }
@@ -123,7 +124,7 @@ std::optional<std::int64_t> TrainingStep::prepare(std::int64_t machine_bytes) {
 }
 
 void TrainingStep::move_to_xla(const std::filesystem::path& folder) {
-  step_ = learner_.step_to_run({}, needs_);
+  step_ = learner_.step_to_run({.precision = options_.precision}, needs_);
   xla_ = std::make_unique<XlaRunner>(step_, folder);
 }
 
@@ -133,7 +134,9 @@ void TrainingStep::fetch_state() {
 
 std::string TrainingStep::ir(std::string_view stage) {
   if (stage != "stablehlo") return step_.ir(stage);
-  return learner_.step_to_export({.memory_budget = options_.memory_budget}).ir(stage);
+  return learner_
+      .step_to_export({.memory_budget = options_.memory_budget, .precision = options_.precision})
+      .ir(stage);
 }
 
 // ---- Running

@@ -58,6 +58,7 @@ def wait_for_step(process, step):
     ("keys", "stops"),
     [
         ("train.batch=2 train.steps=12", [3, 7]),
+        ("train.steps=4 train.precision=bf16", [2]),
         ("train.steps=20 optimizer.warmup=10 data.eval=chats.jsonl", [4]),
         ("train.epochs=3 train.accumulate=4 lora.rank=2 model.dropout=0.1", [3, 6]),
     ],

@@ -20,9 +20,9 @@ def devices(gpt2_workspace, monkeypatch):
     small_models.save_model(Path("llama"), "llama")
 
 
-def assert_follows(output, expected):
+def assert_follows(output, expected, rel=1e-4):
     for ours, theirs in zip(metrics(output), metrics(expected), strict=True):
-        assert ours | {"seconds": 0} == pytest.approx(theirs | {"seconds": 0}, rel=1e-4)
+        assert ours | {"seconds": 0} == pytest.approx(theirs | {"seconds": 0}, rel=rel)
 
 
 @pytest.mark.parametrize(
@@ -43,3 +43,12 @@ def test_it_follows_the_native_run_which_can_go_on_from_it(layout, keys):
     shutil.copytree("output", "resumed", ignore=shutil.ignore_patterns("model", "step-4"))
     gradatim(*train, "train.batch=4", "output=resumed", "train.resume=true")
     assert_follows("resumed", "native")
+
+
+def test_it_rounds_to_bf16_as_the_native_run_does():
+    train = [*TRAIN[:3], "train.steps=1", "train.precision=bf16"]
+    gradatim(*train, "train.batch=4", "output=native")
+    gradatim(*train, "device=xla", "model.sharding=zero3")
+    assert_follows("output", "native", rel=1e-3)
+    text, _ = gradatim("explain", "--ir", "stablehlo", *train[1:], "device=xla")
+    assert "xbf16>" in text

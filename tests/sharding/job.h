@@ -44,7 +44,7 @@ inline void add_weights(nn::ModuleBase& model, Outcome& outcome) {
   for (const auto& [name, parameter] : model.named_parameters()) outcome[name] = values(*parameter);
 }
 
-inline void expect_close(const Outcome& actual, const Outcome& expected) {
+inline void expect_close(const Outcome& actual, const Outcome& expected, double tolerance = 1e-5) {
   ASSERT_FALSE(expected.empty());
   ASSERT_EQ(actual.size(), expected.size());
   for (const auto& [name, right] : expected) {
@@ -53,7 +53,7 @@ inline void expect_close(const Outcome& actual, const Outcome& expected) {
     double largest = 0;
     for (const double x : right) largest = std::max(largest, std::abs(x));
     for (std::size_t i = 0; i < right.size(); ++i)
-      ASSERT_NEAR(got[i], right[i], 1e-5 * largest) << name << ", element " << i;
+      ASSERT_NEAR(got[i], right[i], tolerance * largest) << name << ", element " << i;
   }
 }
 

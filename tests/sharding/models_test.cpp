@@ -139,6 +139,41 @@ TEST_P(Model, UnderTheLeastBudgetWithTwoThreads) {
       {{2, zero3}});
 }
 
+TEST_P(Model, WithEverythingAtOnceInBf16) {
+  const Outcome exact = train(*model_of(GetParam()), {});
+  const Outcome rounded = train(*model_of(GetParam()), {{.threads = 1, .precision = DType::bf16}});
+  on_job({3, zero3}, [&](Job job) {
+    const auto model = model_of(GetParam(), /*scan_layers=*/true);
+    nn::mark_pure_modules(*model, {layer_class(GetParam())});
+    nn::mark_checkpointed_modules(*model, {layer_class(GetParam())});
+    job.options.precision = DType::bf16;
+    const Outcome outcome = train(*model, job, {.is_squeezed = true});
+    // A sum in another order may round to the next bf16.
+    expect_close(outcome, rounded, 2e-3);
+    expect_close(outcome, exact, 5e-2);
+    EXPECT_NE(outcome.at("losses"), exact.at("losses"));
+  });
+}
+
+TEST_P(Model, SendsItsWeightsAsBf16) {
+  const auto train_in_bf16 = [](Job job) {
+    job.options.precision = DType::bf16;
+    return train(*model_of(GetParam()), job);
+  };
+  const Outcome expected = train_in_bf16({});
+  on_job({2, zero3}, [&](Job job) {
+    expect_close(train_in_bf16(job), expected, 2e-3);
+    const auto model = model_of(GetParam());
+    const auto sent_in = [&](DType precision) {
+      job.options.precision = precision;
+      auto step = compile([&](const Batch& batch) { return batch.loss(*model); }, job.options);
+      step.prepare(batch_for(0).map([&](const Tensor& x) { return job.rows(x); }));
+      return step.report().sent_bytes;
+    };
+    EXPECT_LT(sent_in(DType::bf16), 0.75 * sent_in(DType::f32));
+  });
+}
+
 TEST_P(Model, WithLora) {
   expect_as_one_process([](const Job& job) {
     const auto model = model_of(GetParam());

@@ -26,15 +26,20 @@ def draw_key() -> torch.Tensor:
 class Runner:
     """A graph, compiled for each number of threads that PyTorch is set to when it runs."""
 
-    def __init__(self, graph: _C.Graph, memory_budget: int = 0) -> None:
+    def __init__(
+        self, graph: _C.Graph, memory_budget: int = 0, precision: _C.DType = _C.DType.f32
+    ) -> None:
         self.graph = graph
         self.memory_budget = memory_budget
+        self.precision = precision
         self.programs: dict[int, _C.Program] = {}
 
     def program(self) -> _C.Program:
         threads = torch.get_num_threads()
         if threads not in self.programs:
-            self.programs[threads] = _C.Program(self.graph, threads, self.memory_budget)
+            self.programs[threads] = _C.Program(
+                self.graph, threads, self.memory_budget, self.precision
+            )
         return self.programs[threads]
 
     @cached_property

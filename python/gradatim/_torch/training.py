@@ -11,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_flatten
 
 from gradatim import _C
-from gradatim._loaded import budget_in_bytes
+from gradatim._loaded import budget_in_bytes, precision_named
 from gradatim._torch.active import active
 from gradatim._torch.capture import Builder, Call, Captured, assemble
 from gradatim._torch.optimizers import Updater
@@ -83,11 +83,13 @@ class TrainingStep:
         updater: Updater,
         loss_fn: Callable[..., Any],
         memory_budget: int,
+        precision: _C.DType = _C.DType.f32,
     ) -> None:
         self._model = model
         self._updater = updater
         self._loss_fn = loss_fn
         self._memory_budget = memory_budget
+        self._precision = precision
         # By the signatures of the model and optimizer, and of the arguments. The latest is last.
         self._programs: dict[tuple[Any, Any], tuple[Captured, Runner]] = {}
         self._compilations = 0
@@ -159,7 +161,7 @@ class TrainingStep:
         with torch.enable_grad():
             captured = record(capture)
         self.capture_seconds += time.perf_counter() - start
-        return captured, Runner(captured.graph, self._memory_budget)
+        return captured, Runner(captured.graph, self._memory_budget, self._precision)
 
     def _run(self, call: Call, captured: Captured, runner: Runner) -> Any:
         tensors = [slot.fetch(call) for slot in captured.slots]
@@ -225,12 +227,16 @@ def training_step(
     loss_fn: Callable[..., Any] | None = None,
     clip: float | None = None,
     memory_budget: int | str | None = None,
+    precision: str = "f32",
 ) -> TrainingStep:
     """Compiles the loss, its gradients and the update of SGD, Adam or AdamW into one program.
 
     The step's arguments go to `loss_fn`, or else to `model`, which returns a scalar loss, `(loss,
     aux)` or an object with `.loss`. `clip` bounds the gradients' global norm. `memory_budget` is in
-    bytes, or such as "2GiB".
+    bytes, or such as "2GiB". With `precision="bf16"`, matrix products and saved activations are
+    bf16, and the parameters stay as they are.
     """
     loss_of = model if loss_fn is None else loss_fn
-    return TrainingStep(model, Updater(optimizer, clip), loss_of, budget_in_bytes(memory_budget))
+    budget = budget_in_bytes(memory_budget)
+    updater = Updater(optimizer, clip)
+    return TrainingStep(model, updater, loss_of, budget, precision_named(precision))
