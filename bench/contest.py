@@ -4,6 +4,7 @@ import json
 import statistics
 import subprocess
 import sys
+import time
 from dataclasses import dataclass, field
 
 from peers.workloads import WORKLOADS, Llama, Mlp
@@ -11,6 +12,8 @@ from running import COMMANDS, FOLDER, GRADATIM, Figures
 
 EAGER, INDUCTOR, JAX = "PyTorch eager", "PyTorch Inductor", "JAX"
 ROUNDS = 5
+# PyTorch's idle threads spin for 0.2 s, and would take a core from the next in turn.
+PAUSE_S = 0.3
 LONG_STEP_FLOPS = 1e12
 
 
@@ -45,14 +48,21 @@ class Runner:
     steps_s: list[float] = field(default_factory=list)
 
     def take_turn(self) -> float:
+        """Infinite if the process has died."""
         assert self.process.stdin
         assert self.process.stdout
-        print(file=self.process.stdin, flush=True)
-        return float(self.process.stdout.readline())
+        time.sleep(PAUSE_S)
+        try:
+            print(file=self.process.stdin, flush=True)
+        except BrokenPipeError:
+            return float("inf")
+        return float(self.process.stdout.readline() or "inf")
 
-    def finish(self) -> Entry:
-        line = self.process.communicate()[0].splitlines()[-1]
-        return Entry(self.setting, self.steps_s, Figures(**json.loads(line)))
+    def finish(self) -> Entry | None:
+        output = self.process.communicate()[0]
+        if self.process.returncode != 0:
+            return None
+        return Entry(self.setting, self.steps_s, Figures(**json.loads(output.splitlines()[-1])))
 
 
 def start(name: str, workload: str, setting: list[str]) -> Runner | None:

@@ -92,21 +92,18 @@ def compile_table(contest: Contest) -> str:
         for lines, key in ((cold, "first_s"), (warm, "first_s"), (cold, "new_length_s"))
     )
     kernels = max(line["new_length_kernels"] for line in cold)
-    theirs = {
-        name: entry.figures.first_step_s - entry.step_s
-        for name in (INDUCTOR, JAX)
-        if (entry := contest[name])
-    }
+    jax = contest[JAX]
+    theirs = jax.figures.compile_s if jax else None
 
     def share(seconds: float, of: float, whose: str, most: float) -> str:
         return verdict(seconds <= most * of, f"{seconds / of:.0%} of {whose}, of {most:.0%}")
 
-    rows = [[f"{name}, cold", duration(seconds), ""] for name, seconds in theirs.items()]
-    rows += [
+    rows = [
+        ["JAX, cold", duration(theirs) if theirs else "failed", ""],
         [
             "Gradatim, cold",
             duration(first),
-            share(first, theirs[JAX], "JAX's", 1 / 5) if JAX in theirs else "unknown",
+            share(first, theirs, "JAX's", 1 / 5) if theirs else "unknown",
         ],
         ["from the disk cache", duration(from_disk), share(from_disk, first, "cold", 1 / 3)],
         [

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,8 @@ from jax import Array
 from peers.workloads import WORKLOADS, Llama, Mlp, Recurrence, add_timing_options, report, rk4
 
 SEEDS = itertools.count()
+# What is measured beside the steps.
+FIGURES: dict[str, float] = {}
 
 Parameters = dict[str, Any]
 # The parameters, AdamW's two moments, and the step count.
@@ -37,8 +40,11 @@ def adamw_step(
 
         return (jax.tree.map(update, p, m, v), m, v, t + 1), loss
 
-    compiled = jax.jit(adamw, donate_argnums=0)
     state = (params, *(jax.tree.map(jnp.zeros_like, params) for _ in "mv"), jnp.ones(()))
+    jax.block_until_ready((state, batch))
+    start = time.perf_counter()
+    compiled = jax.jit(adamw, donate_argnums=0).lower(state, batch).compile()
+    FIGURES["compile_s"] = round(time.perf_counter() - start, 3)
 
     def step() -> float:
         nonlocal state
@@ -155,7 +161,7 @@ def main() -> None:
         step = llama_step(w, args)
     else:
         step = mlp_step(w) if isinstance(w, Mlp) else recurrence_step(w)
-    report(f"jax{'-checkpoint' * args.checkpoint}", args.workload, step, args)
+    report(f"jax{'-checkpoint' * args.checkpoint}", args.workload, step, args, **FIGURES)
 
 
 if __name__ == "__main__":

@@ -50,6 +50,13 @@ def llama_step(w: Llama, args: argparse.Namespace) -> Callable[[], float]:
         loss.backward()
         return loss
 
+    def summed_loss(rows: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(model.lm_head(rows), labels, reduction="sum")
+
+    chunk_loss = summed_loss
+    if args.backend:
+        chunk_loss = torch.compile(summed_loss, backend=args.backend, dynamic=False)
+
     def chunked_backward() -> Tensor:
         """Each chunk's gradient is taken at once, so that no logits are kept or made twice."""
         with autocast():
@@ -58,7 +65,7 @@ def llama_step(w: Llama, args: argparse.Namespace) -> Callable[[], float]:
         total = torch.zeros(())
         for rows, labels in zip(cut.split(CHUNK_ROWS), targets.split(CHUNK_ROWS), strict=True):
             with autocast():
-                loss = F.cross_entropy(model.lm_head(rows), labels, reduction="sum") / len(targets)
+                loss = chunk_loss(rows, labels) / len(targets)
             loss.backward()
             total += loss.detach()
         hidden.backward(cut.grad)

@@ -214,7 +214,7 @@ class AttentionLowering {
   void add_spills(std::int64_t parts) {
     for (const auto& [total, spill] : {std::pair{Tensor::d_key, Tensor::d_key_spill},
                                        {Tensor::d_value, Tensor::d_value_spill}}) {
-      if (parts == 1 || tensors_[total].address.buffer == runtime::Address::kNoBuffer) continue;
+      if (tensors_[total].address.buffer == runtime::Address::kNoBuffer) continue;
       const std::int64_t width = tensors_[total].type.shape.back();
       tensors_[spill] = program_.temporary({dtype_, {1, 1, 1, (parts - 1) * call_.keys, width}});
     }
@@ -223,7 +223,7 @@ class AttentionLowering {
   void add_task(const Variant& softmax) {
     call_.heads = loops_over(heads_, tensors_);
     const std::vector<std::int64_t> starts = share_tiles(call_, program_.threads());
-    add_spills(std::ssize(starts) - 1);
+    if (has_spills(call_, starts)) add_spills(std::ssize(starts) - 1);
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
       call_.tensors[i] = tensors_[i].address;
       call_.row_strides[i] = tensors_[i].strides[3];

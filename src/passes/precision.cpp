@@ -17,7 +17,7 @@ using ir::Value;
 constexpr std::size_t kAttentionOperands = 3;
 
 // Its gradients count too.
-bool is_composite(const Op& op, std::string_view name) {
+bool is_kind_of(const Op& op, std::string_view name) {
   return op.kind == OpKind::composite && op.origin.phase != Phase::update &&
          op.attributes.text("name").starts_with(name);
 }
@@ -89,7 +89,7 @@ ir::Graph round_activations(const ir::Graph& graph) {
   Rounder rounder(out.graph());
   for (const Op& old : graph.ops()) {
     Op op = out.translate(old);
-    if (is_composite(op, "attention")) {
+    if (is_kind_of(op, "attention")) {
       for (Value& operand : op.operands | std::views::take(kAttentionOperands)) {
         if (out.graph().type(operand).dtype == DType::f32)
           operand = rounder.round(operand, op.origin);
@@ -109,7 +109,7 @@ ir::Graph round_operands(const ir::Graph& graph) {
     Op op = out.translate(old);
     if (is_rounded_product(graph, old)) {
       for (Value& operand : op.operands) operand = rounder.round(operand, op.origin);
-    } else if (is_composite(op, "linear_cross_entropy")) {
+    } else if (is_kind_of(op, "linear_cross_entropy")) {
       // StableHLO gets the loss in one piece.
       op.body = make_body(round_operands(op.body->graph));
     }

@@ -126,7 +126,10 @@ std::vector<std::int64_t> share_tiles(const AttentionCall& call, int threads) {
   }
   const std::int64_t total = iterations(call.heads) * before.back();
   const std::int64_t tiles = iterations(call.heads) * tiles_per_head(call);
-  const int parts = count_parts(total, tiles, threads);
+  // Each part of a gradient may need a spill as large as a head's keys and values.
+  constexpr std::int64_t kMostPartsPerHead = 4;
+  const std::int64_t most = call.backward ? kMostPartsPerHead * iterations(call.heads) : tiles;
+  const int parts = count_parts(total, std::min(tiles, most), threads);
   std::vector<std::int64_t> starts;
   for (int part = 0; part < parts; ++part) {
     const std::int64_t cost = share(total, parts, part).begin;
@@ -141,10 +144,13 @@ std::vector<std::int64_t> share_tiles(const AttentionCall& call, int threads) {
 AttentionTask::AttentionTask(AttentionCall call, std::vector<std::int64_t> starts)
     : call_(std::move(call)), sums_(sums_of(call_)), starts_(std::move(starts)) {}
 
+bool has_spills(const AttentionCall& call, std::span<const std::int64_t> starts) {
+  return !std::ranges::all_of(starts,
+                              [&](std::int64_t tile) { return begins_key_head(call, tile); });
+}
+
 std::unique_ptr<Task> AttentionTask::spill_task() const {
-  const bool has_none = sums_.empty() || std::ranges::all_of(starts_, [&](std::int64_t tile) {
-                          return begins_key_head(call_, tile);
-                        });
+  const bool has_none = sums_.empty() || !has_spills(call_, starts_);
   return has_none ? nullptr : std::make_unique<SpillTask>(call_, starts_);
 }
 

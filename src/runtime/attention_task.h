@@ -84,6 +84,8 @@ struct AttentionCall {
 // Each part takes a run of tiles, head after head, so a few heads keep many threads busy. These are
 // the numbers of their first tiles, and then the end. The runs cost about the same.
 std::vector<std::int64_t> share_tiles(const AttentionCall& call, int threads);
+// Whether any of those runs starts inside a key head.
+bool has_spills(const AttentionCall& call, std::span<const std::int64_t> starts);
 
 class AttentionTask final : public Task {
  public:
