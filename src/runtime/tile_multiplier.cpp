@@ -20,6 +20,8 @@ constexpr std::int64_t kBlockColumns = 768;
 // A multiple of every tile's height, and of a transposed square's.
 constexpr std::int64_t kBlockRowGrain = 24;
 constexpr std::int64_t kDepthGrain = 16;
+// Operands of this size are in the second cache already, and need no blocks.
+constexpr std::int64_t kSmallBytes = 128 << 10;
 // A copy pays only if so many tiles read it.
 constexpr std::int64_t kTilesToPay = 4;
 // So many lines of an operand are read at a time.
@@ -77,14 +79,18 @@ struct TileMultiplier::Blocking {
 TileMultiplier::Blocking TileMultiplier::blocking_for(const Product& product) const {
   const std::int64_t size = tiles_.element_bytes;
   const std::int64_t width = tiles_.width;
-  Blocking of{.rows = block_extent(product.rows, kBlockRows, kBlockRowGrain),
-              .columns = block_extent(product.columns, kBlockColumns, width),
-              .depth = block_extent(product.depth, kPanelBytes / (width * size), kDepthGrain),
-              .packs_a = a_.widen || (!a_.along_depth && product.columns >= kTilesToPay * width),
-              .packs_b = b_.widen || product.rows >= kBlockRowGrain ||
-                         (product.b.column_stride != size && product.columns > 1)};
+  const bool is_small =
+      !a_.widen && (product.rows + product.columns) * product.depth * size <= kSmallBytes;
+  Blocking of{
+      .rows = is_small ? product.rows : block_extent(product.rows, kBlockRows, kBlockRowGrain),
+      .columns = block_extent(product.columns, kBlockColumns, width),
+      .depth = block_extent(product.depth, kPanelBytes / (width * size), kDepthGrain),
+      .packs_a =
+          a_.widen || (!a_.along_depth && !is_small && product.columns >= kTilesToPay * width),
+      .packs_b = b_.widen || product.rows >= kBlockRowGrain ||
+                 (product.b.column_stride != size && product.columns > 1)};
   // With one block of a, a panel is used up before the next is made.
-  if (product.rows <= of.rows && !of.packs_a && b_.along_depth) of.columns = width;
+  if (product.rows <= of.rows && !of.packs_a && (is_small || b_.along_depth)) of.columns = width;
   // One line more keeps neighbours out of each other's sets in the cache.
   constexpr auto kLine = static_cast<std::int64_t>(kAlignment);
   of.panel_bytes = of.depth * width * size + kLine;
