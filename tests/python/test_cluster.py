@@ -95,7 +95,7 @@ def test_ranks_with_different_programs_all_stop():
         "gradatim",
         *TRAIN,
         ZERO3,
-        "data.length=32",
+        "optimizer.clip=0",
     ]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stderr.count("their programs are not the same")) == (1, 1)
