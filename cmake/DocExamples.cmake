@@ -25,6 +25,7 @@ function(gradatim_doc_examples page)
     file(CONFIGURE OUTPUT ${source} CONTENT "#line @line@ \"@page@\"\n@code@" @ONLY)
 
     add_executable(${name} ${source})
+    target_compile_options(${name} PRIVATE -O0)
     target_link_libraries(${name} PRIVATE gradatim)
     gradatim_add_test(${name} ${name})
   endwhile()

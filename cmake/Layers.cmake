@@ -10,6 +10,15 @@ function(gradatim_layer name)
   target_link_libraries(gradatim PRIVATE gradatim_${name})
 endfunction()
 
+# gradatim_as_one_unit(TARGET) compiles a target's files together, so that the headers that they share
+# are parsed once. No two of them may define the same name, even in anonymous namespaces.
+function(gradatim_as_one_unit target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  if(NOT CMAKE_UNITY_BUILD)
+    target_compile_options(${target} PRIVATE ${GRADATIM_UNITY_OPTIONS})
+  endif()
+endfunction()
+
 # gradatim_add_test(NAME COMMAND...) adds a test that leaves the user's kernel cache alone.
 function(gradatim_add_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
@@ -29,6 +38,7 @@ function(gradatim_test name)
   add_executable(${name}_test ${sources})
   # Test code takes far longer to optimize than to run.
   target_compile_options(${name}_test PRIVATE -O0)
+  gradatim_as_one_unit(${name}_test)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_test PRIVATE
     ${library} gradatim_internal GTest::gmock GTest::gtest_main ${arg_LINKS})

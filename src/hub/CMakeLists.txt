@@ -6,6 +6,7 @@ find_package(ZLIB REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(gradatim_hub STATIC ${sources})
+gradatim_as_one_unit(gradatim_hub)
 # These bring the names of two kinds of value into scope, which clash with those of other files.
 set_property(SOURCE jinja/lexer.cpp jinja/expression_parser.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(gradatim_hub

@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(gradatim_trainer STATIC ${sources})
+gradatim_as_one_unit(gradatim_trainer)
 target_link_libraries(gradatim_trainer PUBLIC gradatim_hub)
 
 # The program carries the XLA runner, so any Python that has JAX can serve it.

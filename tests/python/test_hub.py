@@ -321,7 +321,8 @@ def test_a_file_with_the_wrong_hash_is_not_kept(hub, tokenize, cache, is_large):
 
 def test_a_mirror_with_no_hashes_is_pointed_out(hub, tokenize):
     headers = {"X-Repo-Commit": hub.commit, "ETag": "5d41-402a"}
-    hub.replies = [(200, headers, hub.files[FILE])] * 2
+    no_adapter = hub.answer(f"/{MODEL}/resolve/main/adapter_config.json")
+    hub.replies = [no_adapter, *[(200, headers, hub.files[FILE])] * 2]
     assert tokenize(says=f"Cannot verify {FILE}") == [0, 1]
 
 
