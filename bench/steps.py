@@ -81,7 +81,8 @@ def steps_table(contests: dict[str, Contest], gflops: float) -> str:
 
 def compile_table(contest: Contest) -> str:
     """Each round compiles from an empty kernel cache, and then in a new process from that one."""
-    cold, warm = [], []
+    cold: list[dict[str, float]] = []
+    warm: list[dict[str, float]] = []
     for _ in range(COMPILE_ROUNDS):
         with tempfile.TemporaryDirectory() as cache:
             command, env = [*COMMANDS[GRADATIM], "compile"], {"GRADATIM_CACHE_DIR": cache}

@@ -66,7 +66,7 @@ class RankBuilder : public Builder {
   ir::Value positions(const Shape& shape, const Layout& layout, int axis);
   ir::Value indices(const Shape& shape, const Layout& layout);
   // A flat part, with its padding replaced by what the reduction ignores.
-  ir::Value without_padding(ir::Value part, const ir::Type& type, ir::OpKind reduction);
+  ir::Value without_padding(ir::Value part, const ir::Type& whole, ir::OpKind reduction);
 
   // One element, everywhere.
   ir::Value spread(ir::Value x, const Shape& shape);

@@ -42,7 +42,8 @@ std::string get_string(const Json& object, std::string_view name) {
 void refuse_fields(const Json& object, std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names) {
     const Json* value = find(object, name);
-    if (value != nullptr && !value->empty() && *value != "") {
+    // JSON counts no string as empty.
+    if (value != nullptr && !value->empty() && *value != Json("")) {
       fail("'{}' is not supported; write it into the 'content' of 'messages'", name);
     }
   }

@@ -7,7 +7,7 @@
 
 #include "hub/text_decoder.h"
 
-struct gzFile_s;
+struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's name
 
 namespace gradatim::hub {
 

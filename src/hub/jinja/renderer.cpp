@@ -144,7 +144,8 @@ class Renderer {
   }
 
   void spend(std::int64_t steps) {
-    if ((steps_ += steps) > kMaxSteps) fail("it takes more than {} steps", kMaxSteps);
+    steps_ += steps;
+    if (steps_ > kMaxSteps) fail("it takes more than {} steps", kMaxSteps);
   }
 
   Value evaluate(const Expression& expression) {
