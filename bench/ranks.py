@@ -48,7 +48,8 @@ def train_fsdp() -> Job:
     with tempfile.TemporaryDirectory() as folder:
         peer = ["env", "OMP_NUM_THREADS=1", sys.executable, "-m", "peers.fsdp_peer", WORKLOAD]
         lines = launch([[*peer, f"{folder}/store", f"--steps={STEPS}"]] * RANKS)
-    ranks = [Figures(**json.loads(line)) for line in lines]
+    # Gloo prints lines of its own.
+    ranks = [Figures(**json.loads(line)) for line in lines if line.startswith("{")]
     return Job(max(rank.step_s for rank in ranks), [rank.peak_rss_mib for rank in ranks])
 
 

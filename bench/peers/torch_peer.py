@@ -1,6 +1,7 @@
 """Time a workload in PyTorch, eager or under torch.compile with a cold cache."""
 
 import argparse
+import logging
 import os
 import tempfile
 from collections.abc import Callable
@@ -156,6 +157,8 @@ def recurrence_step(w: Recurrence, args: argparse.Namespace) -> Callable[[], flo
     def by_scan() -> Tensor:
         return scan(cell, init, xs)[1].square().mean()
 
+    # This module of PyTorch's turns its own debugging output on.
+    logging.getLogger("torch._higher_order_ops.partitioner").setLevel(logging.WARNING)
     torch._dynamo.config.capture_scalar_outputs = True  # Inductor's scan lowering needs it
     forward = torch.compile(by_scan, backend=args.backend) if args.backend else by_loop
 
