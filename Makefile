@@ -25,9 +25,7 @@ demo: build/release/build.ninja
 
 test: python
 	$(BUILD) release
-	$(RUN) ctest --preset release
-	$(DEV) pytest
-	$(DEV) pytest tests/python/test_stablehlo.py tests/python/test_xla.py
+	$(DEV) ctest --preset release
 
 sanitize: build/sanitize/build.ninja
 	$(BUILD) sanitize

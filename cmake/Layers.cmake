@@ -1,6 +1,7 @@
-# gradatim_layer(NAME [LINKS library...]) builds src/NAME into the compiler library.
+# gradatim_layer(NAME [APART] [LINKS library...]) builds src/NAME into the compiler library.
+# APART compiles each file on its own.
 function(gradatim_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "APART" "" "LINKS")
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
   if(NOT sources)
     return()
@@ -8,15 +9,21 @@ function(gradatim_layer name)
   add_library(gradatim_${name} OBJECT ${sources})
   target_link_libraries(gradatim_${name} PRIVATE gradatim_internal ${arg_LINKS})
   target_link_libraries(gradatim PRIVATE gradatim_${name})
+  if(NOT arg_APART)
+    gradatim_as_one_unit(gradatim_${name})
+  endif()
 endfunction()
 
 # gradatim_as_one_unit(TARGET) compiles a target's files together, so that the headers that they share
 # are parsed once. No two of them may define the same name, even in anonymous namespaces.
 function(gradatim_as_one_unit target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  if(NOT CMAKE_UNITY_BUILD)
-    target_compile_options(${target} PRIVATE ${GRADATIM_UNITY_OPTIONS})
+  if(NOT GRADATIM_UNITY)
+    return()
   endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  # One file may use only fmt's small header, but not ahead of another that needs the large one.
+  target_compile_options(${target} PRIVATE "SHELL:-include fmt/format.h"
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endfunction()
 
 # gradatim_add_test(NAME COMMAND...) adds a test that leaves the user's kernel cache alone.

@@ -24,9 +24,8 @@ set_property(SOURCE ir/array.cpp ir/interpreter.cpp ir/scalar.cpp PROPERTY COMPI
 gradatim_layer(tensor)
 gradatim_layer(autodiff)
 gradatim_layer(passes)
-gradatim_layer(codegen LINKS gradatim_llvm OpenMP::OpenMP_CXX)
 # Some of its files use LLVM's names, and others the IR's.
-set_property(TARGET gradatim_codegen PROPERTY UNITY_BUILD OFF)
+gradatim_layer(codegen APART LINKS gradatim_llvm OpenMP::OpenMP_CXX)
 gradatim_layer(export LINKS nlohmann_json::nlohmann_json PkgConfig::libzip)
 gradatim_layer(compile LINKS nlohmann_json::nlohmann_json dlpack::dlpack)
 gradatim_layer(nn)

@@ -12,6 +12,7 @@ file(GLOB oracle_sources CONFIGURE_DEPENDS oracle/*.cpp)
 add_library(test_oracle STATIC ${oracle_sources})
 target_include_directories(test_oracle PRIVATE .)
 target_link_libraries(test_oracle PRIVATE gradatim_internal)
+gradatim_as_one_unit(test_oracle)
 gradatim_test(export LINKS test_oracle dlpack::dlpack)
 target_compile_definitions(export_test PRIVATE GRADATIM_FILES="${CMAKE_CURRENT_SOURCE_DIR}/export/files")
 gradatim_test(sharding)
@@ -68,6 +69,15 @@ target_compile_options(xla_steps PRIVATE -O0)
 target_link_libraries(xla_steps PRIVATE gradatim_trainer)
 
 add_subdirectory(readers)
+
+# As tests of CTest's, they run beside the others. They are the longest, so they start first.
+if(GRADATIM_BUILD_PYTHON)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  add_test(NAME python COMMAND Python::Interpreter -m pytest)
+  add_test(NAME python_xla COMMAND Python::Interpreter -m pytest
+    tests/python/test_stablehlo.py tests/python/test_xla.py)
+  set_tests_properties(python python_xla PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COST 1000)
+endif()
 
 include(${PROJECT_SOURCE_DIR}/cmake/DocExamples.cmake)
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
