@@ -41,7 +41,8 @@ def train(keys: list[str], together: bool) -> Job:
         command = [sys.executable, "-c", MEASURE, "gradatim", "train", *keys, "train.threads=1"]
         command += [f"train.steps={STEPS + 1}", *([ZERO3] if together else [])]
         peaks = launch([[*command, f"output={output}"] for output in outputs])
-        return Job(statistics.harmonic_mean(map(median_step, outputs)), list(map(float, peaks)))
+        # The faster of two on their own, so that one that the host holds up cannot flatter ZeRO-3.
+        return Job(min(map(median_step, outputs)), list(map(float, peaks)))
 
 
 def train_fsdp() -> Job:
