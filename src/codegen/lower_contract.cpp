@@ -164,7 +164,7 @@ runtime::Reading reading_of(ProgramBuilder& program, const Terms& terms,
   return reading;
 }
 
-// With AVX2 the tiles were measured to be the quicker. For AVX-512 they have not been tuned.
+// The tiles were measured to be the quicker on Zen 3 (AVX2), and oneDNN on Ice Lake (AVX-512).
 bool is_for_dnnl(const Terms& terms, const runtime::Product& product, const Target& target) {
   const DType dtype = terms[0].view->type.dtype;
   const bool is_quicker = dtype == DType::bf16 ? runtime::has_bf16_products()

@@ -82,6 +82,7 @@ class Hub(ThreadingHTTPServer):
         self.before_body = self.after_body = lambda: None
         self.store = None  # Where large files are redirected.
         self.break_after = None  # Bytes of a body.
+        self.hash = git_hash
 
     def answer(self, path):
         if self.replies:
@@ -101,7 +102,7 @@ class Hub(ThreadingHTTPServer):
             etag = f'"{hashlib.sha256(body).hexdigest()}"'
             headers |= {"X-Linked-Etag": etag, "X-Linked-Size": len(body)}
             return 302, {**headers, "Location": f"{self.store.url}/blobs/{name}"}, b"found"
-        return 200, {**headers, "ETag": f'W/"{git_hash(body)}"'}, body
+        return 200, {**headers, "ETag": f'W/"{self.hash(body)}"'}, body
 
     def downloads(self):
         return sum(method == "GET" for method, _ in self.requests)
@@ -320,9 +321,7 @@ def test_a_file_with_the_wrong_hash_is_not_kept(hub, tokenize, cache, is_large):
 
 
 def test_a_mirror_with_no_hashes_is_pointed_out(hub, tokenize):
-    headers = {"X-Repo-Commit": hub.commit, "ETag": "5d41-402a"}
-    no_adapter = hub.answer(f"/{MODEL}/resolve/main/adapter_config.json")
-    hub.replies = [no_adapter, *[(200, headers, hub.files[FILE])] * 2]
+    hub.hash = lambda _: "5d41-402a"
     assert tokenize(says=f"Cannot verify {FILE}") == [0, 1]
 
 

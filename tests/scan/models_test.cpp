@@ -145,7 +145,7 @@ TEST(Budget, LowersThePeakStepByStepAndKeepsTheGradients) {
   };
   const auto [expected, unlimited] = run(0);
   const std::int64_t least = least_budget(function, {}, tokens());
-  EXPECT_LT(least - unlimited.input_bytes - unlimited.output_bytes, unlimited.arena_bytes / 2);
+  EXPECT_LT(run(least).second.arena_bytes, unlimited.arena_bytes / 2);
   std::int64_t previous = unlimited.peak_bytes();
   for (int i = 9; i >= 0; --i) {
     const std::int64_t budget = least + (unlimited.peak_bytes() - least) * i / 10;
