@@ -12,6 +12,10 @@ namespace {
 
 using enum AttentionCall::Tensor;
 
+// The weights of so many keys stay in the nearest cache with their values, which each register tile
+// reads again. All keys at once would not fit even the second, if their stride is a power of two.
+constexpr std::int64_t kBlockKeys = 96;
+
 // Hands out matrices that have a column for each query of a tile.
 class Scratch {
  public:
@@ -227,23 +231,27 @@ void AttentionTask::run_tile(const Frame& frame, const Offsets& offsets, const M
     frame.kernel<LoopKernel>(kernel)(count, seen, addresses.data(), query_strides.data(),
                                      key_strides.data());
 
-  if (!call_.backward) {
-    call_.value_tiles.multiply(frame, {weights.transposed(), matrices[value], tile(output), count,
-                                       call_.value_width, seen});
-    return;
-  }
-  const auto wanted = [&](auto tensor) { return matrices[tensor].data != nullptr; };
-  if (wanted(d_query)) {
-    call_.key_tiles.multiply(frame, {d_weights.transposed(), matrices[key], tile(d_query), count,
-                                     call_.key_width, seen});
-  }
-  if (wanted(d_key)) {
-    call_.key_tiles.multiply(
-        frame, {d_weights, tile(query), matrices[d_key], seen, call_.key_width, count, true});
-  }
-  if (wanted(d_value)) {
-    call_.value_tiles.multiply(
-        frame, {weights, tile(output), matrices[d_value], seen, call_.value_width, count, true});
+  // With no key in sight there is still one block, which writes zeros.
+  for (std::int64_t first = 0; first < std::max<std::int64_t>(seen, 1); first += kBlockKeys) {
+    const std::int64_t keys = std::min(kBlockKeys, seen - first);
+    const auto block = [&](const Matrix& by_key) { return by_key.from(first, 0); };
+    const auto wanted = [&](auto tensor) { return matrices[tensor].data != nullptr; };
+    if (!call_.backward) {
+      call_.value_tiles.multiply(frame, {block(weights).transposed(), block(matrices[value]),
+                                         tile(output), count, call_.value_width, keys, first > 0});
+    }
+    if (wanted(d_query)) {
+      call_.key_tiles.multiply(frame, {block(d_weights).transposed(), block(matrices[key]),
+                                       tile(d_query), count, call_.key_width, keys, first > 0});
+    }
+    if (wanted(d_key)) {
+      call_.key_tiles.multiply(frame, {block(d_weights), tile(query), block(matrices[d_key]), keys,
+                                       call_.key_width, count, true});
+    }
+    if (wanted(d_value)) {
+      call_.value_tiles.multiply(frame, {block(weights), tile(output), block(matrices[d_value]),
+                                         keys, call_.value_width, count, true});
+    }
   }
 }
 
