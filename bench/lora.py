@@ -13,16 +13,18 @@ from running import FOLDER, GRADATIM, Figures, duration, last_line, table, verdi
 
 PEER = [sys.executable, "-m", "peers.peft_peer"]
 RANK = 8
-SMALL, SMALL_STEPS, SPEEDUP, MEMORY_SHARE = "llama-135m", 5, 1.3, 0.5
+SMALL, SMALL_STEPS, SPEEDUP, MEMORY_SHARE = "llama-135m", 3, 1.3, 0.5
+ROUNDS = 5
 # The sizes of Llama 3.2 1B.
 LARGE, LARGE_LIMIT_MIB = Llama(16, 2048, 8192, 32, 8, 128256, batch=1, length=512), 4096
 
 
-def train_adapters(folder: str, w: Llama, steps: int) -> Training:
+def write_model(folder: str, w: Llama) -> list[str]:
+    """The keys that train adapters on it."""
     keys = write_inputs(Path(folder), w)
     # In another process, since a child's peak memory counts that of its parent.
     subprocess.run([*PEER, folder, "--write-weights"], cwd=FOLDER, check=True)
-    return train([*keys, f"lora.rank={RANK}"], budget_mib=None, steps=steps)
+    return [*keys, f"lora.rank={RANK}"]
 
 
 def comparison(ours: Training, theirs: Figures) -> str:
@@ -42,18 +44,27 @@ def comparison(ours: Training, theirs: Figures) -> str:
 def report_small() -> bool:
     w = WORKLOADS[SMALL]
     assert isinstance(w, Llama)
+    options = [f"--rank={RANK}", f"--length={w.length}", f"--steps={SMALL_STEPS}"]
+    ours: list[Training] = []
+    theirs: list[Figures] = []
     with tempfile.TemporaryDirectory() as folder:
-        ours = train_adapters(folder, w, SMALL_STEPS + 1)
-        options = [f"--rank={RANK}", f"--length={w.length}", f"--steps={SMALL_STEPS}"]
-        line = last_line([*PEER, folder, *options])
-    if line:
-        print(comparison(ours, Figures(**json.loads(line))), end="\n\n")
-    return line is not None
+        keys = write_model(folder, w)
+        # In turns, since a shared host's speed drifts.
+        for _ in range(ROUNDS):
+            ours.append(train(keys, budget_mib=None, steps=SMALL_STEPS + 1))
+            line = last_line([*PEER, folder, *options])
+            if line is None:
+                return False
+            theirs.append(Figures(**json.loads(line)))
+    ours.sort(key=lambda run: run.step_s)
+    theirs.sort(key=lambda run: run.step_s)
+    print(comparison(ours[ROUNDS // 2], theirs[ROUNDS // 2]), end="\n\n")
+    return True
 
 
 def report_large() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        ours = train_adapters(folder, LARGE, steps=2)
+        ours = train(write_model(folder, LARGE), budget_mib=None, steps=2)
     print(
         f"A model of {ours.explained['parameters'] / 1e9:.2f} billion parameters takes "
         f"{duration(ours.step_s)} for a step of {LARGE.length} tokens.\n"

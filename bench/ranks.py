@@ -11,7 +11,7 @@ from pathlib import Path
 from budgets import MIB, explain, inputs_for, is_predicted, median_step
 from running import FOLDER, Figures, duration, table, verdict
 
-WORKLOAD, RANKS, STEPS, ROUNDS, EFFICIENCY = "llama-135m", 2, 3, 2, 0.85
+WORKLOAD, RANKS, STEPS, ROUNDS, EFFICIENCY = "llama-135m", 2, 3, 3, 0.85
 ZERO3 = "model.sharding=zero3"
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-x", "OMP_NUM_THREADS=1"]
 # Runs a command, and prints its peak memory in MiB.
