@@ -15,6 +15,8 @@ namespace {
 // These are fixed, and not measured, so that equal settings get the same plan.
 constexpr std::int64_t kBaseOverhead = 128_MiB;
 constexpr std::int64_t kOverheadPerParameter = 48_KiB;
+// MPI's code, and its buffers for the ranks on the same host.
+constexpr std::int64_t kMpiOverhead = 32_MiB;
 // So many times as many ops.
 constexpr std::int64_t kGrowthWithNanChecks = 4;
 // A micro-batch that waits its turn has tokens, labels and positions.
@@ -50,6 +52,7 @@ TrainingStep::TrainingStep(const Settings& settings, Learner& learner, const Job
       needs_(std::move(needs)),
       options_(job.options()),
       overhead_bytes_(overhead_of(settings, learner, needs_) + data_bytes) {
+  if (options_.sharding != Sharding::none) overhead_bytes_ += kMpiOverhead;
   options_.threads = static_cast<int>(settings.train.threads.value_or(0));
   options_.check_nan = settings.train.check_nan;
   options_.precision = precision_of(settings);

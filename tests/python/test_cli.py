@@ -80,7 +80,7 @@ def test_scanned_and_checkpointed_layers_train_alike(key):
 
 
 @pytest.mark.parametrize("large", ["batch", "weight"])
-def test_the_process_keeps_to_the_least_budget(large):
+def test_the_process_keeps_to_the_least_budget(large, monkeypatch):
     keys = [*TRAIN[:3], "train.steps=2", "train.save_every=1", "train.batch=256"]
     if large == "weight":
         keys[-1] = "data.length=4"
@@ -94,6 +94,8 @@ def test_the_process_keeps_to_the_least_budget(large):
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024)"
     )
     command = [sys.executable, "-c", measure, "gradatim", *keys, f"train.memory_budget={least}MiB"]
+    # The process is largest if it compiles its kernels, whatever ran before it.
+    monkeypatch.setenv("GRADATIM_CACHE_DIR", str(Path("kernels").absolute()))
     assert least - 64 <= int(subprocess.check_output(command).split()[-1]) <= least
 
 

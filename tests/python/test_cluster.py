@@ -143,3 +143,11 @@ def test_explain_predicts_a_cluster():
 )
 def test_bad_keys_get_a_remedy(keys, message):
     assert message in refusal(*TRAIN, *keys.split())
+
+
+def test_the_budget_of_a_rank_leaves_room_for_mpi():
+    def beside_the_step(*keys):
+        plan = json.loads(gradatim("explain", "--json", "model.name=model", *keys)[0])
+        return plan["process_bytes"] - plan["peak_bytes"]
+
+    assert beside_the_step(ZERO3, "cluster.ranks=2") == beside_the_step() + (32 << 20)
