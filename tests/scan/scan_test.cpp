@@ -230,7 +230,7 @@ class Cell : public testing::Test {
     return {next, next};
   }
 
-  auto step(CompileOptions options = {}) {
+  auto step(const CompileOptions& options = {}) {
     return compile(
         [this](const Tensor& xs) {
           const Tensor loss = mean(
