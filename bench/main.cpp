@@ -9,12 +9,12 @@
 #include <optional>
 #include <vector>
 
+#include "backends/cpu/runtime/dnnl_multiplier.h"
 #include "base/error.h"
 #include "base/os.h"
 #include "matmul_rate.h"
 #include "recording.h"
 #include "recurrences.h"
-#include "runtime/dnnl_multiplier.h"
 #include "workloads.h"
 
 namespace gradatim::bench {

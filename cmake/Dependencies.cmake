@@ -16,7 +16,14 @@ target_include_directories(gradatim_mpi_header SYSTEM INTERFACE ${ompi_INCLUDE_D
 find_package(LLVM 22.1 CONFIG REQUIRED)
 # AArch64 is linked on every host so that a test can compile the kernels for it.
 llvm_map_components_to_libnames(GRADATIM_LLVM_LIBRARIES
-  orcjit passes x86codegen x86desc x86info aarch64codegen aarch64desc aarch64info)
+  orcjit passes x86codegen x86desc x86info aarch64codegen aarch64desc aarch64info
+  nvptxcodegen nvptxdesc nvptxinfo)
 add_library(gradatim_llvm INTERFACE)
 target_include_directories(gradatim_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(gradatim_llvm INTERFACE ${GRADATIM_LLVM_LIBRARIES})
+
+# Only NVIDIA's headers: its libraries are loaded when a program first uses a GPU.
+file(GLOB cuda_header_folders ${PROJECT_SOURCE_DIR}/.env/cuda-headers/include
+  ${PROJECT_SOURCE_DIR}/.env/cuda-headers/targets/*/include)
+add_library(gradatim_cuda_headers INTERFACE)
+target_include_directories(gradatim_cuda_headers SYSTEM INTERFACE ${cuda_header_folders})

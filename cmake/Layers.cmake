@@ -1,26 +1,30 @@
-# gradatim_layer(NAME [APART] [LINKS library...]) builds src/NAME into the compiler library.
-# APART compiles each file on its own.
+# gradatim_layer(NAME [APART folder...] [LINKS library...]) builds src/NAME into the compiler library.
+# The files under an APART folder are never part of a unity build.
 function(gradatim_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "APART" "" "LINKS")
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
-  if(NOT sources)
-    return()
-  endif()
-  add_library(gradatim_${name} OBJECT ${sources})
-  target_link_libraries(gradatim_${name} PRIVATE gradatim_internal ${arg_LINKS})
-  target_link_libraries(gradatim PRIVATE gradatim_${name})
-  if(NOT arg_APART)
-    gradatim_as_one_unit(gradatim_${name})
-  endif()
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "APART;LINKS")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
+  string(REPLACE / _ target gradatim_${name})
+  add_library(${target} OBJECT ${sources})
+  target_link_libraries(${target} PRIVATE gradatim_internal ${arg_LINKS})
+  target_link_libraries(gradatim PRIVATE ${target})
+  gradatim_unity(${target} ${arg_APART})
 endfunction()
 
-# gradatim_as_one_unit(TARGET) compiles a target's files together, so that the headers that they share
-# are parsed once. No two of them may define the same name, even in anonymous namespaces.
-function(gradatim_as_one_unit target)
+# gradatim_unity(TARGET [folder...]) compiles the target's files a folder at a time, so that the
+# headers that they share are parsed once. It passes over the folders named.
+function(gradatim_unity target)
   if(NOT GRADATIM_UNITY)
     return()
   endif()
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME folder)
+    if(NOT folder IN_LIST ARGN)
+      set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${folder})
+    endif()
+  endforeach()
   # One file may use only fmt's small header, but not ahead of another that needs the large one.
   target_compile_options(${target} PRIVATE "SHELL:-include fmt/format.h"
     $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
@@ -45,7 +49,7 @@ function(gradatim_test name)
   add_executable(${name}_test ${sources})
   # Test code takes far longer to optimize than to run.
   target_compile_options(${name}_test PRIVATE -O0)
-  gradatim_as_one_unit(${name}_test)
+  gradatim_unity(${name}_test)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_test PRIVATE
     ${library} gradatim_internal GTest::gmock GTest::gtest_main ${arg_LINKS})

@@ -295,7 +295,7 @@ def load(folder: str | os.PathLike[str]) -> Step:
 
 
 class _Server:
-    """Answers `gradatim train device=xla`, whose side is src/trainer/xla_server.cpp."""
+    """Answers `gradatim train device=xla`, whose side is src/trainer/xla/xla_server.cpp."""
 
     _step: Step
 

@@ -16,25 +16,29 @@ if(LINUX)
 endif()
 
 # Each layer includes only those before it.
-gradatim_layer(base LINKS PkgConfig::xxhash ${CMAKE_DL_LIBS})
-gradatim_layer(runtime LINKS DNNL::dnnl OpenMP::OpenMP_CXX gradatim_mpi_header)
+gradatim_layer(base LINKS PkgConfig::xxhash OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+gradatim_layer(distributed LINKS gradatim_mpi_header)
 gradatim_layer(ir)
 # Tests spend most of their time in the interpreter, so it is optimized in every kind of build.
 set_property(SOURCE ir/array.cpp ir/interpreter.cpp ir/scalar.cpp PROPERTY COMPILE_OPTIONS -O2)
 gradatim_layer(tensor)
 gradatim_layer(autodiff)
 gradatim_layer(passes)
-# Some of its files use LLVM's names, and others the IR's.
-gradatim_layer(codegen APART LINKS gradatim_llvm OpenMP::OpenMP_CXX)
+gradatim_layer(lowering)
+gradatim_layer(codegen LINKS gradatim_llvm OpenMP::OpenMP_CXX)
+gradatim_layer(backends APART codegen LINKS gradatim_llvm DNNL::dnnl OpenMP::OpenMP_CXX)
 gradatim_layer(export LINKS nlohmann_json::nlohmann_json PkgConfig::libzip)
-gradatim_layer(compile LINKS nlohmann_json::nlohmann_json dlpack::dlpack)
+gradatim_layer(compile LINKS nlohmann_json::nlohmann_json)
+gradatim_layer(c_api LINKS dlpack::dlpack)
 gradatim_layer(nn)
-gradatim_hash_sources(base runtime ir passes codegen)
+gradatim_hash_sources(base ir lowering codegen backends)
 set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS
   GRADATIM_VERSION="${PROJECT_VERSION}")
 
 # These use the compiler library and are no part of it.
 add_subdirectory(hub)
+add_subdirectory(data)
+add_subdirectory(generate)
 add_subdirectory(trainer)
 add_subdirectory(cli)
 if(GRADATIM_BUILD_PYTHON)

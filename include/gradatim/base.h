@@ -47,7 +47,26 @@ enum class Phase : std::uint8_t { forward, backward, recompute, update };
 // Bad input. The message names the cause, the place and the remedy.
 class Error : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  // For programs to act on. The wording of a message may change.
+  enum class Code : std::uint8_t {
+    invalid,
+    // These three are raised by a step as it runs, before it changes any state.
+    check_failed,
+    nan_found,
+    index_out_of_range,
+    over_budget,
+    out_of_memory,
+    // A device, its driver or a library for it is missing, too old or broken.
+    device_unavailable,
+  };
+
+  explicit Error(const std::string& message, Code code = Code::invalid)
+      : std::runtime_error(message), code_(code) {}
+
+  Code code() const { return code_; }
+
+ private:
+  Code code_;
 };
 
 // The library's version, as "major.minor.patch".

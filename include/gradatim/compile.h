@@ -8,6 +8,7 @@
 //   float loss = step(x, y).item<float>();
 #pragma once
 
+#include <gradatim/device.h>
 #include <gradatim/invocation.h>
 #include <gradatim/profile.h>
 #include <gradatim/ranks.h>
@@ -52,13 +53,16 @@ struct CompileOptions {
   // With bf16, matrix products read bf16 and sum in f32, and saved activations are bf16. State,
   // arguments and results keep their dtypes.
   DType precision = DType::f32;
+  // State moves there on first use, and stays. Results stay there until they are read. The budget
+  // and the report then describe that device's memory.
+  Device device;
 };
 
 // No plan fits the memory budget. It is thrown before the step has allocated or changed anything.
 class BudgetError : public Error {
  public:
   BudgetError(const std::string& message, std::int64_t least_budget)
-      : Error(message), least_budget_(least_budget) {}
+      : Error(message, Code::over_budget), least_budget_(least_budget) {}
 
   std::int64_t least_budget() const { return least_budget_; }
 

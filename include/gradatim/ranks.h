@@ -9,7 +9,7 @@
 
 namespace gradatim {
 
-namespace runtime {
+namespace distributed {
 class Communicator;
 }
 
@@ -51,10 +51,10 @@ class Ranks {
 
  private:
   friend detail::Access;
-  explicit Ranks(std::shared_ptr<runtime::Communicator> communicator)
+  explicit Ranks(std::shared_ptr<distributed::Communicator> communicator)
       : communicator_(std::move(communicator)) {}
 
-  std::shared_ptr<runtime::Communicator> communicator_;
+  std::shared_ptr<distributed::Communicator> communicator_;
 };
 
 }  // namespace gradatim

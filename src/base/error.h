@@ -8,7 +8,7 @@ namespace gradatim {
 // Memory could not be had. Unlike other errors, it is no fault of the input.
 class OutOfMemory : public Error {
  public:
-  using Error::Error;
+  explicit OutOfMemory(const std::string& message) : Error(message, Code::out_of_memory) {}
 };
 
 [[noreturn]] void fail_with(fmt::string_view format, fmt::format_args args);

@@ -1,31 +1,61 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
+
+#include "base/device_memory.h"
 
 namespace gradatim {
 
 // Cache lines, and the widest vector.
 inline constexpr std::size_t kAlignment = 64;
 
-// A block of tensor memory: either owned and aligned, or borrowed. No tensor writes a borrowed one.
+// A block of tensor memory, on the host or on a device. It is either owned and aligned, or
+// borrowed. No tensor writes a borrowed one. Throughout, a null `memory` stands for the host's.
 class Storage {
  public:
-  // Uninitialized. Throws an Error if the memory cannot be had.
-  explicit Storage(std::size_t size);
-  explicit Storage(std::span<const std::byte> borrowed);
+  // Uninitialized. Throws OutOfMemory.
+  explicit Storage(std::size_t size, DeviceMemory* memory = nullptr);
+  // The caller's memory, whose contents may change from one step to the next.
+  explicit Storage(std::span<const std::byte> borrowed, DeviceMemory* memory = nullptr);
+  // Host memory that never changes while `owner` lives, such as a mapped file.
+  Storage(std::span<const std::byte> constant, std::shared_ptr<const void> owner);
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage();
 
-  std::byte* data() const { return data_; }
+  DeviceMemory* memory() const { return memory_; }
+  Device device() const { return memory_ != nullptr ? memory_->device() : Device::cpu(); }
   std::size_t size() const { return size_; }
   bool owned() const { return owned_; }
+  // Whether a copy of it could go stale.
+  bool is_volatile() const { return !owned_ && !owner_; }
+
+  // For the host to read or write. Throws if the storage is on a device.
+  std::byte* data() const {
+    if (memory_ != nullptr) refuse_host_access();
+    return address_;
+  }
+  // In its own device's memory.
+  std::byte* address() const { return address_; }
+
+  // These work wherever it is. Reading waits for the device.
+  void read(std::size_t offset, std::span<std::byte> to) const;
+  void write(std::size_t offset, std::span<const std::byte> from) const;
+  // `from` is no larger than this.
+  void copy_from(const Storage& from) const;
 
  private:
-  std::byte* data_;
+  [[noreturn]] void refuse_host_access() const;
+
+  DeviceMemory* memory_ = nullptr;
+  std::byte* address_;
   std::size_t size_;
-  bool owned_;
+  bool owned_ = false;
+  std::shared_ptr<const void> owner_;
 };
+
+using StoragePtr = std::shared_ptr<Storage>;
 
 }  // namespace gradatim

@@ -3,6 +3,6 @@ find_package(yaml-cpp 0.8 CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(gradatim-cli ${sources})
-gradatim_as_one_unit(gradatim-cli)
+gradatim_unity(gradatim-cli)
 set_target_properties(gradatim-cli PROPERTIES OUTPUT_NAME gradatim)
 target_link_libraries(gradatim-cli PRIVATE gradatim_trainer CLI11::CLI11 yaml-cpp::yaml-cpp)

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "hub/text_file.h"
-#include "trainer/keys.h"
+#include "trainer/config/keys.h"
 
 namespace gradatim::cli {
 namespace {

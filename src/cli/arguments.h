@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "trainer/settings.h"
+#include "trainer/config/settings.h"
 
 namespace gradatim::cli {
 

@@ -9,10 +9,10 @@
 #include "base/error.h"
 #include "hub/text_file.h"
 #include "hub/tokenizer.h"
-#include "trainer/consolidate.h"
-#include "trainer/learner.h"
-#include "trainer/run_folder.h"
-#include "trainer/xla_runner.h"
+#include "trainer/checkpoint/consolidate.h"
+#include "trainer/checkpoint/run_folder.h"
+#include "trainer/loop/learner.h"
+#include "trainer/xla/xla_runner.h"
 
 namespace gradatim::cli {
 

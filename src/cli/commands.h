@@ -2,7 +2,7 @@
 // any other exception is a failure of the work itself.
 #pragma once
 
-#include "trainer/settings.h"
+#include "trainer/config/settings.h"
 
 namespace gradatim::cli {
 

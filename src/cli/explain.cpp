@@ -10,7 +10,7 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "ir/origin.h"
-#include "trainer/training_step.h"
+#include "trainer/loop/training_step.h"
 
 namespace gradatim::cli {
 namespace {

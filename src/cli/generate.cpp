@@ -5,10 +5,10 @@
 #include <iostream>
 
 #include "base/os.h"
+#include "generate/generator.h"
 #include "hub/chat_template.h"
 #include "hub/stop_tokens.h"
 #include "hub/text_file.h"
-#include "trainer/generator.h"
 
 namespace gradatim::cli {
 namespace {

@@ -7,12 +7,12 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "compile/to_stablehlo.h"
+#include "compile/plan/to_stablehlo.h"
 #include "export/checkpoint.h"
 #include "export/step_file.h"
 #include "ir/text.h"
-#include "trainer/run_folder.h"
-#include "trainer/run_state.h"
+#include "trainer/checkpoint/run_folder.h"
+#include "trainer/checkpoint/run_state.h"
 
 namespace gradatim::cli {
 namespace {

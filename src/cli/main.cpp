@@ -11,7 +11,7 @@
 #include "cli/generate.h"
 #include "cli/inspect.h"
 #include "cli/train.h"
-#include "trainer/keys.h"
+#include "trainer/config/keys.h"
 
 namespace gradatim::cli {
 namespace {

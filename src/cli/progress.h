@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "trainer/metrics.h"
+#include "trainer/report/metrics.h"
 
 namespace gradatim::cli {
 

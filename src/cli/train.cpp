@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/progress.h"
-#include "trainer/trainer.h"
+#include "trainer/loop/trainer.h"
 
 namespace gradatim::cli {
 namespace {
@@ -61,7 +61,7 @@ int train_on(const trainer::Job& job, const trainer::Settings& settings) {
   trainer::Trainer::Outcome outcome;
   try {
     outcome = trainer.train([&](const trainer::Metrics& metrics) { progress.update(metrics); });
-  } catch (const runtime::SharedError& error) {
+  } catch (const distributed::SharedError& error) {
     if (!job.is_first()) return kFailed;
     throw std::runtime_error(error.what());
   } catch (const Error& error) {
@@ -96,7 +96,7 @@ int train(const trainer::Settings& settings, const std::vector<std::string>& arg
     return train_on(job, settings);
   } catch (const trainer::NeedsLora& error) {
     fail("{}, and LoRA far less: {}", error.what(), lora_command(settings, arguments));
-  } catch (const runtime::SharedError&) {
+  } catch (const distributed::SharedError&) {
     // The first rank says it for all.
     if (job.is_first()) throw;
     return kBadInput;

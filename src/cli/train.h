@@ -1,6 +1,6 @@
 #pragma once
 
-#include "trainer/settings.h"
+#include "trainer/config/settings.h"
 
 namespace gradatim::cli {
 

@@ -57,7 +57,7 @@ Tensor record_pool(const Tensors& x, const ir::Attributes& a) {
 
 using Record = Tensor (*)(const Tensors& operands, const ir::Attributes& attributes);
 
-// The composites that passes/composites.cpp knows by name. It knows their gradients too.
+// The composites that passes/composites/composites.cpp knows by name. It knows their gradients too.
 const std::map<std::string_view, Record> kTuned = {
     {"attention", record_attention},       {"linear_cross_entropy", record_loss},
     {"convolution", record_convolution},   {"max_pool", record_pool<max_pool2d>},

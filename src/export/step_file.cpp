@@ -16,7 +16,6 @@
 namespace gradatim::gstep {
 namespace {
 
-using detail::StoragePtr;
 
 constexpr const char* kManifestName = "manifest.json";
 constexpr const char* kStateName = "state.safetensors";

@@ -13,7 +13,7 @@ namespace gradatim::gstep {
 struct Contents {
   Manifest manifest;
   std::vector<ir::Graph> graphs;
-  std::vector<detail::StoragePtr> data;
+  std::vector<StoragePtr> data;
 };
 
 enum class Data : std::uint8_t { keep, only_check };
@@ -22,7 +22,7 @@ enum class Data : std::uint8_t { keep, only_check };
 Contents read(const std::filesystem::path& path, Data data = Data::keep);
 
 // Gives the value of the state at `index`. It is asked for one at a time, and is not copied.
-using StateSource = std::function<detail::StoragePtr(std::size_t index)>;
+using StateSource = std::function<StoragePtr(std::size_t index)>;
 
 // A failure leaves `path` as it was. What `read` would refuse is refused here.
 void write(const std::filesystem::path& path, const Manifest& manifest,

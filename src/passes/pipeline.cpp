@@ -3,49 +3,32 @@
 #include <initializer_list>
 
 #include "ir/verify.h"
-#include "passes/accumulate.h"
-#include "passes/chunks.h"
-#include "passes/cse.h"
-#include "passes/dead_code.h"
-#include "passes/exchanges.h"
-#include "passes/fuse.h"
-#include "passes/indices.h"
-#include "passes/inline.h"
-#include "passes/invariants.h"
-#include "passes/lookups.h"
-#include "passes/marks.h"
-#include "passes/nan_checks.h"
-#include "passes/precision.h"
-#include "passes/products.h"
-#include "passes/reductions.h"
-#include "passes/rewriter.h"
-#include "passes/rows.h"
-#include "passes/simplify.h"
-#include "passes/updates.h"
-#include "passes/vector_products.h"
-#include "passes/weights.h"
-#include "passes/widening.h"
+#include "passes/composites/precision.h"
+#include "passes/core/rewriter.h"
+#include "passes/fusion/fuse.h"
+#include "passes/fusion/reductions.h"
+#include "passes/memory/indices.h"
+#include "passes/memory/updates.h"
+#include "passes/scan/chunks.h"
+#include "passes/scan/invariants.h"
+#include "passes/sharding/exchanges.h"
+#include "passes/simplify/cse.h"
+#include "passes/simplify/dead_code.h"
+#include "passes/simplify/inline.h"
+#include "passes/simplify/marks.h"
+#include "passes/simplify/nan_checks.h"
+#include "passes/simplify/simplify.h"
 
 namespace gradatim::passes {
 namespace {
 
-// Each step down in the size of a loss's chunks, and the smallest.
+// A loss's chunks are tried at this many sizes, each smaller than the last by this factor.
+constexpr int kChunkSizes = 3;
 constexpr std::int64_t kLogitsRatio = 4;
-constexpr std::int64_t kLeastLogits = kMaxLogits / 16;
 
-Pass in_bodies_too(Pass pass) {
-  return [pass = std::move(pass)](const ir::Graph& graph) { return everywhere(pass, graph); };
-}
-
-ir::Graph run(const ir::Graph& input, std::initializer_list<Pass> passes) {
-  ir::Graph graph;
-  const ir::Graph* latest = &input;
-  for (const Pass& pass : passes) {
-    graph = pass(*latest);
-    ir::verify(graph);
-    latest = &graph;
-  }
-  return graph;
+// Such a list may be empty.
+ir::Graph run_any(const std::vector<Pass>& passes, ir::Graph graph) {
+  return passes.empty() ? std::move(graph) : run(graph, passes);
 }
 
 ir::Graph split_loops(const ir::Graph& simplified, Saving saving) {
@@ -75,47 +58,49 @@ ir::Graph place_exchanges(const ir::Graph& graph, double ahead) {
                     });
 }
 
-ir::Graph shape_loops(const ir::Graph& scheduled, int threads) {
-  return run(scheduled, {
-                            in_bodies_too(move_lookups),
-                            remove_dead_code,
-                            in_bodies_too(orient_weights),
-                            // Rows first, so that each thread has chunks of its own.
-                            [&](const ir::Graph& g) { return split_rows(g, threads); },
-                            in_bodies_too(move_products),
-                            remove_dead_code,
-                            // Before fusion, which would add all the products up in one kernel and
-                            // so keep them all alive.
-                            in_bodies_too(accumulate_products),
-                            remove_dead_code,
-                        });
-}
-
 }  // namespace
 
-std::vector<Strategy> strategies_for(const ir::Graph& recorded, int ranks) {
+Pass in_bodies_too(Pass pass) {
+  return [pass = std::move(pass)](const ir::Graph& graph) { return everywhere(pass, graph); };
+}
+
+ir::Graph run(const ir::Graph& input, const std::vector<Pass>& passes) {
+  ir::Graph graph;
+  const ir::Graph* latest = &input;
+  for (const Pass& pass : passes) {
+    graph = pass(*latest);
+    ir::verify(graph);
+    latest = &graph;
+  }
+  return graph;
+}
+
+std::vector<Strategy> strategies_for(const ir::Graph& recorded, const DeviceSpec& device,
+                                     int ranks) {
   const ir::Graph graph = inline_calls(recorded);
   const std::int64_t logits = most_logits(graph) / ranks;
   std::vector<Strategy> strategies;
-  for (std::int64_t most = kMaxLogits; most >= kLeastLogits; most /= kLogitsRatio) {
-    if (most < kMaxLogits && most >= logits) continue;
-    strategies.push_back({most, Saving::cut});
+  std::int64_t divisor = 1;
+  for (int size = 0; size < kChunkSizes; ++size, divisor *= kLogitsRatio) {
+    if (size > 0 && device.max_logits / divisor >= logits) continue;
+    strategies.push_back({divisor, Saving::cut});
     if (!has_loops(graph)) continue;
-    strategies.push_back({most, Saving::carries});
-    strategies.push_back({most, Saving::snapshots});
+    strategies.push_back({divisor, Saving::carries});
+    strategies.push_back({divisor, Saving::snapshots});
   }
   return strategies;
 }
 
-ir::Graph optimize(const ir::Graph& recorded, bool check_nan, const Strategy& strategy,
-                   const Devices& devices, DType precision) {
+ir::Graph optimize(const ir::Graph& recorded, const DeviceSpec& device, bool check_nan,
+                   const Strategy& strategy, const Devices& devices, DType precision) {
   // First, so that the forward ops that a composite's gradient repeats are merged with those of
   // the composite.
   const Pass expand = [&](const ir::Graph& g) {
-    return expand_composites(g, strategy.max_logits, devices.ranks);
+    return expand_composites(g, device, device.max_logits / strategy.logits_divisor, devices.ranks);
   };
   ir::Graph graph = run(recorded, {inline_calls});
   if (precision == DType::bf16) graph = run(graph, {in_bodies_too(round_activations)});
+  graph = run_any(device.before_expansion, std::move(graph));
   graph = run(graph, {in_bodies_too(expand)});
   if (devices.ranks == 1 && !devices.keeps_marks && has_marks(graph))
     graph = run(graph, {remove_marks});
@@ -132,10 +117,7 @@ ir::Graph optimize(const ir::Graph& recorded, bool check_nan, const Strategy& st
                         in_bodies_too(simplify), in_bodies_too(merge_common_ops)});
   }
   if (has_loops(graph)) graph = split_loops(graph, strategy.saving);
-  // The planner's model of memory must see that a sum of products has one buffer, and that a
-  // widened weight has none.
-  return run(graph, {remove_dead_code, reduce_vector_products, accumulate_products,
-                     widen_in_products, remove_dead_code});
+  return run(run_any(device.before_planning, run(graph, {remove_dead_code})), {remove_dead_code});
 }
 
 ir::Graph schedule(const ir::Graph& optimized, const Saved& saved, double ahead) {
@@ -146,12 +128,11 @@ ir::Graph schedule(const ir::Graph& optimized, const Saved& saved, double ahead)
   return run(graph, {mark_checked_indices, run_updates_early});
 }
 
-ir::Graph form_kernels(const ir::Graph& scheduled, int threads) {
-  if (has_marks(scheduled)) return form_kernels(remove_marks(scheduled), threads);
-  const auto kernels_of = [](const ir::Graph& graph) {
-    return run(graph, {in_bodies_too(split_reductions), in_bodies_too(fuse)});
-  };
-  return has_loops(scheduled) ? kernels_of(shape_loops(scheduled, threads)) : kernels_of(scheduled);
+ir::Graph form_kernels(const ir::Graph& scheduled, const DeviceSpec& device) {
+  const ir::Graph shaped =
+      run_any(device.before_fusion, has_marks(scheduled) ? remove_marks(scheduled) : scheduled);
+  return run_any(device.after_fusion,
+                 run(shaped, {in_bodies_too(split_reductions), in_bodies_too(fuse)}));
 }
 
 }  // namespace gradatim::passes

@@ -2,16 +2,18 @@
 // that a rank takes only its part of a spread input.
 #pragma once
 
-#include "passes/composites.h"
-#include "passes/recompute.h"
-#include "passes/shard.h"
-#include "passes/split_scans.h"
+#include "passes/composites/composites.h"
+#include "passes/core/rewriter.h"
+#include "passes/memory/recompute.h"
+#include "passes/scan/split_scans.h"
+#include "passes/sharding/shard.h"
 
 namespace gradatim::passes {
 
 // The choices that trade time for memory before the whole step is split.
 struct Strategy {
-  std::int64_t max_logits = kMaxLogits;
+  // A loss's chunks are so many times smaller than the device's largest.
+  std::int64_t logits_divisor = 1;
   Saving saving = Saving::cut;
 };
 
@@ -25,21 +27,28 @@ struct Devices {
 };
 
 // Those that make a difference to a recorded graph. The first is the fastest.
-std::vector<Strategy> strategies_for(const ir::Graph& recorded, int ranks = 1);
+std::vector<Strategy> strategies_for(const ir::Graph& recorded, const DeviceSpec& device,
+                                     int ranks = 1);
 
 // A recorded graph, simplified, and with its scans split. The only composites left are those that
 // have a tuned kernel, and sums of products. With `check_nan`, it fails at the first op that makes
 // a NaN.
-[[nodiscard]] ir::Graph optimize(const ir::Graph& recorded, bool check_nan = false,
-                                 const Strategy& strategy = {}, const Devices& devices = {},
-                                 DType precision = DType::f32);
+[[nodiscard]] ir::Graph optimize(const ir::Graph& recorded, const DeviceSpec& device,
+                                 bool check_nan = false, const Strategy& strategy = {},
+                                 const Devices& devices = {}, DType precision = DType::f32);
 
 // An optimized graph that saves only `saved`, with its ops in their final order. `ahead` is as in
 // exchanges.h.
 [[nodiscard]] ir::Graph schedule(const ir::Graph& optimized, const Saved& saved, double ahead = 0);
 
-// Such a graph with its loops shaped for `threads`, and every pointwise op and reduction inside a
+// Such a graph with its loops shaped for the device, and every pointwise op and reduction inside a
 // fusion.
-[[nodiscard]] ir::Graph form_kernels(const ir::Graph& scheduled, int threads = 1);
+[[nodiscard]] ir::Graph form_kernels(const ir::Graph& scheduled, const DeviceSpec& device);
+
+// Runs at least one pass, and verifies the graph after each.
+[[nodiscard]] ir::Graph run(const ir::Graph& input, const std::vector<Pass>& passes);
+
+// The pass, on the bodies of loops and then on the graph itself.
+Pass in_bodies_too(Pass pass);
 
 }  // namespace gradatim::passes

@@ -14,7 +14,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "compile/c_tensors.h"
+#include "c_api/c_tensors.h"
 
 namespace gradatim::python {
 

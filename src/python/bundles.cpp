@@ -1,6 +1,6 @@
 // Exported steps. Python learns their signatures from the manifest, whose form is specified.
-#include "compile/bundle.h"
-#include "compile/compute.h"
+#include "compile/exported/bundle.h"
+#include "compile/run/compute.h"
 #include "export/check_graph.h"
 #include "python/bindings.h"
 

@@ -2,10 +2,11 @@
 #include <algorithm>
 #include <sstream>
 
+#include "backends/cpu/passes/spec.h"
 #include "base/error.h"
 #include "base/float_mode.h"
-#include "compile/programs.h"
-#include "passes/halves.h"
+#include "compile/plan/programs.h"
+#include "passes/memory/partition.h"
 #include "python/bindings.h"
 
 namespace gradatim::python {
@@ -133,7 +134,7 @@ std::tuple<GraphPtr, GraphPtr, std::vector<std::size_t>> separate(const GraphPtr
                                                                   std::size_t results) {
   const DefaultFloatMode float_mode;
   auto [forward, backward, kept] =
-      passes::separate_halves(passes::optimize(*joint), arguments, results);
+      passes::separate_halves(passes::optimize(*joint, cpu::device_spec(1)), arguments, results);
   return {std::make_shared<ir::Graph>(std::move(forward)),
           std::make_shared<ir::Graph>(std::move(backward)), std::move(kept)};
 }

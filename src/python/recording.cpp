@@ -8,7 +8,7 @@
 
 #include "autodiff/backward.h"
 #include "autodiff/flow.h"
-#include "compile/scan_body.h"
+#include "compile/trace/scan_body.h"
 #include "python/bindings.h"
 #include "tensor/capture.h"
 #include "tensor/random.h"

@@ -6,12 +6,10 @@
 #include <mutex>
 
 #include "base/storage.h"
+#include "distributed/communicator.h"
 #include "ir/graph.h"
-#include "runtime/communicator.h"
 
 namespace gradatim::detail {
-
-using StoragePtr = std::shared_ptr<Storage>;
 
 // Numbers nodes, their results and state slots in order of creation, across all threads.
 using Id = std::uint64_t;
@@ -33,7 +31,7 @@ enum class Role : std::uint8_t {
 
 // This rank's elements of a tensor that is spread over several: see ir/holding.h.
 struct Part {
-  runtime::CommunicatorPtr communicator;
+  distributed::CommunicatorPtr communicator;
   StoragePtr data;
 };
 
@@ -106,7 +104,7 @@ struct Access {
   static auto& slot(auto& state) { return state.slot_; }
   static const auto& communicator(const auto& ranks) { return ranks.communicator_; }
   template <class Ranks>
-  static Ranks ranks(runtime::CommunicatorPtr communicator) {
+  static Ranks ranks(distributed::CommunicatorPtr communicator) {
     return Ranks(std::move(communicator));
   }
   static std::uint64_t instance(const auto& module) { return module.instance_; }

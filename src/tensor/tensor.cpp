@@ -1,5 +1,5 @@
 // The members of Tensor that compute nothing, and tensors over data. Those that read a value are in
-// compile/evaluate.cpp.
+// compile/run/evaluate.cpp.
 #include <gradatim/ops.h>
 
 #include <algorithm>

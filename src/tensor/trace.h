@@ -38,6 +38,7 @@ void advance_epoch();
 
 // What a program depends on besides its graph.
 struct ProgramOptions {
+  Device device;
   int threads = 1;
   bool check_nan = false;
   // 0 for none.
@@ -45,12 +46,15 @@ struct ProgramOptions {
   // State that this graph does not use, but that the budget and the report cover.
   std::int64_t idle_bytes = 0;
   // Null for one rank. With several, the program has a holding for each input.
-  runtime::CommunicatorPtr communicator;
+  distributed::CommunicatorPtr communicator;
   bool spreads_state = false;
   std::vector<ir::Holding> holdings;
   // Whether the plan is for XLA, which will split it as it is marked.
   bool keeps_marks = false;
   DType precision = DType::f32;
+  // On a device, for each input: whether it stays in the device's memory from run to run, as state
+  // does. The program copies any other into a buffer of its own. If the list is empty, none stays.
+  std::vector<bool> resident;
 
   int ranks() const { return communicator ? communicator->size() : 1; }
 };

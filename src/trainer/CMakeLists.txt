@@ -1,14 +1,14 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(gradatim_trainer STATIC ${sources})
-gradatim_as_one_unit(gradatim_trainer)
-target_link_libraries(gradatim_trainer PUBLIC gradatim_hub)
+gradatim_unity(gradatim_trainer)
+target_link_libraries(gradatim_trainer PUBLIC gradatim_data gradatim_generate)
 
 # The program carries the XLA runner, so any Python that has JAX can serve it.
 set(runner ${PROJECT_SOURCE_DIR}/python/gradatim_xla.py)
 set(embed ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
 add_custom_command(OUTPUT xla_module.cpp
   COMMAND ${CMAKE_COMMAND} -DINPUT=${runner} -DOUTPUT=xla_module.cpp
-          -DHEADER=trainer/xla_server.h -DFUNCTION=gradatim::trainer::xla_module -P ${embed}
+          -DHEADER=trainer/xla/xla_server.h -DFUNCTION=gradatim::trainer::xla_module -P ${embed}
   DEPENDS ${embed} ${runner}
   VERBATIM)
 target_sources(gradatim_trainer PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/xla_module.cpp)

@@ -1,4 +1,4 @@
-#include "autodiff/split.h"
+#include "passes/memory/split.h"
 
 #include <gmock/gmock.h>
 

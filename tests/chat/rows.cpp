@@ -1,7 +1,7 @@
 // For test_data.py: `print_rows MODEL DATA LENGTH` prints each row's tokens and labels as JSON.
 #include <fmt/ranges.h>
 
-#include "trainer/dataset.h"
+#include "data/dataset.h"
 
 int main(int argc, char** argv) {
   using namespace gradatim;

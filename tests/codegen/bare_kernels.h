@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "codegen/jit.h"
+#include "backends/cpu/codegen/jit.h"
 #include "ir/op.h"
 
 namespace gradatim::codegen {

@@ -1,5 +1,6 @@
 // What the plan promises beyond right values, which the op cases and the fuzzer check.
-#include "codegen/generate.h"
+#include "backends/cpu/codegen/generate.h"
+#include "backends/cpu/passes/spec.h"
 
 #include <gmock/gmock.h>
 #include <gradatim/gradatim.h>
@@ -7,9 +8,9 @@
 #include <random>
 #include <set>
 
-#include "codegen/arena.h"
-#include "codegen/view.h"
 #include "ir/text.h"
+#include "lowering/arena.h"
+#include "lowering/view.h"
 #include "passes/pipeline.h"
 
 namespace gradatim::codegen {
@@ -19,7 +20,9 @@ using testing::HasSubstr;
 using testing::Not;
 
 Generated generated(std::string_view text) {
-  return generate(passes::form_kernels(passes::optimize(ir::parse(text))), 2);
+  return generate(passes::form_kernels(passes::optimize(ir::parse(text), cpu::device_spec(1)),
+                                       cpu::device_spec(1)),
+                  2);
 }
 
 TEST(Arena, NeverOverlapsBuffersThatLiveAtOnce) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compile/to_stablehlo.h"
+#include "compile/plan/to_stablehlo.h"
 #include "export/mlir.h"
 #include "ir/text.h"
 #include "oracle/compare.h"

@@ -2,8 +2,8 @@
 #include <zlib.h>
 
 #include "base/files.h"
-#include "hub/data/data_files.h"
-#include "hub/data/errors.h"
+#include "data/data_files.h"
+#include "data/errors.h"
 #include "support/errors.h"
 #include "support/scratch.h"
 

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "base/os.h"
-#include "runtime/mpi_library.h"
+#include "distributed/mpi_library.h"
 
 using namespace gradatim;
 
@@ -55,7 +55,7 @@ void world() { train({.sharding = Sharding::zero3, .ranks = Ranks::world()}); }
 
 // It starts MPI itself, and lends its two ranks in the opposite order.
 void own() {
-  const runtime::MpiLibrary& mpi = runtime::MpiLibrary::get();
+  const distributed::MpiLibrary& mpi = distributed::MpiLibrary::get();
   void* library = os::loaded_library("libmpi.so.40");
   const auto split =
       reinterpret_cast<decltype(&MPI_Comm_split)>(os::find_symbol(library, "MPI_Comm_split"));
@@ -70,8 +70,8 @@ void own() {
   // This runs after any handler that the library may add.
   const auto finalize = [] {
     int finalized = 0;
-    runtime::MpiLibrary::get().finalized(&finalized);
-    if (finalized != 0 || runtime::MpiLibrary::get().finalize() != MPI_SUCCESS) std::abort();
+    distributed::MpiLibrary::get().finalized(&finalized);
+    if (finalized != 0 || distributed::MpiLibrary::get().finalize() != MPI_SUCCESS) std::abort();
   };
   if (std::atexit(finalize) != 0) std::abort();
 

@@ -8,6 +8,7 @@
 #include <set>
 #include <sstream>
 
+#include "backends/cpu/passes/spec.h"
 #include "base/files.h"
 #include "ir/verify.h"
 #include "ops/case.h"
@@ -299,7 +300,8 @@ TEST(Cases, CoverEveryKindOfOp) {
     const Trial trial = with_gradients(c, fill(c.signatures[0], c.dtypes[0], dice), dice);
     for (const ir::Op& op : trial.graph.ops()) seen.insert(op.kind);
     if (seen.contains(ir::OpKind::fusion)) continue;
-    const ir::Graph fused = passes::form_kernels(passes::optimize(trial.graph));
+    const ir::Graph fused = passes::form_kernels(passes::optimize(trial.graph, cpu::device_spec(1)),
+                                                 cpu::device_spec(1));
     for (const ir::Op& op : fused.ops()) seen.insert(op.kind);
   }
   for (int i = 0; i < ir::kOpKindCount; ++i) {

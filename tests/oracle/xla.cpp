@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/os.h"
-#include "compile/to_stablehlo.h"
+#include "compile/plan/to_stablehlo.h"
 #include "export/safetensors.h"
 
 namespace gradatim::oracle {

@@ -1,4 +1,4 @@
-#include "passes/barriers.h"
+#include "passes/memory/barriers.h"
 
 #include "passes/expect_rewrite.h"
 

@@ -1,7 +1,8 @@
-#include "passes/composites.h"
+#include "passes/composites/composites.h"
+#include "backends/cpu/passes/spec.h"
 
 #include "ir/text.h"
-#include "passes/composites_cross_entropy.h"
+#include "passes/composites/cross_entropy.h"
 #include "support/tensors.h"
 #include "tensor/capture.h"
 

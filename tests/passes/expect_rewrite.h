@@ -5,7 +5,7 @@
 
 #include "ir/text.h"
 #include "ir/verify.h"
-#include "passes/dead_code.h"
+#include "passes/simplify/dead_code.h"
 
 namespace gradatim::passes {
 

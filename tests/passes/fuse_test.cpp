@@ -1,11 +1,12 @@
-#include "passes/fuse.h"
+#include "passes/fusion/fuse.h"
+#include "backends/cpu/passes/spec.h"
 
 #include <gmock/gmock.h>
 
-#include "passes/accumulate.h"
+#include "passes/composites/accumulate.h"
 #include "passes/expect_rewrite.h"
+#include "passes/fusion/reductions.h"
 #include "passes/pipeline.h"
-#include "passes/reductions.h"
 
 namespace gradatim::passes {
 namespace {

@@ -1,4 +1,4 @@
-#include "passes/halves.h"
+#include "passes/memory/partition.h"
 
 #include "passes/expect_rewrite.h"
 

@@ -1,8 +1,8 @@
-#include "passes/inline.h"
+#include "passes/simplify/inline.h"
 
-#include "passes/cse.h"
-#include "passes/dead_code.h"
 #include "passes/expect_rewrite.h"
+#include "passes/simplify/cse.h"
+#include "passes/simplify/dead_code.h"
 
 namespace gradatim::passes {
 namespace {

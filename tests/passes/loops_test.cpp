@@ -3,17 +3,17 @@
 
 #include <cmath>
 
+#include "backends/cpu/passes/rows.h"
+#include "backends/cpu/passes/weights.h"
 #include "ir/interpreter.h"
-#include "passes/chunks.h"
 #include "passes/expect_rewrite.h"
-#include "passes/indices.h"
-#include "passes/invariants.h"
-#include "passes/products.h"
-#include "passes/recompute.h"
-#include "passes/rows.h"
-#include "passes/split_scans.h"
-#include "passes/updates.h"
-#include "passes/weights.h"
+#include "passes/memory/indices.h"
+#include "passes/memory/recompute.h"
+#include "passes/memory/updates.h"
+#include "passes/scan/chunks.h"
+#include "passes/scan/invariants.h"
+#include "passes/scan/products.h"
+#include "passes/scan/split_scans.h"
 #include "support/errors.h"
 
 namespace gradatim::passes {

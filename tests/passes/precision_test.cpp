@@ -1,7 +1,7 @@
-#include "passes/precision.h"
+#include "passes/composites/precision.h"
 
 #include "passes/expect_rewrite.h"
-#include "passes/recompute.h"
+#include "passes/memory/recompute.h"
 
 namespace gradatim::passes {
 namespace {

@@ -1,7 +1,7 @@
-#include "passes/simplify.h"
+#include "passes/simplify/simplify.h"
 
-#include "passes/cse.h"
 #include "passes/expect_rewrite.h"
+#include "passes/simplify/cse.h"
 
 namespace gradatim::passes {
 namespace {

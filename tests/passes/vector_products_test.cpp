@@ -1,4 +1,4 @@
-#include "passes/vector_products.h"
+#include "backends/cpu/passes/vector_products.h"
 
 #include "passes/expect_rewrite.h"
 

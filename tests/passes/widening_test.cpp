@@ -1,4 +1,4 @@
-#include "passes/widening.h"
+#include "backends/cpu/passes/widening.h"
 
 #include "passes/expect_rewrite.h"
 

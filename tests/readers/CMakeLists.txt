@@ -8,7 +8,7 @@ foreach(layer base ir tensor autodiff export)
   target_sources(reader_layers PRIVATE $<TARGET_OBJECTS:gradatim_${layer}>)
 endforeach()
 target_link_libraries(reader_layers INTERFACE
-  gradatim_internal PkgConfig::xxhash PkgConfig::libzip)
+  gradatim_internal PkgConfig::xxhash PkgConfig::libzip OpenMP::OpenMP_CXX)
 
 foreach(reader ir manifest safetensors step_file)
   add_executable(fuzz_${reader} ${reader}.cpp)

@@ -1,10 +1,11 @@
 #include <gradatim/gradatim.h>
 
-#include "codegen/generate.h"
+#include "backends/cpu/codegen/generate.h"
+#include "backends/cpu/passes/spec.h"
 #include "ir/text.h"
-#include "passes/cse.h"
+#include "passes/core/rewriter.h"
 #include "passes/pipeline.h"
-#include "passes/rewriter.h"
+#include "passes/simplify/cse.h"
 #include "support/tensors.h"
 
 namespace gradatim {
@@ -84,7 +85,7 @@ TEST(Checkpoint, WouldBeUndoneByCseWithoutItsBarrier) {
   EXPECT_EQ(count_of(ir::print(kept), "contract"), 3 * 12);
   EXPECT_EQ(count_of(ir::print(merged), "contract"), 2 * 12);
   const auto peak = [](const ir::Graph& g) {
-    return codegen::footprint_of(passes::form_kernels(g), 1).arena_bytes;
+    return codegen::footprint_of(passes::form_kernels(g, cpu::device_spec(1)), 1).arena_bytes;
   };
   EXPECT_GT(peak(merged), peak(kept));
 }

@@ -1,8 +1,8 @@
 // The passes between ranks, text in and text out.
-#include "passes/exchanges.h"
 #include "passes/expect_rewrite.h"
-#include "passes/marks.h"
-#include "passes/shard.h"
+#include "passes/sharding/exchanges.h"
+#include "passes/sharding/shard.h"
+#include "passes/simplify/marks.h"
 
 namespace gradatim::passes {
 namespace {

@@ -1,7 +1,7 @@
 // Small steps on several ranks: awkward state, traffic, memory and faults.
-#include "passes/composites.h"
-#include "runtime/host_share.h"
-#include "runtime/watchdog.h"
+#include "distributed/host_share.h"
+#include "distributed/watchdog.h"
+#include "passes/composites/composites.h"
 #include "sharding/job.h"
 #include "support/budget.h"
 
@@ -140,7 +140,7 @@ TEST(Sharded, AScanWhoseBatchIsMarkedInItsBody) {
 
 TEST(Sharded, ALossWhoseLogitsComeInChunks) {
   constexpr std::int64_t kClasses = 2053;
-  constexpr std::int64_t kRows = 2 * (1 + (passes::kMaxLogits / 8 / kClasses));
+  constexpr std::int64_t kRows = 2 * (1 + (passes::DeviceSpec().max_logits / 8 / kClasses));
   const auto train = [](Job job) {
     Parameter head(floats({kClasses, 3}));
     Parameter gain(floats({3}));
@@ -309,13 +309,13 @@ TEST(Memory, SpreadKeepsOnlyThePart) {
 
 TEST(Host, IsDividedAmongTheRanksThatShareItsProcessors) {
   const Hash here{1};
-  const std::vector<runtime::Seat> seats = {
+  const std::vector<distributed::Seat> seats = {
       {here, 0x00ff}, {here, 0x00ff}, {here, 0x00ff}, {here, 0xff00}, {Hash{2}, 0x00ff}};
-  EXPECT_EQ(runtime::threads_for(seats, 0, std::nullopt), 2);
-  EXPECT_EQ(runtime::threads_for(seats, 3, std::nullopt), 8);
-  EXPECT_EQ(runtime::threads_for(seats, 4, std::nullopt), 8);
-  EXPECT_EQ(runtime::threads_for(seats, 3, /*quota=*/12), 3);
-  EXPECT_EQ(runtime::threads_for(seats, 3, /*quota=*/2), 1);
+  EXPECT_EQ(distributed::threads_for(seats, 0, std::nullopt), 2);
+  EXPECT_EQ(distributed::threads_for(seats, 3, std::nullopt), 8);
+  EXPECT_EQ(distributed::threads_for(seats, 4, std::nullopt), 8);
+  EXPECT_EQ(distributed::threads_for(seats, 3, /*quota=*/12), 3);
+  EXPECT_EQ(distributed::threads_for(seats, 3, /*quota=*/2), 1);
 }
 
 // ---- Faults
@@ -386,7 +386,7 @@ TEST(Fault, AReadOnOneRankAloneIsAnError) {
 TEST(Fault, AWatchdogEndsAProcessThatWaitsTooLong) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto wait = [](double limit, std::chrono::milliseconds time) {
-    const runtime::Watchdog watchdog(limit, "testing");
+    const distributed::Watchdog watchdog(limit, "testing");
     std::this_thread::sleep_for(time);
   };
   wait(HUGE_VAL, std::chrono::milliseconds(10));

@@ -15,7 +15,7 @@ namespace gradatim {
 
 // It uses all the freedom that MPI has: what is received is rubbish until the wait, and neither
 // buffer may be touched before then.
-class ThreadCommunicator final : public runtime::Communicator {
+class ThreadCommunicator final : public distributed::Communicator {
  public:
   using Bytes = std::vector<std::byte>;
 
@@ -29,7 +29,7 @@ class ThreadCommunicator final : public runtime::Communicator {
   ThreadCommunicator(int rank, int size, Network& network)
       : Communicator(rank, size), network_(network) {}
 
-  void start(const runtime::Exchange& exchange) override {
+  void start(const distributed::Exchange& exchange) override {
     const std::int64_t row = exchange.elements * exchange.element_bytes;
     Bytes sent(exchange.sent, exchange.sent + (row * (exchange.scatters ? size() : 1)));
     std::fill_n(exchange.received, row * size(), kRubbish);
@@ -71,7 +71,7 @@ class ThreadCommunicator final : public runtime::Communicator {
 
   Network& network_;
   std::int64_t started_ = 0;
-  std::map<const std::byte*, std::pair<std::int64_t, runtime::Exchange>> pending_;
+  std::map<const std::byte*, std::pair<std::int64_t, distributed::Exchange>> pending_;
 };
 
 // Calls `work` on each rank, and throws the first rank's exception if there are any.

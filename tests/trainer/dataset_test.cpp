@@ -1,13 +1,13 @@
 // Rows are compared with transformers' tokens in tests/python/test_data.py.
-#include "trainer/dataset.h"
+#include "data/dataset.h"
 
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
+#include "data/packer.h"
 #include "hub/tokenizer/unicode.h"
 #include "support/errors.h"
 #include "support/scratch.h"
-#include "trainer/packer.h"
 
 namespace gradatim::trainer {
 namespace {

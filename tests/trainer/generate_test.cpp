@@ -1,9 +1,9 @@
 // The parts of `gradatim generate`.
+#include "generate/decoder.h"
+#include "generate/sampler.h"
+#include "generate/utf8_stream.h"
 #include "support/small_models.h"
 #include "support/tensors.h"
-#include "trainer/decoder.h"
-#include "trainer/sampler.h"
-#include "trainer/utf8_stream.h"
 
 namespace gradatim::trainer {
 namespace {

@@ -1,4 +1,4 @@
-#include "trainer/html_report.h"
+#include "trainer/report/html_report.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "support/errors.h"
 #include "support/scratch.h"
-#include "trainer/run_charts.h"
+#include "trainer/report/run_charts.h"
 
 namespace gradatim::trainer {
 namespace {

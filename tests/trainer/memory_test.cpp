@@ -3,7 +3,7 @@
 #include "base/units.h"
 #include "support/errors.h"
 #include "support/scratch.h"
-#include "trainer/training_step.h"
+#include "trainer/loop/training_step.h"
 
 namespace gradatim::trainer {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "base/os.h"
 #include "hub/model_config.h"
-#include "trainer/schedule.h"
+#include "trainer/loop/schedule.h"
 
 namespace gradatim::trainer {
 namespace {

@@ -4,8 +4,8 @@
 #include "support/errors.h"
 #include "support/scratch.h"
 #include "support/small_models.h"
-#include "trainer/mesh_layout.h"
-#include "trainer/xla_runner.h"
+#include "trainer/xla/mesh_layout.h"
+#include "trainer/xla/xla_runner.h"
 
 namespace gradatim::trainer {
 namespace {

@@ -5,7 +5,7 @@
 #include <csignal>
 #include <iostream>
 
-#include "trainer/xla_runner.h"
+#include "trainer/xla/xla_runner.h"
 
 using namespace gradatim;
 

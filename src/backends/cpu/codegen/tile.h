@@ -1,0 +1,29 @@
+// The register tile at the heart of a generated matrix product.
+#pragma once
+
+#include <gradatim/base.h>
+
+#include "backends/cpu/codegen/jit.h"
+
+namespace gradatim::codegen {
+
+// A block of the result that stays in registers while the depth runs.
+struct Tile {
+  DType dtype;
+  int lanes;
+  int rows;
+  int vectors;
+
+  // The widest that fits the registers, and that products with so many columns fill.
+  static Tile choose(DType dtype, std::int64_t columns, const Target& target);
+
+  // The quickest for products of just this size.
+  static Tile fit(DType dtype, std::int64_t rows, std::int64_t columns, const Target& target);
+
+  int columns() const { return vectors * lanes; }
+};
+
+// A runtime::TileKernel. If `masked` it takes any number of columns up to the tile's.
+KernelSource tile_kernel_source(const Tile& tile, bool masked);
+
+}  // namespace gradatim::codegen

@@ -1,0 +1,61 @@
+#include "backends/cpu/passes/spec.h"
+
+#include "backends/cpu/codegen/target.h"
+#include "backends/cpu/passes/rows.h"
+#include "backends/cpu/passes/vector_products.h"
+#include "backends/cpu/passes/weights.h"
+#include "backends/cpu/passes/widening.h"
+#include "passes/composites/accumulate.h"
+#include "passes/pipeline.h"
+#include "passes/scan/lookups.h"
+#include "passes/scan/products.h"
+#include "passes/simplify/dead_code.h"
+
+namespace gradatim::cpu {
+namespace {
+
+using namespace passes;
+
+// Such a kernel trusts the attributes, so export/check_composite.cpp must know each of these names.
+bool has_kernel(const ir::Graph& graph, const ir::Op& op) {
+  constexpr int kMaskOperand = 3;
+  const std::string& name = op.attributes.text("name");
+  for (const std::string known : {"convolution", "max_pool", "avg_pool"}) {
+    if (name == known || name == known + "_grad")
+      return graph.type(op.operands[0]).dtype == DType::f32;
+  }
+  if (name != "attention_grad") return name == "attention";
+  return op.attributes.integer("masked") == 0 ||
+         op.attributes.integers("wanted").at(kMaskOperand) == 0;
+}
+
+ir::Graph shape_loops(const ir::Graph& scheduled, int threads) {
+  if (!has_loops(scheduled)) return scheduled;
+  return run(scheduled, {
+                            in_bodies_too(move_lookups),
+                            remove_dead_code,
+                            in_bodies_too(orient_weights),
+                            // Rows first, so that each thread has chunks of its own.
+                            [&](const ir::Graph& g) { return split_rows(g, threads); },
+                            in_bodies_too(move_products),
+                            remove_dead_code,
+                            // Before fusion, which would add all the products up in one kernel and
+                            // so keep them all alive.
+                            in_bodies_too(accumulate_products),
+                            remove_dead_code,
+                        });
+}
+
+}  // namespace
+
+DeviceSpec device_spec(int threads) {
+  return {.name = codegen::host_target().name,
+          .threads = threads,
+          .has_kernel = has_kernel,
+          // The planner's model of memory must see that a sum of products has one buffer, and that
+          // a widened weight has none.
+          .before_planning = {reduce_vector_products, accumulate_products, widen_in_products},
+          .before_fusion = {[threads](const ir::Graph& g) { return shape_loops(g, threads); }}};
+}
+
+}  // namespace gradatim::cpu

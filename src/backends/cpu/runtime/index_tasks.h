@@ -1,0 +1,30 @@
+// Gather and scatter-add, which check every index as they use it.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string>
+
+#include "backends/cpu/runtime/task.h"
+#include "lowering/loops.h"
+
+namespace gradatim::runtime {
+
+struct IndexedCall {
+  // The table, the i64 indices, and the elements that are read from the table or added to it.
+  std::array<Address, 3> tensors;
+  // Over the indices. They do not move along the table's indexed axis.
+  Loops loops;
+  DType dtype;
+  std::int64_t axis_extent;
+  std::int64_t axis_stride;
+  // Says in an error where the op came from.
+  std::string origin;
+};
+
+std::unique_ptr<Task> make_gather_task(IndexedCall call, int threads);
+
+// On one thread, so that equal indices add in a fixed order.
+std::unique_ptr<Task> make_scatter_add_task(IndexedCall call);
+
+}  // namespace gradatim::runtime

@@ -1,0 +1,21 @@
+#include "backends/cuda/passes/spec.h"
+
+#include "passes/composites/accumulate.h"
+
+namespace gradatim::cuda {
+
+passes::DeviceSpec device_spec() {
+  return {.name = "cuda",
+          // What cuBLASLt and a pointwise kernel reach on an H100.
+          .rates = {.multiply_adds = 25e12,
+                    .half_multiply_adds = 300e12,
+                    .bytes = 3e12,
+                    .elements = 10e12},
+          // What cuBLASLt assumes of its operands.
+          .alignment = 256,
+          // Enough rows of a large vocabulary for the products to run at the card's limit.
+          .max_logits = std::int64_t{128} << 20,
+          .before_planning = {passes::accumulate_products}};
+}
+
+}  // namespace gradatim::cuda

@@ -1,0 +1,319 @@
+#include "compile/exported/bundle.h"
+
+#include <fmt/ranges.h>
+#include <gradatim/autodiff.h>
+
+#include <algorithm>
+
+#include "autodiff/flow.h"
+#include "base/error.h"
+#include "compile/exported/checkpoints.h"
+#include "compile/plan/to_stablehlo.h"
+#include "compile/run/calls_seen.h"
+#include "compile/run/compute.h"
+#include "compile/run/parts.h"
+#include "compile/trace/observe.h"
+#include "ir/text.h"
+#include "tensor/leaves.h"
+#include "tensor/outline.h"
+#include "tensor/random.h"
+
+namespace gradatim::detail {
+namespace {
+
+void check_outside_steps(std::string_view what) {
+  if (Trace::current() != nullptr || context().region != nullptr) {
+    fail("a step cannot {} while it is being recorded; do that before or after calling it", what);
+  }
+}
+
+bool takes(const EntryGraph& graph, std::span<const ir::Type> types) {
+  return std::ranges::equal(graph.arguments, types,
+                            [](const TensorSpec& spec, const ir::Type& type) {
+                              return spec.dtype == type.dtype && spec.shape == type.shape;
+                            });
+}
+
+[[noreturn]] void refuse_call(const std::vector<EntryGraph>& graphs, std::string_view entry,
+                              std::span<const ir::Type> arguments) {
+  std::set<std::string_view> entries;
+  std::string shapes;
+  for (const EntryGraph& graph : graphs) {
+    entries.insert(graph.entry);
+    if (graph.entry == entry) shapes += "\n  " + gstep::to_string(gstep::types_of(graph.arguments));
+  }
+  if (entries.empty()) fail("the step has no entry point; add one first");
+  if (entry.empty())
+    fail("the step has several entry points; name one of {}", fmt::join(entries, ", "));
+  if (shapes.empty())
+    fail("the step has no entry point {:?}; it has {}", entry, fmt::join(entries, ", "));
+  fail("{:?} has no graph for the arguments {}. Export it for those too, or pass one of:{}", entry,
+       gstep::to_string(arguments), shapes);
+}
+
+std::vector<Tensor> refuse_gradient(const std::vector<Tensor>& /*inputs*/,
+                                    const std::vector<Tensor>& /*outputs*/,
+                                    const std::vector<Tensor>& /*cotangents*/) {
+  reject(
+      "this exported graph cannot be differentiated: its function used a custom_vjp rule, or "
+      "captured a tensor "
+      "that was computed from its state, and a file holds neither. Take the gradient inside the "
+      "step that is exported");
+}
+
+}  // namespace
+
+// ---- Contents
+
+void Bundle::add(std::string_view entry, Invocation& invocation,
+                 const std::vector<Lineage>* lineage) {
+  check_outside_steps("export another");
+  gstep::check_name(entry);
+  if (!signature_of_tensors(invocation)) fail_not_tensors();
+
+  Leaves arguments("exported", /*keyed=*/false);
+  invocation.walk_arguments(arguments);
+  std::vector<ir::Type> types;
+  for (const Tensor* x : arguments.places()) types.push_back(type_of(*x));
+  if (std::ranges::any_of(graphs_, [&](const EntryGraph& graph) {
+        return graph.entry == entry && takes(graph, types);
+      })) {
+    fail(
+        "export: {:?} already has a graph for the arguments {}; a file tells calls apart by "
+        "nothing else, so add this one under another name",
+        entry, gstep::to_string(types));
+  }
+
+  graphs_.push_back(EntryGraph::record(
+      std::string(entry), invocation,
+      lineage != nullptr ? *lineage : lineage_of(arguments.places()), options_, state_));
+  refresh();
+}
+
+void Bundle::add_state(std::string_view name, const AnyTree& tree) {
+  state_.add_named(Outline(tree, std::string(name)).states());
+  refresh();
+}
+
+void Bundle::load(const std::filesystem::path& path) {
+  check_outside_steps("load a file");
+  adopt(gstep::read(path));
+}
+
+void Bundle::adopt(gstep::Contents contents) {
+  auto& [manifest, graphs, data] = contents;
+  for (std::size_t i = 0; i < data.size(); ++i)
+    state_.restore(manifest.state[i], std::move(data[i]));
+  state_.name_the_rest();
+  for (std::size_t i = 0; i < graphs.size(); ++i) {
+    graphs_.push_back(EntryGraph::restore(manifest.graphs[i], std::move(graphs[i]), state_));
+  }
+  refresh();
+}
+
+void Bundle::save(const std::filesystem::path& path) const {
+  check_outside_steps("save a file");
+  if (graphs_.empty())
+    fail("cannot write {}: the step has no entry point; add one first", path.string());
+  std::vector<const ir::Graph*> graphs;
+  for (const EntryGraph& graph : graphs_) graphs.push_back(&graph.graph);
+  gstep::write(path, manifest(), graphs, [&](std::size_t i) {
+    return compute({state_.slot(i)->current}, {.threads = options_.compile.threads}).front();
+  });
+}
+
+void Bundle::save_checkpoint(const std::filesystem::path& folder,
+                             const CheckpointOptions& contents) const {
+  check_outside_steps("save a checkpoint");
+  detail::save_checkpoint(folder, state_, options_.compile, contents);
+}
+
+void Bundle::load_checkpoint(const std::filesystem::path& folder) {
+  check_outside_steps("load a checkpoint");
+  detail::load_checkpoint(folder, state_, options_.compile);
+}
+
+gstep::Manifest Bundle::manifest() const {
+  gstep::Manifest manifest{state_.describe()};
+  for (std::size_t i = 0; i < graphs_.size(); ++i) {
+    manifest.graphs.push_back({signatures_[i], graphs_[i].no_gradient});
+    manifest.version = std::max(manifest.version, gstep::least_version(graphs_[i].graph));
+  }
+  return manifest;
+}
+
+void Bundle::set_options(const Trace::Options& options) {
+  options_ = options;
+  programs_ = {};
+  for (std::size_t i = 0; i < graphs_.size(); ++i) wirings_[i] = wire(graphs_[i]);
+}
+
+void Bundle::write_state(std::string_view name, const Input& value) {
+  const std::size_t i = state_.find(name);
+  const TensorSpec& spec = state_.spec(i);
+  if (spec.kind == TensorKind::constant) {
+    fail("{:?} is a constant, and cannot be written; make it a Buffer before exporting", name);
+  }
+  if (type_of(value) != gstep::type_of(spec)) {
+    fail("{:?} is {}, and cannot be given {}", name, ir::to_string(gstep::type_of(spec)),
+         ir::to_string(type_of(value)));
+  }
+  state_.handle(i) = value;
+}
+
+void Bundle::refresh() {
+  state_.name_the_rest();
+  signatures_.clear();
+  wirings_.clear();
+  for (const EntryGraph& graph : graphs_) {
+    signatures_.push_back(graph.signature(state_));
+    wirings_.push_back(wire(graph));
+  }
+}
+
+Bundle::Wiring Bundle::wire(const EntryGraph& graph) const {
+  Wiring wiring{.options = options_.compile};
+  for (const std::size_t input : stored_inputs(graph.graph)) {
+    wiring.stores.push_back({state_.slot(graph.sources[input].position), static_cast<int>(input)});
+  }
+  ProgramOptions& options = wiring.options;
+  const auto holding = [&](std::size_t i) {
+    const bool is_state = state_.spec(i).kind != TensorKind::constant;
+    return is_state ? holding_of(state_.slot(i)->current, options) : ir::Holding();
+  };
+  std::vector<bool> is_used(state_.size());
+  for (const auto& [is_argument, position] : graph.sources) {
+    if (!is_argument) is_used[position] = true;
+    if (options.communicator)
+      options.holdings.push_back(is_argument ? ir::Holding() : holding(position));
+  }
+  for (std::size_t i = 0; i < state_.size(); ++i) {
+    const ir::Type type = gstep::type_of(state_.spec(i));
+    if (!is_used[i])
+      options.idle_bytes += part_bytes(type, holding(i).is_spread ? options.ranks() : 1);
+  }
+  return wiring;
+}
+
+// ---- Running
+
+std::size_t Bundle::find(std::string_view entry, std::span<const ir::Type> arguments) const {
+  const auto is_first_entry = [&](const EntryGraph& graph) {
+    return graph.entry == graphs_[0].entry;
+  };
+  if (entry.empty() && !graphs_.empty() && std::ranges::all_of(graphs_, is_first_entry))
+    entry = graphs_[0].entry;
+  for (std::size_t i = 0; i < graphs_.size(); ++i) {
+    if (graphs_[i].entry == entry && takes(graphs_[i], arguments)) return i;
+  }
+  refuse_call(graphs_, entry, arguments);
+}
+
+const EntryGraph& Bundle::checked(std::size_t graph) const {
+  if (graph >= graphs_.size())
+    fail("there is no graph {}: the step has {}, counted from 0", graph, graphs_.size());
+  return graphs_[graph];
+}
+
+const Executable& Bundle::select(std::size_t graph, Profiler& profiler,
+                                 const std::vector<Tensor>* inputs) {
+  const EntryGraph& chosen = checked(graph);
+  ProgramOptions options = wirings_[graph].options;
+  if (inputs != nullptr) options = taking(*inputs, std::move(options));
+  const Hash key{graph, static_cast<std::uint64_t>(options.idle_bytes)};
+  return programs_.select(key, [&] { return chosen.graph; }, options, profiler);
+}
+
+Report Bundle::prepare(std::size_t graph) {
+  const std::scoped_lock lock(mutex_);
+  Profiler off(false);
+  Report report = select(graph, off).report();
+  programs_.add_to(report);
+  return report;
+}
+
+std::string Bundle::ir(std::string_view stage, std::size_t graph) {
+  const ir::Graph& recorded = checked(graph).graph;
+  if (stage == "recorded") return ir::print(recorded);
+  if (stage == "stablehlo") {
+    std::vector<stablehlo::StepGraph> step;
+    for (std::size_t i = 0; i < graphs_.size(); ++i)
+      step.push_back({&graphs_[i].graph, signatures_[i].inputs});
+    return to_stablehlo(step, graph, wirings_[graph].options);
+  }
+  const std::scoped_lock lock(mutex_);
+  Profiler off(false);
+  return select(graph, off).ir(stage);
+}
+
+std::vector<Tradeoff> Bundle::tradeoffs(std::size_t graph) {
+  const std::scoped_lock lock(mutex_);
+  Profiler off(false);
+  return select(graph, off).tradeoffs();
+}
+
+Tensor Bundle::input_for(const EntryGraph::Source& source, const std::vector<Tensor>& arguments) {
+  if (source.is_argument) return arguments[source.position];
+  const Tensor value = state_.slot(source.position)->current;
+  // To a step that records this one it is a constant too, and no state.
+  if (state_.spec(source.position).kind == TensorKind::constant)
+    return make_leaf(type_of(value), data_of(value));
+  return state_.handle(source.position);
+}
+
+std::vector<Tensor> Bundle::run(std::size_t graph, std::vector<Tensor> arguments,
+                                std::vector<StoragePtr> destinations) {
+  const std::scoped_lock lock(mutex_);
+  Profiler profiler(options_.profile);
+  std::vector<Tensor> inputs;
+  inputs.reserve(checked(graph).sources.size());
+  for (const EntryGraph::Source& source : graphs_[graph].sources)
+    inputs.push_back(input_for(source, arguments));
+  const Executable& program = select(graph, profiler, &inputs);
+  const bool returns_tensors = destinations.empty();
+  Launch launch(program, inputs, options_.compile.threads, std::move(destinations));
+  std::vector<Tensor> results;
+  if (returns_tensors)
+    results = launch.results(program, launch.outputs.size(), provenance_of(inputs, next_id()));
+  inputs.clear();
+  arguments.clear();
+  launch.run(program, wirings_[graph].stores, programs_.workspace(), profiler.times_for(program));
+  profiler.finish(program, profile_);
+  return results;
+}
+
+std::vector<Tensor> Bundle::record(std::size_t graph, const std::vector<Tensor>& arguments,
+                                   const Site& site) {
+  const EntryGraph& chosen = graphs_[graph];
+  // A graph numbers its inputs first. Like any other part of the step, it draws from the thread's
+  // generator.
+  std::vector<Tensor> inputs;
+  std::set<ir::Value> drawn;
+  for (const EntryGraph::Source& source : chosen.sources) {
+    const auto input = static_cast<ir::Value>(inputs.size());
+    const bool is_counter = !source.is_argument && state_.slot(source.position)->is_random_counter;
+    const std::optional<std::int64_t> draws = is_counter ? chosen.draws_from(input) : std::nullopt;
+    if (draws) drawn.insert(input);
+    inputs.push_back(draws ? next_key(*draws) : input_for(source, arguments));
+  }
+
+  const auto effect = [&](const ir::Op& op, const std::vector<Tensor>& operands) {
+    if (op.kind != ir::OpKind::store) {
+      observe({op.kind, op.attributes.text("text"), operands[0], context().origin});
+    } else if (!drawn.contains(op.operands[0])) {
+      state_.handle(chosen.sources[op.operands[0]].position) = operands[1];
+    }
+  };
+  const TensorFunction function = [&](const std::vector<Tensor>& given) {
+    return reviver_.record(chosen.graph, given, effect);
+  };
+  return (chosen.no_gradient ? custom_vjp(function, refuse_gradient, site) : function)(inputs);
+}
+
+Profile Bundle::profile() {
+  const std::scoped_lock lock(mutex_);
+  if (!profile_) fail("the step has no profile; load it with .profile = true, and run it");
+  return *profile_;
+}
+
+}  // namespace gradatim::detail

@@ -1,0 +1,81 @@
+// Entry points over one shared state: what lies behind `ExportedStep`, and behind a handle in C.
+#pragma once
+
+#include <gradatim/export.h>
+
+#include "compile/exported/entry_graph.h"
+#include "compile/plan/programs.h"
+#include "compile/run/launch.h"
+#include "export/step_file.h"
+#include "tensor/revive.h"
+
+namespace gradatim::detail {
+
+// Its graphs are numbered as `signatures` lists them.
+class Bundle {
+ public:
+  explicit Bundle(const Trace::Options& options) : options_(options) {}
+
+  // `lineage` is that of the arguments, for which these may be blanks. By default it is their own.
+  void add(std::string_view entry, Invocation& invocation,
+           const std::vector<Lineage>* lineage = nullptr);
+  void add_state(std::string_view name, const AnyTree& tree);
+  // Into an empty bundle.
+  void load(const std::filesystem::path& path);
+  void adopt(gstep::Contents contents);
+  void save(const std::filesystem::path& path) const;
+  void save_checkpoint(const std::filesystem::path& folder,
+                       const CheckpointOptions& contents) const;
+  void load_checkpoint(const std::filesystem::path& folder);
+
+  // Drops the programs.
+  void set_options(const Trace::Options& options);
+  const std::vector<Signature>& signatures() const { return signatures_; }
+  gstep::Manifest manifest() const;
+  SharedState& state() { return state_; }
+  const SharedState& state() const { return state_; }
+  void write_state(std::string_view name, const Input& value);
+
+  // The graph for these arguments. An empty name stands for the only entry point.
+  std::size_t find(std::string_view entry, std::span<const ir::Type> arguments) const;
+  Report prepare(std::size_t graph);
+  std::string ir(std::string_view stage, std::size_t graph);
+  std::vector<Tradeoff> tradeoffs(std::size_t graph);
+  // The results are computed in `destinations`, if there are any.
+  std::vector<Tensor> run(std::size_t graph, std::vector<Tensor> arguments,
+                          std::vector<StoragePtr> destinations = {});
+  // Records the graph's ops and assignments as part of the step that this thread is recording.
+  std::vector<Tensor> record(std::size_t graph, const std::vector<Tensor>& arguments,
+                             const Site& site);
+  Profile profile();
+
+ private:
+  // What each run of a graph needs, worked out once.
+  struct Wiring {
+    std::vector<Launch::Store> stores;
+    ProgramOptions options;
+  };
+
+  // After any change to the graphs, the state or the options.
+  void refresh();
+  const EntryGraph& checked(std::size_t graph) const;
+  Wiring wire(const EntryGraph& graph) const;
+  // With no inputs, the arguments are taken to be whole on every rank.
+  const Executable& select(std::size_t graph, Profiler& profiler,
+                           const std::vector<Tensor>* inputs = nullptr);
+  Tensor input_for(const EntryGraph::Source& source, const std::vector<Tensor>& arguments);
+
+  Trace::Options options_;
+  SharedState state_;
+  std::vector<EntryGraph> graphs_;
+  std::vector<Signature> signatures_;
+  std::vector<Wiring> wirings_;
+  Reviver reviver_;
+
+  // Guards the rest.
+  std::mutex mutex_;
+  Programs programs_;
+  std::optional<Profile> profile_;
+};
+
+}  // namespace gradatim::detail

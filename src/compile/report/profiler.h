@@ -1,0 +1,28 @@
+// Times one call of a step.
+#pragma once
+
+#include "compile/plan/executable.h"
+
+namespace gradatim::detail {
+
+class Profiler {
+ public:
+  // One that is off does nothing.
+  explicit Profiler(bool on);
+
+  // Names the time since the last mark.
+  void mark(std::string_view name);
+  // Where the program is to note the start of each task, and its own end.
+  std::span<runtime::Time> times_for(const Executable& executable);
+  void finish(const Executable& executable, std::optional<Profile>& profile);
+
+ private:
+  double since_start(runtime::Time time) const;
+
+  bool on_;
+  runtime::Time start_;
+  Profile profile_;
+  std::vector<runtime::Time> times_;
+};
+
+}  // namespace gradatim::detail

@@ -1,0 +1,45 @@
+#include "compile/trace/observe.h"
+
+#include <gradatim/ops.h>
+
+#include <iostream>
+
+#include "tensor/primitives.h"
+#include "tensor/trace.h"
+
+namespace gradatim {
+
+using namespace detail;
+
+void detail::observe(const Observation& observation) {
+  const auto& [kind, text, value, origin] = observation;
+  Context there = context();
+  there.origin = origin;
+  const ContextGuard guard(there);
+  if (there.region != nullptr) {
+    there.region->observe({kind, text, there.region->admit(value), origin});
+  } else if (compiler::is_compiling()) {
+    Trace::current()->add_effect(record(kind, {value}, {{"text", text}}));
+  } else if (kind == ir::OpKind::print) {
+    std::cerr << text << value << '\n';
+  } else if (!value.item<bool>()) {
+    throw Error(text + "\n  " + describe(origin));
+  }
+}
+
+void debug_print(std::string_view label, const Input& x) {
+  const Call call("debug_print", x.site);
+  node_of(x);  // Rejects an undefined tensor.
+  observe({ir::OpKind::print, std::string(label) + ": ", x, context().origin});
+}
+
+void check(const Input& condition, std::string_view message) {
+  const Call call("check", condition.site);
+  if (condition.dtype() != DType::boolean) {
+    reject("the condition is {}, but must be bool; compare it with something", describe(condition));
+  }
+  observe({ir::OpKind::check, "check failed: " + std::string(message), all(condition),
+           context().origin});
+}
+
+}  // namespace gradatim

@@ -1,0 +1,100 @@
+#include "data/plain_text.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+
+#include "data/errors.h"
+#include "data/text_stream.h"
+
+namespace gradatim::hub {
+namespace {
+
+// Large enough for the tokenizer's cache of words to pay.
+constexpr std::size_t kPieceBytes = 256 << 10;
+// How much text on each side shows whether a cut is harmless. It is longer than any token.
+constexpr std::size_t kContextBytes = 1024;
+
+std::size_t character_start(std::string_view text, std::size_t at) {
+  while ((text[at] & 0xC0) == 0x80) --at;
+  return at;
+}
+
+// The first letter of the Unicode category: L for letters, N for numbers, and so on.
+char category_at(std::string_view text, std::size_t at) {
+  utf8proc_int32_t character = 0;
+  utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()) + at,
+                   std::ssize(text) - at, &character);
+  return utf8proc_category_string(character)[0];
+}
+
+// Pre-tokenizers start afresh after a word or a number, however long the text before it.
+bool ends_word(std::string_view text, std::size_t at) {
+  if (character_start(text, at) != at) return false;
+  const char before = category_at(text, character_start(text, at - 1));
+  const char after = category_at(text, at);
+  return (before == 'L' || before == 'N') && (after == 'Z' || after == 'P' || after == 'C');
+}
+
+// An added token, or a space that goes before each text, may still tell the difference.
+bool is_harmless_cut(std::string_view text, std::size_t at, const Tokenizer& tokenizer) {
+  const auto encode = [&](std::size_t begin, std::size_t end) {
+    return tokenizer.encode(text.substr(begin, end - begin), SpecialTokens::omit);
+  };
+  const std::size_t begin = character_start(text, at - kContextBytes);
+  const std::size_t end = character_start(text, at + kContextBytes);
+  std::vector<TokenId> apart = encode(begin, at);
+  std::ranges::copy(encode(at, end), std::back_inserter(apart));
+  return apart == encode(begin, end);
+}
+
+// Moves `at` on to a place where the text can be cut, or else as far as can be judged yet.
+bool find_cut(std::string_view text, std::size_t& at, const Tokenizer& tokenizer) {
+  for (; at + kContextBytes < text.size(); ++at) {
+    if (!ends_word(text, at)) continue;
+    if (is_harmless_cut(text, at, tokenizer)) return true;
+    at += kContextBytes;  // Keeps the cost of failed trials near that of encoding.
+  }
+  return false;
+}
+
+// How many tokens the tokenizer puts before a text.
+std::ptrdiff_t prefix_size(const Tokenizer& tokenizer) {
+  const std::vector<TokenId> framed = tokenizer.encode("a");
+  return std::ranges::search(framed, tokenizer.encode("a", SpecialTokens::omit)).begin() -
+         framed.begin();
+}
+
+}  // namespace
+
+void tokenize_file(const std::filesystem::path& path, const Tokenizer& tokenizer,
+                   const TokenVisitor& visit) {
+  TextStream stream(path);
+  const std::vector<TokenId> frame = tokenizer.encode("");
+  const std::ptrdiff_t prefix = prefix_size(tokenizer);
+  std::int64_t line = 1;
+  const auto emit = [&](std::string_view piece) {
+    visit(tokenizer.encode(piece, SpecialTokens::omit), line);
+    line += std::ranges::count(piece, '\n');
+  };
+
+  visit(std::span(frame).first(prefix), line);
+  std::string text;
+  std::size_t cut = kPieceBytes;
+  while (stream.peek() != TextStream::kEnd) {
+    text += stream.take_block();
+    if (find_cut(text, cut, tokenizer)) {
+      emit(std::string_view(text).substr(0, cut));
+      text.erase(0, cut);
+      cut = kPieceBytes;
+    } else if (text.size() > kMaxRecordBytes) {
+      fail_at(stream.name(), line,
+              fmt::format("the text runs on for {} MiB with no end of a word; break it up",
+                          kMaxRecordBytes >> 20));
+    }
+  }
+  emit(text);
+  visit(std::span(frame).subspan(prefix), line);
+}
+
+}  // namespace gradatim::hub

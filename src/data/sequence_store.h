@@ -1,0 +1,33 @@
+#pragma once
+
+#include "base/hash.h"
+#include "data/scratch_file.h"
+#include "data/sequence.h"
+
+namespace gradatim::trainer {
+
+// Rows on disk, at five bytes a token. They are all added, then flushed, then read in any order.
+class RowStore {
+ public:
+  RowStore();
+
+  std::int64_t size() const { return size_; }
+  // Of the rows' tokens and roles, in order.
+  Hash hash() const { return hash_; }
+
+  // The row is not empty.
+  void add(const Row& row);
+  void flush();
+  Row read(std::int64_t index) const;
+
+ private:
+  void mark_boundary();
+
+  ScratchFile contents_;
+  // Where each row starts in `contents_`, and where the last one ends.
+  ScratchFile offsets_;
+  std::int64_t size_ = 0;
+  Hash hash_;
+};
+
+}  // namespace gradatim::trainer

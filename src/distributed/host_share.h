@@ -1,0 +1,22 @@
+// How the ranks of one host divide its processors.
+#pragma once
+
+#include "base/os.h"
+#include "distributed/communicator.h"
+
+namespace gradatim::distributed {
+
+struct Seat {
+  Hash host;
+  os::ProcessorSet processors;
+};
+
+// Each rank gets an equal share of the processors that it has in common with others, and of the
+// host's `quota`, and at least one thread.
+int threads_for(std::span<const Seat> seats, int rank, std::optional<int> quota);
+
+// Sets the communicator's `ranks_on_host`, and its `threads` to the fewest that any rank has.
+// OMP_NUM_THREADS, if set, is for each rank.
+void share_host(Communicator& communicator);
+
+}  // namespace gradatim::distributed

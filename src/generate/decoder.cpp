@@ -1,0 +1,61 @@
+#include "generate/decoder.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace gradatim::trainer {
+namespace {
+
+// Every step reads the whole cache, so it starts small.
+constexpr std::int64_t kLeastCapacity = 256;
+// Long enough that arithmetic, and not reading the weights, takes most of its time.
+constexpr std::int64_t kChunk = 64;
+// Fewer tokens than this are quicker one by one.
+constexpr std::int64_t kLeastForChunk = 8;
+
+}  // namespace
+
+Decoder::Decoder(nn::CausalLM& model, std::int64_t max_positions)
+    : model_(model),
+      max_positions_(max_positions),
+      step_([&model](const Tensor& token, const Tensor& at) { return model.decode(token, at); },
+            {.record_once = true}),
+      // With no result, the head is never computed.
+      prefill_([&model](const Tensor& tokens, const Tensor& at) { model.decode(tokens, at); },
+               {.record_once = true}) {}
+
+std::int64_t Decoder::chunk() const { return std::min(kChunk, capacity_); }
+
+void Decoder::make_room(std::int64_t tokens) {
+  if (tokens <= capacity_) return;
+  const auto rounded = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(tokens));
+  capacity_ = std::min(std::max(rounded, kLeastCapacity), max_positions_);
+  model_.resize_cache(/*batch=*/1, capacity_);
+}
+
+void Decoder::prefill(std::span<const hub::TokenId> text, std::int64_t start) {
+  // The chunk must lie within the cache. Its padding comes last, where no token sees it.
+  start = std::min(start, capacity_ - chunk());
+  std::vector<hub::TokenId> tokens(chunk());
+  std::copy_n(text.begin() + start, std::min(chunk(), std::ssize(text) - start), tokens.begin());
+  prefill_(tensor(tokens, {1, chunk()}), scalar(start));
+}
+
+std::vector<float> Decoder::logits_after(std::span<const hub::TokenId> text) {
+  const std::int64_t last = std::ssize(text) - 1;
+  make_room(last + 1);
+  const auto step_at = [&](std::int64_t position) {
+    return step_(tensor({text[position]}, {1, 1}), scalar(position));
+  };
+
+  std::int64_t done = std::ranges::mismatch(text, cached_).in1 - text.begin();
+  // Should a step fail, the rest of the old text may be gone.
+  cached_.resize(done);
+  for (; last - done >= kLeastForChunk; done += chunk()) prefill(text, done);
+  for (; done < last; ++done) step_at(done);
+  const Tensor logits = step_at(last);
+  cached_.assign(text.begin(), text.end());
+  return logits.to_vector<float>();
+}
+
+}  // namespace gradatim::trainer

@@ -1,0 +1,82 @@
+#include "generate/generator.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "generate/utf8_stream.h"
+#include "hub/frozen_weights.h"
+
+namespace gradatim::trainer {
+namespace {
+
+// Random weights, if they stay, are those that training with this seed started from.
+std::unique_ptr<nn::CausalLM> frozen_model(const hub::ModelConfig& config,
+                                           const hub::ModelSource& source, std::int64_t seed) {
+  manual_seed(seed);
+  std::unique_ptr<nn::CausalLM> model = hub::make_model(config);
+  for (Parameter* parameter : model->parameters()) parameter->freeze();
+  if (const auto& adapter = source.adapter()) nn::add_lora(*model, adapter->options);
+  hub::convert_frozen(*model, config.stored_dtype);
+  model->eval();
+  return model;
+}
+
+}  // namespace
+
+Generator::Generator(const Settings& settings, const hub::ModelSource& source,
+                     hub::Tokenizer tokenizer, std::vector<hub::TokenId> stop_tokens)
+    : config_(hub::read_model_config(source.base().get("config.json"))),
+      tokenizer_(std::move(tokenizer)),
+      stop_tokens_(std::move(stop_tokens)),
+      token_limit_(settings.generate.tokens),
+      model_(frozen_model(config_, source, settings.train.seed)),
+      decoder_(*model_, config_.max_positions),
+      sampler_(settings.generate.temperature, settings.generate.top_p, settings.train.seed) {
+  const std::optional<hub::Weights> weights = hub::Weights::find(source.base());
+  has_random_weights_ = !weights;
+  source.load_frozen(*model_, weights);
+}
+
+void Generator::check_prompt(const std::vector<hub::TokenId>& prompt) const {
+  if (prompt.empty()) fail("the prompt has no tokens; give it some text");
+  if (std::ssize(prompt) > max_positions()) {
+    fail("the prompt has {} tokens, but the model has only {} positions; shorten it", prompt.size(),
+         max_positions());
+  }
+  if (const hub::TokenId highest = std::ranges::max(prompt); highest >= config_.vocab_size()) {
+    fail(
+        "the prompt holds the token {:?}, whose id {} is out of range: vocab_size is {} in "
+        "config.json; check that the tokenizer belongs to the model",
+        tokenizer_.decode({&highest, 1}), highest, config_.vocab_size());
+  }
+}
+
+Generator::Continuation Generator::run(std::vector<hub::TokenId> prompt,
+                                       const std::function<void(std::string_view)>& on_text) {
+  check_prompt(prompt);
+  Continuation made{.end = End::token_limit};
+  const auto emit = [&](const std::string& text) {
+    made.text += text;
+    on_text(text);
+  };
+  Utf8Stream stream;
+  for (; made.tokens < token_limit_; ++made.tokens) {
+    if (std::ssize(prompt) > max_positions()) {
+      made.end = End::out_of_positions;
+      break;
+    }
+    const hub::TokenId next = sampler_.pick(decoder_.logits_after(prompt));
+    if (std::ranges::count(stop_tokens_, next) > 0) {
+      made.end = End::stop_token;
+      break;
+    }
+    prompt.push_back(next);
+    // A model's vocabulary is often padded with ids that stand for no text.
+    if (next < tokenizer_.vocabulary_size())
+      emit(stream.add(tokenizer_.decode({&next, 1}, hub::SpecialTokens::omit)));
+  }
+  emit(stream.finish());
+  return made;
+}
+
+}  // namespace gradatim::trainer

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "generate/decoder.h"
+#include "generate/sampler.h"
+#include "hub/model_config.h"
+#include "hub/model_source.h"
+#include "trainer/config/settings.h"
+
+namespace gradatim::trainer {
+
+// A model, or an adapter on its base, that continues texts. Its weights are mapped.
+class Generator {
+ public:
+  enum class End : std::uint8_t { stop_token, token_limit, out_of_positions };
+
+  struct Continuation {
+    std::string text;
+    std::int64_t tokens = 0;
+    End end = End::stop_token;
+  };
+
+  // It stops at any of `stop_tokens`, which is not part of the continuation.
+  Generator(const Settings& settings, const hub::ModelSource& source, hub::Tokenizer tokenizer,
+            std::vector<hub::TokenId> stop_tokens);
+
+  std::int64_t max_positions() const { return config_.max_positions; }
+  bool has_random_weights() const { return has_random_weights_; }
+
+  // `on_text` hears the continuation as it is made, in whole characters and without special tokens.
+  Continuation run(std::vector<hub::TokenId> prompt,
+                   const std::function<void(std::string_view)>& on_text);
+
+ private:
+  void check_prompt(const std::vector<hub::TokenId>& prompt) const;
+
+  hub::ModelConfig config_;
+  hub::Tokenizer tokenizer_;
+  std::vector<hub::TokenId> stop_tokens_;
+  std::int64_t token_limit_;
+  std::unique_ptr<nn::CausalLM> model_;
+  Decoder decoder_;
+  Sampler sampler_;
+  bool has_random_weights_ = false;
+};
+
+}  // namespace gradatim::trainer

@@ -1,0 +1,97 @@
+#include "lowering/view.h"
+
+namespace gradatim::codegen {
+
+View View::dense(runtime::Address address, ir::Type type) {
+  Strides strides = contiguous_strides(type.shape);
+  for (std::int64_t& stride : strides) stride *= static_cast<std::int64_t>(size_of(type.dtype));
+  return {address, std::move(type), std::move(strides)};
+}
+
+View View::counter(Shape shape, Strides strides, std::int64_t first) {
+  return {{.offset = first}, {DType::i64, std::move(shape)}, std::move(strides)};
+}
+
+bool View::is_dense() const { return coincides_with(dense(address, type)); }
+
+std::int64_t View::distinct_bytes() const {
+  auto bytes = static_cast<std::int64_t>(size_of(type.dtype));
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    if (strides[axis] != 0) bytes *= type.shape[axis];
+  }
+  return bytes;
+}
+
+bool View::coincides_with(const View& other) const {
+  if (address.buffer != other.address.buffer || address.offset != other.address.offset ||
+      type.shape != other.type.shape || size_of(type.dtype) != size_of(other.type.dtype)) {
+    return false;
+  }
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    if (type.shape[axis] > 1 && strides[axis] != other.strides[axis]) return false;
+  }
+  return true;
+}
+
+View View::broadcast(const Shape& shape) const {
+  View view{address, {type.dtype, shape}, strides};
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    if (type.shape[axis] == 1) view.strides[axis] = 0;
+  }
+  return view;
+}
+
+View View::transposed(const ir::Integers& order) const {
+  View view = *this;
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    view.type.shape[axis] = type.shape[order[axis]];
+    view.strides[axis] = strides[order[axis]];
+  }
+  return view;
+}
+
+View View::sliced(std::int64_t axis, std::int64_t start, std::int64_t size,
+                  std::int64_t step) const {
+  View view = *this;
+  view.address.offset += start * strides[axis];
+  view.type.shape[axis] = size;
+  view.strides[axis] *= step;
+  return view;
+}
+
+View View::row(std::int64_t position) const {
+  View view = sliced(0, position, 1, 1);
+  view.type.shape.erase(view.type.shape.begin());
+  view.strides.erase(view.strides.begin());
+  return view;
+}
+
+// The elements form runs of equal steps. Each new axis must divide what is left of a run.
+std::optional<View> View::reshaped(const Shape& shape) const {
+  if (type.numel() == 0) return dense(address, {type.dtype, shape});
+  runtime::Loops runs = runtime::coalesce(loops_over(type.shape, {this, 1}));
+  View view{address, {type.dtype, shape}, Strides(shape.size())};
+  for (int axis = view.type.rank() - 1; axis >= 0; --axis) {
+    if (shape[axis] == 1) continue;
+    runtime::Loop& run = runs.back();
+    if (run.extent % shape[axis] != 0) return std::nullopt;
+    view.strides[axis] = run.strides[0];
+    run.strides[0] *= shape[axis];
+    run.extent /= shape[axis];
+    if (run.extent == 1) runs.pop_back();
+  }
+  return view;
+}
+
+runtime::Loops loops_over(const Shape& shape, std::span<const View> views) {
+  runtime::Loops loops;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    runtime::Loop& loop = loops.emplace_back(runtime::Loop{.extent = shape[axis]});
+    for (const View& view : views) {
+      loop.strides.push_back(view.type.shape[axis] == 1 ? 0 : view.strides[axis]);
+    }
+  }
+  return loops;
+}
+
+}  // namespace gradatim::codegen

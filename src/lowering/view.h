@@ -1,0 +1,42 @@
+// Where the elements of a value lie.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "backends/cpu/runtime/task.h"
+#include "ir/graph.h"
+#include "lowering/loops.h"
+
+namespace gradatim::codegen {
+
+struct View {
+  runtime::Address address;
+  ir::Type type;
+  // In bytes.
+  Strides strides;
+
+  // Row-major, with no gaps.
+  static View dense(runtime::Address address, ir::Type type);
+  // An i64 that is in no memory: each element is `first` plus its position times the strides.
+  static View counter(Shape shape, Strides strides, std::int64_t first = 0);
+
+  bool is_dense() const;
+  // A broadcast element counts once.
+  std::int64_t distinct_bytes() const;
+  // Whether every element is at the same place in both.
+  bool coincides_with(const View& other) const;
+
+  View broadcast(const Shape& shape) const;
+  View transposed(const ir::Integers& order) const;
+  View sliced(std::int64_t axis, std::int64_t start, std::int64_t size, std::int64_t step) const;
+  // One position on the first axis, which is dropped.
+  View row(std::int64_t position) const;
+  // Nothing if no strides can describe the result.
+  std::optional<View> reshaped(const Shape& shape) const;
+};
+
+// One loop for each axis of `shape`, to which the views broadcast.
+runtime::Loops loops_over(const Shape& shape, std::span<const View> views);
+
+}  // namespace gradatim::codegen

@@ -1,0 +1,121 @@
+#include "passes/composites/precision.h"
+
+#include <ranges>
+#include <unordered_map>
+
+#include "ir/contraction.h"
+#include "passes/core/rewriter.h"
+
+namespace gradatim::passes {
+namespace {
+
+using ir::Op;
+using ir::OpKind;
+using ir::Value;
+
+// The queries, keys and values.
+constexpr std::size_t kAttentionOperands = 3;
+
+// Its gradients count too.
+bool is_kind_of(const Op& op, std::string_view name) {
+  return op.kind == OpKind::composite && op.origin.phase != Phase::update &&
+         op.attributes.text("name").starts_with(name);
+}
+
+bool is_rounded_product(const ir::Graph& graph, const Op& op) {
+  if (op.kind != OpKind::contract || op.origin.phase == Phase::update) return false;
+  const ir::Type& a = graph.type(op.operands[0]);
+  const ir::Contraction terms = ir::Contraction::parse(op.attributes.text("spec"));
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    if (a.shape[axis] > 1 && terms.out.find(terms.a[axis]) == std::string::npos)
+      return a.dtype == DType::f32;
+  }
+  return false;
+}
+
+Value converted(ir::Graph& graph, Value x, DType dtype, const ir::Origin& origin) {
+  return Builder(graph, origin).add(OpKind::convert, {x}, {{"dtype", dtype}});
+}
+
+// Rounds values of a graph that is being built, each of them once.
+class Rounder {
+ public:
+  explicit Rounder(ir::Graph& graph) : graph_(graph) {}
+
+  Value round(Value x, const ir::Origin& origin) {
+    if (is_widened(x)) return x;
+    const auto [entry, is_new] = rounded_.try_emplace(x);
+    if (is_new) entry->second = converted(graph_, narrow(x, origin), DType::f32, origin);
+    return entry->second;
+  }
+
+ private:
+  bool is_widened(Value x) const {
+    const Op* op = graph_.producer(x);
+    return op != nullptr && op->kind == OpKind::convert &&
+           graph_.type(op->operands[0]).dtype == DType::bf16;
+  }
+
+  // Views are taken of the bf16 value, so that a matrix and its transpose share one. But nothing is
+  // converted only to be sliced away.
+  Value narrow(Value x, const ir::Origin& origin) {
+    const bool is_free = is_widened(behind_views(graph_, x));
+    std::vector<Op> views;
+    for (; !narrowed_.contains(x) && behind_views(graph_, x) != x; x = views.back().operands[0]) {
+      if (!is_free && graph_.producer(x)->kind == OpKind::slice) break;
+      views.push_back(*graph_.producer(x));
+    }
+    if (!narrowed_.contains(x)) {
+      narrowed_[x] = is_widened(x) ? graph_.producer(x)->operands[0]
+                                   : converted(graph_, x, DType::bf16, origin);
+    }
+    Value result = narrowed_[x];
+    for (const Op& view : views | std::views::reverse) {
+      result = Builder(graph_, origin).add(view.kind, {result}, view.attributes);
+      narrowed_[view.result()] = result;
+    }
+    return result;
+  }
+
+  ir::Graph& graph_;
+  std::unordered_map<Value, Value> narrowed_;
+  std::unordered_map<Value, Value> rounded_;
+};
+
+}  // namespace
+
+ir::Graph round_activations(const ir::Graph& graph) {
+  Rewriter out(graph);
+  Rounder rounder(out.graph());
+  for (const Op& old : graph.ops()) {
+    Op op = out.translate(old);
+    if (is_kind_of(op, "attention")) {
+      for (Value& operand : op.operands | std::views::take(kAttentionOperands)) {
+        if (out.graph().type(operand).dtype == DType::f32)
+          operand = rounder.round(operand, op.origin);
+      }
+    }
+    out.replace(old, std::move(op));
+    if (is_rounded_product(graph, old) && old.origin.phase != Phase::backward)
+      out.bind(old.result(), rounder.round(out[old.result()], old.origin));
+  }
+  return out.finish();
+}
+
+ir::Graph round_operands(const ir::Graph& graph) {
+  Rewriter out(graph);
+  Rounder rounder(out.graph());
+  for (const Op& old : graph.ops()) {
+    Op op = out.translate(old);
+    if (is_rounded_product(graph, old)) {
+      for (Value& operand : op.operands) operand = rounder.round(operand, op.origin);
+    } else if (is_kind_of(op, "linear_cross_entropy")) {
+      // StableHLO gets the loss in one piece.
+      op.body = make_body(round_operands(op.body->graph));
+    }
+    out.replace(old, std::move(op));
+  }
+  return out.finish();
+}
+
+}  // namespace gradatim::passes

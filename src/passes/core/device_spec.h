@@ -1,0 +1,62 @@
+// All that the passes and lowering know of the device that they compile for.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/storage.h"
+#include "ir/graph.h"
+
+namespace gradatim::passes {
+
+using Pass = std::function<ir::Graph(const ir::Graph&)>;
+
+// For the cost model: what one thread of a CPU, or all of a GPU, does in a second.
+struct Rates {
+  // Of f32 operands, and of bf16 or f16 ones.
+  double multiply_adds = 30e9;
+  double half_multiply_adds = 30e9;
+  double bytes = 20e9;
+  // Of a pointwise addition within a kernel.
+  double elements = 1 / 0.12e-9;
+};
+
+struct FusionLimits {
+  // Larger kernels run out of registers and take long to compile.
+  int ops = 64;
+  // Each reduction that waits for another costs a pass over the row, which recomputes its operands.
+  int chained_reductions = 3;
+};
+
+// The default describes a device with no kernels for composites and no passes of its own.
+struct DeviceSpec {
+  // The instruction set, such as "avx512" or "cuda". With `threads` it decides all the rest.
+  std::string name;
+  int threads = 1;
+  Rates rates;
+  FusionLimits fusion;
+  // Of every buffer.
+  std::int64_t alignment = kAlignment;
+  // In one chunk of a loss. Every chunk adds to the whole weight gradient, so smaller chunks cost
+  // memory traffic.
+  std::int64_t max_logits = std::int64_t{32} << 20;
+
+  // Whether a composite of the graph stays whole. Any other is expanded.
+  std::function<bool(const ir::Graph&, const ir::Op&)> has_kernel = [](auto&, auto&) {
+    return false;
+  };
+
+  // The device's own passes, at four points of pipeline.cpp.
+  std::vector<Pass> before_expansion;
+  std::vector<Pass> before_planning;
+  std::vector<Pass> before_fusion;
+  std::vector<Pass> after_fusion;
+
+  void hash_into(Hasher& hasher) const {
+    hasher.add(std::string_view(name));
+    hasher.add(threads);
+  }
+};
+
+}  // namespace gradatim::passes

@@ -1,0 +1,64 @@
+// What every pass needs in order to build one graph from another.
+#pragma once
+
+#include <functional>
+
+#include "ir/graph.h"
+#include "passes/core/builder.h"
+#include "passes/core/device_spec.h"
+
+namespace gradatim::passes {
+
+// A new graph with the inputs of an old one, and a map from old values to new.
+class Rewriter {
+ public:
+  explicit Rewriter(const ir::Graph& source);
+
+  ir::Graph& graph() { return graph_; }
+
+  // The new value that stands for `old`, or kNoValue if there is none yet.
+  ir::Value operator[](ir::Value old) const { return map_[old]; }
+  void bind(ir::Value old, ir::Value replacement) { map_[old] = replacement; }
+
+  void bind(const ir::Op& old, std::span<const ir::Value> replacements);
+
+  // An old op with new operands.
+  ir::Op translate(const ir::Op& old) const;
+  // Adds `replacement`, whose results stand for those of `old`.
+  void replace(const ir::Op& old, ir::Op replacement);
+  void keep(const ir::Op& old) { replace(old, translate(old)); }
+
+  ir::Graph finish();
+
+ private:
+  const ir::Graph& source_;
+  ir::Graph graph_;
+  std::vector<ir::Value> map_;
+};
+
+// Runs a pass on the body of each loop, the innermost first.
+ir::Graph in_bodies(const Pass& pass, const ir::Graph& graph);
+// And then on the graph itself.
+ir::Graph everywhere(const Pass& pass, const ir::Graph& graph);
+
+// Adds the ops that stand for a scan, and returns what stands for its results.
+using ScanRule = std::function<std::vector<ir::Value>(Builder& out, const ir::Scan& scan)>;
+
+// Applies the rule to the graph's own scans.
+ir::Graph rewrite_scans(const ir::Graph& graph, const ScanRule& rule);
+
+bool has_loops(const ir::Graph& graph);
+
+// The value that `value` is a view of, or else itself.
+ir::Value behind_views(const ir::Graph& graph, ir::Value value);
+
+bool is_zero(const ir::Graph& graph, ir::Value value);
+
+// Whether views can cut the scan into chunks or rows. None describes the parts of a stack, each
+// cut takes an axis, and exchanges must keep their order.
+bool can_be_cut(const ir::Graph& graph, const ir::Scan& scan);
+
+// How often each value is an operand or an output.
+std::vector<int> count_uses(const ir::Graph& graph);
+
+}  // namespace gradatim::passes

@@ -1,0 +1,127 @@
+#include "passes/memory/partition.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "passes/core/builder.h"
+#include "passes/core/rewriter.h"
+#include "passes/memory/split.h"
+#include "passes/simplify/dead_code.h"
+
+namespace gradatim::passes {
+namespace {
+
+using ir::Value;
+
+// For each value, whether it waits for a cotangent.
+std::vector<bool> waiting_for(const ir::Graph& graph, std::span<const Value> cotangents) {
+  std::vector<bool> waits(graph.value_count());
+  for (const Value value : cotangents) waits[value] = true;
+  for (const ir::Op& op : graph.ops()) {
+    const bool op_waits =
+        std::ranges::any_of(op.operands, [&](Value value) { return waits[value]; });
+    for (const Value result : op.results) waits[result] = op_waits;
+  }
+  return waits;
+}
+
+// The values that do not wait, but that the backward half reads or returns.
+std::vector<Value> needed_by(const ir::Graph& graph, const std::vector<bool>& waits,
+                             std::span<const Value> gradients) {
+  std::vector<Value> needed(gradients.begin(), gradients.end());
+  for (const ir::Op& op : graph.ops()) {
+    if (!op.results.empty() && waits[op.result()])
+      needed.insert(needed.end(), op.operands.begin(), op.operands.end());
+  }
+  std::erase_if(needed, [&](Value value) { return waits[value]; });
+  return needed;
+}
+
+// Unlike `extract`, it keeps the checks.
+ir::Graph forward_half(const ir::Graph& joint, const std::vector<bool>& waits,
+                       std::span<const Value> arguments, const std::vector<Value>& outputs) {
+  ir::Graph half;
+  std::vector<Value> map(joint.value_count(), ir::kNoValue);
+  for (const Value argument : arguments) map[argument] = half.add_input(joint.type(argument));
+  for (ir::Op op : joint.ops()) {
+    if (std::ranges::any_of(op.operands, [&](Value value) { return waits[value]; })) continue;
+    const std::vector<Value> old = op.results;
+    op.operands = mapped(op.operands, map);
+    const ir::Op& added = half.add(std::move(op));
+    for (std::size_t i = 0; i < old.size(); ++i) map[old[i]] = added.results[i];
+  }
+  half.set_outputs(mapped(outputs, map));
+  return remove_dead_code(half);
+}
+
+struct RowsOfHalf {
+  Value whole;
+  std::int64_t start;
+};
+
+// The saved values that lie in another, as a scan's carries after each step lie among all of them.
+std::map<Value, RowsOfHalf> held_twice(const ir::Graph& joint, const std::vector<Value>& saved) {
+  std::map<Value, RowsOfHalf> parts;
+  // From the last, so that no whole is itself a part.
+  for (const Value whole : saved | std::views::reverse) {
+    const ir::Op* op = joint.producer(whole);
+    if (op == nullptr || op->kind != ir::OpKind::concat || op->attributes.integer("axis") != 0 ||
+        parts.contains(whole)) {
+      continue;
+    }
+    std::int64_t start = 0;
+    for (const Value part : op->operands) {
+      if (joint.producer(part) != nullptr && std::ranges::binary_search(saved, part)) {
+        parts.emplace(part, RowsOfHalf{whole, start});
+      }
+      start += joint.type(part).shape[0];
+    }
+  }
+  return parts;
+}
+
+// From those of `inputs` that are not among `parts`.
+ir::Graph backward_half(const ir::Graph& joint, const std::vector<Value>& inputs,
+                        const std::map<Value, RowsOfHalf>& parts,
+                        std::span<const Value> gradients) {
+  ir::Graph half;
+  std::vector<Value> map(joint.value_count(), ir::kNoValue);
+  for (const Value input : inputs) {
+    if (!parts.contains(input)) map[input] = half.add_input(joint.type(input));
+  }
+  for (const auto& [part, rows] : parts) {
+    map[part] = Builder(half, joint.producer(part)->origin)
+                    .slice(map[rows.whole], rows.start, joint.type(part).shape[0]);
+  }
+  half.set_outputs(splice(half, extract(joint, inputs, gradients), mapped(inputs, map)));
+  return half;
+}
+
+}  // namespace
+
+Halves separate_halves(const ir::Graph& joint, std::size_t arguments, std::size_t results) {
+  const std::span given = std::span(joint.inputs()).first(arguments);
+  const std::span cotangents = std::span(joint.inputs()).subspan(arguments);
+  const std::span gradients = std::span(joint.outputs()).subspan(results);
+  const std::vector<bool> waits = waiting_for(joint, cotangents);
+
+  Halves halves;
+  std::vector<Value> outputs(joint.outputs().begin(), joint.outputs().begin() + results);
+  // Ascending, so the arguments come first.
+  std::vector<Value> inputs = split(joint, needed_by(joint, waits, gradients), usual_prices(joint));
+  const std::map<Value, RowsOfHalf> parts = held_twice(joint, inputs);
+  for (const Value value : inputs) {
+    if (joint.producer(value) != nullptr) {
+      if (!parts.contains(value)) outputs.push_back(value);
+    } else {
+      halves.kept.push_back(std::ranges::find(given, value) - given.begin());
+    }
+  }
+  inputs.insert(inputs.end(), cotangents.begin(), cotangents.end());
+  halves.forward = forward_half(joint, waits, given, outputs);
+  halves.backward = backward_half(joint, inputs, parts, gradients);
+  return halves;
+}
+
+}  // namespace gradatim::passes

@@ -1,0 +1,102 @@
+#include "passes/memory/updates.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "passes/core/rewriter.h"
+
+namespace gradatim::passes {
+namespace {
+
+using ir::OpKind;
+using ir::Value;
+
+// Cheap ops that lead only to stores and outputs.
+std::vector<bool> movable_ops(const ir::Graph& graph) {
+  std::vector<bool> movable(graph.ops().size());
+  std::vector<bool> is_held(graph.value_count());
+  for (int position = static_cast<int>(movable.size()) - 1; position >= 0; --position) {
+    const ir::Op& op = graph.ops()[position];
+    if (op.kind == OpKind::store) continue;
+    const bool is_cheap = info(op.kind).op_class != ir::OpClass::other || op.kind == OpKind::concat;
+    const bool is_gradient =
+        op.origin.phase == Phase::backward || op.origin.phase == Phase::recompute;
+    movable[position] = is_cheap && !is_gradient && !is_held[op.result()];
+    if (movable[position]) continue;
+    for (const Value operand : op.operands) is_held[operand] = true;
+  }
+  return movable;
+}
+
+// For each value, the last of the ops that stay put that reads its memory.
+std::vector<int> last_fixed_reads(const ir::Graph& graph, const std::vector<bool>& movable) {
+  std::vector<int> last(graph.value_count(), -1);
+  for (int position = static_cast<int>(movable.size()) - 1; position >= 0; --position) {
+    const ir::Op& op = graph.ops()[position];
+    if (movable[position] || op.kind == OpKind::store) continue;
+    for (std::size_t i = 0; i < op.operands.size(); ++i) {
+      const int read = is_alias(op.kind) ? last[alias_of(op, i)] : position;
+      last[op.operands[i]] = std::max({last[op.operands[i]], read, position});
+    }
+  }
+  return last;
+}
+
+}  // namespace
+
+std::vector<int> order_with_early_updates(const ir::Graph& graph) {
+  const std::vector<ir::Op>& ops = graph.ops();
+  const int count = static_cast<int>(ops.size());
+  const std::vector<bool> movable = movable_ops(graph);
+
+  // An op runs just after the one, of those that stay put, whose position is its time.
+  std::vector<int> earliest(count, -1);
+  int last_failure = -1;
+  for (int position = 0; position < count; ++position) {
+    if (may_fail(ops[position])) last_failure = position;
+    if (!movable[position]) earliest[position] = position;
+    for (const Value operand : ops[position].operands) {
+      if (graph.position(operand) >= 0)
+        earliest[position] = std::max(earliest[position], earliest[graph.position(operand)]);
+    }
+  }
+
+  // A store's value, or a reduction, is made early, and the rest no sooner than those need it. An
+  // update that was recorded before the last failure waits for that, or it could not write in
+  // place.
+  const std::vector<int> last_read = last_fixed_reads(graph, movable);
+  std::vector<int> times(count);
+  const auto is_store = [&](int position) { return ops[position].kind == OpKind::store; };
+  for (int position = 0; position < count; ++position) {
+    const bool is_update = movable[position] && ops[position].origin.phase == Phase::update;
+    times[position] = is_update || is_store(position) ? std::max(position, last_failure) : position;
+  }
+  const auto need_by = [&](Value value, int time) {
+    const int position = graph.position(value);
+    if (position >= 0)
+      times[position] = std::min(times[position], std::max(time, earliest[position]));
+  };
+  for (int position = count - 1; position >= 0; --position) {
+    const ir::Op& op = ops[position];
+    if (is_store(position))
+      need_by(op.operands[1], std::max(last_failure, last_read[op.operands[0]]));
+    if (!movable[position]) continue;
+    if (info(op.kind).op_class == ir::OpClass::reduction) need_by(op.result(), -1);
+    for (const Value operand : op.operands) need_by(operand, times[position]);
+  }
+
+  std::vector<int> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int position) {
+    return std::pair{times[position], movable[position] || is_store(position)};
+  });
+  return order;
+}
+
+ir::Graph run_updates_early(const ir::Graph& graph) {
+  Rewriter out(graph);
+  for (const int position : order_with_early_updates(graph)) out.keep(graph.ops()[position]);
+  return out.finish();
+}
+
+}  // namespace gradatim::passes

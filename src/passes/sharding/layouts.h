@@ -1,0 +1,83 @@
+// The ways in which ranks hold a value between them, and the ops that lead from one to another.
+#pragma once
+
+#include <optional>
+
+#include "passes/core/builder.h"
+
+namespace gradatim::passes {
+
+struct Layout {
+  enum class Kind : std::uint8_t {
+    // Each rank has all of it.
+    whole,
+    // `axis` is `outer` batches, one after another, and each rank has its rows of each.
+    rows,
+    // The axes from `axis` on are one, padded to a multiple of the ranks. Each has its share.
+    flat,
+    // Each rank has one term, and the value is their sum.
+    partial,
+  };
+
+  Kind kind = Kind::whole;
+  int axis = 0;
+  std::int64_t outer = 1;
+
+  static Layout rows(int axis, std::int64_t outer = 1) { return {Kind::rows, axis, outer}; }
+  static Layout flat(int axis = 0) { return {Kind::flat, axis}; }
+  static Layout partial() { return {Kind::partial}; }
+
+  bool is_whole() const { return kind == Kind::whole; }
+  bool is_rows() const { return kind == Kind::rows; }
+  bool is_flat() const { return kind == Kind::flat; }
+  bool is_partial() const { return kind == Kind::partial; }
+  bool is_cut() const { return is_rows() || is_flat(); }
+  // The same cut, after `count` axes have been added in front.
+  Layout shifted(int count) const { return is_cut() ? Layout{kind, axis + count, outer} : *this; }
+
+  auto operator<=>(const Layout&) const = default;
+};
+
+// What one rank holds.
+ir::Type local_type(ir::Type type, const Layout& layout, int ranks);
+
+// The layout in which each rank has the same elements of a reshaped value, if there is one.
+std::optional<Layout> reshaped_layout(const Layout& layout, const Shape& from, const Shape& to,
+                                      int ranks);
+
+// Adds ops to the graph of one rank. Each `type` is that of the whole value.
+class RankBuilder : public Builder {
+ public:
+  RankBuilder(ir::Graph& graph, const ir::Origin& origin, int ranks)
+      : Builder(graph, origin), ranks_(ranks) {}
+
+  // Between the whole, and rows or flat.
+  ir::Value gather(ir::Value part, const ir::Type& type, const Layout& layout);
+  ir::Value own_part(ir::Value whole, const Layout& layout);
+  // From partial to flat.
+  ir::Value scatter(ir::Value term);
+  // Sends every rank's `x` to every other, and applies the reduction to them.
+  ir::Value combine(ir::Value x, ir::OpKind reduction);
+  // From whole to partial.
+  ir::Value as_term(ir::Value whole);
+
+  // For each element that this rank has of a value in rows: its position along `axis` in the
+  // whole, and its row-major index there.
+  ir::Value positions(const Shape& shape, const Layout& layout, int axis);
+  ir::Value indices(const Shape& shape, const Layout& layout);
+  // A flat part, with its padding replaced by what the reduction ignores.
+  ir::Value without_padding(ir::Value part, const ir::Type& whole, ir::OpKind reduction);
+
+  // One element, everywhere.
+  ir::Value spread(ir::Value x, const Shape& shape);
+
+ private:
+  ir::Value integers(const Shape& shape, std::int64_t value);
+  ir::Value iota(const Shape& shape, int axis);
+  // The rank times `factor`, everywhere.
+  ir::Value rank_times(std::int64_t factor, const Shape& shape);
+
+  std::int64_t ranks_;
+};
+
+}  // namespace gradatim::passes

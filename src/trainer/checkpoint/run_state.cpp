@@ -1,0 +1,111 @@
+#include "trainer/checkpoint/run_state.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "export/checkpoint.h"
+#include "hub/section.h"
+
+namespace gradatim::trainer {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int kVersion = 1;
+
+// A path need not be UTF-8, and JSON must be.
+std::string dump(const Json& json) {
+  return json.dump(2, ' ', false, Json::error_handler_t::replace);
+}
+
+RunState parse(const Json& json, const std::string& where) {
+  const hub::Section file(json, where);
+  if (json.at("version") != kVersion)
+    file.reject("version", "this Gradatim reads only version 1; use a later release");
+  const auto count = [&](const std::string& key) {
+    const std::optional<std::int64_t> value = file.integer(key, 0, std::int64_t{1} << 62);
+    if (!value) file.reject(key, "must be a whole number");
+    return *value;
+  };
+  return {.step = count("step"),
+          .position = {count("epoch"), count("row")},
+          .skipped = count("skipped"),
+          .skipped_in_a_row = count("skipped_in_a_row"),
+          .started = count("started"),
+          .data_hash = json.at("data_hash"),
+          .model_hash = json.at("model_hash"),
+          .weights_hash = json.at("weights_hash"),
+          .ranks = count("ranks"),
+          .threads = count("threads"),
+          .memory_budget = count("memory_budget"),
+          .settings = json.at("settings").get<KeyValues>()};
+}
+
+RunState parse_text(const std::string& text, const std::filesystem::path& file) {
+  try {
+    return parse(Json::parse(text), file.string() + ": ");
+  } catch (const Json::exception& error) {
+    fail("{}: {}", file.string(), error.what());
+  }
+}
+
+}  // namespace
+
+std::string to_json(const RunState& state) {
+  Json settings = Json::array();
+  for (const auto& [key, value] : state.settings) settings.push_back(Json::array({key, value}));
+  return dump({{"version", kVersion},
+               {"step", state.step},
+               {"epoch", state.position.epoch},
+               {"row", state.position.row},
+               {"skipped", state.skipped},
+               {"skipped_in_a_row", state.skipped_in_a_row},
+               {"started", state.started},
+               {"data_hash", state.data_hash},
+               {"model_hash", state.model_hash},
+               {"weights_hash", state.weights_hash},
+               {"ranks", state.ranks},
+               {"threads", state.threads},
+               {"memory_budget", state.memory_budget},
+               {"settings", settings}}) +
+         "\n";
+}
+
+RunState read_run_state(const std::filesystem::path& checkpoint) {
+  const ckpt::Reader reader(checkpoint);
+  if (!reader.manifest().files.contains(kRunStateFile))
+    fail("{} has no {}, so `gradatim train` did not save it", checkpoint.string(), kRunStateFile);
+  return parse_text(reader.file(kRunStateFile), checkpoint / kRunStateFile);
+}
+
+RunState read_final_state(const std::filesystem::path& file) {
+  return parse_text(read_file(file), file);
+}
+
+std::vector<std::string> changes(const RunState& saved, const RunState& now) {
+  std::vector<std::string> phrases;
+  bool is_other_adapter = false;
+  for (const auto& [key, value] : now.settings) {
+    const auto old = std::ranges::find(saved.settings, key, &KeyValues::value_type::first);
+    if (old == saved.settings.end() || dump(old->second) == dump(value)) continue;
+    phrases.push_back(fmt::format("{} was {}, and is now {}", key, old->second, value));
+    is_other_adapter |= key.starts_with("lora.") && key != "lora.merge";
+  }
+  const char* fault = saved.model_hash != now.model_hash ? "another model's config.json"
+                      : is_other_adapter                 ? "other lora keys"
+                      : saved.data_hash != now.data_hash ? "other rows of data"
+                                                         : nullptr;
+  if (fault != nullptr) {
+    fail(
+        "cannot resume, since the run was saved with {}{}{}. Go back to what it had, or start "
+        "a new run from its model, which `gradatim consolidate` can make of a checkpoint",
+        fault, phrases.empty() ? "" : ": ", fmt::join(phrases, "; "));
+  }
+  return phrases;
+}
+
+}  // namespace gradatim::trainer

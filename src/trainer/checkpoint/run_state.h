@@ -1,0 +1,43 @@
+// trainer.json: what a checkpoint holds of a run beside its tensors, and how a finished run ended.
+#pragma once
+
+#include <ctime>
+
+#include "data/dataset.h"
+#include "trainer/config/keys.h"
+
+namespace gradatim::trainer {
+
+inline constexpr const char* kRunStateFile = "trainer.json";
+
+struct RunState {
+  std::int64_t step = 0;
+  Position position;
+  // Updates that were skipped: in all, and since the last that was not.
+  std::int64_t skipped = 0;
+  std::int64_t skipped_in_a_row = 0;
+  // Chat templates that print the date keep to this one.
+  std::time_t started = std::time(nullptr);
+
+  // Of the rows as tokenized, and of config.json.
+  std::string data_hash;
+  std::string model_hash;
+  // Of the weights that the run started from, unless they were random.
+  std::string weights_hash;
+  // What each rank ran with. A budget of 0 is none.
+  std::int64_t ranks = 1;
+  std::int64_t threads = 0;
+  std::int64_t memory_budget = 0;
+  // Every setting with the value that was used, and whatever else decides the bits of a result.
+  KeyValues settings;
+};
+
+std::string to_json(const RunState& state);
+RunState read_run_state(const std::filesystem::path& checkpoint);
+RunState read_final_state(const std::filesystem::path& file);
+
+// For each setting that differs, a phrase such as "optimizer.lr was 0.01, and is now 0.1". It is an
+// Error if the run cannot go on with the model and data of `now`.
+std::vector<std::string> changes(const RunState& saved, const RunState& now);
+
+}  // namespace gradatim::trainer

@@ -1,0 +1,63 @@
+#include "trainer/config/key_distance.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace gradatim::trainer {
+namespace {
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j < row.size(); ++j) {
+      const std::size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+std::string_view last_part(std::string_view key) { return key.substr(key.rfind('.') + 1); }
+
+// What other tools call some of the keys.
+constexpr auto kOtherNames = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"learning_rate", "optimizer.lr"},
+    {"batch_size", "train.batch"},
+    {"seq_len", "data.length"},
+    {"max_length", "data.length"},
+    {"block_size", "data.length"},
+    {"max_steps", "train.steps"},
+    {"num_train_epochs", "train.epochs"},
+    {"warmup_steps", "optimizer.warmup"},
+    {"max_grad_norm", "optimizer.clip"},
+    {"output_dir", "output"},
+    {"gradient_checkpointing", "model.checkpoint_modules"},
+    {"gradient_accumulation_steps", "train.accumulate"},
+    {"save_steps", "train.save_every"},
+    {"eval_steps", "train.eval_every"},
+    {"save_total_limit", "train.keep_checkpoints"},
+    {"resume_from_checkpoint", "train.resume"},
+    {"packing", "data.pack"},
+    {"dataset", "data.train"},
+    {"eval_dataset", "data.eval"},
+    {"model_name_or_path", "model.name"},
+});
+
+}  // namespace
+
+std::size_t key_distance(std::string_view typed, std::string_view key) {
+  if (key.starts_with(std::string(typed) + ".")) return 0;
+  std::size_t nearest = edit_distance(last_part(typed), last_part(key));
+  for (const auto& [other, meant] : kOtherNames) {
+    if (meant == key) nearest = std::min(nearest, edit_distance(last_part(typed), other));
+  }
+  return std::min(edit_distance(typed, key), 1 + 2 * nearest);
+}
+
+}  // namespace gradatim::trainer

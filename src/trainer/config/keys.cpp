@@ -1,0 +1,291 @@
+#include "trainer/config/keys.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <ranges>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "base/error.h"
+#include "base/os.h"
+#include "base/units.h"
+#include "trainer/config/key_distance.h"
+
+namespace gradatim::trainer {
+namespace {
+
+using std::filesystem::path;
+using Names = std::vector<std::string>;
+
+struct Key {
+  std::string_view name;
+  std::variant<path*, bool*, Schedule*, Sharding*, Precision*, Device*, Bandwidth*, std::int64_t*,
+               double*, std::optional<std::int64_t>*, std::optional<double>*, Names*,
+               std::optional<Names>*, std::optional<Bytes>*, std::optional<std::string>*>
+      field;
+  std::string_view meaning;
+  // The range of a number.
+  std::int64_t low = 0;
+  std::int64_t high = 1'000'000'000;
+};
+
+std::vector<Key> keys_of(Settings& s) {
+  return {
+      {"model.name", &s.model.name, "a Hugging Face name or a folder; required"},
+      {"model.dropout", &s.model.dropout, "overrides every dropout in config.json", 0, 1},
+      {"model.pure_modules", &s.model.pure_modules,
+       "classes to record once: LlamaMLP,Linear or none; auto is the repeated layer"},
+      {"model.checkpoint_modules", &s.model.checkpoint_modules,
+       "classes whose values are computed again for the gradient"},
+      {"model.scan_layers", &s.model.scan_layers, "run the layers as one scan"},
+      {"model.sharding", &s.model.sharding, "data or zero3, over mpirun's ranks or XLA's devices"},
+      {"model.mesh", &s.model.mesh, "with device=xla, a layout such as data:2,fsdp:2,tensor:2"},
+      {"lora.rank", &s.lora.rank, "train adapters of this rank, such as 8, and freeze the rest", 1,
+       4096},
+      {"lora.alpha", &s.lora.alpha, "scales the adapters by alpha / rank; else twice the rank"},
+      {"lora.targets", &s.lora.targets, "layers to adapt: q_proj,v_proj; auto is all but the head"},
+      {"lora.merge", &s.lora.merge, "save a plain model with the adapters added in"},
+      {"data.train", &s.data.train, "text, JSON, JSONL or CSV, or a folder; required by train"},
+      {"data.eval", &s.data.eval, "held-out data, on which to measure the loss"},
+      {"data.length", &s.data.length, "tokens in a row; else 512, or the model's limit if less", 2},
+      {"data.shuffle", &s.data.shuffle, "put the rows in a new order each epoch"},
+      {"data.pack", &s.data.pack, "put several examples in a row"},
+      {"data.show", &s.data.show, "print this row, from 1, with its loss mask, and stop", 1},
+      {"train.steps", &s.train.steps, "steps to take; overrides train.epochs", 1},
+      {"train.epochs", &s.train.epochs, "passes over the data", 1},
+      {"train.batch", &s.train.batch, "rows in a micro-batch on one process", 1},
+      {"train.accumulate", &s.train.accumulate, "micro-batches in a step", 1},
+      {"train.seed", &s.train.seed, "seeds shuffling, dropout and random weights", 0, INT64_MAX},
+      {"train.precision", &s.train.precision, "f32, or bf16 for matrix products and activations"},
+      {"train.eval_every", &s.train.eval_every, "steps between evaluations; else each epoch", 1},
+      {"train.save_every", &s.train.save_every, "steps between checkpoints, or 0; else 15 minutes"},
+      {"train.keep_checkpoints", &s.train.keep_checkpoints, "how many of the latest to keep", 1},
+      {"train.resume", &s.train.resume, "go on from the latest checkpoint in output"},
+      {"train.max_skips", &s.train.max_skips, "steps in a row that may be not finite; else 5"},
+      {"train.check_nan", &s.train.check_nan, "stop at the first op that makes a NaN; slower"},
+      {"train.memory_budget", &s.train.memory_budget,
+       "the most that the process may hold, such as 2400MiB; auto fits the machine"},
+      {"train.threads", &s.train.threads, "for each process; else its share of the machine", 1,
+       1024},
+      {"optimizer.lr", &s.optimizer.lr, "AdamW's highest learning rate"},
+      {"optimizer.schedule", &s.optimizer.schedule, "constant, or a linear or cosine decay to 0"},
+      {"optimizer.warmup", &s.optimizer.warmup, "steps over which the rate first rises from 0"},
+      {"optimizer.clip", &s.optimizer.clip, "the most that the gradient norm may be; 0 is off"},
+      {"optimizer.weight_decay", &s.optimizer.weight_decay, "spares norms and biases"},
+      {"cluster.ranks", &s.cluster.ranks, "the processes that explain plans for", 1, 1 << 20},
+      {"cluster.bandwidth", &s.cluster.bandwidth,
+       "for explain, what each can send: 10Gbit or 1.25GB"},
+      {"cluster.latency", &s.cluster.latency, "for explain, the seconds that a message takes", 0,
+       10},
+      {"cluster.timeout", &s.cluster.timeout,
+       "the seconds to wait for a rank before ending the job", 1},
+      {"prompt", &s.generate.prompt, "the text for generate; without one it reads standard input"},
+      {"tokens", &s.generate.tokens, "the most that generate makes for each prompt", 1},
+      {"temperature", &s.generate.temperature, "0 takes the likeliest token; more is more varied"},
+      {"top_p", &s.generate.top_p, "sample from the likeliest tokens that add up to this", 0, 1},
+      {"chat", &s.generate.chat, "make the prompt a user's message, if the model has a template"},
+      {"output", &s.output, "the folder to write to"},
+      {"profile", &s.profile, "time the last step by scope, and write trace.json"},
+      {"device", &s.device, "cpu, or xla for the devices that JAX finds"},
+  };
+}
+
+// In the order of each enum.
+Names names_of(Schedule /*kind*/) { return {"constant", "linear", "cosine"}; }
+Names names_of(Sharding /*kind*/) { return {"none", "data", "zero3"}; }
+Names names_of(Precision /*kind*/) { return {"f32", "bf16"}; }
+Names names_of(Device /*kind*/) { return {"cpu", "xla"}; }
+
+template <class T>
+concept Choice = std::is_enum_v<T>;
+
+std::string lower(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return result;
+}
+
+// ---- From text
+
+void parse(const Key& /*key*/, std::string_view text, path& value) {
+  // Shells leave the tilde in data.train=~/book.txt alone, as YAML does.
+  const std::optional<std::string> home = os::environment("HOME");
+  value = home && text.starts_with("~/") ? path(*home) / text.substr(2) : path(text);
+}
+
+void parse(const Key& /*key*/, std::string_view text, std::string& value) { value = text; }
+
+void parse(const Key& key, std::string_view text, bool& value) {
+  const std::string word = lower(text);
+  value = word == "true" || word == "yes" || word == "on" || word == "1";
+  if (!value && word != "false" && word != "no" && word != "off" && word != "0") {
+    fail("{} is {:?}, but must be true or false", key.name, text);
+  }
+}
+
+template <Choice T>
+void parse(const Key& key, std::string_view text, T& value) {
+  const Names names = names_of(value);
+  const auto found = std::ranges::find(names, lower(text));
+  if (found == names.end()) {
+    fail("{} is {:?}, but must be {} or {}", key.name, text,
+         fmt::join(names.begin(), names.end() - 1, ", "), names.back());
+  }
+  value = static_cast<T>(found - names.begin());
+}
+
+// In bits, as "10Gbit" or "10Gbps", or in bytes, as "1.25GB". Either may end in "/s".
+void parse(const Key& key, std::string_view text, Bandwidth& value) {
+  std::string size = lower(text);
+  if (size.ends_with("/s")) size.resize(size.size() - 2);
+  const bool in_bits = size.ends_with("bit") || size.ends_with("bps");
+  if (in_bits) size.resize(size.size() - 2);
+  const std::optional<std::int64_t> count = parse_bytes(size);
+  // "10Gb" would be read as bytes, and is meant as bits.
+  if (!count || (!in_bits && text.find('b') != std::string_view::npos))
+    fail("{} is {:?}, but must be a rate with a unit, such as 10Gbit or 1.25GB", key.name, text);
+  value = {static_cast<double>(*count) / (in_bits ? 8 : 1)};
+}
+
+// "[A, B]", or "A,B" for shells that take brackets for a pattern. "[]" and "none" are empty.
+void parse(const Key& key, std::string_view text, Names& value) {
+  value.clear();
+  if (lower(text) == "none") return;
+  std::string list(text);
+  if (list.starts_with('[') && list.ends_with(']')) list = list.substr(1, list.size() - 2);
+  std::erase_if(list, [](char c) { return c == ' ' || c == '"' || c == '\''; });
+  if (list.find_first_of("[]") != std::string::npos) {
+    fail("{} is {:?}, but must be a list such as [A,B], with no spaces", key.name, text);
+  }
+  for (const auto name : std::views::split(list, ',')) {
+    if (!name.empty()) value.emplace_back(name.begin(), name.end());
+  }
+}
+
+void parse(const Key& key, std::string_view text, std::optional<Names>& value) {
+  value.reset();
+  if (lower(text) != "auto") parse(key, text, value.emplace());
+}
+
+void parse(const Key& key, std::string_view text, std::optional<Bytes>& value) {
+  value.reset();
+  if (lower(text) == "auto") return;
+  const std::optional<std::int64_t> bytes = parse_bytes(text);
+  if (!bytes)
+    fail("{} is {:?}, but must be auto or a size with a unit, such as 2400MiB or 1.5GB", key.name,
+         text);
+  value = {*bytes};
+}
+
+template <class Number>
+  requires std::is_arithmetic_v<Number>
+void parse(const Key& key, std::string_view text, Number& value) {
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(&text.front(), end, value);
+  const bool in_range =
+      value >= static_cast<Number>(key.low) && value <= static_cast<Number>(key.high);
+  if (error != std::errc() || stop != end || !in_range) {
+    fail("{} is {:?}, but must be a {}number from {} to {}", key.name, text,
+         std::is_integral_v<Number> ? "whole " : "", key.low, key.high);
+  }
+}
+
+template <class T>
+void parse(const Key& key, std::string_view text, std::optional<T>& value) {
+  parse(key, text, value.emplace());
+}
+
+// ---- To text
+
+std::string show(const path& value) { return value.empty() ? "none" : value.string(); }
+std::string show(Choice auto value) { return names_of(value).at(static_cast<int>(value)); }
+std::string show(Bandwidth value) {
+  return fmt::format("{}Gbit", value.bytes_per_second * 8 / 1e9);
+}
+std::string show(const Names& value) { return fmt::format("[{}]", fmt::join(value, ",")); }
+std::string show(const std::optional<Names>& value) { return value ? show(*value) : "auto"; }
+std::string show(const std::optional<Bytes>& value) {
+  if (!value) return "auto";
+  constexpr std::int64_t kMiB = 1 << 20;
+  return value->count % kMiB == 0 ? fmt::format("{}MiB", value->count / kMiB)
+                                  : fmt::format("{}B", value->count);
+}
+std::string show(const std::string& value) { return value; }
+template <class Number>
+  requires std::is_arithmetic_v<Number>
+std::string show(Number value) {
+  return fmt::to_string(value);
+}
+template <class T>
+std::string show(const std::optional<T>& value) {
+  return value ? show(*value) : "none";
+}
+
+std::string value_of(const Key& key) {
+  return std::visit([](const auto* field) { return show(*field); }, key.field);
+}
+
+}  // namespace
+
+void set_key(Settings& settings, std::string_view key, std::string_view value) {
+  const std::vector<Key> keys = keys_of(settings);
+  const auto found = std::ranges::find(keys, key, &Key::name);
+  if (found == keys.end()) reject_key(key);
+  if (value.empty()) fail("{} has no value; give it one, or leave the key out", key);
+  std::visit([&](auto* field) { parse(*found, value, *field); }, found->field);
+}
+
+bool is_key(std::string_view name) {
+  Settings settings;
+  return std::ranges::count(keys_of(settings), name, &Key::name) > 0;
+}
+
+bool is_list_key(std::string_view name) {
+  Settings settings;
+  return std::ranges::any_of(keys_of(settings), [&](const Key& key) {
+    return key.name == name && (std::holds_alternative<Names*>(key.field) ||
+                                std::holds_alternative<std::optional<Names>*>(key.field));
+  });
+}
+
+bool is_section(std::string_view name) {
+  Settings settings;
+  return std::ranges::any_of(keys_of(settings), [&](const Key& key) {
+    return key.name.starts_with(std::string(name) + ".");
+  });
+}
+
+void reject_key(std::string_view name) {
+  Settings settings;
+  const std::string typed = lower(name);
+  const Key nearest = std::ranges::min(
+      keys_of(settings), {}, [&](const Key& key) { return key_distance(typed, key.name); });
+  fail("unknown key {:?}; the nearest is {}, and --help lists them all", name, nearest.name);
+}
+
+std::string describe_keys() {
+  Settings defaults;
+  constexpr std::string_view kRow = "  {:<26}{:<9}{}\n";
+  std::string text = fmt::format(kRow, "KEY", "DEFAULT", "MEANING");
+  for (const Key& key : keys_of(defaults))
+    text += fmt::format(kRow, key.name, value_of(key), key.meaning);
+  return text;
+}
+
+KeyValues training_keys(Settings settings) {
+  constexpr auto kOthers = std::to_array<std::string_view>(
+      {"data.show", "train.resume", "cluster.bandwidth", "cluster.latency", "prompt", "tokens",
+       "temperature", "top_p", "chat", "output"});
+  KeyValues values;
+  for (const Key& key : keys_of(settings)) {
+    if (std::ranges::count(kOthers, key.name) == 0) values.emplace_back(key.name, value_of(key));
+  }
+  return values;
+}
+
+}  // namespace gradatim::trainer

@@ -1,0 +1,32 @@
+// The keys of the command line and of its YAML files. One table parses them and documents them.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "trainer/config/settings.h"
+
+namespace gradatim::trainer {
+
+// Sets one key from text. An unknown key is an Error that names the nearest valid one.
+void set_key(Settings& settings, std::string_view key, std::string_view value);
+
+bool is_key(std::string_view name);
+bool is_list_key(std::string_view name);
+// Whether keys begin with `name` and a dot, as they do with "data".
+bool is_section(std::string_view name);
+
+// Throws the Error for a name that is no key.
+[[noreturn]] void reject_key(std::string_view name);
+
+// A line for each key, with its default and meaning.
+std::string describe_keys();
+
+using KeyValues = std::vector<std::pair<std::string, std::string>>;
+
+// Each key that bears on training, with its value as text.
+KeyValues training_keys(Settings settings);
+
+}  // namespace gradatim::trainer

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <gradatim/compile.h>
+
+#include "distributed/communicator.h"
+#include "trainer/config/settings.h"
+
+namespace gradatim::trainer {
+
+// The processes that train together, of which there is usually one.
+class Job {
+ public:
+  Job() = default;
+  // Those that mpirun started, if the settings shard the model on the CPU.
+  static Job start(const Settings& settings);
+  // The cluster that the settings describe. It can plan a step, but not run one.
+  static Job predicted(const Settings& settings);
+
+  int size() const { return ranks_ ? ranks_->size() : 1; }
+  // The first rank alone prints, and writes what is not sharded.
+  bool is_first() const { return !ranks_ || ranks_->rank() == 0; }
+  // For a step on these processes.
+  CompileOptions options() const;
+  // Under zero3, keeps only this rank's part.
+  void spread(State& state) const;
+
+  // All ranks call the rest together.
+  // If `work` fails on any rank, it is an Error on all.
+  void together(const std::string& doing, const std::function<void()>& work) const;
+  std::int64_t greatest(std::int64_t value) const;
+  // The least share that any rank has of its host's memory.
+  std::int64_t memory() const;
+
+ private:
+  Job(Ranks ranks, Sharding sharding) : ranks_(std::move(ranks)), sharding_(sharding) {}
+
+  std::optional<Ranks> ranks_;
+  Sharding sharding_ = Sharding::none;
+  // Null for one process, and for a prediction.
+  distributed::CommunicatorPtr others_;
+};
+
+}  // namespace gradatim::trainer

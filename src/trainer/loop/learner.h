@@ -1,0 +1,79 @@
+#pragma once
+
+#include <gradatim/export.h>
+#include <gradatim/optimizers.h>
+#include <gradatim/sharding.h>
+
+#include "data/batch.h"
+#include "hub/model_config.h"
+#include "hub/model_source.h"
+#include "trainer/config/settings.h"
+#include "trainer/loop/job.h"
+
+namespace gradatim::trainer {
+
+// A model, its optimizer, and the entry points that train them. Making one reads only config.json:
+// the weights are random, and take no memory until a step runs.
+class Learner {
+ public:
+  // What a run asks of its entry points.
+  struct Needs {
+    // The shapes of the batches, the longest first.
+    std::vector<Batching> train, eval;
+    // Whether a loss or gradient that is not finite must leave the state as it was.
+    bool is_guarded = true;
+  };
+
+  Learner(const Settings& settings, const hub::ModelSource& source, const Job& job);
+  Learner(const Learner&) = delete;
+  Learner& operator=(const Learner&) = delete;
+
+  const hub::ModelConfig& config() const { return config_; }
+  // Of a micro-batch, on all ranks or devices together.
+  const Batching& batching() const { return batching_; }
+  nn::CausalLM& model() { return *model_; }
+  std::int64_t parameter_count() const;
+  // Nothing if all the weights are trained.
+  const std::optional<nn::LoraOptions>& lora() const { return lora_; }
+
+  // Returns their fingerprint; or nothing if the source has none, which leaves them random. With
+  // LoRA this replaces the frozen parameters, so steps must be made anew.
+  std::optional<Hash> load_weights(const hub::ModelSource& source, const Job& job);
+
+  // Its first graph does most of the work. A batch is its tokens, labels and any positions.
+  //   train(batch) -> loss, grad_norm, unless the run accumulates; then
+  //   accumulate(batch, weight, keep) -> weight x summed loss, whose gradient it adds to the sums,
+  //                                      or with `keep` false puts in their place, and
+  //   update() -> grad_norm
+  //   eval(batch) -> summed loss
+  ExportedStep step_to_run(const CompileOptions& options, const Needs& needs);
+  // With the entry points train, eval and predict, as docs/training.md describes them.
+  ExportedStep step_to_export(const CompileOptions& options);
+  // The state that must outlive a step, under names that no setting changes. It is never run.
+  ExportedStep lasting_state(const CompileOptions& options);
+
+  // Whether a step failed for no other reason than its guard.
+  static bool is_not_finite(const Error& error);
+
+ private:
+  struct Rows;
+  struct Measures;
+
+  static Rows blank_rows(const Batching& shape);
+  Rows placed(const Rows& rows);
+  Tensor loss(const Rows& rows, Reduction reduction);
+  Tensor update(const Gradients& gradients, bool is_guarded);
+  void add_train(ExportedStep& step, const Batching& shape, bool is_guarded);
+  void add_accumulation(ExportedStep& step, const Needs& needs);
+
+  bool accumulates_;
+  bool on_xla_;
+  hub::ModelConfig config_;
+  Mesh mesh_;
+  Batching batching_;
+  std::unique_ptr<nn::CausalLM> model_;
+  std::optional<nn::LoraOptions> lora_;
+  AdamW optimizer_;
+};
+
+}  // namespace gradatim::trainer

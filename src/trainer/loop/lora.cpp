@@ -1,0 +1,62 @@
+#include "trainer/loop/lora.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "hub/frozen_weights.h"
+
+namespace gradatim::trainer {
+namespace {
+
+using Names = std::vector<std::string>;
+
+std::optional<nn::LoraOptions> for_new_adapters(const Settings::Lora& keys) {
+  if (keys.targets && keys.targets->empty())
+    fail("lora.targets is empty; name some layers, or leave the key out to adapt them all");
+  if (keys.rank)
+    return {{.rank = *keys.rank, .alpha = keys.alpha, .targets = keys.targets.value_or(Names())}};
+  if (keys.alpha || keys.targets || keys.merge)
+    fail("the other lora keys need lora.rank; add lora.rank=8 to train adapters");
+  return std::nullopt;
+}
+
+// A key may repeat what the adapter says, so that one config file serves both runs.
+void check_agreement(const Settings& settings, const nn::LoraOptions& saved) {
+  const auto refuse = [&](const char* key, const auto& asked, const auto& found) {
+    fail("{} is {}, but the adapter {} has {}; leave the key out, or start from the base model",
+         key, asked, settings.model.name.string(), found);
+  };
+  const auto& [rank, alpha, targets, merge] = settings.lora;
+  if (rank && *rank != saved.rank) refuse("lora.rank", *rank, saved.rank);
+  if (alpha && alpha != saved.alpha) refuse("lora.alpha", *alpha, saved.alpha.value());
+  if (targets && !std::ranges::is_permutation(*targets, saved.targets))
+    refuse("lora.targets", *targets, saved.targets);
+}
+
+}  // namespace
+
+std::optional<nn::LoraOptions> add_adapters(nn::ModuleBase& model, const Settings& settings,
+                                            const hub::ModelSource& source, DType stored_dtype) {
+  const std::optional<hub::AdapterConfig>& saved = source.adapter();
+  std::optional<nn::LoraOptions> options = saved ? saved->options : for_new_adapters(settings.lora);
+  if (!options) return std::nullopt;
+  options->dropout = settings.model.dropout.value_or(options->dropout);
+  options = nn::add_lora(model, *options);
+  if (saved) check_agreement(settings, *options);
+  hub::convert_frozen(model, stored_dtype);
+  return options;
+}
+
+std::string describe_adapters(nn::ModuleBase& model, const nn::LoraOptions& options) {
+  std::int64_t trained = 0;
+  for (const Parameter* parameter : model.parameters()) {
+    if (!parameter->frozen()) trained += parameter->value().numel();
+  }
+  return fmt::format("LoRA: rank {} on {}; {} parameters are trained", options.rank,
+                     fmt::join(options.targets, ", "), trained);
+}
+
+}  // namespace gradatim::trainer

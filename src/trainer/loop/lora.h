@@ -1,0 +1,17 @@
+// The adapters that a run trains.
+#pragma once
+
+#include "hub/model_source.h"
+#include "trainer/config/settings.h"
+
+namespace gradatim::trainer {
+
+// Gives the model the adapters that the source has or that the settings ask for, and its other
+// weights the type that they are stored in. Returns nothing if all the weights are to be trained.
+std::optional<nn::LoraOptions> add_adapters(nn::ModuleBase& model, const Settings& settings,
+                                            const hub::ModelSource& source, DType stored_dtype);
+
+// One line for the user.
+std::string describe_adapters(nn::ModuleBase& model, const nn::LoraOptions& options);
+
+}  // namespace gradatim::trainer

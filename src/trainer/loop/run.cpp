@@ -1,0 +1,237 @@
+#include "trainer/loop/run.h"
+
+#include <fmt/ranges.h>
+
+#include "backends/cpu/runtime/dnnl_multiplier.h"
+#include "base/error.h"
+#include "base/shape.h"
+#include "base/units.h"
+#include "trainer/loop/lora.h"
+
+namespace gradatim::trainer {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Whatever is wrong with the latest checkpoint, an earlier one may do.
+auto from_latest(const RunFolder& folder, const auto& read) {
+  const std::vector<std::int64_t> steps = folder.checkpoints();
+  try {
+    return read(folder.checkpoint(steps.back()));
+  } catch (const Error& error) {
+    if (steps.size() == 1) throw;
+    fail("{}. To resume from step {} instead, move {} away", error.what(), steps[steps.size() - 2],
+         folder.checkpoint(steps.back()).string());
+  }
+}
+
+RunState starting_state(const RunFolder& folder) {
+  return folder.checkpoints().empty() ? RunState() : from_latest(folder, read_run_state);
+}
+
+Settings checked(Settings settings, const Job& job) {
+  if (settings.cluster.ranks.value_or(job.size()) != job.size()) {
+    fail(
+        "cluster.ranks is {0}, but the job has {1}; start it with `mpirun -n {0}`, or leave the "
+        "key out",
+        *settings.cluster.ranks, job.size());
+  }
+  if (settings.device != Device::xla) return settings;
+  for (const auto& [key, is_set] :
+       {std::pair{"train.memory_budget", settings.train.memory_budget.has_value()},
+        {"train.threads", settings.train.threads.has_value()},
+        {"train.check_nan", settings.train.check_nan},
+        {"profile", settings.profile}}) {
+    if (is_set)
+      fail("{} is for device=cpu, since XLA plans and runs its own steps; leave it out", key);
+  }
+  check_for_jax();
+  return settings;
+}
+
+std::int64_t last_step(const Settings& settings, const RunState& state, const Dataset& data) {
+  if (settings.train.steps) return *settings.train.steps;
+  const std::int64_t rows = data.batching().rows * settings.train.accumulate;
+  const auto [epoch, row] = state.position;
+  if (epoch >= settings.train.epochs) return state.step;
+  return state.step + ceil_div(data.rows() - row, rows) +
+         (settings.train.epochs - epoch - 1) * ceil_div(data.rows(), rows);
+}
+
+// Better to learn it now than after a night's work.
+void check_disk(Learner& learner, const Settings& settings, const Note& note) {
+  std::int64_t bytes = 0;
+  for (const Parameter* parameter : learner.model().parameters())
+    bytes += parameter->frozen() ? 0 : parameter->value().numel() * std::int64_t{sizeof(float)};
+  // A checkpoint has two moments for each weight, and the oldest goes once the next is whole.
+  if (settings.train.save_every != 0) bytes *= 3 * (settings.train.keep_checkpoints + 1);
+  std::error_code unknown;
+  const std::uintmax_t free = fs::space(settings.output, unknown).available;
+  if (std::cmp_less(free, bytes)) {
+    note(fmt::format("Warning: the disk of {} has {} free, and the run may need {}",
+                     settings.output.string(), in_units(static_cast<std::int64_t>(free)),
+                     in_units(bytes)));
+  }
+}
+
+}  // namespace
+
+Dataset read_dataset(const fs::path& path, const hub::ModelSource& source, const Learner& learner,
+                     std::time_t now) {
+  Encoder encoder(source.for_text(), now);
+  Dataset dataset(path, encoder, learner.batching());
+  dataset.check_vocabulary(learner.config().vocab_size());
+  return dataset;
+}
+
+Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const Note& note)
+    : settings(checked(given, job)),
+      state(starting_state(folder)),
+      source(settings.model.name.string()),
+      learner(settings, source, job),
+      data(read_dataset(settings.data.train, source, learner, state.started)),
+      companions(source.companions()),
+      steps(last_step(settings, state, data)) {
+  std::optional<RunState> finished;
+  if (exists(folder.model())) finished = read_final_state(folder.final_state());
+  if (finished && last_step(settings, *finished, data) <= finished->step) {
+    state = *finished;
+    steps = last_step(settings, state, data);
+  } else if (finished && state.step == 0) {
+    fail(
+        "{} has no checkpoint to go on from; start a new run with model.name={} and another output",
+        folder.path().string(), folder.model().string());
+  }
+  if (state.step > steps) {
+    fail("the run in {} is at step {}, past its end at {}; raise train.steps or train.epochs",
+         folder.path().string(), state.step, steps);
+  }
+  if (settings.optimizer.warmup >= steps)
+    note(fmt::format("The run ends before its warm-up does, at step {}", steps));
+  note("Data: " + describe(data.summary()));
+  if (!settings.data.eval.empty()) {
+    eval_data.emplace(read_dataset(settings.data.eval, source, learner, state.started));
+    note("Evaluation data: " + describe(eval_data->summary()));
+  }
+
+  const RunState saved = state;
+  // First, so that a step that cannot fit is refused before any weights are fetched.
+  prepare(job, note);
+  describe_run(job);
+  const std::vector<std::string> changed =
+      state.step > 0 ? changes(saved, state) : std::vector<std::string>();
+  if (finished && finished->step == steps) {
+    step.reset();
+    if (changed.empty()) return;
+    fail(
+        "the run in {} has finished, with other settings: {}. For a new run, set output to another "
+        "folder",
+        folder.path().string(), fmt::join(changed, "; "));
+  }
+  check_disk(learner, settings, note);
+  load(job, folder, note);
+  for (const std::string& change : changed) note("Changed since the checkpoint: " + change);
+
+  job.together("making room for a model", [&] {
+    if (!finished || !job.is_first()) return;
+    note(fmt::format("Moved the model of step {} to {}", finished->step,
+                     folder.set_model_aside(finished->step).string()));
+  });
+}
+
+void Run::prepare(const Job& job, const Note& note) {
+  // The bits of a result may depend on these two.
+  if (state.threads > 0 && state.ranks == job.size() && settings.device == Device::cpu) {
+    if (!settings.train.threads) settings.train.threads = state.threads;
+    if (!settings.train.memory_budget && state.memory_budget > 0)
+      settings.train.memory_budget = {state.memory_budget};
+  }
+  Learner::Needs needs{.train = data.shapes(), .is_guarded = settings.train.max_skips != 0};
+  if (eval_data) needs.eval = eval_data->shapes();
+  step = std::make_unique<TrainingStep>(settings, learner, job, needs,
+                                        data.bytes() + (eval_data ? eval_data->bytes() : 0));
+  if (settings.device == Device::xla) return;
+
+  if (settings.train.precision == Precision::bf16 && !runtime::has_bf16_products())
+    note("This CPU has no bf16 instructions, so train.precision=bf16 saves memory but no time");
+  if (const std::optional<std::int64_t> budget = step->prepare(job.memory())) {
+    settings.train.memory_budget = {*budget};
+    note(fmt::format(
+        "The fastest plan does not fit this machine's memory; using train.memory_budget={}MiB",
+        *budget / 1_MiB));
+  }
+  if (needs.is_guarded && !step->is_guarded())
+    note("The budget has no room to skip a step that is not finite; one will stop the run");
+  settings.train.threads = step->report().threads;
+}
+
+// Fills in what was left open, and makes the state say what this run is.
+void Run::describe_run(const Job& job) {
+  constexpr std::int64_t kDefaultMaxSkips = 5;
+  settings.train.max_skips =
+      step->is_guarded() ? settings.train.max_skips.value_or(kDefaultMaxSkips) : 0;
+  settings.train.steps = steps;
+  settings.data.length = data.batching().length;
+  settings.cluster.ranks = job.size();
+  if (const std::optional<nn::LoraOptions>& lora = learner.lora())
+    settings.lora = {lora->rank, lora->alpha, lora->targets, settings.lora.merge};
+
+  state.data_hash = data.hash().hex();
+  state.model_hash = hash_bytes(companions.at("config.json")).hex();
+  state.ranks = job.size();
+  state.threads = settings.train.threads.value_or(0);
+  state.memory_budget = settings.train.memory_budget.value_or(Bytes()).count;
+  state.settings = training_keys(settings);
+  for (auto& [key, value] : state.settings) {
+    if (key == "train.save_every" && !settings.train.save_every) value = "15 minutes";
+    if (key == "train.eval_every" && !settings.train.eval_every) value = "each epoch";
+  }
+  state.settings.emplace_back("Gradatim's version", version());
+  if (settings.device == Device::cpu)
+    state.settings.emplace_back("the vector target", step->report().target);
+}
+
+void Run::load(const Job& job, const RunFolder& folder, const Note& note) {
+  // A checkpoint has every weight that is trained.
+  const bool needs_weights = state.step == 0 || learner.lora();
+  const std::optional<Hash> weights =
+      needs_weights ? learner.load_weights(source, job) : std::nullopt;
+  const bool is_random = needs_weights && !weights;
+  if (needs_weights) {
+    const std::string saved = std::exchange(state.weights_hash, weights ? weights->hex() : "");
+    if (state.step > 0 && saved != state.weights_hash)
+      fail(
+          "cannot resume, since the weights of {} are not those that the run adapted; name those "
+          "in model.name",
+          source.base().name());
+  }
+  note(fmt::format("Model: {}, {} parameters{}", source.base().name(), learner.parameter_count(),
+                   is_random ? ", from random weights since the folder has none" : ""));
+  if (const std::optional<nn::LoraOptions>& lora = learner.lora())
+    note(describe_adapters(learner.model(), *lora));
+  if (state.step > 0) {
+    from_latest(folder, [&](const fs::path& checkpoint) {
+      learner.lasting_state(job.options()).load_checkpoint(checkpoint);
+    });
+    note(fmt::format("Resuming after step {} of {}", state.step, steps));
+  } else if (settings.train.resume) {
+    note(fmt::format("{} has no checkpoint yet, so the run starts at step 1",
+                     folder.path().string()));
+  } else if (exists(folder.metrics())) {
+    note(fmt::format("Replacing {}, of a run that saved no model", folder.metrics().string()));
+  }
+
+  if (settings.device == Device::xla) {
+    step->move_to_xla(folder.path());
+    note("Compiled with XLA, for " + step->xla_devices());
+    return;
+  }
+  const double seconds = step->report().compile_seconds;
+  if (learner.lora() && !is_random) step->prepare(job.memory());
+  os::trim_heap();
+  note(fmt::format("Compiled in {:.1f} s; training needs {} MiB, on {} threads{}", seconds,
+                   ceil_div(step->process_bytes(), 1_MiB), step->report().threads,
+                   job.size() > 1 ? fmt::format(", for each of {} ranks", job.size()) : ""));
+}
+
+}  // namespace gradatim::trainer

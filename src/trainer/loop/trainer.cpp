@@ -1,0 +1,210 @@
+#include "trainer/loop/trainer.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "trainer/loop/schedule.h"
+
+namespace gradatim::trainer {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Without train.save_every.
+constexpr std::chrono::minutes kTimeBetweenCheckpoints(15);
+
+}  // namespace
+
+Trainer::Trainer(const Settings& settings, Job job, Note note)
+    : job_(std::move(job)), note_(std::move(note)), folder_(settings.output) {
+  job_.together("making the run's folder", [&] {
+    if (job_.is_first()) folder_.claim(settings.train.resume);
+  });
+  job_.together("reading the model and the data", [&] {
+    if (!is_directory(folder_.path()))
+      fail("cannot see {}; set output to a folder that all hosts share", folder_.path().string());
+    run_ = std::make_unique<Run>(settings, job_, folder_, note_);
+    if (job_.is_first() && run_->step) log_.emplace(folder_.metrics(), steps_done());
+  });
+}
+
+Trainer::Outcome Trainer::train(const std::function<void(const Metrics&)>& on_step) {
+  const os::StopRequest stop;
+  saved_at_ = Clock::now();
+  if (steps_done() == 0 && run_->eval_data) log({.eval_loss = evaluate()});
+  while (steps_done() < steps()) {
+    Metrics metrics = take_step();
+    on_step(metrics);
+    if (is_evaluation_due()) metrics.eval_loss = evaluate();
+    log(metrics);
+    count_skips(metrics);
+
+    const auto signal = static_cast<int>(job_.greatest(os::StopRequest::signal()));
+    const bool stops = signal != 0 && steps_done() < steps();
+    if (is_checkpoint_due() || stops) save_checkpoint();
+    if (stops) return {folder_.checkpoint(steps_done()), signal};
+  }
+  const RunSummary last = summary();
+  save_model();
+  save_report(last);
+  return {folder_.model()};
+}
+
+// ---- Steps
+
+Metrics Trainer::take_step() {
+  const auto start = Clock::now();
+  RunState& state = run_->state;
+  Metrics metrics{.lr = learning_rate(run_->settings.optimizer, state.step, steps())};
+  metrics.step = ++state.step;
+  // An epoch's last step may have fewer.
+  std::vector<Batch> batches;
+  do {
+    metrics.tokens += batches.emplace_back(run_->data.next(state.position)).token_count;
+  } while (std::ssize(batches) < run_->settings.train.accumulate && state.position.row > 0);
+
+  const TrainingStep::Result result = run_->step->run(batches, metrics.lr);
+  if (!result.is_finite() && !run_->step->is_guarded()) {
+    fail("step {} is not finite: the loss is {} and the gradient norm {}; no model was saved; {}",
+         state.step, result.loss, result.grad_norm,
+         state.step == 1 ? "check the model's weights" : "try a lower optimizer.lr");
+  }
+  metrics.loss = result.loss;
+  metrics.grad_norm = result.grad_norm;
+  metrics.skipped = !result.is_finite();
+  metrics.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  return metrics;
+}
+
+void Trainer::count_skips(const Metrics& metrics) {
+  RunState& state = run_->state;
+  state.skipped += metrics.skipped ? 1 : 0;
+  state.skipped_in_a_row = metrics.skipped ? state.skipped_in_a_row + 1 : 0;
+  if (metrics.skipped)
+    note_(fmt::format("Skipped step {}: its loss or gradient is not finite", state.step));
+
+  const bool is_stuck = state.skipped_in_a_row > run_->settings.train.max_skips;
+  const bool was_in_vain = state.step == steps() && 2 * state.skipped > steps();
+  if (!is_stuck && !was_in_vain) return;
+  save_report(summary());
+  // Once, and not on every rank.
+  job_.together("giving up", [&] {
+    fail("{}; no model was saved; {}",
+         is_stuck
+             ? fmt::format("{} steps in a row were not finite, which is more than train.max_skips",
+                           state.skipped_in_a_row)
+             : fmt::format("{} of the {} steps were not finite", state.skipped, steps()),
+         state.skipped == state.step ? "check the model's weights" : "try a lower optimizer.lr");
+  });
+}
+
+bool Trainer::is_evaluation_due() const {
+  if (!run_->eval_data) return false;
+  const std::optional<std::int64_t> every = run_->settings.train.eval_every;
+  return steps_done() == steps() ||
+         (every ? steps_done() % *every == 0 : run_->state.position.row == 0);
+}
+
+double Trainer::evaluate() {
+  Dataset& data = run_->eval_data.value();
+  double sum = 0;
+  for (Position position; position.epoch == 0;) sum += run_->step->evaluate(data.next(position));
+  const double loss = sum / static_cast<double>(data.summary().targets);
+  note_(fmt::format("Evaluation {}: loss {:.4f}, perplexity {:.4g}",
+                    steps_done() == 0 ? "before training" : fmt::format("at step {}", steps_done()),
+                    loss, std::exp(loss)));
+  return loss;
+}
+
+void Trainer::log(const Metrics& metrics) {
+  job_.together("writing the metrics", [&] {
+    if (log_) log_->add(metrics);
+  });
+}
+
+// ---- Saving
+
+bool Trainer::is_checkpoint_due() const {
+  const std::optional<std::int64_t> every = run_->settings.train.save_every;
+  if (every) return *every > 0 && (steps_done() % *every == 0 || steps_done() == steps());
+  // A run that was long enough to have one also ends with one, so that it can be made longer.
+  const bool is_due = steps_done() == steps() ? !folder_.checkpoints().empty()
+                                              : Clock::now() - saved_at_ >= kTimeBetweenCheckpoints;
+  return job_.greatest(is_due ? 1 : 0) > 0;
+}
+
+// The weights that are trained, as a model or as an adapter.
+hub::ModelFiles Trainer::trained_files() {
+  nn::CausalLM& model = run_->learner.model();
+  const std::optional<nn::LoraOptions>& lora = run_->learner.lora();
+  return lora ? hub::adapter_files(model, {run_->source.lasting_base_name(), *lora},
+                                   run_->companions)
+              : hub::model_files(model, run_->companions);
+}
+
+void Trainer::save_checkpoint() {
+  run_->step->fetch_state();
+  // With the companions, a checkpoint alone makes a model's folder.
+  CheckpointOptions contents{.keep_frozen = false, .files = trained_files().companions};
+  contents.files[kRunStateFile] = to_json(run_->state);
+  job_.together("writing the metrics", [&] {
+    if (log_) log_->sync();
+  });
+  run_->learner.lasting_state(job_.options())
+      .save_checkpoint(folder_.checkpoint(steps_done()), contents);
+  job_.together("removing old checkpoints", [&] {
+    if (job_.is_first()) folder_.keep_latest_checkpoints(run_->settings.train.keep_checkpoints);
+  });
+  save_report(summary());
+  saved_at_ = Clock::now();
+}
+
+RunSummary Trainer::summary() const {
+  const Settings& settings = run_->settings;
+  const TrainingStep& step = *run_->step;
+  return {fmt::format("{} on {}", settings.model.name.string(), settings.data.train.string()),
+          log_ ? log_->lines() : std::vector<Metrics>(),
+          step.report(),
+          step.profile(),
+          run_->state.settings,
+          step.xla_devices()};
+}
+
+void Trainer::save_report(const RunSummary& summary) {
+  profile_ = summary.profile;
+  if (!job_.is_first()) return;
+  try {
+    write_report(folder_.report(), summary);
+    if (run_->settings.profile && profile_) profile_->save(folder_.trace());
+  } catch (const Error& error) {
+    // No run is given up for the sake of its report.
+    note_(fmt::format("Warning: {}", error.what()));
+  }
+}
+
+void Trainer::save_model() {
+  run_->step->fetch_state();
+  // Saving takes the place of the step's working memory.
+  run_->step.reset();
+  const hub::ModelFiles files =
+      run_->settings.lora.merge
+          ? hub::merged_files(std::move(run_->learner.model()), run_->companions)
+          : trained_files();
+  job_.together("saving the model", [&] {
+    if (job_.is_first()) {
+      write_file(folder_.final_state(), [&](std::ostream& out) { out << to_json(run_->state); });
+      return hub::save_folder(folder_.model(), files);
+    }
+    if (run_->settings.model.sharding != Sharding::zero3) return;
+    // Each tensor is gathered as the first rank comes to it, and then dropped.
+    for (const std::size_t index : safetensors::storage_order(files.tensors)) {
+      std::vector<std::byte> bytes(files.tensors[index].size_in_bytes());
+      files.source(index, bytes);
+    }
+  });
+}
+
+}  // namespace gradatim::trainer

@@ -1,0 +1,189 @@
+#include "trainer/loop/training_step.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "base/error.h"
+#include "base/shape.h"
+#include "base/units.h"
+
+namespace gradatim::trainer {
+namespace {
+
+// The program's code, LLVM, oneDNN's kernels and the heap; and what each layer adds to the graphs.
+// These are fixed, and not measured, so that equal settings get the same plan.
+constexpr std::int64_t kBaseOverhead = 128_MiB;
+constexpr std::int64_t kOverheadPerParameter = 48_KiB;
+// MPI's code, and its buffers for the ranks on the same host.
+constexpr std::int64_t kMpiOverhead = 32_MiB;
+// So many times as many ops.
+constexpr std::int64_t kGrowthWithNanChecks = 4;
+// A micro-batch that waits its turn has tokens, labels and positions.
+constexpr std::int64_t kBytesPerWaitingToken = 3 * sizeof(std::int64_t);
+
+std::int64_t overhead_of(const Settings& settings, Learner& learner, const Learner::Needs& needs) {
+  // A graph with no gradients counts as half.
+  const std::int64_t halves = 2 * std::ssize(needs.train) + std::ssize(needs.eval);
+  const std::int64_t for_graphs =
+      kOverheadPerParameter * std::ssize(learner.model().parameters()) * halves / 2;
+  const std::int64_t waiting =
+      (settings.train.accumulate - 1) * learner.batching().rows * learner.batching().length;
+  return kBaseOverhead + for_graphs * (settings.train.check_nan ? kGrowthWithNanChecks : 1) +
+         waiting * kBytesPerWaitingToken;
+}
+
+std::vector<Tensor> arguments_of(const Batch& batch) {
+  std::vector<Tensor> arguments = {batch.tokens, batch.labels};
+  if (batch.positions.defined()) arguments.push_back(batch.positions);
+  return arguments;
+}
+
+}  // namespace
+
+bool TrainingStep::Result::is_finite() const {
+  return std::isfinite(loss) && std::isfinite(grad_norm);
+}
+
+TrainingStep::TrainingStep(const Settings& settings, Learner& learner, const Job& job,
+                           Learner::Needs needs, std::int64_t data_bytes)
+    : settings_(settings),
+      learner_(learner),
+      needs_(std::move(needs)),
+      options_(job.options()),
+      overhead_bytes_(overhead_of(settings, learner, needs_) + data_bytes) {
+  if (options_.sharding != Sharding::none) overhead_bytes_ += kMpiOverhead;
+  options_.threads = static_cast<int>(settings.train.threads.value_or(0));
+  options_.check_nan = settings.train.check_nan;
+  options_.precision = precision_of(settings);
+  // For the report. It costs a look at the clock for each task.
+  options_.profile = true;
+}
+
+// ---- Compiling
+
+// Returns the least budget that works, if this one does not.
+std::optional<std::int64_t> TrainingStep::compile(std::int64_t memory_budget) {
+  options_.memory_budget = memory_budget;
+  step_ = learner_.step_to_run(options_, needs_);
+  std::optional<std::int64_t> least;
+  peak_bytes_ = sent_bytes_ = 0;
+  predicted_seconds_ = 0;
+  for (std::size_t graph = 0; graph < step_.signatures().size(); ++graph) {
+    try {
+      const Report report = step_.prepare(graph);
+      if (graph == 0) report_ = report;
+      peak_bytes_ = std::max(peak_bytes_, report.peak_bytes());
+      if (graph > 0 && step_.signatures()[graph].entry != "update") continue;
+      const std::int64_t runs = graph == 0 ? settings_.train.accumulate : 1;
+      sent_bytes_ += runs * report.sent_bytes;
+      predicted_seconds_ += static_cast<double>(runs) * report.predicted_seconds;
+    } catch (const BudgetError& error) {
+      least = std::max(least.value_or(0), error.least_budget());
+    }
+  }
+  return least;
+}
+
+void TrainingStep::prepare_within(std::int64_t process_bytes, std::string_view limit) {
+  const std::int64_t budget = std::max<std::int64_t>(process_bytes - overhead_bytes_, 1);
+  std::optional<std::int64_t> least = compile(budget);
+  // A guard holds every gradient until the last is known, which otherwise only clipping does.
+  if (least && settings_.optimizer.clip == 0 && !settings_.train.max_skips) {
+    needs_.is_guarded = false;
+    least = compile(budget);
+  }
+  // What tokenizing and compiling take can only be measured, and varies a little from run to run.
+  const std::int64_t so_far = os::peak_resident_bytes();
+  if (!least && so_far <= process_bytes) return;
+
+  const std::int64_t to_train = least ? *least + overhead_bytes_ : 0;
+  const std::int64_t to_prepare = so_far + so_far / 8;
+  const std::string message = fmt::format(
+      "training does not fit {} ({}): the least that works is train.memory_budget={}MiB. {}", limit,
+      in_units(process_bytes), ceil_div(std::max(to_train, to_prepare), 1_MiB),
+      to_train >= to_prepare ? "A lower train.batch or data.length needs less"
+                             : "Tokenizing the text and compiling take that much");
+  const std::int64_t frozen_bytes =
+      learner_.parameter_count() *
+      static_cast<std::int64_t>(size_of(learner_.config().stored_dtype));
+  if (!learner_.lora() && to_train >= to_prepare && frozen_bytes < budget) throw NeedsLora(message);
+  throw Error(message);
+}
+
+std::optional<std::int64_t> TrainingStep::prepare(std::int64_t machine_bytes) {
+  std::optional<std::int64_t> chosen;
+  if (settings_.train.memory_budget) {
+    prepare_within(settings_.train.memory_budget->count, "its budget");
+  } else {
+    compile(0);
+    // A tenth is left for the system.
+    const std::int64_t room = machine_bytes / 10 * 9 / 1_MiB * 1_MiB;
+    if (process_bytes() > room)
+      prepare_within(chosen.emplace(room), "nine tenths of this machine's memory");
+  }
+  os::trim_heap();
+  return chosen;
+}
+
+void TrainingStep::move_to_xla(const std::filesystem::path& folder) {
+  step_ = learner_.step_to_run({.precision = options_.precision}, needs_);
+  xla_ = std::make_unique<XlaRunner>(step_, folder);
+}
+
+void TrainingStep::fetch_state() {
+  if (xla_) xla_->fetch_state();
+}
+
+std::string TrainingStep::ir(std::string_view stage) {
+  if (stage != "stablehlo") return step_.ir(stage);
+  return learner_
+      .step_to_export({.memory_budget = options_.memory_budget, .precision = options_.precision})
+      .ir(stage);
+}
+
+// ---- Running
+
+std::vector<Tensor> TrainingStep::call(std::string_view entry,
+                                       const std::vector<Tensor>& arguments) {
+  if (xla_) return xla_->run(entry, arguments);
+  std::vector<Tensor> results = step_.run(entry, arguments);
+  if (entry == step_.signatures().front().entry) profile_ = step_.profile();
+  return results;
+}
+
+TrainingStep::Result TrainingStep::run_whole(const Batch& batch) {
+  const std::vector<Tensor> results = call("train", arguments_of(batch));
+  return {results[0].item<double>(), results[1].item<double>()};
+}
+
+TrainingStep::Result TrainingStep::run_in_parts(std::span<const Batch> batches) {
+  std::int64_t targets = 0;
+  for (const Batch& batch : batches) targets += batch.target_count;
+  double loss = 0;
+  for (const Batch& batch : batches) {
+    std::vector<Tensor> arguments = arguments_of(batch);
+    arguments.push_back(scalar(1 / static_cast<float>(targets)));
+    arguments.push_back(scalar(&batch != batches.data()));
+    loss += call("accumulate", arguments)[0].item<double>();
+  }
+  if (!std::isfinite(loss)) return {loss, NAN};
+  return {loss, call("update", {})[0].item<double>()};
+}
+
+TrainingStep::Result TrainingStep::run(std::span<const Batch> batches, double lr) {
+  constexpr std::string_view kRate = "optimizer.lr";
+  xla_ ? xla_->write_state(kRate, scalar(lr)) : step_.write_state(kRate, scalar(lr));
+  try {
+    return settings_.train.accumulate > 1 ? run_in_parts(batches) : run_whole(batches.front());
+  } catch (const Error& error) {
+    if (!Learner::is_not_finite(error)) throw;
+    return {NAN, NAN};
+  }
+}
+
+double TrainingStep::evaluate(const Batch& batch) {
+  return call("eval", arguments_of(batch))[0].item<double>();
+}
+
+}  // namespace gradatim::trainer

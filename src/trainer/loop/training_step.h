@@ -1,0 +1,82 @@
+#pragma once
+
+#include "base/os.h"
+#include "trainer/loop/learner.h"
+#include "trainer/xla/xla_runner.h"
+
+namespace gradatim::trainer {
+
+// Training every weight needs more memory than there is, and LoRA may not.
+class NeedsLora : public Error {
+ public:
+  using Error::Error;
+};
+
+// A learner's entry points, compiled to fit the memory, on the CPU or on XLA's devices.
+class TrainingStep {
+ public:
+  struct Result {
+    double loss;
+    double grad_norm;
+
+    bool is_finite() const;
+  };
+
+  // `data_bytes` is what the caller will hold meanwhile. This computes nothing.
+  TrainingStep(const Settings& settings, Learner& learner, const Job& job, Learner::Needs needs,
+               std::int64_t data_bytes = 0);
+
+  // Compiles to fit train.memory_budget. With no budget the fastest step is taken if it fits
+  // `machine_bytes`, and otherwise a budget is chosen, and returned.
+  std::optional<std::int64_t> prepare(std::int64_t machine_bytes);
+  // In place of that, once the weights are loaded. `folder` is for scratch files.
+  void move_to_xla(const std::filesystem::path& folder);
+  // Empty on the CPU.
+  std::string xla_devices() const { return xla_ ? xla_->devices() : ""; }
+  // Brings the learner's state up to date.
+  void fetch_state();
+
+  // Whether a step that is not finite leaves the state as it was.
+  bool is_guarded() const { return needs_.is_guarded; }
+  // One update, from the mean loss over the targets of all these micro-batches.
+  Result run(std::span<const Batch> batches, double lr);
+  // The summed loss, with dropout off.
+  double evaluate(const Batch& batch);
+
+  // The rest describes the longest batch, in the entry point that does most of the work.
+  const Report& report() const { return report_; }
+  const std::optional<Profile>& profile() const { return profile_; }
+  std::vector<Tradeoff> tradeoffs() { return step_.tradeoffs(); }
+  std::string ir(std::string_view stage);
+
+  // What the process holds beside the step's own memory, at the most.
+  std::int64_t overhead_bytes() const { return overhead_bytes_; }
+  // Over all graphs, and with that overhead.
+  std::int64_t process_bytes() const { return peak_bytes_ + overhead_bytes_; }
+  // For one update, with all its micro-batches.
+  std::int64_t sent_bytes() const { return sent_bytes_; }
+  double predicted_seconds() const { return predicted_seconds_; }
+
+ private:
+  std::optional<std::int64_t> compile(std::int64_t memory_budget);
+  void prepare_within(std::int64_t process_bytes, std::string_view limit);
+  std::vector<Tensor> call(std::string_view entry, const std::vector<Tensor>& arguments);
+  Result run_whole(const Batch& batch);
+  Result run_in_parts(std::span<const Batch> batches);
+
+  Settings settings_;
+  Learner& learner_;
+  Learner::Needs needs_;
+  CompileOptions options_;
+  std::int64_t overhead_bytes_;
+  ExportedStep step_;
+  std::unique_ptr<XlaRunner> xla_;
+
+  Report report_;
+  std::optional<Profile> profile_;
+  std::int64_t peak_bytes_ = 0;
+  std::int64_t sent_bytes_ = 0;
+  double predicted_seconds_ = 0;
+};
+
+}  // namespace gradatim::trainer

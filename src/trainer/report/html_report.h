@@ -1,0 +1,30 @@
+// report.html: one page on a run, which needs no script and no other file.
+#pragma once
+
+#include <gradatim/compile.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "trainer/report/metrics.h"
+
+namespace gradatim::trainer {
+
+struct RunSummary {
+  std::string title;
+  // In order of step.
+  std::vector<Metrics> lines;
+  Report report;
+  std::optional<Profile> profile;
+  std::vector<std::pair<std::string, std::string>> config;
+  // Such as "4 cpu devices", if XLA ran the steps. There is then no report and no profile.
+  std::string xla_devices;
+};
+
+// The file appears whole or not at all. Its size does not grow with the number of steps.
+void write_report(const std::filesystem::path& path, const RunSummary& run);
+
+}  // namespace gradatim::trainer
