@@ -24,7 +24,7 @@ class Closure {
  public:
   Closure(const std::vector<Tensor>& results, const std::vector<Tensor>& also_takes, Id first_node)
       : first_node_(first_node) {
-    // The copies are the body's alone: no region admits them, and no census counts them.
+    // The copies are the body's alone: no region admits them, and no escape checker counts them.
     const ContextGuard guard({.origin = context().origin, .op = context().op});
     std::vector<Node*> roots;
     for (const Tensor& x : results) {

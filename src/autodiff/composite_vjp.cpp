@@ -2,7 +2,7 @@
 
 #include "autodiff/regions.h"
 #include "tensor/composite.h"
-#include "tensor/replay.h"
+#include "tensor/graph_importer.h"
 
 namespace gradatim::detail {
 
@@ -15,7 +15,7 @@ std::vector<Tensor> composite_vjp(const Node& node, const std::vector<Tensor>& c
     for (std::size_t i = 0; i < wanted.size(); ++i) {
       if (wanted[i]) targets.push_back(inputs[i]);
     }
-    return vjp(replay(node.body->graph, inputs), targets, {first_cotangent, operands.end()});
+    return vjp(import_graph(node.body->graph, inputs), targets, {first_cotangent, operands.end()});
   };
 
   std::vector<Tensor> operands = node.inputs;

@@ -25,7 +25,7 @@ Backward differentiate(const std::vector<Tensor>& outputs, const std::vector<Ten
   Trace* trace = Trace::current();
   if (current.region != nullptr) {
     for (const Id target : targets) current.region->check_gradient_target(target);
-  } else if (current.census != nullptr && trace->options().for_replay) {
+  } else if (current.escape_checker != nullptr && trace->options().for_replay) {
     trace->differentiations.push_back({targets, ids_reached(outputs), current.origin});
   }
   return {outputs, cotangents, std::move(targets)};

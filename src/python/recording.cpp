@@ -1,5 +1,5 @@
-// Recording a graph on placeholders. Python holds tensors for as long as it likes, so no census is
-// taken: one that has escaped from a body shows when the graph is made.
+// Recording a graph on placeholders. Python holds tensors for as long as it likes, so escapes are
+// not checked: one that has escaped from a body shows when the graph is made.
 #include <gradatim/checkpoint.h>
 #include <gradatim/compiler.h>
 #include <gradatim/pure.h>
@@ -20,7 +20,7 @@ namespace {
 using namespace detail;
 using Function = std::function<Tensors(const Tensors&)>;
 
-void end_census() { std::exchange(context().census, nullptr)->forget(); }
+void stop_checking_escapes() { std::exchange(context().escape_checker, nullptr)->forget(); }
 
 // It is a snapshot, so that a body that is the first to use it captures it from outside.
 Tensor placeholder(DType dtype, const Shape& shape) {
@@ -35,9 +35,9 @@ void record(const std::function<void(const Tensor& key)>& body) {
   const auto counter = std::make_shared<Slot>();
   counter->current = placeholder(DType::i64, {});
   const GeneratorGuard generator(counter);
-  Census unused;
+  EscapeChecker unused;
   const Trace trace({.fullgraph = true}, unused);
-  end_census();
+  stop_checking_escapes();
   body(Tensor(counter->current));
 }
 
@@ -84,7 +84,7 @@ bool has_gradient(const Tensor& y, const Tensors& xs) {
 Tensors scan(const Function& step, const Tensors& carries, const Tensors& xs, std::int64_t length,
              bool reverse) {
   ScanBody body(length, reverse);
-  end_census();
+  stop_checking_escapes();
   Tensors given;
   for (const Tensor& carry : carries) given.push_back(body.add_carry(carry));
   for (const Tensor& x : xs) given.push_back(body.add_xs(x));
@@ -101,7 +101,7 @@ class Pure {
  public:
   Tensors call(const Function& function, const Tensors& operands) const {
     const auto body = [&](const Tensors& given) {
-      end_census();
+      stop_checking_escapes();
       return function(given);
     };
     InvocationOf<decltype(body), const Tensors&> invocation(body, operands);
@@ -115,16 +115,16 @@ class Pure {
 
 std::shared_ptr<ir::Graph> make_graph(const Tensors& inputs, const Tensors& outputs,
                                       const std::vector<std::pair<Tensor, Tensor>>& stores) {
-  Listing::Request request{
+  Tape::Request request{
       .inputs = inputs, .outputs = outputs, .effects = Trace::current()->effects()};
   for (const auto& [input, value] : stores)
     request.stores.push_back({input, value, node_of(value).origin});
-  const Listing listing(std::move(request));
-  if (listing.inputs().size() > inputs.size()) {
-    const ContextGuard guard({.origin = node_of(listing.inputs().back()).origin});
+  const Tape tape(std::move(request));
+  if (tape.inputs().size() > inputs.size()) {
+    const ContextGuard guard({.origin = node_of(tape.inputs().back()).origin});
     reject("a tensor from inside a scan or a pure function is used outside it; return it instead");
   }
-  return std::make_shared<ir::Graph>(listing.graph());
+  return std::make_shared<ir::Graph>(tape.graph());
 }
 
 }  // namespace

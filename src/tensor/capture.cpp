@@ -3,7 +3,7 @@
 namespace gradatim {
 namespace detail {
 
-Listing::Listing(Request request) : request_(std::move(request)) {
+Tape::Tape(Request request) : request_(std::move(request)) {
   for (int i = 0; i < std::ssize(request_.inputs); ++i) {
     input_values_.try_emplace(id_of(request_.inputs[i]), i);
     last_given_input_ = std::max(last_given_input_, id_of(request_.inputs[i]));
@@ -13,13 +13,13 @@ Listing::Listing(Request request) : request_(std::move(request)) {
   number_values();
 }
 
-bool Listing::is_input(const Tensor& x) const {
+bool Tape::is_input(const Tensor& x) const {
   const Node& node = node_of(x);
   return node.id < request_.first_node || (node.role != Role::op && node.inputs.empty()) ||
          data_of(x) || (node.id <= last_given_input_ && input_values_.contains(id_of(x)));
 }
 
-Listing::Source Listing::resolve(const Tensor& x) {
+Tape::Source Tape::resolve(const Tensor& x) {
   const Tensor* source = &x;
   while (!is_input(*source)) {
     const Node& node = node_of(*source);
@@ -34,7 +34,7 @@ Listing::Source Listing::resolve(const Tensor& x) {
 }
 
 template <class Visit>
-void Listing::for_each_use(Visit visit) const {
+void Tape::for_each_use(Visit visit) const {
   for (const Node* op : ops_.nodes()) std::ranges::for_each(op->inputs, visit);
   for (const Store& store : request_.stores) {
     visit(store.input);
@@ -43,7 +43,7 @@ void Listing::for_each_use(Visit visit) const {
   std::ranges::for_each(request_.outputs, visit);
 }
 
-void Listing::find_ops() {
+void Tape::find_ops() {
   const auto follow = [this](const Tensor& x, auto& visit) {
     const Source source = resolve(x);
     if (!source.is_input) visit(node_of(*source.tensor));
@@ -57,7 +57,7 @@ void Listing::find_ops() {
   });
 }
 
-void Listing::output_snapshots() {
+void Tape::output_snapshots() {
   std::vector<Tensor>& outputs = request_.outputs;
   for (const Tensor& output : outputs) {
     const auto latest = latest_snapshots_.find(node_of(output).slot);
@@ -69,7 +69,7 @@ void Listing::output_snapshots() {
 }
 
 // Numbers values as Graph does: the inputs, and then the results of each op.
-void Listing::number_values() {
+void Tape::number_values() {
   std::vector<ir::Value> first_results;
   first_results.reserve(ops_.nodes().size());
   ir::Value results = 0;
@@ -94,7 +94,7 @@ void Listing::number_values() {
   }
 }
 
-std::vector<int> Listing::stored_inputs() const {
+std::vector<int> Tape::stored_inputs() const {
   std::vector<int> positions;
   positions.reserve(request_.stores.size());
   for (const Store& store : request_.stores) {
@@ -103,7 +103,7 @@ std::vector<int> Listing::stored_inputs() const {
   return positions;
 }
 
-Hash Listing::hash() const {
+Hash Tape::hash() const {
   Hasher hasher;
   hasher.add(inputs().size());
   for (const Tensor& input : inputs()) {
@@ -127,7 +127,7 @@ Hash Listing::hash() const {
   return hasher.finish();
 }
 
-ir::Graph Listing::graph(const ir::Origin* call) const {
+ir::Graph Tape::graph(const ir::Origin* call) const {
   auto use = uses_.begin();
   const auto take = [&](std::size_t count) {
     const auto first = use;
@@ -151,9 +151,9 @@ ir::Graph Listing::graph(const ir::Origin* call) const {
 
 ir::Graph capture(std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
                   std::uint64_t first_node) {
-  const detail::Listing listing({.inputs = inputs, .outputs = outputs, .first_node = first_node});
-  inputs = listing.inputs();
-  return listing.graph();
+  const detail::Tape tape({.inputs = inputs, .outputs = outputs, .first_node = first_node});
+  inputs = tape.inputs();
+  return tape.graph();
 }
 
 }  // namespace gradatim

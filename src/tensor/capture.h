@@ -8,7 +8,7 @@
 
 #include "ir/graph.h"
 #include "tensor/ancestry.h"
-#include "tensor/replay.h"
+#include "tensor/graph_importer.h"
 
 namespace gradatim {
 
@@ -22,7 +22,7 @@ namespace detail {
 
 // The first half of `capture`: the ops in order, with their operands numbered. That is enough to
 // look a program up, so a steady step never builds its graph.
-class Listing {
+class Tape {
  public:
   struct Store {
     Tensor input;
@@ -42,7 +42,7 @@ class Listing {
     bool output_snapshots = false;
   };
 
-  explicit Listing(Request request);
+  explicit Tape(Request request);
 
   const std::vector<Tensor>& inputs() const { return request_.inputs; }
   const std::vector<Tensor>& outputs() const { return request_.outputs; }
@@ -50,7 +50,7 @@ class Listing {
   // For each store, the position of the input that it writes.
   std::vector<int> stored_inputs() const;
 
-  // Equal only for listings whose graphs are equal, origins included.
+  // Equal only for tapes whose graphs are equal, origins included.
   Hash hash() const;
   // Origins are relative to `call`, if there is one.
   ir::Graph graph(const ir::Origin* call = nullptr) const;

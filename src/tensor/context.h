@@ -7,7 +7,7 @@
 
 namespace gradatim::detail {
 
-class Census;
+class EscapeChecker;
 class Region;
 class UsedState;
 
@@ -20,7 +20,7 @@ struct Context {
   bool no_grad = false;
   // The body being recorded, and what hears of each new node. Either may be null.
   Region* region = nullptr;
-  Census* census = nullptr;
+  EscapeChecker* escape_checker = nullptr;
   // What hears of each module that is called, for a checkpoint. It may be null.
   UsedState* used_state = nullptr;
 };

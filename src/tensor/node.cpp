@@ -40,7 +40,7 @@ std::shared_ptr<Node> make_node(Role role, std::vector<Tensor> inputs,
   auto node = std::make_shared<Node>(role, std::move(inputs), std::move(types));
   for (const Tensor& input : node->inputs)
     node->borrows |= role != Role::snapshot && node_of(input).borrows;
-  if (current.census != nullptr) current.census->add(node);
+  if (current.escape_checker != nullptr) current.escape_checker->add(node);
   return node;
 }
 

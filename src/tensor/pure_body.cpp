@@ -10,8 +10,8 @@ PureBody::PureBody(std::vector<Tensor> given, std::vector<Tensor> results, const
                    Id first_node)
     : outputs(std::move(results)), origin(call) {
   const std::size_t given_count = given.size();
-  const Listing listing({.inputs = std::move(given), .outputs = outputs});
-  inputs = listing.inputs();
+  const Tape tape({.inputs = std::move(given), .outputs = outputs});
+  inputs = tape.inputs();
   // Only the user's gradient rules run where no region sees to this.
   for (const Tensor& input : std::span(inputs).subspan(given_count)) {
     if (id_of(input) >= first_node) continue;
@@ -20,7 +20,7 @@ PureBody::PureBody(std::vector<Tensor> given, std::vector<Tensor> results, const
         "tensor to the function as an input",
         describe(input));
   }
-  graph = ir::make_body(listing.graph(&call));
+  graph = ir::make_body(tape.graph(&call));
   std::unordered_map<Id, std::size_t> positions;
   for (std::size_t i = 0; i < inputs.size(); ++i) positions.try_emplace(id_of(inputs[i]), i);
   for (const Tensor& output : outputs) {
@@ -28,7 +28,7 @@ PureBody::PureBody(std::vector<Tensor> given, std::vector<Tensor> results, const
     first_alias.push_back(positions.try_emplace(id_of(output), own).first->second);
   }
   Hasher hasher;
-  for (const Node* op : listing.ops()) {
+  for (const Node* op : tape.ops()) {
     hasher.add(op->no_grad);
     if (op->pure_body) hasher.add(op->pure_body->gradient_flow);
   }

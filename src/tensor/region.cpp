@@ -7,11 +7,11 @@
 namespace gradatim::detail {
 namespace {
 
-Context inside(Region* region, Census* census) {
+Context inside(Region* region, EscapeChecker* escape_checker) {
   Context inner = context();
   inner.op = {};
   inner.region = region;
-  inner.census = census;
+  inner.escape_checker = escape_checker;
   if (region->kind() == Region::Kind::pure) inner.used_state = nullptr;
   return inner;
 }
@@ -23,7 +23,7 @@ Region::Region(std::string name, Kind kind)
       kind_(kind),
       is_shared_(kind == Kind::pure ||
                  (context().region != nullptr && context().region->is_shared())),
-      guard_(inside(this, &census_)),
+      guard_(inside(this, &escape_checker_)),
       key_(make_leaf({DType::i64, {}})) {}
 
 Tensor Region::add_argument(const Tensor& x) {
@@ -69,7 +69,7 @@ void Region::check_escapes(std::vector<const Tensor*> known) const {
   for (const auto& [id, placeholder] : shared_) known.push_back(&placeholder);
   for (const Capture& capture : captures_) known.push_back(&capture.placeholder);
   for (const Observation& observation : observations_) known.push_back(&observation.value);
-  const std::vector<ir::Origin> escapes = census_.escapes(known);
+  const std::vector<ir::Origin> escapes = escape_checker_.escapes(known);
   if (escapes.empty()) return;
   const ContextGuard guard({.origin = escapes.back()});
   refuse(

@@ -3,8 +3,8 @@
 
 #include <unordered_map>
 
-#include "tensor/census.h"
 #include "tensor/context.h"
+#include "tensor/escape_checker.h"
 
 namespace gradatim::detail {
 
@@ -68,7 +68,7 @@ class Region {
   Kind kind_;
   bool is_shared_;
   Id first_node_ = next_id();
-  Census census_;
+  EscapeChecker escape_checker_;
   ContextGuard guard_;
   std::unordered_map<Id, Tensor> shared_;
   std::vector<Capture> captures_;

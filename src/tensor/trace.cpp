@@ -24,15 +24,15 @@ Tensor make_snapshot(Id slot, ir::Type type, StoragePtr data) {
 std::uint64_t current_epoch() { return epoch; }
 void advance_epoch() { ++epoch; }
 
-Trace::Trace(const Options& options, Census& census)
+Trace::Trace(const Options& options, EscapeChecker& escape_checker)
     : options_(options),
-      census_(census),
+      escape_checker_(escape_checker),
       outer_(std::exchange(innermost, this)),
-      outer_census_(std::exchange(context().census, &census)) {}
+      outer_escape_checker_(std::exchange(context().escape_checker, &escape_checker)) {}
 
 Trace::~Trace() {
   for (Change& change : changes_) change.slot->current = std::move(change.before);
-  context().census = outer_census_;
+  context().escape_checker = outer_escape_checker_;
   innermost = outer_;
 }
 
@@ -50,7 +50,7 @@ Tensor Trace::read(const std::shared_ptr<Slot>& slot, const Tensor& value) {
   // A pure body's own state was read before it began. It may not use any other.
   if (context().region != nullptr && context().region->is_shared()) return value;
   // It belongs to the step, even if the body of a scan is the first to read it.
-  const ContextGuard guard({.origin = context().origin, .census = &census_});
+  const ContextGuard guard({.origin = context().origin, .escape_checker = &escape_checker_});
   Tensor placeholder = make_snapshot(slot->id, type_of(value), nullptr);
   slot->is_replayed = true;
   reads_.emplace(slot->id, Change{slot, placeholder});

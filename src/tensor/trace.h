@@ -7,8 +7,8 @@
 #include <unordered_map>
 
 #include "ir/holding.h"
-#include "tensor/census.h"
 #include "tensor/context.h"
+#include "tensor/escape_checker.h"
 
 namespace gradatim::detail {
 
@@ -100,7 +100,7 @@ class Trace {
   // The placeholders of the slots that were read, by slot.
   using Reads = std::unordered_map<Id, Change>;
 
-  Trace(const Options& options, Census& census);
+  Trace(const Options& options, EscapeChecker& escape_checker);
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
   ~Trace();
@@ -142,9 +142,9 @@ class Trace {
 
  private:
   Options options_;
-  Census& census_;
+  EscapeChecker& escape_checker_;
   Trace* outer_;
-  Census* outer_census_;
+  EscapeChecker* outer_escape_checker_;
   Id first_node_ = next_id();
   std::vector<Change> changes_;
   Reads reads_;

@@ -88,7 +88,7 @@ Results run_twice(const Trial& trial, CompileOptions options, bool squeeze,
     for (std::size_t i = 0; i < batch_axes.size(); ++i) {
       if (batch_axes[i] >= 0) inputs[i] = marked(inputs[i], batch_axes[i], options.ranks->size());
     }
-    std::vector<Tensor> outputs = replay(storeless.graph, inputs);
+    std::vector<Tensor> outputs = import_graph(storeless.graph, inputs);
     for (std::size_t i = 0; i < storeless.targets.size(); ++i) {
       arguments.store(storeless.targets[i], outputs[output_count + i]);
     }

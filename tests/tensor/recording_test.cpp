@@ -179,7 +179,7 @@ TEST(Capture, KeepsTheRecordedOrderAndDropsUnusedOps) {
 TEST(Capture, IsUndoneByReplay) {
   std::vector<Tensor> inputs = {wavy({2, 3})};
   const ir::Graph graph = capture(inputs, {softmax(rms_norm(inputs[0]))});
-  EXPECT_EQ(ir::print(capture(inputs, replay(graph, inputs))), ir::print(graph));
+  EXPECT_EQ(ir::print(capture(inputs, import_graph(graph, inputs))), ir::print(graph));
 }
 
 TEST(Origins, CarryScopePhaseAndLine) {

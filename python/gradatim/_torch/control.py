@@ -133,7 +133,7 @@ def trace_scope(name: str) -> Iterator[None]:
     if torch.compiler.is_dynamo_compiling():
         yield
     elif recorder := active.recorder:
-        with recorder.places.inside(".".join(filter(None, [recorder.places.scope, name]))):
+        with recorder.locations.inside(".".join(filter(None, [recorder.locations.scope, name]))):
             yield
     else:
         with torch.profiler.record_function(name):

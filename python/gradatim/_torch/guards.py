@@ -13,7 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 
 from gradatim._torch.memory import Memory
-from gradatim._torch.places import Places
+from gradatim._torch.source_locations import SourceLocations
 from gradatim._torch.types import Unsupported
 
 READS = "reading a value; return the tensor, or use torch.where"
@@ -37,10 +37,10 @@ SETS_FLAG = (Tensor.requires_grad_, Tensor.requires_grad.__set__)
 
 
 class Guard(TorchFunctionMode):
-    def __init__(self, memory: Memory, places: Places) -> None:
+    def __init__(self, memory: Memory, locations: SourceLocations) -> None:
         super().__init__()
         self.memory = memory
-        self.places = places
+        self.locations = locations
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -54,7 +54,7 @@ class Guard(TorchFunctionMode):
             if flag != self._requires_grad(args[0]):
                 fault = "a change to requires_grad; use detach(), or make the change between steps"
         if fault:
-            raise Unsupported(f"Gradatim cannot compile {fault}, {self.places.locate()}")
+            raise Unsupported(f"Gradatim cannot compile {fault}, {self.locations.locate()}")
         if function == Tensor.requires_grad.__get__:
             return self._requires_grad(args[0])
         return function(*args, **kwargs)

@@ -87,7 +87,7 @@ def scoped(
     def call(*args: Any, **kwargs: Any) -> Any:
         if not active.recorder:
             return forward(*args, **kwargs)
-        with active.recorder.places.inside(path or active.recorder.places.scope):
+        with active.recorder.locations.inside(path or active.recorder.locations.scope):
             return forward(*args, **kwargs)
 
     return call

@@ -45,20 +45,20 @@ def scope_of(node: Node) -> str:
 
 
 def record_node(recorder: Recorder, node: Node, values: Values, outer_scope: str = "") -> Any:
-    places = recorder.places
+    locations = recorder.locations
     scope = scope_of(node)
     # A body's scopes must lie within that of its op.
-    places.scope, places.line = (
+    locations.scope, locations.line = (
         scope if scope.startswith(outer_scope) else outer_scope,
         line_of(node),
     )
     if not isinstance(node.target, torch._ops.HigherOrderOperator):
         return run(node, values)
 
-    (body, *args), scope = map_arg(node.args, values.__getitem__), places.scope
+    (body, *args), scope = map_arg(node.args, values.__getitem__), locations.scope
 
     def call(*given: Any) -> Any:
-        with places.inside(scope):
+        with locations.inside(scope):
             return record_graph(recorder, body, given)
 
     if node.target.name() == "scan":
@@ -66,13 +66,13 @@ def record_node(recorder: Recorder, node: Node, values: Values, outer_scope: str
     if node.target.name() == "tag_activation_checkpoint":
         return record_checkpoint(recorder, lambda: call(*args))
     raise Unsupported(
-        f"Gradatim cannot compile the operator {node.target.name()} {places.locate()}"
+        f"Gradatim cannot compile the operator {node.target.name()} {locations.locate()}"
     )
 
 
 def record_graph(recorder: Recorder, graph: GraphModule, arguments: tuple[Any, ...]) -> Any:
     *nodes, output = graph.graph.nodes
-    values, scope = dict(zip(nodes, arguments, strict=False)), recorder.places.scope
+    values, scope = dict(zip(nodes, arguments, strict=False)), recorder.locations.scope
     for node in nodes[len(arguments) :]:
         values[node] = record_node(recorder, node, values, scope)
     return map_arg(output.args[0], values.__getitem__)

@@ -18,11 +18,11 @@ from gradatim import _C
 from gradatim._torch.active import active
 from gradatim._torch.guards import Guard, no_autocast_cache, refuse_custom_function
 from gradatim._torch.memory import Inverse, Memory
-from gradatim._torch.places import Places
 from gradatim._torch.regions import record_torch_scan
 from gradatim._torch.rewrites import REWRITES
 from gradatim._torch.rules import RULES, layers, views
 from gradatim._torch.rules.table import Rule, conform
+from gradatim._torch.source_locations import SourceLocations
 from gradatim._torch.types import Declined, Type, Unsupported, memory_order, storage_of
 
 Result = TypeVar("Result")
@@ -59,7 +59,7 @@ class Recorder(TorchDispatchMode):
         # The placeholder for the first random key.
         self.key = key
         self.memory = Memory()
-        self.places = Places()
+        self.locations = SourceLocations()
         self.fuses_losses = True
         self.bodies: dict[Any, Any] = {}
         # The ops that are being decomposed.
@@ -76,7 +76,7 @@ class Recorder(TorchDispatchMode):
                 # As it would be but for a Function around us, which is no concern of ours.
                 torch.autograd.forward_ad._set_fwd_grad_enabled(True),
                 no_autocast_cache(),
-                Guard(self.memory, self.places),
+                Guard(self.memory, self.locations),
                 self,
             ):
                 yield
@@ -91,7 +91,7 @@ class Recorder(TorchDispatchMode):
             return op(*args, **kwargs)
         if self._open:
             return self._record(op, args, kwargs)
-        place = self.places.locate(op)
+        place = self.locations.locate(op)
         try:
             refuse_custom_function()
             return self._record(op, args, kwargs)

@@ -63,10 +63,10 @@ def record_scan(
             fakes = [memory.fresh(value, writable=False) for value in given]
             returned.extend(cell(*with_tensors((init, xs), fakes)))
             check_carry(init, returned[0])
-            recorder.places.locate()
+            recorder.locations.locate()
             return [memory.read(x) for x in tensors_in(returned)]
 
-    recorder.places.locate()
+    recorder.locations.locate()
     operands = ([memory.read(x) for x in tensors_in(tree)] for tree in (init, xs))
     results = _C.scan(step, next(operands), next(operands), length, reverse)
     carry, ys = with_tensors(returned, [memory.fresh(value) for value in results])
@@ -107,7 +107,7 @@ def record_checkpoint(recorder: "Recorder", function: Callable[[], Any]) -> Any:
                 replaced.append(x)
         return [memory.read(x) for x in replaced]
 
-    recorder.places.locate()
+    recorder.locations.locate()
     values = _C.checkpoint(body)
     fresh = {
         id(x): memory.fresh(value, x.stride()) for x, value in zip(replaced, values, strict=True)
@@ -162,7 +162,7 @@ def record_pure(
             pure.has_aliases = len(set(storages)) < len(storages)
             return [memory.read(x) for x in tensors_in(pure.result)]
 
-    recorder.places.locate()
+    recorder.locations.locate()
     values = pure.body.call(body, [memory.read(x) for x in tensors + state])
     if pure.has_aliases:
         return function(*arguments[0], **arguments[1])

@@ -303,9 +303,10 @@ std::vector<Tensor> Bundle::record(std::size_t graph, const std::vector<Tensor>&
     } else if (!drawn.contains(op.operands[0])) {
       state_.handle(chosen.sources[op.operands[0]].position) = operands[1];
     }
+    return std::vector<Tensor>();
   };
   const TensorFunction function = [&](const std::vector<Tensor>& given) {
-    return reviver_.record(chosen.graph, given, effect);
+    return importer_.import_differentiable(chosen.graph, given, effect);
   };
   return (chosen.no_gradient ? custom_vjp(function, refuse_gradient, site) : function)(inputs);
 }

@@ -7,7 +7,7 @@
 #include "compile/plan/programs.h"
 #include "compile/run/launch.h"
 #include "export/step_file.h"
-#include "tensor/revive.h"
+#include "tensor/graph_importer.h"
 
 namespace gradatim::detail {
 
@@ -70,7 +70,7 @@ class Bundle {
   std::vector<EntryGraph> graphs_;
   std::vector<Signature> signatures_;
   std::vector<Wiring> wirings_;
-  Reviver reviver_;
+  GraphImporter importer_;
 
   // Guards the rest.
   std::mutex mutex_;

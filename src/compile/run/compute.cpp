@@ -33,9 +33,9 @@ struct Job {
 };
 
 Job prepare(std::vector<Tensor> missing, const ProgramOptions& options) {
-  const Listing listing({.outputs = std::move(missing), .output_snapshots = true});
-  Job job{.outputs = listing.outputs()};
-  for (const Tensor& input : listing.inputs()) {
+  const Tape tape({.outputs = std::move(missing), .output_snapshots = true});
+  Job job{.outputs = tape.outputs()};
+  for (const Tensor& input : tape.inputs()) {
     if (const Part& part = node_of(input).part; part.data) {
       job.parts.try_emplace(job.inputs.size(), part, type_of(input));
     } else if (!data_of(input)) {
@@ -45,13 +45,13 @@ Job prepare(std::vector<Tensor> missing, const ProgramOptions& options) {
     job.inputs.push_back(data_of(input));
   }
   Hasher hasher;
-  hasher.add(listing.hash());
+  hasher.add(tape.hash());
   hasher.add(options.threads);
   hasher.add(options.check_nan);
   hasher.add(options.precision);
   job.key = hasher.finish();
   job.executable = programs().find(job.key);
-  if (!job.executable) job.graph = listing.graph();
+  if (!job.executable) job.graph = tape.graph();
   return job;
 }
 

@@ -10,12 +10,12 @@ namespace gradatim::detail {
 Replay::Replay(Invocation& invocation, const Leaves& arguments, const Trace::Options& options)
     : threads_(options.compile.threads), purpose_(options.purpose()) {
   Recording recording(invocation, options, &arguments);
-  const Listing& listing = *recording.listing;
-  graph_ = listing.graph();
-  hash_ = listing.hash();
+  const Tape& tape = *recording.tape;
+  graph_ = tape.graph();
+  hash_ = tape.hash();
 
-  const Ancestry reach = gradient_reach(listing.outputs(), recording.first_node);
-  for (const Tensor& input : listing.inputs()) {
+  const Ancestry reach = gradient_reach(tape.outputs(), recording.first_node);
+  for (const Tensor& input : tape.inputs()) {
     if (reach.position(node_of(input)) >= 0) differentiable_.push_back(sources_.size());
     const auto argument = std::ranges::find(recording.argument_ids, id_of(input));
     if (argument != recording.argument_ids.end()) {

@@ -19,7 +19,7 @@ class Replay {
   // Calls with equal keys can share a replay.
   static Hash key(const Invocation& invocation, const Leaves& arguments);
 
-  // The graph, and the hash of its listing.
+  // The graph, and the hash of its tape.
   const ir::Graph& graph() const { return graph_; }
   const Hash& hash() const { return hash_; }
 

@@ -41,21 +41,21 @@ struct StepCore::Impl {
 
   void record(Invocation& invocation, bool runs, Profiler& profiler) {
     Recording recording(invocation, options);
-    const Hash key = recording.listing->hash();
+    const Hash key = recording.tape->hash();
     profiler.mark("record");
     const std::scoped_lock lock(mutex);
     const Executable& program = programs.select(
-        key, [&] { return recording.listing->graph(); },
-        taking(recording.listing->inputs(), options.compile), profiler);
+        key, [&] { return recording.tape->graph(); },
+        taking(recording.tape->inputs(), options.compile), profiler);
     if (!runs) {
       recording.release();
       breaks = std::move(recording.breaks);
       return;
     }
 
-    Launch launch(program, recording.listing->inputs(), options.compile.threads);
+    Launch launch(program, recording.tape->inputs(), options.compile.threads);
     const std::size_t count = recording.results.size();
-    const auto first = recording.listing->outputs().begin();
+    const auto first = recording.tape->outputs().begin();
     auto provenance = provenance_of({first, first + count}, recording.first_node);
     recording.release(launch.results(program, count, provenance));
     breaks = std::move(recording.breaks);

@@ -7,7 +7,7 @@ namespace gradatim::detail {
 Recording::Recording(Invocation& invocation, const Trace::Options& given, const Leaves* arguments)
     : options(given) {
   options.for_replay = arguments != nullptr;
-  Trace trace(options, census_);
+  Trace trace(options, escape_checker_);
   first_node = trace.first_node();
   arguments != nullptr ? call_for_replay(invocation, *arguments, trace) : invocation.call();
 
@@ -17,12 +17,12 @@ Recording::Recording(Invocation& invocation, const Trace::Options& given, const 
   results = returned.places();
   result_signature = returned.signature();
 
-  Listing::Request request{.effects = trace.effects(), .first_node = first_node};
+  Tape::Request request{.effects = trace.effects(), .first_node = first_node};
   for (const Tensor* result : results) request.outputs.push_back(*result);
   for (const Trace::Change& change : trace.changes()) add_assignment(trace, change, request);
-  listing = std::make_unique<Listing>(std::move(request));
+  tape = std::make_unique<Tape>(std::move(request));
 
-  const std::vector<int> stored_inputs = listing->stored_inputs();
+  const std::vector<int> stored_inputs = tape->stored_inputs();
   for (std::size_t i = 0; i < stores.size(); ++i) stores[i].input = stored_inputs[i];
   for (const auto& [id, read] : trace.reads()) slots.emplace(id_of(read.before), read.slot);
   breaks = trace.breaks();
@@ -48,8 +48,7 @@ void Recording::call_for_replay(Invocation& invocation, const Leaves& arguments,
   }
 }
 
-void Recording::add_assignment(Trace& trace, const Trace::Change& change,
-                               Listing::Request& request) {
+void Recording::add_assignment(Trace& trace, const Trace::Change& change, Tape::Request& request) {
   const auto& [slot, before] = change;
   // A state that the function has already destroyed needs no value.
   if (slot.use_count() == 1) return;
@@ -72,12 +71,12 @@ void Recording::add_assignment(Trace& trace, const Trace::Change& change,
 void Recording::release(std::vector<Tensor> values) {
   values.resize(results.size());
   for (std::size_t i = 0; i < results.size(); ++i) *results[i] = std::move(values[i]);
-  listing.reset();
+  tape.reset();
 
   constexpr std::string_view kReason = "a recorded tensor is kept in a plain attribute or variable";
   std::vector<const Tensor*> known;
   for (const std::shared_ptr<Slot>& slot : created) known.push_back(&slot->current);
-  for (const ir::Origin& origin : census_.escapes(known)) {
+  for (const ir::Origin& origin : escape_checker_.escapes(known)) {
     const ContextGuard guard({.origin = origin});
     if (options.fullgraph) reject_break(kReason);
     breaks.push_back({kReason, origin});

@@ -19,7 +19,7 @@ struct Recording {
 
   Trace::Options options;
   Id first_node = 0;
-  std::unique_ptr<Listing> listing;
+  std::unique_ptr<Tape> tape;
   std::vector<Trace::Break> breaks;
   bool has_custom_rule = false;
   // The first outputs of the graph.
@@ -36,9 +36,9 @@ struct Recording {
 
  private:
   void call_for_replay(Invocation& invocation, const Leaves& arguments, const Trace& trace);
-  void add_assignment(Trace& trace, const Trace::Change& change, Listing::Request& request);
+  void add_assignment(Trace& trace, const Trace::Change& change, Tape::Request& request);
 
-  Census census_;
+  EscapeChecker escape_checker_;
 };
 
 }  // namespace gradatim::detail

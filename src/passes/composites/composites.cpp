@@ -49,12 +49,13 @@ class Expander {
   }
 
   std::vector<Tensor> expand(const std::vector<Tensor>& inputs) {
-    return replay_with(graph_, inputs, [this](const ir::Op& op, std::vector<Tensor> operands) {
-      return translate(op, std::move(operands));
-    });
+    return GraphImporter::import(graph_, inputs,
+                                 [this](const ir::Op& op, std::vector<Tensor> operands) {
+                                   return translate(op, std::move(operands));
+                                 });
   }
 
-  const std::vector<Listing::Store>& stores() const { return stores_; }
+  const std::vector<Tape::Store>& stores() const { return stores_; }
   const std::vector<Tensor>& effects() const { return effects_; }
 
  private:
@@ -72,10 +73,10 @@ class Expander {
       effects_.push_back(record(op.kind, std::move(operands), op.attributes));
       return {};
     }
-    if (op.kind != ir::OpKind::composite) return record_again(op, std::move(operands));
+    if (op.kind != ir::OpKind::composite) return GraphImporter::copy(op, std::move(operands));
     if (std::ranges::all_of(operands, [](const Tensor& x) { return x.numel() > 0; })) {
       if (!operands.empty() && device_.has_kernel(graph_, op))
-        return record_again(op, std::move(operands));
+        return GraphImporter::copy(op, std::move(operands));
       if (is_composite(op, kLoss)) return {sweep_for(op, operands).loss};
       if (is_composite(op, kLossGradient)) return loss_gradients(op, operands);
     }
@@ -108,7 +109,7 @@ class Expander {
   std::int64_t max_logits_;
   int ranks_;
   std::map<decltype(loss_key(ir::Op())), Loss> losses_;
-  std::vector<Listing::Store> stores_;
+  std::vector<Tape::Store> stores_;
   std::vector<Tensor> effects_;
 };
 
@@ -134,10 +135,10 @@ ir::Graph expand_composites(const ir::Graph& graph, const DeviceSpec& device,
   const std::vector<Tensor> inputs = placeholders(graph);
   Expander expander(graph, device, max_logits, ranks);
   std::vector<Tensor> outputs = expander.expand(inputs);
-  return Listing({.inputs = inputs,
-                  .outputs = std::move(outputs),
-                  .stores = expander.stores(),
-                  .effects = expander.effects()})
+  return Tape({.inputs = inputs,
+               .outputs = std::move(outputs),
+               .stores = expander.stores(),
+               .effects = expander.effects()})
       .graph();
 }
 

@@ -1,6 +1,23 @@
 """ATen's ops in terms of ours. Those that have no rule here go through PyTorch's decompositions."""
 
-from gradatim._torch.rules import indexing, layers, pointwise, reductions, slopes, sources, views
+from gradatim._torch.rules import (
+    custom_gradients,
+    indexing,
+    layers,
+    pointwise,
+    reductions,
+    sources,
+    views,
+)
 from gradatim._torch.rules.table import RULES
 
-__all__ = ["RULES", "indexing", "layers", "pointwise", "reductions", "slopes", "sources", "views"]
+__all__ = [
+    "RULES",
+    "custom_gradients",
+    "indexing",
+    "layers",
+    "pointwise",
+    "reductions",
+    "sources",
+    "views",
+]

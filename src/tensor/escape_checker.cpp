@@ -1,10 +1,10 @@
-#include "tensor/census.h"
+#include "tensor/escape_checker.h"
 
 #include <unordered_map>
 
 namespace gradatim::detail {
 
-std::vector<ir::Origin> Census::escapes(const std::vector<const Tensor*>& known) const {
+std::vector<ir::Origin> EscapeChecker::escapes(const std::vector<const Tensor*>& known) const {
   std::vector<std::shared_ptr<Node>> alive;
   for (const std::weak_ptr<Node>& entry : nodes_) {
     if (!entry.expired()) alive.push_back(entry.lock());

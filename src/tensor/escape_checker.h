@@ -6,7 +6,7 @@
 namespace gradatim::detail {
 
 // The nodes made during one recording.
-class Census {
+class EscapeChecker {
  public:
   void add(const std::shared_ptr<Node>& node) { nodes_.emplace_back(node); }
 

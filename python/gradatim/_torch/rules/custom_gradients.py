@@ -8,16 +8,18 @@ from gradatim._torch.rules.table import Operand, cast, rule, widened
 from gradatim._torch.types import Type, is_floating
 
 
-def with_slopes(value: Tensor, *slopes: tuple[Tensor, Tensor]) -> Tensor:
+def with_derivatives(value: Tensor, *derivatives: tuple[Tensor, Tensor]) -> Tensor:
     """`value`, with these derivatives: each comes after the operand that it is for."""
-    first, *rest = (x * _C.stop_gradient(slope) for x, slope in slopes)
+    first, *rest = (x * _C.stop_gradient(derivative) for x, derivative in derivatives)
     return _C.redirect_gradient(value, _C.broadcast_to(sum(rest, first), value.shape))
 
 
 def times_log(x: Tensor, y: Tensor, log: Tensor, argument: Tensor) -> Tensor:
     """x times `log`, which is that of `argument`, which is y or 1 + y."""
     value = where(_C.eq(x, 0) & ~_C.isnan(y), 0, x * log)
-    return with_slopes(value, (x, where(_C.eq(x, 0) & (argument <= 0), 0, log)), (y, x / argument))
+    return with_derivatives(
+        value, (x, where(_C.eq(x, 0) & (argument <= 0), 0, log)), (y, x / argument)
+    )
 
 
 @rule("xlogy")
@@ -36,15 +38,15 @@ def xlog1py(out: Type, a: Operand, b: Operand) -> Tensor:
 def entr(out: Type, a: Tensor) -> Tensor:
     x = widened(a, out)
     value = where(x < 0, -math.inf, where(_C.eq(x, 0), 0, -x * _C.log(x)))
-    return with_slopes(value, (x, -1 - _C.log(x)))
+    return with_derivatives(value, (x, -1 - _C.log(x)))
 
 
 @rule("logit")
 def logit(out: Type, a: Tensor, eps: float | None = None) -> Tensor:
     x, low = widened(a, out), eps or 0
     p = x if eps is None else where(x < low, low, where(x > 1 - low, 1 - low, x))
-    slope = where((x < low) | (x > 1 - low), math.nan if eps is None else 0, 1 / (x * (1 - x)))
-    return with_slopes(_C.log(p / (1 - p)), (x, slope))
+    derivative = where((x < low) | (x > 1 - low), math.nan if eps is None else 0, 1 / (x * (1 - x)))
+    return with_derivatives(_C.log(p / (1 - p)), (x, derivative))
 
 
 @rule("remainder")
@@ -53,7 +55,7 @@ def remainder(out: Type, a: Operand, b: Operand) -> Tensor:
         return _C.remainder(a, b)
     x, y = widened(a, out), widened(b, out)
     quotient = where(_C.eq(y, 0), x / y, _C.floor_divide(x, y))
-    return with_slopes(_C.remainder(x, y), (x, cast(1, x.dtype)), (y, -quotient))
+    return with_derivatives(_C.remainder(x, y), (x, cast(1, x.dtype)), (y, -quotient))
 
 
 @rule("binary_cross_entropy")
@@ -63,7 +65,7 @@ def binary_cross_entropy(
     p, target = widened(a, out), widened(b, out)
     _C.check((p >= 0) & (p <= 1), "the input of binary_cross_entropy must be from 0 to 1")
     value = (target - 1) * _C.maximum(_C.log1p(-p), -100) - target * _C.maximum(_C.log(p), -100)
-    losses = with_slopes(
+    losses = with_derivatives(
         value,
         (p, (p - target) / _C.maximum(p * (1 - p), 1e-12)),
         (target, _C.log1p(-p) - _C.log(p)),

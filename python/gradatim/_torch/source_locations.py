@@ -29,7 +29,7 @@ def users_line() -> tuple[str, int]:
     return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
 
 
-class Places:
+class SourceLocations:
     def __init__(self) -> None:
         self.scope = ""
         # Set while a graph is run, whose nodes know their lines. Otherwise the stack tells.
