@@ -114,7 +114,7 @@ Manifest parse_manifest(std::string_view text) {
 
 Piece piece_of(const Entry& entry, int rank, int ranks) {
   const std::int64_t count = numel(entry.spec.shape);
-  const std::int64_t share = entry.is_spread ? ceil_div(count, ranks) : count;
+  const std::int64_t share = entry.is_sharded ? ceil_div(count, ranks) : count;
   const std::int64_t first = rank > 0 && share == count ? count : std::min(rank * share, count);
   return {first, std::min(share, count - first)};
 }
@@ -149,12 +149,12 @@ Hash write_extra(const fs::path& folder, const std::string& name, std::string_vi
 void write_manifest(const fs::path& folder, const Manifest& manifest) {
   nlohmann::json json = {{"format", kFormat}, {"version", kVersion}, {"omitted", manifest.omitted}};
   json["tensors"] = json["files"] = nlohmann::json::array();
-  for (const auto& [spec, is_spread] : manifest.tensors) {
+  for (const auto& [spec, is_sharded] : manifest.tensors) {
     json["tensors"].push_back({{"name", spec.name},
                                {"dtype", to_string(spec.dtype)},
                                {"shape", spec.shape},
                                {"parameter", spec.kind == TensorKind::parameter},
-                               {"spread", is_spread}});
+                               {"spread", is_sharded}});
   }
   for (const Hash& hash : manifest.rank_hashes) json["ranks"].push_back(hash.hex());
   for (const auto& [name, hash] : manifest.files)

@@ -16,7 +16,7 @@ inline constexpr int kVersion = 1;
 struct Entry {
   TensorSpec spec;
   // Whether each rank wrote its share of the elements. Otherwise the first wrote them all.
-  bool is_spread = false;
+  bool is_sharded = false;
 };
 
 struct Manifest {

@@ -45,17 +45,18 @@ ir::Graph split_loops(const ir::Graph& simplified, Saving saving) {
                     });
 }
 
-ir::Graph place_exchanges(const ir::Graph& graph, double ahead) {
+ir::Graph place_exchanges(const ir::Graph& graph, double prefetch) {
   // A step of a scan is one layer, and no exchange can reach into the next.
   const Pass in_steps = [&](const ir::Graph& body) {
-    const double all = ahead > 0 ? 1 : 0;
+    const double all = prefetch > 0 ? 1 : 0;
     return place_gathers(place_scatters(body, all), all, /*again=*/false);
   };
-  return run(graph, {
-                        [&](const ir::Graph& g) { return in_bodies(in_steps, g); },
-                        [&](const ir::Graph& g) { return place_scatters(g, ahead); },
-                        [&](const ir::Graph& g) { return place_gathers(g, ahead, /*again=*/true); },
-                    });
+  return run(graph,
+             {
+                 [&](const ir::Graph& g) { return in_bodies(in_steps, g); },
+                 [&](const ir::Graph& g) { return place_scatters(g, prefetch); },
+                 [&](const ir::Graph& g) { return place_gathers(g, prefetch, /*again=*/true); },
+             });
 }
 
 }  // namespace
@@ -120,10 +121,10 @@ ir::Graph optimize(const ir::Graph& recorded, const DeviceSpec& device, bool che
   return run(run_any(device.before_planning, run(graph, {remove_dead_code})), {remove_dead_code});
 }
 
-ir::Graph schedule(const ir::Graph& optimized, const Saved& saved, double ahead) {
+ir::Graph schedule(const ir::Graph& optimized, const Saved& saved, double prefetch) {
   ir::Graph graph =
       run(optimized, {[&](const ir::Graph& g) { return recompute(g, saved); }, remove_dead_code});
-  if (communicates(graph)) graph = place_exchanges(graph, ahead);
+  if (communicates(graph)) graph = place_exchanges(graph, prefetch);
   // Indices only now, since the op that first met some may be gone.
   return run(graph, {mark_checked_indices, run_updates_early});
 }
@@ -131,8 +132,9 @@ ir::Graph schedule(const ir::Graph& optimized, const Saved& saved, double ahead)
 ir::Graph form_kernels(const ir::Graph& scheduled, const DeviceSpec& device) {
   const ir::Graph shaped =
       run_any(device.before_fusion, has_marks(scheduled) ? remove_marks(scheduled) : scheduled);
+  const Pass fuse_within_limits = [&](const ir::Graph& g) { return fuse(g, device.fusion); };
   return run_any(device.after_fusion,
-                 run(shaped, {in_bodies_too(split_reductions), in_bodies_too(fuse)}));
+                 run(shaped, {in_bodies_too(split_reductions), in_bodies_too(fuse_within_limits)}));
 }
 
 }  // namespace gradatim::passes

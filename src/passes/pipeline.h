@@ -21,7 +21,7 @@ struct Strategy {
 struct Devices {
   int ranks = 1;
   // With several ranks, one for each input.
-  std::vector<ir::Holding> inputs;
+  std::vector<ir::InputSharding> inputs;
   // For another compiler, which will split the graph itself.
   bool keeps_marks = false;
 };
@@ -37,9 +37,10 @@ std::vector<Strategy> strategies_for(const ir::Graph& recorded, const DeviceSpec
                                  bool check_nan = false, const Strategy& strategy = {},
                                  const Devices& devices = {}, DType precision = DType::f32);
 
-// An optimized graph that saves only `saved`, with its ops in their final order. `ahead` is as in
-// exchanges.h.
-[[nodiscard]] ir::Graph schedule(const ir::Graph& optimized, const Saved& saved, double ahead = 0);
+// An optimized graph that saves only `saved`, with its ops in their final order. `prefetch` is as
+// in exchanges.h.
+[[nodiscard]] ir::Graph schedule(const ir::Graph& optimized, const Saved& saved,
+                                 double prefetch = 0);
 
 // Such a graph with its loops shaped for the device, and every pointwise op and reduction inside a
 // fusion.

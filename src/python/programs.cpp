@@ -134,7 +134,7 @@ std::tuple<GraphPtr, GraphPtr, std::vector<std::size_t>> separate(const GraphPtr
                                                                   std::size_t results) {
   const DefaultFloatMode float_mode;
   auto [forward, backward, kept] =
-      passes::separate_halves(passes::optimize(*joint, cpu::device_spec(1)), arguments, results);
+      passes::partition(passes::optimize(*joint, cpu::device_spec(1)), arguments, results);
   return {std::make_shared<ir::Graph>(std::move(forward)),
           std::make_shared<ir::Graph>(std::move(backward)), std::move(kept)};
 }

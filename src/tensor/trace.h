@@ -6,7 +6,7 @@
 #include <atomic>
 #include <unordered_map>
 
-#include "ir/holding.h"
+#include "ir/input_sharding.h"
 #include "tensor/context.h"
 #include "tensor/escape_checker.h"
 
@@ -48,7 +48,7 @@ struct ProgramOptions {
   // Null for one rank. With several, the program has a holding for each input.
   distributed::CommunicatorPtr communicator;
   bool spreads_state = false;
-  std::vector<ir::Holding> holdings;
+  std::vector<ir::InputSharding> shardings;
   // Whether the plan is for XLA, which will split it as it is marked.
   bool keeps_marks = false;
   DType precision = DType::f32;

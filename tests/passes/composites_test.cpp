@@ -1,6 +1,6 @@
 #include "passes/composites/composites.h"
-#include "backends/cpu/passes/spec.h"
 
+#include "backends/cpu/passes/spec.h"
 #include "ir/text.h"
 #include "passes/composites/cross_entropy.h"
 #include "support/tensors.h"
@@ -9,9 +9,14 @@
 namespace gradatim::passes {
 namespace {
 
+ir::Graph expand_for_cpu(const ir::Graph& graph) {
+  const DeviceSpec cpu = cpu::device_spec(1);
+  return expand_composites(graph, cpu, cpu.max_logits);
+}
+
 std::string expanded_text(const std::vector<Tensor>& outputs) {
   std::vector<Tensor> inputs;
-  return ir::print(expand_composites(capture(inputs, outputs)));
+  return ir::print(expand_for_cpu(capture(inputs, outputs)));
 }
 
 TEST(ExpandComposites, InlinesNestedBodiesAndHandsOnTheOrigin) {
@@ -30,8 +35,8 @@ TEST(ExpandComposites, InlinesNestedBodiesAndHandsOnTheOrigin) {
       %y = add %x, %d @("norm", backward, "main.cpp", 7)
       store %x, %y @("sgd", update, "main.cpp", 9)
       return %y })");
-  EXPECT_EQ(ir::print(expand_composites(graph)), ir::print(expected));
-  EXPECT_EQ(ir::print(expand_composites(expected)), ir::print(expected));
+  EXPECT_EQ(ir::print(expand_for_cpu(graph)), ir::print(expected));
+  EXPECT_EQ(ir::print(expand_for_cpu(expected)), ir::print(expected));
 }
 
 TEST(ExpandComposites, KeepsAttentionOnlyWhereItsKernelApplies) {

@@ -1,5 +1,4 @@
 #include "passes/fusion/fuse.h"
-#include "backends/cpu/passes/spec.h"
 
 #include <gmock/gmock.h>
 
@@ -11,8 +10,10 @@
 namespace gradatim::passes {
 namespace {
 
+ir::Graph fuse_by_default(const ir::Graph& graph) { return fuse(graph, {}); }
+
 TEST(Fuse, MakesSoftmaxOneKernel) {
-  expect_rewrite(fuse, R"(
+  expect_rewrite(fuse_by_default, R"(
     graph(%x: f32[4,8]) {
       %m = reduce_max[axes=[1]] %x; %mb = broadcast[shape=[4,8]] %m
       %d = sub %x, %mb; %e = exp %d
@@ -29,7 +30,7 @@ TEST(Fuse, MakesSoftmaxOneKernel) {
 }
 
 TEST(Fuse, LeavesViewsOutsideAsStrides) {
-  expect_rewrite(fuse, R"(
+  expect_rewrite(fuse_by_default, R"(
     graph(%x: f32[4,4]) { %e = exp %x; %t = transpose[order=[1,0]] %e; %y = add %e, %t; return %y })",
                  R"(
     graph(%x: f32[4,4]) {
@@ -40,7 +41,7 @@ TEST(Fuse, LeavesViewsOutsideAsStrides) {
 }
 
 TEST(Fuse, DoesNotJoinAcrossAProductThatNeedsTheFirstHalf) {
-  expect_rewrite(fuse, R"(
+  expect_rewrite(fuse_by_default, R"(
     graph(%x: f32[4,4]) {
       %e = exp %x; %p = contract[spec="mk,kn->mn"] %e, %x; %y = add %e, %p
       return %y })",
@@ -53,7 +54,7 @@ TEST(Fuse, DoesNotJoinAcrossAProductThatNeedsTheFirstHalf) {
 }
 
 TEST(Fuse, KeepsReductionsOverDifferentAxesApart) {
-  expect_rewrite(fuse, R"(
+  expect_rewrite(fuse_by_default, R"(
     graph(%x: f32[4,8]) {
       %e = exp %x; %r = reduce_sum[axes=[1]] %e; %c = reduce_sum[axes=[0]] %e
       return %r, %c })",
@@ -65,14 +66,15 @@ TEST(Fuse, KeepsReductionsOverDifferentAxesApart) {
 }
 
 TEST(Fuse, MergesSiblingsThatReadOneTensor) {
-  expect_rewrite(fuse, "graph(%x: f32[8]) { %s = sin %x; %c = cos %x; return %s, %c }", R"(
+  expect_rewrite(fuse_by_default, "graph(%x: f32[8]) { %s = sin %x; %c = cos %x; return %s, %c }",
+                 R"(
     graph(%x: f32[8]) {
       %p, %q = fusion(%a = %x) { %s = sin %a; %c = cos %a; yield %s, %c }
       return %p, %q })");
 }
 
 TEST(Fuse, KeepsARandomKeyInMemory) {
-  expect_rewrite(fuse, R"(
+  expect_rewrite(fuse_by_default, R"(
     graph(%k: i64[]) { %n = neg %k; %u = random[dtype=f32, shape=[8]] %n; return %u })",
                  R"(
     graph(%k: i64[]) {
@@ -116,12 +118,13 @@ TEST(AccumulateProducts, KeepsAProductThatIsReadAgain) {
 }
 
 TEST(Pipeline, HandsOriginsOn) {
-  const std::string text = ir::print(form_kernels(optimize(ir::parse(R"(
+  const ir::Graph recorded = ir::parse(R"(
     graph(%x: f32[4,1]) {
       %b = broadcast[shape=[4,8]] %x @("a", forward, "main.cpp", 1)
       %e = exp %b @("model.mlp", backward, "main.cpp", 2)
       %s = reduce_sum[axes=[0,1]] %e @("optimizer", update, "other.cpp", 3)
-      return %s })"))));
+      return %s })");
+  const std::string text = ir::print(form_kernels(optimize(recorded, {}), {}));
   EXPECT_THAT(text,
               testing::ContainsRegex(R"(exp %[0-9]+ @\("model.mlp", backward, "main.cpp", 2\))"));
   EXPECT_THAT(text, testing::ContainsRegex(

@@ -8,9 +8,9 @@ namespace gradatim::passes {
 namespace {
 
 // The first input is a batch that two ranks share, and the second is state.
-template <bool SpreadsState>
+template <bool ShardsState>
 ir::Graph on_two_ranks(const ir::Graph& graph) {
-  return shard(graph, 2, {{.is_spread = true}, {.is_state = true, .is_spread = SpreadsState}});
+  return shard(graph, 2, {{.is_sharded = true}, {.is_state = true, .is_sharded = ShardsState}});
 }
 
 TEST(RemoveMarks, GoesIntoLoops) {

@@ -140,18 +140,18 @@ TEST(Sharded, AScanWhoseBatchIsMarkedInItsBody) {
 
 TEST(Sharded, ALossWhoseLogitsComeInChunks) {
   constexpr std::int64_t kClasses = 2053;
-  constexpr std::int64_t kRows = 2 * (1 + (passes::DeviceSpec().max_logits / 8 / kClasses));
-  const auto train = [](Job job) {
+  const std::int64_t rows = 2 * (1 + (passes::DeviceSpec().max_logits / 8 / kClasses));
+  const auto train = [&](Job job) {
     Parameter head(floats({kClasses, 3}));
     Parameter gain(floats({3}));
     const auto function = [&](const Tensor& x, const Tensor& labels) {
       const Tensor loss = linear_cross_entropy(x * gain, head, labels);
       return std::tuple(loss, grad(loss, head), grad(loss, gain));
     };
-    const Tensor x = job.rows(floats({kRows, 3}));
-    const Tensor labels = job.rows(where(arange(kRows) < 99, -100, remainder(arange(kRows), 777)));
+    const Tensor x = job.rows(floats({rows, 3}));
+    const Tensor labels = job.rows(where(arange(rows) < 99, -100, remainder(arange(rows), 777)));
     job.options.memory_budget = least_budget(function, job.options, x, labels);
-    EXPECT_LT(job.options.memory_budget, 4 * kClasses * kRows / 2);
+    EXPECT_LT(job.options.memory_budget, 4 * kClasses * rows / 2);
     const auto [loss, of_head, of_gain] = compile(function, job.options)(x, labels);
     return Outcome{{"loss", values(loss)}, {"head", values(of_head)}, {"gain", values(of_gain)}};
   };

@@ -177,20 +177,20 @@ Bundle::Wiring Bundle::wire(const EntryGraph& graph) const {
     wiring.stores.push_back({state_.slot(graph.sources[input].position), static_cast<int>(input)});
   }
   ProgramOptions& options = wiring.options;
-  const auto holding = [&](std::size_t i) {
+  const auto sharding = [&](std::size_t i) {
     const bool is_state = state_.spec(i).kind != TensorKind::constant;
-    return is_state ? holding_of(state_.slot(i)->current, options) : ir::Holding();
+    return is_state ? sharding_of(state_.slot(i)->current, options) : ir::InputSharding();
   };
   std::vector<bool> is_used(state_.size());
   for (const auto& [is_argument, position] : graph.sources) {
     if (!is_argument) is_used[position] = true;
     if (options.communicator)
-      options.holdings.push_back(is_argument ? ir::Holding() : holding(position));
+      options.shardings.push_back(is_argument ? ir::InputSharding() : sharding(position));
   }
   for (std::size_t i = 0; i < state_.size(); ++i) {
     const ir::Type type = gstep::type_of(state_.spec(i));
     if (!is_used[i])
-      options.idle_bytes += part_bytes(type, holding(i).is_spread ? options.ranks() : 1);
+      options.idle_bytes += part_bytes(type, sharding(i).is_sharded ? options.ranks() : 1);
   }
   return wiring;
 }

@@ -73,10 +73,10 @@ void save_checkpoint(const fs::path& folder, const SharedState& state,
       continue;
     }
     const Tensor& value = state.slot(i)->current;
-    const bool is_spread = holding_of(value, options).is_spread;
-    manifest.tensors.push_back({state.spec(i), is_spread});
-    data.push_back(is_spread ? part_of(value, job.ranks)
-                             : compute({value}, {.threads = options.threads}).front());
+    const bool is_sharded = sharding_of(value, options).is_sharded;
+    manifest.tensors.push_back({state.spec(i), is_sharded});
+    data.push_back(is_sharded ? part_of(value, job.ranks)
+                              : compute({value}, {.threads = options.threads}).front());
   }
   const auto piece = [&](std::size_t i) {
     const ckpt::Entry& entry = manifest.tensors[i];
@@ -115,8 +115,8 @@ void load_checkpoint(const fs::path& folder, const SharedState& state,
   const Writers job{options.communicator};
   // Nothing is assigned until every rank has read everything.
   std::vector<StoragePtr> data(state.size());
-  const auto is_spread = [&](std::size_t i) {
-    return holding_of(state.slot(i)->current, options).is_spread;
+  const auto is_sharded = [&](std::size_t i) {
+    return sharding_of(state.slot(i)->current, options).is_sharded;
   };
   job.together("loading a checkpoint", [&] {
     ckpt::Reader reader(folder);
@@ -137,15 +137,16 @@ void load_checkpoint(const fs::path& folder, const SharedState& state,
         mismatch(folder, fmt::format("{:?} is {} there, and {} here", spec.name, to_string(stored),
                                      to_string(type)));
       data[i] =
-          std::make_shared<Storage>(is_spread(i) ? part_bytes(type, job.size()) : type.bytes());
-      const std::int64_t first = is_spread(i) ? job.rank() * ceil_div(type.numel(), job.size()) : 0;
+          std::make_shared<Storage>(is_sharded(i) ? part_bytes(type, job.size()) : type.bytes());
+      const std::int64_t first =
+          is_sharded(i) ? job.rank() * ceil_div(type.numel(), job.size()) : 0;
       reader.read(*found.mapped(), first, {data[i]->data(), data[i]->size()});
     }
     if (!unused.empty())
       mismatch(folder, fmt::format("{:?} has no place here", unused.begin()->first));
   });
   for (std::size_t i = 0; i < state.size(); ++i) {
-    if (data[i]) commit(*state.slot(i), data[i], is_spread(i) ? job.ranks : nullptr);
+    if (data[i]) commit(*state.slot(i), data[i], is_sharded(i) ? job.ranks : nullptr);
   }
 }
 

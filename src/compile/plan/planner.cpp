@@ -26,18 +26,18 @@ constexpr std::size_t kSmallestTried = 3;
 constexpr std::size_t kTradeoffs = 8;
 // The shares of a step's exchanges that may be on their way: those that a budget is tried with, and
 // the one without a budget, which is about two layers of a deep model.
-constexpr std::array kAheads = {1.0 / 4, 1.0 / 8, 1.0 / 16, 1.0 / 32, 1.0 / 128};
-constexpr double kUsualAhead = 1.0 / 32;
+constexpr std::array kPrefetches = {1.0 / 4, 1.0 / 8, 1.0 / 16, 1.0 / 32, 1.0 / 128};
+constexpr double kDefaultPrefetch = 1.0 / 32;
 
 ir::Graph optimize(const ir::Graph& recorded, const ProgramOptions& options,
                    const passes::Strategy& strategy) {
   return passes::optimize(recorded, cpu::device_spec(options.threads), options.check_nan, strategy,
-                          {options.ranks(), options.holdings, options.keeps_marks},
+                          {options.ranks(), options.shardings, options.keeps_marks},
                           options.precision);
 }
 
 Plan finish(const ir::Graph& optimized, Choice choice, int threads) {
-  Plan plan{.scheduled = passes::schedule(optimized, choice.saved, choice.ahead)};
+  Plan plan{.scheduled = passes::schedule(optimized, choice.saved, choice.prefetch)};
   plan.fused = passes::form_kernels(plan.scheduled, cpu::device_spec(threads));
   plan.choice = std::move(choice);
   return plan;
@@ -52,11 +52,11 @@ class Planner {
 
   // Recomputing costs more than waiting, so exchanges get only the memory that is left.
   Plan within(std::int64_t budget) && {
-    if (budget == 0) return plan_with(0, kUsualAhead);
+    if (budget == 0) return plan_with(0, kDefaultPrefetch);
     Plan fitting = fastest_within(budget);
     if (!options_.communicator) return fitting;
-    for (const double ahead : kAheads) {
-      if (Plan eager = plan_with(chosen_, ahead); peak_of(eager) <= budget) return eager;
+    for (const double prefetch : kPrefetches) {
+      if (Plan eager = plan_with(chosen_, prefetch); peak_of(eager) <= budget) return eager;
     }
     return fitting;
   }
@@ -66,7 +66,7 @@ class Planner {
     std::vector<Tradeoff> found;
     const std::size_t last = smallest();
     if (options_.communicator) {
-      const Plan usual = plan_with(0, kUsualAhead);
+      const Plan usual = plan_with(0, kDefaultPrefetch);
       found.push_back({peak_of(usual), predict_seconds(usual, options_)});
     }
     for (std::size_t row = 0; row < kTradeoffs; ++row) {
@@ -80,7 +80,7 @@ class Planner {
  private:
   struct Candidate {
     std::size_t strategy;
-    passes::Rung rung;
+    passes::RematerializationPlan remat;
   };
 
   Plan fastest_within(std::int64_t budget) {
@@ -104,7 +104,7 @@ class Planner {
     return std::move(plan(chosen_));
   }
 
-  std::int64_t modelled(std::size_t i) const { return candidates_[i].rung.estimate.peak_bytes; }
+  std::int64_t modelled(std::size_t i) const { return candidates_[i].remat.estimate.peak_bytes; }
 
   std::int64_t fixed_bytes() const {
     return input_bytes(graphs_[0], options_) + total_bytes(recorded_, recorded_.outputs());
@@ -117,21 +117,23 @@ class Planner {
     strategies_ =
         passes::strategies_for(recorded_, cpu::device_spec(options_.threads), options_.ranks());
     graphs_.resize(strategies_.size());
-    const auto ladder_for = [this](std::size_t i) {
+    const auto candidates_for = [this](std::size_t i) {
       if (i > 0) graphs_[i] = optimize(recorded_, options_, strategies_[i]);
-      return passes::ladder_of_drops(graphs_[i]);
+      return passes::rematerialization_candidates(graphs_[i],
+                                                  cpu::device_spec(options_.threads).rates);
     };
     const std::launch policy = options_.threads > 1 ? std::launch::async : std::launch::deferred;
-    std::vector<std::future<std::vector<passes::Rung>>> ladders;
+    std::vector<std::future<std::vector<passes::RematerializationPlan>>> lists;
     for (std::size_t i = 0; i < strategies_.size(); ++i)
-      ladders.push_back(std::async(policy, ladder_for, i));
+      lists.push_back(std::async(policy, candidates_for, i));
     std::vector<Candidate> all;
-    for (std::size_t i = 0; i < ladders.size(); ++i) {
-      for (passes::Rung& rung : ladders[i].get()) all.push_back({i, std::move(rung)});
+    for (std::size_t i = 0; i < lists.size(); ++i) {
+      for (passes::RematerializationPlan& remat : lists[i].get())
+        all.push_back({i, std::move(remat)});
     }
-    const auto bytes = [](const Candidate& c) { return c.rung.estimate.peak_bytes; };
+    const auto bytes = [](const Candidate& c) { return c.remat.estimate.peak_bytes; };
     std::stable_sort(all.begin() + 1, all.end(), [](const Candidate& a, const Candidate& b) {
-      return a.rung.estimate.seconds < b.rung.estimate.seconds;
+      return a.remat.estimate.seconds < b.remat.estimate.seconds;
     });
     const std::int64_t least = bytes(std::ranges::min(all, {}, bytes));
     candidates_ = {all.front()};
@@ -152,9 +154,10 @@ class Planner {
     return best;
   }
 
-  Plan plan_with(std::size_t i, double ahead) const {
-    const auto& [strategy, rung] = candidates_[i];
-    return finish(graphs_[strategy], {strategies_[strategy], rung.saved, ahead}, options_.threads);
+  Plan plan_with(std::size_t i, double prefetch) const {
+    const auto& [strategy, remat] = candidates_[i];
+    return finish(graphs_[strategy], {strategies_[strategy], remat.saved, prefetch},
+                  options_.threads);
   }
 
   // Only the latest plan is kept: a large step's graphs take tens of megabytes.
@@ -180,7 +183,7 @@ class Planner {
 
   Tradeoff tradeoff(std::size_t i) {
     if (!options_.communicator)
-      return {peak(i), candidates_[i].rung.estimate.seconds / options_.threads};
+      return {peak(i), candidates_[i].remat.estimate.seconds / options_.threads};
     return {peak(i), predict_seconds(plan(i), options_)};
   }
 
@@ -222,7 +225,7 @@ std::vector<Tradeoff> tradeoffs_of(const ir::Graph& recorded, const ProgramOptio
 
 double predict_seconds(const Plan& plan, const ProgramOptions& options) {
   return passes::predict_seconds(
-      plan.scheduled, options.threads,
+      plan.scheduled, cpu::device_spec(options.threads),
       options.communicator ? options.communicator->link : distributed::Link());
 }
 

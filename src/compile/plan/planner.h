@@ -12,8 +12,8 @@ namespace gradatim::detail {
 struct Choice {
   passes::Strategy strategy;
   passes::Saved saved;
-  // How far exchanges run ahead: see passes/sharding/exchanges.h.
-  double ahead = 0;
+  // How early exchanges start: see passes/sharding/exchanges.h.
+  double prefetch = 0;
 };
 
 struct Plan {

@@ -51,9 +51,9 @@ const Executable& Programs::select(const Hash& graph_key,
                                    const ProgramOptions& options, Profiler& profiler) {
   Hasher hasher;
   hasher.add(graph_key);
-  for (const auto& [is_state, is_spread] : options.holdings) {
+  for (const auto& [is_state, is_sharded] : options.shardings) {
     hasher.add(is_state);
-    hasher.add(is_spread);
+    hasher.add(is_sharded);
   }
   const Hash key = hasher.finish();
   ExecutablePtr executable = programs_.find(key);

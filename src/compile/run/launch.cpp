@@ -17,7 +17,7 @@ std::vector<StoragePtr> data_for(const ProgramOptions& program, const std::vecto
   // One at a time, so that only one tensor is ever whole that should not be.
   std::vector<StoragePtr> data;
   for (const Tensor& x : tensors) {
-    data.push_back(program.holdings[data.size()].is_spread
+    data.push_back(program.shardings[data.size()].is_sharded
                        ? part_of(x, program.communicator)
                        : compute({x}, {.threads = threads}).front());
   }
@@ -51,7 +51,7 @@ void Launch::run(const Executable& executable, std::span<const Store> stores,
   executable.run(inputs, outputs, workspace, times);
   const ProgramOptions& options = executable.options();
   for (const auto& [slot, input] : stores) {
-    const bool is_part = options.communicator && options.holdings[input].is_spread;
+    const bool is_part = options.communicator && options.shardings[input].is_sharded;
     commit(*slot, inputs[input], is_part ? options.communicator : nullptr);
   }
 }

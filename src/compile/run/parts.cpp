@@ -39,7 +39,7 @@ std::int64_t part_bytes(const ir::Type& type, int ranks) {
   return ir::Type{type.dtype, {ceil_div(type.numel(), ranks)}}.bytes();
 }
 
-ir::Holding holding_of(const Tensor& x, const ProgramOptions& options) {
+ir::InputSharding sharding_of(const Tensor& x, const ProgramOptions& options) {
   if (node_of(x).role == Role::snapshot)
     return {true, options.spreads_state && can_spread(type_of(x))};
   const std::scoped_lock lock(data_mutex());
@@ -48,8 +48,8 @@ ir::Holding holding_of(const Tensor& x, const ProgramOptions& options) {
 
 ProgramOptions taking(const std::vector<Tensor>& inputs, ProgramOptions options) {
   if (!options.communicator) return options;
-  options.holdings.clear();
-  for (const Tensor& x : inputs) options.holdings.push_back(holding_of(x, options));
+  options.shardings.clear();
+  for (const Tensor& x : inputs) options.shardings.push_back(sharding_of(x, options));
   return options;
 }
 
@@ -91,8 +91,8 @@ void compare_with_other_ranks(const Hash& program, const std::vector<StoragePtr>
   Hasher state;
   Hasher arguments;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const auto& [is_state, is_spread] = options.holdings[i];
-    if (is_spread || (is_state && !is_first_run && inputs[i]->size() > kSmallState)) continue;
+    const auto& [is_state, is_sharded] = options.shardings[i];
+    if (is_sharded || (is_state && !is_first_run && inputs[i]->size() > kSmallState)) continue;
     (is_state ? state : arguments)
         .add(hash_bytes({reinterpret_cast<const char*>(inputs[i]->data()), inputs[i]->size()}));
   }

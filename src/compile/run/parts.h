@@ -12,7 +12,7 @@ bool can_spread(const ir::Type& type);
 std::int64_t part_bytes(const ir::Type& type, int ranks);
 
 // How a program with these options takes `x`.
-ir::Holding holding_of(const Tensor& x, const ProgramOptions& options);
+ir::InputSharding sharding_of(const Tensor& x, const ProgramOptions& options);
 // The options for a program with these inputs. For one rank they are unchanged.
 ProgramOptions taking(const std::vector<Tensor>& inputs, ProgramOptions options);
 

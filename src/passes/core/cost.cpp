@@ -7,17 +7,13 @@ namespace {
 
 using ir::OpKind;
 
-constexpr double kMultiplyAdd = 1 / 30e9;
-constexpr double kByteMoved = 1 / 20e9;
-constexpr double kElement = 0.12e-9;
-
 // In elements of an addition.
 double weight_of(OpKind kind) {
   if (kind == OpKind::random || kind == OpKind::pow) return 10;
   return kind >= OpKind::sqrt && kind <= OpKind::sigmoid ? 4 : 1;
 }
 
-double product_seconds(const ir::Graph& graph, const ir::Op& op) {
+double product_seconds(const ir::Graph& graph, const ir::Op& op, const Rates& rates) {
   const auto size = [&](ir::Value value) { return static_cast<double>(graph.type(value).numel()); };
   const ir::Contraction terms = ir::Contraction::parse(op.attributes.text("spec"));
   const ir::Type& a = graph.type(op.operands[0]);
@@ -26,48 +22,51 @@ double product_seconds(const ir::Graph& graph, const ir::Op& op) {
     if (terms.out.find(terms.a[axis]) == std::string::npos)
       products *= static_cast<double>(a.shape[axis]);
   }
-  return products * kMultiplyAdd * (size_of(a.dtype) == 8 ? 2 : 1);
+  return products * (1 / rates.multiply_adds) * (size_of(a.dtype) == 8 ? 2 : 1);
 }
 
-double traffic_seconds(const ir::Graph& graph, const std::vector<ir::Value>& values) {
+double traffic_seconds(const ir::Graph& graph, const std::vector<ir::Value>& values,
+                       const Rates& rates) {
   double bytes = 0;
   for (const ir::Value value : values) bytes += static_cast<double>(graph.type(value).bytes());
-  return bytes * kByteMoved;
+  return bytes * (1 / rates.bytes);
 }
 
 }  // namespace
 
-double estimate_seconds(const ir::Graph& graph, const ir::Op& op) {
+double estimate_seconds(const ir::Graph& graph, const ir::Op& op, const Rates& rates) {
   if (is_alias(op.kind) || is_effect(op.kind) || op.kind == OpKind::constant) return 0;
   // The sending and the waiting are counted in traffic.cpp.
-  if (op.kind == OpKind::exchange) return traffic_seconds(graph, op.results);
+  if (op.kind == OpKind::exchange) return traffic_seconds(graph, op.results, rates);
   if (info(op.kind).op_class != ir::OpClass::other) {
     const bool reduces = info(op.kind).op_class == ir::OpClass::reduction;
     const ir::Type& swept = graph.type(reduces ? op.operands[0] : op.result());
-    return static_cast<double>(swept.numel()) * kElement * weight_of(op.kind);
+    return static_cast<double>(swept.numel()) * (1 / rates.elements) * weight_of(op.kind);
   }
   const auto times = [&](const char* count) {
-    return static_cast<double>(op.attributes.integer(count)) * estimate_seconds(op.body->graph);
+    return static_cast<double>(op.attributes.integer(count)) *
+           estimate_seconds(op.body->graph, rates);
   };
-  double seconds = traffic_seconds(graph, op.results);
+  double seconds = traffic_seconds(graph, op.results, rates);
   switch (op.kind) {
-    case OpKind::contract: return seconds + product_seconds(graph, op);
+    case OpKind::contract: return seconds + product_seconds(graph, op, rates);
     case OpKind::scan: return seconds + times("length");
     case OpKind::parallel: return times("parts");
-    case OpKind::fusion: return estimate_seconds(op.body->graph);
+    case OpKind::fusion: return estimate_seconds(op.body->graph, rates);
     case OpKind::composite:
       // A tuned kernel holds none of its body's values.
       for (const ir::Op& inner : op.body->graph.ops()) {
-        if (inner.kind == OpKind::contract) seconds += product_seconds(op.body->graph, inner);
+        if (inner.kind == OpKind::contract)
+          seconds += product_seconds(op.body->graph, inner, rates);
       }
       return seconds;
     default: return 2 * seconds;
   }
 }
 
-double estimate_seconds(const ir::Graph& graph) {
+double estimate_seconds(const ir::Graph& graph, const Rates& rates) {
   double seconds = 0;
-  for (const ir::Op& op : graph.ops()) seconds += estimate_seconds(graph, op);
+  for (const ir::Op& op : graph.ops()) seconds += estimate_seconds(graph, op, rates);
   return seconds;
 }
 

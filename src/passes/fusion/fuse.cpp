@@ -16,10 +16,10 @@ bool is_view(const Op* op) { return op != nullptr && info(op->kind).op_class == 
 
 class Fuser {
  public:
-  explicit Fuser(const ir::Graph& graph)
+  Fuser(const ir::Graph& graph, const FusionLimits& limits)
       : graph_(graph),
         out_(graph),
-        groups_(group_ops(graph)),
+        groups_(group_ops(graph, limits)),
         group_of_(graph.value_count()),
         escapes_(graph.value_count()) {}
 
@@ -124,6 +124,8 @@ class Fuser {
 
 }  // namespace
 
-ir::Graph fuse(const ir::Graph& graph) { return Fuser(graph).run(); }
+ir::Graph fuse(const ir::Graph& graph, const FusionLimits& limits) {
+  return Fuser(graph, limits).run();
+}
 
 }  // namespace gradatim::passes

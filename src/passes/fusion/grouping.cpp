@@ -12,10 +12,6 @@ using ir::OpKind;
 using ir::Value;
 
 constexpr int kNone = -1;
-// Larger kernels run out of registers and take long to compile.
-constexpr std::size_t kMaxMembers = 64;
-// Each reduction that waits for another costs a pass over the row, which recomputes its operands.
-constexpr int kMaxDepth = 3;
 
 OpClass class_of(const Op& op) { return info(op.kind).op_class; }
 
@@ -43,8 +39,11 @@ struct Use {
 
 class Grouper {
  public:
-  explicit Grouper(const ir::Graph& graph)
-      : graph_(graph), uses_(graph.value_count()), group_of_(graph.ops().size(), kNone) {}
+  Grouper(const ir::Graph& graph, const FusionLimits& limits)
+      : graph_(graph),
+        limits_(limits),
+        uses_(graph.value_count()),
+        group_of_(graph.ops().size(), kNone) {}
 
   std::vector<Group> run() {
     find_rows();
@@ -117,7 +116,7 @@ class Grouper {
     const Use first = std::ranges::min(uses, {}, &Use::time);
     if (first.group == kNone) return {};
     Group& group = groups_[first.group];
-    if (group.members.size() >= kMaxMembers) return {};
+    if (std::ssize(group.members) >= limits_.ops) return {};
 
     const std::optional<Rows>& rows = rows_[op.result()];
     const bool reduces = class_of(op) == OpClass::reduction;
@@ -135,7 +134,7 @@ class Grouper {
       needs_rows = true;
     }
     depth += reduces ? 1 : 0;
-    if (depth > kMaxDepth) return {};
+    if (depth > limits_.chained_reductions) return {};
     if (needs_rows && rows) {
       if (group.axis && (group.axis != rows->axis || group.shape != rows->shape)) return {};
       // A group that computes only on what this op reduces now does so once for each row.
@@ -165,7 +164,7 @@ class Grouper {
 
   bool can_merge(const Group& early, const Group& late) const {
     return early.shape == late.shape && early.axis == late.axis &&
-           early.members.size() + late.members.size() <= kMaxMembers &&
+           std::ssize(early.members) + std::ssize(late.members) <= limits_.ops &&
            graph_.ops()[early.time].origin.phase == graph_.ops()[late.time].origin.phase;
   }
 
@@ -200,6 +199,7 @@ class Grouper {
   }
 
   const ir::Graph& graph_;
+  FusionLimits limits_;
   std::vector<std::optional<Rows>> rows_;
   std::vector<std::vector<Use>> uses_;
   std::vector<int> group_of_;
@@ -208,6 +208,8 @@ class Grouper {
 
 }  // namespace
 
-std::vector<Group> group_ops(const ir::Graph& graph) { return Grouper(graph).run(); }
+std::vector<Group> group_ops(const ir::Graph& graph, const FusionLimits& limits) {
+  return Grouper(graph, limits).run();
+}
 
 }  // namespace gradatim::passes

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "ir/graph.h"
+#include "passes/core/device_spec.h"
 
 namespace gradatim::passes {
 
@@ -19,6 +20,6 @@ struct Group {
 };
 
 // Puts each pointwise op, reduction, iota and random op in one group.
-std::vector<Group> group_ops(const ir::Graph& graph);
+std::vector<Group> group_ops(const ir::Graph& graph, const FusionLimits& limits);
 
 }  // namespace gradatim::passes

@@ -22,27 +22,27 @@ bool adds_in_place(const ir::Op& op) {
   return op.kind == ir::OpKind::scatter_add || is_contract_add(op);
 }
 
-std::int64_t peak_inside(const ir::Graph& body) {
+std::int64_t peak_inside(const ir::Graph& body, const Rates& rates) {
   // A body is not split: all its forward values are at hand.
   Saved saved(body.value_count());
   for (const ir::Op& op : body.ops()) {
     if (op.origin.phase == Phase::forward) continue;
     for (const Value operand : op.operands) saved[behind_views(body, operand)] = true;
   }
-  return MemoryModel(body).estimate(saved).peak_bytes;
+  return MemoryModel(body, rates).estimate(saved).peak_bytes;
 }
 
 }  // namespace
 
-MemoryModel::MemoryModel(const ir::Graph& graph)
+MemoryModel::MemoryModel(const ir::Graph& graph, const Rates& rates)
     : graph_(graph),
       order_(order_with_early_updates(graph)),
       repeats_(graph),
       bytes_(graph.value_count()),
       in_memory_(graph.value_count()) {
   for (const ir::Op& op : graph.ops()) {
-    seconds_.push_back(estimate_seconds(graph, op));
-    inner_bytes_.push_back(is_loop(op.kind) ? peak_inside(op.body->graph) : 0);
+    seconds_.push_back(estimate_seconds(graph, op, rates));
+    inner_bytes_.push_back(is_loop(op.kind) ? peak_inside(op.body->graph, rates) : 0);
     if (op.kind == ir::OpKind::constant || op.kind == ir::OpKind::stack) continue;
     for (const Value result : op.results) bytes_[result] = graph.type(result).bytes();
     if (op.kind == ir::OpKind::store) bytes_[op.operands[1]] = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/core/device_spec.h"
 #include "passes/memory/recompute.h"
 
 namespace gradatim::passes {
@@ -16,7 +17,7 @@ class MemoryModel {
     double seconds = 0;
   };
 
-  explicit MemoryModel(const ir::Graph& graph);
+  MemoryModel(const ir::Graph& graph, const Rates& rates);
 
   Estimate estimate(const Saved& saved);
   // By the latest estimate: what is live while the op at this position runs, at the most.

@@ -26,7 +26,7 @@ std::vector<bool> waiting_for(const ir::Graph& graph, std::span<const Value> cot
   return waits;
 }
 
-// The values that do not wait, but that the backward half reads or returns.
+// The values that do not wait, but that the backward graph reads or returns.
 std::vector<Value> needed_by(const ir::Graph& graph, const std::vector<bool>& waits,
                              std::span<const Value> gradients) {
   std::vector<Value> needed(gradients.begin(), gradients.end());
@@ -39,30 +39,30 @@ std::vector<Value> needed_by(const ir::Graph& graph, const std::vector<bool>& wa
 }
 
 // Unlike `extract`, it keeps the checks.
-ir::Graph forward_half(const ir::Graph& joint, const std::vector<bool>& waits,
-                       std::span<const Value> arguments, const std::vector<Value>& outputs) {
-  ir::Graph half;
+ir::Graph forward_graph(const ir::Graph& joint, const std::vector<bool>& waits,
+                        std::span<const Value> arguments, const std::vector<Value>& outputs) {
+  ir::Graph out;
   std::vector<Value> map(joint.value_count(), ir::kNoValue);
-  for (const Value argument : arguments) map[argument] = half.add_input(joint.type(argument));
+  for (const Value argument : arguments) map[argument] = out.add_input(joint.type(argument));
   for (ir::Op op : joint.ops()) {
     if (std::ranges::any_of(op.operands, [&](Value value) { return waits[value]; })) continue;
     const std::vector<Value> old = op.results;
     op.operands = mapped(op.operands, map);
-    const ir::Op& added = half.add(std::move(op));
+    const ir::Op& added = out.add(std::move(op));
     for (std::size_t i = 0; i < old.size(); ++i) map[old[i]] = added.results[i];
   }
-  half.set_outputs(mapped(outputs, map));
-  return remove_dead_code(half);
+  out.set_outputs(mapped(outputs, map));
+  return remove_dead_code(out);
 }
 
-struct RowsOfHalf {
+struct RowsWithin {
   Value whole;
   std::int64_t start;
 };
 
 // The saved values that lie in another, as a scan's carries after each step lie among all of them.
-std::map<Value, RowsOfHalf> held_twice(const ir::Graph& joint, const std::vector<Value>& saved) {
-  std::map<Value, RowsOfHalf> parts;
+std::map<Value, RowsWithin> held_twice(const ir::Graph& joint, const std::vector<Value>& saved) {
+  std::map<Value, RowsWithin> parts;
   // From the last, so that no whole is itself a part.
   for (const Value whole : saved | std::views::reverse) {
     const ir::Op* op = joint.producer(whole);
@@ -73,7 +73,7 @@ std::map<Value, RowsOfHalf> held_twice(const ir::Graph& joint, const std::vector
     std::int64_t start = 0;
     for (const Value part : op->operands) {
       if (joint.producer(part) != nullptr && std::ranges::binary_search(saved, part)) {
-        parts.emplace(part, RowsOfHalf{whole, start});
+        parts.emplace(part, RowsWithin{whole, start});
       }
       start += joint.type(part).shape[0];
     }
@@ -82,46 +82,46 @@ std::map<Value, RowsOfHalf> held_twice(const ir::Graph& joint, const std::vector
 }
 
 // From those of `inputs` that are not among `parts`.
-ir::Graph backward_half(const ir::Graph& joint, const std::vector<Value>& inputs,
-                        const std::map<Value, RowsOfHalf>& parts,
-                        std::span<const Value> gradients) {
-  ir::Graph half;
+ir::Graph backward_graph(const ir::Graph& joint, const std::vector<Value>& inputs,
+                         const std::map<Value, RowsWithin>& parts,
+                         std::span<const Value> gradients) {
+  ir::Graph out;
   std::vector<Value> map(joint.value_count(), ir::kNoValue);
   for (const Value input : inputs) {
-    if (!parts.contains(input)) map[input] = half.add_input(joint.type(input));
+    if (!parts.contains(input)) map[input] = out.add_input(joint.type(input));
   }
   for (const auto& [part, rows] : parts) {
-    map[part] = Builder(half, joint.producer(part)->origin)
+    map[part] = Builder(out, joint.producer(part)->origin)
                     .slice(map[rows.whole], rows.start, joint.type(part).shape[0]);
   }
-  half.set_outputs(splice(half, extract(joint, inputs, gradients), mapped(inputs, map)));
-  return half;
+  out.set_outputs(splice(out, extract(joint, inputs, gradients), mapped(inputs, map)));
+  return out;
 }
 
 }  // namespace
 
-Halves separate_halves(const ir::Graph& joint, std::size_t arguments, std::size_t results) {
+Partition partition(const ir::Graph& joint, std::size_t arguments, std::size_t results) {
   const std::span given = std::span(joint.inputs()).first(arguments);
   const std::span cotangents = std::span(joint.inputs()).subspan(arguments);
   const std::span gradients = std::span(joint.outputs()).subspan(results);
   const std::vector<bool> waits = waiting_for(joint, cotangents);
 
-  Halves halves;
+  Partition result;
   std::vector<Value> outputs(joint.outputs().begin(), joint.outputs().begin() + results);
   // Ascending, so the arguments come first.
   std::vector<Value> inputs = split(joint, needed_by(joint, waits, gradients), usual_prices(joint));
-  const std::map<Value, RowsOfHalf> parts = held_twice(joint, inputs);
+  const std::map<Value, RowsWithin> parts = held_twice(joint, inputs);
   for (const Value value : inputs) {
     if (joint.producer(value) != nullptr) {
       if (!parts.contains(value)) outputs.push_back(value);
     } else {
-      halves.kept.push_back(std::ranges::find(given, value) - given.begin());
+      result.kept.push_back(std::ranges::find(given, value) - given.begin());
     }
   }
   inputs.insert(inputs.end(), cotangents.begin(), cotangents.end());
-  halves.forward = forward_half(joint, waits, given, outputs);
-  halves.backward = backward_half(joint, inputs, parts, gradients);
-  return halves;
+  result.forward = forward_graph(joint, waits, given, outputs);
+  result.backward = backward_graph(joint, inputs, parts, gradients);
+  return result;
 }
 
 }  // namespace gradatim::passes

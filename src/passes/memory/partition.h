@@ -5,7 +5,7 @@
 
 namespace gradatim::passes {
 
-struct Halves {
+struct Partition {
   // From the arguments, to the results and then the saved values. It has all the effects.
   ir::Graph forward;
   // From the `kept` arguments, the saved values and the cotangents, to the gradients.
@@ -15,7 +15,7 @@ struct Halves {
 
 // `joint` is optimized, and stores nothing. It takes `arguments` arguments and then cotangents, and
 // gives `results` results and then gradients. What is saved is the minimum cut.
-[[nodiscard]] Halves separate_halves(const ir::Graph& joint, std::size_t arguments,
-                                     std::size_t results);
+[[nodiscard]] Partition partition(const ir::Graph& joint, std::size_t arguments,
+                                  std::size_t results);
 
 }  // namespace gradatim::passes

@@ -17,7 +17,8 @@ constexpr int kSweeps = 3;
 // Of the peak: anything smaller is not worth a try.
 constexpr std::int64_t kNegligible = 1 << 14;
 
-std::vector<Value> cheapest_first(const ir::Graph& graph, MemoryModel& model, const Rung& top) {
+std::vector<Value> cheapest_first(const ir::Graph& graph, MemoryModel& model,
+                                  const RematerializationPlan& top) {
   std::vector<std::pair<double, Value>> rated;
   for (Value value = 0; value < graph.value_count(); ++value) {
     const ir::Op* op = graph.producer(value);
@@ -43,22 +44,23 @@ std::vector<Value> cheapest_first(const ir::Graph& graph, MemoryModel& model, co
 
 }  // namespace
 
-std::vector<Rung> ladder_of_drops(const ir::Graph& optimized) {
+std::vector<RematerializationPlan> rematerialization_candidates(const ir::Graph& optimized,
+                                                                const Rates& rates) {
   // The same values, and the marks that decide when the updates run.
   const ir::Graph graph = mark_checked_indices(optimized);
-  MemoryModel model(graph);
-  Rung current{choose_saved(graph)};
+  MemoryModel model(graph, rates);
+  RematerializationPlan current{choose_saved(graph)};
   current.estimate = model.estimate(current.saved);
-  std::vector<Rung> rungs = {current};
+  std::vector<RematerializationPlan> plans = {current};
 
-  std::vector<Value> candidates = cheapest_first(graph, model, current);
-  const std::int64_t group = ceil_div(std::ssize(candidates), kMostTries);
+  std::vector<Value> droppable = cheapest_first(graph, model, current);
+  const std::int64_t group = ceil_div(std::ssize(droppable), kMostTries);
   for (int sweep = 0; sweep < kSweeps; ++sweep) {
     std::vector<Value> kept;
-    for (std::int64_t first = 0; first < std::ssize(candidates); first += group) {
+    for (std::int64_t first = 0; first < std::ssize(droppable); first += group) {
       const std::span tried =
-          std::span(candidates).subspan(first, std::min(group, std::ssize(candidates) - first));
-      Rung next = current;
+          std::span(droppable).subspan(first, std::min(group, std::ssize(droppable) - first));
+      RematerializationPlan next = current;
       for (const Value value : tried) next.saved[value] = false;
       next.estimate = model.estimate(next.saved);
       // Where several places are equally full, relieving the first is progress too.
@@ -69,12 +71,12 @@ std::vector<Rung> ladder_of_drops(const ir::Graph& optimized) {
         continue;
       }
       current = std::move(next);
-      if (current.estimate.peak_bytes < peak) rungs.push_back(current);
+      if (current.estimate.peak_bytes < peak) plans.push_back(current);
     }
-    if (kept.size() == candidates.size()) break;
-    candidates = std::move(kept);
+    if (kept.size() == droppable.size()) break;
+    droppable = std::move(kept);
   }
-  return rungs;
+  return plans;
 }
 
 }  // namespace gradatim::passes

@@ -6,13 +6,14 @@
 namespace gradatim::passes {
 
 // One choice of what to save.
-struct Rung {
+struct RematerializationPlan {
   Saved saved;
   MemoryModel::Estimate estimate;
 };
 
 // From the minimum cut down: each rung saves less than the last, and has a lower peak. The values
 // that cost the least time for each byte go first.
-std::vector<Rung> ladder_of_drops(const ir::Graph& optimized);
+std::vector<RematerializationPlan> rematerialization_candidates(const ir::Graph& optimized,
+                                                                const Rates& rates);
 
 }  // namespace gradatim::passes

@@ -33,8 +33,8 @@ ir::Attribute ignored_by(OpKind reduction, DType dtype) {
 }  // namespace
 
 ir::Type local_type(ir::Type type, const Layout& layout, int ranks) {
-  if (layout.is_rows()) type.shape[layout.axis] /= ranks;
-  if (layout.is_flat()) {
+  if (layout.is_batch_sharded()) type.shape[layout.axis] /= ranks;
+  if (layout.is_flat_sharded()) {
     const std::int64_t share = Runs(type.shape, layout, ranks).share;
     type.shape.resize(layout.axis);
     type.shape.push_back(share);
@@ -49,8 +49,9 @@ std::optional<Layout> reshaped_layout(const Layout& layout, const Shape& from, c
   for (int axis = 0; axis < std::ssize(to) && before > 0 && runs % before == 0;
        before *= to[axis++]) {
     const std::int64_t outer = runs / before;
-    if (layout.is_flat() && outer == 1) return Layout::flat(axis);
-    if (layout.is_rows() && to[axis] % (outer * ranks) == 0) return Layout::rows(axis, outer);
+    if (layout.is_flat_sharded() && outer == 1) return Layout::flat_sharded(axis);
+    if (layout.is_batch_sharded() && to[axis] % (outer * ranks) == 0)
+      return Layout::batch_sharded(axis, outer);
   }
   return std::nullopt;
 }
@@ -65,7 +66,7 @@ Value RankBuilder::gather(Value part, const ir::Type& type, const Layout& layout
   return reshape(slice(reshape(all, {count, ranks_ * share}), 0, length, /*axis=*/1), type.shape);
 }
 
-Value RankBuilder::own_part(Value whole, const Layout& layout) {
+Value RankBuilder::own_shard(Value whole, const Layout& layout) {
   const ir::Type all = type(whole);
   const auto [count, length, share] = Runs(all.shape, layout, ranks_);
   if (ranks_ * share > length) whole = pad(reshape(whole, {count, length}), ranks_ * share);
@@ -85,10 +86,10 @@ Value RankBuilder::combine(Value x, OpKind reduction) {
   return reshape(add(reduction, {all}, {{"axes", ir::Integers{0}}}), shape);
 }
 
-Value RankBuilder::as_term(Value whole) {
+Value RankBuilder::as_partial(Value whole) {
   if (is_zero(graph(), whole)) return whole;
   const Value is_first = add(OpKind::eq, {add(OpKind::rank, {}), integers({}, 0)});
-  return add(OpKind::select, {spread(is_first, type(whole).shape), whole, zeros(type(whole))});
+  return add(OpKind::select, {splat(is_first, type(whole).shape), whole, zeros(type(whole))});
 }
 
 Value RankBuilder::positions(const Shape& shape, const Layout& layout, int axis) {
@@ -107,14 +108,15 @@ Value RankBuilder::positions(const Shape& shape, const Layout& layout, int axis)
 
 Value RankBuilder::indices(const Shape& shape, const Layout& layout) {
   const Runs runs(shape, layout, ranks_);
-  const Value index = positions({runs.count * runs.length}, Layout::rows(0, runs.count), 0);
+  const Value index =
+      positions({runs.count * runs.length}, Layout::batch_sharded(0, runs.count), 0);
   return reshape(index, local_type({DType::i64, shape}, layout, static_cast<int>(ranks_)).shape);
 }
 
 Value RankBuilder::without_padding(Value part, const ir::Type& whole, OpKind reduction) {
   if (whole.numel() % ranks_ == 0) return part;
   const Shape local = type(part).shape;
-  const Value position = positions({ranks_ * local[0]}, Layout::rows(0), 0);
+  const Value position = positions({ranks_ * local[0]}, Layout::batch_sharded(0), 0);
   const Value ignored = add(
       OpKind::constant, {},
       {{"dtype", whole.dtype}, {"shape", local}, {"value", ignored_by(reduction, whole.dtype)}});
@@ -122,7 +124,7 @@ Value RankBuilder::without_padding(Value part, const ir::Type& whole, OpKind red
              {add(OpKind::lt, {position, integers(local, whole.numel())}), part, ignored});
 }
 
-Value RankBuilder::spread(Value x, const Shape& shape) {
+Value RankBuilder::splat(Value x, const Shape& shape) {
   return add(OpKind::broadcast, {reshape(x, Shape(shape.size(), 1))}, {{"shape", shape}});
 }
 
@@ -135,7 +137,7 @@ Value RankBuilder::iota(const Shape& shape, int axis) {
 }
 
 Value RankBuilder::rank_times(std::int64_t factor, const Shape& shape) {
-  return spread(add(OpKind::mul, {add(OpKind::rank, {}), integers({}, factor)}), shape);
+  return splat(add(OpKind::mul, {add(OpKind::rank, {}), integers({}, factor)}), shape);
 }
 
 }  // namespace gradatim::passes

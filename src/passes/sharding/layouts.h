@@ -10,30 +10,34 @@ namespace gradatim::passes {
 struct Layout {
   enum class Kind : std::uint8_t {
     // Each rank has all of it.
-    whole,
+    replicated,
     // `axis` is `outer` batches, one after another, and each rank has its rows of each.
-    rows,
+    batch_sharded,
     // The axes from `axis` on are one, padded to a multiple of the ranks. Each has its share.
-    flat,
+    flat_sharded,
     // Each rank has one term, and the value is their sum.
     partial,
   };
 
-  Kind kind = Kind::whole;
+  Kind kind = Kind::replicated;
   int axis = 0;
   std::int64_t outer = 1;
 
-  static Layout rows(int axis, std::int64_t outer = 1) { return {Kind::rows, axis, outer}; }
-  static Layout flat(int axis = 0) { return {Kind::flat, axis}; }
+  static Layout batch_sharded(int axis, std::int64_t outer = 1) {
+    return {Kind::batch_sharded, axis, outer};
+  }
+  static Layout flat_sharded(int axis = 0) { return {Kind::flat_sharded, axis}; }
   static Layout partial() { return {Kind::partial}; }
 
-  bool is_whole() const { return kind == Kind::whole; }
-  bool is_rows() const { return kind == Kind::rows; }
-  bool is_flat() const { return kind == Kind::flat; }
+  bool is_replicated() const { return kind == Kind::replicated; }
+  bool is_batch_sharded() const { return kind == Kind::batch_sharded; }
+  bool is_flat_sharded() const { return kind == Kind::flat_sharded; }
   bool is_partial() const { return kind == Kind::partial; }
-  bool is_cut() const { return is_rows() || is_flat(); }
+  bool is_sharded() const { return is_batch_sharded() || is_flat_sharded(); }
   // The same cut, after `count` axes have been added in front.
-  Layout shifted(int count) const { return is_cut() ? Layout{kind, axis + count, outer} : *this; }
+  Layout shifted(int count) const {
+    return is_sharded() ? Layout{kind, axis + count, outer} : *this;
+  }
 
   auto operator<=>(const Layout&) const = default;
 };
@@ -53,13 +57,13 @@ class RankBuilder : public Builder {
 
   // Between the whole, and rows or flat.
   ir::Value gather(ir::Value part, const ir::Type& type, const Layout& layout);
-  ir::Value own_part(ir::Value whole, const Layout& layout);
+  ir::Value own_shard(ir::Value whole, const Layout& layout);
   // From partial to flat.
   ir::Value scatter(ir::Value term);
   // Sends every rank's `x` to every other, and applies the reduction to them.
   ir::Value combine(ir::Value x, ir::OpKind reduction);
   // From whole to partial.
-  ir::Value as_term(ir::Value whole);
+  ir::Value as_partial(ir::Value whole);
 
   // For each element that this rank has of a value in rows: its position along `axis` in the
   // whole, and its row-major index there.
@@ -69,7 +73,7 @@ class RankBuilder : public Builder {
   ir::Value without_padding(ir::Value part, const ir::Type& whole, ir::OpKind reduction);
 
   // One element, everywhere.
-  ir::Value spread(ir::Value x, const Shape& shape);
+  ir::Value splat(ir::Value x, const Shape& shape);
 
  private:
   ir::Value integers(const Shape& shape, std::int64_t value);

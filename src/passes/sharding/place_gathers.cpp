@@ -44,9 +44,9 @@ class Gatherer {
     }
   }
 
-  ir::Graph run(double ahead, bool again) {
+  ir::Graph run(double prefetch, bool again) {
     fill_buckets(find_needs(again));
-    choose_starts(ahead);
+    choose_starts(prefetch);
     std::multimap<int, Bucket*> starts;
     for (Bucket& bucket : buckets_) starts.emplace(bucket.start, &bucket);
     auto next_start = starts.begin();
@@ -149,9 +149,9 @@ class Gatherer {
   }
 
   // A bucket starts when an earlier one is waited for, with a window of bytes between them.
-  void choose_starts(double ahead) {
+  void choose_starts(double prefetch) {
     double window = 0;
-    for (const Bucket& bucket : buckets_) window += ahead * static_cast<double>(bucket.bytes);
+    for (const Bucket& bucket : buckets_) window += prefetch * static_cast<double>(bucket.bytes);
     for (std::size_t i = 0; i < buckets_.size(); ++i) {
       std::size_t first = i;
       for (double between = 0; first > 0 && between < window;)
@@ -216,8 +216,8 @@ class Gatherer {
 
 }  // namespace
 
-ir::Graph place_gathers(const ir::Graph& graph, double ahead, bool again) {
-  return remove_dead_code(Gatherer(graph).run(ahead, again));
+ir::Graph place_gathers(const ir::Graph& graph, double prefetch, bool again) {
+  return remove_dead_code(Gatherer(graph).run(prefetch, again));
 }
 
 }  // namespace gradatim::passes

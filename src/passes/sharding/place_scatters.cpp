@@ -14,9 +14,10 @@ using ir::Value;
 
 class Scatterer {
  public:
-  Scatterer(const ir::Graph& graph, double ahead) : graph_(graph), out_(graph) {
+  Scatterer(const ir::Graph& graph, double prefetch) : graph_(graph), out_(graph) {
     for (const Op& op : graph.ops()) {
-      if (op.kind == OpKind::reduce_scatter) window_ += ahead * static_cast<double>(bytes_of(op));
+      if (op.kind == OpKind::reduce_scatter)
+        window_ += prefetch * static_cast<double>(bytes_of(op));
     }
   }
 
@@ -100,8 +101,8 @@ class Scatterer {
 
 }  // namespace
 
-ir::Graph place_scatters(const ir::Graph& graph, double ahead) {
-  return Scatterer(graph, ahead).run();
+ir::Graph place_scatters(const ir::Graph& graph, double prefetch) {
+  return Scatterer(graph, prefetch).run();
 }
 
 }  // namespace gradatim::passes

@@ -26,16 +26,16 @@ ir::Graph scatter_early(const ir::Graph& graph) {
 
 }  // namespace
 
-ir::Graph shard(const ir::Graph& graph, int ranks, const std::vector<ir::Holding>& inputs) {
+ir::Graph shard(const ir::Graph& graph, int ranks, const std::vector<ir::InputSharding>& inputs) {
   std::vector<Sharder::Input> given;
   Sharder::Options options;
   bool has_data = false;
-  for (const auto& [is_state, is_spread] : inputs) {
+  for (const auto& [is_state, is_sharded] : inputs) {
     has_data |= !is_state && graph.type(graph.inputs()[given.size()]).rank() > 0;
-    options.scatters_gradients |= is_state && is_spread;
-    given.push_back({!is_spread ? Layout{}
-                     : is_state ? Layout::flat()
-                                : Layout::rows(0),
+    options.scatters_gradients |= is_state && is_sharded;
+    given.push_back({!is_sharded ? Layout{}
+                     : is_state  ? Layout::flat_sharded()
+                                 : Layout::batch_sharded(0),
                      is_state});
   }
   Sharder sharder(graph, ranks, given, options);

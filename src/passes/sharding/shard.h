@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "ir/holding.h"
+#include "ir/input_sharding.h"
 
 namespace gradatim::passes {
 
@@ -12,6 +12,6 @@ namespace gradatim::passes {
 // needed whole, and is updated in its parts. Outputs are whole. An op that mixes rows is an Error.
 // The graph has no calls, and only tuned composites. It leaves dead ops.
 [[nodiscard]] ir::Graph shard(const ir::Graph& graph, int ranks,
-                              const std::vector<ir::Holding>& inputs);
+                              const std::vector<ir::InputSharding>& inputs);
 
 }  // namespace gradatim::passes

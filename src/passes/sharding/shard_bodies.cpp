@@ -18,10 +18,11 @@ std::vector<Sharder::Input> Sharder::scan_inputs(const ir::Op& op) const {
     const std::size_t position = inputs.size();
     const bool is_xs = position >= operands.carries.size() &&
                        position < operands.carries.size() + operands.xs.size();
-    if (is_xs && outside.is_rows() && outside.axis == 0) refuse(op);
+    if (is_xs && outside.is_batch_sharded() && outside.axis == 0) refuse(op);
     // Stacked layers are gathered one step at a time. Other state serves every step.
-    const bool stays_cut = outside.is_rows() || (is_xs && outside.is_flat() && outside.axis > 0);
-    inputs.push_back({stays_cut ? outside.shifted(is_xs ? -1 : 0) : Layout{},
+    const bool stays_sharded =
+        outside.is_batch_sharded() || (is_xs && outside.is_flat_sharded() && outside.axis > 0);
+    inputs.push_back({stays_sharded ? outside.shifted(is_xs ? -1 : 0) : Layout{},
                       values_[operand].is_state && position >= operands.carries.size()});
   }
   return inputs;
@@ -42,7 +43,7 @@ void Sharder::visit_scan(const ir::Op& op) {
     for (std::size_t i = 0; i < carries; ++i) {
       const bool adds_terms = terms[i] != ir::kNoValue && step->home(terms[i]).is_partial();
       const Layout next = adds_terms ? Layout::partial() : step->home(body.outputs()[i]);
-      if (!inputs[i].layout.is_whole() || !(adds_terms || next.is_rows())) continue;
+      if (!inputs[i].layout.is_replicated() || !(adds_terms || next.is_batch_sharded())) continue;
       inputs[i].layout = next;
       changed = true;
     }
@@ -51,13 +52,13 @@ void Sharder::visit_scan(const ir::Op& op) {
   has_batch_ |= step->has_batch();
 
   // The gradients of stacked layers leave each step in parts, so that no rank holds them all.
-  const bool has_layers = std::ranges::any_of(inputs, &Layout::is_flat, &Input::layout);
+  const bool has_layers = std::ranges::any_of(inputs, &Layout::is_flat_sharded, &Input::layout);
   std::vector<Layout> outputs;
   for (const Value output : body.outputs()) {
     const Layout& made = step->home(output);
     const bool scatters = has_layers && made.is_partial() && op.origin.phase == Phase::backward;
     outputs.push_back(outputs.size() < carries ? inputs[outputs.size()].layout
-                      : scatters               ? Layout::flat()
+                      : scatters               ? Layout::flat_sharded()
                                                : made);
   }
 
@@ -78,9 +79,9 @@ void Sharder::visit_composite(const ir::Op& op) {
   const bool is_attention = name.starts_with("attention");
   // Attention on three axes has made heads of the batch.
   const Layout rows =
-      Layout::rows(is_attention && graph_.type(op.operands[0]).shape[0] == 1 ? 1 : 0);
+      Layout::batch_sharded(is_attention && graph_.type(op.operands[0]).shape[0] == 1 ? 1 : 0);
   const bool is_split =
-      std::ranges::any_of(op.operands, [&](Value v) { return home(v).is_rows(); });
+      std::ranges::any_of(op.operands, [&](Value v) { return home(v).is_batch_sharded(); });
 
   ir::Op local = op;
   std::vector<Input> inputs;
@@ -88,8 +89,8 @@ void Sharder::visit_composite(const ir::Op& op) {
     const bool is_filter = name.starts_with("convolution") && inputs.size() == 1;
     const ir::Type& type = graph_.type(operand);
     const Layout layout = is_split && !is_filter && type.rank() > 0 ? rows : Layout{};
-    if (home(operand).is_rows() && home(operand) != layout) refuse(op);
-    if (layout.is_rows() && type.shape[rows.axis] % ranks_ != 0) refuse(op);
+    if (home(operand).is_batch_sharded() && home(operand) != layout) refuse(op);
+    if (layout.is_batch_sharded() && type.shape[rows.axis] % ranks_ != 0) refuse(op);
     inputs.push_back({layout});
     operand = get(operand, layout);
   }

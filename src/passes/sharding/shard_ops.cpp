@@ -62,10 +62,10 @@ void Sharder::visit(const ir::Op& op) {
 
   Known& result = values_[op.result()];
   result.is_state = is_same_state(op.kind) && values_[op.operands[0]].is_state;
-  const auto in_rows =
-      std::ranges::find_if(op.operands, [&](Value v) { return home(v).is_rows(); });
-  if (in_rows != op.operands.end()) return visit_on_rows(op, in_rows - op.operands.begin());
-  if (keeps_terms(op) || keeps_flat(op) || reduces_flat(op)) return;
+  const auto sharded =
+      std::ranges::find_if(op.operands, [&](Value v) { return home(v).is_batch_sharded(); });
+  if (sharded != op.operands.end()) return visit_batch_sharded(op, sharded - op.operands.begin());
+  if (stays_partial(op) || stays_flat_sharded(op) || reduces_flat_sharded(op)) return;
   define(op.result(), {}, add(op, std::vector<Layout>(op.operands.size()), {}));
   result.is_repeated = true;
 }
@@ -75,14 +75,15 @@ void Sharder::visit_mark(const ir::Op& op) {
   const std::optional<int> dimension = split_dimension(op, graph_.type(x).shape, ranks_);
   const Layout from = home(x);
   // A gradient lies as the ops before it leave it, which follows from the forward marks.
-  const bool is_free = op.origin.phase == Phase::backward || from.is_flat() || from.is_partial() ||
-                       values_[x].is_state || graph_.type(x).numel() == 0;
-  const Layout wanted = is_free ? from : dimension ? Layout::rows(*dimension) : Layout{};
-  if (from.is_rows() && (!wanted.is_rows() || wanted.axis != from.axis)) refuse(op);
-  const Layout layout = from.is_whole() ? wanted : from;
+  const bool is_free = op.origin.phase == Phase::backward || from.is_flat_sharded() ||
+                       from.is_partial() || values_[x].is_state || graph_.type(x).numel() == 0;
+  const Layout wanted = is_free ? from : dimension ? Layout::batch_sharded(*dimension) : Layout{};
+  if (from.is_batch_sharded() && (!wanted.is_batch_sharded() || wanted.axis != from.axis))
+    refuse(op);
+  const Layout layout = from.is_replicated() ? wanted : from;
   define(op.result(), layout, get(x, layout));
   values_[op.result()].is_state = values_[x].is_state;
-  values_[op.result()].is_repeated = layout.is_whole();
+  values_[op.result()].is_repeated = layout.is_replicated();
 }
 
 void Sharder::visit_barrier(const ir::Op& op) {
@@ -95,8 +96,8 @@ void Sharder::visit_barrier(const ir::Op& op) {
   }
 }
 
-void Sharder::visit_on_rows(const ir::Op& op, std::size_t first_in_rows) {
-  const Layout rows = home(op.operands[first_in_rows]);
+void Sharder::visit_batch_sharded(const ir::Op& op, std::size_t first_sharded) {
+  const Layout rows = home(op.operands[first_sharded]);
   if (op.kind == OpKind::reshape) {
     const auto after = reshaped_layout(rows, graph_.type(op.operands[0]).shape,
                                        graph_.type(op.result()).shape, ranks_);
@@ -105,17 +106,17 @@ void Sharder::visit_on_rows(const ir::Op& op, std::size_t first_in_rows) {
   }
   const std::optional<AxisLabels> labels = label_axes(graph_, op);
   if (!labels) refuse(op);
-  const int label = labels->operands[first_in_rows][rows.axis];
+  const int label = labels->operands[first_sharded][rows.axis];
   for (std::size_t i = 0; i < op.operands.size(); ++i) {
     const Layout& own = home(op.operands[i]);
-    if (!own.is_rows()) continue;
+    if (!own.is_batch_sharded()) continue;
     if (label == AxisLabels::kNone || labels->operands[i][own.axis] != label ||
         own.outer != rows.outer)
       refuse(op);
   }
-  const Value local = add_on_rows(op, *labels, label, rows.outer);
+  const Value local = add_batch_sharded(op, *labels, label, rows.outer);
   const int axis = axis_with(labels->result, label);
-  axis >= 0 ? define(op.result(), Layout::rows(axis, rows.outer), local)
+  axis >= 0 ? define(op.result(), Layout::batch_sharded(axis, rows.outer), local)
             : define_reduced(op, local);
 }
 
@@ -127,7 +128,7 @@ void Sharder::define_reduced(const ir::Op& op, Value own) {
 
 // Terms are summed as late as they can be, so that a tied weight's gradient, or that of all a
 // scan's steps, travels once. But not twice for two readers, nor only when the update needs them.
-bool Sharder::keeps_terms(const ir::Op& op) {
+bool Sharder::stays_partial(const ir::Op& op) {
   if (op.kind == OpKind::broadcast || op.kind == OpKind::contract) return false;
   const auto is_term = [&](Value value) { return home(value).is_partial(); };
   const auto may_wait = [&](Value value) {
@@ -146,7 +147,7 @@ bool Sharder::keeps_terms(const ir::Op& op) {
 }
 
 // An update, and whatever else treats each element of a parameter alike, runs on the parts.
-bool Sharder::keeps_flat(const ir::Op& op) {
+bool Sharder::stays_flat_sharded(const ir::Op& op) {
   const auto is_gradient = [&](Value value) {
     const ir::Op* maker = graph_.producer(value);
     return options_.scatters_gradients && home(value).is_partial() &&
@@ -154,9 +155,9 @@ bool Sharder::keeps_flat(const ir::Op& op) {
            maker->origin.phase == Phase::backward;
   };
   const auto first = std::ranges::find_if(
-      op.operands, [&](Value v) { return home(v).is_flat() || is_gradient(v); });
+      op.operands, [&](Value v) { return home(v).is_flat_sharded() || is_gradient(v); });
   if (first == op.operands.end()) return false;
-  const Layout flat = home(*first).is_flat() ? home(*first) : Layout::flat();
+  const Layout flat = home(*first).is_flat_sharded() ? home(*first) : Layout::flat_sharded();
   const auto is_alike = [&](Value value) { return home(value) == flat; };
 
   std::optional<Layout> result;
@@ -178,16 +179,16 @@ bool Sharder::keeps_flat(const ir::Op& op) {
 }
 
 // Such as the square of a gradient's norm.
-bool Sharder::reduces_flat(const ir::Op& op) {
+bool Sharder::reduces_flat_sharded(const ir::Op& op) {
   if (info(op.kind).op_class != OpClass::reduction) return false;
   const Value x = op.operands[0];
   const ir::Type& result = graph_.type(op.result());
   const bool has_extremes = is_floating(result.dtype) || result.dtype == DType::boolean;
-  if (home(x) != Layout::flat() || result.numel() != 1 ||
+  if (home(x) != Layout::flat_sharded() || result.numel() != 1 ||
       (op.kind != OpKind::reduce_sum && !has_extremes))
     return false;
   RankBuilder out = builder(op.origin);
-  const Value part = out.without_padding(get(x, Layout::flat()), graph_.type(x), op.kind);
+  const Value part = out.without_padding(get(x, Layout::flat_sharded()), graph_.type(x), op.kind);
   define_reduced(op,
                  out.reshape(out.add(op.kind, {part}, {{"axes", ir::Integers{0}}}), result.shape));
   return true;
@@ -196,7 +197,7 @@ bool Sharder::reduces_flat(const ir::Op& op) {
 void Sharder::refuse(const ir::Op& op) const {
   std::string operands;
   for (const Value operand : op.operands) {
-    if (!home(operand).is_rows()) continue;
+    if (!home(operand).is_batch_sharded()) continue;
     operands += fmt::format("{}{} along axis {}", operands.empty() ? "" : " and ",
                             to_string(graph_.type(operand)), home(operand).axis);
   }

@@ -46,7 +46,7 @@ ir::Graph Sharder::finish(std::span<const Layout> outputs) && {
 }
 
 void Sharder::define(Value value, const Layout& home, Value form) {
-  has_batch_ |= home.is_rows();
+  has_batch_ |= home.is_batch_sharded();
   values_[value].home = home;
   values_[value].forms[home] = form;
 }
@@ -62,13 +62,13 @@ Value Sharder::get(Value value, const Layout& layout) {
 
 Value Sharder::convert(Value value, const Layout& layout) {
   const Layout from = home(value);
-  if (from.is_partial() && (layout.is_whole() || layout == Layout::flat()))
-    return from_terms(value, layout);
-  if (layout.is_whole()) return gathered(value);
+  if (from.is_partial() && (layout.is_replicated() || layout == Layout::flat_sharded()))
+    return from_partial(value, layout);
+  if (layout.is_replicated()) return gathered(value);
   if (const std::optional<Value> made = made_in(value, layout)) return *made;
   const Value whole = get(value, {});
-  return layout.is_partial() ? builder(origin_).as_term(whole)
-                             : builder(origin_).own_part(whole, layout);
+  return layout.is_partial() ? builder(origin_).as_partial(whole)
+                             : builder(origin_).own_shard(whole, layout);
 }
 
 // A bf16 weight travels as it is stored, and its product can then widen it a block at a time.
@@ -81,28 +81,28 @@ Value Sharder::gathered(Value value) {
   return builder(origin_).gather(get(value, home(value)), graph_.type(value), home(value));
 }
 
-Value Sharder::from_terms(Value value, const Layout& layout) {
+Value Sharder::from_partial(Value value, const Layout& layout) {
   const ir::Op* maker = graph_.producer(value);
   RankBuilder there = builder(maker != nullptr ? maker->origin : origin_);
   const Value term = get(value, Layout::partial());
-  if (layout.is_flat()) return there.scatter(term);
+  if (layout.is_flat_sharded()) return there.scatter(term);
   const ir::Type& type = graph_.type(value);
   if (type.numel() <= kFewElements) return there.combine(term, OpKind::reduce_sum);
-  return builder(origin_).gather(get(value, Layout::flat()), type, Layout::flat());
+  return builder(origin_).gather(get(value, Layout::flat_sharded()), type, Layout::flat_sharded());
 }
 
 // The value's op again, on only this rank's part.
 std::optional<Value> Sharder::made_in(Value value, const Layout& layout) {
-  if (!layout.is_cut() || !values_[value].is_repeated || depth_ > kMaxRemakingDepth)
+  if (!layout.is_sharded() || !values_[value].is_repeated || depth_ > kMaxRemakingDepth)
     return std::nullopt;
   const ir::Op& op = *graph_.producer(value);
   if (op.kind == OpKind::constant) return add(op, {}, layout);
   const ir::Type& type = graph_.type(value);
-  if (layout.is_flat()) {
+  if (layout.is_flat_sharded()) {
     const Value element = behind_views(graph_, value);
     if (graph_.type(element).numel() != 1) return std::nullopt;
     const Value one = get(element, {});
-    return builder(op.origin).spread(one, local_type(type, layout, ranks_).shape);
+    return builder(op.origin).splat(one, local_type(type, layout, ranks_).shape);
   }
   if (op.kind == OpKind::reshape) {
     const auto before =
@@ -111,14 +111,14 @@ std::optional<Value> Sharder::made_in(Value value, const Layout& layout) {
   }
   const std::optional<AxisLabels> labels = label_axes(graph_, op);
   if (!labels || labels->result[layout.axis] == AxisLabels::kNone) return std::nullopt;
-  return add_on_rows(op, *labels, labels->result[layout.axis], layout.outer);
+  return add_batch_sharded(op, *labels, labels->result[layout.axis], layout.outer);
 }
 
 // Whether all its elements are one number, which every rank has.
 bool Sharder::is_uniform(Value value) const {
   const Value source = behind_views(graph_, value);
   const ir::Op* op = graph_.producer(source);
-  return home(value).is_whole() &&
+  return home(value).is_replicated() &&
          (graph_.type(source).numel() == 1 || (op != nullptr && op->kind == OpKind::constant));
 }
 
@@ -130,26 +130,27 @@ Value Sharder::add(const ir::Op& op, std::span<const Layout> operands, const Lay
   const ir::Type& type = graph_.type(op.result());
   if (local.attributes.find("shape") != nullptr)
     local.attributes.set("shape", local_type(type, result, ranks_).shape);
-  if (result.is_rows() && op.kind == OpKind::iota) {
+  if (result.is_batch_sharded() && op.kind == OpKind::iota) {
     return builder(op.origin).positions(type.shape, result,
                                         static_cast<int>(op.attributes.integer("axis")));
   }
-  if (result.is_rows() && op.kind == OpKind::random && operands.size() == 1)
+  if (result.is_batch_sharded() && op.kind == OpKind::random && operands.size() == 1)
     local.operands.push_back(builder(op.origin).indices(type.shape, result));
   return out_.add(std::move(local)).result();
 }
 
 // With every axis that has this label cut into rows.
-Value Sharder::add_on_rows(const ir::Op& op, const AxisLabels& labels, int label,
-                           std::int64_t outer) {
+Value Sharder::add_batch_sharded(const ir::Op& op, const AxisLabels& labels, int label,
+                                 std::int64_t outer) {
   const auto layout_of = [&](const std::vector<int>& axes) {
     const int axis = axis_with(axes, label);
-    return axis < 0 ? Layout{} : Layout::rows(axis, outer);
+    return axis < 0 ? Layout{} : Layout::batch_sharded(axis, outer);
   };
   std::vector<Layout> operands;
   for (const std::vector<int>& axes : labels.operands) operands.push_back(layout_of(axes));
   // Each rank adds its own updates, and the table must be counted once.
-  if (op.kind == OpKind::scatter_add && operands[0].is_whole()) operands[0] = Layout::partial();
+  if (op.kind == OpKind::scatter_add && operands[0].is_replicated())
+    operands[0] = Layout::partial();
   return add(op, operands, layout_of(labels.result));
 }
 

@@ -49,21 +49,22 @@ class Sharder {
   ir::Value get(ir::Value value, const Layout& layout);
   ir::Value convert(ir::Value value, const Layout& layout);
   ir::Value gathered(ir::Value value);
-  ir::Value from_terms(ir::Value value, const Layout& layout);
+  ir::Value from_partial(ir::Value value, const Layout& layout);
   std::optional<ir::Value> made_in(ir::Value value, const Layout& layout);
   bool is_uniform(ir::Value value) const;
   // The op on operands in these layouts, which gives its result in `result`.
   ir::Value add(const ir::Op& op, std::span<const Layout> operands, const Layout& result);
-  ir::Value add_on_rows(const ir::Op& op, const AxisLabels& labels, int label, std::int64_t outer);
+  ir::Value add_batch_sharded(const ir::Op& op, const AxisLabels& labels, int label,
+                              std::int64_t outer);
 
   // ---- shard_ops.cpp: each op's home
   void visit(const ir::Op& op);
   void visit_mark(const ir::Op& op);
   void visit_barrier(const ir::Op& op);
-  void visit_on_rows(const ir::Op& op, std::size_t first_in_rows);
-  bool keeps_terms(const ir::Op& op);
-  bool keeps_flat(const ir::Op& op);
-  bool reduces_flat(const ir::Op& op);
+  void visit_batch_sharded(const ir::Op& op, std::size_t first_sharded);
+  bool stays_partial(const ir::Op& op);
+  bool stays_flat_sharded(const ir::Op& op);
+  bool reduces_flat_sharded(const ir::Op& op);
   void define_reduced(const ir::Op& op, ir::Value own);
   [[noreturn]] void refuse(const ir::Op& op) const;
 

@@ -33,7 +33,8 @@ Traffic traffic_of(const ir::Graph& scheduled) {
   return total;
 }
 
-double predict_seconds(const ir::Graph& scheduled, int threads, const distributed::Link& link) {
+double predict_seconds(const ir::Graph& scheduled, const DeviceSpec& device,
+                       const distributed::Link& link) {
   double now = 0;
   double link_free = 0;
   std::map<ir::Value, double> arrivals;
@@ -46,9 +47,9 @@ double predict_seconds(const ir::Graph& scheduled, int threads, const distribute
       now = std::max(now, arrivals.at(op.operands[0]));
     } else if (op.kind == OpKind::scan && communicates(op.body->graph)) {
       now += static_cast<double>(op.attributes.integer("length")) *
-             predict_seconds(op.body->graph, threads, link);
+             predict_seconds(op.body->graph, device, link);
     } else {
-      now += estimate_seconds(scheduled, op) / threads;
+      now += estimate_seconds(scheduled, op, device.rates) / device.threads;
     }
   }
   return now;

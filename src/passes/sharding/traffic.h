@@ -3,6 +3,7 @@
 
 #include "distributed/communicator.h"
 #include "ir/graph.h"
+#include "passes/core/device_spec.h"
 
 namespace gradatim::passes {
 
@@ -15,6 +16,7 @@ struct Traffic {
 Traffic traffic_of(const ir::Graph& scheduled);
 
 // The time of a run, in which the link carries one exchange after another while the rank computes.
-double predict_seconds(const ir::Graph& scheduled, int threads, const distributed::Link& link);
+double predict_seconds(const ir::Graph& scheduled, const DeviceSpec& device,
+                       const distributed::Link& link);
 
 }  // namespace gradatim::passes

@@ -7,23 +7,23 @@ namespace {
 
 std::string plain(const ir::Graph& graph) { return ir::print(graph, {.origins = false}); }
 
-TEST(Halves, SaveAProductAndRepeatWhatIsPointwise) {
-  const Halves halves = separate_halves(ir::parse(R"(
+TEST(Partition, SavesAProductAndRecomputesPointwiseOps) {
+  const Partition parts = partition(ir::parse(R"(
     graph(%x: f32[4,8], %w: f32[8,8], %good: bool[], %dy: f32[4,8]) {
       check[text="bad"] %good
       %p = contract[spec="mk,kn->mn"] %x, %w; %e = exp %p; %y = sin %e
       %c = cos %e; %de = mul %dy, %c; %dp = mul %de, %p
       %dx = contract[spec="mn,kn->mk"] %dp, %w
       return %y, %dx })"),
-                                        /*arguments=*/3, /*results=*/1);
+                                    /*arguments=*/3, /*results=*/1);
 
-  EXPECT_EQ(plain(halves.forward), plain(ir::parse(R"(
+  EXPECT_EQ(plain(parts.forward), plain(ir::parse(R"(
     graph(%x: f32[4,8], %w: f32[8,8], %good: bool[]) {
       check[text="bad"] %good
       %p = contract[spec="mk,kn->mn"] %x, %w; %e = exp %p; %y = sin %e
       return %y, %p })")));
-  EXPECT_EQ(halves.kept, std::vector<std::size_t>{1});
-  EXPECT_EQ(plain(halves.backward), plain(ir::parse(R"(
+  EXPECT_EQ(parts.kept, std::vector<std::size_t>{1});
+  EXPECT_EQ(plain(parts.backward), plain(ir::parse(R"(
     graph(%w: f32[8,8], %p: f32[4,8], %dy: f32[4,8]) {
       %e = exp %p; %c = cos %e; %de = mul %dy, %c; %dp = mul %de, %p
       %dx = contract[spec="mn,kn->mk"] %dp, %w
