@@ -80,12 +80,6 @@ constexpr Format kF64 = {.bits = DType::i64,
 const Format& format_of(Lanes x) { return x.dtype() == DType::f32 ? kF32 : kF64; }
 Lanes bits_of(Lanes x) { return bit_cast(x, format_of(x).bits); }
 
-Lanes polynomial(Lanes x, std::span<const double> coefficients) {
-  Lanes sum = constant(x, coefficients.back());
-  for (std::size_t i = coefficients.size() - 1; i-- > 0;) sum = mul_add(sum, x, coefficients[i]);
-  return sum;
-}
-
 // 2^n as `dtype`, for an integer n in the range of normal exponents.
 Lanes power_of_two(Lanes n, DType dtype) {
   const Format& format = dtype == DType::f32 ? kF32 : kF64;
@@ -187,6 +181,12 @@ Lanes sin_of_turns(Lanes angle) {
 }
 
 }  // namespace
+
+Lanes polynomial(Lanes x, std::span<const double> coefficients) {
+  Lanes sum = constant(x, coefficients.back());
+  for (std::size_t i = coefficients.size() - 1; i-- > 0;) sum = mul_add(sum, x, coefficients[i]);
+  return sum;
+}
 
 Lanes exp(Lanes x) { return bounded_exp(at_most(x, format_of(x).exp_overflow)); }
 

@@ -2,9 +2,14 @@
 // and subnormals as C's do. docs/numerics.md lists their errors.
 #pragma once
 
+#include <span>
+
 #include "codegen/lanes.h"
 
 namespace gradatim::codegen {
+
+// By Horner's rule. The coefficients start at degree 0.
+Lanes polynomial(Lanes x, std::span<const double> coefficients);
 
 Lanes exp(Lanes x);
 Lanes expm1(Lanes x);
