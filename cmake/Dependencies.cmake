@@ -8,6 +8,31 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip>=1.10)
 find_package(dlpack CONFIG REQUIRED)
 
+# A process holds one library for each name, and conda-forge's JAX needs a oneDNN of the same name as
+# ours, with another thread pool. So that both can load, the build links a renamed copy.
+option(GRADATIM_RENAME_ONEDNN "Link a copy of oneDNN that has a name of its own" OFF)
+if(GRADATIM_RENAME_ONEDNN)
+  block()
+    find_program(PATCHELF patchelf REQUIRED)
+    get_target_property(original DNNL::dnnl LOCATION)
+    set(soname libdnnl-gradatim.so.3)
+    set(copy ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${soname})
+    # A package's files keep their dates, so a new oneDNN may be older than the copy.
+    file(SHA1 ${original} hash)
+    if(NOT EXISTS ${copy} OR NOT hash STREQUAL GRADATIM_ONEDNN_HASH)
+      file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+      execute_process(COMMAND ${PATCHELF} --set-soname ${soname} --output ${copy} ${original}
+        COMMAND_ERROR_IS_FATAL ANY)
+      set(GRADATIM_ONEDNN_HASH ${hash} CACHE INTERNAL "Of the oneDNN that was copied")
+    endif()
+    get_target_property(configurations DNNL::dnnl IMPORTED_CONFIGURATIONS)
+    foreach(configuration IN LISTS configurations)
+      set_target_properties(DNNL::dnnl PROPERTIES
+        IMPORTED_LOCATION_${configuration} ${copy} IMPORTED_SONAME_${configuration} ${soname})
+    endforeach()
+  endblock()
+endif()
+
 # Only its header: the library is loaded when a program first shards.
 pkg_check_modules(ompi REQUIRED IMPORTED_TARGET ompi-c)
 add_library(gradatim_mpi_header INTERFACE)

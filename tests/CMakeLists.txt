@@ -70,13 +70,11 @@ target_link_libraries(xla_steps PRIVATE gradatim_trainer)
 
 add_subdirectory(readers)
 
-# As tests of CTest's, they run beside the others. They are the longest, so they start first.
+# As a test of CTest's, pytest runs beside the others. It is the longest, so it starts first.
 if(GRADATIM_BUILD_PYTHON)
   find_package(Python REQUIRED COMPONENTS Interpreter)
   add_test(NAME python COMMAND Python::Interpreter -m pytest)
-  add_test(NAME python_xla COMMAND Python::Interpreter -m pytest
-    tests/python/test_stablehlo.py tests/python/test_xla.py)
-  set_tests_properties(python python_xla PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COST 1000)
+  set_tests_properties(python PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COST 1000)
 endif()
 
 include(${PROJECT_SOURCE_DIR}/cmake/DocExamples.cmake)

@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,13 @@ def small_gpt2(tmp_path_factory):
     (folder / "text.txt").write_text(small_models.make_text(), encoding="utf-8")
     small_models.save_chats(folder / "chats.jsonl")
     return folder
+
+
+@pytest.fixture(scope="session")
+def pendulum_step(tmp_path_factory):
+    path = tmp_path_factory.mktemp("pendulum") / "pendulum.gstep"
+    subprocess.run(["gradatim-make-step", path], check=True)
+    return path
 
 
 @pytest.fixture

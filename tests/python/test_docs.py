@@ -1,8 +1,6 @@
 """Each Python block of the README and the manual is a program that runs."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -18,8 +16,4 @@ BLOCKS = {
 @pytest.mark.parametrize("name", BLOCKS)
 def test_the_block_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if "import gradatim_xla" in BLOCKS[name]:
-        # conda's jaxlib needs another oneDNN than this process has, of the same name.
-        subprocess.run([sys.executable, "-c", BLOCKS[name]], check=True)
-    else:
-        exec(BLOCKS[name], {"__name__": "__main__"})
+    exec(BLOCKS[name], {"__name__": "__main__"})

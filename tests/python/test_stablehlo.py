@@ -16,12 +16,6 @@ from jax.numpy import bfloat16
 DTYPES = {"BOOL": "?", "U8": "u1", "I32": "i4", "I64": "i8", "F16": "f2", "F32": "f4", "F64": "f8"}
 
 
-@pytest.fixture(autouse=True)
-def no_fused_multiply_add(monkeypatch):
-    """Our oracle knows that a product is rounded, and XLA fuses it with a sum wherever it can."""
-    monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_max_isa=AVX")
-
-
 def serve(folder, compiled):
     """Answers one request from tests/oracle/xla.cpp."""
     text = (folder / "module.mlir").read_text()

@@ -12,8 +12,12 @@ def compile_text(text):
     """Returns a function from a list of arrays to a list of arrays."""
     backend = get_backend("cpu")
     options = xla_client.CompileOptions()
-    # Otherwise XLA skips a rounding to f16 or bf16 that is followed by a widening.
-    options.env_option_overrides = [("xla_allow_excess_precision", False)]
+    options.env_option_overrides = [
+        # Otherwise XLA skips a rounding to f16 or bf16 that is followed by a widening.
+        ("xla_allow_excess_precision", False),
+        # Our oracle knows that a product is rounded, and XLA fuses it with a sum wherever it can.
+        ("xla_cpu_max_isa", "AVX"),
+    ]
     devices = xla_client.DeviceList(tuple(backend.devices()[:1]))
     executable = backend.compile_and_load(text, devices, options)
 
