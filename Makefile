@@ -9,7 +9,7 @@ DEV := scripts/with-env --dev
 BUILD := $(RUN) cmake --build --parallel $(JOBS) --preset
 CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.[ch]')
 
-.PHONY: build python demo test sanitize fuzz lint format bench install dist wheel clean
+.PHONY: build python demo test test-pip sanitize fuzz lint format bench install dist wheel clean
 .NOTPARALLEL:
 
 build: build/release/build.ninja
@@ -26,6 +26,11 @@ demo: build/release/build.ninja
 test: python
 	$(BUILD) release
 	$(DEV) ctest --preset release
+
+# Building first fills ccache for pip's builds. The two Pythons run side by side.
+test-pip: python
+	$(BUILD) release --target gradatim-cli gradatim-make-step
+	printf '%s\n' conda system | xargs -n 1 -P $(JOBS) $(DEV) pytest -q tests/python/test_wheel.py -k
 
 sanitize: build/sanitize/build.ninja
 	$(BUILD) sanitize

@@ -9,9 +9,12 @@ from scikit_build_core import build
 
 
 def enter_environment() -> None:
+    root = Path(__file__).parents[1]
     if "CMAKE_PREFIX_PATH" in os.environ:
+        # pip clones into a new folder each time, which would otherwise defeat ccache.
+        os.environ.setdefault("CCACHE_BASEDIR", str(root))
         return
-    listing = subprocess.check_output([Path(__file__).parent / "with-env", "env", "-0"])
+    listing = subprocess.check_output([root / "scripts/with-env", "env", "-0"])
     os.environb.update(entry.partition(b"=")[::2] for entry in listing.split(b"\0") if entry)
 
 

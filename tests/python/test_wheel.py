@@ -1,9 +1,12 @@
-"""The package as pip installs it, beside PyPI's PyTorch and away from the checkout's environments.
+"""The package as pip installs it, beside PyPI's PyTorch, JAX and NumPy. `make test-pip` runs this.
 
-It downloads gigabytes and builds twice, so it runs only with GRADATIM_TEST_WHEEL=1.
+conda-forge's Python installs the last commit from git, and the system's installs a wheel of the
+working tree.
 """
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,43 +15,120 @@ import pytest
 import small_models
 
 ROOT = Path(__file__).parents[2]
-PROGRAM = """
+ENVIRONMENTS = (ROOT / ".env").resolve()
+BESIDE = Path(__file__).with_name("beside.py")
+EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+BACKEND = """
 import torch
 x = torch.ones(3, requires_grad=True)
 torch.compile(lambda x: (x * x).sum(), backend="gradatim", options={"strict": True})(x).backward()
 print(x.grad.tolist())
 """
-
-pytestmark = pytest.mark.skipif(not os.getenv("GRADATIM_TEST_WHEEL"), reason="only on request")
-
-
-def run(*command, folder):
-    ours = ("PYTHONPATH", "CMAKE_PREFIX_PATH", "CC", "CXX", "CCACHE_BASEDIR")
-    bare = {name: value for name, value in os.environ.items() if name not in ours}
-    bare["PATH"] = ":".join(
-        part for part in bare["PATH"].split(":") if not part.startswith(str(ROOT))
-    )
-    return subprocess.check_output(command, cwd=folder, env=bare, text=True)
+# With the flags of `make test`, the build finds most of its objects in ccache.
+SAME_FLAGS = "--config-settings=cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON"
 
 
-@pytest.fixture(scope="module")
-def programs(tmp_path_factory):
+def without(*names):
+    return {name: value for name, value in os.environ.items() if name not in names}
+
+
+def users_environment():
+    """What scripts/with-env was started with."""
+    paths = [Path(part) for part in os.environ["PATH"].split(":")]
+    theirs = [str(path) for path in paths if not {ROOT, ENVIRONMENTS} & set(path.parents)]
+    bare = without("PYTHONPATH", "CMAKE_PREFIX_PATH", "CC", "CXX", "CCACHE_BASEDIR")
+    return bare | {"PATH": ":".join(theirs)}
+
+
+def run(*command, folder, env=None):
+    return subprocess.check_output(command, cwd=folder, env=env or users_environment(), text=True)
+
+
+def install_from_git(pip, folder):
+    # The clone creates its own .env, at the same relative path as ours, which suits ccache. If
+    # ours is a link, ccache knows it by its absolute path, so the clone has to use that one.
+    env = without("PYTHONPATH", "CCACHE_BASEDIR") if (ROOT / ".env").is_symlink() else None
+    run(pip, "install", "--no-deps", SAME_FLAGS, f"git+{ROOT.as_uri()}", folder=folder, env=env)
+
+
+def install_from_wheel(pip, folder):
+    run(pip, "wheel", "--no-deps", SAME_FLAGS, ROOT, folder=folder)
+    run(pip, "install", "--no-deps", *folder.glob("*.whl"), folder=folder)
+
+
+@pytest.fixture(scope="module", params=["conda", "system"])
+def programs(request, tmp_path_factory):
+    """The bin folder of a new virtual environment that has the package."""
+    python, install = {
+        "conda": (sys.executable, install_from_git),
+        "system": (os.getenv("GRADATIM_TEST_PYTHON", "python3"), install_from_wheel),
+    }[request.param]
     folder = tmp_path_factory.mktemp("venv")
-    run(os.getenv("GRADATIM_TEST_PYTHON", sys.executable), "-m", "venv", folder, folder=folder)
-    run(folder / "bin/pip", "install", "torch", "numpy", folder=folder)
-    return folder / "bin"
+    try:
+        run(python, "-m", "venv", folder, folder=folder)
+        run(folder / "bin/pip", "install", "--no-compile", "torch", "jax", "numpy", folder=folder)
+        install(folder / "bin/pip", folder)
+        yield folder / "bin"
+    finally:
+        shutil.rmtree(folder)  # It takes 6 GB, and pytest would keep it.
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_it_trains_and_compiles(programs, way, tmp_path):
-    source = f"git+file://{ROOT}"
-    if way == "wheel":
-        run(programs / "pip", "wheel", "--no-deps", ROOT, folder=tmp_path)
-        (source,) = tmp_path.glob("*.whl")
-    run(programs / "pip", "install", "--force-reinstall", "--no-deps", source, folder=tmp_path)
+@pytest.fixture
+def package(programs):
+    return next(programs.parent.glob("lib/python*/site-packages/gradatim"))
 
-    assert run(programs / "python", "-c", PROGRAM, folder=tmp_path) == "[2.0, 2.0, 2.0]\n"
+
+@pytest.mark.parametrize("other", ["torch", "jax", "numpy"])
+@pytest.mark.parametrize("place", ["before", "after"])
+def test_it_works_in_either_order_of_imports(programs, place, other, pendulum_step, tmp_path):
+    order = ["gradatim", other] if place == "before" else [other, "gradatim"]
+    run(programs / "python", BESIDE, pendulum_step, *order, folder=tmp_path)
+
+
+def test_the_examples_in_the_readme_run(programs, tmp_path):
+    assert EXAMPLES
+    for code in EXAMPLES:
+        run(programs / "python", "-c", code, folder=tmp_path)
+
+
+def test_pytorch_finds_the_backend(programs, tmp_path):
+    assert run(programs / "python", "-c", BACKEND, folder=tmp_path) == "[2.0, 2.0, 2.0]\n"
+
+
+def test_the_command_trains(programs, tmp_path):
     small_models.save_model(tmp_path / "model", "llama")
     (tmp_path / "text.txt").write_text(small_models.make_text())
-    keys = ["model.name=model", "data.train=text.txt", "data.length=16", "train.steps=2"]
+    (tmp_path / "run.yaml").write_text("model: {name: model}\ndata: {train: text.txt}\n")
+    keys = ["run.yaml", "data.length=16", "train.steps=2"]
     assert "Saved the model" in run(programs / "gradatim", "train", *keys, folder=tmp_path)
+
+
+def test_an_exception_of_a_carried_library_is_caught(programs, tmp_path):
+    (tmp_path / "run.yaml").write_text("model: [")
+    command = [programs / "gradatim", "train", "run.yaml"]
+    result = subprocess.run(
+        command, cwd=tmp_path, env=users_environment(), capture_output=True, text=True
+    )
+    assert result.returncode > 0
+    assert "run.yaml" in result.stderr
+
+
+def test_no_cxx_symbol_can_bind_outside_the_package(package):
+    """Whether mixed runtimes crash depends on the versions at hand, so this checks the cause."""
+    files = [*package.rglob("*.so*"), package / "bin/gradatim"]
+    assert any("libstdc++" in file.name for file in files)
+    for file in files:
+        listing = subprocess.check_output(["nm", "-D", "-P", file], text=True)
+        symbols = [line.split()[:2] for line in listing.splitlines()]
+        # "u" is STB_GNU_UNIQUE. "w" is a hook that may be absent, such as transactional memory's.
+        cxx = [name for name, kind in symbols if kind == "u" or (name[:2] == "_Z" and kind != "w")]
+        assert [name for name in cxx if "gradatim" not in name] == [], file
+
+
+def test_a_program_with_another_cxx_runtime_links_the_library(package, tmp_path):
+    compiler = shutil.which("g++", path=users_environment()["PATH"])
+    if compiler is None:
+        pytest.skip("the system has no g++")
+    flags = [f"-I{package}/include", f"-L{package}/lib", f"-Wl,-rpath,{package}/lib", "-lgradatim"]
+    run(compiler, "-std=c++20", ROOT / "tests/install/main.cpp", *flags, folder=tmp_path)
+    assert run("./a.out", folder=tmp_path).split() == ["10", "8", "6", "caught"]
