@@ -45,9 +45,8 @@ def run(*command, folder, env=None):
 
 
 def install_from_git(pip, folder):
-    # The clone creates its own .env, at the same relative path as ours, which suits ccache. If
-    # ours is a link, ccache knows it by its absolute path, so the clone has to use that one.
-    env = without("PYTHONPATH", "CCACHE_BASEDIR") if (ROOT / ".env").is_symlink() else None
+    # The clone builds in our environment. In one of its own, ccache would find nothing.
+    env = without("PYTHONPATH", "CCACHE_BASEDIR")
     run(pip, "install", "--no-deps", SAME_FLAGS, f"git+{ROOT.as_uri()}", folder=folder, env=env)
 
 
