@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 
+import jax
 import numpy as np
 import pytest
 import safetensors
@@ -14,6 +15,12 @@ import xla
 from jax.numpy import bfloat16
 
 DTYPES = {"BOOL": "?", "U8": "u1", "I32": "i4", "I64": "i8", "F16": "f2", "F32": "f4", "F64": "f8"}
+
+
+def test_xla_rounds_a_product_before_a_sum():
+    a, b, c = np.random.default_rng(0).standard_normal((3, 256), dtype="f4")
+    text = jax.jit(lambda a, b, c: a * b + c).lower(a, b, c).as_text()
+    np.testing.assert_array_equal(xla.compile_text(text)([a, b, c])[0], a * b + c)
 
 
 def serve(folder, compiled):
