@@ -45,7 +45,7 @@ function(gradatim_test name)
   if(arg_STATIC)
     get_target_property(library gradatim LINK_LIBRARIES)
   endif()
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cpp)
   add_executable(${name}_test ${sources})
   # Test code takes far longer to optimize than to run.
   target_compile_options(${name}_test PRIVATE -O0)

@@ -2,7 +2,9 @@ find_package(GTest CONFIG REQUIRED)
 
 # Folders that need more than the compiler library.
 find_package(ZLIB REQUIRED)
-gradatim_test(hub LINKS gradatim_data ZLIB::ZLIB)
+gradatim_test(hub LINKS gradatim_hub)
+gradatim_test(data LINKS gradatim_data ZLIB::ZLIB)
+gradatim_test(generate LINKS gradatim_generate)
 gradatim_test(compile LINKS OpenMP::OpenMP_CXX)
 gradatim_test(codegen STATIC LINKS gradatim_llvm)
 gradatim_test(trainer LINKS gradatim_trainer)
@@ -60,8 +62,8 @@ add_executable(render_chats chat/render.cpp)
 target_link_libraries(render_chats PRIVATE gradatim_hub)
 
 # Our side of test_data.py.
-add_executable(print_rows chat/rows.cpp)
-target_link_libraries(print_rows PRIVATE gradatim_trainer)
+add_executable(print_sequences chat/sequences.cpp)
+target_link_libraries(print_sequences PRIVATE gradatim_data)
 
 # Our side of test_xla.py.
 add_executable(xla_steps xla/steps.cpp)

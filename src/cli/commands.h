@@ -14,7 +14,7 @@ void require_model(const trainer::Settings& settings);
 
 void export_step(const trainer::Settings& settings);
 
-// For a run's folder, that is its latest checkpoint.
+// If `checkpoint` is a run's folder, its latest checkpoint is used.
 void consolidate(const std::filesystem::path& checkpoint, const std::filesystem::path& folder);
 
 void tokenize(const trainer::Settings& settings);

@@ -70,7 +70,7 @@ nlohmann::ordered_json to_json(const trainer::Learner& learner, trainer::Trainin
   return {
       {"version", 1},
       {"parameters", learner.parameter_count()},
-      {"batch", learner.batching().rows},
+      {"batch", learner.batching().sequences},
       {"length", learner.batching().length},
       {"target", report.target},
       {"threads", report.threads},
@@ -122,7 +122,7 @@ void explain(const trainer::Settings& settings, const ExplainOptions& options) {
   } else {
     std::cout << fmt::format("{}: {} parameters, a batch of {} x {} tokens\n",
                              settings.model.name.string(), learner.parameter_count(),
-                             learner.batching().rows, learner.batching().length)
+                             learner.batching().sequences, learner.batching().length)
               << step.report() << std::flush;
     print_totals(settings, step);
     print_budgets(step);

@@ -13,7 +13,14 @@
 namespace gradatim::cli {
 namespace {
 
-using trainer::Generator;
+using gradatim::generate::Generator;
+
+Generator::Options generator_options(const trainer::Settings& settings) {
+  return {.max_tokens = settings.generate.tokens,
+          .temperature = settings.generate.temperature,
+          .top_p = settings.generate.top_p,
+          .seed = settings.train.seed};
+}
 
 // With a chat template, each prompt is the user's next message. Without, each is a text of its own.
 class Conversation {
@@ -22,7 +29,8 @@ class Conversation {
       : tokenizer_(source.for_text().get("tokenizer.json")),
         template_(settings.generate.chat ? hub::ChatTemplate::find(source.for_text())
                                          : std::nullopt),
-        generator_(settings, source, tokenizer_, hub::read_stop_tokens(source, tokenizer_)) {
+        generator_(generator_options(settings), source, tokenizer_,
+                   hub::read_stop_tokens(source, tokenizer_)) {
     if (generator_.has_random_weights())
       std::cerr << "Using random weights, since the folder has none\n";
   }

@@ -4,7 +4,7 @@
 
 namespace gradatim::cli {
 
-// Prints what the model makes of the prompt, or with none, of each line of standard input.
+// Prints the model's continuation of the prompt, or with none, of each line of standard input.
 void generate(const trainer::Settings& settings);
 
 }  // namespace gradatim::cli

@@ -100,8 +100,8 @@ void inspect_checkpoint(const InspectOptions& options) {
                            folder, ckpt::kVersion, reader.ranks(), reader.ranks() == 1 ? "" : "s");
   if (manifest.files.contains(trainer::kRunStateFile)) {
     const trainer::RunState run = trainer::read_run_state(folder);
-    std::cout << fmt::format("run: {} steps done; next is row {} of epoch {}\n", run.step,
-                             run.position.row + 1, run.position.epoch + 1);
+    std::cout << fmt::format("run: {} steps done; next is sequence {} of epoch {}\n", run.step,
+                             run.position.sequence + 1, run.position.epoch + 1);
     for (const auto& [key, value] : run.settings)
       std::cout << fmt::format("  {:<26}{}\n", key, value);
   }

@@ -18,7 +18,7 @@ std::string clock_time(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-// Unlike fmt::print it never throws: a run goes on with no one reading.
+// Unlike fmt::print it never throws, so a run continues if stderr is closed.
 void show(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
 
 }  // namespace

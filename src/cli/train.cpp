@@ -31,21 +31,20 @@ std::string lora_command(const trainer::Settings& settings,
                          const std::vector<std::string>& arguments) {
   std::string command = "gradatim train";
   for (const std::string& argument : arguments) command += " " + for_shell(argument);
-  // Adapters start from nothing, and need a higher rate than the default.
+  // Adapters start at zero, and need a higher learning rate than the default.
   const bool has_default_rate = settings.optimizer.lr == trainer::Settings().optimizer.lr;
   return command + " lora.rank=8" + (has_default_rate ? " optimizer.lr=2e-4" : "");
 }
 
-void show_row(const trainer::Settings& settings, std::int64_t number) {
+void show_sequence(const trainer::Settings& settings, std::int64_t number) {
   const hub::ModelSource source(settings.model.name.string());
   const trainer::Learner learner(settings, source, {});
-  const trainer::Dataset data =
-      read_dataset(settings.data.train, source, learner, std::time(nullptr));
+  const data::Dataset data = read_dataset(settings.data.train, source, learner, std::time(nullptr));
   std::cerr << "Data: " << describe(data.summary()) << '\n';
-  if (number > data.rows())
-    fail("data.show is {}, but the data makes {} rows", number, data.rows());
-  std::cout << format_row(data.row(number - 1),
-                          hub::Tokenizer(source.for_text().get("tokenizer.json")));
+  if (number > data.sequences())
+    fail("data.show is {}, but the data makes {} sequences", number, data.sequences());
+  std::cout << data::format_sequence(data.sequence(number - 1),
+                                     hub::Tokenizer(source.for_text().get("tokenizer.json")));
 }
 
 int train_on(const trainer::Job& job, const trainer::Settings& settings) {
@@ -88,7 +87,7 @@ int train(const trainer::Settings& settings, const std::vector<std::string>& arg
   require_model(settings);
   if (settings.data.train.empty()) fail("no data was given; add data.train=FILE");
   if (settings.data.show) {
-    show_row(settings, *settings.data.show);
+    show_sequence(settings, *settings.data.show);
     return 0;
   }
   const trainer::Job job = trainer::Job::start(settings);
@@ -97,7 +96,7 @@ int train(const trainer::Settings& settings, const std::vector<std::string>& arg
   } catch (const trainer::NeedsLora& error) {
     fail("{}, and LoRA far less: {}", error.what(), lora_command(settings, arguments));
   } catch (const distributed::SharedError&) {
-    // The first rank says it for all.
+    // Only the first rank reports the error.
     if (job.is_first()) throw;
     return kBadInput;
   }

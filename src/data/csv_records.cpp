@@ -6,7 +6,7 @@
 #include "data/errors.h"
 #include "data/json_records.h"
 
-namespace gradatim::hub {
+namespace gradatim::data {
 namespace {
 
 using Json = nlohmann::json;
@@ -20,31 +20,31 @@ bool are_blank(std::span<const std::string> cells) {
   });
 }
 
-class RowReader {
+class CsvReader {
  public:
-  explicit RowReader(TextStream& stream) : stream_(stream) {}
+  explicit CsvReader(TextStream& stream) : stream_(stream) {}
 
-  // Where the last row started.
+  // Where the last record started.
   std::int64_t line() const { return line_; }
 
-  // The first row, which decides the delimiter. With one column there is none.
+  // The header, which decides the delimiter. With one column there is none.
   Cells read_header() {
-    Cells names = read_row();
-    // Excel's way of naming the delimiter, which the next row shows anyway.
-    if (!names.empty() && names.front() == "sep=") names = read_row();
+    Cells names = read_cells();
+    // Excel's way of naming the delimiter, which the next record shows anyway.
+    if (!names.empty() && names.front() == "sep=") names = read_cells();
     if (names.size() == 1) delimiters_.clear();
     return names;
   }
 
-  // Skips blank rows. Empty at the end of the file.
-  Cells read_row() {
+  // Skips blank records. Empty at the end of the file.
+  Cells read_cells() {
     while (stream_.peek() != TextStream::kEnd) {
       line_ = stream_.line();
-      row_bytes_ = 0;
+      record_bytes_ = 0;
       Cells cells = {read_cell()};
       while (at_delimiter()) {
         if (cells.size() == kMaxColumns) {
-          fail_here(fmt::format("the row has more than {} fields", kMaxColumns));
+          fail_here(fmt::format("the record has more than {} fields", kMaxColumns));
         }
         take_delimiter();
         cells.push_back(read_cell());
@@ -63,7 +63,7 @@ class RowReader {
     return at_delimiter() || stream_.peek() == '\n' || stream_.peek() == TextStream::kEnd;
   }
 
-  // The first one shows which the table uses, and whether a space goes with it.
+  // The first delimiter seen decides which one the table uses, and whether a space follows it.
   void take_delimiter() {
     const bool is_first = delimiters_.size() > 1;
     delimiters_ = stream_.take();
@@ -72,7 +72,7 @@ class RowReader {
   }
 
   char take() {
-    if (++row_bytes_ > kMaxRecordBytes) fail_too_long(stream_.name(), line_);
+    if (++record_bytes_ > kMaxRecordBytes) fail_too_long(stream_.name(), line_);
     return stream_.take();
   }
 
@@ -101,10 +101,10 @@ class RowReader {
   std::string delimiters_ = ",;\t";
   bool is_spaced_ = false;
   std::int64_t line_ = 1;
-  std::size_t row_bytes_ = 0;
+  std::size_t record_bytes_ = 0;
 };
 
-// A row of empty cells shows whether the columns make a record.
+// Checks that the columns form a known kind of record, by making one from empty cells.
 void check_header(const Cells& names) {
   Json blank = Json::object();
   for (const std::string& name : names) {
@@ -115,14 +115,16 @@ void check_header(const Cells& names) {
   try {
     make_record(blank);
   } catch (const Error& error) {
-    fail("the first row must name the columns: {}", error.what());
+    fail("the header must name the columns: {}", error.what());
   }
 }
 
-Record make_row_record(const Cells& names, const Cells& cells, std::int64_t line) {
+Record record_from_cells(const Cells& names, const Cells& cells, std::int64_t line) {
   if (cells.size() < names.size() || !are_blank(std::span(cells).subspan(names.size()))) {
-    fail("the header has {} fields and this row {}; quote any that hold a delimiter or a line end",
-         names.size(), cells.size());
+    fail(
+        "the header has {} fields and this record {}; quote any that hold a delimiter or a line "
+        "end",
+        names.size(), cells.size());
   }
   Json object;
   for (std::size_t i = 0; i < names.size(); ++i) {
@@ -134,17 +136,18 @@ Record make_row_record(const Cells& names, const Cells& cells, std::int64_t line
 }  // namespace
 
 void read_csv_records(TextStream& stream, const RecordVisitor& visit) {
-  RowReader reader(stream);
+  CsvReader reader(stream);
   Cells names = reader.read_header();
   if (names.empty()) return;
   for (std::string& name : names) name = plain_name(name);
-  // Spreadsheets add unnamed columns at the right, which rows need not fill.
+  // Spreadsheets add unnamed columns at the right, which records need not fill.
   while (names.size() > 1 && names.back().empty()) names.pop_back();
   at_place(stream.name(), reader.line(), [&] { check_header(names); });
-  for (Cells cells = reader.read_row(); !cells.empty(); cells = reader.read_row()) {
+  for (Cells cells = reader.read_cells(); !cells.empty(); cells = reader.read_cells()) {
     const std::int64_t line = reader.line();
-    visit(at_place(stream.name(), line, [&] { return make_row_record(names, cells, line); }), line);
+    visit(at_place(stream.name(), line, [&] { return record_from_cells(names, cells, line); }),
+          line);
   }
 }
 
-}  // namespace gradatim::hub
+}  // namespace gradatim::data

@@ -7,7 +7,7 @@
 #include "data/csv_records.h"
 #include "data/json_records.h"
 
-namespace gradatim::hub {
+namespace gradatim::data {
 namespace {
 
 namespace fs = std::filesystem;
@@ -41,7 +41,7 @@ std::vector<fs::path> files_under(const fs::path& folder) {
     } else if (!entry->is_directory()) {
       paths.push_back(entry->path());
     } else if (entry->is_symlink()) {
-      // It could lead in a circle, and passing over it would lose data unseen.
+      // Following a link to a folder could loop, and skipping it would silently lose data.
       fail("{} is a link to a folder; link its files instead", entry->path().string());
     }
   }
@@ -82,4 +82,4 @@ void read_records(const DataFile& file, const RecordVisitor& visit) {
   (file.format == DataFormat::csv ? read_csv_records : read_json_records)(stream, visit);
 }
 
-}  // namespace gradatim::hub
+}  // namespace gradatim::data

@@ -6,7 +6,7 @@
 
 #include "data/record.h"
 
-namespace gradatim::hub {
+namespace gradatim::data {
 
 enum class DataFormat : std::uint8_t { plain_text, json, csv };
 
@@ -23,4 +23,4 @@ std::vector<DataFile> list_data_files(const std::filesystem::path& path);
 // Streams a file that is not plain text. A bad record is an Error that names the file and line.
 void read_records(const DataFile& file, const RecordVisitor& visit);
 
-}  // namespace gradatim::hub
+}  // namespace gradatim::data

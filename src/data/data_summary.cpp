@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-namespace gradatim::trainer {
+namespace gradatim::data {
 namespace {
 
 std::string counted(std::int64_t count, std::string_view noun) {
@@ -12,23 +12,23 @@ std::string counted(std::int64_t count, std::string_view noun) {
 }  // namespace
 
 std::string describe(const DataSummary& summary) {
-  const std::string rows = counted(summary.rows, "row");
+  const std::string sequences = counted(summary.sequences, "sequence");
   const std::string files = counted(summary.files, "file");
   if (summary.examples == 0) {
     return fmt::format(
-        "{} of {} tokens ({} left over), from {} of plain text{}", rows, summary.length,
+        "{} of {} tokens ({} left over), from {} of plain text{}", sequences, summary.length,
         counted(summary.tokens_left_out, "token"), files,
         summary.looks_like_json
             ? "\nWarning: the text starts like JSON; to read it as records, end its name in .jsonl"
             : "");
   }
-  std::string text = fmt::format("{} of up to {} tokens, from {} in {}; {} of {} are learned", rows,
-                                 summary.length, counted(summary.examples, "example"), files,
-                                 summary.targets, counted(summary.tokens, "token"));
-  const auto add = [&](std::string_view fate, const DataSummary::Tally& tally,
+  std::string text = fmt::format("{} of up to {} tokens, from {} in {}; {} of {} are learned",
+                                 sequences, summary.length, counted(summary.examples, "example"),
+                                 files, summary.targets, counted(summary.tokens, "token"));
+  const auto add = [&](std::string_view action, const DataSummary::Tally& tally,
                        std::string_view reason) {
     if (tally.count == 0) return;
-    text += fmt::format("\n{} {} {} (the first is {})", fate, counted(tally.count, "example"),
+    text += fmt::format("\n{} {} {} (the first is {})", action, counted(tally.count, "example"),
                         reason, tally.first);
   };
   add("Cut", summary.cut,
@@ -38,4 +38,4 @@ std::string describe(const DataSummary& summary) {
   return text;
 }
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::data

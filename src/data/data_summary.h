@@ -3,11 +3,11 @@
 #include <cstdint>
 #include <string>
 
-namespace gradatim::trainer {
+namespace gradatim::data {
 
-// What became of the data on its way into rows.
+// Statistics of turning the data into sequences.
 struct DataSummary {
-  // Examples that met one fate.
+  // Examples that were cut or skipped for one reason.
   struct Tally {
     std::int64_t count = 0;
     // As "chats.jsonl, line 3".
@@ -15,17 +15,17 @@ struct DataSummary {
   };
 
   std::int64_t files = 0;
-  // All that were read, skipped ones included. Plain text has none.
+  // Every example read, skipped ones included. Plain text has none.
   std::int64_t examples = 0;
-  std::int64_t rows = 0;
+  std::int64_t sequences = 0;
   std::int64_t length = 0;
-  // In the rows, without padding; and those of them that the loss counts.
+  // The tokens in all sequences without padding, and how many of them the loss counts.
   std::int64_t tokens = 0;
   std::int64_t targets = 0;
-  // The ends of examples that were cut, or of a plain text that did not fill its last row.
+  // The ends of examples that were cut, or of a plain text that did not fill its last sequence.
   std::int64_t tokens_left_out = 0;
 
-  // Whether a plain text starts as records do.
+  // Whether a plain text starts like JSON records, which suggests a wrong file extension.
   bool looks_like_json = false;
 
   Tally cut;
@@ -33,7 +33,7 @@ struct DataSummary {
   Tally skipped_long_prompt;
 };
 
-// A line on the rows, and then one for each reason to cut or skip. There is no final line end.
+// A line on the sequences, and then one for each reason to cut or skip. There is no final line end.
 std::string describe(const DataSummary& summary);
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::data

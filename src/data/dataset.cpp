@@ -12,51 +12,54 @@
 #include "data/packer.h"
 #include "data/plain_text.h"
 
-namespace gradatim::trainer {
+namespace gradatim::data {
 namespace {
 
-// Where each band ends, in eighths of the length. Each costs a program, and saves padding.
-constexpr std::array<std::int64_t, 5> kBandEnds = {1, 2, 4, 6, 8};
+// The upper bounds of the length buckets, in eighths of the full length. Each bucket saves padding,
+// but needs its own program.
+constexpr std::array<std::int64_t, 5> kBucketEnds = {1, 2, 4, 6, 8};
 constexpr std::int64_t kLengthStep = 16;
 
 }  // namespace
 
 Dataset::Dataset(const std::filesystem::path& path, Encoder& encoder, const Batching& batching)
     : batching_(batching) {
-  const std::vector<hub::DataFile> files = hub::list_data_files(path);
+  const std::vector<DataFile> files = list_data_files(path);
   summary_ = {.files = std::ssize(files), .length = batching.length};
-  if (files.front().format == hub::DataFormat::plain_text) {
+  if (files.front().format == DataFormat::plain_text) {
     batching_.pack = false;
     read_texts(files, encoder);
-    if (rows() == 0) {
-      fail("{} is too short: it has {} tokens, and one row takes {}; add text or lower data.length",
-           path.string(), summary_.tokens_left_out, batching.length);
+    if (sequences() == 0) {
+      fail(
+          "{} is too short: it has {} tokens, and one sequence takes {}; add text or lower "
+          "data.length",
+          path.string(), summary_.tokens_left_out, batching.length);
     }
   } else {
     batching_.trim &= !batching_.pack;
     read_examples(files, encoder);
     if (summary_.examples == 0) fail("{} holds no records", path.string());
-    if (rows() == 0) fail("{} has nothing to learn: {}", path.string(), describe(summary_));
+    if (sequences() == 0) fail("{} has nothing to learn: {}", path.string(), describe(summary_));
   }
-  if (!std::in_range<std::uint32_t>(rows())) {
-    fail("{} makes 2^32 rows or more; raise data.length, or use part of it", path.string());
+  if (!std::in_range<std::uint32_t>(sequences())) {
+    fail("{} makes 2^32 sequences or more; raise data.length, or use part of it", path.string());
   }
   store_.flush();
   if (summary_.examples == 0) {
     static const std::regex kRecord(R"(^[^\n{]{0,24}\s*\{\s*"\w+"\s*:)");
     summary_.looks_like_json =
-        std::regex_search(encoder.tokenizer().decode(row(0).tokens).substr(0, 200), kRecord);
+        std::regex_search(encoder.tokenizer().decode(sequence(0).tokens).substr(0, 200), kRecord);
   }
   highest_.text = encoder.tokenizer().decode({&highest_.id, 1});
 }
 
-void Dataset::read_texts(std::span<const hub::DataFile> files, const Encoder& encoder) {
-  Row row;
+void Dataset::read_texts(std::span<const DataFile> files, const Encoder& encoder) {
+  Sequence sequence;
   const auto add = [&](hub::TokenId token) {
-    row.append({&token, 1}, Role::target);
-    if (row.size() == batching_.length) store(std::exchange(row, {}));
+    sequence.append({&token, 1}, Role::target);
+    if (sequence.size() == batching_.length) store(std::exchange(sequence, {}));
   };
-  for (const hub::DataFile& file : files) {
+  for (const DataFile& file : files) {
     const auto add_piece = [&](std::span<const hub::TokenId> tokens, std::int64_t line) {
       const auto top = std::ranges::max_element(tokens);
       if (top != tokens.end() && *top > highest_.id) {
@@ -66,16 +69,16 @@ void Dataset::read_texts(std::span<const hub::DataFile> files, const Encoder& en
       std::ranges::for_each(tokens, add);
     };
     if (const auto eos = encoder.eos(); eos && &file != files.data()) add_piece({&*eos, 1}, 1);
-    hub::tokenize_file(file.path, encoder.tokenizer(), add_piece);
+    tokenize_file(file.path, encoder.tokenizer(), add_piece);
   }
-  summary_.tokens_left_out = row.size();
+  summary_.tokens_left_out = sequence.size();
 }
 
-void Dataset::read_examples(std::span<const hub::DataFile> files, Encoder& encoder) {
-  Packer packer(batching_.length, [&](const Row& row) { store(row); });
-  for (const hub::DataFile& file : files) {
-    hub::read_records(file, [&](const hub::Record& record, std::int64_t line) {
-      Row example = hub::at_place(file.path.native(), line,
+void Dataset::read_examples(std::span<const DataFile> files, Encoder& encoder) {
+  Packer packer(batching_.length, [&](const Sequence& sequence) { store(sequence); });
+  for (const DataFile& file : files) {
+    read_records(file, [&](const Record& record, std::int64_t line) {
+      Sequence example = at_place(file.path.native(), line,
                                   [&] { return encoder.encode(record, batching_.length); });
       if (!fit(example, file, line)) return;
       if (const hub::TokenId top = std::ranges::max(example.tokens); top > highest_.id) {
@@ -87,8 +90,8 @@ void Dataset::read_examples(std::span<const hub::DataFile> files, Encoder& encod
   packer.finish();
 }
 
-// Cuts an example to a row's length, counts it, and says whether it is worth keeping.
-bool Dataset::fit(Row& example, const hub::DataFile& file, std::int64_t line) {
+// Cuts an example to a sequence's length, counts it, and says whether it is worth keeping.
+bool Dataset::fit(Sequence& example, const DataFile& file, std::int64_t line) {
   const auto count_as = [&](DataSummary::Tally& tally) {
     if (tally.count++ == 0) tally.first = fmt::format("{}, line {}", file.path.string(), line);
   };
@@ -106,54 +109,55 @@ bool Dataset::fit(Row& example, const hub::DataFile& file, std::int64_t line) {
   return true;
 }
 
-void Dataset::store(const Row& row) {
-  store_.add(row);
-  std::int64_t& longest = longest_[band_of(row.size())];
-  longest = std::max(longest, row.size());
-  ++summary_.rows;
-  summary_.tokens += row.size();
-  summary_.targets += row.target_count();
+void Dataset::store(const Sequence& sequence) {
+  store_.add(sequence);
+  std::int64_t& longest = longest_[bucket_of(sequence.size())];
+  longest = std::max(longest, sequence.size());
+  ++summary_.sequences;
+  summary_.tokens += sequence.size();
+  summary_.targets += sequence.target_count();
 }
 
-std::size_t Dataset::band_of(std::int64_t tokens) const {
+std::size_t Dataset::bucket_of(std::int64_t tokens) const {
   if (!batching_.trim) return 0;
   const std::int64_t padded = std::min(round_up(tokens, kLengthStep), batching_.length);
-  return std::ranges::lower_bound(kBandEnds, ceil_div(8 * padded, batching_.length)) -
-         kBandEnds.begin();
+  return std::ranges::lower_bound(kBucketEnds, ceil_div(8 * padded, batching_.length)) -
+         kBucketEnds.begin();
 }
 
-Batching Dataset::shape_of(std::size_t band) const {
+Batching Dataset::shape_of(std::size_t bucket) const {
   Batching shape = batching_;
-  if (shape.trim) shape.length = std::min(round_up(longest_.at(band), kLengthStep), shape.length);
+  if (shape.trim) shape.length = std::min(round_up(longest_.at(bucket), kLengthStep), shape.length);
   return shape;
 }
 
 std::vector<Batching> Dataset::shapes() const {
   std::vector<Batching> shapes;
-  for (const auto& [band, longest] : longest_) shapes.push_back(shape_of(band));
+  for (const auto& [bucket, longest] : longest_) shapes.push_back(shape_of(bucket));
   return shapes;
 }
 
 std::int64_t Dataset::bytes() const {
-  return batching_.shuffle_seed ? rows() * std::int64_t{sizeof(order_[0])} : 0;
+  return batching_.shuffle_seed ? sequences() * std::int64_t{sizeof(order_[0])} : 0;
 }
 
 void Dataset::check_vocabulary(std::int64_t vocab_size) const {
   if (highest_.id < vocab_size) return;
-  hub::fail_at(highest_.file, highest_.line,
-               fmt::format("the token {:?} has the id {}, which is out of range: vocab_size is {} "
-                           "in config.json; check that the tokenizer belongs to the model",
-                           highest_.text, highest_.id, vocab_size));
+  fail_at(highest_.file, highest_.line,
+          fmt::format("the token {:?} has the id {}, which is out of range: vocab_size is {} "
+                      "in config.json; check that the tokenizer belongs to the model",
+                      highest_.text, highest_.id, vocab_size));
 }
 
-Row Dataset::row(std::int64_t index) const {
-  if (index < 0 || index >= rows()) fail("there is no such row: the data makes {}", rows());
+Sequence Dataset::sequence(std::int64_t index) const {
+  if (index < 0 || index >= sequences())
+    fail("there is no such sequence: the data makes {}", sequences());
   return store_.read(index);
 }
 
 void Dataset::shuffle(std::int64_t epoch) {
   shuffled_epoch_ = epoch;
-  order_.resize(rows());
+  order_.resize(sequences());
   std::iota(order_.begin(), order_.end(), 0);
   const std::uint64_t seed = *batching_.shuffle_seed;
   std::seed_seq words{seed, seed >> 32, static_cast<std::uint64_t>(epoch)};
@@ -163,13 +167,14 @@ void Dataset::shuffle(std::int64_t epoch) {
 }
 
 Batch Dataset::next(Position& position) {
-  auto& [epoch, row] = position;
+  auto& [epoch, sequence] = position;
   if (batching_.shuffle_seed && epoch != shuffled_epoch_) shuffle(epoch);
-  std::vector<Row> chosen;
-  for (; row < rows() && std::ssize(chosen) < batching_.rows; ++row)
-    chosen.push_back(store_.read(batching_.shuffle_seed ? order_[row] : row));
-  if (row >= rows()) position = {epoch + 1, 0};
-  return make_batch(chosen, shape_of(band_of(std::ranges::max(chosen, {}, &Row::size).size())));
+  std::vector<Sequence> chosen;
+  for (; sequence < sequences() && std::ssize(chosen) < batching_.sequences; ++sequence)
+    chosen.push_back(store_.read(batching_.shuffle_seed ? order_[sequence] : sequence));
+  if (sequence >= sequences()) position = {epoch + 1, 0};
+  return make_batch(chosen,
+                    shape_of(bucket_of(std::ranges::max(chosen, {}, &Sequence::size).size())));
 }
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::data

@@ -8,9 +8,9 @@
 #include "hub/chat_template.h"
 #include "hub/repository.h"
 
-namespace gradatim::trainer {
+namespace gradatim::data {
 
-// Turns records into one model's tokens, and marks those to learn.
+// Tokenizes records for one model, and marks the loss's targets.
 class Encoder {
  public:
   // `now` is for chat templates that print the date. A resumed run must pass the same one.
@@ -19,16 +19,16 @@ class Encoder {
   const hub::Tokenizer& tokenizer() const { return tokenizer_; }
   std::optional<hub::TokenId> eos() const { return eos_; }
 
-  // The whole example, or no tokens if it has nothing to learn. Roles past `length` may be wrong,
-  // since that is where the caller will cut.
-  Row encode(const hub::Record& record, std::int64_t length);
+  // The whole example, or an empty sequence if it has no targets. Roles past `length` may be wrong,
+  // since the caller truncates there.
+  Sequence encode(const Record& record, std::int64_t length);
 
  private:
-  Row encode_completion(const std::string& prompt, const std::string& completion) const;
-  Row encode_instruction(const hub::Instruction& record, std::int64_t length);
-  Row encode_chat(const hub::Chat& chat, std::int64_t length);
+  Sequence encode_completion(const std::string& prompt, const std::string& completion) const;
+  Sequence encode_instruction(const Instruction& record, std::int64_t length);
+  Sequence encode_chat(const Chat& chat, std::int64_t length);
   std::vector<hub::TokenId> encode_text(std::string_view text) const;
-  // Read when first needed, so that a template that is refused stops only chat data.
+  // Read on first use, so that an unsupported template is an error only for chat data.
   const std::optional<hub::ChatTemplate>& chat_template();
 
   hub::Repository repository_;
@@ -39,4 +39,4 @@ class Encoder {
   std::optional<hub::ChatTemplate> chat_template_;
 };
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::data

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-namespace gradatim::hub {
+namespace gradatim::data {
 
 // A record is held in memory whole, so its size is bounded.
 inline constexpr std::size_t kMaxRecordBytes = 16 << 20;
@@ -32,4 +32,4 @@ auto at_place(std::string_view file, std::int64_t line, const auto& action) {
   }
 }
 
-}  // namespace gradatim::hub
+}  // namespace gradatim::data

@@ -9,7 +9,7 @@
 #include "data/errors.h"
 #include "hub/text_file.h"
 
-namespace gradatim::hub {
+namespace gradatim::data {
 namespace {
 
 using Json = nlohmann::json;
@@ -18,8 +18,8 @@ void skip_space(TextStream& stream) {
   while (stream.accept(' ') || stream.accept('\n') || stream.accept('\t')) continue;
 }
 
-// Takes an object up to its closing brace, without parsing it. It stops early at what no JSON
-// holds, and leaves the complaint to the parser.
+// Takes an object up to its closing brace, without parsing it. It stops early at invalid JSON, and
+// leaves the error to the parser.
 std::string take_object(TextStream& stream) {
   const std::int64_t line = stream.line();
   if (stream.peek() != '{') {
@@ -79,15 +79,15 @@ Json parse_json(std::string_view text, std::int64_t line) {
   const auto check_depth = [](int depth, Json::parse_event_t event, const Json&) {
     const bool opens =
         event == Json::parse_event_t::object_start || event == Json::parse_event_t::array_start;
-    if (opens && depth >= kMaxJsonDepth) {
-      fail("the record nests more than {} levels deep; flatten it", kMaxJsonDepth);
+    if (opens && depth >= hub::kMaxJsonDepth) {
+      fail("the record nests more than {} levels deep; flatten it", hub::kMaxJsonDepth);
     }
     return true;
   };
   try {
     return Json::parse(text, check_depth);
   } catch (const Json::parse_error& error) {
-    // The parser's own place counts from the record's start, and its quote may be vast.
+    // The parser's message counts lines from the record's start, and may quote a huge excerpt.
     std::string_view cause = error.what();
     cause.remove_prefix(cause.find(": ") + 2);
     const std::int64_t below = std::ranges::count(text.substr(0, error.byte - 1), '\n');
@@ -105,4 +105,4 @@ void read_json_records(TextStream& stream, const RecordVisitor& visit) {
   while (stream.peek() != TextStream::kEnd) read_object(stream, visit);
 }
 
-}  // namespace gradatim::hub
+}  // namespace gradatim::data

@@ -3,7 +3,7 @@
 #include "data/record.h"
 #include "data/text_stream.h"
 
-namespace gradatim::hub {
+namespace gradatim::data {
 
 // Reads a JSON array of objects, or objects one after another as in JSONL, holding one at a time.
 void read_json_records(TextStream& stream, const RecordVisitor& visit);
@@ -11,4 +11,4 @@ void read_json_records(TextStream& stream, const RecordVisitor& visit);
 // Parses part of a record, which starts on `line`. A syntax error on another line names that one.
 nlohmann::json parse_json(std::string_view text, std::int64_t line);
 
-}  // namespace gradatim::hub
+}  // namespace gradatim::data

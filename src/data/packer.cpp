@@ -2,20 +2,22 @@
 
 #include <algorithm>
 
-namespace gradatim::trainer {
+namespace gradatim::data {
 namespace {
 
-constexpr std::size_t kOpenRows = 64;
+constexpr std::size_t kOpenSequences = 64;
 
 }  // namespace
 
-void Packer::add(Row example) {
+void Packer::add(Sequence example) {
   example.roles.front() = Role::start;
-  const auto has_room = [&](const Row& row) { return row.size() + example.size() <= length_; };
-  if (const auto row = std::ranges::find_if(open_, has_room); row != open_.end()) {
-    return row->append(example);
+  const auto has_room = [&](const Sequence& sequence) {
+    return sequence.size() + example.size() <= length_;
+  };
+  if (const auto sequence = std::ranges::find_if(open_, has_room); sequence != open_.end()) {
+    return sequence->append(example);
   }
-  if (open_.size() == kOpenRows) emit_oldest();
+  if (open_.size() == kOpenSequences) emit_oldest();
   open_.push_back(std::move(example));
 }
 
@@ -28,4 +30,4 @@ void Packer::emit_oldest() {
   open_.pop_front();
 }
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::data

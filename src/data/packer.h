@@ -5,27 +5,27 @@
 
 #include "data/sequence.h"
 
-namespace gradatim::trainer {
+namespace gradatim::data {
 
-// Puts whole examples side by side in rows. Each goes in the first of a few open rows that has
-// room, which wastes little and needs no view of all the data.
+// Packs whole examples into sequences by first fit over a few open sequences. That wastes little,
+// and works on a stream.
 class Packer {
  public:
-  // `emit` hears of each finished row.
-  Packer(std::int64_t length, std::function<void(const Row&)> emit)
+  // `emit` is called with each finished sequence.
+  Packer(std::int64_t length, std::function<void(const Sequence&)> emit)
       : length_(length), emit_(std::move(emit)) {}
 
-  // It has from 1 to `length` tokens.
-  void add(Row example);
-  // Emits the rows that are still open.
+  // The example has from 1 to `length` tokens.
+  void add(Sequence example);
+  // Emits the sequences that are still open.
   void finish();
 
  private:
   void emit_oldest();
 
   std::int64_t length_;
-  std::function<void(const Row&)> emit_;
-  std::deque<Row> open_;
+  std::function<void(const Sequence&)> emit_;
+  std::deque<Sequence> open_;
 };
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::data

@@ -7,10 +7,10 @@
 #include "data/errors.h"
 #include "data/text_stream.h"
 
-namespace gradatim::hub {
+namespace gradatim::data {
 namespace {
 
-// Large enough for the tokenizer's cache of words to pay.
+// Large enough for the tokenizer's word cache to pay off.
 constexpr std::size_t kPieceBytes = 256 << 10;
 // How much text on each side shows whether a cut is harmless. It is longer than any token.
 constexpr std::size_t kContextBytes = 1024;
@@ -36,20 +36,20 @@ bool ends_word(std::string_view text, std::size_t at) {
   return (before == 'L' || before == 'N') && (after == 'Z' || after == 'P' || after == 'C');
 }
 
-// An added token, or a space that goes before each text, may still tell the difference.
-bool is_harmless_cut(std::string_view text, std::size_t at, const Tokenizer& tokenizer) {
+// An added token or a prefix space can still make a cut change the tokens, so test it.
+bool is_harmless_cut(std::string_view text, std::size_t at, const hub::Tokenizer& tokenizer) {
   const auto encode = [&](std::size_t begin, std::size_t end) {
-    return tokenizer.encode(text.substr(begin, end - begin), SpecialTokens::omit);
+    return tokenizer.encode(text.substr(begin, end - begin), hub::SpecialTokens::omit);
   };
   const std::size_t begin = character_start(text, at - kContextBytes);
   const std::size_t end = character_start(text, at + kContextBytes);
-  std::vector<TokenId> apart = encode(begin, at);
+  std::vector<hub::TokenId> apart = encode(begin, at);
   std::ranges::copy(encode(at, end), std::back_inserter(apart));
   return apart == encode(begin, end);
 }
 
 // Moves `at` on to a place where the text can be cut, or else as far as can be judged yet.
-bool find_cut(std::string_view text, std::size_t& at, const Tokenizer& tokenizer) {
+bool find_cut(std::string_view text, std::size_t& at, const hub::Tokenizer& tokenizer) {
   for (; at + kContextBytes < text.size(); ++at) {
     if (!ends_word(text, at)) continue;
     if (is_harmless_cut(text, at, tokenizer)) return true;
@@ -59,22 +59,22 @@ bool find_cut(std::string_view text, std::size_t& at, const Tokenizer& tokenizer
 }
 
 // How many tokens the tokenizer puts before a text.
-std::ptrdiff_t prefix_size(const Tokenizer& tokenizer) {
-  const std::vector<TokenId> framed = tokenizer.encode("a");
-  return std::ranges::search(framed, tokenizer.encode("a", SpecialTokens::omit)).begin() -
+std::ptrdiff_t prefix_size(const hub::Tokenizer& tokenizer) {
+  const std::vector<hub::TokenId> framed = tokenizer.encode("a");
+  return std::ranges::search(framed, tokenizer.encode("a", hub::SpecialTokens::omit)).begin() -
          framed.begin();
 }
 
 }  // namespace
 
-void tokenize_file(const std::filesystem::path& path, const Tokenizer& tokenizer,
+void tokenize_file(const std::filesystem::path& path, const hub::Tokenizer& tokenizer,
                    const TokenVisitor& visit) {
   TextStream stream(path);
-  const std::vector<TokenId> frame = tokenizer.encode("");
+  const std::vector<hub::TokenId> frame = tokenizer.encode("");
   const std::ptrdiff_t prefix = prefix_size(tokenizer);
   std::int64_t line = 1;
   const auto emit = [&](std::string_view piece) {
-    visit(tokenizer.encode(piece, SpecialTokens::omit), line);
+    visit(tokenizer.encode(piece, hub::SpecialTokens::omit), line);
     line += std::ranges::count(piece, '\n');
   };
 
@@ -97,4 +97,4 @@ void tokenize_file(const std::filesystem::path& path, const Tokenizer& tokenizer
   visit(std::span(frame).subspan(prefix), line);
 }
 
-}  // namespace gradatim::hub
+}  // namespace gradatim::data

@@ -6,13 +6,13 @@
 
 #include "hub/tokenizer.h"
 
-namespace gradatim::hub {
+namespace gradatim::data {
 
-// Hears of some tokens and the line that they start on.
-using TokenVisitor = std::function<void(std::span<const TokenId>, std::int64_t line)>;
+// Called with a run of tokens and the line that it starts on.
+using TokenVisitor = std::function<void(std::span<const hub::TokenId>, std::int64_t line)>;
 
 // Visits, a piece at a time, the tokens that encoding the whole file at once would give.
-void tokenize_file(const std::filesystem::path& path, const Tokenizer& tokenizer,
+void tokenize_file(const std::filesystem::path& path, const hub::Tokenizer& tokenizer,
                    const TokenVisitor& visit);
 
-}  // namespace gradatim::hub
+}  // namespace gradatim::data

@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "hub/tokenizer/unicode.h"
 
-namespace gradatim::hub {
+namespace gradatim::data {
 namespace {
 
 using Json = nlohmann::json;
@@ -49,7 +49,7 @@ void refuse_fields(const Json& object, std::initializer_list<std::string_view> n
   }
 }
 
-Message make_message(const Json& object) {
+hub::Message make_message(const Json& object) {
   constexpr std::array kRoles = {"system", "user", "assistant", "tool"};
   if (!object.is_object()) fail("it must be an object with 'role' and 'content'");
   refuse_fields(object, {"tool_calls", "reasoning_content"});
@@ -119,9 +119,9 @@ Record make_record(const Json& object) {
 }
 
 std::string plain_name(std::string_view name) {
-  std::string plain(trim_start(trim_end(name)));
+  std::string plain(hub::trim_start(hub::trim_end(name)));
   for (char& c : plain) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return plain;
 }
 
-}  // namespace gradatim::hub
+}  // namespace gradatim::data

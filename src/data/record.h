@@ -9,7 +9,7 @@
 
 #include "hub/chat_template.h"
 
-namespace gradatim::hub {
+namespace gradatim::data {
 
 struct Text {
   std::string text;
@@ -20,8 +20,8 @@ struct Completion {
 };
 
 struct Chat {
-  std::vector<Message> messages;
-  // How many messages are a prompt, whose replies are not to be learned.
+  std::vector<hub::Message> messages;
+  // The number of leading messages that form the prompt. Replies among them are not targets.
   std::size_t prompt_size = 0;
 };
 
@@ -32,7 +32,7 @@ struct Instruction {
 
 using Record = std::variant<Text, Completion, Chat, Instruction>;
 
-// Hears of each record and the line that it starts on.
+// Called with each record and the line that it starts on.
 using RecordVisitor = std::function<void(const Record&, std::int64_t line)>;
 
 // From a JSON object. Its fields may be named in any letter case, and others are ignored.
@@ -41,4 +41,4 @@ Record make_record(const nlohmann::json& object);
 // A field's or a role's name, trimmed and in lower case.
 std::string plain_name(std::string_view name);
 
-}  // namespace gradatim::hub
+}  // namespace gradatim::data

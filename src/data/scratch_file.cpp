@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/os.h"
 
-namespace gradatim::trainer {
+namespace gradatim::data {
 namespace {
 
 std::vector<std::filesystem::path> scratch_folders() {
@@ -53,4 +53,4 @@ void ScratchFile::check(bool succeeded) const {
        folder_.string(), cause);
 }
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::data

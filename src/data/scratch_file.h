@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-namespace gradatim::trainer {
+namespace gradatim::data {
 
 // A file with no name, which the system reclaims however the process ends. It lies in TMPDIR, or
 // else in /var/tmp, since /tmp is often memory. It is written first, and then read.
@@ -28,4 +28,4 @@ class ScratchFile {
   std::int64_t size_ = 0;
 };
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::data

@@ -5,18 +5,18 @@
 
 #include "hub/tokenizer.h"
 
-namespace gradatim::trainer {
+namespace gradatim::data {
 
 enum class Role : std::uint8_t {
-  // The loss does not ask for it.
+  // Left out of the loss.
   context,
   target,
-  // The first token of a packed document. It is context, and sees nothing before it.
+  // The first token of a packed document. It is no target, and attends to nothing before it.
   start,
 };
 
-// Tokens, each with its role: one example, or one row of a batch without its padding.
-struct Row {
+// Tokens and their roles: one example, or one sequence of a batch without its padding.
+struct Sequence {
   std::vector<hub::TokenId> tokens;
   std::vector<Role> roles;
 
@@ -25,11 +25,11 @@ struct Row {
   std::int64_t target_count() const;
 
   void append(std::span<const hub::TokenId> more, Role role);
-  void append(const Row& other);
+  void append(const Sequence& other);
   void truncate(std::int64_t length);
 };
 
-// For people to read: a line for each stretch that is learned or not, with its tokens' positions.
-std::string format_row(const Row& row, const hub::Tokenizer& tokenizer);
+// For data.show: a line for each run of target or context tokens, with their positions.
+std::string format_sequence(const Sequence& sequence, const hub::Tokenizer& tokenizer);
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::data

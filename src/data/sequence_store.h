@@ -4,30 +4,31 @@
 #include "data/scratch_file.h"
 #include "data/sequence.h"
 
-namespace gradatim::trainer {
+namespace gradatim::data {
 
-// Rows on disk, at five bytes a token. They are all added, then flushed, then read in any order.
-class RowStore {
+// Sequences on disk, at five bytes a token. They are all added, then flushed, then read in any
+// order.
+class SequenceStore {
  public:
-  RowStore();
+  SequenceStore();
 
   std::int64_t size() const { return size_; }
-  // Of the rows' tokens and roles, in order.
+  // Of the sequences' tokens and roles, in order.
   Hash hash() const { return hash_; }
 
-  // The row is not empty.
-  void add(const Row& row);
+  // The sequence is not empty.
+  void add(const Sequence& sequence);
   void flush();
-  Row read(std::int64_t index) const;
+  Sequence read(std::int64_t index) const;
 
  private:
   void mark_boundary();
 
   ScratchFile contents_;
-  // Where each row starts in `contents_`, and where the last one ends.
+  // Where each sequence starts in `contents_`, and where the last one ends.
   ScratchFile offsets_;
   std::int64_t size_ = 0;
   Hash hash_;
 };
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::data

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 
-namespace gradatim::hub {
+namespace gradatim::data {
 namespace {
 
 [[noreturn]] void fail_reading(std::string_view name) {
@@ -47,4 +47,4 @@ void TextStream::read_block() {
   next_ = 0;
 }
 
-}  // namespace gradatim::hub
+}  // namespace gradatim::data

@@ -9,7 +9,7 @@
 
 struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's name
 
-namespace gradatim::hub {
+namespace gradatim::data {
 
 // A text file, gzipped or not, decoded a block at a time. It may be a pipe.
 class TextStream {
@@ -19,12 +19,12 @@ class TextStream {
   explicit TextStream(const std::filesystem::path& path);
 
   const std::string& name() const { return name_; }
-  // That of the next byte, from 1.
+  // The line of the next byte, from 1.
   std::int64_t line() const { return line_; }
 
   // The next byte of UTF-8, or kEnd.
   int peek() { return fill() ? static_cast<unsigned char>(text_[next_]) : kEnd; }
-  // The same, where it is not kEnd.
+  // Consumes the next byte, which must not be kEnd.
   char take() {
     line_ += peek() == '\n' ? 1 : 0;
     return text_[next_++];
@@ -35,7 +35,8 @@ class TextStream {
     return true;
   }
 
-  // Some whole characters, which last until the next call. Empty at the end.
+  // Consumes a block of whole characters. The view is valid until the next call, and empty at the
+  // end.
   std::string_view take_block();
 
  private:
@@ -47,11 +48,11 @@ class TextStream {
 
   std::string name_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
-  TextDecoder decoder_;
+  hub::TextDecoder decoder_;
   std::string text_;
   std::size_t next_ = 0;
   std::int64_t line_ = 1;
   bool at_end_ = false;
 };
 
-}  // namespace gradatim::hub
+}  // namespace gradatim::data

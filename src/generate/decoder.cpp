@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-namespace gradatim::trainer {
+namespace gradatim::generate {
 namespace {
 
 // Every step reads the whole cache, so it starts small.
@@ -49,7 +49,7 @@ std::vector<float> Decoder::logits_after(std::span<const hub::TokenId> text) {
   };
 
   std::int64_t done = std::ranges::mismatch(text, cached_).in1 - text.begin();
-  // Should a step fail, the rest of the old text may be gone.
+  // Steps overwrite the cache past the shared prefix, so forget that part even if one fails.
   cached_.resize(done);
   for (; last - done >= kLeastForChunk; done += chunk()) prefill(text, done);
   for (; done < last; ++done) step_at(done);
@@ -58,4 +58,4 @@ std::vector<float> Decoder::logits_after(std::span<const hub::TokenId> text) {
   return logits.to_vector<float>();
 }
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::generate

@@ -7,16 +7,16 @@
 
 #include "hub/tokenizer.h"
 
-namespace gradatim::trainer {
+namespace gradatim::generate {
 
-// Runs a model over a growing text, with its cache and two programs: one for a token, and one for a
-// chunk of a prompt. The cache doubles when it is full, and only then are they compiled again.
+// Incremental decoding with a key-value cache and two programs: one for a single token, and one to
+// prefill a chunk of a prompt. The cache doubles when it is full, and only then do they recompile.
 class Decoder {
  public:
   Decoder(nn::CausalLM& model, std::int64_t max_positions);
 
-  // The logits of the token that follows `text`, which has from 1 to max_positions tokens. Whatever
-  // start it shares with the last text is not computed again.
+  // The logits of the token that follows `text`, which has from 1 to max_positions tokens. A prefix
+  // shared with the previous text is not computed again.
   std::vector<float> logits_after(std::span<const hub::TokenId> text);
 
   int compilations() const { return step_.report().compilations + prefill_.report().compilations; }
@@ -35,4 +35,4 @@ class Decoder {
   Step<std::function<void(const Tensor&, const Tensor&)>> prefill_;
 };
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::generate

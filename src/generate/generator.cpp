@@ -6,10 +6,11 @@
 #include "generate/utf8_stream.h"
 #include "hub/frozen_weights.h"
 
-namespace gradatim::trainer {
+namespace gradatim::generate {
 namespace {
 
-// Random weights, if they stay, are those that training with this seed started from.
+// If the source has no weights, the random ones equal those that training with this seed starts
+// from.
 std::unique_ptr<nn::CausalLM> frozen_model(const hub::ModelConfig& config,
                                            const hub::ModelSource& source, std::int64_t seed) {
   manual_seed(seed);
@@ -23,15 +24,15 @@ std::unique_ptr<nn::CausalLM> frozen_model(const hub::ModelConfig& config,
 
 }  // namespace
 
-Generator::Generator(const Settings& settings, const hub::ModelSource& source,
+Generator::Generator(const Options& options, const hub::ModelSource& source,
                      hub::Tokenizer tokenizer, std::vector<hub::TokenId> stop_tokens)
     : config_(hub::read_model_config(source.base().get("config.json"))),
       tokenizer_(std::move(tokenizer)),
       stop_tokens_(std::move(stop_tokens)),
-      token_limit_(settings.generate.tokens),
-      model_(frozen_model(config_, source, settings.train.seed)),
+      token_limit_(options.max_tokens),
+      model_(frozen_model(config_, source, options.seed)),
       decoder_(*model_, config_.max_positions),
-      sampler_(settings.generate.temperature, settings.generate.top_p, settings.train.seed) {
+      sampler_(options.temperature, options.top_p, options.seed) {
   const std::optional<hub::Weights> weights = hub::Weights::find(source.base());
   has_random_weights_ = !weights;
   source.load_frozen(*model_, weights);
@@ -79,4 +80,4 @@ Generator::Continuation Generator::run(std::vector<hub::TokenId> prompt,
   return made;
 }
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::generate

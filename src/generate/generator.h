@@ -4,13 +4,22 @@
 #include "generate/sampler.h"
 #include "hub/model_config.h"
 #include "hub/model_source.h"
-#include "trainer/config/settings.h"
 
-namespace gradatim::trainer {
+namespace gradatim::generate {
 
 // A model, or an adapter on its base, that continues texts. Its weights are mapped.
 class Generator {
  public:
+  struct Options {
+    // The most tokens in one continuation.
+    std::int64_t max_tokens = 0;
+    // As Sampler takes them.
+    double temperature = 0;
+    double top_p = 1;
+    // For sampling, and for random weights if the source has none.
+    std::int64_t seed = 0;
+  };
+
   enum class End : std::uint8_t { stop_token, token_limit, out_of_positions };
 
   struct Continuation {
@@ -20,13 +29,14 @@ class Generator {
   };
 
   // It stops at any of `stop_tokens`, which is not part of the continuation.
-  Generator(const Settings& settings, const hub::ModelSource& source, hub::Tokenizer tokenizer,
+  Generator(const Options& options, const hub::ModelSource& source, hub::Tokenizer tokenizer,
             std::vector<hub::TokenId> stop_tokens);
 
   std::int64_t max_positions() const { return config_.max_positions; }
   bool has_random_weights() const { return has_random_weights_; }
 
-  // `on_text` hears the continuation as it is made, in whole characters and without special tokens.
+  // `on_text` receives the continuation as it is generated, in whole characters and without special
+  // tokens.
   Continuation run(std::vector<hub::TokenId> prompt,
                    const std::function<void(std::string_view)>& on_text);
 
@@ -43,4 +53,4 @@ class Generator {
   bool has_random_weights_ = false;
 };
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::generate

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 
-namespace gradatim::trainer {
+namespace gradatim::generate {
 namespace {
 
 struct Candidate {
@@ -30,7 +30,8 @@ std::size_t reaching(const std::vector<Candidate>& candidates, double goal) {
 // The likeliest candidate has the weight 1.
 void keep_nucleus(std::vector<Candidate>& candidates, double top_p) {
   const double total = total_weight(candidates);
-  // Those below this cannot together outweigh what is to be cut, and so need no sorting.
+  // Candidates below this weight sum to less than the mass that top_p cuts, so they need no
+  // sorting.
   const double least = std::min((1 - top_p) * total / static_cast<double>(candidates.size()), 1.0);
   std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.weight < least; });
   std::ranges::stable_sort(candidates, std::greater(), &Candidate::weight);
@@ -55,4 +56,4 @@ hub::TokenId Sampler::pick(std::span<const float> logits) {
   return candidates[reaching(candidates, draw * total_weight(candidates))].id;
 }
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::generate

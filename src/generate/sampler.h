@@ -5,7 +5,7 @@
 
 #include "hub/tokenizer.h"
 
-namespace gradatim::trainer {
+namespace gradatim::generate {
 
 // Picks each next token. A seed gives the same picks with any standard library.
 class Sampler {
@@ -23,4 +23,4 @@ class Sampler {
   std::mt19937_64 generator_;
 };
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::generate

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace gradatim::trainer {
+namespace gradatim::generate {
 namespace {
 
 constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
@@ -40,4 +40,4 @@ std::string Utf8Stream::finish() {
   return std::string(std::exchange(unfinished_, {}).empty() ? "" : kReplacement);
 }
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::generate

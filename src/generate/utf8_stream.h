@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-namespace gradatim::trainer {
+namespace gradatim::generate {
 
 // Turns bytes that arrive in pieces, as those of tokens do, into pieces of valid UTF-8. Bytes that
 // make no character become U+FFFD, as in the `tokenizers` library.
@@ -18,4 +18,4 @@ class Utf8Stream {
   std::string unfinished_;
 };
 
-}  // namespace gradatim::trainer
+}  // namespace gradatim::generate

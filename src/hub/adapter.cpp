@@ -15,7 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-// These are read, or say nothing about what a trained adapter computes.
+// Keys that we either read, or that do not affect what a trained adapter computes.
 constexpr auto kKnownKeys = std::to_array<std::string_view>({"auto_mapping",
                                                              "base_model_name_or_path",
                                                              "bias",
@@ -47,7 +47,7 @@ void refuse_variants(const Section& file) {
   file.allow_only("bias", {"none"});
   file.allow_only("task_type", {"CAUSAL_LM"});
   file.allow_only("revision", {"main"});
-  // The other ways to start, such as PiSSA, also change the base's weights.
+  // Other initializations, such as PiSSA, also change the base's weights.
   file.allow_only("init_lora_weights", {true, false, "gaussian", "eva", "orthogonal"});
 }
 
@@ -105,7 +105,7 @@ void check_match(const std::map<std::string, Parameter*>& parameters,
   }
 }
 
-// Writes each value as f32, and lets go of it.
+// Writes each value as f32, and then releases it.
 ModelFiles files_of(const std::map<std::string, Tensor>& named, std::string weights_file,
                     Companions companions) {
   ModelFiles files{.weights_file = std::move(weights_file), .companions = std::move(companions)};
@@ -155,7 +155,7 @@ void load_adapter(nn::ModuleBase& model, const fs::path& weights_file) {
 
 ModelFiles adapter_files(nn::ModuleBase& model, const AdapterConfig& config,
                          Companions companions) {
-  // With these the folder would pass for a whole model.
+  // With these files, transformers would take the folder for a whole model.
   companions.erase("config.json");
   companions.erase("generation_config.json");
   companions[kAdapterConfigFile] = to_json(config, model).dump(2) + "\n";
@@ -166,7 +166,8 @@ ModelFiles adapter_files(nn::ModuleBase& model, const AdapterConfig& config,
 
 ModelFiles merged_files(nn::ModuleBase&& model, Companions companions) {
   nn::merge_lora(model);
-  // The sums are lazy. Once computed, a parameter would keep its own, and so all would be held.
+  // The merged weights are lazy. Moving them out of the parameters lets each be freed once it is
+  // written.
   std::map<std::string, Tensor> values;
   std::set<std::uint64_t> seen;
   for (const auto& [path, parameter] : model.named_parameters()) {

@@ -28,8 +28,8 @@ void load_adapter(nn::ModuleBase& model, const std::filesystem::path& weights_fi
 // The adapters and the tokenizer alone. The options are those that add_lora returned.
 ModelFiles adapter_files(nn::ModuleBase& model, const AdapterConfig& config, Companions companions);
 
-// A plain f32 model, to whose weights the adapters have been added. The files take the weights,
-// leaving the model with none, and let go of each once it is written.
+// A plain f32 model with the adapters merged in. The result takes the weights from the model, and
+// frees each once it is written.
 ModelFiles merged_files(nn::ModuleBase&& model, Companions companions);
 
 }  // namespace gradatim::hub

@@ -10,8 +10,8 @@ namespace gradatim::hub {
 // Decides whether a request that failed is worth another try, and when.
 class Backoff {
  public:
-  // Nothing if the fault will not pass, or the tries have run out. Each pause is twice the last,
-  // unless the server asks for another.
+  // The pause before the next try; nothing if the fault is permanent or the tries have run out.
+  // Each pause is twice the last, unless the server asks for another.
   std::optional<std::chrono::milliseconds> pause_after(const HttpResponse& response);
 
  private:

@@ -18,7 +18,7 @@ Parameters frozen_parameters(nn::ModuleBase& model) {
   return parameters;
 }
 
-// An assignment could neither change the type nor leave the memory where it is.
+// Replaces the parameters, since assigning would keep their dtype and copy the mapped memory.
 void replace(const Parameters& parameters, const std::function<Tensor(std::size_t)>& value_for) {
   std::map<std::uint64_t, const Parameter*> replaced;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
@@ -44,20 +44,11 @@ class Mappings {
       fail("cannot read tensor '{}': {} has changed since it was opened", name,
            shard.path().string());
     }
-    const auto part = std::make_shared<Part>(file, offset, info.size_in_bytes());
-    return detail::make_leaf({info.dtype, info.shape}, {part, &part->storage});
+    const std::span<const std::byte> bytes = file->bytes().subspan(offset, info.size_in_bytes());
+    return detail::make_leaf({info.dtype, info.shape}, std::make_shared<Storage>(bytes, file));
   }
 
  private:
-  // Borrowed storage, and the mapping that must outlive it.
-  struct Part {
-    Part(std::shared_ptr<const os::MappedFile> whole, std::size_t offset, std::size_t size)
-        : file(std::move(whole)), storage(file->bytes().subspan(offset, size)) {}
-
-    std::shared_ptr<const os::MappedFile> file;
-    Storage storage;
-  };
-
   std::map<std::filesystem::path, std::shared_ptr<const os::MappedFile>> files_;
 };
 
@@ -74,7 +65,7 @@ void map_frozen(nn::ModuleBase& model, const Weights& weights) {
   Mappings mappings;
   replace(parameters, [&](std::size_t i) {
     Tensor stored = mappings.tensor(weights.shard(names[i]), names[i]);
-    // It would make the whole step compute in f64.
+    // An f64 weight would promote the whole step to f64.
     if (stored.dtype() == DType::f64) stored = evaluate(astype(stored, DType::f32));
     return stored;
   });

@@ -9,8 +9,8 @@ namespace gradatim::hub {
 
 // Both functions replace each frozen parameter with a new one, and keep the ties between them.
 
-// Gives them the type that `map_frozen` is expected to, and computes nothing. A step can then be
-// compiled before any weights are at hand.
+// Gives them the dtype that `map_frozen` is expected to, and computes nothing. A step can then be
+// compiled before any weights are downloaded.
 void convert_frozen(nn::ModuleBase& model, DType dtype);
 
 // Maps them from the files, which stay mapped while any tensor reads them. A tensor that is not

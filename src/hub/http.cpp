@@ -18,8 +18,8 @@
 namespace gradatim::hub {
 namespace {
 
-// The system's certificate authorities come before libcurl's own: they hold those that an
-// administrator has added, and an installed tree has left libcurl's behind.
+// Prefer the system's certificate authorities: they include those that an administrator added, and
+// an installed tree does not ship libcurl's.
 std::optional<std::string> find_authorities() {
   for (const char* variable : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
     if (auto bundle = os::environment(variable)) return bundle;

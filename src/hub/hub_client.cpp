@@ -113,7 +113,7 @@ void receive_rest(const Settings& settings, const RemoteFile& file,
     // 416 says that nothing lies past the offset.
     if (response.status / 100 == 2 || response.status == 416) return;
     progress.end_line();
-    // Only tries that bring nothing count against the limit.
+    // Only tries that receive no bytes count against the limit.
     if (partial.size() > request.offset) backoff = {};
     if (wait_to_retry(backoff, file, response)) continue;
     give_up(file, response.fault != HttpFault::none
@@ -139,14 +139,14 @@ Lookup look_up(const Settings& settings, const RemoteFile& file) {
   const HttpRequest request = {.url = url_of(settings, file), .timeout = settings.lookup_timeout};
   HttpResponse response = follow(settings, request);
   for (Backoff backoff;; response = follow(settings, request)) {
-    // Asking for the branch is a run's first request. With no network, it should end at once.
+    // Resolving the branch is a run's first request. With no network it should fail at once.
     if (file.revision == kMainBranch && response.fault == HttpFault::unreachable) break;
     if (!wait_to_retry(backoff, file, response)) break;
   }
 
   std::string commit = response.header("x-repo-commit");
   if (!is_cache_key(commit)) commit.clear();
-  // A 404 is about the file once the commit, and so the model, is known to exist.
+  // Once the commit is known to exist, a 404 means that the file is missing, not the model.
   if (response.status == 404 && (!commit.empty() || file.revision != kMainBranch)) {
     return {.outcome = Lookup::Outcome::absent, .commit = commit};
   }
@@ -166,7 +166,7 @@ Lookup look_up(const Settings& settings, const RemoteFile& file) {
 void download(const Settings& settings, const RemoteFile& file, const Lookup& found,
               const std::filesystem::path& path) {
   PartialFile partial(path);
-  // The damage may lie in what an earlier run left, so one fresh start is worth its time.
+  // The damage may be in an earlier run's partial download, so retry once from the start.
   for (bool is_first = true;; is_first = false) {
     receive_rest(settings, file, found.size, partial);
     const std::optional<std::string> damage = find_damage(partial, found);

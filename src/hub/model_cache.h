@@ -26,14 +26,14 @@ class ModelCache {
                                             const std::string& file) const;
   bool is_absent(const std::string& commit, const std::string& file) const;
 
-  // These two only save later look-ups, and do nothing in a read-only cache.
+  // These two only cache look-ups, and do nothing in a read-only cache.
   void note_main_commit(const std::string& commit) const;
   void note_absent(const std::string& commit, const std::string& file) const;
 
   // Where a blob and its lock belong, in folders that exist.
   std::filesystem::path place_for_blob(const std::string& etag) const;
   std::filesystem::path place_for_lock(const std::string& etag) const;
-  // Enters a blob in a snapshot, and returns its path there.
+  // Links a blob into a snapshot, and returns its path there.
   std::filesystem::path link(const std::filesystem::path& blob, const std::string& commit,
                              const std::string& file) const;
 

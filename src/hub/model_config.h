@@ -13,7 +13,7 @@ struct ModelConfig {
   std::variant<nn::LlamaConfig, nn::GPT2Config> architecture;
   // The longest input that the model is meant for.
   std::int64_t max_positions = 0;
-  // What the file says of the weights. Only their own headers are sure.
+  // The dtype that config.json declares. The safetensors headers may disagree.
   DType stored_dtype = DType::f32;
 
   std::int64_t vocab_size() const;

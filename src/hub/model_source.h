@@ -15,7 +15,7 @@ class ModelSource {
   const std::optional<AdapterConfig>& adapter() const { return adapter_; }
   // The repository with config.json and the weights.
   const Repository& base() const { return base_; }
-  // A name for it that holds in any working folder.
+  // The base's hub name or absolute path, which is valid from any working directory.
   std::string lasting_base_name() const;
   // The repository with the tokenizer and the chat template. An adapter may bring its own.
   const Repository& for_text() const;

@@ -1,4 +1,4 @@
-// The tokens that a model's files give a part to, such as ending a text.
+// The special tokens that a model's files name, such as BOS and EOS.
 #pragma once
 
 #include <map>

@@ -7,8 +7,8 @@
 
 namespace gradatim::hub {
 
-// A file that is still arriving. It lies beside its place as NAME.incomplete, and outlives the
-// process, so that a later one can carry on.
+// A download in progress. It lies beside its destination as NAME.incomplete, and outlives the
+// process, so that a later one can resume it.
 class PartialFile {
  public:
   explicit PartialFile(std::filesystem::path place);
@@ -23,7 +23,7 @@ class PartialFile {
   void append(std::string_view bytes);
   // Starts again from nothing.
   void discard();
-  // Puts the file on the disk, and then in its place.
+  // Syncs the file to disk, and renames it to its destination.
   void commit();
 
  private:

@@ -39,7 +39,7 @@ RemoteRepository::RemoteRepository(std::string name, Settings settings)
     go_offline("HF_HUB_OFFLINE forbids downloads, and " + settings_.cache.string() + " lacks it");
     return;
   }
-  // An answer about any file tells the commit.
+  // The response for any file names the commit.
   const Lookup lookup = look_up(settings_, {name_, kMainBranch, "config.json"});
   if (lookup.outcome == Lookup::Outcome::failed) {
     go_offline(lookup.failure);
@@ -53,7 +53,8 @@ std::optional<fs::path> RemoteRepository::find(const std::string& file) const {
   std::optional<fs::path> path = cache_.find(commit_, file);
   if (!offline_reason_.empty()) return path;
   if (!path && !cache_.is_absent(commit_, file)) path = fetch(file);
-  // Offline use stays with the last commit until this one has something to offer.
+  // Keep the ref on the old commit until this one has a cached file, so that offline use still
+  // works.
   if (path) cache_.note_main_commit(commit_);
   return path;
 }
@@ -72,7 +73,7 @@ std::optional<fs::path> RemoteRepository::fetch(const std::string& file) const {
     fail("cannot get {} of '{}': {}", file, name_, lookup.failure);
   }
   if (lookup.outcome == Lookup::Outcome::absent) {
-    // A mirror's bare 404 may pass, and is not worth remembering.
+    // A mirror's 404 without a commit may be temporary, so it is not cached.
     if (lookup.commit == commit_) cache_.note_absent(commit_, file);
     return std::nullopt;
   }

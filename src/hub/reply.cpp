@@ -40,8 +40,8 @@ Surroundings surroundings(const ChatTemplate& chat_template, std::span<const Mes
 
 }  // namespace
 
-// Rendering ever longer starts of the chat would not do: templates treat the last message
-// differently, as Qwen3's does its reasoning. So the reply is swapped for a stand-in instead.
+// Rendering ever longer prefixes of the chat would not work: templates treat the last message
+// differently, as Qwen3's does its reasoning. So the reply is swapped for a placeholder instead.
 Reply find_reply(const ChatTemplate& chat_template, std::span<const Message> messages,
                  std::size_t index, std::string_view text) {
   const auto [before, after] = surroundings(chat_template, messages, index);
@@ -49,7 +49,7 @@ Reply find_reply(const ChatTemplate& chat_template, std::span<const Message> mes
   const std::size_t content_end = text.size() - after.size();
   std::size_t begin = std::min(common_prefix(before, text), content_end);
 
-  // Whatever comes between the generation prompt and the content is the model's to write too.
+  // The model also generates whatever comes between the generation prompt and the content.
   if (index > 0) {
     const std::string prompt =
         chat_template.render(messages.first(index), /*add_generation_prompt=*/true);

@@ -15,7 +15,7 @@ class Section {
  public:
   using json = nlohmann::json;
 
-  // Far beyond any real model, it turns a slip of the pen into a message, not a hang.
+  // Far beyond any real model, so that a typo gives an error instead of a hang.
   static constexpr std::int64_t kMaxExtent = std::int64_t{1} << 24;
 
   // `where` goes before a key's name in messages.

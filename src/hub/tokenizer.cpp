@@ -70,7 +70,7 @@ Frame parse_post_processor(const Json& stage) {
   return frame.value_or(Frame{});
 }
 
-// Text repeats its words, so each one's tokens are copied from where they first went.
+// Words repeat, so each word's tokens are cached and copied from its first occurrence.
 class WordEncoder {
  public:
   WordEncoder(const Bpe& bpe, std::vector<TokenId>& ids) : bpe_(bpe), ids_(ids) {}

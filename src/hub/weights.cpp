@@ -17,7 +17,7 @@ constexpr const char* kIndexFile = "model.safetensors.index.json";
 constexpr std::array<std::string_view, 9> kWeightExtensions = {
     ".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx"};
 
-// A folder with no weights means a fresh model, so weights that we would miss must be reported.
+// A folder with no weights means random ones, so weights in an unsupported format must be an error.
 void check_for_other_weights(const fs::path& folder) {
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {

@@ -26,7 +26,7 @@ class Weights {
 
   safetensors::TensorInfo info(const std::string& name) const { return shard(name).info(name); }
   std::vector<std::byte> read(const std::string& name) const { return shard(name).read(name); }
-  // Of the start of every tensor: it tells one set of weights from another, and reads little.
+  // A hash of the first bytes of every tensor, which cheaply tells one set of weights from another.
   Hash fingerprint() const;
   // The file that holds a tensor.
   const safetensors::Reader& shard(const std::string& name) const;

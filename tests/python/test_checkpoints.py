@@ -152,7 +152,7 @@ def test_the_budget_and_the_threads_are_reused_and_changes_are_named():
     train = [*TRAIN, "train.steps=4", "train.save_every=2"]
     gradatim(*train, "train.threads=3", "train.memory_budget=1GiB", "output=unbroken")
     as_if_stopped("unbroken", 2, "output")
-    assert "other rows of data: data.length was 64, and is now 24" in refusal(
+    assert "other training data: data.length was 64, and is now 24" in refusal(
         *train, RESUME, "data.length=24"
     )
     assert "other lora keys: lora.rank was none" in refusal(*train, RESUME, "lora.rank=2")

@@ -1,4 +1,4 @@
-"""Rows hold the tokens that transformers gives, and learn the right ones."""
+"""Sequences hold the tokens that transformers gives, and learn the right ones."""
 
 import json
 import random
@@ -56,9 +56,9 @@ def save_tokenizer(folder, style="gpt2", template=None, added=()):
     return wrapped
 
 
-def rows(folder, name, contents, length):
+def sequences(folder, name, contents, length):
     (folder / name).write_text(contents, encoding="utf-8")
-    output = subprocess.check_output(["print_rows", folder, folder / name, str(length)])
+    output = subprocess.check_output(["print_sequences", folder, folder / name, str(length)])
     return [json.loads(line) for line in output.splitlines()]
 
 
@@ -88,7 +88,7 @@ REPLIES = {
 @pytest.mark.parametrize("family", TEMPLATES)
 def test_a_chat_learns_its_replies(tmp_path, family):
     tokenizer = save_tokenizer(tmp_path, template=TEMPLATES[family])
-    [(tokens, labels)] = rows(tmp_path, "a.jsonl", json.dumps({"messages": CHAT}), 512)
+    [(tokens, labels)] = sequences(tmp_path, "a.jsonl", json.dumps({"messages": CHAT}), 512)
     assert tokens == tokenizer.apply_chat_template(CHAT, return_dict=False)
     assert learned(tokenizer, labels) == REPLIES[family]
 
@@ -99,7 +99,7 @@ def test_a_template_with_no_end_marker_learns_what_closes_a_reply(tmp_path):
         "{{ 'assistant:' if add_generation_prompt }}"
     )
     tokenizer = save_tokenizer(tmp_path, template=template)
-    [(_, labels)] = rows(tmp_path, "a.jsonl", json.dumps({"messages": CHAT}), 512)
+    [(_, labels)] = sequences(tmp_path, "a.jsonl", json.dumps({"messages": CHAT}), 512)
     assert learned(tokenizer, labels) == [" yes\n\n", " 雪 <s> falls.\n\n"]
 
 
@@ -112,7 +112,7 @@ def test_a_token_is_learned_if_it_holds_any_of_the_completion(
 ):
     tokenizer = save_tokenizer(tmp_path)
     record = json.dumps({"prompt": prompt, "completion": completion})
-    [(tokens, labels)] = rows(tmp_path, "a.jsonl", record, 512)
+    [(tokens, labels)] = sequences(tmp_path, "a.jsonl", record, 512)
     assert tokens == tokenizer(prompt + completion + "<|end|>").input_ids
     assert learned(tokenizer, labels) == [expected + "<|end|>"]
 
@@ -133,4 +133,4 @@ def test_plain_text_is_tokenized_as_if_whole(tmp_path, style, words):
     # Long enough to be read in three pieces.
     text = "".join(random.Random(0).choices(words, k=130_000))
     expected = tokenizer(text).input_ids
-    assert rows(tmp_path, "a.txt", text, len(expected)) == [[expected, expected]]
+    assert sequences(tmp_path, "a.txt", text, len(expected)) == [[expected, expected]]

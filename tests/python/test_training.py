@@ -62,7 +62,7 @@ def test_by_default_each_epoch_is_evaluated():
 
 
 def poison_token():
-    """Any row with a "!" then has a loss that is not finite."""
+    """Any sequence with a "!" then has a loss that is not finite."""
     config = Path("model/config.json")
     config.write_text(json.dumps(json.loads(config.read_text()) | {"tie_word_embeddings": False}))
     weights = {name: value.clone() for name, value in load_file(WEIGHTS).items()}
@@ -126,7 +126,7 @@ def test_a_row_is_shown_with_its_mask():
     assert re.search(r'context +"<user>.*<assistant>"\n.* learned +".*<\|end\|>"', out)
     assert "11 examples" in err
     assert not Path("output").exists()
-    assert "makes 11 rows" in refusal(*CHATS, "data.show=12")
+    assert "makes 11 sequences" in refusal(*CHATS, "data.show=12")
 
 
 def test_a_model_that_cannot_be_tuned_whole_gets_the_lora_command():

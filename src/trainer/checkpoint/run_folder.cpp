@@ -66,7 +66,8 @@ fs::path find_checkpoint(const fs::path& path) {
 }
 
 RunFolder::~RunFolder() {
-  // Otherwise the file stays, since a run that has opened it would lock what no later one sees.
+  // The lock file is removed only with the whole folder. A run that had already opened it would
+  // otherwise lock a file that later runs cannot see.
   std::error_code ignored;
   if (lock_ && made_ && made_->is_new() && entries_of(path_).size() == 1)
     fs::remove(lock_path(), ignored);
@@ -113,7 +114,8 @@ void RunFolder::claim(bool resumes) {
 void RunFolder::keep_latest_checkpoints(std::int64_t count) const {
   const std::vector<std::int64_t> steps = checkpoints();
   for (std::int64_t i = 0; i < std::ssize(steps) - count; ++i) {
-    // Under its own name, a checkpoint is always whole.
+    // Rename first, so that an interrupted removal never leaves a partial checkpoint under a valid
+    // name.
     const fs::path doomed = checkpoint(steps[i]).string() + ".partial";
     move_to(checkpoint(steps[i]), doomed);
     std::error_code tried_again_later;

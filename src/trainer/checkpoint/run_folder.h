@@ -8,7 +8,7 @@
 
 namespace gradatim::trainer {
 
-// Makes a folder for output, and takes a new one away again if nothing was written to it.
+// Creates an output folder, and removes it again if it was new and stayed empty.
 class OutputFolder {
  public:
   explicit OutputFolder(std::filesystem::path path);
@@ -23,13 +23,13 @@ class OutputFolder {
   bool is_new_ = false;
 };
 
-// No command replaces weights.
+// Fails if `path` exists: no command overwrites weights.
 void refuse_to_replace(const std::filesystem::path& path);
 
 // The checkpoint at `path`, or the latest of the run there.
 std::filesystem::path find_checkpoint(const std::filesystem::path& path);
 
-// The folder of a run, and what lies where in it.
+// A run's output folder, and the paths in it.
 class RunFolder {
  public:
   explicit RunFolder(std::filesystem::path path) : path_(std::move(path)) {}
@@ -47,12 +47,12 @@ class RunFolder {
   // The steps that have one, the latest last.
   std::vector<std::int64_t> checkpoints() const;
 
-  // Makes the folder, keeps every other run out of it, and clears away what a killed one left
-  // half-written. Unless this run `resumes`, a model or a checkpoint there is an Error.
+  // Creates and locks the folder, and removes what a killed run left half-written. Unless this run
+  // `resumes`, an existing model or checkpoint is an Error.
   void claim(bool resumes);
-  // The rest is for the process that has claimed it.
+  // These two need `claim` first.
   void keep_latest_checkpoints(std::int64_t count) const;
-  // Makes room for a later model than that of this step. Returns where that one went.
+  // Renames the model saved at `step`, so that a longer run can save its own. Returns the new path.
   std::filesystem::path set_model_aside(std::int64_t step) const;
 
  private:

@@ -61,7 +61,7 @@ std::string to_json(const RunState& state) {
   return dump({{"version", kVersion},
                {"step", state.step},
                {"epoch", state.position.epoch},
-               {"row", state.position.row},
+               {"row", state.position.sequence},
                {"skipped", state.skipped},
                {"skipped_in_a_row", state.skipped_in_a_row},
                {"started", state.started},
@@ -97,7 +97,7 @@ std::vector<std::string> changes(const RunState& saved, const RunState& now) {
   }
   const char* fault = saved.model_hash != now.model_hash ? "another model's config.json"
                       : is_other_adapter                 ? "other lora keys"
-                      : saved.data_hash != now.data_hash ? "other rows of data"
+                      : saved.data_hash != now.data_hash ? "other training data"
                                                          : nullptr;
   if (fault != nullptr) {
     fail(

@@ -12,14 +12,14 @@ inline constexpr const char* kRunStateFile = "trainer.json";
 
 struct RunState {
   std::int64_t step = 0;
-  Position position;
-  // Updates that were skipped: in all, and since the last that was not.
+  data::Position position;
+  // Skipped updates: the total, and the current streak.
   std::int64_t skipped = 0;
   std::int64_t skipped_in_a_row = 0;
-  // Chat templates that print the date keep to this one.
+  // The date that chat templates print, fixed so that a resumed run tokenizes alike.
   std::time_t started = std::time(nullptr);
 
-  // Of the rows as tokenized, and of config.json.
+  // Hashes of the tokenized sequences, and of config.json.
   std::string data_hash;
   std::string model_hash;
   // Of the weights that the run started from, unless they were random.

@@ -11,16 +11,17 @@ namespace gradatim::trainer {
 namespace {
 
 std::size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<std::size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
+  std::vector<std::size_t> sequence(b.size() + 1);
+  std::iota(sequence.begin(), sequence.end(), 0);
   for (const char letter : a) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t j = 1; j < row.size(); ++j) {
+    std::size_t diagonal = sequence[0]++;
+    for (std::size_t j = 1; j < sequence.size(); ++j) {
       const std::size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
-      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+      diagonal =
+          std::exchange(sequence[j], std::min({replaced, sequence[j] + 1, sequence[j - 1] + 1}));
     }
   }
-  return row.back();
+  return sequence.back();
 }
 
 std::string_view last_part(std::string_view key) { return key.substr(key.rfind('.') + 1); }

@@ -52,13 +52,14 @@ std::vector<Key> keys_of(Settings& s) {
       {"lora.merge", &s.lora.merge, "save a plain model with the adapters added in"},
       {"data.train", &s.data.train, "text, JSON, JSONL or CSV, or a folder; required by train"},
       {"data.eval", &s.data.eval, "held-out data, on which to measure the loss"},
-      {"data.length", &s.data.length, "tokens in a row; else 512, or the model's limit if less", 2},
-      {"data.shuffle", &s.data.shuffle, "put the rows in a new order each epoch"},
-      {"data.pack", &s.data.pack, "put several examples in a row"},
-      {"data.show", &s.data.show, "print this row, from 1, with its loss mask, and stop", 1},
+      {"data.length", &s.data.length,
+       "tokens in a sequence; else 512, or the model's limit if less", 2},
+      {"data.shuffle", &s.data.shuffle, "put the sequences in a new order each epoch"},
+      {"data.pack", &s.data.pack, "put several examples in a sequence"},
+      {"data.show", &s.data.show, "print this sequence, from 1, with its loss mask, and stop", 1},
       {"train.steps", &s.train.steps, "steps to take; overrides train.epochs", 1},
       {"train.epochs", &s.train.epochs, "passes over the data", 1},
-      {"train.batch", &s.train.batch, "rows in a micro-batch on one process", 1},
+      {"train.batch", &s.train.batch, "sequences in a micro-batch on one process", 1},
       {"train.accumulate", &s.train.accumulate, "micro-batches in a step", 1},
       {"train.seed", &s.train.seed, "seeds shuffling, dropout and random weights", 0, INT64_MAX},
       {"train.precision", &s.train.precision, "f32, or bf16 for matrix products and activations"},
@@ -270,10 +271,10 @@ void reject_key(std::string_view name) {
 
 std::string describe_keys() {
   Settings defaults;
-  constexpr std::string_view kRow = "  {:<26}{:<9}{}\n";
-  std::string text = fmt::format(kRow, "KEY", "DEFAULT", "MEANING");
+  constexpr std::string_view kLine = "  {:<26}{:<9}{}\n";
+  std::string text = fmt::format(kLine, "KEY", "DEFAULT", "MEANING");
   for (const Key& key : keys_of(defaults))
-    text += fmt::format(kRow, key.name, value_of(key), key.meaning);
+    text += fmt::format(kLine, key.name, value_of(key), key.meaning);
   return text;
 }
 

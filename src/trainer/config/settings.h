@@ -30,7 +30,7 @@ struct Settings {
   struct Model {
     std::filesystem::path name;
     std::optional<double> dropout;
-    // Without a list, the model's repeated layer.
+    // Defaults to the model's repeated layer.
     std::optional<std::vector<std::string>> pure_modules;
     std::vector<std::string> checkpoint_modules;
     bool scan_layers = false;
@@ -39,7 +39,7 @@ struct Settings {
   } model;
 
   struct Lora {
-    // Without it, all the weights are trained, unless the model is an adapter.
+    // If unset, all the weights are trained, unless the model is an adapter.
     std::optional<std::int64_t> rank;
     std::optional<double> alpha;
     std::optional<std::vector<std::string>> targets;

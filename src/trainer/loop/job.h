@@ -11,7 +11,7 @@ namespace gradatim::trainer {
 class Job {
  public:
   Job() = default;
-  // Those that mpirun started, if the settings shard the model on the CPU.
+  // The ranks that mpirun started, if the settings shard the model on the CPU.
   static Job start(const Settings& settings);
   // The cluster that the settings describe. It can plan a step, but not run one.
   static Job predicted(const Settings& settings);
@@ -24,11 +24,11 @@ class Job {
   // Under zero3, keeps only this rank's part.
   void spread(State& state) const;
 
-  // All ranks call the rest together.
-  // If `work` fails on any rank, it is an Error on all.
+  // The rest are collective: all ranks must call them. If `work` fails on any rank, `together`
+  // throws on all.
   void together(const std::string& doing, const std::function<void()>& work) const;
   std::int64_t greatest(std::int64_t value) const;
-  // The least share that any rank has of its host's memory.
+  // The smallest share of its host's memory that any rank has.
   std::int64_t memory() const;
 
  private:

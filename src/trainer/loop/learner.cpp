@@ -12,7 +12,7 @@
 namespace gradatim::trainer {
 
 // These give a step file the names of its arguments and results.
-struct Learner::Rows {
+struct Learner::Inputs {
   Tensor tokens, labels, positions;
   void fields(auto& visit) {
     visit("tokens", tokens);
@@ -32,7 +32,7 @@ struct Learner::Measures {
 namespace {
 
 constexpr std::int64_t kDefaultLength = 512;
-// Keeps a slip in train.batch from filling the memory before anything can report it.
+// Keeps a typo in train.batch from exhausting memory before anything can report it.
 constexpr std::int64_t kMaxStepTokens = std::int64_t{1} << 24;
 constexpr std::string_view kNotFinite = "the loss or its gradient is not finite";
 
@@ -51,26 +51,29 @@ Mesh mesh_for(const Settings& settings, const Job& job) {
   return {{"data", job.size()}};
 }
 
-Batching batching_for(const Settings& settings, const hub::ModelConfig& config, const Mesh& mesh) {
+data::Batching batching_for(const Settings& settings, const hub::ModelConfig& config,
+                            const Mesh& mesh) {
   const std::int64_t length =
       settings.data.length.value_or(std::min(kDefaultLength, config.max_positions));
   if (length > config.max_positions) {
     fail("data.length is {}, but {} has only {} positions; set data.length={} or less", length,
          settings.model.name.string(), config.max_positions, config.max_positions);
   }
-  const std::int64_t rows = settings.train.batch * batch_ways(mesh);
-  if (rows > kMaxStepTokens / length / settings.train.accumulate) {
+  const std::int64_t sequences = settings.train.batch * batch_ways(mesh);
+  if (sequences > kMaxStepTokens / length / settings.train.accumulate) {
     fail(
-        "a step of {} x {} rows of {} tokens is past the limit of {} tokens; lower train.batch or "
+        "a step of {} x {} sequences of {} tokens is past the limit of {} tokens; lower "
+        "train.batch or "
         "train.accumulate",
-        settings.train.accumulate, rows, length, kMaxStepTokens);
+        settings.train.accumulate, sequences, length, kMaxStepTokens);
   }
-  Batching batching{.rows = rows, .length = length, .pack = settings.data.pack, .trim = true};
+  data::Batching batching{
+      .sequences = sequences, .length = length, .pack = settings.data.pack, .trim = true};
   if (settings.data.shuffle) batching.shuffle_seed = settings.train.seed;
   return batching;
 }
 
-// The classes of the modules that are first in a list.
+// The classes of the repeated layers: the modules at index 0 of a list.
 std::vector<std::string> layer_classes(nn::CausalLM& model) {
   std::vector<std::string> names;
   for (const auto& [path, module] : model.named_modules()) {
@@ -122,21 +125,21 @@ std::optional<Hash> Learner::load_weights(const hub::ModelSource& source, const 
 
 // ---- The parts of an entry point
 
-Learner::Rows Learner::blank_rows(const Batching& shape) {
-  const Batch blank = blank_batch(shape);
+Learner::Inputs Learner::blank_inputs(const data::Batching& shape) {
+  const data::Batch blank = data::blank_batch(shape);
   return {blank.tokens, blank.labels, blank.positions};
 }
 
-// Lays the model and the rows out over the mesh.
-Learner::Rows Learner::placed(const Rows& rows) {
-  if (mesh_.axes.empty()) return rows;
+// Lays the model and the batch out over the mesh.
+Learner::Inputs Learner::placed(const Inputs& inputs) {
+  if (mesh_.axes.empty()) return inputs;
   if (on_xla_) mark_parameters(*model_, mesh_);
   const auto marked = [&](const Tensor& x) { return x.defined() ? mark_batch(x, mesh_) : x; };
-  return {marked(rows.tokens), marked(rows.labels), marked(rows.positions)};
+  return {marked(inputs.tokens), marked(inputs.labels), marked(inputs.positions)};
 }
 
-Tensor Learner::loss(const Rows& rows, Reduction reduction) {
-  const auto [tokens, labels, positions] = placed(rows);
+Tensor Learner::loss(const Inputs& inputs, Reduction reduction) {
+  const auto [tokens, labels, positions] = placed(inputs);
   return model_->loss(tokens, labels, positions, reduction);
 }
 
@@ -152,13 +155,13 @@ bool Learner::is_not_finite(const Error& error) {
 
 // ---- Entry points
 
-void Learner::add_train(ExportedStep& step, const Batching& shape, bool is_guarded) {
-  const auto train = [&](const Rows& rows) {
-    const Tensor mean = loss(rows, Reduction::mean);
+void Learner::add_train(ExportedStep& step, const data::Batching& shape, bool is_guarded) {
+  const auto train = [&](const Inputs& inputs) {
+    const Tensor mean = loss(inputs, Reduction::mean);
     if (is_guarded) guard(mean);
     return Measures{mean, update(grad(mean, *model_), is_guarded)};
   };
-  step.add("train", train, blank_rows(shape));
+  step.add("train", train, blank_inputs(shape));
 }
 
 void Learner::add_accumulation(ExportedStep& step, const Needs& needs) {
@@ -169,12 +172,12 @@ void Learner::add_accumulation(ExportedStep& step, const Needs& needs) {
     detail::name_state_for(*parameter, sum, "gradient");
   }
   std::vector<Parameter*> used;
-  const auto accumulate = [&](const Rows& rows, const Tensor& weight, const Tensor& keep) {
-    Tensor part = weight * loss(rows, Reduction::sum);
+  const auto accumulate = [&](const Inputs& inputs, const Tensor& weight, const Tensor& keep) {
+    Tensor part = weight * loss(inputs, Reduction::sum);
     used.clear();
     for (const auto& [parameter, gradient] : grad(part, *model_)) {
       Buffer& sum = sums.at(parameter->id());
-      // Not a product with 0, which would keep the NaN of a skipped step.
+      // Select rather than multiply by 0, which would keep the NaN of a skipped step.
       sum = where(keep, sum, 0) + gradient;
       used.push_back(parameter);
     }
@@ -186,8 +189,8 @@ void Learner::add_accumulation(ExportedStep& step, const Needs& needs) {
     for (Parameter* parameter : used) gradients.push_back({parameter, sums.at(parameter->id())});
     return update(gradients, needs.is_guarded);
   };
-  for (const Batching& shape : needs.train)
-    step.add("accumulate", accumulate, blank_rows(shape), scalar(1.0F), scalar(false));
+  for (const data::Batching& shape : needs.train)
+    step.add("accumulate", accumulate, blank_inputs(shape), scalar(1.0F), scalar(false));
   step.add("update", apply);
 }
 
@@ -197,11 +200,11 @@ ExportedStep Learner::step_to_run(const CompileOptions& options, const Needs& ne
   if (accumulates_) {
     add_accumulation(step, needs);
   } else {
-    for (const Batching& shape : needs.train) add_train(step, shape, needs.is_guarded);
+    for (const data::Batching& shape : needs.train) add_train(step, shape, needs.is_guarded);
   }
-  const auto evaluate = [&](const Rows& rows) { return loss(rows, Reduction::sum); };
+  const auto evaluate = [&](const Inputs& inputs) { return loss(inputs, Reduction::sum); };
   model_->eval();
-  for (const Batching& shape : needs.eval) step.add("eval", evaluate, blank_rows(shape));
+  for (const data::Batching& shape : needs.eval) step.add("eval", evaluate, blank_inputs(shape));
   model_->train();
   return step;
 }
@@ -212,13 +215,13 @@ ExportedStep Learner::step_to_export(const CompileOptions& options) {
   step.add_state("", *model_);
   add_train(step, batching_, /*is_guarded=*/false);
 
-  const auto evaluate = [&](const Rows& rows) {
-    return Named{{"loss", loss(rows, Reduction::mean)}};
+  const auto evaluate = [&](const Inputs& inputs) {
+    return Named{{"loss", loss(inputs, Reduction::mean)}};
   };
   const auto predict = [&](const Named& given) {
     return Named{{"logits", model_->forward(placed({given.at("tokens")}).tokens)}};
   };
-  const Rows blank = blank_rows(batching_);
+  const Inputs blank = blank_inputs(batching_);
   model_->eval();
   step.add("eval", evaluate, blank);
   step.add("predict", predict, Named{{"tokens", blank.tokens}});
@@ -230,7 +233,7 @@ ExportedStep Learner::lasting_state(const CompileOptions& options) {
   ExportedStep step(options);
   step.add_state("", *model_);
   step.add_state("random", detail::generator());
-  // An update is what reaches the optimizer's state.
+  // Recording an update registers the optimizer's state with the step.
   step.add("update", [&] {
     Gradients gradients;
     for (Parameter* parameter : model_->parameters()) {

@@ -16,10 +16,10 @@ namespace gradatim::trainer {
 // the weights are random, and take no memory until a step runs.
 class Learner {
  public:
-  // What a run asks of its entry points.
+  // The graphs that a run needs.
   struct Needs {
     // The shapes of the batches, the longest first.
-    std::vector<Batching> train, eval;
+    std::vector<data::Batching> train, eval;
     // Whether a loss or gradient that is not finite must leave the state as it was.
     bool is_guarded = true;
   };
@@ -29,15 +29,15 @@ class Learner {
   Learner& operator=(const Learner&) = delete;
 
   const hub::ModelConfig& config() const { return config_; }
-  // Of a micro-batch, on all ranks or devices together.
-  const Batching& batching() const { return batching_; }
+  // The shape of a micro-batch, over all ranks or devices together.
+  const data::Batching& batching() const { return batching_; }
   nn::CausalLM& model() { return *model_; }
   std::int64_t parameter_count() const;
   // Nothing if all the weights are trained.
   const std::optional<nn::LoraOptions>& lora() const { return lora_; }
 
-  // Returns their fingerprint; or nothing if the source has none, which leaves them random. With
-  // LoRA this replaces the frozen parameters, so steps must be made anew.
+  // Returns the weights' fingerprint, or nothing if the source has none and they stay random. With
+  // LoRA this replaces the frozen parameters, so existing steps must be rebuilt.
   std::optional<Hash> load_weights(const hub::ModelSource& source, const Job& job);
 
   // Its first graph does most of the work. A batch is its tokens, labels and any positions.
@@ -49,28 +49,28 @@ class Learner {
   ExportedStep step_to_run(const CompileOptions& options, const Needs& needs);
   // With the entry points train, eval and predict, as docs/training.md describes them.
   ExportedStep step_to_export(const CompileOptions& options);
-  // The state that must outlive a step, under names that no setting changes. It is never run.
+  // The state that a checkpoint holds, under names that no setting changes. This step is never run.
   ExportedStep lasting_state(const CompileOptions& options);
 
   // Whether a step failed for no other reason than its guard.
   static bool is_not_finite(const Error& error);
 
  private:
-  struct Rows;
+  struct Inputs;
   struct Measures;
 
-  static Rows blank_rows(const Batching& shape);
-  Rows placed(const Rows& rows);
-  Tensor loss(const Rows& rows, Reduction reduction);
+  static Inputs blank_inputs(const data::Batching& shape);
+  Inputs placed(const Inputs& inputs);
+  Tensor loss(const Inputs& inputs, Reduction reduction);
   Tensor update(const Gradients& gradients, bool is_guarded);
-  void add_train(ExportedStep& step, const Batching& shape, bool is_guarded);
+  void add_train(ExportedStep& step, const data::Batching& shape, bool is_guarded);
   void add_accumulation(ExportedStep& step, const Needs& needs);
 
   bool accumulates_;
   bool on_xla_;
   hub::ModelConfig config_;
   Mesh mesh_;
-  Batching batching_;
+  data::Batching batching_;
   std::unique_ptr<nn::CausalLM> model_;
   std::optional<nn::LoraOptions> lora_;
   AdamW optimizer_;

@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Whatever is wrong with the latest checkpoint, an earlier one may do.
+// Calls `read` on the latest checkpoint. If that fails, the error suggests the one before.
 auto from_latest(const RunFolder& folder, const auto& read) {
   const std::vector<std::int64_t> steps = folder.checkpoints();
   try {
@@ -49,21 +49,22 @@ Settings checked(Settings settings, const Job& job) {
   return settings;
 }
 
-std::int64_t last_step(const Settings& settings, const RunState& state, const Dataset& data) {
+std::int64_t last_step(const Settings& settings, const RunState& state, const data::Dataset& data) {
   if (settings.train.steps) return *settings.train.steps;
-  const std::int64_t rows = data.batching().rows * settings.train.accumulate;
-  const auto [epoch, row] = state.position;
+  const std::int64_t sequences = data.batching().sequences * settings.train.accumulate;
+  const auto [epoch, sequence] = state.position;
   if (epoch >= settings.train.epochs) return state.step;
-  return state.step + ceil_div(data.rows() - row, rows) +
-         (settings.train.epochs - epoch - 1) * ceil_div(data.rows(), rows);
+  return state.step + ceil_div(data.sequences() - sequence, sequences) +
+         (settings.train.epochs - epoch - 1) * ceil_div(data.sequences(), sequences);
 }
 
-// Better to learn it now than after a night's work.
+// Warns at the start if the disk may fill up before the run ends.
 void check_disk(Learner& learner, const Settings& settings, const Note& note) {
   std::int64_t bytes = 0;
   for (const Parameter* parameter : learner.model().parameters())
     bytes += parameter->frozen() ? 0 : parameter->value().numel() * std::int64_t{sizeof(float)};
-  // A checkpoint has two moments for each weight, and the oldest goes once the next is whole.
+  // A checkpoint has two moments for each weight, and the oldest is removed only after the next is
+  // written.
   if (settings.train.save_every != 0) bytes *= 3 * (settings.train.keep_checkpoints + 1);
   std::error_code unknown;
   const std::uintmax_t free = fs::space(settings.output, unknown).available;
@@ -76,10 +77,10 @@ void check_disk(Learner& learner, const Settings& settings, const Note& note) {
 
 }  // namespace
 
-Dataset read_dataset(const fs::path& path, const hub::ModelSource& source, const Learner& learner,
-                     std::time_t now) {
-  Encoder encoder(source.for_text(), now);
-  Dataset dataset(path, encoder, learner.batching());
+data::Dataset read_dataset(const fs::path& path, const hub::ModelSource& source,
+                           const Learner& learner, std::time_t now) {
+  data::Encoder encoder(source.for_text(), now);
+  data::Dataset dataset(path, encoder, learner.batching());
   dataset.check_vocabulary(learner.config().vocab_size());
   return dataset;
 }
@@ -165,7 +166,7 @@ void Run::prepare(const Job& job, const Note& note) {
   settings.train.threads = step->report().threads;
 }
 
-// Fills in what was left open, and makes the state say what this run is.
+// Resolves the remaining defaults, and records the settings and hashes in the state.
 void Run::describe_run(const Job& job) {
   constexpr std::int64_t kDefaultMaxSkips = 5;
   settings.train.max_skips =

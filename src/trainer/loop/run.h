@@ -7,7 +7,7 @@
 
 namespace gradatim::trainer {
 
-// Hears what the user should know along the way.
+// Receives progress messages for the user.
 using Note = std::function<void(const std::string&)>;
 
 // A run, ready for its next step. Making one reads and checks every input, the quickest first, then
@@ -16,18 +16,18 @@ class Run {
  public:
   Run(const Settings& given, const Job& job, const RunFolder& folder, const Note& note);
 
-  // With the values that are used in place of those that were left open.
+  // The given settings, with the defaults resolved.
   Settings settings;
-  // That of the latest checkpoint, if the run resumes.
+  // From the latest checkpoint, if the run resumes.
   RunState state;
   hub::ModelSource source;
   Learner learner;
-  Dataset data;
-  std::optional<Dataset> eval_data;
+  data::Dataset data;
+  std::optional<data::Dataset> eval_data;
   hub::Companions companions;
   // Where the run ends.
   std::int64_t steps = 0;
-  // Null if the folder already has the model of that step.
+  // Null if the run has already finished.
   std::unique_ptr<TrainingStep> step;
 
  private:
@@ -36,7 +36,7 @@ class Run {
   void load(const Job& job, const RunFolder& folder, const Note& note);
 };
 
-Dataset read_dataset(const std::filesystem::path& path, const hub::ModelSource& source,
-                     const Learner& learner, std::time_t now);
+data::Dataset read_dataset(const std::filesystem::path& path, const hub::ModelSource& source,
+                           const Learner& learner, std::time_t now);
 
 }  // namespace gradatim::trainer

@@ -60,11 +60,11 @@ Metrics Trainer::take_step() {
   RunState& state = run_->state;
   Metrics metrics{.lr = learning_rate(run_->settings.optimizer, state.step, steps())};
   metrics.step = ++state.step;
-  // An epoch's last step may have fewer.
-  std::vector<Batch> batches;
+  // An epoch's last step may have fewer micro-batches.
+  std::vector<data::Batch> batches;
   do {
     metrics.tokens += batches.emplace_back(run_->data.next(state.position)).token_count;
-  } while (std::ssize(batches) < run_->settings.train.accumulate && state.position.row > 0);
+  } while (std::ssize(batches) < run_->settings.train.accumulate && state.position.sequence > 0);
 
   const TrainingStep::Result result = run_->step->run(batches, metrics.lr);
   if (!result.is_finite() && !run_->step->is_guarded()) {
@@ -87,10 +87,10 @@ void Trainer::count_skips(const Metrics& metrics) {
     note_(fmt::format("Skipped step {}: its loss or gradient is not finite", state.step));
 
   const bool is_stuck = state.skipped_in_a_row > run_->settings.train.max_skips;
-  const bool was_in_vain = state.step == steps() && 2 * state.skipped > steps();
-  if (!is_stuck && !was_in_vain) return;
+  const bool mostly_skipped = state.step == steps() && 2 * state.skipped > steps();
+  if (!is_stuck && !mostly_skipped) return;
   save_report(summary());
-  // Once, and not on every rank.
+  // `together` reports the error once, not on every rank.
   job_.together("giving up", [&] {
     fail("{}; no model was saved; {}",
          is_stuck
@@ -105,13 +105,14 @@ bool Trainer::is_evaluation_due() const {
   if (!run_->eval_data) return false;
   const std::optional<std::int64_t> every = run_->settings.train.eval_every;
   return steps_done() == steps() ||
-         (every ? steps_done() % *every == 0 : run_->state.position.row == 0);
+         (every ? steps_done() % *every == 0 : run_->state.position.sequence == 0);
 }
 
 double Trainer::evaluate() {
-  Dataset& data = run_->eval_data.value();
+  data::Dataset& data = run_->eval_data.value();
   double sum = 0;
-  for (Position position; position.epoch == 0;) sum += run_->step->evaluate(data.next(position));
+  for (data::Position position; position.epoch == 0;)
+    sum += run_->step->evaluate(data.next(position));
   const double loss = sum / static_cast<double>(data.summary().targets);
   note_(fmt::format("Evaluation {}: loss {:.4f}, perplexity {:.4g}",
                     steps_done() == 0 ? "before training" : fmt::format("at step {}", steps_done()),
@@ -130,7 +131,7 @@ void Trainer::log(const Metrics& metrics) {
 bool Trainer::is_checkpoint_due() const {
   const std::optional<std::int64_t> every = run_->settings.train.save_every;
   if (every) return *every > 0 && (steps_done() % *every == 0 || steps_done() == steps());
-  // A run that was long enough to have one also ends with one, so that it can be made longer.
+  // A run that has saved a checkpoint also saves one at its end, so that it can be extended.
   const bool is_due = steps_done() == steps() ? !folder_.checkpoints().empty()
                                               : Clock::now() - saved_at_ >= kTimeBetweenCheckpoints;
   return job_.greatest(is_due ? 1 : 0) > 0;
@@ -147,7 +148,7 @@ hub::ModelFiles Trainer::trained_files() {
 
 void Trainer::save_checkpoint() {
   run_->step->fetch_state();
-  // With the companions, a checkpoint alone makes a model's folder.
+  // With the config and tokenizer files, a checkpoint is enough to build a model folder.
   CheckpointOptions contents{.keep_frozen = false, .files = trained_files().companions};
   contents.files[kRunStateFile] = to_json(run_->state);
   job_.together("writing the metrics", [&] {
@@ -180,14 +181,14 @@ void Trainer::save_report(const RunSummary& summary) {
     write_report(folder_.report(), summary);
     if (run_->settings.profile && profile_) profile_->save(folder_.trace());
   } catch (const Error& error) {
-    // No run is given up for the sake of its report.
+    // Failing to write the report must not end the run.
     note_(fmt::format("Warning: {}", error.what()));
   }
 }
 
 void Trainer::save_model() {
   run_->step->fetch_state();
-  // Saving takes the place of the step's working memory.
+  // Free the step's working memory first, so that saving stays within the budget.
   run_->step.reset();
   const hub::ModelFiles files =
       run_->settings.lora.merge

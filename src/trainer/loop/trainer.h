@@ -16,7 +16,7 @@ class Trainer {
     int signal = 0;
   };
 
-  // Whatever is wrong with the input is found here.
+  // Checks all the input, compiles and loads the weights.
   Trainer(const Settings& settings, Job job, Note note);
 
   // Whether the folder has the model that `train` would make.
@@ -24,7 +24,7 @@ class Trainer {
   std::int64_t steps_done() const { return run_->state.step; }
   std::int64_t steps() const { return run_->steps; }
   const RunFolder& folder() const { return folder_; }
-  // That of the last step, once `train` has returned.
+  // The profile of a step, once `train` has returned.
   const std::optional<Profile>& profile() const { return profile_; }
 
   Outcome train(const std::function<void(const Metrics&)>& on_step);

@@ -28,12 +28,12 @@ std::int64_t overhead_of(const Settings& settings, Learner& learner, const Learn
   const std::int64_t for_graphs =
       kOverheadPerParameter * std::ssize(learner.model().parameters()) * halves / 2;
   const std::int64_t waiting =
-      (settings.train.accumulate - 1) * learner.batching().rows * learner.batching().length;
+      (settings.train.accumulate - 1) * learner.batching().sequences * learner.batching().length;
   return kBaseOverhead + for_graphs * (settings.train.check_nan ? kGrowthWithNanChecks : 1) +
          waiting * kBytesPerWaitingToken;
 }
 
-std::vector<Tensor> arguments_of(const Batch& batch) {
+std::vector<Tensor> arguments_of(const data::Batch& batch) {
   std::vector<Tensor> arguments = {batch.tokens, batch.labels};
   if (batch.positions.defined()) arguments.push_back(batch.positions);
   return arguments;
@@ -152,16 +152,16 @@ std::vector<Tensor> TrainingStep::call(std::string_view entry,
   return results;
 }
 
-TrainingStep::Result TrainingStep::run_whole(const Batch& batch) {
+TrainingStep::Result TrainingStep::run_whole(const data::Batch& batch) {
   const std::vector<Tensor> results = call("train", arguments_of(batch));
   return {results[0].item<double>(), results[1].item<double>()};
 }
 
-TrainingStep::Result TrainingStep::run_in_parts(std::span<const Batch> batches) {
+TrainingStep::Result TrainingStep::run_in_parts(std::span<const data::Batch> batches) {
   std::int64_t targets = 0;
-  for (const Batch& batch : batches) targets += batch.target_count;
+  for (const data::Batch& batch : batches) targets += batch.target_count;
   double loss = 0;
-  for (const Batch& batch : batches) {
+  for (const data::Batch& batch : batches) {
     std::vector<Tensor> arguments = arguments_of(batch);
     arguments.push_back(scalar(1 / static_cast<float>(targets)));
     arguments.push_back(scalar(&batch != batches.data()));
@@ -171,7 +171,7 @@ TrainingStep::Result TrainingStep::run_in_parts(std::span<const Batch> batches) 
   return {loss, call("update", {})[0].item<double>()};
 }
 
-TrainingStep::Result TrainingStep::run(std::span<const Batch> batches, double lr) {
+TrainingStep::Result TrainingStep::run(std::span<const data::Batch> batches, double lr) {
   constexpr std::string_view kRate = "optimizer.lr";
   xla_ ? xla_->write_state(kRate, scalar(lr)) : step_.write_state(kRate, scalar(lr));
   try {
@@ -182,7 +182,7 @@ TrainingStep::Result TrainingStep::run(std::span<const Batch> batches, double lr
   }
 }
 
-double TrainingStep::evaluate(const Batch& batch) {
+double TrainingStep::evaluate(const data::Batch& batch) {
   return call("eval", arguments_of(batch))[0].item<double>();
 }
 

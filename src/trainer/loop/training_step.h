@@ -39,9 +39,9 @@ class TrainingStep {
   // Whether a step that is not finite leaves the state as it was.
   bool is_guarded() const { return needs_.is_guarded; }
   // One update, from the mean loss over the targets of all these micro-batches.
-  Result run(std::span<const Batch> batches, double lr);
+  Result run(std::span<const data::Batch> batches, double lr);
   // The summed loss, with dropout off.
-  double evaluate(const Batch& batch);
+  double evaluate(const data::Batch& batch);
 
   // The rest describes the longest batch, in the entry point that does most of the work.
   const Report& report() const { return report_; }
@@ -61,8 +61,8 @@ class TrainingStep {
   std::optional<std::int64_t> compile(std::int64_t memory_budget);
   void prepare_within(std::int64_t process_bytes, std::string_view limit);
   std::vector<Tensor> call(std::string_view entry, const std::vector<Tensor>& arguments);
-  Result run_whole(const Batch& batch);
-  Result run_in_parts(std::span<const Batch> batches);
+  Result run_whole(const data::Batch& batch);
+  Result run_in_parts(std::span<const data::Batch> batches);
 
   Settings settings_;
   Learner& learner_;

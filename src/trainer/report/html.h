@@ -1,4 +1,4 @@
-// The pieces of a page. Text enters markup only by being escaped, which the types see to.
+// The pieces of a page. The types ensure that text is escaped before it enters markup.
 #pragma once
 
 #include <fmt/format.h>

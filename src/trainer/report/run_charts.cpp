@@ -29,7 +29,7 @@ std::vector<std::span<const T>> groups_of(const std::vector<T>& items) {
   return groups;
 }
 
-// Goes forth along `top`, and back along `bottom`.
+// A closed outline: forward along `top`, and back along `bottom`.
 std::vector<Point> outline(std::vector<Point> top, const std::vector<Point>& bottom) {
   top.insert(top.end(), bottom.rbegin(), bottom.rend());
   return top;
@@ -103,7 +103,7 @@ Series skipped_marks(std::span<const Metrics> lines, const std::vector<Series>& 
   return marks;
 }
 
-// Tasks in a row that are drawn alike. The fullest stands for them all, so that no peak is lost.
+// Consecutive tasks that are drawn as one. The fullest represents them, so that no peak is lost.
 struct Stretch {
   std::int64_t begin;
   std::int64_t end;

@@ -105,8 +105,8 @@ void mark_parameters(nn::ModuleBase& model, const Mesh& mesh) {
   std::set<std::uint64_t> marked;
   for (const auto& [path, parameter] : model.named_parameters()) {
     if (!parameter->defined() || !marked.insert(parameter->id()).second) continue;
-    // Nothing reads the mark, so the graph is told to keep it. To assign it would make every entry
-    // point write every parameter, frozen ones too.
+    // No op reads the mark, so the graph is told to keep it. Assigning it instead would make every
+    // entry point write every parameter, frozen ones too.
     trace->add_effect(mark_sharding(*parameter, mesh, spec_for(path, parameter->shape(), mesh)));
   }
 }

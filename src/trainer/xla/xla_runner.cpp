@@ -13,7 +13,7 @@
 namespace gradatim::trainer {
 namespace {
 
-// A folder that goes with this object.
+// A temporary folder, removed with this object.
 struct Scratch {
   explicit Scratch(const std::filesystem::path& parent)
       : path(parent / fmt::format(".xla-{}", os::process_id())) {

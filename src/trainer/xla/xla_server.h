@@ -12,7 +12,8 @@ namespace gradatim::trainer {
 // The text of that file, which the build embeds.
 std::string_view xla_module();
 
-// A message is an 8-byte length, so much JSON, and the bytes of the tensors that the JSON lists.
+// A message is an 8-byte length, that many bytes of JSON, and the bytes of the tensors that the
+// JSON lists.
 class XlaServer {
  public:
   struct Reply {

@@ -5,26 +5,23 @@
 
 #include "base/os.h"
 #include "hub/model_config.h"
-#include "trainer/loop/schedule.h"
 
-namespace gradatim::trainer {
+namespace gradatim::hub {
 namespace {
 
-using testing::DoubleNear;
 using testing::ElementsAre;
 using testing::FloatEq;
 using testing::HasSubstr;
-using testing::Pointwise;
 using testing::ThrowsMessage;
 
-hub::ModelConfig read_config(const std::string& type, const std::string& entries) {
+ModelConfig read_config(const std::string& type, const std::string& entries) {
   struct File {
     std::string path = testing::TempDir() + std::to_string(os::process_id()) + "-config.json";
     ~File() { std::remove(path.c_str()); }
   } file;
   std::ofstream(file.path) << R"({"model_type": ")" << type << R"(", "head_dim": 4, )" << entries
                            << "}";
-  return hub::read_model_config(file.path);
+  return read_model_config(file.path);
 }
 
 std::vector<float> frequencies(const std::string& entries) {
@@ -89,18 +86,5 @@ TEST(ModelConfig, AcceptsASlidingWindowThatNoLayerUses) {
   }
 }
 
-TEST(Schedule, WarmsUpThenDecays) {
-  const auto expect_rates = [](Schedule schedule, const std::vector<double>& expected) {
-    std::vector<double> rates;
-    for (int done = 0; done < 5; ++done) {
-      rates.push_back(learning_rate({.lr = 12, .schedule = schedule, .warmup = 2}, done, 5));
-    }
-    EXPECT_THAT(rates, Pointwise(DoubleNear(1e-12), expected));
-  };
-  expect_rates(Schedule::constant, {0, 6, 12, 12, 12});
-  expect_rates(Schedule::linear, {0, 6, 12, 8, 4});
-  expect_rates(Schedule::cosine, {0, 6, 12, 9, 3});
-}
-
 }  // namespace
-}  // namespace gradatim::trainer
+}  // namespace gradatim::hub

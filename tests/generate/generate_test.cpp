@@ -5,7 +5,7 @@
 #include "support/small_models.h"
 #include "support/tensors.h"
 
-namespace gradatim::trainer {
+namespace gradatim::generate {
 namespace {
 
 // How often each token is drawn, of four whose probabilities are 0.1, 0.5, 0.15 and 0.25.
@@ -62,4 +62,4 @@ TEST(Decoder, FollowsForwardThroughChunksRewindsAndGrowth) {
 }
 
 }  // namespace
-}  // namespace gradatim::trainer
+}  // namespace gradatim::generate

@@ -1,4 +1,4 @@
-// Rows are compared with transformers' tokens in tests/python/test_data.py.
+// Sequences are compared with transformers' tokens in tests/python/test_data.py.
 #include "data/dataset.h"
 
 #include <cstdlib>
@@ -9,7 +9,7 @@
 #include "support/errors.h"
 #include "support/scratch.h"
 
-namespace gradatim::trainer {
+namespace gradatim::data {
 namespace {
 
 using Json = nlohmann::json;
@@ -78,10 +78,10 @@ class Data : public ScratchTest {
                   "{% endfor %}"}};
 };
 
-TEST_F(Data, TheLastBatchIsFilledWithIgnoredRows) {
-  Dataset dataset = text("\1\2\3\4\5\6\7", {.rows = 2, .length = 2, .pack = true});
+TEST_F(Data, TheLastBatchIsFilledWithIgnoredSequences) {
+  Dataset dataset = text("\1\2\3\4\5\6\7", {.sequences = 2, .length = 2, .pack = true});
   EXPECT_EQ(describe(dataset.summary()),
-            "3 rows of 2 tokens (1 token left over), from 1 file of plain text");
+            "3 sequences of 2 tokens (1 token left over), from 1 file of plain text");
   const Batch last = batch_of(dataset, 1);
   EXPECT_THAT(ids(last.labels), ElementsAre(5, 6, kIgnored, kIgnored));
   EXPECT_EQ(last.token_count, 2);
@@ -89,14 +89,14 @@ TEST_F(Data, TheLastBatchIsFilledWithIgnoredRows) {
   EXPECT_FALSE(last.positions.defined());
   EXPECT_FALSE(blank_batch(dataset.batching()).positions.defined());
   EXPECT_THAT(ids(batch_of(dataset, 2).tokens), ElementsAre(1, 2, 3, 4));
-  EXPECT_THAT([&] { dataset.row(3); }, fails_with("the data makes 3"));
+  EXPECT_THAT([&] { dataset.sequence(3); }, fails_with("the data makes 3"));
 }
 
 TEST_F(Data, ShortBatchesArePaddedToAFewLengths) {
   std::string lines;
   for (const int letters : {3, 20, 70, 90, 1, 2, 240, 5})
     lines += Json{{"text", std::string(letters, 'a')}}.dump();
-  Dataset dataset = records(lines, {.rows = 2, .length = 250, .trim = true});
+  Dataset dataset = records(lines, {.sequences = 2, .length = 250, .trim = true});
   const auto has_length = [](int length) { return testing::Field(&Batching::length, length); };
   EXPECT_THAT(dataset.shapes(),
               ElementsAre(has_length(250), has_length(96), has_length(32), has_length(16)));
@@ -110,7 +110,7 @@ TEST_F(Data, ShortBatchesArePaddedToAFewLengths) {
 TEST_F(Data, ShufflingDependsOnSeedAndEpochAlone) {
   const std::string letters = "abcdefghijklmnopqrstuvwxyz";
   const auto shuffled = [&](std::uint64_t seed) {
-    return text(letters, {.rows = 13, .length = 2, .shuffle_seed = seed});
+    return text(letters, {.sequences = 13, .length = 2, .shuffle_seed = seed});
   };
   Dataset dataset = shuffled(1);
   const auto first = ids(batch_of(dataset, 0).tokens);
@@ -125,7 +125,7 @@ TEST_F(Data, ShufflingDependsOnSeedAndEpochAlone) {
 TEST_F(Data, TheTextsOfAFolderAreJoinedByEos) {
   put("texts/2.txt", "cd");
   put("texts/1.txt", "ab");
-  EXPECT_THAT(open(folder / "texts", {.length = 5}).row(0).tokens,
+  EXPECT_THAT(open(folder / "texts", {.length = 5}).sequence(0).tokens,
               ElementsAre('a', 'b', kEos, 'c', 'd'));
 }
 
@@ -137,7 +137,7 @@ TEST_F(Data, ATextWithNoPlaceToCutIsRefused) {
 TEST_F(Data, AByteOrderMarkChangesNothing) {
   const std::string lines = "{\"text\": \"a\"}\n{\"text\": \"b\"}\n";
   for (const std::string& bytes : {lines, "\xEF\xBB\xBF" + lines}) {
-    Dataset dataset = records(bytes, {.rows = 2});
+    Dataset dataset = records(bytes, {.sequences = 2});
     EXPECT_EQ(dataset.summary().examples, 2);
     EXPECT_THAT(ids(batch_of(dataset, 0).tokens), ElementsAre('a', kEos, 'b', kEos));
   }
@@ -148,7 +148,8 @@ TEST_F(Data, EosIsLearnedEvenIfItPads) {
     config = Json::object();
     put("model/config.json", Json{{"eos_token_id", {eos, 9}}}.dump());
     const Batch batch = batch_of(
-        records(R"({"text": "\u0005\u0006"} {"text": "\u0007"})", {.rows = 2, .length = 3}), 0);
+        records(R"({"text": "\u0005\u0006"} {"text": "\u0007"})", {.sequences = 2, .length = 3}),
+        0);
     EXPECT_THAT(ids(batch.labels), ElementsAre(5, 6, eos, 7, eos, kIgnored));
     EXPECT_EQ(batch.token_count, 5);
     EXPECT_EQ(batch.target_count, 3);
@@ -156,12 +157,12 @@ TEST_F(Data, EosIsLearnedEvenIfItPads) {
 }
 
 TEST(Packer, NoDocumentIsAskedToPredictTheNext) {
-  std::vector<Row> rows;
-  Packer packer(5, [&](const Row& row) { rows.push_back(row); });
+  std::vector<Sequence> sequences;
+  Packer packer(5, [&](const Sequence& sequence) { sequences.push_back(sequence); });
   packer.add({{5, 6, 7}, std::vector(3, Role::target)});
   packer.add({{8, 9}, std::vector(2, Role::target)});
   packer.finish();
-  const Batch batch = make_batch(rows, {.length = 5, .pack = true});
+  const Batch batch = make_batch(sequences, {.length = 5, .pack = true});
   EXPECT_THAT(ids(batch.positions), ElementsAre(0, 1, 2, 0, 1));
   EXPECT_THAT(ids(batch.labels), ElementsAre(kIgnored, 6, 7, kIgnored, 9));
   EXPECT_EQ(batch.target_count, 3);
@@ -187,16 +188,16 @@ TEST_F(Data, PackingKeepsEveryExampleWholeAndWastesLittle) {
   }
   const Dataset dataset = records(lines, {.length = 64, .pack = true});
   std::vector<std::string> found;
-  for (std::int64_t r = 0; r < dataset.rows(); ++r) {
-    const Row row = dataset.row(r);
-    ASSERT_LE(row.size(), 64);
-    for (std::int64_t i = 0; i < row.size(); ++i) {
-      if (row.roles[i] == Role::start) found.emplace_back();
-      if (row.tokens[i] != kEos) found.back() += static_cast<char>(row.tokens[i]);
+  for (std::int64_t r = 0; r < dataset.sequences(); ++r) {
+    const Sequence sequence = dataset.sequence(r);
+    ASSERT_LE(sequence.size(), 64);
+    for (std::int64_t i = 0; i < sequence.size(); ++i) {
+      if (sequence.roles[i] == Role::start) found.emplace_back();
+      if (sequence.tokens[i] != kEos) found.back() += static_cast<char>(sequence.tokens[i]);
     }
   }
   EXPECT_THAT(found, UnorderedElementsAreArray(examples));
-  EXPECT_GT(dataset.summary().tokens, 0.9 * 64 * dataset.rows());
+  EXPECT_GT(dataset.summary().tokens, 0.9 * 64 * dataset.sequences());
 }
 
 TEST_F(Data, OnlyAReplyAndItsEndAreLearned) {
@@ -209,23 +210,23 @@ TEST_F(Data, OnlyAReplyAndItsEndAreLearned) {
 TEST_F(Data, ThereIsOneBos) {
   prepend_bos();
   config["chat_template"] = "{{ bos_token }}" + config["chat_template"].get<std::string>();
-  EXPECT_THAT(records(kOneTurn, {.length = 9}).row(0).tokens,
+  EXPECT_THAT(records(kOneTurn, {.length = 9}).sequence(0).tokens,
               ElementsAre(kBos, '[', 'q', ']', 'a', 'b', 'c', kEos));
-  EXPECT_THAT(text("ab", {.length = 3}).row(0).tokens, ElementsAre(kBos, 'a', 'b'));
+  EXPECT_THAT(text("ab", {.length = 3}).sequence(0).tokens, ElementsAre(kBos, 'a', 'b'));
   for (const char* line : {R"({"text": "ab"})", R"({"text": "<s>ab</s>"})",
                            R"({"prompt": "<s>a", "completion": "b"})"}) {
-    EXPECT_THAT(records(line, {.length = 9}).row(0).tokens, ElementsAre(kBos, 'a', 'b', kEos));
+    EXPECT_THAT(records(line, {.length = 9}).sequence(0).tokens, ElementsAre(kBos, 'a', 'b', kEos));
   }
 }
 
-TEST_F(Data, ARowIsShownWithItsMask) {
+TEST_F(Data, ASequenceIsShownWithItsMask) {
   const Dataset dataset = records(R"(
       {"instruction": "a", "input": "b", "output": "c"}
       {"prompt": "d", "completion": "e"}
       {"prompt": [{"role": "assistant", "content": "f"}, {"role": "user", "content": "g"}],
        "completion": [{"role": "assistant", "content": "h"}]})",
                                   {.length = 32, .pack = true});
-  EXPECT_EQ(format_row(dataset.row(0), encoder().tokenizer()), R"(18 tokens, 6 learned
+  EXPECT_EQ(format_sequence(dataset.sequence(0), encoder().tokenizer()), R"(18 tokens, 6 learned
         0-5  context  "[a\n\nb]"
         6-7  learned  "c</s>"
 
@@ -247,7 +248,7 @@ TEST_F(Data, WhatIsCutOrSkippedIsCounted) {
                                   {.length = 4});
   const std::string first = " (the first is " + (folder / "a.jsonl").string() + ", line ";
   EXPECT_EQ(describe(dataset.summary()),
-            "3 rows of up to 4 tokens, from 6 examples in 1 file; 7 of 12 tokens are learned\n"
+            "3 sequences of up to 4 tokens, from 6 examples in 1 file; 7 of 12 tokens are learned\n"
             "Cut 2 examples to data.length, losing 3 tokens" +
                 first +
                 "4)\n"
@@ -291,20 +292,20 @@ TEST_F(Data, ATemplateIsNeverGuessed) {
     config["chat_template"] = source;
     EXPECT_THAT([&] { records(kOneTurn, {}); }, fails_with("a.jsonl, line 1: "));
     EXPECT_THAT([&] { records(kOneTurn, {}); }, fails_with(message));
-    EXPECT_EQ(records(R"({"text": "a"})", {}).rows(), 1);
+    EXPECT_EQ(records(R"({"text": "a"})", {}).sequences(), 1);
   }
 }
 
 TEST_F(Data, ABaseModelGetsAlpacasPrompt) {
   config.erase("chat_template");
   const char* line = R"({"instruction": "a", "input": "b", "output": "c"})";
-  EXPECT_THAT(format_row(records(line, {.length = 512}).row(0), encoder().tokenizer()),
+  EXPECT_THAT(format_sequence(records(line, {.length = 512}).sequence(0), encoder().tokenizer()),
               HasSubstr(R"(request.\n\n### Instruction:\na\n\n### Input:\nb\n\n### Response:\n")"));
   config.erase("eos_token");
   EXPECT_THAT([&] { records(line, {}); }, fails_with("has no token to end an example with"));
 }
 
-TEST_F(Data, RowsWaitUnseenInTmpdir) {
+TEST_F(Data, SequencesWaitUnseenInTmpdir) {
   const auto before = os::environment("TMPDIR");
   setenv("TMPDIR", (folder / "spill").c_str(), 1);
   EXPECT_THAT([&] { text("ab", {}); }, fails_with("spill: No such file or directory; set TMPDIR"));
@@ -315,4 +316,4 @@ TEST_F(Data, RowsWaitUnseenInTmpdir) {
 }
 
 }  // namespace
-}  // namespace gradatim::trainer
+}  // namespace gradatim::data

@@ -7,7 +7,7 @@
 #include "support/errors.h"
 #include "support/scratch.h"
 
-namespace gradatim::hub {
+namespace gradatim::data {
 namespace {
 
 namespace fs = std::filesystem;
@@ -148,13 +148,14 @@ TEST_F(Records, BadFieldsAreLocated) {
 
 TEST_F(Records, BadTablesAreLocated) {
   expect_refusals(
-      "a.csv", {{"\nq,a\n1,2\n", "line 2: the first row must name the columns"},
-                {"text,Text\n", "line 1: two columns are named 'text'"},
-                {"id,text\n1,\"a\nb\"\n2,c,d\n", "line 4: the header has 2 fields and this row 3"},
-                {"id,text\n1\n", "line 2: the header has 2 fields and this row 1"},
-                {"id,text\n1,\"a\n2,b\n", "line 2: a quote is never closed"},
-                {"id,text\n1,\"a\" b\n", "line 2: a field goes on after its closing quote"},
-                {"messages\nhello\n", "line 2: the record is not valid JSON"}});
+      "a.csv",
+      {{"\nq,a\n1,2\n", "line 2: the header must name the columns"},
+       {"text,Text\n", "line 1: two columns are named 'text'"},
+       {"id,text\n1,\"a\nb\"\n2,c,d\n", "line 4: the header has 2 fields and this record 3"},
+       {"id,text\n1\n", "line 2: the header has 2 fields and this record 1"},
+       {"id,text\n1,\"a\n2,b\n", "line 2: a quote is never closed"},
+       {"id,text\n1,\"a\" b\n", "line 2: a field goes on after its closing quote"},
+       {"messages\nhello\n", "line 2: the record is not valid JSON"}});
 }
 
 TEST_F(Records, LimitsAreEnforced) {
@@ -168,7 +169,7 @@ TEST_F(Records, LimitsAreEnforced) {
                               {nested(100'000), "line 1: the record nests more than 64 levels"},
                               {"\n{\"text\": \"" + vast, "line 2: the record is longer than 16"}});
   expect_refusals("a.csv", {{"text\n" + vast, "line 2: the record is longer than 16 MiB"},
-                            {std::string(20'000, ','), "line 1: the row has more than 16384"}});
+                            {std::string(20'000, ','), "line 1: the record has more than 16384"}});
 }
 
 TEST_F(Records, DamagedFilesAreNamed) {
@@ -196,4 +197,4 @@ TEST_F(Records, AFolderIsItsVisibleFilesInOrder) {
 }
 
 }  // namespace
-}  // namespace gradatim::hub
+}  // namespace gradatim::data
