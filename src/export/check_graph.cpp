@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "export/check_composite.h"
 #include "export/manifest.h"
@@ -19,11 +20,14 @@ constexpr double kMaxBytes = 0x1p56;
 
 void check_op(const ir::Graph& graph, const ir::Op& op, bool in_composite) {
   if (op.kind == OpKind::fusion || op.kind == OpKind::parallel || needs_ranks(op.kind) ||
-      op.attributes.find("checked") != nullptr) {
+      op.attributes.find("checked") != nullptr || op.attributes.find("nan") != nullptr) {
     fail(
-        "only the compiler makes a fusion, a parallel, an op between ranks or the attribute "
-        "`checked`");
+        "only the compiler makes a fusion, a parallel, an op between ranks or the attributes "
+        "`checked` and `nan`");
   }
+  const auto is_narrow = [&](ir::Value value) { return is_half(graph.type(value).dtype); };
+  if (op.kind == OpKind::contract && std::ranges::any_of(op.operands, is_narrow))
+    fail("only the compiler makes a contract of f16 or bf16 operands");
   if (op.kind == OpKind::composite) {
     check_composite(graph, op);
   } else if (op.body && in_composite) {

@@ -9,6 +9,7 @@
 #include "export/shardy.h"
 #include "export/stablehlo_ops.h"
 #include "ir/scan.h"
+#include "passes/simplify/half_products.h"
 
 namespace gradatim::stablehlo {
 namespace {
@@ -25,6 +26,15 @@ Values pick(const Values& values, const std::vector<ir::Value>& chosen) {
   Values picked;
   for (const ir::Value value : chosen) picked.push_back(values[value]);
   return picked;
+}
+
+// A product of two values that were widened from one half type reads them as they are stored, so
+// that an accelerator can use its matrix units. XLA drops the conversions.
+std::vector<ir::Value> operands_as_stored(const ir::Graph& graph, const ir::Op& op) {
+  if (op.kind != OpKind::contract) return op.operands;
+  const ir::Value a = passes::before_widening(graph, op.operands[0]);
+  const ir::Value b = passes::before_widening(graph, op.operands[1]);
+  return graph.type(a).dtype == graph.type(b).dtype ? std::vector{a, b} : op.operands;
 }
 
 // The attributes of an argument or a result.
@@ -85,7 +95,8 @@ class Translator {
     for (const ir::Op& op : graph.ops()) {
       const ir::Origin& origin = composite != nullptr ? *composite : op.origin;
       out_.locate(origin, info(op.kind).name);
-      const Values results = translate(graph, op, pick(values, op.operands), origin);
+      const Values results =
+          translate(graph, op, pick(values, operands_as_stored(graph, op)), origin);
       for (std::size_t i = 0; i < results.size(); ++i) values[op.results[i]] = results[i];
     }
     return pick(values, graph.outputs());

@@ -132,7 +132,12 @@ Integers positions(std::string_view labels, std::string_view term) {
   return found;
 }
 
-Value contract(Writer& out, const ir::Contraction& terms, const Values& x, const ir::Type& type) {
+Value contract(Writer& out, const ir::Contraction& terms, Values x, const ir::Type& type) {
+  // dot_general takes operands of one type, and sums in that of its result.
+  const DType summed_in = is_half(type.dtype) ? DType::f32 : type.dtype;
+  if (x[0].type.dtype != x[1].type.dtype) {
+    for (Value& operand : x) operand = out.convert(operand, summed_in);
+  }
   const auto has = [](std::string_view term, char label) {
     return term.find(label) != std::string_view::npos;
   };
@@ -146,7 +151,7 @@ Value contract(Writer& out, const ir::Contraction& terms, const Values& x, const
   }
 
   const std::string order = batch + free;
-  ir::Type product{type.dtype, {}};
+  ir::Type product{summed_in, {}};
   for (const std::int64_t axis : positions(order, terms.out))
     product.shape.push_back(type.shape[axis]);
   // By default an accelerator would round f32 operands to fewer bits.
@@ -157,7 +162,8 @@ Value contract(Writer& out, const ir::Contraction& terms, const Values& x, const
       "precision_config = [#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]",
       positions(batch, terms.a), positions(batch, terms.b), positions(summed, terms.a),
       positions(summed, terms.b));
-  return out.transpose(out.add("dot_general", x, product, attributes), positions(terms.out, order));
+  const Value sums = out.add("dot_general", x, product, attributes);
+  return out.convert(out.transpose(sums, positions(terms.out, order)), type.dtype);
 }
 
 Value slice(Writer& out, Value x, const ir::Attributes& attributes, const ir::Type& type) {

@@ -27,4 +27,15 @@ Contraction Contraction::parse(std::string_view spec) {
   return terms;
 }
 
+double multiply_adds(const Graph& graph, const Op& op) {
+  const Contraction terms = Contraction::parse(op.attributes.text("spec"));
+  const Type& a = graph.type(op.operands[0]);
+  auto count = static_cast<double>(graph.type(op.result()).numel());
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    if (terms.out.find(terms.a[axis]) == std::string::npos)
+      count *= static_cast<double>(a.shape[axis]);
+  }
+  return count;
+}
+
 }  // namespace gradatim::ir

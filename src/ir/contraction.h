@@ -3,6 +3,8 @@
 #include <string>
 #include <string_view>
 
+#include "ir/graph.h"
+
 namespace gradatim::ir {
 
 // The three terms of a contract op's spec, one letter for each axis.
@@ -15,5 +17,8 @@ struct Contraction {
   static Contraction parse(std::string_view spec);
   std::string spec() const { return a + "," + b + "->" + out; }
 };
+
+// Of a contract op, or of a composite with the same spec and first two operands.
+double multiply_adds(const Graph& graph, const Op& op);
 
 }  // namespace gradatim::ir

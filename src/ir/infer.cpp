@@ -91,9 +91,21 @@ Type infer_reduction(OpKind kind, Type type, const Attributes& attributes) {
   return type;
 }
 
+DType contract_dtype(DType a, DType b, const Attributes& attributes) {
+  if (attributes.find("dtype") != nullptr) {
+    require(is_half(a) && a == b && attributes.dtype("dtype") == a,
+            "the dtype must be f16 or bf16, and that of both operands");
+    return a;
+  }
+  const auto summed_in = [](DType dtype) { return is_half(dtype) ? DType::f32 : dtype; };
+  require(a != DType::boolean, "it is not defined on bool");
+  require(summed_in(a) == summed_in(b), "the dtypes must be equal, or each be f32, f16 or bf16");
+  return summed_in(a);
+}
+
 Type infer_contract(const Type& a, const Type& b, const Attributes& attributes) {
   const Contraction terms = Contraction::parse(attributes.text("spec"));
-  require(a.dtype == b.dtype, "the dtypes must be equal");
+  Type type{contract_dtype(a.dtype, b.dtype, attributes), {}};
   require(terms.a.size() == a.shape.size() && terms.b.size() == b.shape.size(),
           "the spec must have a letter for each axis");
   std::map<char, std::int64_t> extents;
@@ -103,7 +115,6 @@ Type infer_contract(const Type& a, const Type& b, const Attributes& attributes) 
       fail("'{}' in {} has two extents", terms.b[i], terms.spec());
     }
   }
-  Type type{a.dtype, {}};
   for (const char label : terms.out) type.shape.push_back(extents[label]);
   return type;
 }

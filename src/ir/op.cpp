@@ -55,7 +55,7 @@ constexpr std::array<Row, kOpKindCount> kOps = {{
     {OpKind::reduce_max,    {"reduce_max",    reduction, 1,         computable}},
     {OpKind::reduce_min,    {"reduce_min",    reduction, 1,         computable}},
     {OpKind::cumsum,        {"cumsum",        other,     1,         number}},
-    {OpKind::contract,      {"contract",      other,     2,         number}},
+    {OpKind::contract,      {"contract",      other,     2,         anything}},
     {OpKind::reshape,       {"reshape",       view,      1,         anything}},
     {OpKind::broadcast,     {"broadcast",     view,      1,         anything}},
     {OpKind::transpose,     {"transpose",     view,      1,         anything}},

@@ -9,7 +9,7 @@ namespace gradatim::ir {
 
 // Nothing is implicit: operands have one dtype, and those of a pointwise op one shape. Attributes
 // are in brackets. Integer arithmetic wraps around. f16 and bf16 can be made (constant), moved
-// (views, concat, gather, select) and converted, but not computed in.
+// (views, concat, gather, select), converted and read by a contract, but not computed in.
 enum class OpKind : std::uint8_t {
   // [dtype, shape, value]: every element is `value`, a real for floating dtypes and otherwise an
   // integer, taken to `dtype` as by convert from f64 or i64.
@@ -70,7 +70,9 @@ enum class OpKind : std::uint8_t {
   // [axis]: inclusive. Floats are summed in f64.
   cumsum,
   // (a, b) [spec]: a sum of products, as in einsum: "bmk,bkn->bmn". Labels are letters, and each
-  // occurs in at least two of the three terms, once in each.
+  // occurs in at least two of the three terms, once in each. In place of f32 either operand may be
+  // f16 or bf16, and the sum and the result are f32 all the same. If both have that type, [dtype]
+  // may name it: the f32 sum is then rounded to it. Only the compiler makes these forms.
   contract,
 
   // [shape]
@@ -106,6 +108,7 @@ enum class OpKind : std::uint8_t {
   // of the input, before or after, sees the old value. An input is stored to at most once.
   store,
   // (condition: bool[]) [text], no result: if false, an error with that text, before any store.
+  // [nan=1] marks those that the compiler adds to look for NaNs.
   check,
   // (x) [text], no result: writes the text and the first elements to stderr.
   print,

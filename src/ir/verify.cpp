@@ -17,7 +17,7 @@ std::vector<std::string_view> attribute_names(OpKind kind) {
     case OpKind::reduce_sum:
     case OpKind::reduce_max:
     case OpKind::reduce_min: return {"axes"};
-    case OpKind::contract: return {"spec"};
+    case OpKind::contract: return {"dtype", "spec"};
     case OpKind::reshape:
     case OpKind::broadcast: return {"shape"};
     case OpKind::transpose: return {"order"};
@@ -32,7 +32,7 @@ std::vector<std::string_view> attribute_names(OpKind kind) {
     case OpKind::exchange: return {"ranks"};
     case OpKind::scan: return {"carries", "length", "reverse", "xs"};
     case OpKind::parallel: return {"operand_axes", "parts", "result_axes"};
-    case OpKind::check:
+    case OpKind::check: return {"nan", "text"};
     case OpKind::print: return {"text"};
     default: return {};
   }

@@ -231,9 +231,6 @@ class Lowering {
     if (name == "contract_add") {
       lower_contract(program_, op.attributes.text("spec"), operand(op, 0), operand(op, 1),
                      starting_from(op, 2), /*accumulate=*/true);
-    } else if (name == "widening_contract") {
-      lower_contract(program_, op.attributes.text("spec"), operand(op, 0), operand(op, 1),
-                     places_.place(op.result()), /*accumulate=*/false);
     } else if (name == "attention" || name == "attention_grad") {
       const std::vector<View> results =
           lower_attention(program_, op.attributes, views(op.operands));

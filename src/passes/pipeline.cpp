@@ -117,7 +117,8 @@ ir::Graph optimize(const ir::Graph& recorded, const DeviceSpec& device, bool che
                         [&](const ir::Graph& g) { return shard(g, devices.ranks, devices.inputs); },
                         in_bodies_too(simplify), in_bodies_too(merge_common_ops)});
   }
-  if (has_loops(graph)) graph = split_loops(graph, strategy.saving);
+  if (has_loops(graph))
+    graph = split_loops(run_any(device.before_scan_splitting, std::move(graph)), strategy.saving);
   return run(run_any(device.before_planning, run(graph, {remove_dead_code})), {remove_dead_code});
 }
 

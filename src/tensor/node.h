@@ -29,7 +29,7 @@ enum class Role : std::uint8_t {
   custom,
 };
 
-// This rank's elements of a tensor that is spread over several: see ir/holding.h.
+// This rank's elements of a tensor that is spread over several: see ir/input_sharding.h.
 struct Part {
   distributed::CommunicatorPtr communicator;
   StoragePtr data;

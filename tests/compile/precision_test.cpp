@@ -86,24 +86,32 @@ TEST(Precision, MustBeF32OrBf16) {
               fails_with("precision is f16, but must be f32 or bf16"));
 }
 
-TEST(Precision, ASmallScanIsItsLoop) {
-  const auto gradient = [](bool scans, const CompileOptions& options) {
+// The wide one is large enough for a processor with bf16 instructions to use them in the loop.
+class Bf16Scan : public testing::TestWithParam<std::int64_t> {};
+
+TEST_P(Bf16Scan, IsItsLoop) {
+  const std::int64_t n = GetParam();
+  const auto gradient = [&](bool scans, CompileOptions options) {
+    options.threads = 1;
     const auto function = [&](const Tensor& xs, const Tensor& w) {
       const auto cell = [&](const Tensor& h, const Tensor& x) {
         const Tensor next = tanh(matmul(x, w) + matmul(h, w));
         return std::pair{next, next};
       };
-      Tensor h = zeros({4, 8});
+      Tensor h = zeros({n / 2, n});
       if (scans) return grad(sum(scan(cell, h, xs).first), w);
       for (const Tensor& x : chunk(xs, 5, 0)) h = cell(h, squeeze(x, 0)).first;
       return grad(sum(h), w);
     };
-    return values(compile(function, options)(wavy_f32({5, 4, 8}), wavy_f32({8, 8}, 1) / 3));
+    return values(
+        compile(function, options)(wavy_f32({5, n / 2, n}), wavy_f32({n, n}, 1) * (8.0 / 3) / n));
   };
   const Values scanned = gradient(true, kBf16);
   EXPECT_LT(distance(scanned, gradient(false, kBf16)), 1e-6);
   EXPECT_LT(distance(scanned, gradient(true, {})), 0.02);
 }
+
+INSTANTIATE_TEST_SUITE_P(Precision, Bf16Scan, testing::Values(8, 256));
 
 class InBf16 : public testing::TestWithParam<Family> {};
 

@@ -140,6 +140,10 @@ TEST_F(Damaged, ByOpsThatCouldLeaveTheirBuffers) {
   EXPECT_THAT(with_ops("%a = slice[axis=0, start=1, size=2, step=1] %0"),
               fails_with("graphs/0.ir: line 6, column 6: slice"));
   EXPECT_THAT(with_ops("%a = fusion(%x = %0) { yield %x }"), fails_with("only the compiler"));
+  EXPECT_THAT(with_ops(R"(%h = convert[dtype=bf16] %0; %a = contract[spec="k,k->"] %0, %h)"),
+              fails_with("only the compiler"));
+  EXPECT_THAT(with_ops(R"(%t = constant[dtype=bool, shape=[], value=1]; check[nan=1, text=""] %t)"),
+              fails_with("only the compiler"));
   EXPECT_THAT(with_ops("%i = iota[shape=[9], axis=0]; %a = gather[axis=0, checked=1] %0, %i"),
               fails_with("only the compiler"));
   EXPECT_THAT(

@@ -54,6 +54,22 @@ TEST(StableHlo, HasACheckpointsBarrierWithTheSameOperands) {
   EXPECT_THAT(text, HasSubstr("loc(\"recompute/tanh\""));
 }
 
+TEST(StableHlo, MultipliesInBf16AndSumsInF32) {
+  const Tensor w = ones({4, 4});
+  auto step = compile(
+      [&](const Tensor& xs) {
+        const auto cell = [&](const Tensor& h, const Tensor& x) {
+          return std::pair(matmul(h + x, w), x);
+        };
+        return matmul(scan(cell, zeros({2, 4}), xs).first, w);
+      },
+      {.precision = DType::bf16});
+  step.prepare(ones({3, 2, 4}));
+  const std::string text = step.ir("stablehlo");
+  EXPECT_EQ(count_of(text, "dot_general"), 2);
+  EXPECT_EQ(count_of(text, "(tensor<2x4xbf16>, tensor<4x4xbf16>) -> (tensor<2x4xf32>)"), 2) << text;
+}
+
 TEST(StableHlo, DonatesStateAndNamesItsInputs) {
   Buffer total(zeros({2}));
   ExportedStep step;
@@ -114,6 +130,16 @@ TEST_F(InXla, AScanWithItsGradientAndDropout) {
       expect_agreement(oracle::record({w, h, xs}, outputs));
     }
   }
+}
+
+TEST_F(InXla, ProductsOfHalfPrecisionOperands) {
+  const ir::Graph graph = ir::parse(R"(graph(%x: f32[3,5,8]) {
+    %b = convert[dtype=bf16] %x; %h = convert[dtype=f16] %x
+    %batched = contract[spec="bmk,bnk->bmn"] %b, %b; %summed = contract[spec="bkm,bkn->nm"] %h, %h
+    %dots = contract[spec="bmk,bmk->bm"] %b, %b; %mixed = contract[spec="bmk,bnk->mn"] %x, %b
+    %rounded = contract[dtype=bf16, spec="bmk,bnk->bmn"] %b, %b
+    return %batched, %summed, %dots, %mixed, %rounded })");
+  expect_agreement({graph, {oracle::to_array(astype(wavy({3, 5, 8}), DType::f32))}});
 }
 
 TEST_F(InXla, RandomNumbersHaveTheSameBits) {

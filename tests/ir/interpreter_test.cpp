@@ -153,6 +153,15 @@ TEST(Interpreter, Contract) {
   EXPECT_EQ(run("contract[spec=\"k,k->\"]", {f32({}), f32({})}), "f32[] 0");
 }
 
+// 257 and 259 need nine bits, and bf16 has eight.
+TEST(Interpreter, ContractSumsHalfPrecisionOperandsInF32) {
+  const Array terms = array(DType::bf16, {4}, {256, 1, 1, 1});
+  const Array ones = array(DType::bf16, {4}, {1, 1, 1, 1});
+  EXPECT_EQ(run("contract[spec=\"k,k->\"]", {terms, ones}), "f32[] 259");
+  EXPECT_EQ(run("contract[spec=\"k,k->\"]", {f32({1, 1, 0, 0}), terms}), "f32[] 257");
+  EXPECT_EQ(run("contract[dtype=bf16, spec=\"k,k->\"]", {terms, ones}), "bf16[] 260");
+}
+
 TEST(Interpreter, Moves) {
   const Array column = array(DType::bf16, {2, 1}, {7, 8});
   EXPECT_EQ(run("broadcast[shape=[2,2]]", {column}), "bf16[2,2] 7 7 8 8");

@@ -2,6 +2,7 @@
 
 #include "passes/expect_rewrite.h"
 #include "passes/simplify/cse.h"
+#include "passes/simplify/nan_checks.h"
 
 namespace gradatim::passes {
 namespace {
@@ -145,6 +146,21 @@ TEST(DeadCode, KeepsOnlyWhatIsReturnedOrStored) {
       return %a })",
                  R"(
     graph(%x: f32[4], %unused: f32[4]) { %a = exp %x; %d = log %x; store %x, %d; return %a })");
+}
+
+TEST(NanChecks, AreMarkedAndTheUsersChecksAreNot) {
+  expect_rewrite(add_nan_checks, R"(
+    graph(%good: bool[], %i: i64[2]) {
+      check[text="bad"] %good
+      %x = convert[dtype=f32] %i; %y = log %x
+      return %y })",
+                 /*expected=*/R"(
+    graph(%good: bool[], %i: i64[2]) {
+      check[text="bad"] %good
+      %x = convert[dtype=f32] %i; %y = log %x
+      %same = eq %y, %y; %all = reduce_min[axes=[0]] %same; %ok = reshape[shape=[]] %all
+      check[nan=1, text="log made a NaN"] %ok
+      return %y })");
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "passes/core/cost.h"
 
+#include "base/dtype.h"
 #include "ir/contraction.h"
 
 namespace gradatim::passes {
@@ -14,15 +15,10 @@ double weight_of(OpKind kind) {
 }
 
 double product_seconds(const ir::Graph& graph, const ir::Op& op, const Rates& rates) {
-  const auto size = [&](ir::Value value) { return static_cast<double>(graph.type(value).numel()); };
-  const ir::Contraction terms = ir::Contraction::parse(op.attributes.text("spec"));
-  const ir::Type& a = graph.type(op.operands[0]);
-  double products = size(op.result());
-  for (int axis = 0; axis < a.rank(); ++axis) {
-    if (terms.out.find(terms.a[axis]) == std::string::npos)
-      products *= static_cast<double>(a.shape[axis]);
-  }
-  return products * (1 / rates.multiply_adds) * (size_of(a.dtype) == 8 ? 2 : 1);
+  const DType a = graph.type(op.operands[0]).dtype;
+  const bool is_half_pair = is_half(a) && graph.type(op.operands[1]).dtype == a;
+  const double rate = is_half_pair ? rates.half_multiply_adds : rates.multiply_adds;
+  return ir::multiply_adds(graph, op) * (1 / rate) * (size_of(a) == 8 ? 2 : 1);
 }
 
 double traffic_seconds(const ir::Graph& graph, const std::vector<ir::Value>& values,

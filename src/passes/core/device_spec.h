@@ -47,8 +47,10 @@ struct DeviceSpec {
     return false;
   };
 
-  // The device's own passes, at four points of pipeline.cpp.
+  // The device's own passes, at five points of pipeline.cpp.
   std::vector<Pass> before_expansion;
+  // Scan bodies still hold their invariants here.
+  std::vector<Pass> before_scan_splitting;
   std::vector<Pass> before_planning;
   std::vector<Pass> before_fusion;
   std::vector<Pass> after_fusion;

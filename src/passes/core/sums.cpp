@@ -34,8 +34,11 @@ bool is_linear(const ir::Graph& graph, const ir::Op& op,
     case OpKind::sub:
     case OpKind::concat: return std::ranges::all_of(op.operands, is_term);
     case OpKind::select: return is_term(op.operands[1]) && is_term(op.operands[2]);
-    case OpKind::mul:
-    case OpKind::contract: return is_partial(op.operands[0]) != is_partial(op.operands[1]);
+    case OpKind::contract:
+      // Rounding the result is not linear.
+      if (op.attributes.find("dtype") != nullptr) return false;
+      [[fallthrough]];
+    case OpKind::mul: return is_partial(op.operands[0]) != is_partial(op.operands[1]);
     case OpKind::div:
       return !is_partial(op.operands[1]) && is_floating(graph.type(op.result()).dtype);
     default: return false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/dtype.h"
 #include "ir/contraction.h"
 
 namespace gradatim::passes {
@@ -74,7 +75,9 @@ Value AllSteps::product(const ir::Op& op, bool sums_steps) {
   const Value a = operand(op.operands[0], terms.a, !varies(op.operands[1]));
   const Value b = operand(op.operands[1], terms.b, false);
   if (!sums_steps) terms.out.insert(terms.out.begin(), step);
-  return add(op, {a, b}, {{"spec", terms.spec()}});
+  ir::Attributes attributes = op.attributes;
+  attributes.set("spec", terms.spec());
+  return add(op, {a, b}, std::move(attributes));
 }
 
 void AllSteps::run(const ir::Op& op) {
@@ -103,7 +106,11 @@ Value AllSteps::summed(Value value) {
   if (op->kind == OpKind::contract && varying == 2)
     return sums_[value] = product(*op, /*sums_steps=*/true);
 
-  const bool scales = (op->kind == OpKind::mul || op->kind == OpKind::contract) && varying == 1;
+  // The steps of a half-precision operand cannot be summed first.
+  const bool has_half =
+      std::ranges::any_of(op->operands, [&](Value v) { return is_half(body_.type(v).dtype); });
+  const bool scales =
+      (op->kind == OpKind::mul || op->kind == OpKind::contract) && varying == 1 && !has_half;
   const bool adds = info(op->kind).op_class == OpClass::view || op->kind == OpKind::add ||
                     op->kind == OpKind::sub || op->kind == OpKind::neg ||
                     op->kind == OpKind::concat || op->kind == OpKind::reduce_sum;

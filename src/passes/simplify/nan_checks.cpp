@@ -86,7 +86,7 @@ class NanChecker {
     value = add({OpKind::reshape, {value}, {{"shape", Shape{}}}, origin});
     const std::string name = blamed.kind == OpKind::composite ? blamed.attributes.text("name")
                                                               : std::string(info(blamed.kind).name);
-    out_.graph().add({OpKind::check, {value}, {{"text", name + fault}}, origin});
+    out_.graph().add({OpKind::check, {value}, {{"nan", 1}, {"text", name + fault}}, origin});
   }
 
   const ir::Graph& graph_;

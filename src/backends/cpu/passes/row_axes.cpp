@@ -140,6 +140,8 @@ class AxisClasses {
     for (int axis = 0; axis < std::ssize(terms.a); ++axis) {
       if (terms.out.find(terms.a[axis]) != std::string::npos) continue;
       summed_.emplace_back(op.result(), of(op.operands[0], axis));
+      // A sum that is rounded to half precision must be complete first.
+      if (op.attributes.find("dtype") != nullptr) block(op.operands[0], axis);
     }
   }
 

@@ -4,12 +4,13 @@
 #include "backends/cpu/passes/rows.h"
 #include "backends/cpu/passes/vector_products.h"
 #include "backends/cpu/passes/weights.h"
-#include "backends/cpu/passes/widening.h"
+#include "backends/cpu/runtime/dnnl_multiplier.h"
 #include "passes/composites/accumulate.h"
 #include "passes/pipeline.h"
 #include "passes/scan/lookups.h"
 #include "passes/scan/products.h"
 #include "passes/simplify/dead_code.h"
+#include "passes/simplify/half_products.h"
 
 namespace gradatim::cpu {
 namespace {
@@ -27,6 +28,19 @@ bool has_kernel(const ir::Graph& graph, const ir::Op& op) {
   if (name != "attention_grad") return name == "attention";
   return op.attributes.integer("masked") == 0 ||
          op.attributes.integers("wanted").at(kMaskOperand) == 0;
+}
+
+// Within a loop only large products gain from bf16 operands, and only with instructions
+// for them. The others do better on f32 weights that are widened once, before the loop.
+ir::Graph fold_widening_in_loops(const ir::Graph& graph, int threads) {
+  constexpr double kLargeProductPerThread = 1 << 22;
+  if (!runtime::has_bf16_products()) return graph;
+  const auto gains = [&](DType operands, double multiply_adds) {
+    return operands == DType::bf16 && multiply_adds >= kLargeProductPerThread * threads;
+  };
+  return in_bodies(
+      [&](const ir::Graph& body) { return remove_dead_code(fold_widened_pairs(body, gains)); },
+      graph);
 }
 
 ir::Graph shape_loops(const ir::Graph& scheduled, int threads) {
@@ -52,9 +66,12 @@ DeviceSpec device_spec(int threads) {
   return {.name = codegen::host_target().name,
           .threads = threads,
           .has_kernel = has_kernel,
+          .before_scan_splitting = {[threads](const ir::Graph& g) {
+            return fold_widening_in_loops(g, threads);
+          }},
           // The planner's model of memory must see that a sum of products has one buffer, and that
           // a widened weight has none.
-          .before_planning = {reduce_vector_products, accumulate_products, widen_in_products},
+          .before_planning = {reduce_vector_products, fold_widened_operands, accumulate_products},
           .before_fusion = {[threads](const ir::Graph& g) { return shape_loops(g, threads); }}};
 }
 

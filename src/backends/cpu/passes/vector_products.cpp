@@ -1,5 +1,8 @@
 #include "backends/cpu/passes/vector_products.h"
 
+#include <algorithm>
+
+#include "base/dtype.h"
 #include "ir/contraction.h"
 #include "passes/core/rewriter.h"
 
@@ -14,7 +17,8 @@ constexpr std::int64_t kLargeMatrix = std::int64_t{1} << 16;
 
 // The operand that is such a matrix, if the other is a vector. The rows of a view may not be dense.
 std::optional<std::size_t> matrix_operand(const ir::Graph& graph, const ir::Op& op) {
-  if (op.kind != OpKind::contract) return {};
+  const auto is_narrow = [&](Value value) { return is_half(graph.type(value).dtype); };
+  if (op.kind != OpKind::contract || std::ranges::any_of(op.operands, is_narrow)) return {};
   const ir::Contraction terms = ir::Contraction::parse(op.attributes.text("spec"));
   for (const std::size_t i : {0, 1}) {
     const Value matrix = op.operands[i];

@@ -1,10 +1,18 @@
 #include "backends/cuda/passes/spec.h"
 
 #include "passes/composites/accumulate.h"
+#include "passes/pipeline.h"
+#include "passes/simplify/dead_code.h"
+#include "passes/simplify/half_products.h"
 
 namespace gradatim::cuda {
 
 passes::DeviceSpec device_spec() {
+  using namespace passes;
+  // cuBLASLt takes two operands of one dtype.
+  const Pass fold_widening = [](const ir::Graph& g) {
+    return remove_dead_code(fold_widened_pairs(g));
+  };
   return {.name = "cuda",
           // What cuBLASLt and a pointwise kernel reach on an H100.
           .rates = {.multiply_adds = 25e12,
@@ -15,7 +23,8 @@ passes::DeviceSpec device_spec() {
           .alignment = 256,
           // Enough rows of a large vocabulary for the products to run at the card's limit.
           .max_logits = std::int64_t{128} << 20,
-          .before_planning = {passes::accumulate_products}};
+          .before_scan_splitting = {in_bodies_too(fold_widening)},
+          .before_planning = {fold_widening, accumulate_products}};
 }
 
 }  // namespace gradatim::cuda
