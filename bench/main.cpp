@@ -124,7 +124,7 @@ int run(std::span<const std::string_view> args) {
   }
   if (name == "matmul" && args.size() == 1) {
     fmt::println(R"({{"peer": "onednn", "workload": "matmul", "gflops": {:.1f}, "bf16": {}}})",
-                 matmul_gflops(), runtime::has_bf16_products());
+                 matmul_gflops(), cpu::has_bf16_products());
     return 0;
   }
   if (name == "compile" && args.size() == 1) {

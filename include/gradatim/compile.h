@@ -145,6 +145,8 @@ struct Report {
   double predicted_seconds = 0;
 
   DType precision = DType::f32;
+  // Whether the device multiplies bf16 more quickly than f32.
+  bool has_native_bf16 = false;
 
   std::int64_t peak_bytes() const {
     return input_bytes + output_bytes + arena_bytes + scratch_bytes;
@@ -208,8 +210,8 @@ class Step {
   // The latest call, of a step that was compiled with `profile`.
   Profile profile() const { return core_.profile(); }
 
-  // The latest program as text, at one stage: "recorded", "optimized", "fused", "plan" or
-  // "stablehlo".
+  // The latest program as text, at one stage: "recorded", "optimized", "fused", "plan",
+  // "stablehlo", or for a GPU "ptx".
   std::string ir(std::string_view stage) const { return core_.ir(stage); }
   // What some budgets would give for the latest program, from the fastest plan to the smallest.
   std::vector<Tradeoff> tradeoffs() const { return core_.tradeoffs(); }

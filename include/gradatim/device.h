@@ -40,4 +40,17 @@ class Device {
 // "cpu" or "cuda:0".
 std::string to_string(Device device);
 
+// The NVIDIA GPUs that the driver sees: 0 if there is no driver. It starts none of them.
+int count_gpus();
+
+struct DeviceInfo {
+  std::string name;
+  std::int64_t total_bytes = 0;
+  // What neither this process nor any other has taken.
+  std::int64_t free_bytes = 0;
+};
+
+// Of a GPU. Throws, with the remedy, if it cannot be used.
+DeviceInfo device_info(Device device);
+
 }  // namespace gradatim

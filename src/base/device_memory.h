@@ -14,18 +14,14 @@ namespace gradatim {
 // any thread may call it.
 class DeviceMemory {
  public:
-  struct Capacity {
-    std::int64_t total_bytes;
-    std::int64_t free_bytes;
-  };
-
   DeviceMemory() = default;
   DeviceMemory(const DeviceMemory&) = delete;
   DeviceMemory& operator=(const DeviceMemory&) = delete;
   virtual ~DeviceMemory() = default;
 
   virtual Device device() const = 0;
-  virtual Capacity capacity() = 0;
+  // Whether an address of unknown origin is one of this device.
+  virtual bool holds(const void* address) = 0;
 
   // Aligned as the device's programs expect. Throws OutOfMemory.
   virtual std::byte* allocate(std::size_t size) = 0;

@@ -127,4 +127,14 @@ std::unique_ptr<KernelCache> open_kernel_cache() {
   return nullptr;
 }
 
+std::string cached_code(Hash key, const std::function<std::string()>& compile) {
+  // Never destroyed: a static object's destructor may still compile a kernel.
+  static KernelCache* const cache = open_kernel_cache().release();
+  if (std::optional<std::string> kept = cache != nullptr ? cache->read(key) : std::nullopt)
+    return *std::move(kept);
+  std::string code = compile();
+  if (cache != nullptr) cache->write(key, code);
+  return code;
+}
+
 }  // namespace gradatim::codegen

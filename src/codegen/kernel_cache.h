@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -42,5 +43,8 @@ class KernelCache {
 // The cache in GRADATIM_CACHE_DIR, or else under the user's cache folder. Null, with a warning, if
 // there is neither.
 std::unique_ptr<KernelCache> open_kernel_cache();
+
+// The code under `key` in that cache, or else what `compile` gives, which is then kept there.
+std::string cached_code(Hash key, const std::function<std::string()>& compile);
 
 }  // namespace gradatim::codegen

@@ -8,20 +8,23 @@
 namespace gradatim::distributed {
 namespace {
 
-// All meetings send this, so that any two can meet.
+// Every rendezvous sends this, so that ranks that are doing different things can still compare.
 struct Greeting {
   enum class State : std::uint64_t { ready, failed, leaving };
 
   State state = State::ready;
   Hash hash;
+  // An Error::Code. It is wide so that no padding is sent.
+  std::uint64_t code = 0;
   // What it is doing, or its error.
   std::array<char, 1000> text{};
 
   std::string_view said() const { return text.data(); }
 };
 
-Greeting greeting(Greeting::State state, const Hash& hash, std::string_view text) {
-  Greeting made{state, hash};
+Greeting greeting(Greeting::State state, const Hash& hash, std::string_view text,
+                  Error::Code code = Error::Code::invalid) {
+  Greeting made{state, hash, static_cast<std::uint64_t>(code)};
   text.copy(made.text.data(), made.text.size() - 1);
   return made;
 }
@@ -33,25 +36,32 @@ Greeting greeting(Greeting::State state, const Hash& hash, std::string_view text
 
 }  // namespace
 
+Error as_error(const std::exception& thrown) {
+  const auto* ours = dynamic_cast<const Error*>(&thrown);
+  return ours != nullptr ? *ours : Error(thrown.what());
+}
+
 void Communicator::gather(std::span<const std::byte> row, std::byte* received) {
   start({row.data(), received, std::ssize(row)});
   wait(received);
 }
 
-void Communicator::meet(const Intent& intent, const std::optional<std::string>& error) {
+void Communicator::rendezvous(const Intent& intent, const std::optional<Error>& error) {
   using enum Greeting::State;
   if (departed_) report_departure(*departed_, intent.doing);
   doing_ = intent.doing;
   const std::vector<Greeting> all =
-      gather(greeting(error ? failed : ready, intent.hash, error.value_or(intent.doing)));
+      gather(error ? greeting(failed, intent.hash, error->what(), error->code())
+                   : greeting(ready, intent.hash, intent.doing));
 
   if (const auto gone = std::ranges::find(all, leaving, &Greeting::state); gone != all.end())
     report_departure(departed_.emplace(gone - all.begin()), intent.doing);
   if (const auto first = std::ranges::find(all, failed, &Greeting::state); first != all.end()) {
     const bool is_common = std::ranges::count(all, first->said(), &Greeting::said) == size_;
     throw SharedError(is_common && error
-                          ? *error
-                          : fmt::format("on rank {}: {}", first - all.begin(), first->said()));
+                          ? error->what()
+                          : fmt::format("on rank {}: {}", first - all.begin(), first->said()),
+                      static_cast<Error::Code>(first->code));
   }
   for (int other = 1; other < size_; ++other) {
     if (all[other].said() != all[0].said()) {
@@ -68,16 +78,16 @@ void Communicator::meet(const Intent& intent, const std::optional<std::string>& 
 }
 
 void Communicator::together(const std::string& doing, const std::function<void()>& work) {
-  std::optional<std::string> failure;
+  std::optional<Error> failure;
   try {
     work();
   } catch (const SharedError&) {
     throw;
   } catch (const std::exception& error) {
     if (size_ == 1) throw;
-    failure = error.what();
+    failure = as_error(error);
   }
-  meet({doing}, failure);
+  rendezvous({doing}, failure);
 }
 
 void Communicator::leave() {

@@ -36,6 +36,9 @@ class SharedError : public Error {
   using Error::Error;
 };
 
+// With its code, if it has one.
+Error as_error(const std::exception& thrown);
+
 // Every rank starts the same exchanges in the same order, from one thread at a time.
 class Communicator {
  public:
@@ -73,8 +76,8 @@ class Communicator {
 
   // Comes before any other exchange, so that ranks that have drifted apart get a SharedError in
   // place of one another's bytes. So does every rank if one has an `error`.
-  void meet(const Intent& intent, const std::optional<std::string>& error = std::nullopt);
-  // Does `work`, and then meets the others with its error, if any.
+  void rendezvous(const Intent& intent, const std::optional<Error>& error = std::nullopt);
+  // Does `work`, and then shares its error, if any, in a rendezvous.
   void together(const std::string& doing, const std::function<void()>& work);
   // Tells any rank that goes on that this one will not.
   void leave();
@@ -87,7 +90,7 @@ class Communicator {
   int ranks_on_host = 1;
 
  protected:
-  // What the ranks last met to do.
+  // What the latest rendezvous was for.
   const std::string& doing() const { return doing_; }
 
  private:

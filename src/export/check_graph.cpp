@@ -19,11 +19,11 @@ using ir::OpKind;
 constexpr double kMaxBytes = 0x1p56;
 
 void check_op(const ir::Graph& graph, const ir::Op& op, bool in_composite) {
-  if (op.kind == OpKind::fusion || op.kind == OpKind::parallel || needs_ranks(op.kind) ||
-      op.attributes.find("checked") != nullptr || op.attributes.find("nan") != nullptr) {
-    fail(
-        "only the compiler makes a fusion, a parallel, an op between ranks or the attributes "
-        "`checked` and `nan`");
+  if (op.kind == OpKind::fusion || op.kind == OpKind::parallel || needs_ranks(op.kind))
+    fail("only the compiler makes a fusion, a parallel or an op between ranks");
+  for (const char* name : {"cached_bytes", "checked", "nan", "native"}) {
+    if (op.attributes.find(name) != nullptr)
+      fail("only the compiler makes the attribute `{}`", name);
   }
   const auto is_narrow = [&](ir::Value value) { return is_half(graph.type(value).dtype); };
   if (op.kind == OpKind::contract && std::ranges::any_of(op.operands, is_narrow))

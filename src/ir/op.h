@@ -131,7 +131,8 @@ enum class OpKind : std::uint8_t {
   call,
   // Like call, but its gradient computes the body again, behind an optimization_barrier.
   checkpoint,
-  // (carries..., xs..., consts...) [length, reverse] with a body: see scan.h.
+  // (carries..., xs..., consts...) [length, reverse] with a body: see scan.h. For lowering, a
+  // pass may add [native] and [cached_bytes]: see lowering/lower_scan.h.
   scan,
   // (operands...) [parts, operand_axes, result_axes] with a body, which runs once for each part.
   // It gets an equal share of each operand along that one's axis, or all of it if the axis is -1.

@@ -30,8 +30,8 @@ std::vector<std::string_view> attribute_names(OpKind kind) {
     case OpKind::all_gather:
     case OpKind::reduce_scatter:
     case OpKind::exchange: return {"ranks"};
-    case OpKind::scan: return {"carries", "length", "reverse", "xs"};
-    case OpKind::parallel: return {"operand_axes", "parts", "result_axes"};
+    case OpKind::scan: return {"cached_bytes", "carries", "length", "native", "reverse", "xs"};
+    case OpKind::parallel: return {"cached_bytes", "operand_axes", "parts", "result_axes"};
     case OpKind::check: return {"nan", "text"};
     case OpKind::print: return {"text"};
     default: return {};

@@ -4,25 +4,22 @@
 #include <map>
 #include <numeric>
 
-#include "base/shape.h"
-#include "base/storage.h"
-
-namespace gradatim::codegen {
+namespace gradatim::lowering {
 
 namespace {
 
-// What the buffers in use at one time come to, at the most, and the first task at which they do.
+// What the buffers in use at one time come to, at the most, and the first command at which they do.
 std::pair<std::int64_t, int> most_in_use(std::span<const Lifetime> buffers) {
   std::map<int, std::int64_t> changes;
   for (const auto& [bytes, first, last] : buffers) {
-    changes[first] += round_up(bytes, kAlignment);
-    changes[last + 1] -= round_up(bytes, kAlignment);
+    changes[first] += bytes;
+    changes[last + 1] -= bytes;
   }
   std::pair<std::int64_t, int> most;
   std::int64_t in_use = 0;
-  for (const auto& [task, change] : changes) {
+  for (const auto& [command, change] : changes) {
     in_use += change;
-    if (in_use > most.first) most = {in_use, task};
+    if (in_use > most.first) most = {in_use, command};
   }
   return most;
 }
@@ -39,7 +36,7 @@ Arena place_in_order(std::span<const Lifetime> buffers, const std::vector<std::s
   Arena arena{.offsets = std::vector<std::int64_t>(buffers.size())};
   for (const std::size_t index : order) {
     const Lifetime& buffer = buffers[index];
-    const std::int64_t bytes = round_up(buffer.bytes, kAlignment);
+    const std::int64_t bytes = buffer.bytes;
     std::int64_t offset = 0;
     for (const Placed& other : placed) {
       if (other.last < buffer.first || buffer.last < other.first) continue;
@@ -81,4 +78,4 @@ Arena plan_arena(std::span<const Lifetime> buffers) {
   return best;
 }
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::lowering

@@ -5,11 +5,11 @@
 #include <span>
 #include <vector>
 
-namespace gradatim::codegen {
+namespace gradatim::lowering {
 
 struct Lifetime {
   std::int64_t bytes = 0;
-  // The first and the last task that touch the buffer.
+  // The first and the last command that touch the buffer.
   int first = 0;
   int last = 0;
 };
@@ -17,11 +17,11 @@ struct Lifetime {
 struct Arena {
   std::vector<std::int64_t> offsets;
   std::int64_t bytes = 0;
-  // The task during which the most bytes are in use.
+  // The command during which the most bytes are in use.
   int fullest = 0;
 };
 
-// Offsets are multiples of kAlignment.
+// Offsets are sums of sizes, and so keep any alignment that all the sizes have.
 Arena plan_arena(std::span<const Lifetime> buffers);
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::lowering

@@ -2,11 +2,25 @@
 
 #include <algorithm>
 
-namespace gradatim::codegen {
+namespace gradatim::lowering {
 
 using ir::OpKind;
 
+OpKind Kernel::Node::combiner() const {
+  return kind == OpKind::reduce_sum   ? OpKind::add
+         : kind == OpKind::reduce_max ? OpKind::maximum
+                                      : OpKind::minimum;
+}
+
+DType Kernel::Node::accumulator_dtype() const {
+  return kind == OpKind::reduce_sum && is_floating(dtype) ? DType::f64 : dtype;
+}
+
 Kernel::NodeId Kernel::add(Node node) {
+  node.stage = 0;
+  for (const NodeId operand : node.operands)
+    node.stage = std::max(node.stage, nodes_[operand].stage);
+  if (node.reduces()) ++node.stage;
   nodes_.push_back(std::move(node));
   return static_cast<NodeId>(nodes_.size()) - 1;
 }
@@ -42,19 +56,12 @@ Kernel::NodeId Kernel::apply(OpKind kind, std::vector<NodeId> operands) {
   return add({Role::op, dtype, per_row, kind, std::move(operands)});
 }
 
-void Kernel::vectorize(Vectors vectors, std::span<const std::int64_t> strides) {
-  vectors_ = vectors;
-  steps_.assign(strides.size(), Step::any);
-  if (vectors == Vectors::none) return;
-  const auto classify = [&](int tensor, std::size_t unit) {
-    if (strides[tensor] == 0) steps_[tensor] = Step::zero;
-    if (strides[tensor] == static_cast<std::int64_t>(unit)) steps_[tensor] = Step::unit;
-  };
+int Kernel::last_pass() const {
+  int last = 0;
   for (const Node& node : nodes_) {
-    if (node.role == Role::load) classify(node.tensor, size_of(node.dtype));
-    if (node.role == Role::counter) classify(node.tensor, 1);
+    if (node.reduces() || !node.per_row) last = std::max(last, node.stage - node.reduces());
   }
-  for (const Store& store : stores_) classify(store.tensor, size_of(nodes_[store.node].dtype));
+  return last;
 }
 
 Hash Kernel::hash() const {
@@ -75,9 +82,7 @@ Hash Kernel::hash() const {
     hasher.add(store.node);
     hasher.add(store.tensor);
   }
-  hasher.add(vectors_);
-  hasher.add(steps_);
   return hasher.finish();
 }
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::lowering

@@ -1,14 +1,13 @@
-// What a loop kernel computes, with no extents, strides or constants: those are its arguments.
-// Equal kernels share their code, whichever layer or shape they came from.
+// What a loop nest computes for each element, with no extents, strides or constants.
 #pragma once
 
-#include "backends/cpu/codegen/jit.h"
+#include "base/hash.h"
 #include "ir/op.h"
 
-namespace gradatim::codegen {
+namespace gradatim::lowering {
 
-// A kernel runs two nested loops, as runtime::LoopKernel describes. A row is one pass of the inner
-// loop. Nodes are numbered in order, and tensors by their place among the arguments.
+// A row is the elements along the axis that the kernel reduces, if any.
+// Nodes are numbered in order, and tensors by their place among the arguments.
 class Kernel {
  public:
   using NodeId = int;
@@ -25,6 +24,14 @@ class Kernel {
     // What is loaded or counted; for random, the key.
     int tensor = -1;
     double literal = 0;
+    // The longest chain of reductions that it waits for, itself included. It can be computed after
+    // so many passes over the row.
+    int stage = 0;
+
+    bool reduces() const { return info(kind).op_class == ir::OpClass::reduction; }
+    // Of a reduction: the op that joins two terms, and the dtype that it does so in.
+    ir::OpKind combiner() const;
+    DType accumulator_dtype() const;
   };
 
   struct Store {
@@ -32,11 +39,8 @@ class Kernel {
     int tensor;
   };
 
-  // The loop whose iterations share a vector.
-  enum class Vectors : std::uint8_t { none, inner, outer };
-  // How far apart a tensor's elements lie along that loop.
-  enum class Step : std::uint8_t { zero, unit, any };
-
+  // Works out its stage.
+  NodeId add(Node node);
   NodeId load(int tensor, DType dtype, bool per_row = false);
   // The tensor's address itself, as an i64.
   NodeId counter(int tensor, bool per_row = false);
@@ -49,25 +53,15 @@ class Kernel {
   // take the place of an operand.
   void store(NodeId node, int tensor) { stores_.push_back({node, tensor}); }
 
-  // `strides` are those of the tensors along the loop of `vectors`.
-  void vectorize(Vectors vectors, std::span<const std::int64_t> strides);
-
   const std::vector<Node>& nodes() const { return nodes_; }
   const std::vector<Store>& stores() const { return stores_; }
-  Vectors vectors() const { return vectors_; }
-  Step step(int tensor) const { return steps_[tensor]; }
-
+  // The last pass over the row, from 0, that has work for each element.
+  int last_pass() const;
   Hash hash() const;
 
  private:
-  NodeId add(Node node);
-
   std::vector<Node> nodes_;
   std::vector<Store> stores_;
-  Vectors vectors_ = Vectors::none;
-  std::vector<Step> steps_;
 };
 
-KernelSource loop_kernel_source(Kernel kernel, const Target& target);
-
-}  // namespace gradatim::codegen
+}  // namespace gradatim::lowering

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace gradatim::runtime {
+namespace gradatim::lowering {
 
 std::int64_t iterations(const Loops& loops) {
   std::int64_t count = 1;
@@ -41,4 +41,4 @@ Loop take_innermost(Loops& loops, std::size_t tensors) {
   return loop;
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::lowering

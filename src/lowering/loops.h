@@ -5,7 +5,7 @@
 
 #include "base/shape.h"
 
-namespace gradatim::runtime {
+namespace gradatim::lowering {
 
 struct Loop {
   std::int64_t extent = 1;
@@ -30,4 +30,4 @@ Loops coalesce(const Loops& loops);
 // Removes and returns the innermost loop, or one that runs once if there is none.
 Loop take_innermost(Loops& loops, std::size_t tensors);
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::lowering

@@ -1,54 +1,79 @@
 #include "lowering/lower_scan.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <numeric>
 
-#include "backends/cpu/passes/weights.h"
-#include "lowering/lower_loops.h"
+#include "ir/scan.h"
 #include "lowering/lowering.h"
-#include "passes/composites/accumulate.h"
-#include "passes/core/cost.h"
 
-namespace gradatim::codegen {
+namespace gradatim::lowering {
 namespace {
 
-using ir::OpKind;
-
-// A step that takes longer than this gains more from threads than it loses to their meetings.
-constexpr double kShortStep = 15e-6;
-// More kernels than this would take too long to compile, each for its own extents.
-constexpr std::int64_t kMostInlineCalls = 200;
-// A product larger than this does better with a kernel that packs its operands.
-constexpr double kLongProduct = 100e-6;
-
-bool is_product(const ir::Op& op) {
-  return op.kind == OpKind::contract || passes::is_contract_add(op);
-}
-
-bool suits_native_loop(const ir::Graph& body, int threads) {
-  std::int64_t calls = 0;
-  for (const ir::Op& op : body.ops()) {
-    if (is_alias(op.kind) || op.kind == OpKind::constant) continue;
-    const bool can_inline = is_product(op) ? passes::estimate_seconds(body, op) < kLongProduct
-                                           : op.kind == OpKind::fusion || op.kind == OpKind::concat;
-    if (!can_inline || ++calls > kMostInlineCalls) return false;
+// Builds a Repeat command, and the list of its body.
+class RepeatBuilder {
+ public:
+  RepeatBuilder(CommandBuilder& outer, const ir::Op& op, std::int64_t rounds, Repeat::Order order)
+      : outer_(outer),
+        op_(op),
+        repeat_{.body = std::make_shared<CommandList>(CommandList{outer.list().alignment}),
+                .rounds = rounds,
+                .order = order},
+        body_(*repeat_.body) {
+    body_.set_origin(op.origin);
   }
-  return threads == 1 || passes::estimate_seconds(body) < kShortStep;
-}
 
-// Every round reads a const, so a transposed one is put in order first.
-View for_many_reads(ProgramBuilder& program, const View& x) {
-  const auto size = static_cast<std::int64_t>(size_of(x.type.dtype));
-  const bool is_transposed = x.type.rank() > 1 && x.type.shape.back() > 1 &&
-                             x.strides.back() != size && x.distinct_bytes() == x.type.bytes();
-  return is_transposed && x.type.bytes() <= passes::kCachedWeightBytes ? lower_copy(program, x) : x;
-}
+  // An input of the body that is laid out like `first`, its tensor in round 0.
+  View bind(const View& first, Repeat::Binding binding) {
+    Buffer buffer{.space = Buffer::Space::input,
+                  .at = std::ssize(repeat_.bindings),
+                  .alignment = binding.step};
+    for (const View& tensor : binding.tensors) {
+      buffer.alignment = std::gcd(buffer.alignment, outer_.list().alignment_of(tensor));
+      buffer.is_guarded |= outer_.list().buffers[tensor.address.buffer].is_guarded;
+    }
+    repeat_.bindings.push_back(std::move(binding));
+    View view = body_.add_buffer(buffer, first.type);
+    view.strides = first.strides;
+    return view;
+  }
+
+  View bind(const View& fixed) { return bind(fixed, {{fixed}}); }
+
+  // Every round reads it, so if it is transposed and fits the cache it is put in order first.
+  View bind_const(const View& x) {
+    const ir::Attribute* cached = op_.attributes.find("cached_bytes");
+    const bool is_transposed = x.type.rank() > 1 && x.type.shape.back() > 1 &&
+                               x.strides.back() != x.element_bytes() &&
+                               x.distinct_bytes() == x.type.bytes();
+    const bool fits = cached != nullptr && x.type.bytes() <= std::get<std::int64_t>(*cached);
+    return bind(is_transposed && fits ? outer_.copied(x) : x);
+  }
+
+  void finish(const ir::Graph& graph, Ports ports, std::optional<int> rank, bool is_native,
+              std::string name) && {
+    ports.guards_inputs = false;
+    lower_into(body_, graph, std::move(ports), rank);
+    std::int64_t flops = 0;
+    for (const Command& command : repeat_.body->commands) flops += command.flops * repeat_.rounds;
+    repeat_.is_native = is_native;
+    outer_.add(std::move(repeat_), std::move(name), flops);
+  }
+
+ private:
+  CommandBuilder& outer_;
+  const ir::Op& op_;
+  Repeat repeat_;
+  CommandBuilder body_;
+};
 
 // To the body, a carry is state.
 ir::Graph storing_carries(const ir::Scan& scan) {
   ir::Graph body = scan.graph();
   const ir::ScanOutputs outputs = scan.outputs();
   for (std::size_t i = 0; i < outputs.carries.size(); ++i) {
-    body.add({OpKind::store, {body.inputs()[i], outputs.carries[i]}, {}, scan.origin});
+    body.add({ir::OpKind::store, {body.inputs()[i], outputs.carries[i]}, {}, scan.origin});
   }
   body.set_outputs(outputs.ys);
   return body;
@@ -56,47 +81,49 @@ ir::Graph storing_carries(const ir::Scan& scan) {
 
 }  // namespace
 
-void lower_scan(ProgramBuilder& program, const ir::Scan& scan, const ScanViews& views) {
-  const auto is_whole = [](const auto& xs) { return std::holds_alternative<View>(xs); };
-  const bool is_native =
-      std::ranges::all_of(views.xs, is_whole) && suits_native_loop(scan.graph(), program.threads());
-  ProgramBuilder body(program, is_native ? 1 : program.threads(), is_native);
-  body.set_origin(scan.origin);
-  const auto by_step = [&](const View& steps) { return body.bind(steps.row(0), steps.strides[0]); };
-
-  Ports ports{.guards_inputs = false};
-  for (const View& carry : views.carries) ports.inputs.push_back(body.bind(carry));
+void lower_scan(CommandBuilder& out, const ir::Op& op, const ScanViews& views,
+                std::optional<int> rank) {
+  const ir::Scan scan = ir::Scan::of(op);
+  RepeatBuilder loop(out, op, scan.length,
+                     scan.reverse ? Repeat::Order::reverse : Repeat::Order::forward);
+  const auto by_step = [&](const View& steps) {
+    return loop.bind(steps.row(0), {{steps}, steps.strides[0]});
+  };
+  // One kernel can step through a tensor, but not through a list of them.
+  bool is_native = op.attributes.find("native") != nullptr;
+  Ports ports;
+  for (const View& carry : views.carries) ports.inputs.push_back(loop.bind(carry));
   for (const auto& xs : views.xs) {
-    ports.inputs.push_back(is_whole(xs) ? by_step(std::get<View>(xs))
-                                        : body.bind(std::get<std::vector<View>>(xs)));
+    const auto* listed = std::get_if<std::vector<View>>(&xs);
+    is_native &= listed == nullptr;
+    ports.inputs.push_back(listed != nullptr ? loop.bind(listed->front(), {*listed})
+                                             : by_step(std::get<View>(xs)));
   }
-  for (const View& fixed : views.consts)
-    ports.inputs.push_back(body.bind(for_many_reads(program, fixed)));
+  for (const View& fixed : views.consts) ports.inputs.push_back(loop.bind_const(fixed));
   for (const View& ys : views.ys) ports.outputs.push_back(by_step(ys));
-  lower_graph(body, storing_carries(scan), std::move(ports));
-  std::move(body).finish_scan(scan.length, scan.reverse);
+  std::move(loop).finish(
+      storing_carries(scan), std::move(ports), rank, is_native,
+      fmt::format("{} of {} steps", is_native ? "native loop" : "scan", scan.length));
 }
 
-void lower_parallel(ProgramBuilder& program, const ir::Op& op, std::span<const View> operands,
-                    std::span<const View> results) {
+void lower_parallel(CommandBuilder& out, const ir::Op& op, std::span<const View> operands,
+                    std::span<const View> results, std::optional<int> rank) {
   const std::int64_t parts = op.attributes.integer("parts");
-  ProgramBuilder body(program, /*threads=*/1, /*inlines=*/false);
-  body.set_origin(op.origin);
+  RepeatBuilder loop(out, op, parts, Repeat::Order::parallel);
   const auto by_part = [&](const View& whole, std::int64_t axis) {
-    if (axis < 0) return body.bind(for_many_reads(program, whole));
+    if (axis < 0) return loop.bind_const(whole);
     const std::int64_t share = whole.type.shape[axis] / parts;
-    return body.bind(whole.sliced(axis, 0, share, 1), share * whole.strides[axis]);
+    return loop.bind(whole.sliced(axis, 0, share, 1), {{whole}, share * whole.strides[axis]});
   };
-
-  Ports ports{.guards_inputs = false};
+  Ports ports;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     ports.inputs.push_back(by_part(operands[i], op.attributes.integers("operand_axes")[i]));
   }
   for (std::size_t i = 0; i < results.size(); ++i) {
     ports.outputs.push_back(by_part(results[i], op.attributes.integers("result_axes")[i]));
   }
-  lower_graph(body, op.body->graph, std::move(ports));
-  std::move(body).finish_parallel(static_cast<int>(parts));
+  std::move(loop).finish(op.body->graph, std::move(ports), rank, /*is_native=*/false,
+                         "scan by rows");
 }
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::lowering

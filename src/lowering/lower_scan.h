@@ -1,10 +1,11 @@
-// Tasks that go round a body.
+// Commands that repeat a body. They read two decisions of the passes from the op's attributes:
+// [native=1] asks for the loop as one kernel, and [cached_bytes=N] says that a tensor of up to N
+// bytes stays in a cache from round to round.
 #pragma once
 
-#include "ir/scan.h"
-#include "lowering/program_builder.h"
+#include "lowering/builder.h"
 
-namespace gradatim::codegen {
+namespace gradatim::lowering {
 
 struct ScanViews {
   // They hold the first carries, and are changed where they lie.
@@ -15,10 +16,10 @@ struct ScanViews {
   std::vector<View> ys;
 };
 
-// A small body becomes a native loop, and any other a program of its own that runs once a step.
-void lower_scan(ProgramBuilder& program, const ir::Scan& scan, const ScanViews& views);
+void lower_scan(CommandBuilder& out, const ir::Op& op, const ScanViews& views,
+                std::optional<int> rank);
 
-void lower_parallel(ProgramBuilder& program, const ir::Op& op, std::span<const View> operands,
-                    std::span<const View> results);
+void lower_parallel(CommandBuilder& out, const ir::Op& op, std::span<const View> operands,
+                    std::span<const View> results, std::optional<int> rank);
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::lowering

@@ -3,18 +3,14 @@
 #include <map>
 #include <set>
 
-#include "backends/cpu/codegen/lower_attention.h"
-#include "backends/cpu/codegen/lower_contract.h"
-#include "backends/cpu/codegen/lower_convolution.h"
-#include "backends/cpu/runtime/exchange_tasks.h"
-#include "backends/cpu/runtime/observe_tasks.h"
 #include "base/error.h"
-#include "lowering/lower_indexing.h"
-#include "lowering/lower_loops.h"
+#include "ir/contraction.h"
+#include "ir/scan.h"
+#include "lowering/lower_composites.h"
+#include "lowering/lower_fusion.h"
 #include "lowering/lower_scan.h"
-#include "lowering/placement.h"
 
-namespace gradatim::codegen {
+namespace gradatim::lowering {
 namespace {
 
 using ir::Op;
@@ -38,22 +34,25 @@ std::vector<bool> stacks_for_scans(const ir::Graph& graph) {
   return found;
 }
 
-// Walks a fused graph, and adds the tasks of each op to a program.
+int axis_of(const Op& op) { return static_cast<int>(op.attributes.integer("axis")); }
+
+// Walks a fused graph, and adds the commands of each op.
 class Lowering {
  public:
-  Lowering(const ir::Graph& graph, ProgramBuilder& program, Ports ports)
+  Lowering(const ir::Graph& graph, CommandBuilder& out, Ports ports, std::optional<int> rank)
       : graph_(graph),
-        program_(program),
-        places_(graph, program, std::move(ports)),
+        out_(out),
+        rank_(rank),
+        places_(graph, out, std::move(ports)),
         stays_apart_(stacks_for_scans(graph)) {}
 
   void run() {
     copy_outputs(/*of_inputs=*/true);
     for (const Op& op : graph_.ops()) {
-      program_.set_origin(op.origin);
+      out_.set_origin(op.origin);
       lower(op);
-      if (program_.has_ranks() && &op - graph_.ops().data() == places_.last_check()) {
-        program_.add_task(runtime::make_verdict_task(), ProgramBuilder::Work::other, "verdict", {});
+      if (rank_ && &op - graph_.ops().data() == places_.last_check()) {
+        out_.add(Collective{Collective::Kind::error_all_reduce}, "error all-reduce");
       }
     }
     // Outputs first, since they may be views of the old values of inputs.
@@ -75,13 +74,10 @@ class Lowering {
     for (std::size_t i = 0; i < graph_.outputs().size(); ++i) {
       const Op* op = graph_.producer(graph_.outputs()[i]);
       if ((op == nullptr) != of_inputs) continue;
-      if (op != nullptr) program_.set_origin(op->origin);
-      lower_copy(program_, places_.view(graph_.outputs()[i]), places_.output(i));
+      if (op != nullptr) out_.set_origin(op->origin);
+      out_.copy(places_.view(graph_.outputs()[i]), places_.output(i));
     }
   }
-
-  View copied(const View& view) { return lower_copy(program_, view); }
-  View dense(const View& view) { return view.is_dense() ? view : copied(view); }
 
   void lower(const Op& op) {
     if (info(op.kind).op_class == ir::OpClass::view) {
@@ -91,24 +87,28 @@ class Lowering {
     switch (op.kind) {
       case OpKind::constant:
         places_.bind(op.result(),
-                     program_.constant(graph_.type(op.result()), *op.attributes.find("value")));
+                     out_.constant(graph_.type(op.result()), *op.attributes.find("value")));
         break;
       case OpKind::fusion:
         for (const Value result : op.results) places_.place(result, op.operands);
-        lower_fusion(program_, op.body->graph, views(op.operands), views(op.results));
+        lower_fusion(out_, op.body->graph, views(op.operands), views(op.results));
         break;
       case OpKind::contract:
-        lower_contract(program_, op.attributes.text("spec"), operand(op, 0), operand(op, 1),
-                       places_.place(op.result()), /*accumulate=*/false);
+        lower_product(op, places_.place(op.result()), /*accumulate=*/false);
         break;
       case OpKind::gather:
-        lower_gather(program_, op, operand(op, 0), operand(op, 1), places_.place(op.result()));
+        out_.add(Gather{operand(op, 0), operand(op, 1), places_.place(op.result()), axis_of(op),
+                        !may_fail(op)},
+                 "gather");
         break;
       case OpKind::scatter_add:
-        lower_scatter_add(program_, op, starting_from(op, 0), operand(op, 1), operand(op, 2));
+        out_.add(ScatterAdd{starting_from(op, 0), operand(op, 1), operand(op, 2), axis_of(op),
+                            !may_fail(op)},
+                 "scatter_add");
         break;
       case OpKind::cumsum:
-        lower_cumsum(program_, op, operand(op, 0), places_.place(op.result(), op.operands));
+        out_.add(Cumsum{operand(op, 0), places_.place(op.result(), op.operands), axis_of(op)},
+                 "cumsum");
         break;
       case OpKind::concat: lower_concat(op); break;
       case OpKind::stack: lower_stack(op); break;
@@ -119,17 +119,19 @@ class Lowering {
       case OpKind::scan: lower_scan_op(op); break;
       case OpKind::parallel:
         for (const Value result : op.results) places_.place(result);
-        lower_parallel(program_, op, views(op.operands), views(op.results));
+        lower_parallel(out_, op, views(op.operands), views(op.results), rank_);
         break;
       case OpKind::composite: lower_composite(op); break;
       case OpKind::rank:
         places_.bind(op.result(),
-                     program_.constant(graph_.type(op.result()), std::int64_t{program_.rank()}));
+                     out_.constant(graph_.type(op.result()), std::int64_t{rank_.value_or(0)}));
         break;
       case OpKind::exchange: lower_exchange(op); break;
       case OpKind::wait: lower_wait(op); break;
-      case OpKind::check:
-      case OpKind::print: lower_observation(op); break;
+      case OpKind::check: lower_check(op); break;
+      case OpKind::print:
+        out_.add(Print{out_.dense(operand(op, 0)), op.attributes.text("text")}, "print");
+        break;
       case OpKind::store: stores_.push_back(&op); break;
       default: fail("{} must be inside a fusion to be compiled", info(op.kind).name);
     }
@@ -146,13 +148,13 @@ class Lowering {
                       attributes.integer("size"), attributes.integer("step"));
     }
     const std::optional<View> in_place = x.reshaped(type.shape);
-    return in_place ? *in_place : View::dense(copied(x).address, type);
+    return in_place ? *in_place : View::dense(out_.copied(x).address, type);
   }
 
   // The place of a result that starts as one of the operands, and is then changed where it lies.
   const View& starting_from(const Op& op, std::size_t i, std::size_t which_result = 0) {
     const View& result = places_.place(op.results[which_result], {&op.operands[i], 1});
-    lower_copy(program_, operand(op, i), result);
+    out_.copy(operand(op, i), result);
     return result;
   }
 
@@ -162,16 +164,16 @@ class Lowering {
     const std::int64_t axis = op.attributes.integer("axis");
     std::int64_t start = 0;
     for (const View& part : views(op.operands)) {
-      lower_copy(program_, part, whole.sliced(axis, start, part.type.shape[axis], 1));
+      out_.copy(part, whole.sliced(axis, start, part.type.shape[axis], 1));
       start += part.type.shape[axis];
     }
   }
 
   void lower_stack(const Op& op) {
     if (stays_apart_[op.result()]) return;
-    const View whole = program_.temporary(graph_.type(op.result()));
+    const View whole = out_.temporary(graph_.type(op.result()));
     for (std::int64_t i = 0; i < std::ssize(op.operands); ++i)
-      lower_copy(program_, operand(op, i), whole.row(i));
+      out_.copy(operand(op, i), whole.row(i));
     places_.bind(op.result(), whole);
   }
 
@@ -191,55 +193,58 @@ class Lowering {
         continue;
       }
       std::vector<View> parts = views(graph_.producer(xs)->operands);
-      for (View& part : parts) part = dense(part);
+      for (View& part : parts) part = out_.dense(part);
       given.xs.emplace_back(std::move(parts));
     }
-    lower_scan(program_, scan, given);
+    lower_scan(out_, op, given, rank_);
   }
 
   void lower_exchange(const Op& op) {
-    const View& sent = in_flight_[op.result()] = dense(operand(op, 0));
-    const View received = program_.temporary(graph_.type(op.result()));
+    const View& sent = in_flight_[op.result()] = out_.dense(operand(op, 0));
+    const View received = out_.temporary(graph_.type(op.result()));
     places_.bind(op.result(), received);
-    const distributed::Exchange layout{.elements = sent.type.shape.back(),
-                                       .element_bytes = static_cast<int>(size_of(sent.type.dtype)),
-                                       .scatters = sent.type.rank() == 2};
-    program_.add_task(runtime::make_exchange_task(sent.address, received.address, layout),
-                      ProgramBuilder::Work::other,
-                      layout.scatters ? "scatter to ranks" : "gather from ranks",
-                      std::array{sent, received});
+    out_.add(Collective{Collective::Kind::exchange, sent, received},
+             sent.type.rank() == 2 ? "scatter to ranks" : "gather from ranks");
   }
 
   void lower_wait(const Op& op) {
     const View received = operand(op, 0);
     places_.bind(op.result(), received);
-    program_.add_task(runtime::make_wait_task(received.address), ProgramBuilder::Work::other,
-                      "wait", std::array{in_flight_.at(op.operands[0]), received});
+    out_.add(Collective{Collective::Kind::wait, in_flight_.at(op.operands[0]), received}, "wait");
   }
 
-  void lower_observation(const Op& op) {
-    const View x = dense(operand(op, 0));
-    const std::string& text = op.attributes.text("text");
-    program_.add_task(op.kind == OpKind::check
-                          ? runtime::make_check_task(x.address, text + "\n  " + describe(op.origin))
-                          : runtime::make_print_task(x.address, x.type.dtype, x.type.shape, text),
-                      ProgramBuilder::Work::other, info(op.kind).name, {&x, 1});
+  void lower_check(const Op& op) {
+    const bool finds_nan = op.attributes.find("nan") != nullptr;
+    out_.add(Check{operand(op, 0), finds_nan ? Error::Code::nan_found : Error::Code::check_failed,
+                   op.attributes.text("text") + "\n  " + describe(op.origin)},
+             "check");
+  }
+
+  void lower_product(const Op& op, const View& result, bool accumulate) {
+    const std::string& spec = op.attributes.text("spec");
+    const ir::Contraction terms = ir::Contraction::parse(spec);
+    const View& a = operand(op, 0);
+    std::int64_t flops = 2 * result.type.numel();
+    for (int axis = 0; axis < a.type.rank(); ++axis) {
+      if (terms.out.find(terms.a[axis]) == std::string::npos) flops *= a.type.shape[axis];
+    }
+    out_.add(Matmul{spec, a, operand(op, 1), result, accumulate},
+             "matmul " + spec + (accumulate ? ", added" : ""), flops);
   }
 
   void lower_composite(const Op& op) {
     const std::string& name = op.attributes.text("name");
     if (name == "contract_add") {
-      lower_contract(program_, op.attributes.text("spec"), operand(op, 0), operand(op, 1),
-                     starting_from(op, 2), /*accumulate=*/true);
+      lower_product(op, starting_from(op, 2), /*accumulate=*/true);
     } else if (name == "attention" || name == "attention_grad") {
       const std::vector<View> results =
-          lower_attention(program_, op.attributes, views(op.operands));
+          lower_attention(out_, op.attributes, views(op.operands), rank_);
       for (std::size_t i = 0; i < results.size(); ++i) places_.bind(op.results[i], results[i]);
     } else if (op.attributes.find("window") != nullptr) {
       std::vector<View> operands = views(op.operands);
-      for (View& view : operands) view = dense(view);
+      for (View& view : operands) view = out_.dense(view);
       for (const Value result : op.results) places_.place(result);
-      lower_window(program_, op.attributes, operands, views(op.results));
+      lower_convolution(out_, op.attributes, operands, views(op.results));
     } else {
       fail("the composite '{}' has no kernel, and must be expanded to be compiled", name);
     }
@@ -253,18 +258,19 @@ class Lowering {
     for (const Op* op : stores_) overwritten.insert(operand(*op, 0).address.buffer);
     std::vector<View> values;
     for (const Op* op : stores_) {
-      program_.set_origin(op->origin);
+      out_.set_origin(op->origin);
       const View& value = operand(*op, 1);
-      values.push_back(overwritten.contains(value.address.buffer) ? copied(value) : value);
+      values.push_back(overwritten.contains(value.address.buffer) ? out_.copied(value) : value);
     }
     for (std::size_t i = 0; i < stores_.size(); ++i) {
-      program_.set_origin(stores_[i]->origin);
-      lower_copy(program_, values[i], operand(*stores_[i], 0));
+      out_.set_origin(stores_[i]->origin);
+      out_.copy(values[i], operand(*stores_[i], 0));
     }
   }
 
   const ir::Graph& graph_;
-  ProgramBuilder& program_;
+  CommandBuilder& out_;
+  std::optional<int> rank_;
   Placement places_;
   std::vector<bool> stays_apart_;
   std::vector<const Op*> stores_;
@@ -274,8 +280,28 @@ class Lowering {
 
 }  // namespace
 
-void lower_graph(ProgramBuilder& program, const ir::Graph& graph, Ports ports) {
-  Lowering(graph, program, std::move(ports)).run();
+CommandList lower(const ir::Graph& graph, const LoweringOptions& options) {
+  CommandList list{.alignment = options.alignment};
+  CommandBuilder out(list);
+  Ports ports;
+  for (int i = 0; i < std::ssize(graph.inputs()); ++i) {
+    const Buffer input{.space = Buffer::Space::input,
+                       .at = i,
+                       .alignment = options.alignment,
+                       .is_guarded = true,
+                       .is_resident = !options.resident.empty() && options.resident[i]};
+    ports.inputs.push_back(out.add_buffer(input, graph.type(graph.inputs()[i])));
+  }
+  for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
+    const Buffer output{.space = Buffer::Space::output, .at = i, .alignment = options.alignment};
+    ports.outputs.push_back(out.add_buffer(output, graph.type(graph.outputs()[i])));
+  }
+  lower_into(out, graph, std::move(ports), options.rank);
+  return list;
 }
 
-}  // namespace gradatim::codegen
+void lower_into(CommandBuilder& out, const ir::Graph& graph, Ports ports, std::optional<int> rank) {
+  Lowering(graph, out, std::move(ports), rank).run();
+}
+
+}  // namespace gradatim::lowering

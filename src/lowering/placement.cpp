@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-namespace gradatim::codegen {
+namespace gradatim::lowering {
 
 using ir::Op;
 using ir::OpKind;
 using ir::Value;
 
-Placement::Placement(const ir::Graph& graph, ProgramBuilder& program, Ports ports)
+Placement::Placement(const ir::Graph& graph, CommandBuilder& out, Ports ports)
     : graph_(graph),
-      program_(program),
+      out_(out),
       views_(graph.value_count()),
       is_placed_(graph.value_count()),
       outputs_(std::move(ports.outputs)),
@@ -93,12 +93,12 @@ const View& Placement::place(Value result, std::span<const Value> overwritable) 
   std::optional<View> chosen = at_destination(result, overwritable);
   for (const Value operand : overwritable) {
     const View there = View::dense(views_[operand].address, type);
-    if (!chosen && program_.is_whole_temporary(there) && views_[operand].coincides_with(there) &&
+    if (!chosen && out_.is_whole_temporary(there) && views_[operand].coincides_with(there) &&
         may_overwrite(there, result, overwritable)) {
       chosen = there;
     }
   }
-  bind(result, chosen ? *chosen : program_.temporary(type));
+  bind(result, chosen ? *chosen : out_.temporary(type));
   return views_[result];
 }
 
@@ -125,8 +125,7 @@ std::optional<View> Placement::fitted(const View& there, Value value) const {
   std::optional<View> view = there.reshaped(graph_.type(value).shape);
   if (!view || view->is_dense()) return view;
   const OpKind maker = graph_.producer(value)->kind;
-  const bool has_dense_rows =
-      view->strides.back() == static_cast<std::int64_t>(size_of(view->type.dtype));
+  const bool has_dense_rows = view->strides.back() == view->element_bytes();
   const bool can_write = maker == OpKind::fusion || maker == OpKind::concat ||
                          (has_dense_rows && (maker == OpKind::contract || is_loop(maker)));
   return can_write ? view : std::nullopt;
@@ -157,4 +156,4 @@ bool Placement::may_overwrite(const View& view, Value result,
   });
 }
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::lowering

@@ -4,9 +4,9 @@
 // right there. Otherwise it takes the buffer of an operand that dies as it is made, or a new one.
 #pragma once
 
-#include "lowering/program_builder.h"
+#include "lowering/builder.h"
 
-namespace gradatim::codegen {
+namespace gradatim::lowering {
 
 // Where a graph's inputs and outputs lie.
 struct Ports {
@@ -18,7 +18,7 @@ struct Ports {
 
 class Placement {
  public:
-  Placement(const ir::Graph& graph, ProgramBuilder& program, Ports ports);
+  Placement(const ir::Graph& graph, CommandBuilder& out, Ports ports);
 
   const View& view(ir::Value value) const { return views_[value]; }
   const View& output(std::size_t index) const { return outputs_[index]; }
@@ -59,7 +59,7 @@ class Placement {
   int& last_read(const View& view);
 
   const ir::Graph& graph_;
-  ProgramBuilder& program_;
+  CommandBuilder& out_;
   std::vector<View> views_;
   std::vector<bool> is_placed_;
   std::vector<View> outputs_;
@@ -70,4 +70,4 @@ class Placement {
   int last_check_ = -1;
 };
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::lowering

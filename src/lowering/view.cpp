@@ -1,8 +1,8 @@
 #include "lowering/view.h"
 
-namespace gradatim::codegen {
+namespace gradatim::lowering {
 
-View View::dense(runtime::Address address, ir::Type type) {
+View View::dense(Address address, ir::Type type) {
   Strides strides = contiguous_strides(type.shape);
   for (std::int64_t& stride : strides) stride *= static_cast<std::int64_t>(size_of(type.dtype));
   return {address, std::move(type), std::move(strides)};
@@ -15,7 +15,7 @@ View View::counter(Shape shape, Strides strides, std::int64_t first) {
 bool View::is_dense() const { return coincides_with(dense(address, type)); }
 
 std::int64_t View::distinct_bytes() const {
-  auto bytes = static_cast<std::int64_t>(size_of(type.dtype));
+  std::int64_t bytes = element_bytes();
   for (int axis = 0; axis < type.rank(); ++axis) {
     if (strides[axis] != 0) bytes *= type.shape[axis];
   }
@@ -69,11 +69,11 @@ View View::row(std::int64_t position) const {
 // The elements form runs of equal steps. Each new axis must divide what is left of a run.
 std::optional<View> View::reshaped(const Shape& shape) const {
   if (type.numel() == 0) return dense(address, {type.dtype, shape});
-  runtime::Loops runs = runtime::coalesce(loops_over(type.shape, {this, 1}));
+  Loops runs = coalesce(loops_over(type.shape, {this, 1}));
   View view{address, {type.dtype, shape}, Strides(shape.size())};
   for (int axis = view.type.rank() - 1; axis >= 0; --axis) {
     if (shape[axis] == 1) continue;
-    runtime::Loop& run = runs.back();
+    Loop& run = runs.back();
     if (run.extent % shape[axis] != 0) return std::nullopt;
     view.strides[axis] = run.strides[0];
     run.strides[0] *= shape[axis];
@@ -83,10 +83,10 @@ std::optional<View> View::reshaped(const Shape& shape) const {
   return view;
 }
 
-runtime::Loops loops_over(const Shape& shape, std::span<const View> views) {
-  runtime::Loops loops;
+Loops loops_over(const Shape& shape, std::span<const View> views) {
+  Loops loops;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    runtime::Loop& loop = loops.emplace_back(runtime::Loop{.extent = shape[axis]});
+    Loop& loop = loops.emplace_back(Loop{.extent = shape[axis]});
     for (const View& view : views) {
       loop.strides.push_back(view.type.shape[axis] == 1 ? 0 : view.strides[axis]);
     }
@@ -94,4 +94,4 @@ runtime::Loops loops_over(const Shape& shape, std::span<const View> views) {
   return loops;
 }
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::lowering

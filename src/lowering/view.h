@@ -4,23 +4,24 @@
 #include <optional>
 #include <span>
 
-#include "backends/cpu/runtime/task.h"
 #include "ir/graph.h"
+#include "lowering/address.h"
 #include "lowering/loops.h"
 
-namespace gradatim::codegen {
+namespace gradatim::lowering {
 
 struct View {
-  runtime::Address address;
+  Address address;
   ir::Type type;
   // In bytes.
   Strides strides;
 
   // Row-major, with no gaps.
-  static View dense(runtime::Address address, ir::Type type);
+  static View dense(Address address, ir::Type type);
   // An i64 that is in no memory: each element is `first` plus its position times the strides.
   static View counter(Shape shape, Strides strides, std::int64_t first = 0);
 
+  std::int64_t element_bytes() const { return static_cast<std::int64_t>(size_of(type.dtype)); }
   bool is_dense() const;
   // A broadcast element counts once.
   std::int64_t distinct_bytes() const;
@@ -37,6 +38,6 @@ struct View {
 };
 
 // One loop for each axis of `shape`, to which the views broadcast.
-runtime::Loops loops_over(const Shape& shape, std::span<const View> views);
+Loops loops_over(const Shape& shape, std::span<const View> views);
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::lowering

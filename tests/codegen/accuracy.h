@@ -8,7 +8,7 @@
 #include <random>
 #include <vector>
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 
 using Exact = long double;
 
@@ -86,4 +86,4 @@ std::vector<std::vector<T>> arguments(int count) {
   return {xs, ys};
 }
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

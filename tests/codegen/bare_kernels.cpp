@@ -5,7 +5,7 @@
 
 #include "codegen/pointwise.h"
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 namespace {
 
 using Builder = llvm::IRBuilder<>;
@@ -108,4 +108,4 @@ KernelSource calling(const std::string& callee) {
   return source(body, callee);
 }
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

@@ -6,7 +6,9 @@
 #include "backends/cpu/codegen/jit.h"
 #include "ir/op.h"
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
+
+using namespace codegen;
 
 struct BareOp {
   // A pointwise op, or random, whose first operand holds the key and the second the indices.
@@ -50,4 +52,4 @@ using OnEveryTarget = testing::TestWithParam<Target>;
 
 inline void PrintTo(const Target& target, std::ostream* out) { *out << target.name; }
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

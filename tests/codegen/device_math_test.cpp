@@ -8,7 +8,7 @@
 #include "codegen/accuracy.h"
 #include "codegen/bare_kernels.h"
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 namespace {
 
 using ir::OpKind;
@@ -128,4 +128,4 @@ TEST(DeviceMath, PowersThatAnF64HoldsAreExact) {
 }
 
 }  // namespace
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

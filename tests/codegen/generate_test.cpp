@@ -1,90 +1,61 @@
 // What the plan promises beyond right values, which the op cases and the fuzzer check.
-#include "backends/cpu/codegen/generate.h"
-#include "backends/cpu/passes/spec.h"
 
 #include <gmock/gmock.h>
 #include <gradatim/gradatim.h>
 
-#include <random>
 #include <set>
 
+#include "backends/cpu/load.h"
 #include "ir/text.h"
-#include "lowering/arena.h"
-#include "lowering/view.h"
+#include "lowering/describe.h"
 #include "passes/pipeline.h"
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 namespace {
 
 using testing::HasSubstr;
 using testing::Not;
 
-Generated generated(std::string_view text) {
-  return generate(passes::form_kernels(passes::optimize(ir::parse(text), cpu::device_spec(1)),
-                                       cpu::device_spec(1)),
-                  2);
+lowering::CommandList loaded(std::string_view text) {
+  const auto cpu = backends::backend_for(Device::cpu(), 2);
+  const ir::Graph fused =
+      passes::form_kernels(passes::optimize(ir::parse(text), cpu->spec()), cpu->spec());
+  lowering::CommandList list = commands_for(*cpu, fused).list;
+  cpu->load(list);
+  return list;
 }
 
-TEST(Arena, NeverOverlapsBuffersThatLiveAtOnce) {
-  std::mt19937 random(0);
-  std::vector<Lifetime> buffers(300);
-  for (Lifetime& buffer : buffers) {
-    const int first = static_cast<int>(random() % 100);
-    buffer = {static_cast<std::int64_t>(random() % 5000), first,
-              first + static_cast<int>(random() % 10)};
-  }
-  const Arena arena = plan_arena(buffers);
-  for (std::size_t i = 0; i < buffers.size(); ++i) {
-    EXPECT_EQ(arena.offsets[i] % 64, 0);
-    EXPECT_LE(arena.offsets[i] + buffers[i].bytes, arena.bytes);
-    for (std::size_t j = 0; j < i; ++j) {
-      const bool at_once =
-          buffers[i].first <= buffers[j].last && buffers[j].first <= buffers[i].last;
-      const bool overlap = arena.offsets[i] < arena.offsets[j] + buffers[j].bytes &&
-                           arena.offsets[j] < arena.offsets[i] + buffers[i].bytes;
-      EXPECT_FALSE(at_once && overlap) << i << " and " << j;
-    }
-  }
-}
-
-TEST(Arena, ReusesTheSpaceOfDeadBuffers) {
-  EXPECT_EQ(plan_arena(std::vector<Lifetime>{{640, 0, 1}, {640, 1, 2}, {640, 2, 3}}).bytes, 1280);
-}
-
-TEST(View, ReshapesWithoutACopyWhereStridesAllow) {
-  const View dense = View::dense({0}, {DType::f32, {2, 3, 4}});
-  const auto strides = [](const std::optional<View>& view) {
-    return view ? view->strides : Strides{};
-  };
-  EXPECT_EQ(strides(dense.sliced(2, 0, 2, 1).reshaped({6, 2})), (Strides{16, 4}));
-  EXPECT_EQ(strides(dense.transposed({2, 0, 1}).reshaped({2, 2, 6})), (Strides{8, 4, 16}));
-  EXPECT_FALSE(dense.transposed({2, 0, 1}).reshaped({24}));
+std::vector<KernelSource> kernel_sources(const ir::Graph& fused, const Target& target) {
+  lowering::CommandList list = commands_for(*backends::backend_for(Device::cpu(), 1), fused).list;
+  KernelTable kernels;
+  make_plan(list, target, 1, kernels);
+  return kernels.sources();
 }
 
 TEST(Generate, UpdatesStateInPlaceWithOneKernel) {
-  const Generated update = generated(R"(
+  const lowering::CommandList update = loaded(R"(
     graph(%w: f32[1000], %m: f32[1000], %g: f32[1000]) {
       %n = add %m, %g; %v = sub %w, %n; store %m, %n; store %w, %v
       return })");
-  EXPECT_EQ(update.calls, 1);
-  EXPECT_EQ(update.program.arena_bytes(), 0);
+  EXPECT_EQ(update.commands.size(), 1);
+  EXPECT_EQ(update.arena_bytes, 0);
 }
 
 TEST(Generate, ComputesThePartsOfAConcatInPlace) {
-  const Generated joined = generated(R"(
+  const lowering::CommandList joined = loaded(R"(
     graph(%x: f32[8,4], %y: f32[8,6]) { %a = exp %x; %b = neg %y; %c = concat[axis=1] %a, %b; return %c })");
-  EXPECT_THAT(joined.plan, Not(HasSubstr("copy")));
-  EXPECT_EQ(joined.program.arena_bytes(), 0);
+  EXPECT_THAT(describe(joined), Not(HasSubstr("copy")));
+  EXPECT_EQ(joined.arena_bytes, 0);
 }
 
 TEST(Generate, ReadsTransposedOperandsAsTheyLie) {
-  const Generated product = generated(R"(
+  const lowering::CommandList product = loaded(R"(
     graph(%x: f32[200,128], %y: f32[96,200]) {
       %a = transpose[order=[1,0]] %x; %b = transpose[order=[1,0]] %y
       %c = contract[spec="mk,kn->mn"] %a, %b
       return %c })");
-  EXPECT_EQ(product.calls, 1);
-  EXPECT_THAT(product.plan, HasSubstr(host_target().name == "avx2" ? "tiles" : "oneDNN"));
+  EXPECT_EQ(product.commands.size(), 1);
+  EXPECT_THAT(describe(product), HasSubstr(host_target().name == "avx2" ? "tiles" : "oneDNN"));
 }
 
 // A training step of a model with attention, norms and a chunked loss.
@@ -151,4 +122,4 @@ TEST(Generate, NeverHoldsAllTheScoresOfAttention) {
 }
 
 }  // namespace
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

@@ -10,7 +10,7 @@
 #include "codegen/bare_kernels.h"
 #include "codegen/kernel_cache.h"
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 namespace {
 
 namespace fs = std::filesystem;
@@ -180,4 +180,4 @@ TEST_F(DiskCache, StaysWithinItsCapacityAndKeepsWhatIsInUse) {
 }
 
 }  // namespace
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

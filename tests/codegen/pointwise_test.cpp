@@ -8,7 +8,7 @@
 #include "base/dtype.h"
 #include "codegen/bare_kernels.h"
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 namespace {
 
 using ir::OpKind;
@@ -234,4 +234,4 @@ TEST(PointwiseCode, CompilesForAArch64) {
 }
 
 }  // namespace
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

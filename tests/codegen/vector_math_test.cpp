@@ -6,7 +6,7 @@
 #include "codegen/accuracy.h"
 #include "codegen/bare_kernels.h"
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 namespace {
 
 using ir::OpKind;
@@ -96,4 +96,4 @@ TEST(VectorMath, IsExactWhereUsersExpectIt) {
 }
 
 }  // namespace
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

@@ -1,7 +1,6 @@
 #include <gradatim/gradatim.h>
 
-#include "backends/cpu/codegen/generate.h"
-#include "backends/cpu/passes/spec.h"
+#include "backends/backend.h"
 #include "ir/text.h"
 #include "passes/core/rewriter.h"
 #include "passes/pipeline.h"
@@ -84,8 +83,9 @@ TEST(Checkpoint, WouldBeUndoneByCseWithoutItsBarrier) {
   const ir::Graph merged = passes::merge_common_ops(without_barriers(graph));
   EXPECT_EQ(count_of(ir::print(kept), "contract"), 3 * 12);
   EXPECT_EQ(count_of(ir::print(merged), "contract"), 2 * 12);
-  const auto peak = [](const ir::Graph& g) {
-    return codegen::footprint_of(passes::form_kernels(g, cpu::device_spec(1)), 1).arena_bytes;
+  const auto cpu = backends::backend_for(Device::cpu(), 1);
+  const auto peak = [&](const ir::Graph& g) {
+    return commands_for(*cpu, passes::form_kernels(g, cpu->spec())).list.arena_bytes;
   };
   EXPECT_GT(peak(merged), peak(kept));
 }

@@ -8,21 +8,13 @@
 #include "compile/report/activations.h"
 #include "compile/run/parts.h"
 #include "ir/text.h"
+#include "lowering/describe.h"
 #include "passes/sharding/traffic.h"
 
 namespace gradatim::detail {
-namespace {
 
-std::vector<std::byte*> addresses(const std::vector<StoragePtr>& buffers) {
-  std::vector<std::byte*> pointers;
-  pointers.reserve(buffers.size());
-  for (const StoragePtr& buffer : buffers) pointers.push_back(buffer->data());
-  return pointers;
-}
-
-}  // namespace
-
-codegen::Generated Executable::compile() {
+Executable::Executable(ir::Graph recorded, const ProgramOptions& options)
+    : recorded_(std::move(recorded)), options_(options) {
   // Folded constants must not depend on the host's rounding mode, nor trip its traps.
   const DefaultFloatMode float_mode;
   const auto start = std::chrono::steady_clock::now();
@@ -31,8 +23,8 @@ codegen::Generated Executable::compile() {
   };
   Plan plan = make_plan(recorded_, options_);
   report_.planning_seconds = seconds();
-  codegen::Generated generated =
-      codegen::generate(plan.fused, options_.threads, options_.communicator);
+  const std::unique_ptr<backends::Backend> backend = backend_of(options_);
+  load(*backend, plan.fused);
   report_.compile_seconds = seconds();
   list_activations(plan.scheduled, report_);
   report_.input_bytes = input_bytes(plan.scheduled, options_);
@@ -44,31 +36,44 @@ codegen::Generated Executable::compile() {
     // Ranks that round differently would drift apart in whatever each computes for itself.
     Hasher hasher;
     hasher.add(structural_hash(plan.scheduled));
-    hasher.add(options_.threads);
-    hasher.add(std::string_view(codegen::host_target().name));
+    backend->spec().hash_into(hasher);
     hash_ = hasher.finish();
   }
   choice_ = std::move(plan.choice);
-  return generated;
-}
-
-Executable::Executable(ir::Graph recorded, const ProgramOptions& options)
-    : recorded_(std::move(recorded)), options_(options), generated_(compile()) {
-  report_.target = codegen::host_target().name;
+  report_.target = backend->spec().name;
   report_.threads = options.threads;
   report_.recorded_ops = static_cast<int>(recorded_.ops().size());
-  report_.kernel_calls = generated_.kernel_calls;
-  report_.matmul_calls = generated_.matmul_calls;
-  report_.calls = generated_.calls;
-  report_.kernels = generated_.kernels;
-  report_.kernels_compiled = generated_.kernels_compiled;
   report_.precision = options.precision;
+  report_.has_native_bf16 = backend->has_native_bf16();
   report_.ranks = options.ranks();
   report_.output_bytes = total_bytes(recorded_, recorded_.outputs());
-  report_.arena_bytes = generated_.program.arena_bytes();
-  report_.scratch_bytes = generated_.program.scratch_bytes();
-  report_.live_bytes = generated_.footprint.live_bytes;
-  report_.live_bytes_by_task = generated_.footprint.live_bytes_by_task;
+}
+
+void Executable::load(const backends::Backend& backend, const ir::Graph& fused) {
+  auto [list, live] = commands_of(backend, fused, options_);
+  backends::Loaded loaded = backend.load(list);
+  program_ = std::move(loaded.program);
+  plan_text_ = describe(list);
+  for (const lowering::Command& command : list.commands) {
+    const ir::Origin& origin = command.origin;
+    events_.push_back({.name = command.name,
+                       .scope = std::string(origin.scope),
+                       .phase = origin.phase,
+                       .file = std::string(origin.file),
+                       .line = origin.line,
+                       .flops = command.flops,
+                       .bytes = bytes_moved(command)});
+  }
+  const lowering::CommandCounts counts = count_commands(list);
+  report_.kernel_calls = counts.loop_nests;
+  report_.matmul_calls = counts.matmuls;
+  report_.calls = counts.all;
+  report_.kernels = loaded.kernels;
+  report_.kernels_compiled = loaded.kernels_compiled;
+  report_.arena_bytes = list.arena_bytes;
+  report_.scratch_bytes = loaded.scratch_bytes;
+  report_.live_bytes = std::move(live.when_fullest);
+  report_.live_bytes_by_task = std::move(live.by_command);
 }
 
 // The passes are deterministic, so their graphs are made again rather than kept.
@@ -77,9 +82,15 @@ std::string Executable::ir(std::string_view stage) const {
   if (stage == "recorded") return ir::print(recorded_);
   if (stage == "optimized") return ir::print(make_plan(recorded_, options_, choice_).scheduled);
   if (stage == "fused") return ir::print(make_plan(recorded_, options_, choice_).fused);
-  if (stage == "plan") return generated_.plan;
+  if (stage == "plan") return plan_text_;
+  if (stage == "ptx") {
+    const std::unique_ptr<backends::Backend> backend = backend_of(options_);
+    const ir::Graph fused = make_plan(recorded_, options_, choice_).fused;
+    return backend->ptx(commands_of(*backend, fused, options_).list);
+  }
   if (stage == "stablehlo") return to_stablehlo(recorded_, options_);
-  fail("there is no IR stage '{}'; choose recorded, optimized, fused, plan or stablehlo", stage);
+  fail("there is no IR stage '{}'; choose recorded, optimized, fused, plan, ptx or stablehlo",
+       stage);
 }
 
 std::vector<Tradeoff> Executable::tradeoffs() const {
@@ -91,18 +102,18 @@ std::vector<StoragePtr> Executable::allocate_outputs() const {
   std::vector<StoragePtr> outputs;
   outputs.reserve(recorded_.outputs().size());
   for (const ir::Value output : recorded_.outputs()) {
-    outputs.push_back(std::make_shared<Storage>(recorded_.type(output).bytes()));
+    outputs.push_back(std::make_shared<Storage>(recorded_.type(output).bytes(), memory()));
   }
   return outputs;
 }
 
 void Executable::run(const std::vector<StoragePtr>& inputs, const std::vector<StoragePtr>& outputs,
-                     const Storage& workspace, std::span<runtime::Time> times) const {
+                     const Storage& workspace, std::span<backends::Time> times) const {
   if (options_.communicator) {
     compare_with_other_ranks(hash_, inputs, options_, !has_run_);
     has_run_ = true;
   }
-  generated_.program.run(addresses(inputs), addresses(outputs), workspace.data(), times);
+  program_->run(inputs, outputs, workspace, times);
 }
 
 }  // namespace gradatim::detail

@@ -10,8 +10,6 @@
 #include <future>
 #include <map>
 
-#include "backends/cpu/codegen/generate.h"
-#include "backends/cpu/passes/spec.h"
 #include "base/units.h"
 #include "passes/memory/rematerialization.h"
 #include "passes/sharding/traffic.h"
@@ -31,14 +29,14 @@ constexpr double kDefaultPrefetch = 1.0 / 32;
 
 ir::Graph optimize(const ir::Graph& recorded, const ProgramOptions& options,
                    const passes::Strategy& strategy) {
-  return passes::optimize(recorded, cpu::device_spec(options.threads), options.check_nan, strategy,
+  return passes::optimize(recorded, backend_of(options)->spec(), options.check_nan, strategy,
                           {options.ranks(), options.shardings, options.keeps_marks},
                           options.precision);
 }
 
-Plan finish(const ir::Graph& optimized, Choice choice, int threads) {
+Plan finish(const ir::Graph& optimized, Choice choice, const passes::DeviceSpec& device) {
   Plan plan{.scheduled = passes::schedule(optimized, choice.saved, choice.prefetch)};
-  plan.fused = passes::form_kernels(plan.scheduled, cpu::device_spec(threads));
+  plan.fused = passes::form_kernels(plan.scheduled, device);
   plan.choice = std::move(choice);
   return plan;
 }
@@ -114,13 +112,11 @@ class Planner {
   void list_candidates() {
     plan_ = {};
     planned_.reset();
-    strategies_ =
-        passes::strategies_for(recorded_, cpu::device_spec(options_.threads), options_.ranks());
+    strategies_ = passes::strategies_for(recorded_, backend_->spec(), options_.ranks());
     graphs_.resize(strategies_.size());
     const auto candidates_for = [this](std::size_t i) {
       if (i > 0) graphs_[i] = optimize(recorded_, options_, strategies_[i]);
-      return passes::rematerialization_candidates(graphs_[i],
-                                                  cpu::device_spec(options_.threads).rates);
+      return passes::rematerialization_candidates(graphs_[i], backend_->spec().rates);
     };
     const std::launch policy = options_.threads > 1 ? std::launch::async : std::launch::deferred;
     std::vector<std::future<std::vector<passes::RematerializationPlan>>> lists;
@@ -157,7 +153,7 @@ class Planner {
   Plan plan_with(std::size_t i, double prefetch) const {
     const auto& [strategy, remat] = candidates_[i];
     return finish(graphs_[strategy], {strategies_[strategy], remat.saved, prefetch},
-                  options_.threads);
+                  backend_->spec());
   }
 
   // Only the latest plan is kept: a large step's graphs take tens of megabytes.
@@ -171,9 +167,8 @@ class Planner {
   }
 
   std::int64_t peak_of(const Plan& plan) const {
-    const codegen::Footprint footprint =
-        codegen::footprint_of(plan.fused, options_.threads, options_.communicator);
-    return fixed_bytes() + footprint.arena_bytes + footprint.scratch_bytes;
+    lowering::CommandList list = commands_of(*backend_, plan.fused, options_).list;
+    return fixed_bytes() + list.arena_bytes + backend_->scratch_bytes(list);
   }
 
   std::int64_t peak(std::size_t i) {
@@ -183,7 +178,7 @@ class Planner {
 
   Tradeoff tradeoff(std::size_t i) {
     if (!options_.communicator)
-      return {peak(i), candidates_[i].remat.estimate.seconds / options_.threads};
+      return {peak(i), candidates_[i].remat.estimate.seconds / backend_->spec().threads};
     return {peak(i), predict_seconds(plan(i), options_)};
   }
 
@@ -199,6 +194,7 @@ class Planner {
 
   const ir::Graph& recorded_;
   ProgramOptions options_;
+  std::unique_ptr<backends::Backend> backend_ = backend_of(options_);
   std::vector<passes::Strategy> strategies_{1};
   // One for each strategy.
   std::vector<ir::Graph> graphs_;
@@ -211,12 +207,23 @@ class Planner {
 
 }  // namespace
 
+std::unique_ptr<backends::Backend> backend_of(const ProgramOptions& options) {
+  return backends::backend_for(options.device, options.threads, options.communicator);
+}
+
+backends::Commands commands_of(const backends::Backend& backend, const ir::Graph& fused,
+                               const ProgramOptions& options) {
+  const auto rank =
+      options.communicator ? std::optional(options.communicator->rank()) : std::nullopt;
+  return commands_for(backend, fused, rank, options.resident);
+}
+
 Plan make_plan(const ir::Graph& recorded, const ProgramOptions& options) {
   return Planner(recorded, options).within(options.memory_budget);
 }
 
 Plan make_plan(const ir::Graph& recorded, const ProgramOptions& options, const Choice& choice) {
-  return finish(optimize(recorded, options, choice.strategy), choice, options.threads);
+  return finish(optimize(recorded, options, choice.strategy), choice, backend_of(options)->spec());
 }
 
 std::vector<Tradeoff> tradeoffs_of(const ir::Graph& recorded, const ProgramOptions& options) {
@@ -225,7 +232,7 @@ std::vector<Tradeoff> tradeoffs_of(const ir::Graph& recorded, const ProgramOptio
 
 double predict_seconds(const Plan& plan, const ProgramOptions& options) {
   return passes::predict_seconds(
-      plan.scheduled, cpu::device_spec(options.threads),
+      plan.scheduled, backend_of(options)->spec(),
       options.communicator ? options.communicator->link : distributed::Link());
 }
 

@@ -3,6 +3,7 @@
 
 #include <gradatim/compile.h>
 
+#include "backends/backend.h"
 #include "passes/pipeline.h"
 #include "tensor/trace.h"
 
@@ -21,6 +22,11 @@ struct Plan {
   ir::Graph scheduled;
   ir::Graph fused;
 };
+
+std::unique_ptr<backends::Backend> backend_of(const ProgramOptions& options);
+
+backends::Commands commands_of(const backends::Backend& backend, const ir::Graph& fused,
+                               const ProgramOptions& options);
 
 // Throws a BudgetError if the options have a budget that no plan fits.
 Plan make_plan(const ir::Graph& recorded, const ProgramOptions& options);

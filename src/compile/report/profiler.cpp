@@ -2,11 +2,11 @@
 
 namespace gradatim::detail {
 
-using Clock = runtime::Time::clock;
+using Clock = backends::Time::clock;
 
-Profiler::Profiler(bool on) : on_(on), start_(on ? Clock::now() : runtime::Time()) {}
+Profiler::Profiler(bool on) : on_(on), start_(on ? Clock::now() : backends::Time()) {}
 
-double Profiler::since_start(runtime::Time time) const {
+double Profiler::since_start(backends::Time time) const {
   return std::chrono::duration<double>(time - start_).count();
 }
 
@@ -17,8 +17,8 @@ void Profiler::mark(std::string_view name) {
       {.name = std::string(name), .start_seconds = start, .seconds = profile_.seconds - start});
 }
 
-std::span<runtime::Time> Profiler::times_for(const Executable& executable) {
-  if (on_) times_.resize(executable.tasks().size() + 1);
+std::span<backends::Time> Profiler::times_for(const Executable& executable) {
+  if (on_) times_.resize(executable.events().size() + 1);
   return times_;
 }
 
@@ -26,11 +26,10 @@ void Profiler::finish(const Executable& executable, std::optional<Profile>& prof
   if (!on_) return;
   profile_.seconds = since_start(times_.back());
   auto time = times_.begin();
-  for (const auto& [name, origin, flops, bytes] : executable.tasks()) {
-    const double start = since_start(*time++);
-    profile_.events.push_back({name, std::string(origin.scope), origin.phase,
-                               std::string(origin.file), origin.line, start,
-                               since_start(*time) - start, flops, bytes});
+  for (Profile::Event event : executable.events()) {
+    event.start_seconds = since_start(*time++);
+    event.seconds = since_start(*time) - event.start_seconds;
+    profile_.events.push_back(std::move(event));
   }
   profile = std::move(profile_);
 }

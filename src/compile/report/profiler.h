@@ -13,16 +13,16 @@ class Profiler {
   // Names the time since the last mark.
   void mark(std::string_view name);
   // Where the program is to note the start of each task, and its own end.
-  std::span<runtime::Time> times_for(const Executable& executable);
+  std::span<backends::Time> times_for(const Executable& executable);
   void finish(const Executable& executable, std::optional<Profile>& profile);
 
  private:
-  double since_start(runtime::Time time) const;
+  double since_start(backends::Time time) const;
 
   bool on_;
-  runtime::Time start_;
+  backends::Time start_;
   Profile profile_;
-  std::vector<runtime::Time> times_;
+  std::vector<backends::Time> times_;
 };
 
 }  // namespace gradatim::detail

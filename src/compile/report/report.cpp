@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <ostream>
 
-#include "backends/cpu/runtime/dnnl_multiplier.h"
 #include "base/units.h"
 #include "ir/origin.h"
 
@@ -44,7 +43,7 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
                      counted(report.compilations, "compilation"));
   if (report.precision == DType::bf16) {
     out << "precision bf16"
-        << (runtime::has_bf16_products()
+        << (report.has_native_bf16
                 ? "\n"
                 : ", which saves memory but no time: this CPU has no bf16 instructions\n");
   }

@@ -44,7 +44,7 @@ std::vector<Tensor> Launch::results(const Executable& executable, std::size_t co
 }
 
 void Launch::run(const Executable& executable, std::span<const Store> stores,
-                 const Storage& workspace, std::span<runtime::Time> times) {
+                 const Storage& workspace, std::span<backends::Time> times) {
   for (const auto& [slot, input] : stores) {
     if (!can_overwrite(*slot, inputs[input])) inputs[input] = copy_of(*inputs[input]);
   }

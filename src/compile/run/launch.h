@@ -25,7 +25,7 @@ struct Launch {
   // Runs the program, and commits the stores. Drop all tensors that the step made first: whatever
   // then still refers to a state's old value is the user's, and gets to keep it.
   void run(const Executable& executable, std::span<const Store> stores, const Storage& workspace,
-           std::span<runtime::Time> times);
+           std::span<backends::Time> times);
 
   std::vector<StoragePtr> inputs;
   std::vector<StoragePtr> outputs;

@@ -73,7 +73,7 @@ StoragePtr part_of(const Tensor& x, const distributed::CommunicatorPtr& communic
 StoragePtr gather_parts(const Part& part, const ir::Type& type) {
   distributed::Communicator& ranks = *part.communicator;
   const auto padded = std::make_shared<Storage>(part.data->size() * ranks.size());
-  ranks.meet({fmt::format("reading a sharded {}", to_string(type))});
+  ranks.rendezvous({fmt::format("reading a sharded {}", to_string(type))});
   const auto element_bytes = static_cast<int>(size_of(type.dtype));
   ranks.start(
       {part.data->data(), padded->data(), ceil_div(type.numel(), ranks.size()), element_bytes});
@@ -84,10 +84,11 @@ StoragePtr gather_parts(const Part& part, const ir::Type& type) {
 void compare_with_other_ranks(const Hash& program, const std::vector<StoragePtr>& inputs,
                               const ProgramOptions& options, bool is_first_run) {
   distributed::Communicator& ranks = *options.communicator;
-  ranks.meet({"starting a step", program,
-              "their programs are not the same. Give every rank the same model, settings, shapes, "
-              "memory budget, threads and GRADATIM_TARGET, and let no branch or loop depend on a "
-              "rank's own data"});
+  ranks.rendezvous(
+      {"starting a step", program,
+       "their programs are not the same. Give every rank the same model, settings, shapes, "
+       "memory budget, threads and GRADATIM_TARGET, and let no branch or loop depend on a "
+       "rank's own data"});
   Hasher state;
   Hasher arguments;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -96,11 +97,13 @@ void compare_with_other_ranks(const Hash& program, const std::vector<StoragePtr>
     (is_state ? state : arguments)
         .add(hash_bytes({reinterpret_cast<const char*>(inputs[i]->data()), inputs[i]->size()}));
   }
-  ranks.meet({"comparing their state", state.finish(),
-              "give every rank the same seed, weights and learning rate. Dropout differs from row "
-              "to row even so"});
-  ranks.meet({"comparing their arguments", arguments.finish(),
-              "pass a rank's own rows through Ranks::concat, and all else alike on every rank"});
+  ranks.rendezvous(
+      {"comparing their state", state.finish(),
+       "give every rank the same seed, weights and learning rate. Dropout differs from row "
+       "to row even so"});
+  ranks.rendezvous(
+      {"comparing their arguments", arguments.finish(),
+       "pass a rank's own rows through Ranks::concat, and all else alike on every rank"});
 }
 
 }  // namespace gradatim::detail

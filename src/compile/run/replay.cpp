@@ -122,7 +122,7 @@ void Replay::check_history(const std::vector<Lineage>& arguments) const {
 }
 
 void Replay::run(const Executable& executable, Invocation& invocation, Leaves arguments,
-                 const Storage& workspace, std::span<runtime::Time> times) const {
+                 const Storage& workspace, std::span<backends::Time> times) const {
   if (!history_checks_.empty()) check_history(lineage_of(arguments.places()));
   std::vector<Tensor> inputs = inputs_for(arguments);
   Launch launch(executable, inputs, threads_);

@@ -37,7 +37,7 @@ class Replay {
   std::vector<Tensor> inputs_for(const Leaves& arguments) const;
   // Leaves the result in `invocation`.
   void run(const Executable& executable, Invocation& invocation, Leaves arguments,
-           const Storage& workspace, std::span<runtime::Time> times) const;
+           const Storage& workspace, std::span<backends::Time> times) const;
 
  private:
   std::optional<std::string> difference(const Replay& again) const;

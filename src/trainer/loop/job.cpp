@@ -50,7 +50,7 @@ void Job::together(const std::string& doing, const std::function<void()>& work) 
 
 std::int64_t Job::greatest(std::int64_t value) const {
   if (!others_) return value;
-  others_->meet({"comparing notes"});
+  others_->rendezvous({"comparing notes"});
   return std::ranges::max(others_->gather(value));
 }
 

@@ -153,7 +153,7 @@ void Run::prepare(const Job& job, const Note& note) {
                                         data.bytes() + (eval_data ? eval_data->bytes() : 0));
   if (settings.device == Device::xla) return;
 
-  if (settings.train.precision == Precision::bf16 && !runtime::has_bf16_products())
+  if (settings.train.precision == Precision::bf16 && !cpu::has_bf16_products())
     note("This CPU has no bf16 instructions, so train.precision=bf16 saves memory but no time");
   if (const std::optional<std::int64_t> budget = step->prepare(job.memory())) {
     settings.train.memory_budget = {*budget};

@@ -1,22 +1,23 @@
 #include "backends/cpu/codegen/jit.h"
 
 #include <algorithm>
-#include <exception>
+#include <atomic>
 #include <map>
 #include <mutex>
 
 #include "backends/cpu/codegen/linker.h"
+#include "base/threads.h"
 #include "codegen/kernel_cache.h"
 #include "codegen/source_hash.h"
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 namespace {
 
 // Everything that decides a kernel's machine code.
 Hash code_key(const KernelSource& source, const Target& target) {
   Hasher hasher;
   hasher.add(source.key);
-  hasher.add(source_hash());
+  hasher.add(codegen::source_hash());
   hasher.add(target.triple);
   hasher.add(target.cpu);
   hasher.add(target.features);
@@ -37,21 +38,19 @@ class Jit {
   // Brings a kernel into memory, and says whether that took compiling it.
   bool load(const KernelSource& source, const Target& target) {
     const Hash key = code_key(source, target);
-    std::optional<std::string> object = disk_ ? disk_->read(key) : std::nullopt;
-    const bool compiled = !object;
-    if (!object) {
-      object = compile_object(source, target);
-      if (disk_) disk_->write(key, *object);
-    }
+    bool compiled = false;
+    const std::string object = codegen::cached_code(key, [&] {
+      compiled = true;
+      return compile_object(source, target);
+    });
     const std::scoped_lock lock(mutex_);
     if (!addresses_.contains(key)) {
-      addresses_.emplace(key, linker_.link(*object, symbol_name(source, target)));
+      addresses_.emplace(key, linker_.link(object, symbol_name(source, target)));
     }
     return compiled;
   }
 
  private:
-  std::unique_ptr<KernelCache> disk_ = open_kernel_cache();
   std::mutex mutex_;
   Linker linker_;
   std::map<Hash, void*> addresses_;
@@ -66,22 +65,10 @@ Jit& process_jit() {
 // Returns how many had to be compiled.
 int load_in_parallel(const std::vector<const KernelSource*>& sources, int threads,
                      const Target& target) {
-  const int count = static_cast<int>(sources.size());
-  // An exception may not leave a parallel region.
-  std::vector<std::exception_ptr> errors(sources.size());
-  int compiled = 0;
-#pragma omp parallel for schedule(dynamic) reduction(+ : compiled) \
-    num_threads(std::max(1, std::min(threads, count)))
-  for (int i = 0; i < count; ++i) {
-    try {
-      if (process_jit().load(*sources[i], target)) ++compiled;
-    } catch (...) {
-      errors[i] = std::current_exception();
-    }
-  }
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
+  std::atomic<int> compiled = 0;
+  for_each_in_parallel(static_cast<int>(sources.size()), threads, [&](int i) {
+    if (process_jit().load(*sources[i], target)) ++compiled;
+  });
   return compiled;
 }
 
@@ -110,4 +97,4 @@ LoadedKernels load_kernels(std::span<const KernelSource> sources, int threads,
   return loaded;
 }
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

@@ -5,20 +5,11 @@
 #include <span>
 
 #include "backends/cpu/codegen/target.h"
-#include "base/hash.h"
+#include "codegen/compiler.h"
 
-namespace llvm {
-class Module;
-}
+namespace gradatim::cpu {
 
-namespace gradatim::codegen {
-
-struct KernelSource {
-  // Equal keys promise equal code. The target and the build of the library are no part of it.
-  Hash key;
-  // Adds one external function of this name. May be called from any thread.
-  std::function<void(llvm::Module& module, const std::string& name)> emit;
-};
+using codegen::KernelSource;
 
 struct LoadedKernels {
   // One for each source, valid as long as the process lives.
@@ -38,4 +29,4 @@ std::string symbol_name(const KernelSource& source, const Target& target);
 // The object file of one kernel. Throws if the source emits bad IR.
 std::string compile_object(const KernelSource& source, const Target& target);
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

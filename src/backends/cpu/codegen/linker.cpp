@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 namespace {
 
 namespace orc = llvm::orc;
@@ -91,4 +91,4 @@ void* Linker::link(const std::string& object, const std::string& name) {
   fail("cannot load {} into this process: {}", name, cause.empty() ? summary : cause);
 }
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 
 // Links object files into this process. They may call the few C functions that linker.cpp lists.
 class Linker {
@@ -22,4 +22,4 @@ class Linker {
   std::unique_ptr<Session> session_;
 };
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

@@ -5,10 +5,10 @@
 #include <variant>
 
 #include "backends/cpu/codegen/jit.h"
-#include "backends/cpu/runtime/task.h"
+#include "lowering/address.h"
 #include "lowering/loops.h"
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 
 // A kernel that the loop's step calls, inside loops of its own.
 struct InlineCall {
@@ -20,14 +20,14 @@ struct InlineCall {
   using Argument = std::variant<std::int64_t, Strides, Pointer, AllAddresses>;
 
   KernelSource kernel;
-  std::vector<runtime::Address> tensors;
-  runtime::Loops loops;
+  std::vector<lowering::Address> tensors;
+  lowering::Loops loops;
   std::vector<Argument> arguments;
   // How many elements it computes.
   std::int64_t size = 0;
 };
 
-// A runtime::NativeLoop, whose step makes these calls in order.
+// A NativeLoop, whose step makes these calls in order.
 KernelSource native_loop_source(std::vector<InlineCall> calls);
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

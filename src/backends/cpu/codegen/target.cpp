@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/os.h"
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 namespace {
 
 constexpr std::array<std::string_view, 3> kNamesBestFirst = {"avx512", "avx2", "portable"};
@@ -67,4 +67,4 @@ const Target& host_target() {
 
 Target aarch64_target() { return generic_target("aarch64-unknown-linux-gnu"); }
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 
 // The processor that kernels are generated for.
 struct Target {
@@ -31,4 +31,4 @@ const Target& host_target();
 // A 64-bit Arm processor, to check that every kernel compiles for one.
 Target aarch64_target();
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

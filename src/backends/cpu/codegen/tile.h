@@ -5,7 +5,7 @@
 
 #include "backends/cpu/codegen/jit.h"
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 
 // A block of the result that stays in registers while the depth runs.
 struct Tile {
@@ -23,7 +23,7 @@ struct Tile {
   int columns() const { return vectors * lanes; }
 };
 
-// A runtime::TileKernel. If `masked` it takes any number of columns up to the tile's.
+// A TileKernel. If `masked` it takes any number of columns up to the tile's.
 KernelSource tile_kernel_source(const Tile& tile, bool masked);
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

@@ -1,6 +1,7 @@
 #include "backends/cpu/passes/spec.h"
 
 #include "backends/cpu/codegen/target.h"
+#include "backends/cpu/passes/native_loops.h"
 #include "backends/cpu/passes/rows.h"
 #include "backends/cpu/passes/vector_products.h"
 #include "backends/cpu/passes/weights.h"
@@ -63,7 +64,7 @@ ir::Graph shape_loops(const ir::Graph& scheduled, int threads) {
 }  // namespace
 
 DeviceSpec device_spec(int threads) {
-  return {.name = codegen::host_target().name,
+  return {.name = host_target().name,
           .threads = threads,
           .has_kernel = has_kernel,
           .before_scan_splitting = {[threads](const ir::Graph& g) {
@@ -72,7 +73,10 @@ DeviceSpec device_spec(int threads) {
           // The planner's model of memory must see that a sum of products has one buffer, and that
           // a widened weight has none.
           .before_planning = {reduce_vector_products, fold_widened_operands, accumulate_products},
-          .before_fusion = {[threads](const ir::Graph& g) { return shape_loops(g, threads); }}};
+          .before_fusion = {[threads](const ir::Graph& g) { return shape_loops(g, threads); }},
+          .after_fusion = {[threads](const ir::Graph& g) {
+            return has_loops(g) ? mark_native_loops(g, threads) : g;
+          }}};
 }
 
 }  // namespace gradatim::cpu

@@ -7,7 +7,7 @@
 #include "backends/cpu/runtime/kernel_task.h"
 #include "base/shape.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 namespace {
 
 using enum AttentionCall::Tensor;
@@ -255,4 +255,4 @@ void AttentionTask::run_tile(const Frame& frame, const Offsets& offsets, const M
   }
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

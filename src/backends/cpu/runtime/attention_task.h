@@ -11,7 +11,7 @@
 #include "backends/cpu/runtime/tile_multiplier.h"
 #include "lowering/loops.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
 struct AttentionCall {
   // A matrix for each head.
@@ -108,4 +108,4 @@ class AttentionTask final : public Task {
   std::vector<std::int64_t> starts_;
 };
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

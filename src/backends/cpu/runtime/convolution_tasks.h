@@ -6,12 +6,12 @@
 #include <memory>
 
 #include "backends/cpu/runtime/task.h"
+#include "lowering/commands.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
-struct WindowCall {
-  // What the task writes: the output, or the gradient of the input or of the weight.
-  enum class Result : std::uint8_t { output, d_input, d_weight };
+struct ConvolutionCall {
+  using Result = lowering::Convolution::Computes;
 
   Result result;
   // For a gradient, `output` holds that of the output. For that of the weight, `destination` has
@@ -26,10 +26,10 @@ struct WindowCall {
 };
 
 // By oneDNN.
-std::unique_ptr<Task> make_convolution_task(const WindowCall& call);
-std::unique_ptr<Task> make_avg_pool_task(const WindowCall& call);
+std::unique_ptr<Task> make_convolution_task(const ConvolutionCall& call);
+std::unique_ptr<Task> make_avg_pool_task(const ConvolutionCall& call);
 
 // By plain loops, because oneDNN's drops a NaN.
-std::unique_ptr<Task> make_max_pool_task(WindowCall call);
+std::unique_ptr<Task> make_max_pool_task(ConvolutionCall call);
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

@@ -4,7 +4,7 @@
 
 #include "backends/cpu/runtime/numbers.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 namespace {
 
 template <class T>
@@ -45,4 +45,4 @@ std::unique_ptr<Task> make_cumsum_task(CumsumCall call, int threads) {
   });
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

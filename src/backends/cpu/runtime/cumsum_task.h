@@ -6,7 +6,7 @@
 #include "backends/cpu/runtime/task.h"
 #include "lowering/loops.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
 struct CumsumCall {
   // The operand and the result.
@@ -18,4 +18,4 @@ struct CumsumCall {
 
 std::unique_ptr<Task> make_cumsum_task(CumsumCall call, int threads);
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

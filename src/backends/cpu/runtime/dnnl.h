@@ -5,7 +5,7 @@
 
 #include <oneapi/dnnl/dnnl.hpp>
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
 inline const dnnl::engine& engine() {
   static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
@@ -32,4 +32,4 @@ class OneThread {
   int previous_ = omp_get_max_threads();
 };
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

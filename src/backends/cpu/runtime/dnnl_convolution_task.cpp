@@ -6,11 +6,11 @@
 #include "base/shape.h"
 #include "base/storage.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 namespace {
 
 using Desc = dnnl::memory::desc;
-using Result = WindowCall::Result;
+using Result = ConvolutionCall::Result;
 
 constexpr auto kF32 = dnnl::memory::data_type::f32;
 
@@ -89,7 +89,7 @@ class Primitive {
 };
 
 // One part's share of the images at `start`.
-Dense images(const WindowCall& call, int part, Address start, Shape shape) {
+Dense images(const ConvolutionCall& call, int part, Address start, Shape shape) {
   const Range batch = share(shape[0], call.parts, part);
   start.offset += batch.begin * (numel(shape) / shape[0]) * std::int64_t{sizeof(float)};
   shape[0] = batch.size();
@@ -97,9 +97,9 @@ Dense images(const WindowCall& call, int part, Address start, Shape shape) {
 }
 
 // oneDNN counts the gaps between a window's elements.
-Shape gaps(const WindowCall& call) { return {call.dilation[0] - 1, call.dilation[1] - 1}; }
+Shape gaps(const ConvolutionCall& call) { return {call.dilation[0] - 1, call.dilation[1] - 1}; }
 
-Primitive convolution(const WindowCall& call, int part) {
+Primitive convolution(const ConvolutionCall& call, int part) {
   Shape shape = {call.output_shape[1] / call.groups, call.input_shape[1] / call.groups,
                  call.window[0], call.window[1]};
   if (call.groups > 1) shape.insert(shape.begin(), call.groups);
@@ -135,7 +135,7 @@ Primitive convolution(const WindowCall& call, int part) {
       .writes(DNNL_ARG_DIFF_WEIGHTS, {term, shape});
 }
 
-Primitive average(const WindowCall& call, int part) {
+Primitive average(const ConvolutionCall& call, int part) {
   const bool is_forward = call.result == Result::output;
   const Dense x = images(call, part, is_forward ? call.input : call.destination, call.input_shape);
   const Dense y =
@@ -152,9 +152,9 @@ Primitive average(const WindowCall& call, int part) {
       .writes(DNNL_ARG_DIFF_SRC, x);
 }
 
-class DnnlWindowTask final : public Task {
+class DnnlConvolutionTask final : public Task {
  public:
-  DnnlWindowTask(const WindowCall& call, Primitive (*plan)(const WindowCall&, int)) {
+  DnnlConvolutionTask(const ConvolutionCall& call, Primitive (*plan)(const ConvolutionCall&, int)) {
     const OneThread one_thread;
     for (int part = 0; part < call.parts; ++part) {
       scratch_bytes_ =
@@ -173,12 +173,12 @@ class DnnlWindowTask final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> make_convolution_task(const WindowCall& call) {
-  return std::make_unique<DnnlWindowTask>(call, convolution);
+std::unique_ptr<Task> make_convolution_task(const ConvolutionCall& call) {
+  return std::make_unique<DnnlConvolutionTask>(call, convolution);
 }
 
-std::unique_ptr<Task> make_avg_pool_task(const WindowCall& call) {
-  return std::make_unique<DnnlWindowTask>(call, average);
+std::unique_ptr<Task> make_avg_pool_task(const ConvolutionCall& call) {
+  return std::make_unique<DnnlConvolutionTask>(call, average);
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

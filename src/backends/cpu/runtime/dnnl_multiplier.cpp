@@ -6,7 +6,7 @@
 
 #include "backends/cpu/runtime/dnnl.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 namespace {
 
 using Type = dnnl::memory::data_type;
@@ -102,4 +102,4 @@ std::unique_ptr<Multiplier> make_dnnl_multiplier(DType operands) {
   return std::make_unique<DnnlMultiplier>(operands);
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

@@ -7,7 +7,7 @@
 
 #include "backends/cpu/runtime/multiplier.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
 // Whether both operands are dense along one axis, as oneDNN's fast kernels need.
 bool suits_dnnl(const Product& product, DType operands);
@@ -17,4 +17,4 @@ bool has_bf16_products();
 
 std::unique_ptr<Multiplier> make_dnnl_multiplier(DType operands);
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

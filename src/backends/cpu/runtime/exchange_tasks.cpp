@@ -4,7 +4,7 @@
 
 #include "backends/cpu/runtime/team.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 namespace {
 
 class CollectiveTask : public Task {
@@ -44,7 +44,7 @@ class WaitTask final : public CollectiveTask {
   Address received_;
 };
 
-class VerdictTask final : public CollectiveTask {
+class ErrorAllReduceTask final : public CollectiveTask {
  public:
   void run(const Frame& frame, int /*part*/) const override {
     const Failure& failure = *frame.failure;
@@ -52,13 +52,13 @@ class VerdictTask final : public CollectiveTask {
     const std::int64_t oldest = std::ranges::max(frame.communicator->gather(age));
     if (oldest < 0) return;
     // The earliest failure may have caused the others, so only that is reported.
-    std::optional<std::string> error;
+    std::optional<Error> error;
     try {
       if (age == oldest) std::rethrow_exception(failure.exception);
     } catch (const std::exception& earliest) {
-      error = earliest.what();
+      error = distributed::as_error(earliest);
     }
-    frame.communicator->meet({"running a step"}, error);
+    frame.communicator->rendezvous({"running a step"}, error);
   }
 };
 
@@ -73,6 +73,8 @@ std::unique_ptr<Task> make_wait_task(Address received) {
   return std::make_unique<WaitTask>(received);
 }
 
-std::unique_ptr<Task> make_verdict_task() { return std::make_unique<VerdictTask>(); }
+std::unique_ptr<Task> make_error_all_reduce_task() {
+  return std::make_unique<ErrorAllReduceTask>();
+}
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

@@ -5,7 +5,7 @@
 #include "backends/cpu/runtime/task.h"
 #include "distributed/communicator.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
 // Starts an exchange like `layout`, between these places. Both must stay as they are until the
 // wait.
@@ -14,6 +14,6 @@ std::unique_ptr<Task> make_exchange_task(Address sent, Address received,
 std::unique_ptr<Task> make_wait_task(Address received);
 
 // Afterwards, if any rank's run has failed, every rank's has.
-std::unique_ptr<Task> make_verdict_task();
+std::unique_ptr<Task> make_error_all_reduce_task();
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

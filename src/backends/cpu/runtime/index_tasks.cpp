@@ -3,8 +3,9 @@
 #include <cstring>
 
 #include "backends/cpu/runtime/numbers.h"
+#include "lowering/errors.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 namespace {
 
 // Moves `count` neighbouring elements between the table and the other tensor.
@@ -64,12 +65,8 @@ class IndexedTask final : public Task {
 
  private:
   std::int64_t checked(std::int64_t index) const {
-    if (index < 0 || index >= call_.axis_extent) {
-      fail(
-          "index {} is out of range for an axis of extent {}, {}. Indices, token ids and labels "
-          "must be at least 0 and less than the extent",
-          index, call_.axis_extent, call_.origin);
-    }
+    if (index < 0 || index >= call_.axis_extent)
+      throw lowering::index_error(index, call_.axis_extent, call_.origin);
     return index;
   }
 
@@ -97,4 +94,4 @@ std::unique_ptr<Task> make_scatter_add_task(IndexedCall call) {
   return std::make_unique<IndexedTask>(std::move(call), move, 1);
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

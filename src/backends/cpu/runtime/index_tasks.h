@@ -6,9 +6,10 @@
 #include <string>
 
 #include "backends/cpu/runtime/task.h"
+#include "ir/origin.h"
 #include "lowering/loops.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
 struct IndexedCall {
   // The table, the i64 indices, and the elements that are read from the table or added to it.
@@ -19,7 +20,7 @@ struct IndexedCall {
   std::int64_t axis_extent;
   std::int64_t axis_stride;
   // Says in an error where the op came from.
-  std::string origin;
+  ir::Origin origin;
 };
 
 std::unique_ptr<Task> make_gather_task(IndexedCall call, int threads);
@@ -27,4 +28,4 @@ std::unique_ptr<Task> make_gather_task(IndexedCall call, int threads);
 // On one thread, so that equal indices add in a fixed order.
 std::unique_ptr<Task> make_scatter_add_task(IndexedCall call);
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 namespace {
 
 // Threads that share a vectorized loop get whole vectors and whole cache lines.
@@ -50,4 +50,4 @@ void KernelTask::call(const Frame& frame, std::int64_t batch, Range outer, Range
                                          call_.outer.strides.data(), call_.inner.strides.data());
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

@@ -4,7 +4,7 @@
 #include "backends/cpu/runtime/task.h"
 #include "lowering/loops.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
 // Two nested loops. Each array has an entry for each tensor, and strides are in bytes.
 using LoopKernel = void(std::int64_t outer, std::int64_t inner, const std::intptr_t* addresses,
@@ -42,4 +42,4 @@ class KernelTask final : public Task {
   int parts_;
 };
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

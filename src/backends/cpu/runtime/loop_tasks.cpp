@@ -4,7 +4,7 @@
 #include "base/shape.h"
 #include "base/storage.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 namespace {
 
 // Each thread keeps the addresses of the body's buffers at the start of its scratch memory.
@@ -25,8 +25,7 @@ class BodyTask : public Task {
       const auto& [start, step, listed] = body_.buffers[i];
       table[i] = listed.empty() ? outer.at(start) + round * step : outer.at(listed[round]);
     }
-    return {table, outer.kernels.subspan(body_.first_kernel), outer.scratch + table_bytes(),
-            outer.communicator, outer.failure};
+    return {table, outer.kernels, outer.scratch + table_bytes(), outer.communicator, outer.failure};
   }
 
   void run_alone(const Frame& outer, std::int64_t round) const {
@@ -123,4 +122,4 @@ std::unique_ptr<Task> make_native_loop_task(KernelId kernel, const std::vector<B
   return std::make_unique<NativeLoopTask>(kernel, buffers, length, reverse);
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

@@ -3,7 +3,7 @@
 
 #include "backends/cpu/runtime/task.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
 // Where one of the body's buffers lies in each round.
 struct Binding {
@@ -17,8 +17,6 @@ struct Binding {
 struct Body {
   Tasks tasks;
   std::vector<Binding> buffers;
-  // The body's kernels count from this one of the enclosing program.
-  KernelId first_kernel = 0;
 };
 
 // Runs the rounds one after another, with all the threads in each.
@@ -36,4 +34,4 @@ using NativeLoop = void(std::int64_t length, const std::intptr_t* starts,
 std::unique_ptr<Task> make_native_loop_task(KernelId kernel, const std::vector<Binding>& buffers,
                                             std::int64_t length, bool reverse);
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

@@ -4,7 +4,7 @@
 #include <limits>
 #include <numeric>
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 namespace {
 
 // So many multiply-adds take as long as copying one element.
@@ -97,4 +97,4 @@ void MatmulTask::run(const Frame& frame, int part) const {
   }
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

@@ -7,7 +7,7 @@
 #include "backends/cpu/runtime/multiplier.h"
 #include "lowering/loops.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
 // Every loop has strides for a, b and c, in that order.
 struct MatmulCall {
@@ -48,4 +48,4 @@ class MatmulTask final : public Task {
   std::int64_t scratch_bytes_ = 0;
 };
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 namespace {
 
 // The vector that every processor has.
@@ -93,4 +93,4 @@ void pack(const Matrix& from, const Matrix& to, std::int64_t rows, std::int64_t 
   }
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
 // A matrix in memory. Strides are in bytes.
 struct Matrix {
@@ -32,4 +32,4 @@ struct Product {
 // Copies into `to`, whose rows are dense. Elements have 1, 4 or 8 bytes.
 void pack(const Matrix& from, const Matrix& to, std::int64_t rows, std::int64_t columns);
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

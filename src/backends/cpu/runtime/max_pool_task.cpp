@@ -3,13 +3,13 @@
 
 #include "backends/cpu/runtime/convolution_tasks.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 namespace {
 
 // Works on one output row at a time, so that the innermost loop has no branch and vectorizes.
 class MaxPoolTask final : public Task {
  public:
-  explicit MaxPoolTask(WindowCall call)
+  explicit MaxPoolTask(ConvolutionCall call)
       : call_(std::move(call)),
         height_(call_.input_shape[2]),
         width_(call_.input_shape[3]),
@@ -22,7 +22,7 @@ class MaxPoolTask final : public Task {
   void run(const Frame& frame, int part) const override {
     const auto floats = [&](const Address& at) { return reinterpret_cast<float*>(frame.at(at)); };
     auto* winners = reinterpret_cast<std::int32_t*>(frame.scratch);
-    const bool is_forward = call_.result == WindowCall::Result::output;
+    const bool is_forward = call_.result == ConvolutionCall::Result::output;
     const Range planes = share(call_.input_shape[0] * call_.input_shape[1], call_.parts, part);
     for (std::int64_t plane = planes.begin; plane < planes.end; ++plane) {
       const float* x = floats(call_.input) + plane * height_ * width_;
@@ -78,14 +78,14 @@ class MaxPoolTask final : public Task {
     }
   }
 
-  WindowCall call_;
+  ConvolutionCall call_;
   std::int64_t height_, width_, rows_, columns_;
 };
 
 }  // namespace
 
-std::unique_ptr<Task> make_max_pool_task(WindowCall call) {
+std::unique_ptr<Task> make_max_pool_task(ConvolutionCall call) {
   return std::make_unique<MaxPoolTask>(std::move(call));
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

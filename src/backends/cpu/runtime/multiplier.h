@@ -3,7 +3,7 @@
 #include "backends/cpu/runtime/matrix.h"
 #include "backends/cpu/runtime/task.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
 // A way to multiply matrices on one thread. The rows of c are always dense.
 class Multiplier {
@@ -18,4 +18,4 @@ class Multiplier {
   virtual void multiply(const Frame& frame, const Product& product) const = 0;
 };
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

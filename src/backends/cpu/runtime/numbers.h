@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
 // Calls `function` with a zero of the type that adds as `dtype` does. Integers are unsigned, which
 // makes them wrap around.
@@ -21,4 +21,4 @@ auto with_number_type(DType dtype, const Function& function) {
   }
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

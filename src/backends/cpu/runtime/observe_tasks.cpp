@@ -5,7 +5,7 @@
 
 #include "base/preview.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 namespace {
 
 class ObserveTask final : public Task {
@@ -23,9 +23,9 @@ class ObserveTask final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> make_check_task(Address condition, std::string message) {
-  return std::make_unique<ObserveTask>(condition, [text = std::move(message)](const std::byte* x) {
-    if (*x == std::byte{0}) throw Error(text);
+std::unique_ptr<Task> make_check_task(Address condition, Error error) {
+  return std::make_unique<ObserveTask>(condition, [error = std::move(error)](const std::byte* x) {
+    if (*x == std::byte{0}) throw Error(error);
   });
 }
 
@@ -36,4 +36,4 @@ std::unique_ptr<Task> make_print_task(Address tensor, DType dtype, Shape shape, 
       });
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

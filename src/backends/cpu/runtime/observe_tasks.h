@@ -7,12 +7,12 @@
 
 #include "backends/cpu/runtime/task.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
-// Throws an Error with `message` unless the bool at `condition` is true.
-std::unique_ptr<Task> make_check_task(Address condition, std::string message);
+// Throws `error` unless the bool at `condition` is true.
+std::unique_ptr<Task> make_check_task(Address condition, Error error);
 
 // Writes `label` and the first elements of a dense tensor to stderr.
 std::unique_ptr<Task> make_print_task(Address tensor, DType dtype, Shape shape, std::string label);
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

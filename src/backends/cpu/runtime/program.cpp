@@ -9,7 +9,7 @@
 #include "base/shape.h"
 #include "base/storage.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
 Program::Program(Plan plan, int threads) : plan_(std::move(plan)) {
   const Demands demands = Demands::of(plan_.tasks);
@@ -17,35 +17,42 @@ Program::Program(Plan plan, int threads) : plan_(std::move(plan)) {
   scratch_per_thread_ = demands.scratch_bytes;
 }
 
-void Program::run(std::span<std::byte* const> inputs, std::span<std::byte* const> outputs,
-                  std::byte* workspace, std::span<Time> times) const {
-  // No task writes a constant.
-  auto* constants =
-      reinterpret_cast<std::byte*>(const_cast<std::uint64_t*>(plan_.constants.data()));
+void Program::run(std::span<const StoragePtr> inputs, std::span<const StoragePtr> outputs,
+                  const Storage& workspace, std::span<Time> times) const {
+  using Space = lowering::Buffer::Space;
+  std::byte* arena = workspace.data();
   std::vector<std::byte*> buffers;
   buffers.reserve(plan_.buffers.size());
-  for (const auto& [space, at] : plan_.buffers) {
-    switch (space) {
-      case Place::Space::input: buffers.push_back(inputs[at]); break;
-      case Place::Space::output: buffers.push_back(outputs[at]); break;
-      case Place::Space::arena: buffers.push_back(workspace + at); break;
-      case Place::Space::constant: buffers.push_back(constants + at); break;
+  for (const lowering::Buffer& buffer : plan_.buffers) {
+    switch (buffer.space) {
+      case Space::input: buffers.push_back(inputs[buffer.at]->data()); break;
+      case Space::output: buffers.push_back(outputs[buffer.at]->data()); break;
+      case Space::arena: buffers.push_back(arena + buffer.at); break;
+      case Space::constant:
+        // No task writes a constant.
+        buffers.push_back(reinterpret_cast<std::byte*>(const_cast<std::int64_t*>(&buffer.at)));
+        break;
     }
   }
 
+  std::vector<Time> starts(times.empty() ? 0 : plan_.tasks.size());
   Failure failure;
 #pragma omp parallel num_threads(threads_)
   {
     const DefaultFloatMode float_mode;
     // oneDNN then stays on the thread that calls it. The setting ends with the region.
     omp_set_num_threads(1);
-    std::byte* scratch = workspace + plan_.arena_bytes + omp_get_thread_num() * scratch_per_thread_;
+    std::byte* scratch = arena + plan_.arena_bytes + omp_get_thread_num() * scratch_per_thread_;
     Team(failure).run(plan_.tasks,
                       {buffers, plan_.kernels, scratch, plan_.communicator.get(), &failure},
-                      times.empty() ? nullptr : times.data());
+                      starts.empty() ? nullptr : starts.data());
   }
-  if (!times.empty()) times.back() = Time::clock::now();
+  if (!times.empty()) {
+    times.back() = Time::clock::now();
+    for (std::size_t i = 0; i < plan_.first_tasks.size(); ++i)
+      times[i] = starts[plan_.first_tasks[i]];
+  }
   if (failure.exception) std::rethrow_exception(failure.exception);
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

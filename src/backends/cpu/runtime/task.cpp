@@ -6,7 +6,7 @@
 #include "base/shape.h"
 #include "base/storage.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
 void Task::run_with(Team& team, const Frame& frame) const { team.share_out(*this, frame); }
 
@@ -33,4 +33,4 @@ int count_parts(std::int64_t elements, std::int64_t units, int threads) {
       std::clamp<std::int64_t>(std::min(elements / kElementsPerPart, units), 1, threads));
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

@@ -8,17 +8,14 @@
 #include <vector>
 
 #include "distributed/communicator.h"
+#include "lowering/address.h"
+#include "lowering/loops.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
-// A place in one of a program's buffers.
-struct Address {
-  // With no buffer, the offset stands for itself: kernels count elements that way.
-  static constexpr int kNoBuffer = -1;
-
-  int buffer = kNoBuffer;
-  std::int64_t offset = 0;
-};
+using lowering::Address;
+using lowering::Loop;
+using lowering::Loops;
 
 // A kernel's number within its program.
 using KernelId = int;
@@ -90,8 +87,8 @@ struct Range {
 // One of `parts` near-equal shares of 0, ..., count - 1, which starts at a multiple of `grain`.
 Range share(std::int64_t count, int parts, int part, std::int64_t grain = 1);
 
-// How many parts are worth the threads' meeting, for work that has `units` indivisible pieces and
+// How many parts are worth a barrier, for work that has `units` indivisible pieces and
 // costs as much as copying `elements`.
 int count_parts(std::int64_t elements, std::int64_t units, int threads);
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

@@ -4,7 +4,7 @@
 
 #include "distributed/communicator.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
 Team::Team(Failure& failure)
     : failure_(failure), thread_(omp_get_thread_num()), size_(omp_get_num_threads()) {}
@@ -37,4 +37,4 @@ void Team::share_out(const Task& task, const Frame& frame) {
   }
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

@@ -5,11 +5,12 @@
 #include <chrono>
 #include <exception>
 
+#include "backends/backend.h"
 #include "backends/cpu/runtime/task.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
-using Time = std::chrono::steady_clock::time_point;
+using backends::Time;
 
 // The first exception of any thread, which may not leave an OpenMP region by itself.
 struct Failure {
@@ -24,7 +25,8 @@ class Team {
  public:
   explicit Team(Failure& failure);
 
-  // Threads meet between tasks, unless the first thread has both. `times` gets each task's start.
+  // There is a barrier between tasks, unless the first thread runs both. `times` gets each task's
+  // start.
   void run(const Tasks& tasks, const Frame& frame, Time* times = nullptr);
   // Runs this thread's parts, unless something has failed and no other rank waits for them.
   void share_out(const Task& task, const Frame& frame);
@@ -36,4 +38,4 @@ class Team {
   int previous_parts_ = 1;
 };
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

@@ -8,7 +8,7 @@
 #include "base/shape.h"
 #include "base/storage.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 namespace {
 
 // A panel of b is read again for each tile of rows, from the nearest caches. A block of a is read
@@ -172,4 +172,4 @@ void TileMultiplier::multiply(const Frame& frame, const Product& product) const 
   }
 }
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

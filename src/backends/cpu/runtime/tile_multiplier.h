@@ -5,7 +5,7 @@
 
 #include "backends/cpu/runtime/multiplier.h"
 
-namespace gradatim::runtime {
+namespace gradatim::cpu {
 
 // The product for one panel of columns. The rows of b and c are dense; strides are in bytes.
 using TileKernel = void(std::int64_t rows, std::int64_t columns, std::int64_t depth,
@@ -55,4 +55,4 @@ class TileMultiplier final : public Multiplier {
   Reading b_;
 };
 
-}  // namespace gradatim::runtime
+}  // namespace gradatim::cpu

@@ -1,37 +1,42 @@
-// LLVM code for a loop kernel.
-//
 // A row takes one pass for each reduction that must wait for another, and each pass computes again
 // what it needs of the row. The last pass makes all the stores.
+#include "backends/cpu/codegen/loop_kernel.h"
+
 #include <algorithm>
 #include <array>
 #include <map>
 
-#include "base/dtype.h"
 #include "codegen/emitter.h"
-#include "codegen/pointwise.h"
-#include "lowering/kernel.h"
+#include "codegen/nodes.h"
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 namespace {
 
+using codegen::Emitter;
+using codegen::Reducer;
 using ir::OpKind;
 using llvm::Value;
+using lowering::Kernel;
 using Node = Kernel::Node;
 using Role = Kernel::Role;
-using Step = Kernel::Step;
-using Vectors = Kernel::Vectors;
 using enum Emitter::Parameter;
 
-bool reduces(const Node& node) { return info(node.kind).op_class == ir::OpClass::reduction; }
+// How far apart a tensor's elements lie along the vectorized loop.
+enum class Step : std::uint8_t { zero, unit, any };
 
-OpKind combiner(const Node& node) {
-  return node.kind == OpKind::reduce_sum   ? OpKind::add
-         : node.kind == OpKind::reduce_max ? OpKind::maximum
-                                           : OpKind::minimum;
-}
-
-DType accumulator_dtype(const Node& node) {
-  return node.kind == OpKind::reduce_sum && is_floating(node.dtype) ? DType::f64 : node.dtype;
+std::vector<Step> classify(const Kernel& kernel, std::span<const std::int64_t> strides) {
+  std::vector<Step> steps(strides.size(), Step::any);
+  const auto look_at = [&](int tensor, std::size_t unit) {
+    if (strides[tensor] == 0) steps[tensor] = Step::zero;
+    if (strides[tensor] == static_cast<std::int64_t>(unit)) steps[tensor] = Step::unit;
+  };
+  for (const Node& node : kernel.nodes()) {
+    if (node.role == Role::load) look_at(node.tensor, size_of(node.dtype));
+    if (node.role == Role::counter) look_at(node.tensor, 1);
+  }
+  for (const Kernel::Store& store : kernel.stores())
+    look_at(store.tensor, size_of(kernel.nodes()[store.node].dtype));
+  return steps;
 }
 
 // Which elements a piece of code is for.
@@ -44,15 +49,18 @@ struct Lanes {
 
 class LoopEmitter {
  public:
-  LoopEmitter(llvm::Module& module, const std::string& name, const Kernel& kernel, int lanes)
+  LoopEmitter(llvm::Module& module, const std::string& name, const Kernel& kernel, Vectors vectors,
+              std::span<const Step> steps, int lanes)
       : out_(module, name, std::array{integer, integer, pointer, pointer, pointer}),
         kernel_(kernel),
         nodes_(kernel.nodes()),
+        vectors_(vectors),
+        steps_(steps),
         lanes_(lanes),
+        last_pass_(kernel.last_pass()),
         values_(nodes_.size()) {}
 
   void run() {
-    plan_passes();
     for (const Node& node : nodes_) {
       if (node.tensor >= 0) load_arguments(node.tensor);
     }
@@ -71,15 +79,6 @@ class LoopEmitter {
     Value* row = nullptr;
   };
 
-  void plan_passes() {
-    for (const Node& node : nodes_) {
-      int pass = 0;
-      for (const int operand : node.operands) pass = std::max(pass, ready_[operand]);
-      if (!node.per_row || reduces(node)) last_pass_ = std::max(last_pass_, pass);
-      ready_.push_back(reduces(node) ? pass + 1 : pass);
-    }
-  }
-
   void load_arguments(int tensor) {
     const auto entry = [&](unsigned argument) {
       llvm::Type* type = out_.getInt64Ty();
@@ -91,7 +90,7 @@ class LoopEmitter {
   // The vectorized loop runs whole vectors, and then one with a mask.
   void loop(Vectors which, Value* count, Lanes around,
             llvm::function_ref<void(Value*, Lanes)> body) {
-    if (which != kernel_.vectors()) {
+    if (which != vectors_) {
       out_.loop(count, 1, [&](Value* index) { body(index, around); });
       return;
     }
@@ -104,8 +103,8 @@ class LoopEmitter {
 
   // A tensor that stands still along the inner loop is read once for the row.
   bool once_per_row(const Node& node) const {
-    return node.per_row || (node.role == Role::load && kernel_.vectors() == Vectors::inner &&
-                            kernel_.step(node.tensor) == Step::zero);
+    return node.per_row || (node.role == Role::load && vectors_ == Vectors::inner &&
+                            steps_[node.tensor] == Step::zero);
   }
 
   void emit_row(Value* row, Lanes lanes) {
@@ -114,7 +113,7 @@ class LoopEmitter {
     }
     for (int pass = 0; pass <= last_pass_ + 1; ++pass) {
       for (std::size_t id = 0; id < nodes_.size(); ++id) {
-        if (ready_[id] == pass && once_per_row(nodes_[id]) && !reduces(nodes_[id])) {
+        if (nodes_[id].stage == pass && once_per_row(nodes_[id]) && !nodes_[id].reduces()) {
           values_[id] = compute(nodes_[id], nullptr, lanes);
         }
       }
@@ -126,7 +125,7 @@ class LoopEmitter {
   }
 
   void emit_pass(int pass, Lanes row_lanes) {
-    const int width = kernel_.vectors() == Vectors::none ? 1 : lanes_;
+    const int width = vectors_ == Vectors::none ? 1 : lanes_;
     std::vector<bool> needed(nodes_.size());
     std::map<std::size_t, llvm::AllocaInst*> totals;
     std::vector<Kernel::Store> stores;
@@ -137,8 +136,8 @@ class LoopEmitter {
     }
     for (std::size_t id = nodes_.size(); id-- > 0;) {
       const Node& node = nodes_[id];
-      const bool is_due = reduces(node) && ready_[id] == pass + 1;
-      if (is_due) totals[id] = out_.variable(spread(identity(node), width));
+      const bool is_due = node.reduces() && nodes_[id].stage == pass + 1;
+      if (is_due) totals[id] = out_.variable(splat(Reducer(out_, node).identity(), width));
       if (once_per_row(node)) needed[id] = false;
       if (!is_due && !needed[id]) continue;
       for (const int operand : node.operands) needed[operand] = true;
@@ -154,50 +153,36 @@ class LoopEmitter {
     for (const auto& [id, total] : totals) values_[id] = finish(nodes_[id], out_.read(total));
   }
 
-  Value* spread(Value* value, int width) {
-    return width == 1 || value->getType()->isVectorTy() ? value
-                                                        : out_.CreateVectorSplat(width, value);
-  }
+  Value* splat(Value* value, int width) { return codegen::widened(out_, value, width); }
 
   // `column` is null outside the inner loop.
   Value* compute(const Node& node, Value* column, Lanes lanes) {
     switch (node.role) {
       case Role::load: return load(node, column, lanes);
       case Role::counter: return count(node.tensor, column, lanes);
-      case Role::literal: return literal(node);
+      case Role::literal: return codegen::emit_literal(out_, node);
       case Role::op: break;
     }
     std::vector<Value*> operands;
     operands.reserve(node.operands.size());
     for (const int operand : node.operands)
-      operands.push_back(spread(values_[operand], lanes.width));
+      operands.push_back(splat(values_[operand], lanes.width));
     if (node.kind == OpKind::broadcast) return operands[0];
     if (node.kind == OpKind::random) {
       Value* key = out_.CreateLoad(out_.getInt64Ty(), tensors_.at(node.tensor).start);
-      return emit_random(out_, node.dtype, key, operands[0]);
+      return codegen::emit_random(out_, node.dtype, key, operands[0]);
     }
-    return emit_pointwise(out_, node.kind, nodes_[node.operands.back()].dtype, node.dtype,
-                          operands);
-  }
-
-  Value* literal(const Node& node) {
-    llvm::Type* type = register_type(out_, node.dtype);
-    return is_floating(node.dtype)
-               ? llvm::ConstantFP::get(type, node.literal)
-               : llvm::ConstantInt::getSigned(type, static_cast<std::int64_t>(node.literal));
+    return codegen::emit_pointwise(out_, node.kind, nodes_[node.operands.back()].dtype, node.dtype,
+                                   operands);
   }
 
   // ---- Memory
-
-  llvm::Type* memory_type(DType dtype) {
-    return dtype == DType::boolean ? out_.getInt8Ty() : register_type(out_, dtype);
-  }
 
   // Of the first lane.
   Value* address(int number, std::size_t element_bytes, Value* column) {
     const Tensor& tensor = tensors_.at(number);
     if (column == nullptr) return tensor.row;
-    const bool is_known = kernel_.vectors() == Vectors::inner && kernel_.step(number) == Step::unit;
+    const bool is_known = vectors_ == Vectors::inner && steps_[number] == Step::unit;
     Value* stride = is_known ? out_.getInt64(element_bytes) : tensor.inner_stride;
     return out_.CreatePtrAdd(tensor.row, out_.CreateMul(column, stride));
   }
@@ -205,25 +190,25 @@ class LoopEmitter {
   // From the first lane to each.
   Value* lane_offsets(int number) {
     const Tensor& tensor = tensors_.at(number);
-    Value* stride = kernel_.vectors() == Vectors::inner ? tensor.inner_stride : tensor.outer_stride;
-    return out_.CreateMul(out_.lane_numbers(out_.getInt64Ty(), lanes_), spread(stride, lanes_));
+    Value* stride = vectors_ == Vectors::inner ? tensor.inner_stride : tensor.outer_stride;
+    return out_.CreateMul(out_.lane_numbers(out_.getInt64Ty(), lanes_), splat(stride, lanes_));
   }
 
   Value* count(int tensor, Value* column, Lanes lanes) {
     Value* first = out_.CreatePtrToInt(address(tensor, 1, column), out_.getInt64Ty());
-    if (lanes.width == 1 || kernel_.step(tensor) == Step::zero) return first;
-    return out_.CreateAdd(spread(first, lanes_), kernel_.step(tensor) == Step::unit
-                                                     ? out_.lane_numbers(out_.getInt64Ty(), lanes_)
-                                                     : lane_offsets(tensor));
+    if (lanes.width == 1 || steps_[tensor] == Step::zero) return first;
+    return out_.CreateAdd(splat(first, lanes_), steps_[tensor] == Step::unit
+                                                    ? out_.lane_numbers(out_.getInt64Ty(), lanes_)
+                                                    : lane_offsets(tensor));
   }
 
   Value* load(const Node& node, Value* column, Lanes lanes) {
-    llvm::Type* element = memory_type(node.dtype);
+    llvm::Type* element = codegen::memory_type(out_, node.dtype);
     Value* first = address(node.tensor, size_of(node.dtype), column);
     Value* value = nullptr;
-    if (lanes.width == 1 || kernel_.step(node.tensor) == Step::zero) {
+    if (lanes.width == 1 || steps_[node.tensor] == Step::zero) {
       value = out_.CreateLoad(element, first);
-    } else if (kernel_.step(node.tensor) == Step::unit) {
+    } else if (steps_[node.tensor] == Step::unit) {
       value = out_.load_lanes(llvm::FixedVectorType::get(element, lanes_), first, lanes.mask);
     } else {
       llvm::Type* type = llvm::FixedVectorType::get(element, lanes_);
@@ -231,19 +216,16 @@ class LoopEmitter {
                                       llvm::Align(size_of(node.dtype)), lanes.mask,
                                       llvm::Constant::getNullValue(type));
     }
-    return node.dtype == DType::boolean ? out_.CreateIsNotNull(value) : value;
+    return codegen::from_memory(out_, node.dtype, value);
   }
 
   void store(int node, int tensor, Value* column, Lanes lanes) {
     const DType dtype = nodes_[node].dtype;
-    Value* value = spread(values_[node], lanes.width);
-    if (dtype == DType::boolean) {
-      value = out_.CreateZExt(value, value->getType()->getWithNewBitWidth(8));
-    }
+    Value* value = codegen::to_memory(out_, dtype, splat(values_[node], lanes.width));
     Value* first = address(tensor, size_of(dtype), column);
     if (lanes.width == 1) {
       out_.CreateStore(value, first);
-    } else if (kernel_.step(tensor) == Step::unit) {
+    } else if (steps_[tensor] == Step::unit) {
       out_.store_lanes(value, first, lanes.mask);
     } else {
       out_.CreateMaskedScatter(value, out_.CreatePtrAdd(first, lane_offsets(tensor)),
@@ -253,61 +235,26 @@ class LoopEmitter {
 
   // ---- Reductions
 
-  Value* identity(const Node& node) {
-    llvm::Type* type = register_type(out_, accumulator_dtype(node));
-    if (node.kind == OpKind::reduce_sum) return llvm::Constant::getNullValue(type);
-    const bool lowest = node.kind == OpKind::reduce_max;
-    if (is_floating(node.dtype)) return llvm::ConstantFP::getInfinity(type, lowest);
-    const unsigned bits = type->getIntegerBitWidth();
-    if (node.dtype == DType::boolean || node.dtype == DType::u8) {
-      return out_.getInt(lowest ? llvm::APInt::getMinValue(bits) : llvm::APInt::getMaxValue(bits));
-    }
-    return out_.getInt(lowest ? llvm::APInt::getSignedMinValue(bits)
-                              : llvm::APInt::getSignedMaxValue(bits));
-  }
-
-  Value* convert(Value* value, DType from, DType to) {
-    return from == to ? value : emit_pointwise(out_, OpKind::convert, from, to, std::array{value});
-  }
-
-  Value* combine(const Node& node, Value* a, Value* b) {
-    const DType dtype = accumulator_dtype(node);
-    return emit_pointwise(out_, combiner(node), dtype, dtype, std::array{a, b});
-  }
-
   void accumulate(const Node& node, llvm::AllocaInst* total, Lanes lanes) {
-    Value* term = spread(values_[node.operands[0]], lanes.width);
+    Value* term = splat(values_[node.operands[0]], lanes.width);
     Value* before = out_.read(total);
-    Value* after = combine(node, before, convert(term, node.dtype, accumulator_dtype(node)));
+    Value* after = Reducer(out_, node).add_term(before, term);
     out_.CreateStore(lanes.mask == nullptr ? after : out_.CreateSelect(lanes.mask, after, before),
                      total);
   }
 
-  // Lanes that shared a row are combined pairwise, in a fixed order.
   Value* finish(const Node& node, Value* total) {
-    if (kernel_.vectors() == Vectors::inner) {
-      for (int half = lanes_ / 2; half >= 1; half /= 2) {
-        llvm::SmallVector<int> low;
-        llvm::SmallVector<int> high;
-        for (int lane = 0; lane < half; ++lane) {
-          low.push_back(lane);
-          high.push_back(half + lane);
-        }
-        total = combine(node, out_.CreateShuffleVector(total, low),
-                        out_.CreateShuffleVector(total, high));
-      }
-      total = out_.CreateExtractElement(total, std::uint64_t{0});
-    }
-    return convert(total, accumulator_dtype(node), node.dtype);
+    const Reducer reducer(out_, node);
+    return reducer.result(vectors_ == Vectors::inner ? reducer.across_lanes(total) : total);
   }
 
   Emitter out_;
   const Kernel& kernel_;
   const std::vector<Node>& nodes_;
+  Vectors vectors_;
+  std::span<const Step> steps_;
   int lanes_;
-  // The first pass in which each node can be computed.
-  std::vector<int> ready_;
-  int last_pass_ = 0;
+  int last_pass_;
   std::map<int, Tensor> tensors_;
   // Each node's latest value. It is a scalar where all its lanes would be equal.
   std::vector<Value*> values_;
@@ -315,12 +262,18 @@ class LoopEmitter {
 
 }  // namespace
 
-KernelSource loop_kernel_source(Kernel kernel, const Target& target) {
-  const Hash key = kernel.hash();
-  return {key, [kernel = std::move(kernel), lanes = target.lanes](llvm::Module& module,
-                                                                  const std::string& name) {
-            LoopEmitter(module, name, kernel, lanes).run();
+KernelSource loop_kernel_source(Kernel kernel, Vectors vectors,
+                                std::span<const std::int64_t> strides, const Target& target) {
+  std::vector<Step> steps =
+      vectors == Vectors::none ? std::vector(strides.size(), Step::any) : classify(kernel, strides);
+  Hasher hasher;
+  hasher.add(kernel.hash());
+  hasher.add(vectors);
+  hasher.add(steps);
+  return {hasher.finish(), [kernel = std::move(kernel), vectors, steps = std::move(steps),
+                            lanes = target.lanes](llvm::Module& module, const std::string& name) {
+            LoopEmitter(module, name, kernel, vectors, steps, lanes).run();
           }};
 }
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

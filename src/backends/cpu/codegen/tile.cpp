@@ -9,9 +9,11 @@
 #include "codegen/emitter.h"
 #include "codegen/pointwise.h"
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 namespace {
 
+using codegen::Emitter;
+using codegen::register_type;
 using llvm::Value;
 using enum Emitter::Parameter;
 
@@ -174,4 +176,4 @@ KernelSource tile_kernel_source(const Tile& tile, bool masked) {
           }};
 }
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

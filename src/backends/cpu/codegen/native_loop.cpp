@@ -6,10 +6,13 @@
 #include "backends/cpu/codegen/native_loop.h"
 #include "codegen/emitter.h"
 
-namespace gradatim::codegen {
+namespace gradatim::cpu {
 namespace {
 
+using codegen::Emitter;
 using llvm::Value;
+using lowering::Address;
+using lowering::Loop;
 using enum Emitter::Parameter;
 
 // A call with no more elements than this is part of the loop's own function. A larger one gets a
@@ -21,7 +24,7 @@ Hash code_of(const InlineCall& call) {
   Hasher hasher;
   hasher.add(call.kernel.key);
   hasher.add(call.loops.size());
-  for (const runtime::Loop& loop : call.loops) {
+  for (const Loop& loop : call.loops) {
     hasher.add(loop.extent);
     hasher.add(loop.strides);
   }
@@ -45,8 +48,7 @@ class NativeLoopEmitter {
     out.loop(out.argument(0), 1, [&](Value* step) {
       for (const InlineCall& call : calls) {
         std::vector<Value*> addresses;
-        for (const runtime::Address& tensor : call.tensors)
-          addresses.push_back(address(out, tensor, step));
+        for (const Address& tensor : call.tensors) addresses.push_back(address(out, tensor, step));
         if (call.size <= kTinyCall) {
           emit_call(out, call, 0, addresses);
         } else {
@@ -64,9 +66,9 @@ class NativeLoopEmitter {
   }
 
  private:
-  static Value* address(Emitter& out, const runtime::Address& tensor, Value* step) {
+  static Value* address(Emitter& out, const Address& tensor, Value* step) {
     Value* offset = out.getInt64(tensor.offset);
-    if (tensor.buffer == runtime::Address::kNoBuffer) return offset;
+    if (tensor.buffer == Address::kNoBuffer) return offset;
     const auto entry = [&](unsigned array) {
       llvm::Type* type = out.getInt64Ty();
       return out.CreateLoad(type, out.CreateConstGEP1_64(type, out.argument(array), tensor.buffer));
@@ -93,7 +95,7 @@ class NativeLoopEmitter {
   void emit_call(Emitter& out, const InlineCall& call, std::size_t depth,
                  const std::vector<Value*>& addresses) {
     if (depth < call.loops.size()) {
-      const runtime::Loop& loop = call.loops[depth];
+      const Loop& loop = call.loops[depth];
       out.loop(out.getInt64(loop.extent), 1, [&](Value* index) {
         std::vector<Value*> moved = addresses;
         for (std::size_t i = 0; i < moved.size(); ++i) {
@@ -141,7 +143,7 @@ KernelSource native_loop_source(std::vector<InlineCall> calls) {
   hasher.add(std::string_view("native loop"));
   for (const InlineCall& call : calls) {
     hasher.add(code_of(call));
-    for (const runtime::Address& tensor : call.tensors) {
+    for (const Address& tensor : call.tensors) {
       hasher.add(tensor.buffer);
       hasher.add(tensor.offset);
     }
@@ -152,4 +154,4 @@ KernelSource native_loop_source(std::vector<InlineCall> calls) {
           }};
 }
 
-}  // namespace gradatim::codegen
+}  // namespace gradatim::cpu

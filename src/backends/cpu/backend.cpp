@@ -1,0 +1,59 @@
+#include "backends/cpu/backend.h"
+
+#include "backends/cpu/codegen/jit.h"
+#include "backends/cpu/legalize.h"
+#include "backends/cpu/load.h"
+#include "backends/cpu/passes/spec.h"
+#include "backends/cpu/runtime/dnnl_multiplier.h"
+#include "base/error.h"
+
+namespace gradatim::cpu {
+namespace {
+
+class CpuBackend final : public backends::Backend {
+ public:
+  CpuBackend(int threads, distributed::CommunicatorPtr communicator)
+      : spec_(device_spec(threads)), communicator_(std::move(communicator)) {}
+
+  const passes::DeviceSpec& spec() const override { return spec_; }
+  bool has_native_bf16() const override { return has_bf16_products(); }
+
+  void legalize(lowering::CommandList& list) const override {
+    cpu::legalize(list, {.threads = spec_.threads});
+  }
+
+  std::int64_t scratch_bytes(lowering::CommandList& list) const override {
+    KernelTable kernels;
+    const Demands demands =
+        Demands::of(make_plan(list, host_target(), spec_.threads, kernels).tasks);
+    return demands.scratch_bytes * std::min(demands.parts, spec_.threads);
+  }
+
+  backends::Loaded load(lowering::CommandList& list) const override {
+    KernelTable kernels;
+    Plan plan = make_plan(list, host_target(), spec_.threads, kernels);
+    LoadedKernels loaded = load_kernels(kernels.sources(), spec_.threads);
+    plan.kernels = std::move(loaded.addresses);
+    plan.communicator = communicator_;
+    auto program = std::make_unique<Program>(std::move(plan), spec_.threads);
+    const std::int64_t scratch_bytes = program->scratch_bytes();
+    return {std::move(program), scratch_bytes, loaded.distinct, loaded.compiled};
+  }
+
+  std::string ptx(const lowering::CommandList& /*list*/) const override {
+    fail("a step for the CPU has no PTX; compile it for the device cuda");
+  }
+
+ private:
+  passes::DeviceSpec spec_;
+  distributed::CommunicatorPtr communicator_;
+};
+
+}  // namespace
+
+std::unique_ptr<backends::Backend> make_backend(int threads,
+                                                distributed::CommunicatorPtr communicator) {
+  return std::make_unique<CpuBackend>(threads, std::move(communicator));
+}
+
+}  // namespace gradatim::cpu

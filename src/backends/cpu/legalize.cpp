@@ -1,0 +1,22 @@
+#include "backends/cpu/legalize.h"
+
+#include "backends/cpu/load.h"
+
+namespace gradatim::cpu {
+
+void legalize(lowering::CommandList& list, const Setting& setting) {
+  using namespace lowering;
+  rewrite(list, [&](CommandBuilder& out, Command command) {
+    if (std::holds_alternative<Matmul>(command.operation))
+      return legalize_matmul(out, std::move(command), setting);
+    if (std::holds_alternative<Attention>(command.operation))
+      return legalize_attention(out, std::move(command), setting);
+    if (std::holds_alternative<Convolution>(command.operation))
+      return legalize_convolution(out, std::move(command), setting);
+    if (const auto* repeat = std::get_if<Repeat>(&command.operation))
+      legalize(*repeat->body, setting.inside(*repeat));
+    out.add(std::move(command));
+  });
+}
+
+}  // namespace gradatim::cpu

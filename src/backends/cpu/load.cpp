@@ -1,0 +1,112 @@
+#include "backends/cpu/load.h"
+
+#include <fmt/format.h>
+
+#include "backends/cpu/runtime/exchange_tasks.h"
+#include "backends/cpu/runtime/loop_tasks.h"
+#include "backends/cpu/runtime/observe_tasks.h"
+#include "base/error.h"
+
+namespace gradatim::cpu {
+namespace {
+
+using lowering::Buffer;
+using lowering::Collective;
+using lowering::CommandList;
+using lowering::Repeat;
+
+std::vector<std::size_t> load_commands(Loader& loader, CommandList& list);
+
+void load(Loader& loader, Command& /*command*/, const Collective& collective) {
+  if (collective.kind == Collective::Kind::error_all_reduce) {
+    loader.tasks.push_back(make_error_all_reduce_task());
+  } else if (collective.kind == Collective::Kind::wait) {
+    loader.tasks.push_back(make_wait_task(collective.received->address));
+  } else {
+    const View& sent = *collective.sent;
+    const distributed::Exchange layout{.elements = sent.type.shape.back(),
+                                       .element_bytes = static_cast<int>(sent.element_bytes()),
+                                       .scatters = sent.type.rank() == 2};
+    loader.tasks.push_back(make_exchange_task(sent.address, collective.received->address, layout));
+  }
+}
+
+void load(Loader& loader, Command& /*command*/, const lowering::Check& check) {
+  loader.tasks.push_back(
+      make_check_task(check.condition.address, Error(check.message, check.code)));
+}
+
+void load(Loader& loader, Command& /*command*/, const lowering::Print& print) {
+  const View& x = print.value;
+  loader.tasks.push_back(make_print_task(x.address, x.type.dtype, x.type.shape, print.label));
+}
+
+// Where a buffer of the body lies in the list around it.
+Binding binding_of(Loader& outer, const Command& command, const Repeat& repeat,
+                   const Buffer& buffer) {
+  if (buffer.space == Buffer::Space::constant)
+    return {outer.buffers.constant({DType::i64, {}}, buffer.at).address};
+  if (buffer.space == Buffer::Space::arena) {
+    const bool has_copies = repeat.order == Repeat::Order::parallel;
+    return {{command.scratch->address.buffer, buffer.at},
+            has_copies ? repeat.body->arena_bytes : 0};
+  }
+  const auto& [tensors, step] = repeat.bindings[buffer.at];
+  Binding binding{tensors.front().address, step};
+  if (tensors.size() > 1) {
+    for (const View& tensor : tensors) binding.listed.push_back(tensor.address);
+  }
+  return binding;
+}
+
+void load(Loader& loader, Command& command, const Repeat& repeat) {
+  Loader inner{CommandBuilder(*repeat.body), loader.setting.inside(repeat), loader.target,
+               loader.kernels};
+  load_commands(inner, *repeat.body);
+  Body body{.tasks = std::move(inner.tasks)};
+  for (const Buffer& buffer : repeat.body->buffers)
+    body.buffers.push_back(binding_of(loader, command, repeat, buffer));
+
+  const bool reverse = repeat.order == Repeat::Order::reverse;
+  if (repeat.is_native) {
+    if (!body.tasks.empty())
+      fail("internal error: a native loop holds a command that is no kernel");
+    const KernelId kernel = loader.kernels.add(native_loop_source(std::move(inner.inline_calls)));
+    loader.tasks.push_back(make_native_loop_task(kernel, body.buffers, repeat.rounds, reverse));
+  } else if (repeat.order == Repeat::Order::parallel) {
+    loader.tasks.push_back(make_parallel_task(std::move(body), static_cast<int>(repeat.rounds)));
+  } else {
+    loader.tasks.push_back(make_scan_task(std::move(body), repeat.rounds, reverse));
+  }
+}
+
+// Returns the number of each command's first task.
+std::vector<std::size_t> load_commands(Loader& loader, CommandList& list) {
+  std::vector<std::size_t> first_tasks;
+  for (Command& command : list.commands) {
+    const std::size_t first = first_tasks.emplace_back(loader.tasks.size());
+    std::visit([&](const auto& operation) { load(loader, command, operation); }, command.operation);
+    if (first < loader.tasks.size() && loader.tasks[first]->parts() > 1)
+      command.name += fmt::format(" in {} parts", loader.tasks[first]->parts());
+  }
+  return first_tasks;
+}
+
+}  // namespace
+
+KernelId KernelTable::add(KernelSource source) {
+  const auto [entry, is_new] = ids_.try_emplace(source.key, sources_.size());
+  if (is_new) sources_.push_back(std::move(source));
+  return entry->second;
+}
+
+Plan make_plan(CommandList& list, const Target& target, int threads, KernelTable& kernels) {
+  Loader loader{CommandBuilder(list), {.threads = threads}, target, kernels};
+  std::vector<std::size_t> first_tasks = load_commands(loader, list);
+  return {.tasks = std::move(loader.tasks),
+          .first_tasks = std::move(first_tasks),
+          .buffers = list.buffers,
+          .arena_bytes = list.arena_bytes};
+}
+
+}  // namespace gradatim::cpu

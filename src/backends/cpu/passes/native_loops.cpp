@@ -1,0 +1,51 @@
+#include "backends/cpu/passes/native_loops.h"
+
+#include "backends/cpu/passes/weights.h"
+#include "passes/composites/accumulate.h"
+#include "passes/core/cost.h"
+#include "passes/core/rewriter.h"
+
+namespace gradatim::cpu {
+namespace {
+
+using ir::OpKind;
+
+// A step that takes longer than this gains more from threads than it loses to their barriers.
+constexpr double kShortStep = 15e-6;
+// More kernels than this would take too long to compile, each for its own extents.
+constexpr std::int64_t kMostInlineCalls = 200;
+// A product larger than this does better with a kernel that packs its operands.
+constexpr double kLongProduct = 100e-6;
+
+bool suits_native_loop(const ir::Graph& body, int threads) {
+  std::int64_t calls = 0;
+  for (const ir::Op& op : body.ops()) {
+    if (is_alias(op.kind) || op.kind == OpKind::constant) continue;
+    const bool is_product = op.kind == OpKind::contract || passes::is_contract_add(op);
+    const bool can_inline = is_product ? passes::estimate_seconds(body, op) < kLongProduct
+                                       : op.kind == OpKind::fusion || op.kind == OpKind::concat;
+    if (!can_inline || ++calls > kMostInlineCalls) return false;
+  }
+  return threads == 1 || passes::estimate_seconds(body) < kShortStep;
+}
+
+}  // namespace
+
+ir::Graph mark_native_loops(const ir::Graph& fused, int threads) {
+  passes::Rewriter out(fused);
+  for (const ir::Op& old : fused.ops()) {
+    ir::Op op = out.translate(old);
+    if (is_loop(op.kind)) {
+      const ir::Graph& body = old.body->graph;
+      op.attributes.set("cached_bytes", passes::kCachedWeightBytes);
+      if (op.kind == OpKind::scan && suits_native_loop(body, threads))
+        op.attributes.set("native", std::int64_t{1});
+      if (passes::has_loops(body))
+        op.body = make_body(mark_native_loops(body, op.kind == OpKind::parallel ? 1 : threads));
+    }
+    out.replace(old, std::move(op));
+  }
+  return out.finish();
+}
+
+}  // namespace gradatim::cpu

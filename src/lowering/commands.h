@@ -1,0 +1,172 @@
+// A program as plain data: commands over numbered buffers. It is all that a back end is given.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "lowering/kernel.h"
+#include "lowering/view.h"
+
+namespace gradatim::lowering {
+
+// Runs a kernel on every element of `shape`, to which the tensors broadcast. With an `axis`, the
+// kernel's rows lie along it.
+struct LoopNest {
+  Kernel kernel;
+  Shape shape;
+  std::optional<int> axis;
+  std::vector<View> tensors;
+};
+
+// The contract op. With `accumulate` it adds to the result, whose rows are dense.
+struct Matmul {
+  std::string spec;
+  View a, b, result;
+  bool accumulate = false;
+};
+
+// Attention, or with `d_output` its gradient. Tensors are [batch, heads, length, width].
+struct Attention {
+  View query, key, value;
+  std::optional<View> mask, random_key;
+  // The forward pass writes these. A gradient reads those that it is given.
+  std::optional<View> output, log_sum_exp;
+  std::optional<View> d_output;
+  // Those that are wanted.
+  std::optional<View> d_query, d_key, d_value;
+  double scale = 1;
+  bool causal = false;
+  double dropout = 0;
+  // Dropout numbers the scores from here, so that ranks draw what one would for the whole batch.
+  std::int64_t first_score = 0;
+};
+
+// Convolution or pooling of dense [batch, channels, height, width] images, or one of its gradients.
+struct Convolution {
+  enum class Kind : std::uint8_t { convolution, max_pool, avg_pool };
+  enum class Computes : std::uint8_t { output, d_input, d_weight };
+
+  Kind kind;
+  Computes computes;
+  View input;
+  std::optional<View> weight, d_output;
+  View result;
+  // [height, width]
+  Shape window, stride, padding, dilation;
+  std::int64_t groups = 1;
+};
+
+// These two fail on an index outside the table, unless an earlier command `has_checked` them.
+struct Gather {
+  View table, indices, result;
+  int axis;
+  bool has_checked;
+};
+
+struct ScatterAdd {
+  View table, indices, updates;
+  int axis;
+  bool has_checked;
+};
+
+// The result may coincide with the operand.
+struct Cumsum {
+  View operand, result;
+  int axis;
+};
+
+// Between ranks. An exchange only starts: both its tensors are in use until the wait. After an
+// error all-reduce, if any rank's run has failed, every rank's has.
+struct Collective {
+  enum class Kind : std::uint8_t { exchange, wait, error_all_reduce };
+
+  Kind kind;
+  std::optional<View> sent, received;
+};
+
+struct Check {
+  View condition;
+  Error::Code code;
+  std::string message;
+};
+
+// The value is dense.
+struct Print {
+  View value;
+  std::string label;
+};
+
+struct CommandList;
+
+// Runs a body once for each round: the steps of a scan in order, or independent parts.
+struct Repeat {
+  enum class Order : std::uint8_t { forward, reverse, parallel };
+
+  // What one input of the body is: a tensor whose start moves by `step` bytes in each round, or
+  // else a tensor for each round.
+  struct Binding {
+    std::vector<View> tensors;
+    std::int64_t step = 0;
+
+    Address in_round(std::int64_t round) const;
+  };
+
+  // Its arena is this command's scratch, which has one for each round that is parallel.
+  std::shared_ptr<CommandList> body;
+  std::vector<Binding> bindings;
+  std::int64_t rounds;
+  Order order;
+  // Whether a pass has chosen to make the whole loop one kernel.
+  bool is_native = false;
+};
+
+struct Command {
+  using Operation = std::variant<LoopNest, Matmul, Attention, Convolution, Gather, ScatterAdd,
+                                 Cumsum, Collective, Check, Print, Repeat>;
+
+  // All the memory that it uses, but for its scratch. A tensor that it updates is in both.
+  std::vector<View> reads() const;
+  std::vector<View> writes() const;
+
+  Operation operation;
+  // For people to read.
+  std::string name;
+  ir::Origin origin;
+  std::int64_t flops = 0;
+  // Working space in the arena, which it alone uses.
+  std::optional<View> scratch;
+};
+
+struct Buffer {
+  enum class Space : std::uint8_t { input, output, arena, constant };
+
+  Space space;
+  // The number of an input or output, the offset in the arena, or the bits of a constant's only
+  // element. The inputs of a body are numbered by its bindings.
+  std::int64_t at = 0;
+  std::int64_t bytes = 0;
+  // Divides its address, in every round.
+  std::int64_t alignment = 1;
+  // Whether a run that fails must leave it as it was.
+  bool is_guarded = false;
+  // Of a program's input: whether it stays on the device from run to run.
+  bool is_resident = false;
+};
+
+struct CommandList {
+  // Whether any command can fail.
+  bool may_fail() const;
+  // The largest power of two that is known to divide the address of a view's first element.
+  std::int64_t alignment_of(const View& view) const;
+
+  // Of the buffers that it places itself.
+  std::int64_t alignment = 1;
+  std::vector<Buffer> buffers;
+  std::vector<Command> commands;
+  std::int64_t arena_bytes = 0;
+};
+
+}  // namespace gradatim::lowering

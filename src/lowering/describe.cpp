@@ -1,0 +1,67 @@
+#include "lowering/describe.h"
+
+#include <fmt/format.h>
+
+namespace gradatim::lowering {
+namespace {
+
+void list_tensors(std::string& text, const CommandList& list, std::string_view verb,
+                  const std::vector<View>& views) {
+  for (const View& view : views) {
+    const Buffer& buffer = list.buffers[view.address.buffer];
+    if (buffer.space == Buffer::Space::constant) continue;
+    const std::string place =
+        buffer.space == Buffer::Space::arena
+            ? fmt::format("arena + {}", buffer.at + view.address.offset)
+            : fmt::format("{} {} + {}", buffer.space == Buffer::Space::input ? "input" : "output",
+                          buffer.at, view.address.offset);
+    text += fmt::format("    {} {} at {}\n", verb, to_string(view.type), place);
+  }
+}
+
+void list_commands(std::string& text, const CommandList& list, const std::string& margin) {
+  for (std::size_t i = 0; i < list.commands.size(); ++i) {
+    const Command& command = list.commands[i];
+    text += fmt::format("{}{}: {}, {}\n", margin, i, command.name, ir::describe(command.origin));
+    if (const auto* repeat = std::get_if<Repeat>(&command.operation))
+      list_commands(text, *repeat->body, margin + "  | ");
+    // The buffers of a body move from round to round.
+    if (!margin.empty()) continue;
+    list_tensors(text, list, "reads", command.reads());
+    list_tensors(text, list, "writes", command.writes());
+    if (command.scratch) list_tensors(text, list, "uses", {*command.scratch});
+  }
+}
+
+void add_counts(const CommandList& list, CommandCounts& counts) {
+  for (const Command& command : list.commands) {
+    ++counts.all;
+    if (std::holds_alternative<LoopNest>(command.operation)) ++counts.loop_nests;
+    if (std::holds_alternative<Matmul>(command.operation)) ++counts.matmuls;
+    if (const auto* repeat = std::get_if<Repeat>(&command.operation))
+      add_counts(*repeat->body, counts);
+  }
+}
+
+}  // namespace
+
+std::string describe(const CommandList& list) {
+  std::string text;
+  list_commands(text, list, "");
+  return text;
+}
+
+CommandCounts count_commands(const CommandList& list) {
+  CommandCounts counts;
+  add_counts(list, counts);
+  return counts;
+}
+
+std::int64_t bytes_moved(const Command& command) {
+  std::int64_t bytes = 0;
+  for (const View& view : command.reads()) bytes += view.distinct_bytes();
+  for (const View& view : command.writes()) bytes += view.distinct_bytes();
+  return bytes;
+}
+
+}  // namespace gradatim::lowering

@@ -1,0 +1,99 @@
+#include "lowering/lower_composites.h"
+
+#include <algorithm>
+
+namespace gradatim::lowering {
+namespace {
+
+View laid_out_like(CommandBuilder& out, const View& model, std::int64_t width) {
+  ir::Integers order{0, 1, 2, 3};
+  std::stable_sort(order.begin(), order.end() - 1, [&](std::int64_t a, std::int64_t b) {
+    return model.strides[a] > model.strides[b];
+  });
+  ir::Type type = model.type;
+  type.shape.back() = width;
+  return out.temporary(type, order);
+}
+
+// Of the products, over the scores that are not masked by being causal.
+std::int64_t flops_of(const Attention& attention) {
+  const Shape& shape = attention.query.type.shape;
+  const std::int64_t keys = attention.key.type.shape[2];
+  const std::int64_t rows = attention.causal ? std::min(shape[2], keys) : shape[2];
+  const std::int64_t scores = rows * keys - (attention.causal ? rows * (rows - 1) / 2 : 0);
+  const std::int64_t value_width = attention.value.type.shape[3];
+  const std::int64_t widths =
+      attention.d_output ? 3 * shape[3] + 2 * value_width : shape[3] + value_width;
+  return 2 * shape[0] * shape[1] * scores * widths;
+}
+
+}  // namespace
+
+std::vector<View> lower_attention(CommandBuilder& out, const ir::Attributes& attributes,
+                                  std::span<const View> operands, std::optional<int> rank) {
+  Attention attention{.query = operands[0],
+                      .key = operands[1],
+                      .value = operands[2],
+                      .scale = attributes.real("scale"),
+                      .causal = attributes.integer("causal") != 0,
+                      .dropout = attributes.real("dropout")};
+  std::size_t next = 3;
+  if (attributes.integer("masked") != 0) attention.mask = operands[next++];
+  if (attention.dropout > 0) attention.random_key = operands[next];
+  if (attributes.find("split") != nullptr) {
+    const Shape& shape = attention.query.type.shape;
+    attention.first_score =
+        rank.value_or(0) * shape[0] * shape[1] * shape[2] * attention.key.type.shape[2];
+  }
+
+  std::vector<View> results;
+  const std::string& name = attributes.text("name");
+  if (name.ends_with("_grad")) {
+    attention.d_output = operands.back();
+    const std::array gradients{&attention.d_query, &attention.d_key, &attention.d_value};
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      if (attributes.integers("wanted")[i] == 0) continue;
+      *gradients[i] =
+          results.emplace_back(laid_out_like(out, operands[i], operands[i].type.shape[3]));
+    }
+  } else {
+    attention.output =
+        results.emplace_back(laid_out_like(out, attention.query, attention.value.type.shape[3]));
+  }
+  out.add(attention, name, flops_of(attention));
+  return results;
+}
+
+void lower_convolution(CommandBuilder& out, const ir::Attributes& attributes,
+                       std::span<const View> operands, std::span<const View> results) {
+  using enum Convolution::Kind;
+  using Computes = Convolution::Computes;
+  const std::string& name = attributes.text("name");
+  const bool convolves = name.starts_with("convolution");
+  const bool is_gradient = name.ends_with("_grad");
+  Convolution command{.kind = convolves                  ? convolution
+                              : name.starts_with("avg_") ? avg_pool
+                                                         : max_pool,
+                      .input = operands[0],
+                      .window = attributes.integers("window"),
+                      .stride = attributes.integers("stride"),
+                      .padding = attributes.integers("padding"),
+                      .dilation = attributes.integers("dilation"),
+                      .groups = attributes.integer("groups")};
+  if (convolves) command.weight = operands[1];
+  if (is_gradient) command.d_output = operands.back();
+  const std::int64_t taps =
+      command.d_output.value_or(results[0]).type.numel() * numel(command.window);
+  const auto add = [&](Computes computes, const View& result) {
+    command.computes = computes;
+    command.result = result;
+    out.add(command, name, convolves ? 2 * taps * operands[1].type.shape[1] : taps);
+  };
+
+  if (!is_gradient) return add(Computes::output, results[0]);
+  const ir::Integers& wanted = attributes.integers("wanted");
+  if (wanted[0] != 0) add(Computes::d_input, results[0]);
+  if (convolves && wanted[1] != 0) add(Computes::d_weight, results.back());
+}
+
+}  // namespace gradatim::lowering

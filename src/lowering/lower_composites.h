@@ -1,0 +1,18 @@
+// The commands of the composites that a device has kernels for.
+#pragma once
+
+#include "lowering/builder.h"
+
+namespace gradatim::lowering {
+
+// For "attention" and "attention_grad". Returns where the results will lie. Each has its axes in
+// memory in the order of the operand that it resembles, so undoing the transposition that made the
+// heads needs no copy.
+std::vector<View> lower_attention(CommandBuilder& out, const ir::Attributes& attributes,
+                                  std::span<const View> operands, std::optional<int> rank);
+
+// For convolution, pooling and their gradients. All the views are dense.
+void lower_convolution(CommandBuilder& out, const ir::Attributes& attributes,
+                       std::span<const View> operands, std::span<const View> results);
+
+}  // namespace gradatim::lowering

@@ -1,0 +1,67 @@
+#include "lowering/memory_plan.h"
+
+#include <numeric>
+
+#include "lowering/arena.h"
+#include "lowering/builder.h"
+
+namespace gradatim::lowering {
+namespace {
+
+void plan_bodies(CommandList& list) {
+  CommandBuilder builder(list);
+  for (Command& command : list.commands) {
+    const auto* repeat = std::get_if<Repeat>(&command.operation);
+    if (repeat == nullptr) continue;
+    plan_memory(*repeat->body);
+    const std::int64_t copies = repeat->order == Repeat::Order::parallel ? repeat->rounds : 1;
+    builder.add_scratch(command, copies * repeat->body->arena_bytes);
+  }
+}
+
+// Of the temporaries that are used, by their numbers.
+std::map<int, Lifetime> lifetimes_of(const CommandList& list) {
+  std::map<int, Lifetime> used;
+  for (int position = 0; position < std::ssize(list.commands); ++position) {
+    const auto use = [&](const View& view) {
+      const Buffer& buffer = list.buffers[view.address.buffer];
+      if (buffer.space != Buffer::Space::arena) return;
+      const Lifetime first{round_up(buffer.bytes, list.alignment), position};
+      used.try_emplace(view.address.buffer, first).first->second.last = position;
+    };
+    const Command& command = list.commands[position];
+    for (const View& view : command.reads()) use(view);
+    for (const View& view : command.writes()) use(view);
+    if (command.scratch) use(*command.scratch);
+  }
+  return used;
+}
+
+}  // namespace
+
+LiveBytes plan_memory(CommandList& list) {
+  plan_bodies(list);
+  const std::map<int, Lifetime> used = lifetimes_of(list);
+  std::vector<Lifetime> lifetimes;
+  lifetimes.reserve(used.size());
+  for (const auto& [buffer, lifetime] : used) lifetimes.push_back(lifetime);
+  const Arena arena = plan_arena(lifetimes);
+  auto offset = arena.offsets.begin();
+  for (const auto& [buffer, lifetime] : used) list.buffers[buffer].at = *offset++;
+  list.arena_bytes = arena.bytes;
+
+  LiveBytes live;
+  for (const auto& [bytes, first, last] : lifetimes) {
+    std::vector<std::int64_t>& changes = live.by_command[list.commands[first].origin.phase];
+    changes.resize(list.commands.size());
+    changes[first] += bytes;
+    if (last + 1 < std::ssize(changes)) changes[last + 1] -= bytes;
+  }
+  for (auto& [phase, bytes] : live.by_command) {
+    std::partial_sum(bytes.begin(), bytes.end(), bytes.begin());
+    if (bytes[arena.fullest] > 0) live.when_fullest[phase] = bytes[arena.fullest];
+  }
+  return live;
+}
+
+}  // namespace gradatim::lowering

@@ -1,0 +1,48 @@
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "lowering/arena.h"
+#include "lowering/view.h"
+
+namespace gradatim::lowering {
+namespace {
+
+TEST(Arena, NeverOverlapsBuffersThatLiveAtOnce) {
+  std::mt19937 random(0);
+  std::vector<Lifetime> buffers(300);
+  for (Lifetime& buffer : buffers) {
+    const int first = static_cast<int>(random() % 100);
+    buffer = {static_cast<std::int64_t>(random() % 80) * 64, first,
+              first + static_cast<int>(random() % 10)};
+  }
+  const Arena arena = plan_arena(buffers);
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    EXPECT_EQ(arena.offsets[i] % 64, 0);
+    EXPECT_LE(arena.offsets[i] + buffers[i].bytes, arena.bytes);
+    for (std::size_t j = 0; j < i; ++j) {
+      const bool at_once =
+          buffers[i].first <= buffers[j].last && buffers[j].first <= buffers[i].last;
+      const bool overlap = arena.offsets[i] < arena.offsets[j] + buffers[j].bytes &&
+                           arena.offsets[j] < arena.offsets[i] + buffers[i].bytes;
+      EXPECT_FALSE(at_once && overlap) << i << " and " << j;
+    }
+  }
+}
+
+TEST(Arena, ReusesTheSpaceOfDeadBuffers) {
+  EXPECT_EQ(plan_arena(std::vector<Lifetime>{{640, 0, 1}, {640, 1, 2}, {640, 2, 3}}).bytes, 1280);
+}
+
+TEST(View, ReshapesWithoutACopyWhereStridesAllow) {
+  const View dense = View::dense({0}, {DType::f32, {2, 3, 4}});
+  const auto strides = [](const std::optional<View>& view) {
+    return view ? view->strides : Strides{};
+  };
+  EXPECT_EQ(strides(dense.sliced(2, 0, 2, 1).reshaped({6, 2})), (Strides{16, 4}));
+  EXPECT_EQ(strides(dense.transposed({2, 0, 1}).reshaped({2, 2, 6})), (Strides{8, 4, 16}));
+  EXPECT_FALSE(dense.transposed({2, 0, 1}).reshaped({24}));
+}
+
+}  // namespace
+}  // namespace gradatim::lowering
