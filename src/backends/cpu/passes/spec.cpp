@@ -35,7 +35,7 @@ bool has_kernel(const ir::Graph& graph, const ir::Op& op) {
 // for them. The others do better on f32 weights that are widened once, before the loop.
 ir::Graph fold_widening_in_loops(const ir::Graph& graph, int threads) {
   constexpr double kLargeProductPerThread = 1 << 22;
-  if (!runtime::has_bf16_products()) return graph;
+  if (!has_bf16_products()) return graph;
   const auto gains = [&](DType operands, double multiply_adds) {
     return operands == DType::bf16 && multiply_adds >= kLargeProductPerThread * threads;
   };
