@@ -9,10 +9,15 @@ DEV := scripts/with-env --dev
 BUILD := $(RUN) cmake --build --parallel $(JOBS) --preset
 CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.[ch]')
 
-.PHONY: build python demo test test-pip sanitize fuzz lint format bench install dist wheel clean
+.PHONY: build cuda python demo test test-pip sanitize fuzz lint format bench install dist wheel clean
 .NOTPARALLEL:
 
 build: build/release/build.ninja
+	$(BUILD) release --target gradatim-cli
+
+# Configuring again finds cuDNN's front end, so that the program is built with the wrapper.
+cuda:
+	$(RUN) --cuda cmake --preset release
 	$(BUILD) release --target gradatim-cli
 
 python: build/release/build.ninja
@@ -58,6 +63,7 @@ bench: python
 
 install: build
 	$(RUN) cmake --install build/release --prefix "$(PREFIX)"
+	$(RUN) cmake --install build/release --prefix "$(PREFIX)" --component nvidia
 
 dist: build
 	$(RUN) scripts/dist build/dist
@@ -68,6 +74,6 @@ wheel:
 clean:
 	rm -rf build
 
-build/%/build.ninja: CMakePresets.json environment.yml
+build/%/build.ninja: CMakePresets.json environment.yml environment-cuda-headers.yml
 	$(RUN) cmake --preset $*
 	@touch $@

@@ -47,8 +47,4 @@ add_library(gradatim_llvm INTERFACE)
 target_include_directories(gradatim_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(gradatim_llvm INTERFACE ${GRADATIM_LLVM_LIBRARIES})
 
-# Only NVIDIA's headers: its libraries are loaded when a program first uses a GPU.
-file(GLOB cuda_header_folders ${PROJECT_SOURCE_DIR}/.env/cuda-headers/include
-  ${PROJECT_SOURCE_DIR}/.env/cuda-headers/targets/*/include)
-add_library(gradatim_cuda_headers INTERFACE)
-target_include_directories(gradatim_cuda_headers SYSTEM INTERFACE ${cuda_header_folders})
+include(${CMAKE_CURRENT_LIST_DIR}/CudaHeaders.cmake)

@@ -10,6 +10,26 @@ install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/gradatim)
 install(TARGETS gradatim EXPORT GradatimTargets RUNTIME_DEPENDENCY_SET runtime)
 install(TARGETS gradatim-cli RUNTIME_DEPENDENCY_SET runtime)
 
+if(TARGET gradatim_cudnn)
+  install(TARGETS gradatim_cudnn LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+  # The library opens it by name, so no link would have it built.
+  add_dependencies(gradatim-cli gradatim_cudnn)
+  if(TARGET gradatim_python)
+    add_dependencies(gradatim_python gradatim_cudnn)
+  endif()
+endif()
+
+# NVIDIA's libraries, if `make cuda` has fetched them. They take 1 GB and have licences of their
+# own, so they are a component that only `make install` asks for.
+string(CONFIGURE [[
+  file(GLOB libraries "@PROJECT_SOURCE_DIR@/.env/cuda/lib/lib*.so.*")
+  list(FILTER libraries INCLUDE REGEX "/lib(cublasLt|cudart|cudnn[a-z_]*|nvrtc|nvrtc-builtins)[.]so[.]")
+  if(libraries)
+    file(INSTALL ${libraries} FOLLOW_SYMLINK_CHAIN
+      DESTINATION "${CMAKE_INSTALL_PREFIX}/@GRADATIM_RUNTIME_DIR@/cuda")
+  endif()]] install_nvidia @ONLY)
+install(CODE "${install_nvidia}" COMPONENT nvidia EXCLUDE_FROM_ALL)
+
 # Newer versions of CMake warn of untidy library paths unless they may tidy them.
 install(CODE "if(POLICY CMP0207)\n  cmake_policy(SET CMP0207 NEW)\nendif()")
 
@@ -40,6 +60,9 @@ if(LINUX)
   gradatim_search_relative(gradatim ${CMAKE_INSTALL_LIBDIR} ${GRADATIM_RUNTIME_DIR})
   gradatim_search_relative(gradatim-cli ${CMAKE_INSTALL_BINDIR}
     ${CMAKE_INSTALL_LIBDIR} ${GRADATIM_RUNTIME_DIR})
+  if(TARGET gradatim_cudnn)
+    gradatim_search_relative(gradatim_cudnn ${CMAKE_INSTALL_LIBDIR} ${GRADATIM_RUNTIME_DIR})
+  endif()
 endif()
 
 configure_package_config_file(cmake/GradatimConfig.cmake.in GradatimConfig.cmake

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+BUILD = ROOT / "build" / os.getenv("GRADATIM_PRESET", "release")
 SYSTEM_PATH = "/usr/bin:/bin"
 
 
@@ -24,7 +25,7 @@ def run(*command, **options):
 @pytest.fixture(scope="module")
 def tree(tmp_path_factory):
     folder = tmp_path_factory.mktemp("install")
-    run("cmake", "--install", ROOT / "build/release", "--prefix", folder / "first")
+    run("cmake", "--install", BUILD, "--prefix", folder / "first")
     yield (folder / "first").rename(folder / "moved tree")
     shutil.rmtree(folder)
 
@@ -80,10 +81,19 @@ def test_libraries_come_from_the_tree_or_the_system(tree, bare_environment):
     assert [path for path in libraries if not path.startswith((str(tree), "/lib", "/usr"))] == []
 
 
+def test_nothing_links_a_library_of_nvidias(tree):
+    """So the same files run on a machine that has none."""
+    files = [tree / "bin/gradatim", *tree.rglob("*.so*"), *BUILD.glob("python/gradatim/_C*.so")]
+    assert {"libgradatim.so", "libgradatim_cudnn.so"} <= {file.name for file in files}
+    needed = re.findall(r"NEEDED +(\S+)", run("objdump", "-p", *files))
+    assert "libc.so.6" in needed
+    assert [name for name in needed if re.match("lib(cuda|cublas|cudnn|nccl|nv)", name)] == []
+
+
 def test_the_tree_does_not_point_back_to_the_build(tree):
     texts = [path.read_text() for path in tree.glob("lib*/cmake/Gradatim/*")]
     texts += [path.read_text() for path in tree.glob("lib*/pkgconfig/*")]
-    binaries = [tree / "bin/gradatim", *tree.glob("lib*/libgradatim.so")]
+    binaries = [tree / "bin/gradatim", *tree.glob("lib*/libgradatim*.so")]
     texts += [run("readelf", "--dynamic", path) for path in binaries]
     assert len(texts) > 2
     for place in (f"{ROOT}/", os.environ["CMAKE_PREFIX_PATH"]):
@@ -124,8 +134,9 @@ def test_the_archive_never_names_the_environment(unpacked):
 
 def test_the_archive_carries_licences_and_no_mpi(unpacked):
     licences = unpacked / "share/doc/gradatim/third-party"
-    for package in ("llvmdev", "onednn", "openssl", "libstdcxx"):
+    for package in ("llvmdev", "onednn", "openssl", "libstdcxx", "libcublas-dev"):
         assert any(path.is_file() for path in (licences / package).rglob("*"))
+    assert (licences / "nvidia-cudnn-frontend/NOTICE").is_file()
     assert list(unpacked.rglob("libmpi*")) == []
 
 
@@ -146,7 +157,5 @@ def test_each_public_header_compiles_alone_with_clang():
 @pytest.mark.parametrize("file", ["bin/gradatim", "lib/libgradatim.so"])
 def test_a_built_run_path_has_no_empty_entry(file):
     """With one, whether installing works depends on the length of the checkout's path."""
-    (paths,) = re.findall(
-        r"R(?:UN)?PATH +(.*)", run("objdump", "-p", ROOT / "build/release" / file)
-    )
+    (paths,) = re.findall(r"R(?:UN)?PATH +(.*)", run("objdump", "-p", BUILD / file))
     assert all(paths.split(":"))

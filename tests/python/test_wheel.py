@@ -36,7 +36,9 @@ def users_environment():
     """What scripts/with-env was started with."""
     paths = [Path(part) for part in os.environ["PATH"].split(":")]
     theirs = [str(path) for path in paths if not {ROOT, ENVIRONMENTS} & set(path.parents)]
-    bare = without("PYTHONPATH", "CMAKE_PREFIX_PATH", "CC", "CXX", "CCACHE_BASEDIR")
+    bare = without(
+        "PYTHONPATH", "CMAKE_PREFIX_PATH", "CMAKE_INCLUDE_PATH", "CC", "CXX", "CCACHE_BASEDIR"
+    )
     return bare | {"PATH": ":".join(theirs)}
 
 
