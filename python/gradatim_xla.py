@@ -319,7 +319,7 @@ class _Server:
             try:
                 text, results = self._answer(header["request"], bytes(header["text"]), arrays)
             except Error as error:
-                self._send({"error": str(error)}, [])
+                self._send({"error": str(error), "check_failed": isinstance(error, CheckError)}, [])
             except Exception as error:
                 self._send({"error": f"XLA failed: {type(error).__name__}: {error}"}, [])
             else:

@@ -22,6 +22,14 @@ void require_model(const trainer::Settings& settings) {
   }
 }
 
+void hint_at_unused_gpu(const trainer::Settings& settings) {
+  // Looking for a GPU loads its driver, for which a memory budget has no room.
+  if (!settings.device.is_default || settings.train.memory_budget ||
+      settings.model.sharding != Sharding::none)
+    return;
+  if (count_gpus() > 0) std::cerr << "This machine has an NVIDIA GPU; add device=cuda to use it\n";
+}
+
 void export_step(const trainer::Settings& settings) {
   require_model(settings);
   const std::filesystem::path path = settings.output / "step.gstep";
@@ -33,7 +41,7 @@ void export_step(const trainer::Settings& settings) {
     std::cerr << "A step file holds no memory budget; give one to the program that loads it\n";
   }
 
-  if (settings.train.precision != trainer::Precision::f32)
+  if (precision_of(settings) != DType::f32)
     std::cerr << "A step file holds no precision; give it to the program that loads it\n";
 
   if (settings.train.steps || settings.optimizer.warmup > 0) {
@@ -45,7 +53,7 @@ void export_step(const trainer::Settings& settings) {
     std::cerr << "Starting from random weights, since the folder has none\n";
   ExportedStep step = learner.step_to_export({.precision = precision_of(settings)});
   try {
-    if (settings.device == trainer::Device::xla) trainer::write_stablehlo(step, settings.output);
+    if (settings.device.is_xla) trainer::write_stablehlo(step, settings.output);
     step.save(path);
   } catch (const Error& error) {
     throw std::runtime_error(error.what());

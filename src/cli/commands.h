@@ -12,6 +12,9 @@ inline constexpr int kBadInput = 2;
 
 void require_model(const trainer::Settings& settings);
 
+// Prints one line if the device was left at its default, and this machine has a GPU.
+void hint_at_unused_gpu(const trainer::Settings& settings);
+
 void export_step(const trainer::Settings& settings);
 
 // If `checkpoint` is a run's folder, its latest checkpoint is used.

@@ -15,6 +15,40 @@
 namespace gradatim::cli {
 namespace {
 
+// The card that a step is planned for.
+struct Card {
+  std::int64_t bytes;
+  // Where that size comes from.
+  std::string origin;
+};
+
+Card card_for(const trainer::Settings& settings) {
+  constexpr std::int64_t kAssumedBytes = 80_GiB;
+  if (settings.gpu.memory) return {settings.gpu.memory->count, "as gpu.memory says"};
+  const std::string device = to_string(settings.device.native);
+  try {
+    const DeviceInfo card = device_info(settings.device.native);
+    return {card.total_bytes, fmt::format("that of {} ({})", device, card.name)};
+  } catch (const Error&) {
+    return {kAssumedBytes,
+            fmt::format("assumed, since {} cannot be used here; gpu.memory sets it", device)};
+  }
+}
+
+void print_card(const Card& card, std::optional<std::int64_t> chosen_budget,
+                const trainer::TrainingStep& step) {
+  fmt::println("card      {}, {}", in_units(card.bytes), card.origin);
+  if (chosen_budget) {
+    fmt::println("budget    {} MiB, nine tenths of the card, since the fastest plan does not fit",
+                 *chosen_budget / 1_MiB);
+  }
+  fmt::println(
+      "device    {} MiB at the peak{}, with an estimated {} for the context, libraries and graphs",
+      ceil_div(step.process_bytes(), 1_MiB),
+      step.process_bytes() > card.bytes ? ", which is more than the card has" : "",
+      in_units(step.overhead_bytes()));
+}
+
 // As train.memory_budget takes it.
 std::int64_t budget_mib(const trainer::TrainingStep& step, std::int64_t peak_bytes) {
   return ceil_div(peak_bytes + step.overhead_bytes(), 1_MiB);
@@ -29,8 +63,10 @@ nlohmann::ordered_json to_json(const std::vector<Activation>& values) {
 }
 
 void print_totals(const trainer::Settings& settings, const trainer::TrainingStep& step) {
-  fmt::println("process   {} MiB at the peak, with {} beside the step, and not counting the text",
-               ceil_div(step.process_bytes(), 1_MiB), in_units(step.overhead_bytes()));
+  if (!settings.device.is_gpu()) {
+    fmt::println("process   {} MiB at the peak, with {} beside the step, and not counting the text",
+                 ceil_div(step.process_bytes(), 1_MiB), in_units(step.overhead_bytes()));
+  }
   if (settings.train.accumulate > 1) {
     fmt::println("update    after {} such micro-batches; the table below is for one",
                  settings.train.accumulate);
@@ -73,6 +109,7 @@ nlohmann::ordered_json to_json(const trainer::Learner& learner, trainer::Trainin
       {"batch", learner.batching().sequences},
       {"length", learner.batching().length},
       {"target", report.target},
+      {"precision", to_string(report.precision)},
       {"threads", report.threads},
       {"compile_seconds", report.compile_seconds},
       {"recorded_ops", report.recorded_ops},
@@ -102,28 +139,39 @@ nlohmann::ordered_json to_json(const trainer::Learner& learner, trainer::Trainin
 
 }  // namespace
 
-void explain(const trainer::Settings& settings, const ExplainOptions& options) {
+void explain(trainer::Settings settings, const ExplainOptions& options) {
   require_model(settings);
-  if (settings.device == trainer::Device::xla && options.ir_stage != "stablehlo")
+  if (settings.device.is_xla && options.ir_stage != "stablehlo")
     fail("XLA makes its own plans, so with device=xla explain needs --ir stablehlo");
+  if (options.ir_stage == "ptx" && !settings.device.is_gpu())
+    fail("only a GPU's kernels are PTX, so --ir ptx needs device=cuda");
   const trainer::Job job = trainer::Job::predicted(settings);
+  std::optional<Card> card;
+  if (settings.device.is_gpu()) {
+    card = card_for(settings);
+    settings.device.native = Device::cuda_for_planning();
+  }
   trainer::Learner learner(settings, hub::ModelSource(settings.model.name.string()), job);
   trainer::Learner::Needs needs{.train = {learner.batching()},
                                 .is_guarded = settings.train.max_skips != 0};
   if (!settings.data.eval.empty()) needs.eval = needs.train;
   trainer::TrainingStep step(settings, learner, job, needs);
-  // The plan is that of the settings alone, whether or not this machine could run it.
-  if (settings.device == trainer::Device::cpu) step.prepare(/*machine_bytes=*/INT64_MAX);
+  // A CPU's plan is that of the settings alone, whether or not this machine could run it.
+  std::optional<std::int64_t> chosen_budget;
+  if (!settings.device.is_xla) chosen_budget = step.prepare(card ? card->bytes : INT64_MAX);
 
   if (!options.ir_stage.empty()) {
     std::cout << step.ir(options.ir_stage);
   } else if (options.json) {
-    std::cout << to_json(learner, step).dump(2) << '\n';
+    nlohmann::ordered_json json = to_json(learner, step);
+    if (card) json["gpu_memory_bytes"] = card->bytes;
+    std::cout << json.dump(2) << '\n';
   } else {
     std::cout << fmt::format("{}: {} parameters, a batch of {} x {} tokens\n",
                              settings.model.name.string(), learner.parameter_count(),
                              learner.batching().sequences, learner.batching().length)
               << step.report() << std::flush;
+    if (card) print_card(*card, chosen_budget, step);
     print_totals(settings, step);
     print_budgets(step);
   }

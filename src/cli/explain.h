@@ -10,6 +10,6 @@ struct ExplainOptions {
   std::string ir_stage;
 };
 
-void explain(const trainer::Settings& settings, const ExplainOptions& options);
+void explain(trainer::Settings settings, const ExplainOptions& options);
 
 }  // namespace gradatim::cli

@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "base/os.h"
+#include "cli/commands.h"
 #include "generate/generator.h"
 #include "hub/chat_template.h"
 #include "hub/stop_tokens.h"
@@ -19,7 +20,8 @@ Generator::Options generator_options(const trainer::Settings& settings) {
   return {.max_tokens = settings.generate.tokens,
           .temperature = settings.generate.temperature,
           .top_p = settings.generate.top_p,
-          .seed = settings.train.seed};
+          .seed = settings.train.seed,
+          .device = settings.device.native};
 }
 
 // With a chat template, each prompt is the user's next message. Without, each is a text of its own.
@@ -90,6 +92,9 @@ std::optional<std::string> read_prompt() {
 void generate(const trainer::Settings& settings) {
   const std::optional<std::string>& prompt = settings.generate.prompt;
   if (prompt) hub::check_utf8(*prompt, "the prompt");
+  hint_at_unused_gpu(settings);
+  // An unusable GPU is reported before any weights are downloaded.
+  if (settings.device.is_gpu()) device_info(settings.device.native);
   Conversation conversation(settings, hub::ModelSource(settings.model.name.string()));
   if (prompt) return conversation.answer(*prompt);
 

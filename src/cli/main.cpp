@@ -89,7 +89,7 @@ int run(int argc, char** argv) {
   CLI::Option* json = explain_command->add_flag("--json", options.json, "Describe it in JSON");
   explain_command->add_option("--ir", options.ir_stage, "Print its IR at one stage")
       ->type_name("STAGE")
-      ->check(CLI::IsMember({"recorded", "optimized", "fused", "plan", "stablehlo"}))
+      ->check(CLI::IsMember({"recorded", "optimized", "fused", "plan", "ptx", "stablehlo"}))
       ->excludes(json);
 
   try {

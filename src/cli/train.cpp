@@ -90,6 +90,7 @@ int train(const trainer::Settings& settings, const std::vector<std::string>& arg
     show_sequence(settings, *settings.data.show);
     return 0;
   }
+  hint_at_unused_gpu(settings);
   const trainer::Job job = trainer::Job::start(settings);
   try {
     return train_on(job, settings);

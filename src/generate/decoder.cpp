@@ -15,14 +15,14 @@ constexpr std::int64_t kLeastForChunk = 8;
 
 }  // namespace
 
-Decoder::Decoder(nn::CausalLM& model, std::int64_t max_positions)
+Decoder::Decoder(nn::CausalLM& model, std::int64_t max_positions, Device device)
     : model_(model),
       max_positions_(max_positions),
       step_([&model](const Tensor& token, const Tensor& at) { return model.decode(token, at); },
-            {.record_once = true}),
+            {.record_once = true, .device = device}),
       // With no result, the head is never computed.
       prefill_([&model](const Tensor& tokens, const Tensor& at) { model.decode(tokens, at); },
-               {.record_once = true}) {}
+               {.record_once = true, .device = device}) {}
 
 std::int64_t Decoder::chunk() const { return std::min(kChunk, capacity_); }
 

@@ -31,7 +31,7 @@ Generator::Generator(const Options& options, const hub::ModelSource& source,
       stop_tokens_(std::move(stop_tokens)),
       token_limit_(options.max_tokens),
       model_(frozen_model(config_, source, options.seed)),
-      decoder_(*model_, config_.max_positions),
+      decoder_(*model_, config_.max_positions, options.device),
       sampler_(options.temperature, options.top_p, options.seed) {
   const std::optional<hub::Weights> weights = hub::Weights::find(source.base());
   has_random_weights_ = !weights;

@@ -7,7 +7,8 @@
 
 namespace gradatim::generate {
 
-// A model, or an adapter on its base, that continues texts. Its weights are mapped.
+// A model, or an adapter on its base, that continues texts. Its weights are mapped, and a GPU
+// uploads them once.
 class Generator {
  public:
   struct Options {
@@ -18,6 +19,7 @@ class Generator {
     double top_p = 1;
     // For sampling, and for random weights if the source has none.
     std::int64_t seed = 0;
+    Device device;
   };
 
   enum class End : std::uint8_t { stop_token, token_limit, out_of_positions };

@@ -121,7 +121,7 @@ def test_records_under_another_name_get_a_warning():
     assert "jsonl" not in gradatim(*CHATS, "data.train=text.txt", "data.show=1")[1]
 
 
-def test_a_row_is_shown_with_its_mask():
+def test_a_sequence_is_shown_with_its_mask():
     out, err = gradatim(*CHATS, "data.show=1")
     assert re.search(r'context +"<user>.*<assistant>"\n.* learned +".*<\|end\|>"', out)
     assert "11 examples" in err

@@ -55,6 +55,15 @@ RunState parse_text(const std::string& text, const std::filesystem::path& file) 
 
 }  // namespace
 
+SavedChoices saved_choices(const RunState& state) {
+  Settings saved;
+  for (const auto& [key, value] : state.settings) {
+    if (key == "device" || key == "train.precision") set_key(saved, key, value);
+  }
+  // The earliest files have no precision, since all runs were in f32.
+  return {saved.device, saved.train.precision.value_or(Precision::f32)};
+}
+
 std::string to_json(const RunState& state) {
   Json settings = Json::array();
   for (const auto& [key, value] : state.settings) settings.push_back(Json::array({key, value}));

@@ -24,13 +24,20 @@ struct RunState {
   std::string model_hash;
   // Of the weights that the run started from, unless they were random.
   std::string weights_hash;
-  // What each rank ran with. A budget of 0 is none.
+  // What each rank ran with. A budget of 0 is none, and a GPU's run has 0 threads.
   std::int64_t ranks = 1;
   std::int64_t threads = 0;
   std::int64_t memory_budget = 0;
   // Every setting with the value that was used, and whatever else decides the bits of a result.
   KeyValues settings;
 };
+
+// The device and the precision that a run was saved with.
+struct SavedChoices {
+  DeviceChoice device;
+  Precision precision = Precision::f32;
+};
+SavedChoices saved_choices(const RunState& state);
 
 std::string to_json(const RunState& state);
 RunState read_run_state(const std::filesystem::path& checkpoint);

@@ -24,9 +24,10 @@ using Names = std::vector<std::string>;
 
 struct Key {
   std::string_view name;
-  std::variant<path*, bool*, Schedule*, Sharding*, Precision*, Device*, Bandwidth*, std::int64_t*,
-               double*, std::optional<std::int64_t>*, std::optional<double>*, Names*,
-               std::optional<Names>*, std::optional<Bytes>*, std::optional<std::string>*>
+  std::variant<path*, bool*, Schedule*, Sharding*, std::optional<Precision>*, DeviceChoice*,
+               Bandwidth*, std::int64_t*, double*, std::optional<std::int64_t>*,
+               std::optional<double>*, Names*, std::optional<Names>*, std::optional<Bytes>*,
+               std::optional<std::string>*>
       field;
   std::string_view meaning;
   // The range of a number.
@@ -62,7 +63,8 @@ std::vector<Key> keys_of(Settings& s) {
       {"train.batch", &s.train.batch, "sequences in a micro-batch on one process", 1},
       {"train.accumulate", &s.train.accumulate, "micro-batches in a step", 1},
       {"train.seed", &s.train.seed, "seeds shuffling, dropout and random weights", 0, INT64_MAX},
-      {"train.precision", &s.train.precision, "f32, or bf16 for matrix products and activations"},
+      {"train.precision", &s.train.precision,
+       "f32, or bf16 for products and activations; auto is bf16 on a GPU"},
       {"train.eval_every", &s.train.eval_every, "steps between evaluations; else each epoch", 1},
       {"train.save_every", &s.train.save_every, "steps between checkpoints, or 0; else 15 minutes"},
       {"train.keep_checkpoints", &s.train.keep_checkpoints, "how many of the latest to keep", 1},
@@ -70,7 +72,7 @@ std::vector<Key> keys_of(Settings& s) {
       {"train.max_skips", &s.train.max_skips, "steps in a row that may be not finite; else 5"},
       {"train.check_nan", &s.train.check_nan, "stop at the first op that makes a NaN; slower"},
       {"train.memory_budget", &s.train.memory_budget,
-       "the most that the process may hold, such as 2400MiB; auto fits the machine"},
+       "the most that the process, or its GPU, may hold: 2400MiB; auto fits either"},
       {"train.threads", &s.train.threads, "for each process; else its share of the machine", 1,
        1024},
       {"optimizer.lr", &s.optimizer.lr, "AdamW's highest learning rate"},
@@ -85,6 +87,8 @@ std::vector<Key> keys_of(Settings& s) {
        10},
       {"cluster.timeout", &s.cluster.timeout,
        "the seconds to wait for a rank before ending the job", 1},
+      {"gpu.memory", &s.gpu.memory,
+       "for explain, the card's size; auto is this machine's, or 80GiB"},
       {"prompt", &s.generate.prompt, "the text for generate; without one it reads standard input"},
       {"tokens", &s.generate.tokens, "the most that generate makes for each prompt", 1},
       {"temperature", &s.generate.temperature, "0 takes the likeliest token; more is more varied"},
@@ -92,7 +96,7 @@ std::vector<Key> keys_of(Settings& s) {
       {"chat", &s.generate.chat, "make the prompt a user's message, if the model has a template"},
       {"output", &s.output, "the folder to write to"},
       {"profile", &s.profile, "time the last step by scope, and write trace.json"},
-      {"device", &s.device, "cpu, or xla for the devices that JAX finds"},
+      {"device", &s.device, "cpu, cuda or cuda:1 for an NVIDIA GPU, or xla for what JAX finds"},
   };
 }
 
@@ -100,7 +104,6 @@ std::vector<Key> keys_of(Settings& s) {
 Names names_of(Schedule /*kind*/) { return {"constant", "linear", "cosine"}; }
 Names names_of(Sharding /*kind*/) { return {"none", "data", "zero3"}; }
 Names names_of(Precision /*kind*/) { return {"f32", "bf16"}; }
-Names names_of(Device /*kind*/) { return {"cpu", "xla"}; }
 
 template <class T>
 concept Choice = std::is_enum_v<T>;
@@ -138,6 +141,22 @@ void parse(const Key& key, std::string_view text, T& value) {
          fmt::join(names.begin(), names.end() - 1, ", "), names.back());
   }
   value = static_cast<T>(found - names.begin());
+}
+
+void parse(const Key& key, std::string_view text, std::optional<Precision>& value) {
+  value.reset();
+  if (lower(text) != "auto") parse(key, text, value.emplace());
+}
+
+void parse(const Key& key, std::string_view text, DeviceChoice& value) {
+  const std::string name = lower(text);
+  value = {.is_xla = name == "xla", .is_default = false};
+  try {
+    if (!value.is_xla) value.native = Device::parse(name);
+  } catch (const Error&) {
+    fail("{} is {:?}, but must be cpu, cuda, a numbered GPU such as cuda:1, or xla", key.name,
+         text);
+  }
 }
 
 // In bits, as "10Gbit" or "10Gbps", or in bytes, as "1.25GB". Either may end in "/s".
@@ -205,6 +224,10 @@ void parse(const Key& key, std::string_view text, std::optional<T>& value) {
 
 std::string show(const path& value) { return value.empty() ? "none" : value.string(); }
 std::string show(Choice auto value) { return names_of(value).at(static_cast<int>(value)); }
+std::string show(const std::optional<Precision>& value) { return value ? show(*value) : "auto"; }
+std::string show(const DeviceChoice& value) {
+  return value.is_xla ? "xla" : to_string(value.native);
+}
 std::string show(Bandwidth value) {
   return fmt::format("{}Gbit", value.bytes_per_second * 8 / 1e9);
 }
@@ -280,8 +303,8 @@ std::string describe_keys() {
 
 KeyValues training_keys(Settings settings) {
   constexpr auto kOthers = std::to_array<std::string_view>(
-      {"data.show", "train.resume", "cluster.bandwidth", "cluster.latency", "prompt", "tokens",
-       "temperature", "top_p", "chat", "output"});
+      {"data.show", "train.resume", "cluster.bandwidth", "cluster.latency", "gpu.memory", "prompt",
+       "tokens", "temperature", "top_p", "chat", "output"});
   KeyValues values;
   for (const Key& key : keys_of(settings)) {
     if (std::ranges::count(kOthers, key.name) == 0) values.emplace_back(key.name, value_of(key));

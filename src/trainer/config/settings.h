@@ -2,6 +2,7 @@
 #pragma once
 
 #include <gradatim/base.h>
+#include <gradatim/device.h>
 #include <gradatim/ranks.h>
 
 #include <cstdint>
@@ -16,7 +17,17 @@ enum class Schedule : std::uint8_t { constant, linear, cosine };
 
 enum class Precision : std::uint8_t { f32, bf16 };
 
-enum class Device : std::uint8_t { cpu, xla };
+// The `device` key: one of our own devices, or those that JAX finds.
+struct DeviceChoice {
+  // The CPU, if `is_xla`.
+  Device native;
+  bool is_xla = false;
+  // Whether the key was left out.
+  bool is_default = true;
+
+  bool is_cpu() const { return !is_xla && !is_gpu(); }
+  bool is_gpu() const { return native.kind() == Device::Kind::cuda; }
+};
 
 struct Bytes {
   std::int64_t count = 0;
@@ -67,10 +78,10 @@ struct Settings {
     bool resume = false;
     std::optional<std::int64_t> max_skips;
     bool check_nan = false;
-    // For the whole process.
+    // For the whole process; on a GPU, for what it holds on the card.
     std::optional<Bytes> memory_budget;
     std::optional<std::int64_t> threads;
-    Precision precision = Precision::f32;
+    std::optional<Precision> precision;
   } train;
 
   struct Optimizer {
@@ -88,6 +99,11 @@ struct Settings {
     std::int64_t timeout = 600;
   } cluster;
 
+  struct Gpu {
+    // The size of the card that `explain` plans for.
+    std::optional<Bytes> memory;
+  } gpu;
+
   // Its keys have no prefix.
   struct Generate {
     std::optional<std::string> prompt;
@@ -99,11 +115,16 @@ struct Settings {
 
   std::filesystem::path output = "output";
   bool profile = false;
-  Device device = Device::cpu;
+  DeviceChoice device;
 };
 
+inline Precision default_precision(const DeviceChoice& device) {
+  return device.is_gpu() ? Precision::bf16 : Precision::f32;
+}
+
 inline DType precision_of(const Settings& settings) {
-  return settings.train.precision == Precision::bf16 ? DType::bf16 : DType::f32;
+  const Precision precision = settings.train.precision.value_or(default_precision(settings.device));
+  return precision == Precision::bf16 ? DType::bf16 : DType::f32;
 }
 
 }  // namespace gradatim::trainer

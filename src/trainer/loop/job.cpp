@@ -10,7 +10,12 @@ namespace gradatim::trainer {
 namespace {
 
 bool uses_mpi(const Settings& settings) {
-  const bool is_used = settings.model.sharding != Sharding::none && settings.device == Device::cpu;
+  if (settings.device.is_gpu() && settings.model.sharding != Sharding::none) {
+    fail(
+        "device=cuda trains on one GPU, and cannot take model.sharding; leave that key out, or "
+        "shard with device=cpu or device=xla");
+  }
+  const bool is_used = settings.model.sharding != Sharding::none && settings.device.is_cpu();
   if (!is_used && settings.cluster.ranks > 1)
     fail("cluster.ranks needs model.sharding=data or model.sharding=zero3, and device=cpu");
   return is_used;

@@ -34,17 +34,16 @@ namespace {
 constexpr std::int64_t kDefaultLength = 512;
 // Keeps a typo in train.batch from exhausting memory before anything can report it.
 constexpr std::int64_t kMaxStepTokens = std::int64_t{1} << 24;
-constexpr std::string_view kNotFinite = "the loss or its gradient is not finite";
 
 // A step that fails this has written no state.
 void guard(const Tensor& value) {
   const Scope scope("optimizer", Phase::update);
-  check(isfinite(value), kNotFinite);
+  check(isfinite(value), "the loss or its gradient is not finite");
 }
 
 Mesh mesh_for(const Settings& settings, const Job& job) {
   const std::optional<std::string>& given = settings.model.mesh;
-  if (settings.device == Device::xla)
+  if (settings.device.is_xla)
     return given ? parse_mesh(*given) : default_mesh(settings.model.sharding);
   if (given) fail("model.mesh needs device=xla; over MPI, model.sharding is data or zero3");
   if (job.size() == 1) return {};
@@ -96,7 +95,7 @@ std::unique_ptr<nn::CausalLM> model_for(const Settings& settings, hub::ModelConf
 
 Learner::Learner(const Settings& settings, const hub::ModelSource& source, const Job& job)
     : accumulates_(settings.train.accumulate > 1),
-      on_xla_(settings.device == Device::xla),
+      on_xla_(settings.device.is_xla),
       config_(hub::read_model_config(source.base().get("config.json"))),
       mesh_(mesh_for(settings, job)),
       batching_(batching_for(settings, config_, mesh_)),
@@ -149,8 +148,9 @@ Tensor Learner::update(const Gradients& gradients, bool is_guarded) {
   return norm;
 }
 
+// The guards are the only checks in a model of ours.
 bool Learner::is_not_finite(const Error& error) {
-  return std::string_view(error.what()).find(kNotFinite) != std::string_view::npos;
+  return error.code() == Error::Code::check_failed;
 }
 
 // ---- Entry points

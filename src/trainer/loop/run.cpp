@@ -2,10 +2,10 @@
 
 #include <fmt/ranges.h>
 
-#include "backends/cpu/runtime/dnnl_multiplier.h"
 #include "base/error.h"
 #include "base/shape.h"
 #include "base/units.h"
+#include "trainer/loop/gpu_memory.h"
 #include "trainer/loop/lora.h"
 
 namespace gradatim::trainer {
@@ -36,17 +36,24 @@ Settings checked(Settings settings, const Job& job) {
         "key out",
         *settings.cluster.ranks, job.size());
   }
-  if (settings.device != Device::xla) return settings;
+  if (!settings.device.is_xla) return settings;
   for (const auto& [key, is_set] :
        {std::pair{"train.memory_budget", settings.train.memory_budget.has_value()},
         {"train.threads", settings.train.threads.has_value()},
         {"train.check_nan", settings.train.check_nan},
         {"profile", settings.profile}}) {
     if (is_set)
-      fail("{} is for device=cpu, since XLA plans and runs its own steps; leave it out", key);
+      fail("{} is for device=cpu or cuda, since XLA plans and runs its own steps; leave it out",
+           key);
   }
   check_for_jax();
   return settings;
+}
+
+// Throws, with the remedy, if the GPU cannot be used.
+std::optional<DeviceInfo> gpu_of(const Settings& settings) {
+  if (!settings.device.is_gpu()) return std::nullopt;
+  return device_info(settings.device.native);
 }
 
 std::int64_t last_step(const Settings& settings, const RunState& state, const data::Dataset& data) {
@@ -87,6 +94,7 @@ data::Dataset read_dataset(const fs::path& path, const hub::ModelSource& source,
 
 Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const Note& note)
     : settings(checked(given, job)),
+      gpu(gpu_of(settings)),
       state(starting_state(folder)),
       source(settings.model.name.string()),
       learner(settings, source, job),
@@ -109,6 +117,8 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
   }
   if (settings.optimizer.warmup >= steps)
     note(fmt::format("The run ends before its warm-up does, at step {}", steps));
+  if (settings.gpu.memory)
+    note("Only explain reads gpu.memory; to limit this run, set train.memory_budget");
   note("Data: " + describe(data.summary()));
   if (!settings.data.eval.empty()) {
     eval_data.emplace(read_dataset(settings.data.eval, source, learner, state.started));
@@ -129,6 +139,7 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
         "folder",
         folder.path().string(), fmt::join(changed, "; "));
   }
+  if (gpu) check_free_gpu_memory(settings.device.native, step->peak_bytes());
   check_disk(learner, settings, note);
   load(job, folder, note);
   for (const std::string& change : changed) note("Changed since the checkpoint: " + change);
@@ -140,30 +151,51 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
   });
 }
 
+// Takes from the checkpoint what the bits of a result depend on, unless the command sets it.
+void Run::inherit_settings(const Job& job, const Note& note) {
+  const SavedChoices saved = saved_choices(state);
+  if (!settings.train.precision) {
+    settings.train.precision = saved.precision;
+    if (settings.device.is_gpu() || saved.precision != default_precision(settings.device))
+      note(
+          fmt::format("Keeping the checkpoint's precision, {}", to_string(precision_of(settings))));
+  }
+  // A budget for the host means nothing on a card, nor the reverse.
+  const bool is_same_kind = (saved.device.is_cpu() && settings.device.is_cpu()) ||
+                            (saved.device.is_gpu() && settings.device.is_gpu());
+  if (!is_same_kind || state.ranks != job.size()) return;
+  if (!settings.train.threads && state.threads > 0) settings.train.threads = state.threads;
+  if (!settings.train.memory_budget && state.memory_budget > 0)
+    settings.train.memory_budget = {state.memory_budget};
+}
+
+// The total and not the free memory of a card, so that the plan does not depend on other processes.
+std::int64_t Run::total_memory(const Job& job) const {
+  return gpu ? gpu->total_bytes : job.memory();
+}
+
 void Run::prepare(const Job& job, const Note& note) {
-  // The bits of a result may depend on these two.
-  if (state.threads > 0 && state.ranks == job.size() && settings.device == Device::cpu) {
-    if (!settings.train.threads) settings.train.threads = state.threads;
-    if (!settings.train.memory_budget && state.memory_budget > 0)
-      settings.train.memory_budget = {state.memory_budget};
+  if (state.step > 0) inherit_settings(job, note);
+  if (!settings.train.precision) {
+    settings.train.precision = default_precision(settings.device);
+    if (gpu) note("Training in bf16, the default on a GPU; train.precision=f32 is the alternative");
   }
   Learner::Needs needs{.train = data.shapes(), .is_guarded = settings.train.max_skips != 0};
   if (eval_data) needs.eval = eval_data->shapes();
   step = std::make_unique<TrainingStep>(settings, learner, job, needs,
                                         data.bytes() + (eval_data ? eval_data->bytes() : 0));
-  if (settings.device == Device::xla) return;
+  if (settings.device.is_xla) return;
 
-  if (settings.train.precision == Precision::bf16 && !cpu::has_bf16_products())
-    note("This CPU has no bf16 instructions, so train.precision=bf16 saves memory but no time");
-  if (const std::optional<std::int64_t> budget = step->prepare(job.memory())) {
+  if (const std::optional<std::int64_t> budget = step->prepare(total_memory(job))) {
     settings.train.memory_budget = {*budget};
-    note(fmt::format(
-        "The fastest plan does not fit this machine's memory; using train.memory_budget={}MiB",
-        *budget / 1_MiB));
+    note(fmt::format("The fastest plan does not fit {} memory; using train.memory_budget={}MiB",
+                     gpu ? "the card's" : "this machine's", *budget / 1_MiB));
   }
+  if (settings.train.precision == Precision::bf16 && !step->report().has_native_bf16)
+    note("This CPU has no bf16 instructions, so train.precision=bf16 saves memory but no time");
   if (needs.is_guarded && !step->is_guarded())
     note("The budget has no room to skip a step that is not finite; one will stop the run");
-  settings.train.threads = step->report().threads;
+  if (!gpu) settings.train.threads = step->report().threads;
 }
 
 // Resolves the remaining defaults, and records the settings and hashes in the state.
@@ -180,7 +212,7 @@ void Run::describe_run(const Job& job) {
   state.data_hash = data.hash().hex();
   state.model_hash = hash_bytes(companions.at("config.json")).hex();
   state.ranks = job.size();
-  state.threads = settings.train.threads.value_or(0);
+  state.threads = gpu ? 0 : settings.train.threads.value_or(0);
   state.memory_budget = settings.train.memory_budget.value_or(Bytes()).count;
   state.settings = training_keys(settings);
   for (auto& [key, value] : state.settings) {
@@ -188,8 +220,9 @@ void Run::describe_run(const Job& job) {
     if (key == "train.eval_every" && !settings.train.eval_every) value = "each epoch";
   }
   state.settings.emplace_back("Gradatim's version", version());
-  if (settings.device == Device::cpu)
+  if (settings.device.is_cpu())
     state.settings.emplace_back("the vector target", step->report().target);
+  if (gpu) state.settings.emplace_back("the GPU", gpu->name);
 }
 
 void Run::load(const Job& job, const RunFolder& folder, const Note& note) {
@@ -222,16 +255,19 @@ void Run::load(const Job& job, const RunFolder& folder, const Note& note) {
     note(fmt::format("Replacing {}, of a run that saved no model", folder.metrics().string()));
   }
 
-  if (settings.device == Device::xla) {
+  if (settings.device.is_xla) {
     step->move_to_xla(folder.path());
     note("Compiled with XLA, for " + step->xla_devices());
     return;
   }
   const double seconds = step->report().compile_seconds;
-  if (learner.lora() && !is_random) step->prepare(job.memory());
+  if (learner.lora() && !is_random) step->prepare(total_memory(job));
   os::trim_heap();
-  note(fmt::format("Compiled in {:.1f} s; training needs {} MiB, on {} threads{}", seconds,
-                   ceil_div(step->process_bytes(), 1_MiB), step->report().threads,
+  const std::string place =
+      gpu ? fmt::format("{} ({})", to_string(settings.device.native), gpu->name)
+          : fmt::format("{} threads", step->report().threads);
+  note(fmt::format("Compiled in {:.1f} s; training needs {} MiB, on {}{}", seconds,
+                   ceil_div(step->process_bytes(), 1_MiB), place,
                    job.size() > 1 ? fmt::format(", for each of {} ranks", job.size()) : ""));
 }
 

@@ -18,6 +18,8 @@ class Run {
 
   // The given settings, with the defaults resolved.
   Settings settings;
+  // The card, with device=cuda.
+  std::optional<DeviceInfo> gpu;
   // From the latest checkpoint, if the run resumes.
   RunState state;
   hub::ModelSource source;
@@ -31,6 +33,8 @@ class Run {
   std::unique_ptr<TrainingStep> step;
 
  private:
+  void inherit_settings(const Job& job, const Note& note);
+  std::int64_t total_memory(const Job& job) const;
   void prepare(const Job& job, const Note& note);
   void describe_run(const Job& job);
   void load(const Job& job, const RunFolder& folder, const Note& note);

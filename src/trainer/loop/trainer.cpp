@@ -35,8 +35,11 @@ Trainer::Outcome Trainer::train(const std::function<void(const Metrics&)>& on_st
   const os::StopRequest stop;
   saved_at_ = Clock::now();
   if (steps_done() == 0 && run_->eval_data) log({.eval_loss = evaluate()});
+  const std::int64_t first_step = steps_done() + 1;
   while (steps_done() < steps()) {
     Metrics metrics = take_step();
+    // The state has moved to the card, so the heap that held it can go back to the system.
+    if (run_->gpu && metrics.step == first_step) os::trim_heap();
     on_step(metrics);
     if (is_evaluation_due()) metrics.eval_loss = evaluate();
     log(metrics);
@@ -171,7 +174,8 @@ RunSummary Trainer::summary() const {
           step.report(),
           step.profile(),
           run_->state.settings,
-          step.xla_devices()};
+          step.xla_devices(),
+          run_->gpu ? run_->gpu->name : ""};
 }
 
 void Trainer::save_report(const RunSummary& summary) {

@@ -7,22 +7,24 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "base/units.h"
+#include "trainer/loop/gpu_memory.h"
 
 namespace gradatim::trainer {
 namespace {
 
-// The program's code, LLVM, oneDNN's kernels and the heap; and what each layer adds to the graphs.
-// These are fixed, and not measured, so that equal settings get the same plan.
+// The program's code, LLVM, oneDNN's kernels and the heap; and what each weight tensor adds to the
+// graphs. These are constants rather than measurements, so that equal settings get the same plan.
 constexpr std::int64_t kBaseOverhead = 128_MiB;
 constexpr std::int64_t kOverheadPerParameter = 48_KiB;
 // MPI's code, and its buffers for the ranks on the same host.
 constexpr std::int64_t kMpiOverhead = 32_MiB;
-// So many times as many ops.
+// NaN checks multiply the number of ops by about this.
 constexpr std::int64_t kGrowthWithNanChecks = 4;
-// A micro-batch that waits its turn has tokens, labels and positions.
+// The tokens, labels and positions of the micro-batches that are read ahead.
 constexpr std::int64_t kBytesPerWaitingToken = 3 * sizeof(std::int64_t);
 
-std::int64_t overhead_of(const Settings& settings, Learner& learner, const Learner::Needs& needs) {
+std::int64_t host_overhead(const Settings& settings, Learner& learner,
+                           const Learner::Needs& needs) {
   // A graph with no gradients counts as half.
   const std::int64_t halves = 2 * std::ssize(needs.train) + std::ssize(needs.eval);
   const std::int64_t for_graphs =
@@ -51,18 +53,22 @@ TrainingStep::TrainingStep(const Settings& settings, Learner& learner, const Job
       learner_(learner),
       needs_(std::move(needs)),
       options_(job.options()),
-      overhead_bytes_(overhead_of(settings, learner, needs_) + data_bytes) {
+      overhead_bytes_(settings.device.is_gpu()
+                          ? kGpuContextAllowance + kGpuRunAllowance
+                          : host_overhead(settings, learner, needs_) + data_bytes) {
   if (options_.sharding != Sharding::none) overhead_bytes_ += kMpiOverhead;
   options_.threads = static_cast<int>(settings.train.threads.value_or(0));
   options_.check_nan = settings.train.check_nan;
   options_.precision = precision_of(settings);
-  // For the report. It costs a look at the clock for each task.
-  options_.profile = true;
+  options_.device = settings.device.native;
+  // The report page shows a profile. On the CPU that costs a look at the clock for each command; on
+  // a GPU it puts an event between commands, so there it is only on request.
+  options_.profile = settings.profile || !settings.device.is_gpu();
 }
 
 // ---- Compiling
 
-// Returns the least budget that works, if this one does not.
+// If the budget is too small, returns the least one that works.
 std::optional<std::int64_t> TrainingStep::compile(std::int64_t memory_budget) {
   options_.memory_budget = memory_budget;
   step_ = learner_.step_to_run(options_, needs_);
@@ -88,13 +94,15 @@ std::optional<std::int64_t> TrainingStep::compile(std::int64_t memory_budget) {
 void TrainingStep::prepare_within(std::int64_t process_bytes, std::string_view limit) {
   const std::int64_t budget = std::max<std::int64_t>(process_bytes - overhead_bytes_, 1);
   std::optional<std::int64_t> least = compile(budget);
-  // A guard holds every gradient until the last is known, which otherwise only clipping does.
+  // Skipping a step needs all gradients at once. Without clipping, nothing else does, so giving it
+  // up may make the step fit.
   if (least && settings_.optimizer.clip == 0 && !settings_.train.max_skips) {
     needs_.is_guarded = false;
     least = compile(budget);
   }
-  // What tokenizing and compiling take can only be measured, and varies a little from run to run.
-  const std::int64_t so_far = os::peak_resident_bytes();
+  // Host memory for tokenizing and compiling can only be measured, and varies a little from run to
+  // run.
+  const std::int64_t so_far = settings_.device.is_gpu() ? 0 : os::peak_resident_bytes();
   if (!least && so_far <= process_bytes) return;
 
   const std::int64_t to_train = least ? *least + overhead_bytes_ : 0;
@@ -111,16 +119,19 @@ void TrainingStep::prepare_within(std::int64_t process_bytes, std::string_view l
   throw Error(message);
 }
 
-std::optional<std::int64_t> TrainingStep::prepare(std::int64_t machine_bytes) {
+std::optional<std::int64_t> TrainingStep::prepare(std::int64_t total_bytes) {
   std::optional<std::int64_t> chosen;
   if (settings_.train.memory_budget) {
     prepare_within(settings_.train.memory_budget->count, "its budget");
   } else {
     compile(0);
     // A tenth is left for the system.
-    const std::int64_t room = machine_bytes / 10 * 9 / 1_MiB * 1_MiB;
-    if (process_bytes() > room)
-      prepare_within(chosen.emplace(room), "nine tenths of this machine's memory");
+    const std::int64_t room = total_bytes / 10 * 9 / 1_MiB * 1_MiB;
+    if (process_bytes() > room) {
+      prepare_within(chosen.emplace(room), settings_.device.is_gpu()
+                                               ? "nine tenths of the card's memory"
+                                               : "nine tenths of this machine's memory");
+    }
   }
   os::trim_heap();
   return chosen;
@@ -148,7 +159,7 @@ std::vector<Tensor> TrainingStep::call(std::string_view entry,
                                        const std::vector<Tensor>& arguments) {
   if (xla_) return xla_->run(entry, arguments);
   std::vector<Tensor> results = step_.run(entry, arguments);
-  if (entry == step_.signatures().front().entry) profile_ = step_.profile();
+  if (options_.profile && entry == step_.signatures().front().entry) profile_ = step_.profile();
   return results;
 }
 

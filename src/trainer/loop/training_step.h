@@ -12,7 +12,7 @@ class NeedsLora : public Error {
   using Error::Error;
 };
 
-// A learner's entry points, compiled to fit the memory, on the CPU or on XLA's devices.
+// A learner's entry points, compiled to fit the memory of the CPU or a GPU, or handed to XLA.
 class TrainingStep {
  public:
   struct Result {
@@ -22,18 +22,19 @@ class TrainingStep {
     bool is_finite() const;
   };
 
-  // `data_bytes` is what the caller will hold meanwhile. This computes nothing.
+  // `data_bytes` is the host memory that the caller holds while training. This computes nothing.
   TrainingStep(const Settings& settings, Learner& learner, const Job& job, Learner::Needs needs,
                std::int64_t data_bytes = 0);
 
-  // Compiles to fit train.memory_budget. With no budget the fastest step is taken if it fits
-  // `machine_bytes`, and otherwise a budget is chosen, and returned.
-  std::optional<std::int64_t> prepare(std::int64_t machine_bytes);
-  // In place of that, once the weights are loaded. `folder` is for scratch files.
+  // Compiles to fit train.memory_budget. With no budget, the fastest plan is taken if it fits nine
+  // tenths of `total_bytes`, the size of the machine's or the card's memory. Otherwise those nine
+  // tenths become the budget, which is returned.
+  std::optional<std::int64_t> prepare(std::int64_t total_bytes);
+  // Replaces `prepare` for XLA, once the weights are loaded. `folder` is for scratch files.
   void move_to_xla(const std::filesystem::path& folder);
-  // Empty on the CPU.
+  // Empty unless XLA runs the steps.
   std::string xla_devices() const { return xla_ ? xla_->devices() : ""; }
-  // Brings the learner's state up to date.
+  // Copies XLA's state back to the learner. Our own devices need no such copy.
   void fetch_state();
 
   // Whether a step that is not finite leaves the state as it was.
@@ -49,9 +50,10 @@ class TrainingStep {
   std::vector<Tradeoff> tradeoffs() { return step_.tradeoffs(); }
   std::string ir(std::string_view stage);
 
-  // What the process holds beside the step's own memory, at the most.
+  // An upper bound on what the process holds beside the step, in the memory of the step's device.
   std::int64_t overhead_bytes() const { return overhead_bytes_; }
-  // Over all graphs, and with that overhead.
+  // The largest peak of all graphs, without that overhead and with it.
+  std::int64_t peak_bytes() const { return peak_bytes_; }
   std::int64_t process_bytes() const { return peak_bytes_ + overhead_bytes_; }
   // For one update, with all its micro-batches.
   std::int64_t sent_bytes() const { return sent_bytes_; }

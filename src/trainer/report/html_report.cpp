@@ -116,9 +116,14 @@ Html barred(std::string_view scope, std::string_view ink, double fraction) {
               100 * fraction);
 }
 
-Html time_by_scope(const std::optional<Profile>& profile) {
+Html time_by_scope(const RunSummary& run) {
   constexpr std::string_view kTitle = "Time by scope";
-  if (!profile) return section(Width::full, kTitle, "No step ran to its end.");
+  const std::optional<Profile>& profile = run.profile;
+  if (!profile) {
+    return section(Width::full, kTitle,
+                   run.gpu.empty() ? "No step ran to its end."
+                                   : "No step was timed. On a GPU that needs profile=true.");
+  }
   std::vector<detail::ScopeTime> rows = detail::times_by_scope(*profile);
   if (rows.size() > kMostRows) {
     detail::ScopeTime rest{fmt::format("{} more", rows.size() - kMostRows + 1)};
@@ -201,10 +206,19 @@ Html program(const RunSummary& run) {
   Html html = section(Width::full, memory_chart(run.report),
                       "State is the weights and the optimizer's moments. Intermediate values lie "
                       "above it, by the phase that made them.");
-  html += time_by_scope(run.profile);
+  html += time_by_scope(run);
   html += activations("Saved for the backward pass", "forward", run.report.saved);
   html += activations("Recomputed", "recompute", run.report.recomputed);
   return html;
+}
+
+std::string ran_on(const RunSummary& run) {
+  if (!run.xla_devices.empty()) return "through XLA on " + run.xla_devices;
+  const Report& report = run.report;
+  const std::string compiled = "compiled in " + in_time_units(report.compile_seconds);
+  if (!run.gpu.empty()) return fmt::format("{} for {}", compiled, run.gpu);
+  return fmt::format("{} for {} on {} thread{}", compiled, report.target, report.threads,
+                     report.threads == 1 ? "" : "s");
 }
 
 Html settings(const RunSummary& run) {
@@ -219,14 +233,8 @@ Html settings(const RunSummary& run) {
 
 void write_report(const std::filesystem::path& path, const RunSummary& run) {
   const Totals totals = totals_of(run.lines);
-  const Report& report = run.report;
   const bool is_native = run.xla_devices.empty();
-  const std::string ran_on = is_native
-                                 ? fmt::format("compiled in {} for {} on {} thread{}",
-                                               in_time_units(report.compile_seconds), report.target,
-                                               report.threads, report.threads == 1 ? "" : "s")
-                                 : "through XLA on " + run.xla_devices;
-  const Html body("<p>Gradatim {}, {}</p>\n{}<main>\n{}{}{}</main>\n", version(), ran_on,
+  const Html body("<p>Gradatim {}, {}</p>\n{}<main>\n{}{}{}</main>\n", version(), ran_on(run),
                   headline(totals), curves(run.lines, totals), is_native ? program(run) : Html(),
                   settings(run));
   write_file(path, [&](std::ostream& out) { out << page(run.title, body).markup(); });

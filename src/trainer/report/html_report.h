@@ -22,6 +22,8 @@ struct RunSummary {
   std::vector<std::pair<std::string, std::string>> config;
   // Such as "4 cpu devices", if XLA ran the steps. There is then no report and no profile.
   std::string xla_devices;
+  // The card's name, if a GPU ran them.
+  std::string gpu;
 };
 
 // The file appears whole or not at all. Its size does not grow with the number of steps.

@@ -69,7 +69,12 @@ XlaServer::Reply XlaServer::ask(std::string_view request, std::string_view text,
   } catch (const Error& error) {
     fail("the process that runs XLA is lost: {}", error.what());
   }
-  if (header.contains("error")) throw Error(header["error"].get<std::string>());
+  if (header.contains("error")) {
+    // A module has one flag for all its failures, so a bad index counts as a failed check.
+    throw Error(header["error"].get<std::string>(), header.value("check_failed", false)
+                                                        ? Error::Code::check_failed
+                                                        : Error::Code::invalid);
+  }
   reply.text = header.at("text");
   return reply;
 }
