@@ -7,6 +7,7 @@ from typing import Any
 
 import peft
 import torch
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
@@ -80,6 +81,26 @@ def save_model(
     model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
     save_tokenizer(folder)
     return folder
+
+
+def poison_token(folder: Path) -> None:
+    """Changes a GPT-2 so that any sequence with a "!" has a loss that is not finite."""
+    config = folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"tie_word_embeddings": False}))
+    file = folder / "model.safetensors"
+    weights = {name: value.clone() for name, value in load_file(file).items()}
+    weights["lm_head.weight"] = weights["transformer.wte.weight"].clone()
+    token = Tokenizer.from_file(str(folder / "tokenizer.json")).token_to_id("!")
+    weights["transformer.wte.weight"][token] = torch.inf
+    save_file(weights, file)
+
+
+def save_poisoned_run(folder: Path) -> list[str]:
+    """Returns the keys for three steps of two sequences, where the second step is not finite."""
+    poison_token(folder / "model")
+    texts = ["the", "step", "of a", "a!b", "slope", "falls"]
+    (folder / "texts.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in texts))
+    return ["model.name=model", "data.train=texts.jsonl", "data.shuffle=false", "train.steps=3"]
 
 
 def save_adapter(folder: Path, base: Path, **settings: Any) -> Path:

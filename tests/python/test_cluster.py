@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+import small_models
 import torch
 from command_line import gradatim, metrics, refusal
 from safetensors.torch import load_file
@@ -41,9 +42,13 @@ def weights(output):
     return load_file(file)
 
 
-def assert_same_run(output, expected):
+def assert_same_metrics(output, expected):
     for ours, theirs in zip(metrics(output), metrics(expected), strict=True):
         assert ours | {"seconds": 0} == pytest.approx(theirs | {"seconds": 0}, rel=1e-5)
+
+
+def assert_same_run(output, expected):
+    assert_same_metrics(output, expected)
     ours, theirs = weights(output), weights(expected)
     assert ours.keys() == theirs.keys()
     errors = torch.cat([(ours[name] - theirs[name]).flatten() for name in theirs])
@@ -67,6 +72,13 @@ def test_ranks_equal_one_process_with_dropout_on(ranks, keys):
     out, err = on_ranks(ranks, *train, "train.batch=2")
     assert (out, err.count("step 4/4")) == ("Saved the model in output/model\n", 1)
     assert_same_run("output", "one")
+
+
+def test_all_ranks_skip_a_step_that_is_not_finite_on_one():
+    train = [*TRAIN, *small_models.save_poisoned_run(Path())]
+    gradatim(*train, "train.batch=2", "output=one")
+    assert on_ranks(2, *train, ZERO3)[1].count("Skipped step 2") == 1
+    assert_same_metrics("output", "one")
 
 
 def test_a_checkpoint_resumes_on_other_ranks_and_consolidates():

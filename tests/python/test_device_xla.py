@@ -45,6 +45,13 @@ def test_it_follows_the_native_run_which_can_go_on_from_it(layout, keys):
     assert_follows("resumed", "native")
 
 
+def test_it_skips_a_step_that_is_not_finite():
+    train = ["train", *small_models.save_poisoned_run(Path()), "train.batch=2"]
+    gradatim(*train, "output=native")
+    assert "Skipped step 2" in gradatim(*train, "device=xla")[1]
+    assert_follows("output", "native")
+
+
 def test_it_rounds_to_bf16_as_the_native_run_does():
     train = [*TRAIN[:3], "train.steps=1", "train.precision=bf16"]
     gradatim(*train, "train.batch=4", "output=native")

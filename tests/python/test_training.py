@@ -8,9 +8,8 @@ from pathlib import Path
 
 import parity
 import pytest
-import torch
+import small_models
 from command_line import gradatim, metrics, refusal, trained_weights
-from safetensors.torch import load_file, save_file
 
 pytestmark = pytest.mark.usefixtures("gpt2_workspace")
 
@@ -61,17 +60,6 @@ def test_by_default_each_epoch_is_evaluated():
     ]
 
 
-def poison_token():
-    """Any sequence with a "!" then has a loss that is not finite."""
-    config = Path("model/config.json")
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"tie_word_embeddings": False}))
-    weights = {name: value.clone() for name, value in load_file(WEIGHTS).items()}
-    weights["lm_head.weight"] = weights["transformer.wte.weight"].clone()
-    (token,) = json.loads(gradatim("tokenize", "model.name=model", stdin=b"!")[0])
-    weights["transformer.wte.weight"][token] = torch.inf
-    save_file(weights, WEIGHTS)
-
-
 def train_on(texts, *keys, status=0):
     Path("texts.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     fixed = ["data.shuffle=false", "model.dropout=0", "optimizer.schedule=constant"]
@@ -81,7 +69,7 @@ def train_on(texts, *keys, status=0):
 @pytest.mark.parametrize("parts", [1, 2])
 @pytest.mark.parametrize("clip", [0, 1])
 def test_a_step_that_is_not_finite_changes_nothing(parts, clip):
-    poison_token()
+    small_models.poison_token(Path("model"))
     first, bad, last = (["the step", text][-parts:] for text in ("a slope", "a!b", "falls"))
     keys = [f"train.accumulate={parts}", f"optimizer.clip={clip}"]
     train_on(first + last, *keys, "output=clean")
@@ -92,7 +80,7 @@ def test_a_step_that_is_not_finite_changes_nothing(parts, clip):
 
 
 def test_a_run_of_such_steps_stops_the_job():
-    poison_token()
+    small_models.poison_token(Path("model"))
     texts = ["the", "!", "!", "step", "!", "!", "!", "falls"]
     assert "3 steps in a row were not finite" in train_on(texts, "train.max_skips=2", status=1)
     assert len(metrics()) == 7
