@@ -1,8 +1,12 @@
-# gradatim_layer(NAME [APART folder...] [LINKS library...]) builds src/NAME into the compiler library.
-# The files under an APART folder are never part of a unity build.
+# gradatim_layer(NAME [APART folder...] [EXCEPT folder...] [LINKS library...]) builds src/NAME into
+# the compiler library. The files under an APART folder are never part of a unity build, and those
+# under an EXCEPT folder are left out.
 function(gradatim_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "APART;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "APART;EXCEPT;LINKS")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
+  foreach(folder IN LISTS arg_EXCEPT)
+    list(FILTER sources EXCLUDE REGEX "/src/${name}/${folder}/")
+  endforeach()
   string(REPLACE / _ target gradatim_${name})
   add_library(${target} OBJECT ${sources})
   target_link_libraries(${target} PRIVATE gradatim_internal ${arg_LINKS})

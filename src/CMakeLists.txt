@@ -26,7 +26,8 @@ gradatim_layer(autodiff)
 gradatim_layer(passes)
 gradatim_layer(lowering)
 gradatim_layer(codegen LINKS gradatim_llvm OpenMP::OpenMP_CXX)
-gradatim_layer(backends APART codegen LINKS gradatim_llvm DNNL::dnnl OpenMP::OpenMP_CXX)
+gradatim_layer(backends APART codegen EXCEPT cuda/cudnn
+  LINKS gradatim_llvm DNNL::dnnl OpenMP::OpenMP_CXX)
 gradatim_layer(export LINKS nlohmann_json::nlohmann_json PkgConfig::libzip)
 gradatim_layer(compile LINKS nlohmann_json::nlohmann_json)
 gradatim_layer(c_api LINKS dlpack::dlpack)
@@ -34,6 +35,9 @@ gradatim_layer(nn)
 gradatim_hash_sources(base ir lowering codegen backends)
 set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS
   GRADATIM_VERSION="${PROJECT_VERSION}")
+
+# The compiler library opens this one when it needs it.
+add_subdirectory(backends/cuda/cudnn)
 
 # These use the compiler library and are no part of it.
 add_subdirectory(hub)
