@@ -69,8 +69,8 @@ def _read_array(file: Any, spec: _Spec) -> NDArray[Any]:
 
 def _read_manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
     manifest: dict[str, Any] = json.loads(archive.read("manifest.json"))
-    if manifest["format"] != "gradatim-step" or manifest["version"] not in (1, 2):
-        raise Error(f"{archive.filename} is no step file of version 1 or 2; update gradatim_xla")
+    if manifest["format"] != "gradatim-step" or manifest["version"] not in (1, 2, 3):
+        raise Error(f"{archive.filename} is no step file of version 1 to 3; update gradatim_xla")
     return manifest
 
 

@@ -255,12 +255,19 @@ struct AttentionOptions {
   double dropout = 0;
   // By default 1 / sqrt(width).
   std::optional<double> scale;
+  // With `causal`: a query sees only so many keys, the last of which is at its own position.
+  std::optional<std::int64_t> window;
+  // For rows that hold several documents: integers that broadcast to [..., length], with no axis
+  // for the heads. A query sees only the keys whose number equals its own.
+  Tensor documents;
 
   void fields(auto& visit) {
     visit("causal", causal);
     visit("mask", mask);
     visit("dropout", dropout);
     visit("scale", scale);
+    visit("window", window);
+    visit("documents", documents);
   }
 };
 

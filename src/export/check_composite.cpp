@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "ir/attention.h"
 #include "tensor/capture.h"
 #include "tensor/region.h"
 
@@ -28,11 +29,17 @@ Extents extents(const ir::Attributes& attributes, std::string_view name) {
 }
 
 Tensor record_attention(const Tensors& x, const ir::Attributes& a) {
-  return attention(operand(x, 0), operand(x, 1), operand(x, 2),
-                   {.causal = a.integer("causal") != 0,
-                    .mask = a.integer("masked") != 0 ? operand(x, 3) : Tensor(),
-                    .dropout = a.real("dropout"),
-                    .scale = a.real("scale")});
+  const ir::Attention settings = ir::Attention::of(a);
+  AttentionOptions options{
+      .causal = settings.causal, .dropout = settings.dropout, .scale = settings.scale};
+  if (settings.masked) options.mask = operand(x, ir::Attention::kMaskOperand);
+  if (settings.window != 0) options.window = settings.window;
+  if (settings.packed) {
+    // Without the axes that `attention` adds.
+    const Tensor& documents = operand(x, settings.documents_operand());
+    options.documents = make_leaf({documents.dtype(), {documents.size(0), documents.size(-1)}});
+  }
+  return attention(operand(x, 0), operand(x, 1), operand(x, 2), options);
 }
 
 Tensor record_loss(const Tensors& x, const ir::Attributes& a) {

@@ -219,10 +219,17 @@ std::string print(const Manifest& manifest) {
 }
 
 int least_version(const ir::Graph& graph) {
-  const auto needs_second = [](const ir::Op& op) {
-    return op.kind == ir::OpKind::mark_sharding || (op.body && least_version(op.body->graph) > 1);
-  };
-  return std::ranges::any_of(graph.ops(), needs_second) ? 2 : 1;
+  int version = 1;
+  for (const ir::Op& op : graph.ops()) {
+    if (op.kind == ir::OpKind::mark_sharding) version = std::max(version, 2);
+    if (op.body) version = std::max(version, least_version(op.body->graph));
+    if (op.kind == ir::OpKind::composite && op.attributes.text("name").starts_with("attention") &&
+        (op.attributes.find("sliding_window") != nullptr ||
+         op.attributes.find("packed") != nullptr)) {
+      version = std::max(version, 3);
+    }
+  }
+  return version;
 }
 
 void check_name(std::string_view name) {

@@ -10,7 +10,7 @@
 namespace gradatim::gstep {
 
 // The newest. A file has the lowest version that can hold it, so that older releases open it.
-inline constexpr int kVersion = 2;
+inline constexpr int kVersion = 3;
 inline constexpr std::size_t kMaxSignatures = 4096;
 
 struct StoredState {
@@ -43,7 +43,7 @@ struct Manifest {
 Manifest parse_manifest(std::string_view text);
 std::string print(const Manifest& manifest);
 
-// Version 2 added mark_sharding.
+// Version 2 added mark_sharding, and version 3 attention's window and documents.
 int least_version(const ir::Graph& graph);
 
 // Throws unless a file can hold this as the name of a tensor or an entry point.

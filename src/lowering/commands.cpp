@@ -38,12 +38,12 @@ Accesses accesses_of(const Matmul& m) {
 
 Accesses accesses_of(const Attention& a) {
   if (!a.d_output) {
-    return {present({a.query, a.key, a.value, a.mask, a.random_key}),
+    return {present({a.query, a.key, a.value, a.mask, a.documents, a.random_key}),
             present({a.output, a.log_sum_exp})};
   }
-  return {
-      present({a.query, a.key, a.value, a.mask, a.random_key, a.output, a.log_sum_exp, a.d_output}),
-      present({a.d_query, a.d_key, a.d_value})};
+  return {present({a.query, a.key, a.value, a.mask, a.documents, a.random_key, a.output,
+                   a.log_sum_exp, a.d_output}),
+          present({a.d_query, a.d_key, a.d_value})};
 }
 
 Accesses accesses_of(const Convolution& c) {

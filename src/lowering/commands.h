@@ -31,7 +31,8 @@ struct Matmul {
 // Attention, or with `d_output` its gradient. Tensors are [batch, heads, length, width].
 struct Attention {
   View query, key, value;
-  std::optional<View> mask, random_key;
+  // As in ir/attention.h.
+  std::optional<View> mask, documents, random_key;
   // The forward pass writes these. A gradient reads those that it is given.
   std::optional<View> output, log_sum_exp;
   std::optional<View> d_output;
@@ -39,6 +40,7 @@ struct Attention {
   std::optional<View> d_query, d_key, d_value;
   double scale = 1;
   bool causal = false;
+  std::int64_t window = 0;
   double dropout = 0;
   // Dropout numbers the scores from here, so that ranks draw what one would for the whole batch.
   std::int64_t first_score = 0;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/attention.h"
+
 namespace gradatim::lowering {
 namespace {
 
@@ -15,12 +17,10 @@ View laid_out_like(CommandBuilder& out, const View& model, std::int64_t width) {
   return out.temporary(type, order);
 }
 
-// Of the products, over the scores that are not masked by being causal.
-std::int64_t flops_of(const Attention& attention) {
+// Of the products, over the scores that are known not to be masked.
+std::int64_t flops_of(const Attention& attention, const ir::Attention& settings) {
   const Shape& shape = attention.query.type.shape;
-  const std::int64_t keys = attention.key.type.shape[2];
-  const std::int64_t rows = attention.causal ? std::min(shape[2], keys) : shape[2];
-  const std::int64_t scores = rows * keys - (attention.causal ? rows * (rows - 1) / 2 : 0);
+  const std::int64_t scores = settings.visible_scores(shape[2], attention.key.type.shape[2]);
   const std::int64_t value_width = attention.value.type.shape[3];
   const std::int64_t widths =
       attention.d_output ? 3 * shape[3] + 2 * value_width : shape[3] + value_width;
@@ -31,15 +31,17 @@ std::int64_t flops_of(const Attention& attention) {
 
 std::vector<View> lower_attention(CommandBuilder& out, const ir::Attributes& attributes,
                                   std::span<const View> operands, std::optional<int> rank) {
+  const ir::Attention settings = ir::Attention::of(attributes);
   Attention attention{.query = operands[0],
                       .key = operands[1],
                       .value = operands[2],
-                      .scale = attributes.real("scale"),
-                      .causal = attributes.integer("causal") != 0,
-                      .dropout = attributes.real("dropout")};
-  std::size_t next = 3;
-  if (attributes.integer("masked") != 0) attention.mask = operands[next++];
-  if (attention.dropout > 0) attention.random_key = operands[next];
+                      .scale = settings.scale,
+                      .causal = settings.causal,
+                      .window = settings.window,
+                      .dropout = settings.dropout};
+  if (settings.masked) attention.mask = operands[ir::Attention::kMaskOperand];
+  if (settings.packed) attention.documents = operands[settings.documents_operand()];
+  if (settings.dropout > 0) attention.random_key = operands[settings.key_operand()];
   if (attributes.find("split") != nullptr) {
     const Shape& shape = attention.query.type.shape;
     attention.first_score =
@@ -48,11 +50,16 @@ std::vector<View> lower_attention(CommandBuilder& out, const ir::Attributes& att
 
   std::vector<View> results;
   const std::string& name = attributes.text("name");
-  if (name.ends_with("_grad")) {
+  const bool reads_output = name == "attention_backward";
+  if (reads_output) {
+    attention.output = operands[ir::Attention::kInputs];
+    attention.log_sum_exp = operands[ir::Attention::kInputs + 1];
+  }
+  if (reads_output || name == "attention_grad") {
     attention.d_output = operands.back();
     const std::array gradients{&attention.d_query, &attention.d_key, &attention.d_value};
     for (std::size_t i = 0; i < gradients.size(); ++i) {
-      if (attributes.integers("wanted")[i] == 0) continue;
+      if (!reads_output && attributes.integers("wanted")[i] == 0) continue;
       *gradients[i] =
           results.emplace_back(laid_out_like(out, operands[i], operands[i].type.shape[3]));
     }
@@ -60,7 +67,12 @@ std::vector<View> lower_attention(CommandBuilder& out, const ir::Attributes& att
     attention.output =
         results.emplace_back(laid_out_like(out, attention.query, attention.value.type.shape[3]));
   }
-  out.add(attention, name, flops_of(attention));
+  if (name == "attention_forward") {
+    Shape shape = attention.query.type.shape;
+    shape.back() = 1;
+    attention.log_sum_exp = results.emplace_back(out.temporary({DType::f32, shape}));
+  }
+  out.add(attention, name, flops_of(attention, settings));
   return results;
 }
 

@@ -5,7 +5,8 @@
 
 namespace gradatim::lowering {
 
-// For "attention" and "attention_grad". Returns where the results will lie. Each has its axes in
+// For "attention" and "attention_grad", and for "attention_forward" and "attention_backward", which
+// pass on the output and its log-sum-exp. Returns where the results will lie. Each has its axes in
 // memory in the order of the operand that it resembles, so undoing the transposition that made the
 // heads needs no copy.
 std::vector<View> lower_attention(CommandBuilder& out, const ir::Attributes& attributes,

@@ -236,7 +236,7 @@ class Lowering {
     const std::string& name = op.attributes.text("name");
     if (name == "contract_add") {
       lower_product(op, starting_from(op, 2), /*accumulate=*/true);
-    } else if (name == "attention" || name == "attention_grad") {
+    } else if (name.starts_with("attention")) {
       const std::vector<View> results =
           lower_attention(out_, op.attributes, views(op.operands), rank_);
       for (std::size_t i = 0; i < results.size(); ++i) places_.bind(op.results[i], results[i]);

@@ -18,8 +18,9 @@ bool is_index(const Tensor& x) { return x.dtype() == DType::i64 || x.dtype() == 
 
 // Two tokens are of one document if they agree on where in the row it starts.
 TokenLayout packed(const Tensor& positions) {
-  const Tensor starts = unsqueeze(arange(positions.size(1)) - positions, 1);
-  return {.positions = positions, .mask = unsqueeze(starts, -1) == unsqueeze(starts, -2)};
+  const Tensor starts = arange(positions.size(1)) - positions;
+  const Tensor by_key = reshape(starts, {starts.size(0), 1, 1, -1});
+  return {.positions = positions, .mask = transpose(by_key, 2, 3) == by_key, .documents = starts};
 }
 
 // A token sees the places in the cache up to its own. The later ones hold nothing of its text.

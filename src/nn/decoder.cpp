@@ -26,7 +26,10 @@ Tensor look_up(const Embedding& table, const Tensor& indices) {
 
 Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value,
               const TokenLayout& layout, KeyValueCache& cache, double dropout) {
-  const AttentionOptions options{.causal = !layout.cached, .mask = layout.mask, .dropout = dropout};
+  const AttentionOptions options{.causal = !layout.cached,
+                                 .mask = layout.mask,
+                                 .dropout = dropout,
+                                 .documents = layout.documents};
   if (!layout.cached) return attention(query, key, value, options);
   write(cache.keys, layout.positions, key);
   write(cache.values, layout.positions, value);

@@ -1,11 +1,9 @@
-// The "attention" composite:
-//
-//   (q[B,H,Tq,D], k[B,Hk,Tk,D], v[B,Hk,Tk,Dv], mask[B,H,Tq,Tk] if masked, key if dropout > 0)
-//   [causal, dropout, masked, scale] -> [B,H,Tq,Dv]
+// The "attention" composite. ir/attention.h lists its operands.
 #include <gradatim/ops.h>
 
 #include <cmath>
 
+#include "ir/attention.h"
 #include "tensor/composite.h"
 #include "tensor/primitives.h"
 #include "tensor/promotion.h"
@@ -33,27 +31,52 @@ Tensor attention_weights(const Tensor& scores) {
   return weights / where(total == 0, 1, total);
 }
 
-struct Attention {
-  bool causal;
-  double dropout;
-  bool masked;
-  double scale;
-
-  std::vector<Tensor> operator()(const std::vector<Tensor>& operands) const {
-    Tensor scores = grouped_product(operands[0], operands[1], "bhqd,bhkd->bhqk") * scale;
-    if (masked) {
-      const Tensor& mask = operands[3];
-      scores = mask.dtype() == DType::boolean ? where(mask, scores, -HUGE_VAL) : scores + mask;
-    }
-    if (causal) {
-      const Tensor last_seen = iota(scores.shape(), 2) + (scores.size(3) - scores.size(2));
-      scores = where(iota(scores.shape(), 3) <= last_seen, scores, -HUGE_VAL);
-    }
-    Tensor weights = attention_weights(scores);
-    if (dropout > 0) weights = drop(weights, dropout, operands.back());
-    return {grouped_product(weights, operands[2], "bhqk,bhkd->bhqd")};
+std::vector<Tensor> attend(const ir::Attention& settings, const std::vector<Tensor>& operands) {
+  Tensor scores = grouped_product(operands[0], operands[1], "bhqd,bhkd->bhqk") * settings.scale;
+  if (settings.masked) {
+    const Tensor& mask = operands[ir::Attention::kMaskOperand];
+    scores = mask.dtype() == DType::boolean ? where(mask, scores, -HUGE_VAL) : scores + mask;
   }
-};
+  if (settings.packed) {
+    const Tensor& documents = operands[settings.documents_operand()];
+    scores = where(transpose(documents, 2, 3) == documents, scores, -HUGE_VAL);
+  }
+  if (settings.causal) {
+    const Tensor last_seen = iota(scores.shape(), 2) + (scores.size(3) - scores.size(2));
+    const Tensor position = iota(scores.shape(), 3);
+    Tensor is_seen = position <= last_seen;
+    if (settings.window > 0) is_seen = is_seen & (position > last_seen - settings.window);
+    scores = where(is_seen, scores, -HUGE_VAL);
+  }
+  Tensor weights = attention_weights(scores);
+  if (settings.dropout > 0) weights = drop(weights, settings.dropout, operands.back());
+  return {grouped_product(weights, operands[2], "bhqk,bhkd->bhqd")};
+}
+
+// Gives 0 for a window that hides no key.
+std::int64_t checked_window(const AttentionOptions& options, std::int64_t keys) {
+  if (!options.window) return 0;
+  if (*options.window < 1) reject("the window is {}, but must be at least 1", *options.window);
+  if (!options.causal) reject("a window needs causal attention; set `causal` too");
+  return *options.window < keys ? *options.window : 0;
+}
+
+// Gives them as i64[..., 1, 1, length].
+Tensor checked_documents(const Tensor& documents, const Shape& batch, std::int64_t queries,
+                         std::int64_t keys) {
+  if (queries != keys) {
+    reject("documents need as many queries as keys, but there are {} and {}; use a mask", queries,
+           keys);
+  }
+  const Shape tokens = joined(batch, {keys});
+  const bool is_integer = !is_floating(documents.dtype()) && documents.dtype() != DType::boolean;
+  if (!is_integer || documents.rank() == 0 || !broadcasts_to(documents.shape(), tokens)) {
+    reject("the documents are {}, but must be integers that broadcast to {}", describe(documents),
+           to_string(tokens));
+  }
+  return reshaped(converted(documents, DType::i64),
+                  joined(leading(documents.shape(), 1), {1, 1, documents.size(-1)}));
+}
 
 // Checks the shapes, and returns the one that the axes before the heads broadcast to.
 Shape checked_batch(const Tensor& query, const Tensor& key, const Tensor& value) {
@@ -103,17 +126,22 @@ Tensor attention(const Input& query, const Tensor& key, const Tensor& value,
     }
     operands.push_back(with_one_batch_axis(mask, {query.size(-3), query.size(-2), key.size(-2)}));
   }
+  if (options.documents.defined()) {
+    operands.push_back(with_one_batch_axis(
+        checked_documents(options.documents, batch, query.size(-2), key.size(-2)),
+        {query.size(-3), 1, key.size(-2)}));
+  }
+  const auto width = static_cast<double>(std::max<std::int64_t>(query.size(-1), 1));
+  const ir::Attention settings{.causal = options.causal,
+                               .window = checked_window(options, key.size(-2)),
+                               .masked = options.mask.defined(),
+                               .packed = options.documents.defined(),
+                               .dropout = options.dropout,
+                               .scale = options.scale.value_or(1 / std::sqrt(width))};
   if (options.dropout > 0) operands.push_back(next_key());
 
-  const auto width = static_cast<double>(std::max<std::int64_t>(query.size(-1), 1));
-  const Attention body{options.causal, options.dropout, options.mask.defined(),
-                       options.scale.value_or(1 / std::sqrt(width))};
-  ir::Attributes attributes = {{"causal", std::int64_t{body.causal}},
-                               {"dropout", body.dropout},
-                               {"masked", std::int64_t{body.masked}},
-                               {"name", "attention"},
-                               {"scale", body.scale}};
-  const Tensor result = record_composite(std::move(operands), std::move(attributes), body)[0];
+  const Tensor result = record_composite(std::move(operands), settings.attributes("attention"),
+                                         std::bind_front(attend, settings))[0];
   const Shape shape = joined(batch, {query.size(-3), query.size(-2), value.size(-1)});
   return converted(reshaped(result, shape), dtype);
 }

@@ -49,6 +49,25 @@ class Damaged : public StepFileTest {
   std::map<std::string, std::string> members;
 };
 
+TEST_F(Damaged, AWindowOrDocumentsInAnOlderVersion) {
+  const Tensor x = ones({1, 1, 3, 2});
+  const auto start = [&](const AttentionOptions& options) {
+    start_with([&](const Tensor& y) { return attention(y, y, y, options); }, x);
+  };
+  // This window hides nothing.
+  start({.causal = true, .window = 3});
+  EXPECT_THAT(members["manifest.json"], testing::HasSubstr(R"("version": 1)"));
+  for (const AttentionOptions& options :
+       {AttentionOptions{.documents = arange(3)}, {.causal = true, .window = 2}}) {
+    start(options);
+    EXPECT_THAT(with("manifest.json", R"("version": 3)", R"("version": 2)"),
+                fails_with("ops of version 3"));
+  }
+  EXPECT_THAT(with("graphs/0.ir", "sliding_window=2", "sliding_window=-2"),
+              fails_with("at least 1"));
+  EXPECT_THAT(with("graphs/0.ir", "sliding_window=2", "packed=1"), fails_with("too few operands"));
+}
+
 TEST_F(Damaged, ByBeingNoStepFile) {
   const auto loading = [&](std::string_view bytes) {
     return [=, this] { load(put("other", bytes)); };
@@ -98,8 +117,8 @@ TEST_F(Damaged, InTheManifest) {
   const auto edited = [&](const std::string& from, const std::string& to) {
     return with("manifest.json", from, to);
   };
-  EXPECT_THAT(edited(R"("version": 1)", R"("version": 3, "graphs": 0)"),
-              fails_with("of version 3, and Gradatim"));
+  EXPECT_THAT(edited(R"("version": 1)", R"("version": 4, "graphs": 0)"),
+              fails_with("of version 4, and Gradatim"));
   EXPECT_THAT(edited("gradatim-step", "other"), fails_with("not that of a step file"));
   EXPECT_THAT(edited("{", "{,"), fails_with("not valid JSON, at byte 2"));
   EXPECT_THAT(edited("{", "{\"x\":" + std::string(100'000, '[')),

@@ -108,5 +108,15 @@ TEST(Released, Version2) {
   EXPECT_EQ(count_of(step.ir("recorded"), R"(mark_sharding[mesh="a:2,b:2", spec="a+b"])"), 2);
 }
 
+// Its one entry point takes x[1,1,4,1] and documents[4]. It gives y = attention(0 * x, 0 * x, x,
+// {.causal = true, .window = 2, .documents = documents}) and the gradient of sum(y).
+TEST(Released, Version3) {
+  ExportedStep step = load(GRADATIM_FILES "/version-3.gstep");
+  const std::vector<Tensor> results =
+      step(reshape(tensor({1.0F, 2.0F, 4.0F, 8.0F}), {1, 1, 4, 1}), tensor({0, 0, 0, 1}));
+  EXPECT_THAT(values(results[0]), ElementsAre(1, 1.5, 3, 8));
+  EXPECT_THAT(values(results[1]), ElementsAre(1.5, 1, 0.5, 1));
+}
+
 }  // namespace
 }  // namespace gradatim

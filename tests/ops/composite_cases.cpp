@@ -39,6 +39,7 @@ Reals attention_weights(const Arrays& x, const AttentionOptions& options, const 
   double sum = 0;
   for (std::int64_t k = 0; k < keys; ++k) {
     if (options.causal && k > (row % queries) + keys - queries) break;
+    if (options.window && k <= (row % queries) + keys - queries - *options.window) continue;
     double score = 0;
     for (std::int64_t i = 0; i < width; ++i) {
       score += x[0].real((row * width) + i) * x[1].real(((first_key + k) * width) + i);
@@ -198,6 +199,9 @@ std::vector<Case> composite_cases() {
       attention_case("attention/causal", {.causal = true},
                      {heads(2, 2, 7, 7, 8), heads(1, 1, 1, 9, 8), heads(1, 1, 7, 3, 8),
                       heads(1, 1, 261, 261, 8), heads(1, 1, 101, 170, 8), heads(1, 1, 170, 37, 8)}),
+      attention_case("attention/window", {.causal = true, .window = 4},
+                     {heads(2, 1, 7, 7, 8), heads(1, 1, 1, 9, 8), heads(1, 1, 9, 6, 8),
+                      heads(1, 1, 3, 3, 8), heads(1, 1, 101, 170, 8, bool_mask({101, 170}))}),
       attention_case("attention/grouped", {.causal = true, .scale = 0.7},
                      {heads(6, 2, 5, 5, 8), heads(3, 1, 1, 9, 8), heads(4, 2, 101, 101, 17)}),
       attention_case(

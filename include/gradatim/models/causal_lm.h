@@ -15,10 +15,19 @@ struct TokenLayout {
   Tensor mask;
   // Whether the keys are those of the layer's cache, once these tokens have been written there.
   bool cached = false;
+  // In packed rows, the document of each token, as `attention` takes it. It says the same as
+  // `mask`, in far less memory.
+  Tensor documents;
+
+  // For layers that read `documents`, and so need no mask beside them.
+  TokenLayout compact() const {
+    return {positions, documents.defined() ? Tensor() : mask, cached, documents};
+  }
   void fields(auto& visit) {
     visit("positions", positions);
     visit("mask", mask);
     visit("cached", cached);
+    visit("documents", documents);
   }
 };
 

@@ -119,7 +119,7 @@ struct GPT2LMHeadModel : Module<GPT2LMHeadModel, CausalLM> {
  private:
   Tensor hidden_states(const Tensor& tokens) override { return transformer(tokens); }
   Tensor hidden_states_in(const TokenLayout& layout, const Tensor& tokens) override {
-    return transformer(tokens, layout);
+    return transformer(tokens, layout.compact());
   }
   Tensor head() const override { return lm_head.weight; }
   std::vector<KeyValueCache*> caches() override;

@@ -142,7 +142,7 @@ struct LlamaForCausalLM : Module<LlamaForCausalLM, CausalLM> {
  private:
   Tensor hidden_states(const Tensor& tokens) override { return model(tokens); }
   Tensor hidden_states_in(const TokenLayout& layout, const Tensor& tokens) override {
-    return model(tokens, layout);
+    return model(tokens, layout.compact());
   }
   Tensor head() const override { return lm_head.weight; }
   std::vector<KeyValueCache*> caches() override;

@@ -19,6 +19,8 @@ struct Variant {
   DType dtype;
   std::optional<DType> mask;
   bool causal;
+  bool window;
+  bool packed;
   bool dropout;
   bool backward;
 };
@@ -37,11 +39,19 @@ class Softmax {
       score = variant_.mask == DType::boolean ? apply(OpKind::select, mask, score, lowest)
                                               : apply(OpKind::add, score, mask);
     }
+    const auto keep = [&](Id is_seen) { score = apply(OpKind::select, is_seen, score, lowest); };
+    if (variant_.packed) {
+      keep(apply(OpKind::eq, k_.load(Tensor::key_document, DType::i64),
+                 k_.load(Tensor::query_document, DType::i64, /*per_row=*/true)));
+    }
     if (variant_.causal) {
-      const Id query = k_.convert(k_.counter(Tensor::last_seen, /*per_row=*/true), DType::i32);
-      const Id seen =
-          apply(OpKind::le, k_.convert(k_.counter(Tensor::position), DType::i32), query);
-      score = apply(OpKind::select, seen, score, lowest);
+      const auto bound = [&](Tensor tensor) {
+        return k_.convert(k_.counter(tensor, /*per_row=*/true), DType::i32);
+      };
+      const Id last = bound(Tensor::last_seen);
+      const Id position = k_.convert(k_.counter(Tensor::position), DType::i32);
+      keep(apply(OpKind::le, position, last));
+      if (variant_.window) keep(apply(OpKind::le, bound(Tensor::first_seen), position));
     }
 
     // A query that sees no key gets weights of 0.
@@ -112,6 +122,8 @@ class CallBuilder {
               .key_width = attention.key.type.shape[3],
               .value_width = attention.value.type.shape[3],
               .causal = attention.causal,
+              .window = attention.window,
+              .packed = attention.documents.has_value(),
               .backward = attention.d_output.has_value()} {
     tensors_.fill(View::counter(Shape(kRank, 1), Strides(kRank)));
     set(Tensor::query, attention.query);
@@ -180,11 +192,21 @@ class CallBuilder {
       tensors_[tensor] = buffers.constant({dtype, Shape(kRank, 1)}, value);
     };
     const double rate = attention_.dropout;
-    Variant variant{
-        .dtype = dtype_, .causal = call_.causal, .dropout = rate > 0, .backward = call_.backward};
+    Variant variant{.dtype = dtype_,
+                    .causal = call_.causal,
+                    .window = call_.window > 0,
+                    .packed = call_.packed,
+                    .dropout = rate > 0,
+                    .backward = call_.backward};
     set_constant(Tensor::scale, dtype_, attention_.scale);
     set(Tensor::position, View::counter(scores, {0, 0, 0, 1}));
     set(Tensor::last_seen, View::counter(scores, {0, 0, 1, 0}, call_.keys - call_.queries));
+    set(Tensor::first_seen,
+        View::counter(scores, {0, 0, 1, 0}, call_.keys - call_.queries - call_.window + 1));
+    if (const std::optional<View>& documents = attention_.documents) {
+      set(Tensor::key_document, documents->broadcast(scores));
+      set(Tensor::query_document, documents->transposed({0, 1, 3, 2}).broadcast(scores));
+    }
     if (attention_.mask) variant.mask = attention_.mask->type.dtype;
     if (variant.dropout) {
       set_constant(Tensor::dropout_rate, DType::f32, rate);

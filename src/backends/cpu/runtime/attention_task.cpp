@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 #include <utility>
 
 #include "backends/cpu/runtime/kernel_task.h"
@@ -64,9 +65,28 @@ Range queries_of(const AttentionCall& call, std::int64_t tile) {
   return {std::max<std::int64_t>(end - AttentionCall::kTileQueries, 0), end};
 }
 
-std::int64_t keys_seen(const AttentionCall& call, Range queries) {
-  return call.causal ? std::max<std::int64_t>(queries.end + call.keys - call.queries, 0)
-                     : call.keys;
+// As far as causality and the window say.
+Range keys_seen(const AttentionCall& call, Range queries) {
+  if (!call.causal) return {0, call.keys};
+  const std::int64_t shift = call.keys - call.queries;
+  const std::int64_t begin = call.window > 0 ? queries.begin + shift - call.window + 1 : 0;
+  return {std::max<std::int64_t>(begin, 0), std::max<std::int64_t>(queries.end + shift, 0)};
+}
+
+// Drops the keys at either end whose documents are none of the queries'. `documents` has a column
+// for each token. The queries' own keys always stay.
+Range without_other_documents(Range keys, Range queries, const Matrix& documents) {
+  const auto document_of = [&](std::int64_t token) {
+    return *reinterpret_cast<const std::int64_t*>(documents.from(0, token).data);
+  };
+  const auto [lowest, highest] = std::ranges::minmax(std::views::iota(queries.begin, queries.end) |
+                                                     std::views::transform(document_of));
+  const auto is_other = [&](std::int64_t token) {
+    return document_of(token) < lowest || document_of(token) > highest;
+  };
+  while (is_other(keys.begin)) ++keys.begin;
+  while (is_other(keys.end - 1)) --keys.end;
+  return keys;
 }
 
 Offsets offsets_of(const AttentionCall& call, std::int64_t tile) {
@@ -126,7 +146,7 @@ std::vector<std::int64_t> share_tiles(const AttentionCall& call, int threads) {
   std::vector<std::int64_t> before = {0};
   for (std::int64_t tile = 0; tile < tiles_per_head(call); ++tile) {
     const Range queries = queries_of(call, tile);
-    before.push_back(before.back() + queries.size() * (keys_seen(call, queries) + 16));
+    before.push_back(before.back() + queries.size() * (keys_seen(call, queries).size() + 16));
   }
   const std::int64_t total = iterations(call.heads) * before.back();
   const std::int64_t tiles = iterations(call.heads) * tiles_per_head(call);
@@ -190,7 +210,10 @@ void AttentionTask::run(const Frame& frame, int part) const {
 void AttentionTask::run_tile(const Frame& frame, const Offsets& offsets, const Matrices& matrices,
                              Range queries) const {
   const std::int64_t count = queries.size();
-  const std::int64_t seen = keys_seen(call_, queries);
+  Range keys = keys_seen(call_, queries);
+  if (call_.packed)
+    keys = without_other_documents(keys, queries, matrix_of(call_, frame, offsets, key_document));
+  const std::int64_t seen = keys.size();
   const auto tile = [&](auto tensor) { return matrices[tensor].from(queries.begin, 0); };
 
   // What the softmax kernels take: their rows are queries, and its columns keys.
@@ -198,7 +221,8 @@ void AttentionTask::run_tile(const Frame& frame, const Offsets& offsets, const M
   std::array<std::int64_t, tensor_count> query_strides = call_.row_strides;
   std::array<std::int64_t, tensor_count> key_strides = call_.column_strides;
   for (std::size_t i = 0; i < scores; ++i) {
-    addresses[i] = frame.number(call_.tensors[i]) + offsets[i] + queries.begin * query_strides[i];
+    addresses[i] = frame.number(call_.tensors[i]) + offsets[i] + queries.begin * query_strides[i] +
+                   keys.begin * key_strides[i];
   }
   const auto pass = [&](auto tensor, const Matrix& by_key) {
     addresses[tensor] = reinterpret_cast<std::intptr_t>(by_key.data);
@@ -212,7 +236,8 @@ void AttentionTask::run_tile(const Frame& frame, const Offsets& offsets, const M
     const Matrix across = scratch.take(width);
     const Matrix result = scratch.take(seen);
     pack(tile(of_queries).transposed(), across, width, count);
-    call_.score_tiles.multiply(frame, {matrices[of_keys], across, result, seen, count, width});
+    call_.score_tiles.multiply(
+        frame, {matrices[of_keys].from(keys.begin, 0), across, result, seen, count, width});
     return result;
   };
   const Matrix weights = products(key, query, call_.key_width);
@@ -223,36 +248,41 @@ void AttentionTask::run_tile(const Frame& frame, const Offsets& offsets, const M
   pass(mean, scratch.take(1));
   if (call_.packed_mask_bytes > 0) {
     const Matrix packed = scratch.take(seen, call_.packed_mask_bytes);
-    pack(matrix_of(call_, frame, offsets, mask).from(queries.begin, 0).transposed(), packed, seen,
-         count);
+    pack(matrix_of(call_, frame, offsets, mask).from(queries.begin, keys.begin).transposed(),
+         packed, seen, count);
     pass(mask, packed);
   }
   for (const KernelId kernel : {call_.exponentiate, call_.normalize})
     frame.kernel<LoopKernel>(kernel)(count, seen, addresses.data(), query_strides.data(),
                                      key_strides.data());
 
-  // With no key in sight there is still one block, which writes zeros.
-  for (std::int64_t first = 0; first < std::max<std::int64_t>(seen, 1); first += kBlockKeys) {
-    const std::int64_t keys = std::min(kBlockKeys, seen - first);
-    const auto block = [&](const Matrix& by_key) { return by_key.from(first, 0); };
+  // Blocks end at multiples of their size, so that skipping keys changes no sum. With no key in
+  // sight there is still one block, which writes zeros.
+  std::int64_t first = keys.begin;
+  do {
+    const std::int64_t size = std::min(round_up(first + 1, kBlockKeys), keys.end) - first;
+    const bool adds = first > keys.begin;
+    const auto block = [&](const Matrix& by_key) { return by_key.from(first - keys.begin, 0); };
+    const auto rows = [&](auto tensor) { return matrices[tensor].from(first, 0); };
     const auto wanted = [&](auto tensor) { return matrices[tensor].data != nullptr; };
     if (!call_.backward) {
-      call_.value_tiles.multiply(frame, {block(weights).transposed(), block(matrices[value]),
-                                         tile(output), count, call_.value_width, keys, first > 0});
+      call_.value_tiles.multiply(frame, {block(weights).transposed(), rows(value), tile(output),
+                                         count, call_.value_width, size, adds});
     }
     if (wanted(d_query)) {
-      call_.key_tiles.multiply(frame, {block(d_weights).transposed(), block(matrices[key]),
-                                       tile(d_query), count, call_.key_width, keys, first > 0});
+      call_.key_tiles.multiply(frame, {block(d_weights).transposed(), rows(key), tile(d_query),
+                                       count, call_.key_width, size, adds});
     }
     if (wanted(d_key)) {
-      call_.key_tiles.multiply(frame, {block(d_weights), tile(query), block(matrices[d_key]), keys,
-                                       call_.key_width, count, true});
+      call_.key_tiles.multiply(
+          frame, {block(d_weights), tile(query), rows(d_key), size, call_.key_width, count, true});
     }
     if (wanted(d_value)) {
-      call_.value_tiles.multiply(frame, {block(weights), tile(output), block(matrices[d_value]),
-                                         keys, call_.value_width, count, true});
+      call_.value_tiles.multiply(frame, {block(weights), tile(output), rows(d_value), size,
+                                         call_.value_width, count, true});
     }
-  }
+    first += size;
+  } while (first < keys.end);
 }
 
 }  // namespace gradatim::cpu

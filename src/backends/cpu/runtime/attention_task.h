@@ -22,8 +22,12 @@ struct AttentionCall {
     dropout_rate,
     dropout_scale,
     mask,
-    position,   // Of a key.
-    last_seen,  // The position of the last key that a causal query sees.
+    position,  // Of a key.
+    // The positions of the first key in a causal query's window, and of the last key that it sees.
+    first_seen,
+    last_seen,
+    query_document,
+    key_document,
     random_key,
     element,  // The row-major index of a score.
     scores,
@@ -68,7 +72,10 @@ struct AttentionCall {
   std::int64_t keys = 0;
   std::int64_t key_width = 0;
   std::int64_t value_width = 0;
+  // As in ir/attention.h.
   bool causal = false;
+  std::int64_t window = 0;
+  bool packed = false;
   bool backward = false;
   // If not 0, the size of a mask's elements, which are copied to lie as the scores do.
   std::int64_t packed_mask_bytes = 0;

@@ -1,0 +1,36 @@
+// The attributes of the "attention" composite, and of those that are derived from it:
+//
+//   (q[B,H,Tq,D], k[B,Hk,Tk,D], v[B,Hk,Tk,Dv], mask[B,H,Tq,Tk] if masked,
+//    documents: i64[B,H,1,Tk] if packed, key if dropout > 0) -> [B,H,Tq,Dv]
+#pragma once
+
+#include "ir/attributes.h"
+
+namespace gradatim::ir {
+
+struct Attention {
+  // Of the queries, keys and values, which come first.
+  static constexpr std::size_t kInputs = 3;
+  static constexpr std::size_t kMaskOperand = kInputs;
+
+  bool causal = false;
+  // If not 0, a causal query sees only so many keys, which end at its own position.
+  std::int64_t window = 0;
+  bool masked = false;
+  // Whether a query sees only the keys of its own document. Then Tq is Tk.
+  bool packed = false;
+  double dropout = 0;
+  double scale = 1;
+
+  static Attention of(const Attributes& attributes);
+  // `sliding_window` and `packed` are left out unless they are used, as older step files lack them.
+  Attributes attributes(std::string name) const;
+
+  std::size_t documents_operand() const { return kMaskOperand + (masked ? 1 : 0); }
+  std::size_t key_operand() const { return documents_operand() + (packed ? 1 : 0); }
+
+  // For one head: the scores that neither causality nor the window masks.
+  std::int64_t visible_scores(std::int64_t queries, std::int64_t keys) const;
+};
+
+}  // namespace gradatim::ir
