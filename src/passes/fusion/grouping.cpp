@@ -94,9 +94,11 @@ class Grouper {
       groups_[use.group].members.push_back(position);
       group_of_[position] = use.group;
     }
-    // A key is one element, whatever the shape of the group.
-    use.in_memory = op.kind == OpKind::random;
-    for (const Value operand : op.operands) uses_[operand].push_back(use);
+    for (const Value operand : op.operands) {
+      // A key is one element, whatever the shape of the group.
+      use.in_memory = op.kind == OpKind::random && operand == op.operands[0];
+      uses_[operand].push_back(use);
+    }
   }
 
   Use start_group(const Op& op, int position) {
