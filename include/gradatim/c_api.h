@@ -30,7 +30,9 @@ enum {
   /* A check in the step failed, or an index was out of range. */
   GRADATIM_STEP_FAILED = 5,
   GRADATIM_OUT_OF_MEMORY = 6,
-  GRADATIM_INTERNAL_ERROR = 7
+  GRADATIM_INTERNAL_ERROR = 7,
+  /* The GPU, its driver or a library for it is missing, too old or broken. */
+  GRADATIM_DEVICE_UNAVAILABLE = 8
 };
 
 /* A bool is one byte, 0 or 1. */
@@ -55,7 +57,8 @@ enum {
   GRADATIM_RESULT = 4
 };
 
-/* The caller's memory: dense, row-major, and aligned for one element. No call keeps it. */
+/* The caller's memory: dense, row-major, and aligned for one element. No call keeps it.
+ * `data` points into the host's memory, or into that of the step's GPU. */
 typedef struct gradatim_tensor {
   void* data;
   gradatim_dtype dtype;
@@ -106,6 +109,14 @@ gradatim_status gradatim_set_threads(gradatim_step* step, int32_t threads);
 /* Bounds the state, the arguments, the results and the working memory. 0, the default, means none.
  */
 gradatim_status gradatim_set_memory_budget(gradatim_step* step, int64_t bytes);
+/* GRADATIM_F32, the default, or GRADATIM_BF16 for products and saved activations in bf16. */
+gradatim_status gradatim_set_precision(gradatim_step* step, gradatim_dtype precision);
+/* "cpu", the default, "cuda" or "cuda:N". The state moves there as runs use it. */
+gradatim_status gradatim_set_device(gradatim_step* step, const char* device);
+/* The CUstream or cudaStream_t on which the caller uses the GPU tensors that it passes. A call
+ * reads and writes them after the work that is on the stream, and before what is put there later.
+ * It may return before the GPU has done so. Null, the default, is the legacy default stream. */
+gradatim_status gradatim_set_stream(gradatim_step* step, void* stream);
 
 /* Both lists last as long as the step. */
 gradatim_status gradatim_list_signatures(const gradatim_step* step, const gradatim_signature** list,
@@ -130,8 +141,8 @@ gradatim_status gradatim_read_state(const gradatim_step* step, const char* name,
 gradatim_status gradatim_write_state(gradatim_step* step, const char* name,
                                      const gradatim_tensor* from);
 
-/* Describes the memory of a DLPack `DLTensor`, which must be dense and in reach of the CPU. Nothing
- * is copied, so the description lasts as long as the DLTensor does. */
+/* Describes the memory of a DLPack `DLTensor`, which must be dense and on the host or a CUDA
+ * device. Nothing is copied, so the description lasts as long as the DLTensor does. */
 gradatim_status gradatim_from_dlpack(const void* dl_tensor, gradatim_tensor* tensor);
 
 #ifdef __cplusplus

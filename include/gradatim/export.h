@@ -29,7 +29,7 @@ struct CheckpointOptions {
 class ExportedStep {
  public:
   // An empty one. Of the options, `threads`, `memory_budget`, `check_nan`, `profile`, `sharding`,
-  // `ranks` and `precision` apply when it runs. None is saved.
+  // `ranks`, `precision` and `device` apply when it runs. None is saved.
   explicit ExportedStep(const CompileOptions& options = {});
   ExportedStep(ExportedStep&&) noexcept;
   ExportedStep& operator=(ExportedStep&&) noexcept;

@@ -74,7 +74,7 @@ void Backward::mark_dependent_nodes() {
   }
 }
 
-// Within a step, the results of earlier steps are plain data, such as a carried hidden state.
+// Inside a step, a gradient may stop at an earlier step's result, such as a carried hidden state.
 void Backward::check_not_compiled(const Node& node) const {
   if (!node.provenance || Trace::current() != nullptr) return;
   if (std::ranges::any_of(targets_, [&](Id id) { return node.provenance->may_include(id); })) {

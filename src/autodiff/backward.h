@@ -36,7 +36,8 @@ class Backward {
   // For each node in `reach_`, whether it was computed from a target.
   std::vector<bool> dependent_;
   std::unordered_map<Id, Tensor> cotangents_;
-  // Parts of a target's gradient that arose in a call that repeats it, and went on from there.
+  // Terms of a target's gradient that arose inside a gradient call which recomputes the target.
+  // That call has propagated them already.
   std::multimap<Id, Tensor> passed_on_;
 };
 

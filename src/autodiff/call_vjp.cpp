@@ -12,7 +12,7 @@ namespace {
 
 PureBody::Gradient derive(const PureBody& forward, const std::vector<Tensor>& cotangents,
                           const std::vector<bool>& wanted) {
-  // Apart from whatever the caller is recording: the body serves every call.
+  // Record in a fresh context, because the body is shared by every call.
   const ContextGuard guard({.origin = forward.origin, .op = "grad"});
   const Id first_node = next_id();
   std::vector<Tensor> inputs = forward.inputs;
@@ -80,7 +80,7 @@ std::vector<Tensor> call_vjp(const Node& node, const std::vector<Tensor>& cotang
   }
   const ContextGuard guard(there);
   append_data(*body, operands);
-  return spread_over(reached, record_call(body, std::move(operands), values_in(node)));
+  return scatter_to(reached, record_call(body, std::move(operands), values_in(node)));
 }
 
 }  // namespace gradatim::detail

@@ -1,6 +1,6 @@
-// A checkpointed function runs as any other, and is made a body afterwards. So it may assign, read
-// values and keep tensors: all of that stays with the original ops, which later merge with the
-// body's.
+// A checkpointed function first runs as plain code, and its ops are then copied into a body. So it
+// may assign state, read values and keep tensors: those use the original ops, which simplification
+// later merges with the copies.
 #include <gradatim/checkpoint.h>
 
 #include <unordered_map>
@@ -24,7 +24,7 @@ class Closure {
  public:
   Closure(const std::vector<Tensor>& results, const std::vector<Tensor>& also_takes, Id first_node)
       : first_node_(first_node) {
-    // The copies are the body's alone: no region admits them, and no escape checker counts them.
+    // Record the copies outside any region and escape checker: only the body refers to them.
     const ContextGuard guard({.origin = context().origin, .op = context().op});
     std::vector<Node*> roots;
     for (const Tensor& x : results) {

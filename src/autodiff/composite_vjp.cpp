@@ -23,7 +23,7 @@ std::vector<Tensor> composite_vjp(const Node& node, const std::vector<Tensor>& c
   ir::Attributes attributes = node.attributes;
   attributes.set("name", node.attributes.text("name") + "_grad");
   attributes.set("wanted", ir::Integers(wanted.begin(), wanted.end()));
-  return spread_over(
+  return scatter_to(
       wanted, record_composite(std::move(operands), std::move(attributes), body, node.body.get()));
 }
 

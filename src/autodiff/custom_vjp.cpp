@@ -17,7 +17,7 @@ struct detail::CustomRule {
 
 namespace {
 
-// With the arguments cut off, a gradient can get out of `forward` only to something it captured.
+// The arguments' gradients are stopped, so one that leaves `forward` has reached a captured tensor.
 std::vector<Tensor> detached(std::vector<Tensor> arguments, const Site& site) {
   const Call call("custom_vjp", site);
   for (Tensor& argument : arguments) argument = stop_gradient(argument);

@@ -14,12 +14,12 @@ Ancestry gradient_reach(const std::vector<Tensor>& outputs, Id oldest);
 // The ids of all the values and state slots that a gradient of `outputs` can reach.
 std::vector<Id> ids_reached(const std::vector<Tensor>& outputs);
 
-// What the results of a compiled step were computed from. They keep no history, so a gradient that
-// reaches them cannot go on; this tells whether it would have had to.
+// What the results of a compiled step were computed from. They keep no history, so a gradient stops
+// at them; this tells whether stopping there would lose part of it.
 struct Provenance {
   // Ids of values and of state slots, ascending.
   std::vector<Id> sources;
-  // Sources before this one are forgotten, which bounds a chain of steps.
+  // Sources older than this are dropped, so the list stays bounded over a chain of steps.
   Id horizon = 0;
 
   bool may_include(Id id) const { return id < horizon || std::ranges::binary_search(sources, id); }

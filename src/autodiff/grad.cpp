@@ -18,7 +18,8 @@ namespace {
 // Lasts until the enclosing Call ends.
 void begin_backward_phase() { context().origin.phase = Phase::backward; }
 
-// A placeholder has no history, so a body checks the targets, and a replay each call's arguments.
+// A gradient stops at a placeholder, even if the tensor behind it depends on a target. A body
+// checks for that here; a replay checks each call's arguments.
 Backward differentiate(const std::vector<Tensor>& outputs, const std::vector<Tensor>& cotangents,
                        std::vector<Id> targets) {
   const Context& current = context();
@@ -35,7 +36,8 @@ void check_floating(const Tensor& x) {
   if (!is_floating(x.dtype())) reject("{} has no gradient: it is not floating-point", describe(x));
 }
 
-// Zeros for a state's new value would pass for the gradient of the old one.
+// Rejects a gradient for a state that was assigned after the loss read it: the result would be
+// zeros.
 void check_not_reassigned(std::vector<Id> unreached_slots, const std::vector<Tensor>& outputs) {
   if (unreached_slots.empty()) return;
   std::ranges::sort(unreached_slots);

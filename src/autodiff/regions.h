@@ -12,7 +12,8 @@ namespace gradatim::detail {
 std::vector<Tensor> composite_vjp(const Node& node, const std::vector<Tensor>& cotangents,
                                   const std::vector<bool>& wanted);
 
-// The values inside a call that the user can name: its results, and then those that it repeats.
+// The values inside a call that the user can hold: its results, and then the forward results that
+// it recomputes.
 std::vector<Id> values_in(const Node& call);
 
 // One call of a body that is derived once from the forward one. Here a cotangent may be undefined,
@@ -32,15 +33,15 @@ std::vector<Tensor> scan_vjp(Node& node, const std::vector<Tensor>& cotangents,
 std::vector<Tensor> custom_rule_vjp(Node& node, const std::vector<Tensor>& cotangents,
                                     const std::vector<bool>& wanted);
 
-// One tensor for each entry of `chosen`: the next of `gradients`, or an undefined one.
-inline std::vector<Tensor> spread_over(const std::vector<bool>& chosen,
-                                       std::vector<Tensor> gradients) {
-  std::vector<Tensor> spread(chosen.size());
+// Places `gradients`, in order, at the positions that are `chosen`. The rest are undefined.
+inline std::vector<Tensor> scatter_to(const std::vector<bool>& chosen,
+                                      std::vector<Tensor> gradients) {
+  std::vector<Tensor> placed(chosen.size());
   auto next = gradients.begin();
   for (std::size_t i = 0; i < chosen.size(); ++i) {
-    if (chosen[i]) spread[i] = std::move(*next++);
+    if (chosen[i]) placed[i] = std::move(*next++);
   }
-  return spread;
+  return placed;
 }
 
 }  // namespace gradatim::detail

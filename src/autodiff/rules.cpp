@@ -102,7 +102,7 @@ Tensor cumsum_vjp(const VjpArgs& a) {
   return flip(cumsum(flip(a.cotangent, axis), axis), axis);
 }
 
-// The cotangent takes the operand's place, and the operand's letters the output's.
+// The same contraction, with the roles of the operand and the output swapped.
 Tensor contract_vjp(const VjpArgs& a) {
   ir::Contraction terms = ir::Contraction::parse(a.attributes.text("spec"));
   std::swap(terms.out, a.wanted == 0 ? terms.a : terms.b);
@@ -130,7 +130,7 @@ Tensor transpose_vjp(const VjpArgs& a) {
 }
 
 // `x` with `gap` zeros between neighbours along `axis`.
-Tensor spread(const Tensor& x, int axis, std::int64_t gap) {
+Tensor dilate(const Tensor& x, int axis, std::int64_t gap) {
   if (gap == 0) return x;
   const std::int64_t length = x.size(axis) * (gap + 1);
   const Tensor padded = pad(unsqueeze(x, axis + 1), axis + 1, 0, gap);
@@ -143,7 +143,7 @@ Tensor slice_vjp(const VjpArgs& a) {
   const std::int64_t step = a.attributes.integer("step");
   if (size == 0) return zeros_like(a.inputs[0]);
   const Tensor ascending = step > 0 ? a.cotangent : flip(a.cotangent, axis);
-  const Tensor covered = spread(ascending, axis, std::abs(step) - 1);
+  const Tensor covered = dilate(ascending, axis, std::abs(step) - 1);
   const std::int64_t before = a.attributes.integer("start") + (step > 0 ? 0 : (size - 1) * step);
   return pad(covered, axis, before, a.inputs[0].size(axis) - before - covered.size(axis));
 }

@@ -27,8 +27,8 @@ class StepGradient {
       const Tensor& input = forward.inputs[i];
       if (i < carries ? is_floating(input.dtype()) : wanted[i]) targets.push_back(id_of(input));
     }
-    // A carry that gets a gradient hands it to the step before. Each round but the last seeds
-    // another carry, so this ends.
+    // A carry that gets a gradient passes it to the previous step. Every round but the last adds a
+    // carry, so the iteration terminates.
     for (bool grew = true; grew;) {
       grew = false;
       differentiate(targets);

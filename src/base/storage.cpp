@@ -72,6 +72,12 @@ void Storage::copy_from(const Storage& from) const {
   copy_from(on_host);
 }
 
+StoragePtr copy_of(const Storage& data, DeviceMemory* memory) {
+  auto copy = std::make_shared<Storage>(data.size(), memory);
+  copy->copy_from(data);
+  return copy;
+}
+
 void Storage::refuse_host_access() const {
   fail("internal error: the host cannot address a tensor on {}", to_string(device()));
 }

@@ -58,4 +58,13 @@ class Storage {
 
 using StoragePtr = std::shared_ptr<Storage>;
 
+// The same bytes, in a new block of `memory`.
+StoragePtr copy_of(const Storage& data, DeviceMemory* memory = nullptr);
+
+// `data` itself, or a copy if it is on a device.
+inline StoragePtr on_host(StoragePtr data) {
+  if (data->memory() != nullptr) return copy_of(*data);
+  return data;
+}
+
 }  // namespace gradatim

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "base/error.h"
+#include "base/threads.h"
 #include "c_api/c_tensors.h"
 #include "compile/exported/bundle.h"
 #include "compile/run/compute.h"
@@ -54,6 +55,7 @@ struct gradatim_step {
   }
 
   CompileOptions options;
+  void* stream = nullptr;
   Bundle bundle{resolve(options)};
   // These point into the bundle, to which nothing is added.
   std::deque<std::vector<gradatim_spec>> lists;
@@ -75,7 +77,20 @@ gradatim_status failed(gradatim_status status, const char* message) noexcept {
   return status;
 }
 
-// Runs `call`, which says through its argument what an Error stands for from there on.
+gradatim_status status_for(Error::Code code, gradatim_status if_invalid) {
+  switch (code) {
+    case Error::Code::invalid: break;
+    case Error::Code::check_failed:
+    case Error::Code::nan_found:
+    case Error::Code::index_out_of_range: return GRADATIM_STEP_FAILED;
+    case Error::Code::over_budget: return GRADATIM_OVER_BUDGET;
+    case Error::Code::out_of_memory: return GRADATIM_OUT_OF_MEMORY;
+    case Error::Code::device_unavailable: return GRADATIM_DEVICE_UNAVAILABLE;
+  }
+  return if_invalid;
+}
+
+// Runs `call`, which may set its argument to the status of an Error with no code of its own.
 gradatim_status guarded(auto call) noexcept {
   gradatim_status on_error = GRADATIM_BAD_ARGUMENT;
   try {
@@ -83,12 +98,8 @@ gradatim_status guarded(auto call) noexcept {
       fail("the C API cannot be called while a step is being recorded; use ExportedStep");
     call(on_error);
     return GRADATIM_OK;
-  } catch (const BudgetError& error) {
-    return failed(GRADATIM_OVER_BUDGET, error.what());
-  } catch (const OutOfMemory& error) {
-    return failed(GRADATIM_OUT_OF_MEMORY, error.what());
   } catch (const Error& error) {
-    return failed(on_error, error.what());
+    return failed(status_for(error.code(), on_error), error.what());
   } catch (const std::bad_alloc&) {
     return failed(GRADATIM_OUT_OF_MEMORY, "out of memory");
   } catch (const std::exception& error) {
@@ -117,6 +128,31 @@ std::vector<ir::Type> types_of(const std::vector<CallersTensor>& tensors) {
   for (const CallersTensor& tensor : tensors) types.push_back(tensor.type);
   return types;
 }
+
+// Orders the GPU's work during one call with the caller's stream, if any tensor is on the GPU.
+class StreamOrder {
+ public:
+  explicit StreamOrder(const gradatim_step& step) : step_(step) {}
+
+  // Before anything reads or writes it.
+  void acquire(const CallersTensor& tensor) {
+    if (tensor.memory == nullptr || tensor.memory == memory_) return;
+    if (tensor.memory->device() != step_.options.device) {
+      fail("{} is on {}, but the step runs on {}; copy it, or call gradatim_set_device",
+           tensor.name(), to_string(tensor.memory->device()), to_string(step_.options.device));
+    }
+    memory_ = tensor.memory;
+    memory_->wait_for_stream(step_.stream);
+  }
+
+  void release() const {
+    if (memory_ != nullptr) memory_->make_stream_wait(step_.stream);
+  }
+
+ private:
+  const gradatim_step& step_;
+  DeviceMemory* memory_ = nullptr;
+};
 
 void check_results(const Signature& signature, const std::vector<CallersTensor>& results,
                    const std::vector<CallersTensor>& arguments) {
@@ -179,6 +215,29 @@ gradatim_status gradatim_set_memory_budget(gradatim_step* step, int64_t bytes) {
   });
 }
 
+gradatim_status gradatim_set_precision(gradatim_step* step, gradatim_dtype precision) {
+  return guarded([&](auto&) {
+    CompileOptions options = given(step, "step")->options;
+    if (precision != GRADATIM_F32 && precision != GRADATIM_BF16)
+      fail("the precision is {}, but must be GRADATIM_F32 or GRADATIM_BF16", precision);
+    options.precision = static_cast<DType>(precision);
+    step->set_options(options);
+  });
+}
+
+gradatim_status gradatim_set_device(gradatim_step* step, const char* device) {
+  return guarded([&](auto&) {
+    CompileOptions options = given(step, "step")->options;
+    options.device = Device::parse(given(device, "device"));
+    if (options.device != Device::cpu()) recognize_addresses_on(options.device);
+    step->set_options(options);
+  });
+}
+
+gradatim_status gradatim_set_stream(gradatim_step* step, void* stream) {
+  return guarded([&](auto&) { given(step, "step")->stream = stream; });
+}
+
 gradatim_status gradatim_list_signatures(const gradatim_step* step, const gradatim_signature** list,
                                          size_t* count) {
   return guarded([&](auto&) {
@@ -212,15 +271,21 @@ gradatim_status gradatim_run(gradatim_step* step, const char* entry,
     const std::size_t graph = bundle.find(entry != nullptr ? entry : "", types_of(from));
     check_results(bundle.signatures()[graph], to, from);
 
+    StreamOrder order(*step);
     std::vector<Tensor> inputs;
     for (const CallersTensor& argument : from) {
+      order.acquire(argument);
       argument.check_elements();
       inputs.push_back(make_leaf(argument.type, argument.borrowed()));
     }
     std::vector<StoragePtr> destinations;
-    for (const CallersTensor& result : to) destinations.push_back(result.borrowed());
+    for (const CallersTensor& result : to) {
+      order.acquire(result);
+      destinations.push_back(result.borrowed());
+    }
     on_error = GRADATIM_STEP_FAILED;
     bundle.run(graph, std::move(inputs), std::move(destinations));
+    order.release();
   });
 }
 
@@ -234,7 +299,10 @@ gradatim_status gradatim_read_state(const gradatim_step* step, const char* name,
       fail("{:?} is {}, but was given room for {}", name, ir::to_string(type_of(value)),
            ir::to_string(room.type));
     }
-    value.copy_to(room.bytes.data(), value.numel(), value.dtype());
+    StreamOrder order(*step);
+    order.acquire(room);
+    room.borrowed()->copy_from(*compute(value, default_threads()));
+    order.release();
   });
 }
 
@@ -242,10 +310,12 @@ gradatim_status gradatim_write_state(gradatim_step* step, const char* name,
                                      const gradatim_tensor* from) {
   return guarded([&](auto&) {
     const CallersTensor value(*given(from, "from"), "tensor");
+    StreamOrder order(*given(step, "step"));
+    order.acquire(value);
     value.check_elements();
-    given(step, "step")
-        ->bundle.write_state(given(name, "name"),
-                             make_leaf(value.type, copy_of(*value.borrowed())));
+    const Tensor copy = make_leaf(value.type, copy_of(*value.borrowed(), value.memory));
+    order.release();
+    step->bundle.write_state(given(name, "name"), copy);
   });
 }
 

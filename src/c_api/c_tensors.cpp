@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 
+#include "backends/backend.h"
 #include "base/error.h"
 
 namespace gradatim::detail {
@@ -14,6 +16,33 @@ namespace {
 // In the order of DType.
 constexpr std::array<DLDataTypeCode, 8> kDlpackCodes = {kDLBool,  kDLUInt,   kDLInt,   kDLInt,
                                                         kDLFloat, kDLBfloat, kDLFloat, kDLFloat};
+
+// A gradatim_tensor names no device, so its address is looked up in the GPUs that the caller has
+// named. A process that names none never touches a driver.
+class KnownGpus {
+ public:
+  void add(DeviceMemory* memory) {
+    const std::scoped_lock lock(mutex_);
+    if (std::ranges::count(memories_, memory) == 0) memories_.push_back(memory);
+  }
+
+  // Null for an address on the host.
+  DeviceMemory* holding(const void* address) {
+    const std::scoped_lock lock(mutex_);
+    const auto found =
+        std::ranges::find_if(memories_, [&](DeviceMemory* gpu) { return gpu->holds(address); });
+    return found != memories_.end() ? *found : nullptr;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<DeviceMemory*> memories_;
+};
+
+KnownGpus& known_gpus() {
+  static KnownGpus gpus;
+  return gpus;
+}
 
 Shape checked_shape(const std::int64_t* extents, std::int32_t rank) {
   if (rank < 0 || rank > kMaxRank) fail("its rank is {}, but must be from 0 to {}", rank, kMaxRank);
@@ -61,17 +90,20 @@ CallersTensor::CallersTensor(const gradatim_tensor& given, std::string_view role
       fail("its data is not aligned to {} bytes", size_of(type.dtype));
     }
     bytes = {static_cast<std::byte*>(given.data), static_cast<std::size_t>(type.bytes())};
+    memory = known_gpus().holding(given.data);
   } catch (const Error& error) {
-    fail("{}: {}", name(), error.what());
+    throw Error(fmt::format("{}: {}", name(), error.what()), error.code());
   }
 }
 
 void CallersTensor::check_elements() const {
   if (type.dtype != DType::boolean) return;
+  const StoragePtr data = on_host(borrowed());
+  const std::span elements(data->data(), data->size());
   const auto found =
-      std::ranges::find_if(bytes, [](std::byte element) { return element > std::byte{1}; });
-  if (found == bytes.end()) return;
-  fail("{}: element {} is {}, but a bool must be 0 or 1", name(), found - bytes.begin(),
+      std::ranges::find_if(elements, [](std::byte element) { return element > std::byte{1}; });
+  if (found == elements.end()) return;
+  fail("{}: element {} is {}, but a bool must be 0 or 1", name(), found - elements.begin(),
        std::to_integer<int>(*found));
 }
 
@@ -82,19 +114,24 @@ bool CallersTensor::overlaps(const CallersTensor& other) const {
 
 std::string CallersTensor::name() const { return fmt::format("{} {}", role, position); }
 
+void recognize_addresses_on(Device gpu) { known_gpus().add(backends::memory_of(gpu)); }
+
 gradatim_tensor from_dlpack(const void* dl_tensor) {
   const auto& given = *static_cast<const DLTensor*>(dl_tensor);
   try {
     const DLDeviceType device = given.device.device_type;
-    if (device != kDLCPU && device != kDLCUDAHost && device != kDLROCMHost) {
-      fail("it is on a device of type {}; copy it to the CPU first", static_cast<int>(device));
+    if (device == kDLCUDA) {
+      recognize_addresses_on(Device::cuda(given.device.device_id));
+    } else if (device != kDLCPU && device != kDLCUDAHost && device != kDLROCMHost) {
+      fail("it is on a device of type {}; copy it to the CPU or a CUDA device first",
+           static_cast<int>(device));
     }
     check_dense(checked_shape(given.shape, given.ndim), given.strides);
     return {
         given.data == nullptr ? nullptr : static_cast<std::byte*>(given.data) + given.byte_offset,
         static_cast<gradatim_dtype>(dtype_for(given.dtype)), given.ndim, given.shape};
   } catch (const Error& error) {
-    fail("cannot use the DLPack tensor: {}", error.what());
+    throw Error(fmt::format("cannot use the DLPack tensor: {}", error.what()), error.code());
   }
 }
 

@@ -17,15 +17,20 @@ struct CallersTensor {
   void check_elements() const;
   bool overlaps(const CallersTensor& other) const;
   StoragePtr borrowed() const {
-    return std::make_shared<Storage>(std::span<const std::byte>(bytes));
+    return std::make_shared<Storage>(std::span<const std::byte>(bytes), memory);
   }
   std::string name() const;
 
   ir::Type type;
+  // On the host, or else in `memory`.
   std::span<std::byte> bytes;
+  DeviceMemory* memory = nullptr;
   std::string_view role;
   std::size_t position;
 };
+
+// From now on, an address in this GPU's memory is known to be one. Throws if it is unavailable.
+void recognize_addresses_on(Device gpu);
 
 gradatim_tensor from_dlpack(const void* dl_tensor);
 

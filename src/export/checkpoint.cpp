@@ -129,7 +129,7 @@ Hash write_rank(const fs::path& folder, const std::vector<Entry>& tensors, int r
     const std::int64_t count = piece_of(tensors[i], rank, ranks).count;
     if (count == 0) continue;
     pieces.push_back({spec.name, spec.dtype, {count}});
-    hashes[key_for(spec.name)] = hash_of(source(indices.emplace_back(i))).hex();
+    hashes[key_for(spec.name)] = hash_blocks(source(indices.emplace_back(i))).hex();
   }
   // A copy would not be within the step's memory budget.
   const auto view = [&](std::size_t i) { return source(indices[i]); };

@@ -37,8 +37,8 @@ struct Piece {
 
 Piece piece_of(const Entry& entry, int rank, int ranks);
 
-// Gives this rank's piece of the tensor at `index`. The bytes last until the next call.
-using PieceSource = std::function<std::span<const std::byte>(std::size_t index)>;
+// Gives this rank's piece of the tensor at `index`.
+using PieceSource = std::function<BlockReader(std::size_t index)>;
 
 // These return once the file is on the disk. The first two give its hash for the manifest.
 Hash write_rank(const std::filesystem::path& folder, const std::vector<Entry>& tensors, int rank,

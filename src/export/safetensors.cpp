@@ -59,19 +59,18 @@ std::vector<std::byte> Reader::read(const std::string& name) const {
 
 void write(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
            const TensorSource& source, Metadata metadata) {
-  std::vector<std::byte> bytes;
-  const TensorView view = [&](std::size_t index) {
-    // The last one goes first, so that two are never held.
-    bytes = std::vector<std::byte>();
-    bytes.resize(tensors[index].size_in_bytes());
+  const TensorBlocks blocks = [&](std::size_t index) {
+    const auto data = std::make_shared<Storage>(tensors[index].size_in_bytes());
+    const std::span bytes(data->data(), data->size());
+    std::ranges::fill(bytes, std::byte{0});
     source(index, bytes);
-    return std::span<const std::byte>(bytes);
+    return BlockReader(data, data->size());
   };
-  write(path, tensors, view, std::move(metadata));
+  write(path, tensors, blocks, std::move(metadata));
 }
 
 void write(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
-           const TensorView& view, Metadata metadata) {
+           const TensorBlocks& source, Metadata metadata) {
   metadata.emplace("format", "pt");
   std::string header;
   try {
@@ -84,8 +83,10 @@ void write(const std::filesystem::path& path, const std::vector<TensorInfo>& ten
     out << header;
     for (const std::size_t index : storage_order(tensors)) {
       if (!out) return;
-      const std::span<const std::byte> bytes = view(index);
-      out.write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
+      for (BlockReader blocks = source(index); !blocks.is_done();) {
+        const std::span<const std::byte> bytes = blocks.next();
+        out.write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
+      }
     }
   });
 }

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/block_reader.h"
 #include "export/safetensors_header.h"
 
 namespace gradatim::safetensors {
@@ -44,10 +45,9 @@ using TensorSource = std::function<void(std::size_t index, std::span<std::byte> 
 void write(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
            const TensorSource& source, Metadata metadata = {});
 
-// The same for elements that are in memory already, of which it makes no copy. They must last until
-// the next call.
-using TensorView = std::function<std::span<const std::byte>(std::size_t index)>;
+// The same for elements that are in a Storage already, of which it makes no whole copy.
+using TensorBlocks = std::function<BlockReader(std::size_t index)>;
 void write(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
-           const TensorView& view, Metadata metadata = {});
+           const TensorBlocks& source, Metadata metadata = {});
 
 }  // namespace gradatim::safetensors

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/block_reader.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/os.h"
@@ -15,7 +16,6 @@
 
 namespace gradatim::gstep {
 namespace {
-
 
 constexpr const char* kManifestName = "manifest.json";
 constexpr const char* kStateName = "state.safetensors";
@@ -142,16 +142,20 @@ archive::Member text_member(std::string name, std::string text) {
 // Hands out the header, and then one tensor after another.
 struct StateBlocks {
   std::span<const std::byte> operator()() {
-    if (calls++ == 0) return std::as_bytes(std::span(header));
-    latest = source(order[calls - 2]);
-    return {latest->data(), latest->size()};
+    if (!std::exchange(has_begun, true)) return std::as_bytes(std::span(header));
+    if (tensor.is_done()) {
+      const StoragePtr data = source(order[tensors_begun++]);
+      tensor = BlockReader(data, data->size());
+    }
+    return tensor.next();
   }
 
   std::string header;
   std::vector<std::size_t> order;
   StateSource source;
-  std::size_t calls = 0;
-  StoragePtr latest;
+  bool has_begun = false;
+  std::size_t tensors_begun = 0;
+  BlockReader tensor;
 };
 
 archive::Member state_member(const Manifest& manifest, const StateSource& source) {

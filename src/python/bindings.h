@@ -15,6 +15,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "c_api/c_tensors.h"
+#include "compile/trace/step_graph.h"
 
 namespace gradatim::python {
 
@@ -23,6 +24,14 @@ using Tensors = std::vector<Tensor>;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 // Anything that has DLPack or a buffer. It is never copied to make it fit.
 using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+
+// A graph whose inputs are all arguments. PyTorch owns the state, so stores write to arguments.
+struct Graph {
+  explicit Graph(ir::Graph ops);
+
+  detail::StepGraph step;
+  std::vector<bool> is_stored;
+};
 
 // `role` is as for a CallersTensor.
 std::vector<detail::CallersTensor> memory_of(const std::vector<Array>& arrays,

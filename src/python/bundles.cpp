@@ -1,6 +1,6 @@
 // Exported steps. Python learns their signatures from the manifest, whose form is specified.
+#include "base/error.h"
 #include "compile/exported/bundle.h"
-#include "compile/run/compute.h"
 #include "export/check_graph.h"
 #include "python/bindings.h"
 
@@ -9,7 +9,6 @@ namespace {
 
 using namespace detail;
 using BundlePtr = std::shared_ptr<Bundle>;
-using Graphs = std::vector<std::shared_ptr<ir::Graph>>;
 
 BundlePtr empty_bundle(const CompileOptions& options) {
   return std::make_shared<Bundle>(resolve(options));
@@ -23,27 +22,77 @@ BundlePtr load(const std::filesystem::path& path, int threads, std::int64_t memo
   return bundle;
 }
 
-// Without `copies`, it reads the state where it lies, and is good only for saving that at once.
-BundlePtr assemble(std::string_view manifest, const Graphs& graphs, const std::vector<Array>& state,
-                   bool copies) {
-  gstep::Contents contents{gstep::parse_manifest(manifest)};
-  for (std::size_t i = 0; i < contents.manifest.graphs.size(); ++i) {
-    gstep::check_against(contents.graphs.emplace_back(*graphs.at(i)),
-                         contents.manifest.graphs[i].signature);
+// A PyTorch tensor that becomes a state or a constant of a bundle.
+struct GivenState {
+  Array value;
+  std::string name;
+  TensorKind kind;
+  std::vector<std::string> aliases;
+  bool frozen;
+  bool is_random_counter;
+};
+
+struct GivenGraph {
+  Graph graph;
+  // For each input, an argument's name or a position in the state.
+  std::vector<std::variant<std::string, std::size_t>> inputs;
+  std::vector<std::string> results;
+};
+
+Signature signature_of(const std::string& entry, const GivenGraph& given,
+                       const std::vector<gstep::StoredState>& state) {
+  const ir::Graph& graph = *given.graph.step.graph;
+  const auto spec = [&](const std::string& name, TensorKind kind, ir::Value value) {
+    return TensorSpec{name, kind, graph.type(value).dtype, graph.type(value).shape};
+  };
+  Signature signature{entry};
+  for (const auto& source : given.inputs) {
+    const ir::Value input = graph.inputs().at(signature.inputs.size());
+    if (const auto* name = std::get_if<std::string>(&source)) {
+      signature.inputs.push_back(spec(*name, TensorKind::user_input, input));
+      signature.arguments.push_back(signature.inputs.back());
+      continue;
+    }
+    const TensorSpec& held = state.at(std::get<std::size_t>(source)).spec;
+    if (gstep::type_of(held) != graph.type(input))
+      fail("{} has changed its shape or dtype", held.name);
+    signature.inputs.push_back(held);
   }
-  const std::vector<CallersTensor> memory = memory_of(state, "state");
-  for (const gstep::StoredState& stored : contents.manifest.state) {
-    const CallersTensor& tensor = memory.at(contents.data.size());
-    if (tensor.type != gstep::type_of(stored.spec))
-      throw Error(stored.spec.name + " has changed its shape or dtype");
+  for (const std::string& name : given.results) {
+    const ir::Value output = graph.outputs().at(signature.results.size());
+    signature.results.push_back(spec(name, TensorKind::result, output));
+  }
+  for (const std::size_t input : stored_inputs(graph))
+    signature.writes.push_back(signature.inputs.at(input).name);
+  gstep::check_against(graph, signature);
+  return signature;
+}
+
+// Without `copies`, it reads the state where it lies, and is good only for saving that at once.
+BundlePtr assemble(const std::string& entry, const std::vector<GivenGraph>& graphs,
+                   const std::vector<GivenState>& state, bool copies) {
+  gstep::Contents contents;
+  for (const GivenState& given : state) {
+    const CallersTensor tensor = memory_of({given.value}, "state").front();
+    contents.manifest.state.push_back(
+        {{given.name, given.kind, tensor.type.dtype, tensor.type.shape},
+         given.aliases,
+         given.frozen,
+         given.is_random_counter});
     contents.data.push_back(copies ? copy_of(*tensor.borrowed()) : tensor.borrowed());
   }
+  for (const GivenGraph& given : graphs) {
+    contents.manifest.graphs.push_back({signature_of(entry, given, contents.manifest.state)});
+    contents.graphs.push_back(*given.graph.step.graph);
+  }
+  // Refuses now what no file could hold, such as a name that is used twice.
+  gstep::parse_manifest(print(contents.manifest));
   BundlePtr bundle = empty_bundle({});
   bundle->adopt(std::move(contents));
   return bundle;
 }
 
-// The dtype and the shape are for Python to give the bytes.
+// Raw bytes, with the dtype and shape that Python views them as.
 using Bytes = nb::ndarray<nb::numpy, std::uint8_t, nb::ndim<1>>;
 using Value = std::tuple<Bytes, DType, Shape>;
 
@@ -73,7 +122,7 @@ std::vector<Value> run(Bundle& bundle, std::string_view entry,
 
 Value read_state(const Bundle& bundle, std::string_view name) {
   const Tensor x = bundle.state().slot(bundle.state().find(name))->current;
-  return value_of(type_of(x), copy_of(*data_of(x)));
+  return value_of(type_of(x), copy_of(*current_data(x)));
 }
 
 void write_state(Bundle& bundle, std::string_view name, const Array& array) {
@@ -85,6 +134,13 @@ void write_state(Bundle& bundle, std::string_view name, const Array& array) {
 }  // namespace
 
 void bind_bundles(nb::module_& module) {
+  nb::enum_<TensorKind> kinds(module, "TensorKind");
+  for (const TensorKind kind : {TensorKind::parameter, TensorKind::buffer, TensorKind::constant})
+    kinds.value(std::string(to_string(kind)).c_str(), kind);
+  nb::class_<GivenState>(module, "GivenState")
+      .def(nb::init<Array, std::string, TensorKind, std::vector<std::string>, bool, bool>());
+  nb::class_<GivenGraph>(module, "GivenGraph")
+      .def(nb::init<Graph, decltype(GivenGraph::inputs), std::vector<std::string>>());
   nb::class_<Bundle>(module, "Bundle")
       .def("manifest", [](const Bundle& bundle) { return print(bundle.manifest()); })
       .def("run", run)

@@ -5,6 +5,38 @@
 #include "python/bindings.h"
 
 namespace gradatim::python {
+namespace {
+
+const char* name_of(Error::Code code) {
+  switch (code) {
+    case Error::Code::invalid: break;
+    case Error::Code::check_failed: return "check_failed";
+    case Error::Code::nan_found: return "nan_found";
+    case Error::Code::index_out_of_range: return "index_out_of_range";
+    case Error::Code::over_budget: return "over_budget";
+    case Error::Code::out_of_memory: return "out_of_memory";
+    case Error::Code::device_unavailable: return "device_unavailable";
+  }
+  return "invalid";
+}
+
+// Raises an Error as an instance of Python's class for it, with its code as an attribute.
+void translate_error(const std::exception_ptr& thrown, void* module) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object type =
+        nb::handle(static_cast<PyObject*>(module))
+            .attr(error.code() == Error::Code::over_budget ? "BudgetError" : "Error");
+    const std::string_view text = error.what();
+    const nb::object raised =
+        type(nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")));
+    raised.attr("code") = name_of(error.code());
+    PyErr_SetObject(type.ptr(), raised.ptr());
+  }
+}
+
+}  // namespace
 
 std::vector<detail::CallersTensor> memory_of(const std::vector<Array>& arrays,
                                              std::string_view role) {
@@ -32,6 +64,8 @@ NB_MODULE(_C, module) {  // NOLINT(performance-unnecessary-value-param)
 
   const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   const nb::exception<BudgetError> budget_error(module, "BudgetError", error);
+  error.attr("code") = name_of(Error::Code::invalid);
+  nb::register_exception_translator(translate_error, module.ptr());
   nb::enum_<DType> dtypes(module, "DType");
   for (int i = 0; i <= static_cast<int>(DType::f64); ++i) {
     dtypes.value(std::string(to_string(static_cast<DType>(i))).c_str(), static_cast<DType>(i));

@@ -5,7 +5,8 @@
 #include "backends/cpu/passes/spec.h"
 #include "base/error.h"
 #include "base/float_mode.h"
-#include "compile/plan/programs.h"
+#include "compile/run/options.h"
+#include "compile/run/runner.h"
 #include "passes/memory/partition.h"
 #include "python/bindings.h"
 
@@ -13,23 +14,6 @@ namespace gradatim::python {
 namespace {
 
 using namespace detail;
-using GraphPtr = std::shared_ptr<ir::Graph>;
-
-// Working memory, for programs that take turns.
-class Workspace {
- public:
-  // With a budget, it holds no more than the program needs.
-  const Storage& fit(std::size_t bytes, bool exactly) {
-    if (!storage_ || storage_->size() < bytes || (exactly && storage_->size() != bytes)) {
-      storage_.reset();
-      storage_ = std::make_unique<Storage>(bytes);
-    }
-    return *storage_;
-  }
-
- private:
-  std::unique_ptr<Storage> storage_;
-};
 
 std::vector<StoragePtr> borrow(const std::vector<CallersTensor>& tensors, const ir::Graph& graph,
                                const std::vector<ir::Value>& values) {
@@ -65,81 +49,88 @@ void check_overlaps(const std::vector<CallersTensor>& inputs, const std::vector<
   }
 }
 
-class Program {
+// A runner with the options that stay the same. PyTorch's number of threads comes with each call.
+class TorchRunner {
  public:
-  Program(const GraphPtr& graph, int threads, std::int64_t memory_budget, DType precision)
-      : executable_(
-            *graph,
-            resolve({.threads = threads, .memory_budget = memory_budget, .precision = precision})
-                .compile),
-        has_budget_(memory_budget > 0),
-        is_stored_(graph->inputs().size()) {
-    for (const std::size_t input : stored_inputs(*graph)) is_stored_[input] = true;
+  // A whole step has a workspace of its own, and is timed. The parts of a model share one.
+  TorchRunner(std::int64_t memory_budget, DType precision, bool is_step)
+      : options_{.memory_budget = memory_budget, .precision = precision},
+        is_timed_(is_step),
+        runner_(is_step ? Runner::Workspace::own : Runner::Workspace::per_thread) {}
+
+  void prepare(const Graph& graph, int threads) {
+    runner_.prepare(graph.step, options_with(threads));
   }
 
-  Program(const Program&) = delete;
-  Program& operator=(const Program&) = delete;
-
-  // With `timed`, it is for one thread at a time.
-  void run(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
-           Workspace& workspace, bool timed) {
-    const ir::Graph& graph = executable_.recorded();
+  void run(const Graph& graph, const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+           int threads) {
+    const ir::Graph& ops = *graph.step.graph;
     const std::vector<CallersTensor> from = memory_of(inputs, "input");
-    const std::vector<StoragePtr> in = borrow(from, graph, graph.inputs());
-    const std::vector<StoragePtr> out =
-        borrow(memory_of(outputs, "output"), graph, graph.outputs());
-    if (std::ranges::count(is_stored_, true) > 0) check_overlaps(from, is_stored_);
+    std::vector<StoragePtr> in = borrow(from, ops, ops.inputs());
+    std::vector<StoragePtr> out = borrow(memory_of(outputs, "output"), ops, ops.outputs());
+    if (std::ranges::count(graph.is_stored, true) > 0) check_overlaps(from, graph.is_stored);
 
     const nb::gil_scoped_release unlocked;
-    Profiler profiler(timed);
-    executable_.run(in, out, workspace.fit(executable_.workspace_bytes(), has_budget_),
-                    profiler.times_for(executable_));
-    if (timed) latest_ = std::move(profiler);
+    runner_.run_in_place(graph.step, std::move(in), std::move(out), options_with(threads),
+                         Profiler(is_timed_));
   }
 
-  std::vector<std::pair<DType, Shape>> output_types() const {
-    std::vector<std::pair<DType, Shape>> types;
-    const ir::Graph& graph = executable_.recorded();
-    for (const ir::Value output : graph.outputs())
-      types.emplace_back(graph.type(output).dtype, graph.type(output).shape);
-    return types;
-  }
+  Report report() const { return runner_.report_on(*latest()); }
+  std::string ir(std::string_view stage) const { return latest()->ir(stage); }
 
-  Report report(int compilations) const {
-    Report report = executable_.report();
-    report.compilations = compilations;
-    return report;
-  }
-
-  std::string ir(std::string_view stage) const { return executable_.ir(stage); }
-
-  // Of the latest timed run. Returns the table of scopes.
+  // Of the latest run. Returns the table of scopes.
   std::string save_profile(const std::filesystem::path& path) const {
-    std::optional<Profile> profile;
-    Profiler(latest_).finish(executable_, profile);
+    latest();
+    const std::optional<Profile> profile = runner_.profile();
     if (!profile) fail("the step has no profile yet; call it first");
     profile->save(path);
     return (std::ostringstream() << *profile).str();
   }
 
  private:
-  Executable executable_;
-  bool has_budget_;
-  std::vector<bool> is_stored_;
-  Profiler latest_{false};
+  ProgramOptions options_with(int threads) const {
+    ProgramOptions options = options_;
+    options.threads = checked_threads(threads);
+    return options;
+  }
+
+  ExecutablePtr latest() const {
+    ExecutablePtr program = runner_.latest();
+    if (!program) fail("the step has no program yet; call it first");
+    return program;
+  }
+
+  ProgramOptions options_;
+  bool is_timed_;
+  Runner runner_;
 };
 
-std::tuple<GraphPtr, GraphPtr, std::vector<std::size_t>> separate(const GraphPtr& joint,
-                                                                  std::size_t arguments,
-                                                                  std::size_t results) {
+std::vector<std::pair<DType, Shape>> output_types(const Graph& graph) {
+  std::vector<std::pair<DType, Shape>> types;
+  const ir::Graph& ops = *graph.step.graph;
+  for (const ir::Value output : ops.outputs())
+    types.emplace_back(ops.type(output).dtype, ops.type(output).shape);
+  return types;
+}
+
+std::tuple<Graph, Graph, std::vector<std::size_t>> separate(const Graph& joint,
+                                                            std::size_t arguments,
+                                                            std::size_t results) {
   const DefaultFloatMode float_mode;
-  auto [forward, backward, kept] =
-      passes::partition(passes::optimize(*joint, cpu::device_spec(1)), arguments, results);
-  return {std::make_shared<ir::Graph>(std::move(forward)),
-          std::make_shared<ir::Graph>(std::move(backward)), std::move(kept)};
+  auto [forward, backward, kept] = passes::partition(
+      passes::optimize(*joint.step.graph, cpu::device_spec(1)), arguments, results);
+  return {Graph(std::move(forward)), Graph(std::move(backward)), std::move(kept)};
 }
 
 }  // namespace
+
+Graph::Graph(ir::Graph ops)
+    : step{.key = {next_id()}, .graph = std::make_shared<const ir::Graph>(std::move(ops))},
+      is_stored(step.graph->inputs().size()) {
+  for (std::size_t i = 0; i < is_stored.size(); ++i)
+    step.sources.emplace_back(StepGraph::Argument{i});
+  for (const std::size_t input : stored_inputs(*step.graph)) is_stored[input] = true;
+}
 
 void bind_programs(nb::module_& module) {
   using namespace nb::literals;
@@ -150,15 +141,15 @@ void bind_programs(nb::module_& module) {
       .def_ro("recorded_ops", &Report::recorded_ops)
       .def_prop_ro("peak_bytes", &Report::peak_bytes)
       .def("__repr__", [](const Report& report) { return (std::ostringstream() << report).str(); });
-  nb::class_<Workspace>(module, "Workspace").def(nb::init<>());
-  nb::class_<Program>(module, "Program")
-      .def(nb::init<const GraphPtr&, int, std::int64_t, DType>(), Unlocked())
-      .def("run", &Program::run, "inputs"_a.noconvert(), "outputs"_a.noconvert(), "workspace"_a,
-           "timed"_a)
-      .def("output_types", &Program::output_types)
-      .def("report", &Program::report)
-      .def("ir", &Program::ir)
-      .def("save_profile", &Program::save_profile);
+  nb::class_<Graph>(module, "Graph").def("output_types", output_types);
+  nb::class_<TorchRunner>(module, "Runner")
+      .def(nb::init<std::int64_t, DType, bool>(), "memory_budget"_a, "precision"_a, "is_step"_a)
+      .def("prepare", &TorchRunner::prepare, Unlocked())
+      .def("run", &TorchRunner::run, "graph"_a, "inputs"_a.noconvert(), "outputs"_a.noconvert(),
+           "threads"_a)
+      .def("report", &TorchRunner::report, Unlocked())
+      .def("ir", &TorchRunner::ir, Unlocked())
+      .def("save_profile", &TorchRunner::save_profile, Unlocked());
   module.def("separate", separate, Unlocked());
 }
 

@@ -22,7 +22,8 @@ using Function = std::function<Tensors(const Tensors&)>;
 
 void stop_checking_escapes() { std::exchange(context().escape_checker, nullptr)->forget(); }
 
-// It is a snapshot, so that a body that is the first to use it captures it from outside.
+// A snapshot rather than a leaf, so that a body treats it as an outside value even if it was made
+// inside.
 Tensor placeholder(DType dtype, const Shape& shape) {
   const ContextGuard guard({.origin = context().origin});
   check_shape(shape);
@@ -35,8 +36,7 @@ void record(const std::function<void(const Tensor& key)>& body) {
   const auto counter = std::make_shared<Slot>();
   counter->current = placeholder(DType::i64, {});
   const GeneratorGuard generator(counter);
-  EscapeChecker unused;
-  const Trace trace({.fullgraph = true}, unused);
+  Trace trace({.fullgraph = true});
   stop_checking_escapes();
   body(Tensor(counter->current));
 }
@@ -113,8 +113,8 @@ class Pure {
   std::uint64_t identity_ = new_identity();
 };
 
-std::shared_ptr<ir::Graph> make_graph(const Tensors& inputs, const Tensors& outputs,
-                                      const std::vector<std::pair<Tensor, Tensor>>& stores) {
+Graph make_graph(const Tensors& inputs, const Tensors& outputs,
+                 const std::vector<std::pair<Tensor, Tensor>>& stores) {
   Tape::Request request{
       .inputs = inputs, .outputs = outputs, .effects = Trace::current()->effects()};
   for (const auto& [input, value] : stores)
@@ -124,13 +124,12 @@ std::shared_ptr<ir::Graph> make_graph(const Tensors& inputs, const Tensors& outp
     const ContextGuard guard({.origin = node_of(tape.inputs().back()).origin});
     reject("a tensor from inside a scan or a pure function is used outside it; return it instead");
   }
-  return std::make_shared<ir::Graph>(tape.graph());
+  return Graph(tape.graph());
 }
 
 }  // namespace
 
 void bind_recording(nb::module_& module) {
-  const nb::class_<ir::Graph> graph(module, "Graph");
   nb::class_<Pure>(module, "Pure").def(nb::init<>()).def("call", &Pure::call);
   module.def("record", record).def("placeholder", placeholder).def("locate", locate);
   module.def("next_random_key", next_random_key).def("make_graph", make_graph);

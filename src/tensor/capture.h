@@ -56,7 +56,7 @@ class Tape {
   ir::Graph graph(const ir::Origin* call = nullptr) const;
 
  private:
-  // What a tensor stands for, once pending snapshots and custom rules are seen through.
+  // The tensor that remains after following pending snapshots and custom nodes to their inputs.
   struct Source {
     const Tensor* tensor;
     bool is_input;
@@ -72,7 +72,7 @@ class Tape {
 
   Request request_;
   std::unordered_map<Id, ir::Value> input_values_;
-  // Spares younger nodes a look-up in `input_values_`.
+  // Nodes younger than this cannot be given inputs, which saves a look-up in `input_values_`.
   Id last_given_input_ = 0;
   std::map<Id, Tensor> latest_snapshots_;
   Ancestry ops_;

@@ -18,10 +18,10 @@ struct Context {
   // The outermost public op being recorded, if any. It owns the origin and the errors.
   std::string_view op;
   bool no_grad = false;
-  // The body being recorded, and what hears of each new node. Either may be null.
+  // The body being recorded, and the checker that tracks each new node. Either may be null.
   Region* region = nullptr;
   EscapeChecker* escape_checker = nullptr;
-  // What hears of each module that is called, for a checkpoint. It may be null.
+  // Collects the state of each module that a checkpointed function calls. It may be null.
   UsedState* used_state = nullptr;
 };
 

@@ -1,4 +1,4 @@
-// The composites that slide a window over x[N,C,H,W]. One spatial axis is two, with a height of 1.
+// Convolution and pooling of x[N,C,H,W], as composites. A 1-D op is a 2-D one with a height of 1.
 //
 //   "convolution" (x, weight[O,C/groups,KH,KW]) [dilation, groups, padding, stride, window]
 //   "max_pool", "avg_pool" (x) [the same]

@@ -18,7 +18,7 @@ std::vector<ir::Origin> EscapeChecker::escapes(const std::vector<const Tensor*>&
   std::vector<ir::Origin> origins;
   for (const std::shared_ptr<Node>& node : alive) {
     const bool is_plain_data =
-        node->role != Role::op && node->inputs.empty() && (!node->data.empty() || node->part.data);
+        node->role != Role::op && node->inputs.empty() && (!node->data.empty() || node->shard.data);
     // One more reference is the one in `alive`.
     if (!is_plain_data && node.use_count() > references[node.get()] + 1) {
       origins.push_back(node->origin);

@@ -14,7 +14,7 @@ class EscapeChecker {
   // Plain data does not count.
   std::vector<ir::Origin> escapes(const std::vector<const Tensor*>& known) const;
 
-  // Nothing that it has heard of so far will count as an escape.
+  // Stops tracking the nodes that were added so far.
   void forget() { nodes_.clear(); }
 
  private:

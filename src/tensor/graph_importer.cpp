@@ -100,7 +100,7 @@ std::shared_ptr<const PureBody> GraphImporter::body_for(const ir::Op& op) {
   if (const auto found = bodies_.find(key); found != bodies_.end()) return found->second;
   lock.unlock();
 
-  // Apart from whatever the caller is recording: the body serves every call.
+  // Record in a fresh context, because the body is shared by every call.
   const ContextGuard guard({.origin = context().origin});
   std::vector<Tensor> inputs = placeholders(op.body->graph);
   std::vector<Tensor> outputs = import_differentiable(op.body->graph, inputs);

@@ -69,7 +69,7 @@ void Leaves::on_state(Parameter& parameter) {
 }
 
 void Leaves::on_unlisted(const std::type_info& type) {
-  // Within a module, the check of each instance sees to this.
+  // A module may have unlisted members, because the purity check records each instance again.
   if (keyed_ && module_depth_ == 0) {
     reject("the type {} cannot be {}: it has members that fields() does not list", class_name(type),
            use_);

@@ -13,16 +13,16 @@ class Leaves final : public TreeWalker {
   // others with its signature, and so may have no struct with unlisted members.
   Leaves(std::string_view use, bool keyed) : use_(use), keyed_(keyed) {}
 
-  // Where the defined tensors are that can be rebound.
+  // The addresses of the defined tensors that can be rebound.
   const std::vector<Tensor*>& places() const { return places_; }
-  // What they held during the walk, which they need not outlive.
+  // The ids of those tensors, which stay valid after the tree is gone.
   const std::vector<Id>& place_ids() const { return place_ids_; }
-  // Those that cannot, such as a module's, and the value of each state.
+  // The tensors that cannot be rebound, such as a module's, and the value of each state.
   const std::vector<Tensor>& shared() const { return shared_; }
 
-  // Those in the places, and then the shared ones.
+  // The tensors that can be rebound, and then the shared ones.
   std::vector<Tensor> tensors() const;
-  // Those that are inside no other.
+  // The outermost modules.
   const std::vector<Branch*>& modules() const { return modules_; }
 
   // Covers the structure, the settings, the modules' classes and modes, the tensors' types, and

@@ -71,6 +71,11 @@ const StoragePtr& data_of(const Tensor& x) {
   return node.data.empty() ? kNone : node.data[Access::result(x)];
 }
 
+StoragePtr current_data(const Tensor& x) {
+  const std::scoped_lock lock(data_mutex());
+  return data_of(x);
+}
+
 void set_data(const Tensor& x, StoragePtr data) {
   Node& node = node_of(x);
   node.data.resize(node.types.size());

@@ -6,8 +6,11 @@
 #include <mutex>
 
 #include "base/storage.h"
-#include "distributed/communicator.h"
 #include "ir/graph.h"
+
+namespace gradatim::distributed {
+class Communicator;
+}
 
 namespace gradatim::detail {
 
@@ -29,9 +32,9 @@ enum class Role : std::uint8_t {
   custom,
 };
 
-// This rank's elements of a tensor that is spread over several: see ir/input_sharding.h.
-struct Part {
-  distributed::CommunicatorPtr communicator;
+// This rank's elements of a sharded tensor: see ir/input_sharding.h.
+struct Shard {
+  std::shared_ptr<distributed::Communicator> communicator;
   StoragePtr data;
 };
 
@@ -39,9 +42,9 @@ struct CustomRule;
 struct Provenance;
 struct PureBody;
 
-// A node is younger than its inputs. Once recorded it changes in only three ways, all under
-// `data_mutex`: a result gains its data, a snapshot that does so drops its input, and a snapshot
-// trades both for a part.
+// A node is younger than its inputs. Once recorded it changes in only these ways, all under
+// `data_mutex`: a result gains its data, which may later move to another device; a snapshot that
+// gains data drops its input; and a snapshot trades both for a shard.
 struct Node : std::enable_shared_from_this<Node> {
   // Use make_node.
   Node(Role role, std::vector<Tensor> inputs, std::vector<ir::Type> types);
@@ -61,14 +64,17 @@ struct Node : std::enable_shared_from_this<Node> {
   // Empty, or one entry for each result, which is null until that result is computed.
   std::vector<StoragePtr> data;
   // What a leaf or a snapshot may have in place of data.
-  Part part;
+  Shard shard;
+  // Of a snapshot that was assigned between steps: the block that its state had on a GPU. The next
+  // step there copies the value into it, so that the state keeps its address.
+  StoragePtr former_block;
 
   // Of an op.
   ir::OpKind kind = ir::OpKind::constant;
   ir::Attributes attributes;
   ir::BodyPtr body;
-  // Of a call, a checkpoint or a scan. The gradient of a call computes that one's results again,
-  // and names them.
+  // Of a call, a checkpoint or a scan. A call's gradient recomputes the forward call's results,
+  // whose ids are in `repeats`.
   std::shared_ptr<const PureBody> pure_body;
   std::vector<Id> repeats;
   // Of a checkpoint: the values that its function made, of which its body holds copies.
@@ -104,7 +110,7 @@ struct Access {
   static auto& slot(auto& state) { return state.slot_; }
   static const auto& communicator(const auto& ranks) { return ranks.communicator_; }
   template <class Ranks>
-  static Ranks ranks(distributed::CommunicatorPtr communicator) {
+  static Ranks ranks(std::shared_ptr<distributed::Communicator> communicator) {
     return Ranks(std::move(communicator));
   }
   static std::uint64_t instance(const auto& module) { return module.instance_; }
@@ -125,6 +131,8 @@ inline Id id_of(const Tensor& x) { return node_of(x).id + Access::result(x); }
 
 // Null if `x` has not been computed.
 const StoragePtr& data_of(const Tensor& x);
+// The same for a caller that does not hold the data mutex.
+StoragePtr current_data(const Tensor& x);
 void set_data(const Tensor& x, StoragePtr data);
 
 std::vector<Tensor> results_of(Node& node);

@@ -1,4 +1,4 @@
-// Trees in words: the paths of their parts, and where two of them differ.
+// A tree as text, for names and errors: the path of each leaf, and where two trees differ.
 #pragma once
 
 #include <gradatim/tree.h>

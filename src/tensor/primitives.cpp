@@ -106,7 +106,7 @@ Tensor distinct(Tensor result, const Tensor& x) {
 }
 
 Tensor redirect_gradient(const Tensor& x, const Tensor& heir) {
-  // Stopped as well, so that not even zeros flow into its history.
+  // Stop its gradient too, so that not even zeros flow into its history.
   const Tensor stopped = record(ir::OpKind::stop_gradient, {x});
   const Tensor result = record(ir::OpKind::redirect_gradient, {stopped, heir});
   node_of(result).no_grad = false;

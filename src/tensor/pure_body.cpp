@@ -12,7 +12,7 @@ PureBody::PureBody(std::vector<Tensor> given, std::vector<Tensor> results, const
   const std::size_t given_count = given.size();
   const Tape tape({.inputs = std::move(given), .outputs = outputs});
   inputs = tape.inputs();
-  // Only the user's gradient rules run where no region sees to this.
+  // A region catches outside tensors itself, but the user's gradient rules run in none.
   for (const Tensor& input : std::span(inputs).subspan(given_count)) {
     if (id_of(input) >= first_node) continue;
     reject(
@@ -53,7 +53,7 @@ std::vector<Tensor> record_call(std::shared_ptr<const PureBody> body, std::vecto
 
 void append_data(const PureBody& body, std::vector<Tensor>& operands) {
   for (const Tensor& made : std::span(body.inputs).subspan(operands.size())) {
-    operands.push_back(make_leaf(type_of(made), data_of(made)));
+    operands.push_back(make_leaf(type_of(made), current_data(made)));
   }
 }
 

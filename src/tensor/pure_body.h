@@ -32,7 +32,7 @@ struct PureBody {
     std::shared_ptr<const PureBody> body;
     std::vector<bool> reached;
   };
-  // By which of those are wanted, and then the outputs that have a cotangent.
+  // Keyed by which gradients are wanted, followed by which outputs have a cotangent.
   mutable std::map<std::vector<bool>, Gradient> gradients;
   mutable std::mutex gradients_mutex;
 };
@@ -42,8 +42,8 @@ struct PureBody {
 std::vector<Tensor> record_call(std::shared_ptr<const PureBody> body, std::vector<Tensor> operands,
                                 std::vector<Id> repeats = {}, ir::OpKind kind = ir::OpKind::call);
 
-// Completes `operands` with the data that the body made. Leaves of their own keep each use of the
-// body inside any enclosing one.
+// Appends the constant data that the body made. Each call gets new leaves, so that an enclosing
+// body does not take them for outside tensors.
 void append_data(const PureBody& body, std::vector<Tensor>& operands);
 
 }  // namespace gradatim::detail

@@ -3,7 +3,6 @@
 #include <gradatim/ops.h>
 #include <gradatim/state.h>
 
-#include <cstring>
 #include <numbers>
 
 #include "base/dtype.h"
@@ -60,8 +59,11 @@ Tensor detail::next_key(std::int64_t draws) {
     generator() = key + draws;
   } else {
     // Outside a step the key always has data. Adding here keeps draws from forming a chain.
+    const StoragePtr data = current_data(key);
     std::uint64_t bits = 0;
-    std::memcpy(&bits, data_of(key)->data(), sizeof(bits));
+    data->read(0, std::as_writable_bytes(std::span(&bits, 1)));
+    // A key on a GPU would draw there, and so make new weights depend on which steps have run.
+    if (data->memory() != nullptr) key = scalar(static_cast<std::int64_t>(bits));
     generator() = scalar(static_cast<std::int64_t>(bits + draws));
   }
   return key;

@@ -7,11 +7,10 @@
 namespace gradatim::detail {
 namespace {
 
-Context inside(Region* region, EscapeChecker* escape_checker) {
+Context inside(Region* region) {
   Context inner = context();
   inner.op = {};
   inner.region = region;
-  inner.escape_checker = escape_checker;
   if (region->kind() == Region::Kind::pure) inner.used_state = nullptr;
   return inner;
 }
@@ -23,7 +22,7 @@ Region::Region(std::string name, Kind kind)
       kind_(kind),
       is_shared_(kind == Kind::pure ||
                  (context().region != nullptr && context().region->is_shared())),
-      guard_(inside(this, &escape_checker_)),
+      guard_(inside(this)),
       key_(make_leaf({DType::i64, {}})) {}
 
 Tensor Region::add_argument(const Tensor& x) {
@@ -34,14 +33,15 @@ Tensor Region::add_argument(const Tensor& x) {
 
 Tensor Region::add_shared(const Tensor& x) {
   Tensor placeholder = add_argument(x);
-  shared_.try_emplace(id_of(x), placeholder);
+  add_placeholder(id_of(x), placeholder);
   return placeholder;
 }
 
 Tensor Region::admit(const Tensor& x) {
-  // No body makes a snapshot, but a step that is recorded for replay makes one at the first read.
-  if (id_of(x) >= first_node_ && node_of(x).role != Role::snapshot) return x;
-  if (const auto found = shared_.find(id_of(x)); found != shared_.end()) return found->second;
+  // A new snapshot is still from outside: it is a replay's placeholder for a state, made at its
+  // first read.
+  if (id_of(x) >= first_node() && node_of(x).role != Role::snapshot) return x;
+  if (const Tensor* placeholder = find_placeholder(id_of(x))) return *placeholder;
   if (kind_ == Kind::pure) {
     refuse("uses a tensor " + describe(x) +
            " that is neither an argument nor a field; pass it in, or list it in fields()");
@@ -49,12 +49,13 @@ Tensor Region::admit(const Tensor& x) {
   return captures_.emplace_back(Capture{x, add_shared(x)}).placeholder;
 }
 
-// A placeholder has no history, but the tensor that it stands for may have been computed from the
-// target. A pure body then runs plainly. For a scan's carry and xs, one step is all that counts.
+// A placeholder has no history, but the tensor behind it may have been computed from the target. A
+// pure function then runs as plain code. In a scan, a gradient for the carry or xs covers one step
+// only.
 void Region::check_gradient_target(Id id) const {
   if (kind_ == Kind::pure) {
     if (id <= last_placeholder_) throw Unshareable();
-  } else if (id < first_node_ || shared_.contains(id)) {
+  } else if (id < first_node() || find_placeholder(id) != nullptr) {
     refuse("takes a gradient for a tensor from outside; put that tensor in the carry");
   }
 }
@@ -66,12 +67,10 @@ Tensor Region::draw(std::int64_t count) {
 
 void Region::check_escapes(std::vector<const Tensor*> known) const {
   known.push_back(&key_);
-  for (const auto& [id, placeholder] : shared_) known.push_back(&placeholder);
   for (const Capture& capture : captures_) known.push_back(&capture.placeholder);
-  for (const Observation& observation : observations_) known.push_back(&observation.value);
-  const std::vector<ir::Origin> escapes = escape_checker_.escapes(known);
-  if (escapes.empty()) return;
-  const ContextGuard guard({.origin = escapes.back()});
+  const std::vector<ir::Origin> origins = escapes(std::move(known));
+  if (origins.empty()) return;
+  const ContextGuard guard({.origin = origins.back()});
   refuse(
       "keeps a recorded tensor in an attribute or an outer variable, where it has no value; "
       "return it instead. It was made");

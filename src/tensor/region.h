@@ -1,28 +1,17 @@
 // The recording of a pure body or that of a scan, and the rules that hold during it.
 #pragma once
 
-#include <unordered_map>
-
-#include "tensor/context.h"
-#include "tensor/escape_checker.h"
+#include "tensor/tracer.h"
 
 namespace gradatim::detail {
 
-// A `print` or `check` that is still to be recorded. Bodies hold no effects, so a pure body returns
-// the value and its caller records the op.
-struct Observation {
-  ir::OpKind kind;
-  std::string text;
-  Tensor value;
-  ir::Origin origin;
-};
-
-// Ends the recording of a body that is right only where it stands, and so must be run on every
-// call.
+// Thrown to end the recording of a body that depends on its call site. Such a function runs as
+// plain code on every call.
 struct Unshareable {};
 
-// While it lives, this thread's ops may use only the region's placeholders and one another.
-class Region {
+// While it lives, this thread's ops may use only the region's placeholders and one another. A body
+// holds no effects: it returns the operand of each, and its caller records the effect again.
+class Region : public Tracer {
  public:
   // A pure body refuses a tensor from outside. A scan's body captures it.
   enum class Kind : std::uint8_t { pure, scan };
@@ -54,9 +43,6 @@ class Region {
   // The placeholder for the first key.
   const Tensor& key() const { return key_; }
 
-  void observe(Observation observation) { observations_.push_back(std::move(observation)); }
-  const std::vector<Observation>& observations() const { return observations_; }
-
   // Rejects a recorded tensor that anything holds but this region and `known`.
   void check_escapes(std::vector<const Tensor*> known) const;
 
@@ -67,15 +53,11 @@ class Region {
   std::string name_;
   Kind kind_;
   bool is_shared_;
-  Id first_node_ = next_id();
-  EscapeChecker escape_checker_;
   ContextGuard guard_;
-  std::unordered_map<Id, Tensor> shared_;
   std::vector<Capture> captures_;
   Tensor key_;
   Id last_placeholder_ = id_of(key_);
   std::int64_t draws_ = 0;
-  std::vector<Observation> observations_;
 };
 
 }  // namespace gradatim::detail

@@ -53,7 +53,8 @@ void check_not_borrowing(const Slot& slot, const Tensor& value) {
 }
 
 Tensor copied(const Tensor& leaf) {
-  return from_bytes({data_of(leaf)->data(), data_of(leaf)->size()}, leaf.dtype(), leaf.shape());
+  const StoragePtr data = on_host(current_data(leaf));
+  return from_bytes({data->data(), data->size()}, leaf.dtype(), leaf.shape());
 }
 
 // A handle is about to stop naming this slot.
@@ -98,7 +99,7 @@ State& State::operator=(const Input& value) {
     slot.current = pending_snapshot(slot, trace->assigned(slot_, value));
   } else {
     check_not_borrowing(slot, value);
-    slot.current = snapshot_of(slot, node_of(value).borrows ? copied(value) : Tensor(value));
+    slot.assign(snapshot_of(slot, node_of(value).borrows ? copied(value) : Tensor(value)));
   }
   return *this;
 }

@@ -21,18 +21,29 @@ Tensor make_snapshot(Id slot, ir::Type type, StoragePtr data) {
   return snapshot;
 }
 
+void Slot::assign(Tensor snapshot) {
+  {
+    const std::scoped_lock lock(data_mutex());
+    StoragePtr block = std::exchange(node_of(current).former_block, nullptr);
+    const StoragePtr& data = data_of(current);
+    if (!block && data && data->memory() != nullptr && data->owned()) block = data;
+    node_of(snapshot).former_block = std::move(block);
+  }
+  current = std::move(snapshot);
+}
+
 std::uint64_t current_epoch() { return epoch; }
 void advance_epoch() { ++epoch; }
 
-Trace::Trace(const Options& options, EscapeChecker& escape_checker)
-    : options_(options),
-      escape_checker_(escape_checker),
-      outer_(std::exchange(innermost, this)),
-      outer_escape_checker_(std::exchange(context().escape_checker, &escape_checker)) {}
+Trace::Trace(Options options)
+    : options_(std::move(options)), outer_(std::exchange(innermost, this)) {}
 
-Trace::~Trace() {
+void Trace::end() {
+  if (std::exchange(has_ended_, true)) return;
   for (Change& change : changes_) change.slot->current = std::move(change.before);
-  context().escape_checker = outer_escape_checker_;
+  changes_.clear();
+  reads_.clear();
+  deactivate();
   innermost = outer_;
 }
 
@@ -44,16 +55,16 @@ void Trace::remember(std::shared_ptr<Slot> slot) {
 }
 
 Tensor Trace::read(const std::shared_ptr<Slot>& slot, const Tensor& value) {
-  if (!options_.for_replay || id_of(value) >= first_node_) return value;
-  const auto found = reads_.find(slot->id);
-  if (found != reads_.end()) return found->second.before;
-  // A pure body's own state was read before it began. It may not use any other.
+  if (!options_.for_replay || id_of(value) >= first_node()) return value;
+  if (const Tensor* placeholder = find_placeholder(slot->id)) return *placeholder;
+  // A pure body's own state was read before the body began. The region will refuse this one.
   if (context().region != nullptr && context().region->is_shared()) return value;
   // It belongs to the step, even if the body of a scan is the first to read it.
-  const ContextGuard guard({.origin = context().origin, .escape_checker = &escape_checker_});
+  const ContextGuard guard(own_context());
   Tensor placeholder = make_snapshot(slot->id, type_of(value), nullptr);
   slot->is_replayed = true;
-  reads_.emplace(slot->id, Change{slot, placeholder});
+  add_placeholder(slot->id, placeholder);
+  reads_.emplace(id_of(placeholder), slot);
   return placeholder;
 }
 

@@ -171,7 +171,7 @@ TEST_F(CApi, DescribesDlpackTensorsInPlace) {
   EXPECT_THAT(y, ElementsAre(6, 7));
 
   DLTensor bad = good;
-  bad.device.device_type = kDLCUDA;
+  bad.device.device_type = kDLVulkan;
   expect_failure(gradatim_from_dlpack(&bad, &described), GRADATIM_BAD_ARGUMENT,
                  "copy it to the CPU");
   (bad = good).dtype = {kDLInt, 16, 1};

@@ -261,7 +261,7 @@ def test_recurrent_layers(kind):
     ours, x = copy.deepcopy(theirs), torch.randn(2, 7, 3)
     results = [compiled(lambda x: ours(x))(x), theirs(x)]
     assert_close(*results)
-    assert "Halves" in results[0][0].grad_fn.name()
+    assert "CompiledFunction" in results[0][0].grad_fn.name()
     for y, _ in results:
         y.square().sum().backward()
     assert_close([p.grad for p in ours.parameters()], [p.grad for p in theirs.parameters()])

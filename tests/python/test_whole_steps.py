@@ -12,7 +12,7 @@ import gradatim
 import numpy as np
 import pytest
 import torch
-from gradatim._torch.running import Runner
+from gradatim._torch import training
 from torch import nn, optim
 from torch.nn import functional
 from torch.testing import assert_close
@@ -509,13 +509,13 @@ def test_ctrl_c_during_a_step_leaves_its_whole_update(monkeypatch):
     x = torch.randn(1, 2, 4, 4)
     eager(x).sum().backward()
     optim.SGD(eager.parameters(), lr=0.1).step()
-    run = Runner.run
+    run = training.run
 
     def run_and_press(*args):
         run(*args)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Runner, "run", run_and_press)
+    monkeypatch.setattr(training, "run", run_and_press)
     optimizer = optim.SGD(model.parameters(), lr=0.1)
     step = gradatim.training_step(model, optimizer, loss_fn=lambda x: model(x).sum())
     with pytest.raises(KeyboardInterrupt):

@@ -247,7 +247,7 @@ TEST_P(Model, AsAnExportedStepThatAccumulates) {
       std::int64_t pass = 0;
       for (const Buffer& sum : sums) {
         const std::int64_t share = (sum.value().numel() + job.size() - 1) / job.size();
-        EXPECT_EQ(detail::node_of(sum).part.data->size(), 4 * share);
+        EXPECT_EQ(detail::node_of(sum).shard.data->size(), 4 * share);
         pass += 4 * share * (job.size() - 1);
       }
       // Only the norm travels in an update.

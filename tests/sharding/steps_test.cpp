@@ -20,7 +20,7 @@ std::size_t bytes_held(const State& state) {
   const Tensor value = state;
   const detail::Node& node = detail::node_of(value);
   EXPECT_TRUE(node.data.empty());
-  return node.part.data ? node.part.data->size() : 0;
+  return node.shard.data ? node.shard.data->size() : 0;
 }
 
 TEST(Zero3, UnevenShards) {

@@ -9,6 +9,7 @@
 #include <deque>
 #include <thread>
 
+#include "distributed/communicator.h"
 #include "tensor/node.h"
 
 namespace gradatim {

@@ -73,7 +73,7 @@ class Compiled:
         self.body = [node for node in everything if node not in early]
         self.positions = {node: i for i, node in enumerate([*self.body, self.output])}
         self.live: dict[int, list[Node]] = {}
-        # By its start and signature: its end, and its function unless PyTorch runs it.
+        # For each piece, by start and signature: its end, and its function (None if eager).
         self.pieces: OrderedDict[Any, tuple[int, Function | None]] = OrderedDict()
         self.warned: set[str] = set()
         self.lock = threading.RLock()
@@ -93,7 +93,7 @@ class Compiled:
         try:
             return self._run(values, autocasts)
         except BaseException:
-            # The graph has no `finally` of its own.
+            # Restore the modes here, because an FX graph has no `finally`.
             for autocast in reversed(autocasts):
                 torch.amp._exit_autocast(autocast)
             torch.set_grad_enabled(grad_mode)
@@ -154,7 +154,7 @@ class Compiled:
             except Exception as error:
                 if self.strict:
                     raise
-                # If the fault is the user's, PyTorch raises it next.
+                # If the user's code is at fault, running it in PyTorch raises the same error.
                 end = min(reached[0], end - 1)
                 if end == start:
                     self._warn(self.body[start], error)

@@ -1,6 +1,5 @@
 """A module's call as one graph that stores to its state, for `training_step` and `export`."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -48,8 +47,10 @@ class Slot:
     kind: str
     like: Type
     fetch: Callable[[Call], torch.Tensor]
-    # The further keys of its entry in a manifest.
-    details: dict[str, Any] = field(default_factory=dict)
+    # The further names of tied state.
+    aliases: list[str] = field(default_factory=list)
+    frozen: bool = False
+    is_random_counter: bool = False
     is_written: bool = False
 
 
@@ -142,7 +143,7 @@ class Builder:
                 "buffer",
                 Type.of(counter),
                 lambda _: counter,
-                {"random_counter": True},
+                is_random_counter=True,
             )
         for placeholder in self.stores:
             self.slots[placeholder].is_written = True
@@ -166,18 +167,14 @@ class Builder:
             is_state = id(real) in names or given.placeholder in self.stores
             kind = "parameter" if is_parameter else "buffer" if is_state else "constant"
             name, *aliases = names.get(id(real), [kind])
-            details = {"aliases": aliases, "frozen": is_parameter and not real.requires_grad}
+            frozen = is_parameter and not real.requires_grad
             # The model's own tensors are looked up on each call, since they may have been replaced.
             fetch = (
                 (lambda call, name=name: call.state[name])
                 if id(real) in names
                 else (lambda _, real=real: real)
             )
-            self.slots[given.placeholder] = Slot(name, kind, Type.of(real), fetch, details)
-
-
-def spec(name: str, like: Type) -> dict[str, Any]:
-    return {"name": name, "dtype": like.dtype.name, "shape": like.shape}
+            self.slots[given.placeholder] = Slot(name, kind, Type.of(real), fetch, aliases, frozen)
 
 
 def assemble(
@@ -185,40 +182,42 @@ def assemble(
 ) -> _C.Bundle:
     """The graphs over one state. Without `copies`, it is good only for saving at once."""
     call = Call.of(model, ())
-    state: dict[int, tuple[dict[str, Any], torch.Tensor]] = {}
     taken = set(call.state)
+    positions: dict[int, int] = {}
+    state: list[tuple[torch.Tensor, str, Slot]] = []
 
-    def name_of(slot: Slot) -> str:
+    def source_of(slot: Slot) -> str | int:
         if slot.kind == "user_input":
             return slot.name
         tensor = slot.fetch(call)
-        if id(tensor) not in state:
+        if id(tensor) not in positions:
             name, count = slot.name, 1
             while name in taken and call.state.get(name) is not tensor:
                 name = f"{slot.name}_{(count := count + 1)}"
             taken.add(name)
-            state[id(tensor)] = spec(name, slot.like) | {"kind": slot.kind} | slot.details, tensor
-        return str(state[id(tensor)][0]["name"])
+            positions[id(tensor)] = len(state)
+            state.append((tensor, name, slot))
+        return positions[id(tensor)]
 
-    described = [
-        {
-            "entry": entry,
-            "arguments": [
-                spec(slot.name, slot.like) for slot in captured.slots if slot.kind == "user_input"
-            ],
-            "results": [spec(name, like) for name, like in captured.outputs],
-            "inputs": [{"kind": slot.kind, "name": name_of(slot)} for slot in captured.slots],
-            "writes": [name_of(slot) for slot in captured.slots if slot.is_written],
-        }
+    given_graphs = [
+        _C.GivenGraph(
+            captured.graph,
+            [source_of(slot) for slot in captured.slots],
+            [name for name, _ in captured.outputs],
+        )
         for captured in graphs
     ]
-    manifest = {
-        "format": "gradatim-step",
-        "version": 1,
-        "state": [stored for stored, _ in state.values()],
-        "graphs": described,
-    }
+    given_state = [
+        _C.GivenState(
+            to_dlpack(tensor.detach().contiguous()),
+            name,
+            _C.TensorKind[slot.kind],
+            slot.aliases,
+            slot.frozen,
+            slot.is_random_counter,
+        )
+        for tensor, name, slot in state
+    ]
     # What is not contiguous has to be copied in any case.
-    copies |= not all(tensor.is_contiguous() for _, tensor in state.values())
-    data = [to_dlpack(tensor.detach().contiguous()) for _, tensor in state.values()]
-    return _C.assemble(json.dumps(manifest), [captured.graph for captured in graphs], data, copies)
+    copies |= not all(tensor.is_contiguous() for tensor, _, _ in state)
+    return _C.assemble(entry, given_graphs, given_state, copies)

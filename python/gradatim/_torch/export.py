@@ -32,6 +32,6 @@ def export(
         builder = Builder(recorder, module)
         return builder.finish(builder.call(module, args, kwargs or {}), counter)
 
-    # A no_grad around the export says nothing of the module.
+    # A no_grad around the export must not apply to the exported module.
     with torch.enable_grad():
         return ExportedStep(assemble(module, entry, [record(capture)], copies=True))

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from gradatim import _C
 from gradatim._torch.memory import Alias, Input, SharedMemory
 from gradatim._torch.recorder import Recorder, record
-from gradatim._torch.running import Runner, draw_key
+from gradatim._torch.running import draw_key, output_types, run
 from gradatim._torch.types import (
     TORCH_DTYPES,
     Type,
@@ -23,14 +23,14 @@ from gradatim._torch.types import (
 )
 
 Tensors = list[torch.Tensor]
-# Each finds something of one call, from its arguments, inputs and the program's results.
+# These compute a value for one call, from its arguments, inputs and the program's results.
 Fetch = Callable[[list[Any]], torch.Tensor]
 Rebuild = Callable[[list[Any], Tensors, Tensors], Any]
 
 
 @dataclass
 class Layout:
-    """A result lies as it would in PyTorch, so that the same views of it are possible."""
+    """A result has the strides that PyTorch would give it, so the same views are possible."""
 
     like: Type
     strides: tuple[int, ...] | None
@@ -58,7 +58,7 @@ def whole_storage(position: int, arguments: list[Any]) -> torch.Tensor:
     return x.as_strided([x.untyped_storage().nbytes() // x.element_size()], [1], 0)
 
 
-class Halves(torch.autograd.Function):
+class CompiledFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, function: "Function", *inputs: torch.Tensor) -> Any:
         arguments, results, saved = function.run_forward(list(inputs))
@@ -83,9 +83,9 @@ class Halves(torch.autograd.Function):
             )
         if not all(map(has_storage, cotangents)):
             raise _C.Error("a function compiled by Gradatim takes no batched gradients")
-        gradients = [like.empty() for like in function.backward.output_types]
+        gradients = [like.empty() for like in function.gradient_types]
         given = [cotangents[i].contiguous() for i in function.differentiable]
-        function.backward.run([*ctx.saved_tensors, *given], gradients)
+        run(function.runner, function.backward, [*ctx.saved_tensors, *given], gradients)
         by_input = dict(zip(function.reached, gradients, strict=True))
         return None, *(by_input.get(i) for i in range(len(function.fetches)))
 
@@ -96,10 +96,12 @@ class Function:
     It takes and returns what `code` does, and writes what that writes.
     """
 
-    forward: Runner
-    backward: Runner
+    forward: _C.Graph
+    backward: _C.Graph
 
     def __init__(self, code: Callable[[Recorder], Any], arguments: list[Any]) -> None:
+        self.runner = _C.Runner(memory_budget=0, precision=_C.DType.f32, is_step=False)
+        self.saved_types: list[Type] = []
         self.merges_storages = False
         self.fuses_losses = True
         while not record(lambda recorder: self._capture(recorder, code, arguments)):
@@ -108,7 +110,7 @@ class Function:
     def _capture(
         self, recorder: Recorder, code: Callable[[Recorder], Any], arguments: list[Any]
     ) -> bool:
-        """False if it has learnt of a better way, and must start again."""
+        """False if it changed a setting, and the code must be captured again."""
         memory, grad_mode = recorder.memory, torch.is_grad_enabled()
         recorder.fuses_losses = self.fuses_losses
         fetches = self._merge(recorder, arguments) if self.merges_storages else {}
@@ -250,32 +252,33 @@ class Function:
             i for i, y in enumerate(values) if is_floating(y.dtype) and _C.has_gradient(y, leaves)
         ]
         if not self.differentiable:
-            self.forward = Runner(_C.make_graph(arguments, results, []))
+            self.forward = _C.make_graph(arguments, results, [])
             return
 
         cotangents = [_C.placeholder(values[i].dtype, values[i].shape) for i in self.differentiable]
         gradients = _C.gradients([values[i] for i in self.differentiable], leaves, cotangents)
         self.reached = [i for i, gradient in zip(wanted, gradients, strict=True) if gradient]
         joint = _C.make_graph(arguments + cotangents, results + list(filter(None, gradients)), [])
-        forward, backward, self.kept = _C.separate(joint, len(arguments), len(results))
-        self.forward, self.backward = Runner(forward), Runner(backward)
+        self.forward, self.backward, self.kept = _C.separate(joint, len(arguments), len(results))
+        self.saved_types = output_types(self.forward)[len(results) :]
+        self.gradient_types = output_types(self.backward)
 
     def run_forward(self, inputs: Tensors) -> tuple[Tensors, Tensors, Tensors]:
         """Returns the program's arguments, its results, and what it saves."""
         arguments = [x.contiguous() for x in inputs] + ([draw_key()] if self.draws else [])
         results = [layout.empty() for layout in self.layouts]
-        saved = [like.empty_on_huge_pages() for like in self.forward.output_types[len(results) :]]
+        saved = [like.empty_on_huge_pages() for like in self.saved_types]
         in_order = [
             y.permute(layout.order) for y, layout in zip(results, self.layouts, strict=True)
         ]
-        self.forward.run(arguments, in_order + saved)
+        run(self.runner, self.forward, arguments, in_order + saved)
         return arguments, results, saved
 
     def __call__(self, arguments: list[Any]) -> Any:
         inputs = [fetch(arguments) for fetch in self.fetches]
         with torch.set_grad_enabled(bool(self.differentiable)):
             results = (
-                list(Halves.apply(self, *inputs))
+                list(CompiledFunction.apply(self, *inputs))
                 if self.differentiable
                 else self.run_forward(inputs)[1]
             )

@@ -28,18 +28,18 @@ class SharedMemory(Unsupported):
 
 
 def keeping_history(new: _C.Tensor, old: _C.Tensor) -> _C.Tensor:
-    """The gradient goes on as if a write that autograd does not hear of had not been made."""
+    """The gradient ignores a write that autograd does not track."""
     return _C.redirect_gradient(new, old) if is_floating(new.dtype) else new
 
 
 @dataclass(eq=False)
 class Storage:
-    # How many bodies deep it was made. Only there may it be written.
+    # The nesting depth of the body that made it. Only that body may write it.
     depth: int
     version: int = 0
     # Whether a write was made with gradients on.
     is_tracked: bool = False
-    # Whether a write was made that PyTorch counts in the tensor's version.
+    # Whether any write increments the tensor's version counter.
     is_announced: bool = False
     serial: int = field(default_factory=itertools.count().__next__)
 
@@ -184,7 +184,7 @@ class Memory:
             raise Unsupported(
                 "a write from inside a scan or a pure function to a tensor from outside"
             )
-        # Autograd hears of it up to the first tensor that has a history of its own.
+        # Autograd tracks the write up the chain of views, as far as the first detached one.
         is_tracked = torch.is_grad_enabled()
         updates = [(alias, value)] if is_tracked else []
         step: Alias | None = alias

@@ -187,7 +187,7 @@ class Update:
         return value - self.narrow(self.numbers["lr"]) * direction
 
     def damped(self, gradient: Tensor) -> Tensor:
-        """The first gradient is taken whole."""
+        """The momentum starts as the first gradient, undamped."""
         if not self.group["dampening"]:
             return gradient
         updater, parameter, like = self.updater, self.parameter, Type(_C.DType.bool, [])

@@ -73,7 +73,7 @@ class Recorder(TorchDispatchMode):
             with (
                 torch._C._AutoDispatchBelowAutograd(),
                 torch._C._ExcludeDispatchKeyGuard(views_and_versions),
-                # As it would be but for a Function around us, which is no concern of ours.
+                # The mode that would hold without an enclosing autograd.Function.
                 torch.autograd.forward_ad._set_fwd_grad_enabled(True),
                 no_autocast_cache(),
                 Guard(self.memory, self.locations),
@@ -207,7 +207,7 @@ class Recorder(TorchDispatchMode):
         return result
 
     def _stops_gradient(self, viewed: torch.Tensor) -> bool:
-        """A view that no_grad has no gradient to stop for is like any other."""
+        """Under no_grad, a view of a tensor that has no gradient is an ordinary view."""
         return not torch.is_grad_enabled() and self.memory.has_gradient(viewed)
 
     def _add_view(self, rule: Rule, fake: torch.Tensor, args: Arguments, kwargs: Options) -> None:

@@ -96,7 +96,7 @@ def record_checkpoint(recorder: "Recorder", function: Callable[[], Any]) -> Any:
 
     def body() -> list[_C.Tensor]:
         returned.append(function())
-        # A result that shares its memory stays as it is, and so outside the checkpoint.
+        # A result that aliases other memory is returned unchanged, outside the checkpoint.
         storages = [memory.alias(x).storage for x in tensors_in(returned)]
         for x, storage in zip(tensors_in(returned), storages, strict=True):
             if (
@@ -118,9 +118,9 @@ def record_checkpoint(recorder: "Recorder", function: Callable[[], Any]) -> Any:
 @dataclass
 class PureBody:
     body: _C.Pure = field(default_factory=_C.Pure)
-    # That of the first call, for its structure and strides.
+    # The first call's result, which gives the structure and strides of later ones.
     result: Any = None
-    # Whether a result shares memory with an operand or another result, which a body cannot say.
+    # Whether a result aliases an operand or another result, which a body cannot express.
     has_aliases: bool = False
 
 

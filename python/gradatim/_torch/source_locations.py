@@ -18,7 +18,7 @@ LIBRARIES = (
     str(Path(__file__).parents[1]) + "/",
     str(Path(sys.modules["contextlib"].__file__ or "")),
 )
-# So many runs of one op from one line of one module count as an unrolled loop.
+# This many runs of one op, from one line of one module, count as an unrolled loop.
 LONG_LOOP = 64
 
 
@@ -32,7 +32,7 @@ def users_line() -> tuple[str, int]:
 class SourceLocations:
     def __init__(self) -> None:
         self.scope = ""
-        # Set while a graph is run, whose nodes know their lines. Otherwise the stack tells.
+        # The line of the FX node being run, if any. Otherwise the line comes from the stack.
         self.line: tuple[str, int] | None = None
         self._counts: Counter[Any] | None = Counter()
 

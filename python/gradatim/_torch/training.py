@@ -17,10 +17,10 @@ from gradatim._torch.capture import Builder, Call, Captured, assemble
 from gradatim._torch.optimizers import Updater
 from gradatim._torch.recorder import Recorder, record
 from gradatim._torch.regions import with_tensors
-from gradatim._torch.running import Runner, draw_key
+from gradatim._torch.running import draw_key, run
 from gradatim._torch.types import Unsupported, modes, signature_of
 
-MAX_PROGRAMS = 64
+MAX_CAPTURES = 64
 
 
 def split_result(result: Any) -> tuple[torch.Tensor, Any]:
@@ -88,15 +88,12 @@ class TrainingStep:
         self._model = model
         self._updater = updater
         self._loss_fn = loss_fn
-        self._memory_budget = memory_budget
-        self._precision = precision
+        self._runner = _C.Runner(memory_budget, precision, is_step=True)
         # By the signatures of the model and optimizer, and of the arguments. The latest is last.
-        self._programs: dict[tuple[Any, Any], tuple[Captured, Runner]] = {}
-        self._compilations = 0
+        self._captures: dict[tuple[Any, Any], Captured] = {}
         # The modules beside the model that `loss_fn` has been seen to call.
         self._others: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
         self._counter = torch.zeros((), dtype=torch.int64, device="cpu")
-        self._workspace = _C.Workspace()
         self._lock = threading.Lock()
         #: The time spent so far in running the model's Python. `report` has that of compiling.
         self.capture_seconds = 0.0
@@ -108,9 +105,9 @@ class TrainingStep:
         with self._lock, torch.inference_mode(False):
             call = Call.of(self._model, (args, kwargs))
             refuse_lost_gradients(call.arguments, "an argument")
-            captured, runner = self._select(call, args, kwargs)
+            captured = self._select(call, args, kwargs)
             with torch.no_grad():
-                return self._run(call, captured, runner)
+                return self._run(call, captured)
 
     def _setting(self, call: Call) -> Any:
         first: dict[int, str] = {}
@@ -125,29 +122,25 @@ class TrainingStep:
         in_eval = frozenset(id(module) for module in modules + others if not module.training)
         return *state, *map(id, modules), in_eval, self._updater.signature(), modes()[1:]
 
-    def _select(
-        self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Captured, Runner]:
+    def _select(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Captured:
         leaves, structure = tree_flatten((args, kwargs))
         shapes = (
             (x.shape, x.dtype, x.device) if isinstance(x, torch.Tensor) else signature_of(x)
             for x in leaves
         )
         key = self._setting(call), (str(structure), *shapes)
-        if key in self._programs:
-            captured, runner = self._programs[key]
-        else:
-            captured, runner = self._capture(args, kwargs)
+        captured = self._captures.pop(key, None)
+        if captured is None:
+            captured = self._capture(args, kwargs)
+            self._runner.prepare(captured.graph, torch.get_num_threads())
             key = self._setting(call), key[1]
-        self._compilations += torch.get_num_threads() not in runner.programs
-        runner.program()
-        self._programs.pop(key, None)
-        self._programs[key] = captured, runner
-        if len(self._programs) > MAX_PROGRAMS:
-            del self._programs[next(iter(self._programs))]
-        return captured, runner
+            self._captures.pop(key, None)
+        self._captures[key] = captured
+        if len(self._captures) > MAX_CAPTURES:
+            del self._captures[next(iter(self._captures))]
+        return captured
 
-    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Captured, Runner]:
+    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Captured:
         def capture(recorder: Recorder) -> Captured:
             builder = Builder(recorder, self._model)
             loss, result = split_result(builder.call(self._loss_fn, args, kwargs))
@@ -161,9 +154,9 @@ class TrainingStep:
         with torch.enable_grad():
             captured = record(capture)
         self.capture_seconds += time.perf_counter() - start
-        return captured, Runner(captured.graph, self._memory_budget, self._precision)
+        return captured
 
-    def _run(self, call: Call, captured: Captured, runner: Runner) -> Any:
+    def _run(self, call: Call, captured: Captured) -> Any:
         tensors = [slot.fetch(call) for slot in captured.slots]
         if tensors[-1] is self._counter:
             self._counter.copy_(draw_key())
@@ -175,7 +168,7 @@ class TrainingStep:
             if slot.is_written
         ]
         try:
-            runner.run(inputs, outputs, self._workspace)
+            run(self._runner, captured.graph, inputs, outputs)
         finally:
             # Ctrl-C is raised as the program returns, when the rest of the update has been made.
             for x, dense in written:
@@ -187,33 +180,29 @@ class TrainingStep:
         self._updater.optimizer._opt_called = True
         return with_tensors(captured.result, outputs)
 
-    def _latest(self) -> _C.Program:
-        if not self._programs:
-            raise _C.Error("the step has no program yet; call it first")
-        return next(reversed(self._programs.values()))[1].program()
-
     def report(self) -> _C.Report:
         """What the latest call was compiled to."""
-        return self._latest().report(self._compilations)
+        return self._runner.report()
 
     def ir(self, stage: str) -> str:
         """That program as text: "recorded", "optimized", "fused", "plan" or "stablehlo"."""
-        return self._latest().ir(stage)
+        return self._runner.ir(stage)
 
     def profile(self, path: str | os.PathLike[str]) -> str:
         """Writes the latest call as a Chrome trace, and returns a table of the slowest scopes."""
         with self._lock:
-            return self._latest().save_profile(path)
+            return self._runner.save_profile(path)
 
     def save(self, path: str | os.PathLike[str], entry: str = "main") -> None:
         """Writes a step file: the current state, and a graph for each set of shapes that ran."""
         with self._lock, torch.no_grad():
-            self._latest()
-            setting, _ = next(reversed(self._programs))
+            if not self._captures:
+                raise _C.Error("the step has no program yet; call it first")
+            setting, _ = next(reversed(self._captures))
             # A file tells calls apart by their tensors alone: if numbers differ, the latest counts.
             by_types = {
                 str([slot.like for slot in captured.slots if slot.kind == "user_input"]): captured
-                for key, (captured, _) in self._programs.items()
+                for key, captured in self._captures.items()
                 if key[0] == setting
             }
             graphs = list(by_types.values())

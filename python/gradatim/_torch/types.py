@@ -28,7 +28,7 @@ SETTINGS = (type(None), bool, int, float, str, torch.dtype, torch.device, torch.
 class Unsupported(_C.Error):
     """Something that PyTorch can run, and Gradatim cannot."""
 
-    # What is lacking, once the message also says where.
+    # The unsupported feature alone, without the source location.
     lack: str | None = None
 
 
@@ -55,7 +55,7 @@ class Type:
         return torch.empty(self.shape, dtype=TORCH_DTYPES[self.dtype], device="cpu")
 
     def empty_on_huge_pages(self) -> torch.Tensor:
-        """NumPy asks for them and PyTorch does not. Small pages cost more to map than to fill."""
+        """By NumPy, which asks for huge pages. Small pages cost more to map than to fill."""
         dtype = TORCH_DTYPES[self.dtype]
         size = math.prod(self.shape) * dtype.itemsize
         if size < HUGE_BYTES:
@@ -100,7 +100,7 @@ def signature_of(leaf: Any) -> Any:
     if isinstance(leaf, torch.Tensor):
         strides = leaf.stride() if leaf.layout == torch.strided else None
         return type(leaf), leaf.shape, strides, leaf.dtype, leaf.device, leaf.requires_grad
-    # By their spelling, NaN equals itself and 0.0 differs from -0.0.
+    # Compare floats as text, so that NaN equals itself and 0.0 differs from -0.0.
     return type(leaf), repr(leaf) if isinstance(leaf, SETTINGS) else None
 
 

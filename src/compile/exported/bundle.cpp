@@ -7,11 +7,11 @@
 
 #include "autodiff/flow.h"
 #include "base/error.h"
+#include "compile/exported/calls_seen.h"
 #include "compile/exported/checkpoints.h"
 #include "compile/plan/to_stablehlo.h"
-#include "compile/run/calls_seen.h"
 #include "compile/run/compute.h"
-#include "compile/run/parts.h"
+#include "compile/run/shards.h"
 #include "compile/trace/observe.h"
 #include "ir/text.h"
 #include "tensor/leaves.h"
@@ -116,36 +116,36 @@ void Bundle::save(const std::filesystem::path& path) const {
   if (graphs_.empty())
     fail("cannot write {}: the step has no entry point; add one first", path.string());
   std::vector<const ir::Graph*> graphs;
-  for (const EntryGraph& graph : graphs_) graphs.push_back(&graph.graph);
+  for (const EntryGraph& graph : graphs_) graphs.push_back(&graph.graph());
   gstep::write(path, manifest(), graphs, [&](std::size_t i) {
-    return compute({state_.slot(i)->current}, {.threads = options_.compile.threads}).front();
+    return compute(state_.slot(i)->current, options_.program.threads);
   });
 }
 
 void Bundle::save_checkpoint(const std::filesystem::path& folder,
                              const CheckpointOptions& contents) const {
   check_outside_steps("save a checkpoint");
-  detail::save_checkpoint(folder, state_, options_.compile, contents);
+  detail::save_checkpoint(folder, state_, options_.program, contents);
 }
 
 void Bundle::load_checkpoint(const std::filesystem::path& folder) {
   check_outside_steps("load a checkpoint");
-  detail::load_checkpoint(folder, state_, options_.compile);
+  detail::load_checkpoint(folder, state_, options_.program);
 }
 
 gstep::Manifest Bundle::manifest() const {
   gstep::Manifest manifest{state_.describe()};
   for (std::size_t i = 0; i < graphs_.size(); ++i) {
     manifest.graphs.push_back({signatures_[i], graphs_[i].no_gradient});
-    manifest.version = std::max(manifest.version, gstep::least_version(graphs_[i].graph));
+    manifest.version = std::max(manifest.version, gstep::least_version(graphs_[i].graph()));
   }
   return manifest;
 }
 
-void Bundle::set_options(const Trace::Options& options) {
+void Bundle::set_options(const StepOptions& options) {
   options_ = options;
-  programs_ = {};
-  for (std::size_t i = 0; i < graphs_.size(); ++i) wirings_[i] = wire(graphs_[i]);
+  runner_.clear();
+  for (std::size_t i = 0; i < graphs_.size(); ++i) program_options_[i] = options_for(graphs_[i]);
 }
 
 void Bundle::write_state(std::string_view name, const Input& value) {
@@ -164,35 +164,26 @@ void Bundle::write_state(std::string_view name, const Input& value) {
 void Bundle::refresh() {
   state_.name_the_rest();
   signatures_.clear();
-  wirings_.clear();
+  program_options_.clear();
   for (const EntryGraph& graph : graphs_) {
     signatures_.push_back(graph.signature(state_));
-    wirings_.push_back(wire(graph));
+    program_options_.push_back(options_for(graph));
   }
 }
 
-Bundle::Wiring Bundle::wire(const EntryGraph& graph) const {
-  Wiring wiring{.options = options_.compile};
-  for (const std::size_t input : stored_inputs(graph.graph)) {
-    wiring.stores.push_back({state_.slot(graph.sources[input].position), static_cast<int>(input)});
-  }
-  ProgramOptions& options = wiring.options;
-  const auto sharding = [&](std::size_t i) {
-    const bool is_state = state_.spec(i).kind != TensorKind::constant;
-    return is_state ? sharding_of(state_.slot(i)->current, options) : ir::InputSharding();
-  };
+ProgramOptions Bundle::options_for(const EntryGraph& graph) const {
   std::vector<bool> is_used(state_.size());
-  for (const auto& [is_argument, position] : graph.sources) {
-    if (!is_argument) is_used[position] = true;
-    if (options.communicator)
-      options.shardings.push_back(is_argument ? ir::InputSharding() : sharding(position));
+  for (std::size_t input = 0; input < graph.step.sources.size(); ++input) {
+    if (const Slot* slot = graph.slot_at(input)) is_used[state_.position(*slot)] = true;
   }
+  ProgramOptions options = options_.program;
   for (std::size_t i = 0; i < state_.size(); ++i) {
-    const ir::Type type = gstep::type_of(state_.spec(i));
-    if (!is_used[i])
-      options.idle_bytes += part_bytes(type, sharding(i).is_sharded ? options.ranks() : 1);
+    if (is_used[i]) continue;
+    const Tensor& value = state_.slot(i)->current;
+    const int shards = sharding_of(value, options).is_sharded ? options.ranks() : 1;
+    options.idle_bytes += shard_bytes(type_of(value), shards);
   }
-  return wiring;
+  return options;
 }
 
 // ---- Running
@@ -215,106 +206,97 @@ const EntryGraph& Bundle::checked(std::size_t graph) const {
   return graphs_[graph];
 }
 
-const Executable& Bundle::select(std::size_t graph, Profiler& profiler,
-                                 const std::vector<Tensor>* inputs) {
+ExecutablePtr Bundle::compile(std::size_t graph) {
   const EntryGraph& chosen = checked(graph);
-  ProgramOptions options = wirings_[graph].options;
-  if (inputs != nullptr) options = taking(*inputs, std::move(options));
-  const Hash key{graph, static_cast<std::uint64_t>(options.idle_bytes)};
-  return programs_.select(key, [&] { return chosen.graph; }, options, profiler);
+  // Apart from whatever step the caller is recording.
+  const ContextGuard guard(Context{});
+  std::vector<Tensor> arguments;
+  arguments.reserve(chosen.arguments.size());
+  for (const TensorSpec& spec : chosen.arguments)
+    arguments.push_back(make_leaf(gstep::type_of(spec)));
+  return runner_.prepare(chosen.step, arguments, program_options_[graph]);
 }
 
-Report Bundle::prepare(std::size_t graph) {
-  const std::scoped_lock lock(mutex_);
-  Profiler off(false);
-  Report report = select(graph, off).report();
-  programs_.add_to(report);
-  return report;
-}
+Report Bundle::prepare(std::size_t graph) { return runner_.report_on(*compile(graph)); }
 
 std::string Bundle::ir(std::string_view stage, std::size_t graph) {
-  const ir::Graph& recorded = checked(graph).graph;
+  const ir::Graph& recorded = checked(graph).graph();
   if (stage == "recorded") return ir::print(recorded);
   if (stage == "stablehlo") {
     std::vector<stablehlo::StepGraph> step;
     for (std::size_t i = 0; i < graphs_.size(); ++i)
-      step.push_back({&graphs_[i].graph, signatures_[i].inputs});
-    return to_stablehlo(step, graph, wirings_[graph].options);
+      step.push_back({&graphs_[i].graph(), signatures_[i].inputs});
+    return to_stablehlo(step, graph, program_options_[graph]);
   }
-  const std::scoped_lock lock(mutex_);
-  Profiler off(false);
-  return select(graph, off).ir(stage);
+  return compile(graph)->ir(stage);
 }
 
-std::vector<Tradeoff> Bundle::tradeoffs(std::size_t graph) {
-  const std::scoped_lock lock(mutex_);
-  Profiler off(false);
-  return select(graph, off).tradeoffs();
-}
-
-Tensor Bundle::input_for(const EntryGraph::Source& source, const std::vector<Tensor>& arguments) {
-  if (source.is_argument) return arguments[source.position];
-  const Tensor value = state_.slot(source.position)->current;
-  // To a step that records this one it is a constant too, and no state.
-  if (state_.spec(source.position).kind == TensorKind::constant)
-    return make_leaf(type_of(value), data_of(value));
-  return state_.handle(source.position);
-}
+std::vector<Tradeoff> Bundle::tradeoffs(std::size_t graph) { return compile(graph)->tradeoffs(); }
 
 std::vector<Tensor> Bundle::run(std::size_t graph, std::vector<Tensor> arguments,
                                 std::vector<StoragePtr> destinations) {
-  const std::scoped_lock lock(mutex_);
   Profiler profiler(options_.profile);
-  std::vector<Tensor> inputs;
-  inputs.reserve(checked(graph).sources.size());
-  for (const EntryGraph::Source& source : graphs_[graph].sources)
-    inputs.push_back(input_for(source, arguments));
-  const Executable& program = select(graph, profiler, &inputs);
+  const StepGraph& step = checked(graph).step;
+  state_.check_handles();
   const bool returns_tensors = destinations.empty();
-  Launch launch(program, inputs, options_.compile.threads, std::move(destinations));
+  Launch launch = runner_.bind(step, arguments, program_options_[graph], std::move(profiler),
+                               std::move(destinations));
   std::vector<Tensor> results;
-  if (returns_tensors)
-    results = launch.results(program, launch.outputs.size(), provenance_of(inputs, next_id()));
-  inputs.clear();
+  if (returns_tensors) {
+    results =
+        launch.results(launch.output_data().size(), provenance_of(launch.take_inputs(), next_id()));
+  }
   arguments.clear();
-  launch.run(program, wirings_[graph].stores, programs_.workspace(), profiler.times_for(program));
-  profiler.finish(program, profile_);
+  launch.run();
   return results;
+}
+
+Tensor Bundle::input_to_record(const StepGraph::Source& source,
+                               const std::vector<Tensor>& arguments) {
+  if (const auto* argument = std::get_if<StepGraph::Argument>(&source))
+    return arguments[argument->position];
+  const Slot& slot = *std::get<std::shared_ptr<Slot>>(source);
+  const std::size_t position = state_.position(slot);
+  // A new leaf, so that the enclosing step sees a constant and not state.
+  if (state_.spec(position).kind == TensorKind::constant)
+    return make_leaf(type_of(slot.current), current_data(slot.current));
+  return state_.handle(position);
 }
 
 std::vector<Tensor> Bundle::record(std::size_t graph, const std::vector<Tensor>& arguments,
                                    const Site& site) {
   const EntryGraph& chosen = graphs_[graph];
-  // A graph numbers its inputs first. Like any other part of the step, it draws from the thread's
-  // generator.
+  // Input i is the graph's value i. The graph draws random numbers from this thread's generator, as
+  // the rest of the step does, and not from its own counter.
   std::vector<Tensor> inputs;
   std::set<ir::Value> drawn;
-  for (const EntryGraph::Source& source : chosen.sources) {
+  for (const StepGraph::Source& source : chosen.step.sources) {
     const auto input = static_cast<ir::Value>(inputs.size());
-    const bool is_counter = !source.is_argument && state_.slot(source.position)->is_random_counter;
+    const Slot* slot = chosen.slot_at(input);
+    const bool is_counter = slot != nullptr && slot->is_random_counter;
     const std::optional<std::int64_t> draws = is_counter ? chosen.draws_from(input) : std::nullopt;
     if (draws) drawn.insert(input);
-    inputs.push_back(draws ? next_key(*draws) : input_for(source, arguments));
+    inputs.push_back(draws ? next_key(*draws) : input_to_record(source, arguments));
   }
 
   const auto effect = [&](const ir::Op& op, const std::vector<Tensor>& operands) {
     if (op.kind != ir::OpKind::store) {
       observe({op.kind, op.attributes.text("text"), operands[0], context().origin});
     } else if (!drawn.contains(op.operands[0])) {
-      state_.handle(chosen.sources[op.operands[0]].position) = operands[1];
+      state_.handle(state_.position(*chosen.slot_at(op.operands[0]))) = operands[1];
     }
     return std::vector<Tensor>();
   };
   const TensorFunction function = [&](const std::vector<Tensor>& given) {
-    return importer_.import_differentiable(chosen.graph, given, effect);
+    return importer_.import_differentiable(chosen.graph(), given, effect);
   };
   return (chosen.no_gradient ? custom_vjp(function, refuse_gradient, site) : function)(inputs);
 }
 
-Profile Bundle::profile() {
-  const std::scoped_lock lock(mutex_);
-  if (!profile_) fail("the step has no profile; load it with .profile = true, and run it");
-  return *profile_;
+Profile Bundle::profile() const {
+  std::optional<Profile> profile = runner_.profile();
+  if (!profile) fail("the step has no profile; load it with .profile = true, and run it");
+  return *std::move(profile);
 }
 
 }  // namespace gradatim::detail

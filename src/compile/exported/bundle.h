@@ -4,8 +4,7 @@
 #include <gradatim/export.h>
 
 #include "compile/exported/entry_graph.h"
-#include "compile/plan/programs.h"
-#include "compile/run/launch.h"
+#include "compile/run/runner.h"
 #include "export/step_file.h"
 #include "tensor/graph_importer.h"
 
@@ -14,7 +13,7 @@ namespace gradatim::detail {
 // Its graphs are numbered as `signatures` lists them.
 class Bundle {
  public:
-  explicit Bundle(const Trace::Options& options) : options_(options) {}
+  explicit Bundle(StepOptions options) : options_(std::move(options)) {}
 
   // `lineage` is that of the arguments, for which these may be blanks. By default it is their own.
   void add(std::string_view entry, Invocation& invocation,
@@ -29,7 +28,7 @@ class Bundle {
   void load_checkpoint(const std::filesystem::path& folder);
 
   // Drops the programs.
-  void set_options(const Trace::Options& options);
+  void set_options(const StepOptions& options);
   const std::vector<Signature>& signatures() const { return signatures_; }
   gstep::Manifest manifest() const;
   SharedState& state() { return state_; }
@@ -47,35 +46,25 @@ class Bundle {
   // Records the graph's ops and assignments as part of the step that this thread is recording.
   std::vector<Tensor> record(std::size_t graph, const std::vector<Tensor>& arguments,
                              const Site& site);
-  Profile profile();
+  Profile profile() const;
 
  private:
-  // What each run of a graph needs, worked out once.
-  struct Wiring {
-    std::vector<Launch::Store> stores;
-    ProgramOptions options;
-  };
-
   // After any change to the graphs, the state or the options.
   void refresh();
   const EntryGraph& checked(std::size_t graph) const;
-  Wiring wire(const EntryGraph& graph) const;
-  // With no inputs, the arguments are taken to be whole on every rank.
-  const Executable& select(std::size_t graph, Profiler& profiler,
-                           const std::vector<Tensor>* inputs = nullptr);
-  Tensor input_for(const EntryGraph::Source& source, const std::vector<Tensor>& arguments);
+  ProgramOptions options_for(const EntryGraph& graph) const;
+  // The arguments are taken to be replicated on every rank.
+  ExecutablePtr compile(std::size_t graph);
+  Tensor input_to_record(const StepGraph::Source& source, const std::vector<Tensor>& arguments);
 
-  Trace::Options options_;
+  StepOptions options_;
   SharedState state_;
   std::vector<EntryGraph> graphs_;
   std::vector<Signature> signatures_;
-  std::vector<Wiring> wirings_;
+  // For each graph, with the state that it leaves idle.
+  std::vector<ProgramOptions> program_options_;
   GraphImporter importer_;
-
-  // Guards the rest.
-  std::mutex mutex_;
-  Programs programs_;
-  std::optional<Profile> profile_;
+  Runner runner_;
 };
 
 }  // namespace gradatim::detail

@@ -7,8 +7,7 @@
 #include "base/error.h"
 #include "base/os.h"
 #include "compile/run/compute.h"
-#include "compile/run/launch.h"
-#include "compile/run/parts.h"
+#include "compile/run/shards.h"
 #include "export/checkpoint.h"
 
 namespace gradatim::detail {
@@ -16,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// One rank is a job too.
+// The ranks that save or load together, which may be just this process.
 struct Writers {
   distributed::CommunicatorPtr ranks;
 
@@ -75,13 +74,12 @@ void save_checkpoint(const fs::path& folder, const SharedState& state,
     const Tensor& value = state.slot(i)->current;
     const bool is_sharded = sharding_of(value, options).is_sharded;
     manifest.tensors.push_back({state.spec(i), is_sharded});
-    data.push_back(is_sharded ? part_of(value, job.ranks)
-                              : compute({value}, {.threads = options.threads}).front());
+    data.push_back(is_sharded ? shard_of(value, job.ranks) : compute(value, options.threads));
   }
   const auto piece = [&](std::size_t i) {
     const ckpt::Entry& entry = manifest.tensors[i];
     const std::int64_t count = piece_of(entry, job.rank(), job.size()).count;
-    return std::span<const std::byte>(data[i]->data(), count * size_of(entry.spec.dtype));
+    return BlockReader(data[i], count * size_of(entry.spec.dtype));
   };
 
   const std::string doing = "saving the checkpoint " + folder.filename().string();
@@ -137,7 +135,7 @@ void load_checkpoint(const fs::path& folder, const SharedState& state,
         mismatch(folder, fmt::format("{:?} is {} there, and {} here", spec.name, to_string(stored),
                                      to_string(type)));
       data[i] =
-          std::make_shared<Storage>(is_sharded(i) ? part_bytes(type, job.size()) : type.bytes());
+          std::make_shared<Storage>(is_sharded(i) ? shard_bytes(type, job.size()) : type.bytes());
       const std::int64_t first =
           is_sharded(i) ? job.rank() * ceil_div(type.numel(), job.size()) : 0;
       reader.read(*found.mapped(), first, {data[i]->data(), data[i]->size()});
@@ -146,7 +144,13 @@ void load_checkpoint(const fs::path& folder, const SharedState& state,
       mismatch(folder, fmt::format("{:?} has no place here", unused.begin()->first));
   });
   for (std::size_t i = 0; i < state.size(); ++i) {
-    if (data[i]) commit(*state.slot(i), data[i], is_sharded(i) ? job.ranks : nullptr);
+    if (!data[i]) continue;
+    Slot& slot = *state.slot(i);
+    if (is_sharded(i)) {
+      slot.current = sharded_snapshot(slot, {job.ranks, data[i]});
+    } else {
+      slot.assign(make_snapshot(slot.id, type_of(slot.current), data[i]));
+    }
   }
 }
 

@@ -4,6 +4,7 @@
 #include <gradatim/export.h>
 
 #include "compile/exported/shared_state.h"
+#include "compile/plan/program_options.h"
 
 namespace gradatim::detail {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "compile/run/compute.h"
-#include "compile/run/replay.h"
+#include "compile/trace/replay.h"
 #include "tensor/outline.h"
 #include "tensor/primitives.h"
 #include "tensor/random.h"
@@ -11,7 +11,7 @@
 namespace gradatim::detail {
 namespace {
 
-// Fields give their own names, as in "tokens". Positions follow the stem, as in "input0.h".
+// A field is named after itself, as in "tokens", and a position after the stem, as in "input0.h".
 std::vector<TensorSpec> specs_of(const AnyTree& tree, TensorKind kind, const std::string& stem) {
   Leaves leaves("exported", /*keyed=*/false);
   tree(leaves);
@@ -37,7 +37,7 @@ std::vector<TensorSpec> specs_of(const AnyTree& tree, TensorKind kind, const std
 // The values of the tensors that the function made or captured, in order.
 std::vector<StoragePtr> constants_of(const Replay& replay, int threads) {
   std::vector<Tensor> constants;
-  for (const Replay::Source& source : replay.sources()) {
+  for (const StepGraph::Source& source : replay.step().sources) {
     const Tensor* x = std::get_if<Tensor>(&source);
     if (x == nullptr) continue;
     if (node_of(*x).borrows) {
@@ -50,13 +50,13 @@ std::vector<StoragePtr> constants_of(const Replay& replay, int threads) {
     }
     constants.push_back(*x);
   }
-  return compute(constants, {.threads = threads});
+  return compute(constants, threads);
 }
 
 // Oldest first, so that parameters come in the order in which they were made.
 void add_slots(const Replay& replay, SharedState& state) {
   std::map<Id, std::shared_ptr<Slot>> slots;
-  for (const Replay::Source& source : replay.sources()) {
+  for (const StepGraph::Source& source : replay.step().sources) {
     if (const auto* slot = std::get_if<std::shared_ptr<Slot>>(&source))
       slots.emplace((*slot)->id, *slot);
   }
@@ -66,19 +66,20 @@ void add_slots(const Replay& replay, SharedState& state) {
 }  // namespace
 
 EntryGraph EntryGraph::record(std::string entry, Invocation& invocation,
-                              const std::vector<Lineage>& lineage, Trace::Options options,
+                              const std::vector<Lineage>& lineage, const StepOptions& options,
                               SharedState& state) {
-  options.fullgraph = true;
-  options.for_export = true;
-  // A NoGrad around the export says nothing of the step.
+  Trace::Options tracing = options.trace;
+  tracing.fullgraph = true;
+  tracing.for_export = true;
+  // A NoGrad around the export must not apply to the exported step.
   Context plain = context();
   plain.no_grad = false;
   const ContextGuard guard(plain);
   generator_id();  // A thread makes its generator on first use, which may not be inside a replay.
   Leaves arguments("an argument of an exported step", /*keyed=*/true);
   invocation.walk_arguments(arguments);
-  const Replay replay(invocation, arguments, options);
-  replay.check_against(Replay(invocation, arguments, options));
+  const Replay replay(invocation, arguments, tracing);
+  replay.check_against(Replay(invocation, arguments, tracing));
   replay.check_history(lineage);
 
   EntryGraph recorded{
@@ -87,21 +88,15 @@ EntryGraph EntryGraph::record(std::string entry, Invocation& invocation,
                             TensorKind::user_input, "input"),
       .results = specs_of(std::bind_front(&Invocation::walk_result, &invocation),
                           TensorKind::result, "output"),
-      .graph = replay.graph(),
+      .step = replay.step(),
       .no_gradient = !replay.keeps_gradient()};
-  const std::vector<StoragePtr> constants = constants_of(replay, options.compile.threads);
+  const std::vector<StoragePtr> constants = constants_of(replay, options.program.threads);
 
   add_slots(replay, state);
   auto constant = constants.begin();
-  for (const Replay::Source& source : replay.sources()) {
-    if (const auto* slot = std::get_if<std::shared_ptr<Slot>>(&source)) {
-      recorded.sources.push_back({false, state.add(*slot)});
-    } else if (const auto* position = std::get_if<std::size_t>(&source)) {
-      recorded.sources.push_back({true, *position});
-    } else {
-      recorded.sources.push_back(
-          {false, state.add_constant(type_of(std::get<Tensor>(source)), *constant++)});
-    }
+  for (StepGraph::Source& source : recorded.step.sources) {
+    if (const auto* x = std::get_if<Tensor>(&source))
+      source = state.slot(state.add_constant(type_of(*x), *constant++));
   }
   return recorded;
 }
@@ -113,27 +108,39 @@ EntryGraph EntryGraph::restore(const gstep::StoredGraph& stored, ir::Graph graph
   for (const TensorSpec& argument : signature.arguments)
     positions.emplace(argument.name, positions.size());
 
-  std::vector<Source> sources;
+  StepGraph step{.key = {next_id()}, .graph = std::make_shared<const ir::Graph>(std::move(graph))};
   for (const TensorSpec& input : signature.inputs) {
-    const bool is_argument = input.kind == TensorKind::user_input;
-    sources.push_back(
-        {is_argument, is_argument ? positions.at(input.name) : state.find(input.name)});
+    if (input.kind == TensorKind::user_input) {
+      step.sources.emplace_back(StepGraph::Argument{positions.at(input.name)});
+    } else {
+      step.sources.emplace_back(state.slot(state.find(input.name)));
+    }
   }
-  return {signature.entry,  signature.arguments, signature.results,
-          std::move(graph), std::move(sources),  stored.no_gradient};
+  for (const std::size_t input : stored_inputs(*step.graph)) {
+    step.stores.push_back(
+        {std::get<std::shared_ptr<Slot>>(step.sources[input]), static_cast<int>(input)});
+  }
+  return {signature.entry, signature.arguments, signature.results, std::move(step),
+          stored.no_gradient};
+}
+
+const Slot* EntryGraph::slot_at(std::size_t input) const {
+  const auto* slot = std::get_if<std::shared_ptr<Slot>>(&step.sources[input]);
+  return slot != nullptr ? slot->get() : nullptr;
 }
 
 std::optional<std::int64_t> EntryGraph::draws_from(ir::Value counter) const {
-  const auto store = std::ranges::find_if(graph.ops(), [&](const ir::Op& op) {
+  const auto store = std::ranges::find_if(graph().ops(), [&](const ir::Op& op) {
     return op.kind == ir::OpKind::store && op.operands[0] == counter;
   });
-  if (store == graph.ops().end()) return std::nullopt;
+  if (store == graph().ops().end()) return std::nullopt;
 
   std::uint64_t draws = 0;
   for (ir::Value value = store->operands[1]; value != counter;) {
-    const ir::Op* sum = graph.producer(value);
-    const ir::Op* term =
-        sum != nullptr && sum->kind == ir::OpKind::add ? graph.producer(sum->operands[1]) : nullptr;
+    const ir::Op* sum = graph().producer(value);
+    const ir::Op* term = sum != nullptr && sum->kind == ir::OpKind::add
+                             ? graph().producer(sum->operands[1])
+                             : nullptr;
     if (term == nullptr || term->kind != ir::OpKind::constant) return std::nullopt;
     draws += term->attributes.integer("value");
     value = sum->operands[0];
@@ -143,10 +150,13 @@ std::optional<std::int64_t> EntryGraph::draws_from(ir::Value counter) const {
 
 Signature EntryGraph::signature(const SharedState& state) const {
   Signature signature{entry, arguments, results};
-  for (const auto& [is_argument, position] : sources) {
-    signature.inputs.push_back(is_argument ? arguments[position] : state.spec(position));
+  for (std::size_t i = 0; i < step.sources.size(); ++i) {
+    const Slot* slot = slot_at(i);
+    signature.inputs.push_back(
+        slot != nullptr ? state.spec(state.position(*slot))
+                        : arguments[std::get<StepGraph::Argument>(step.sources[i]).position]);
   }
-  for (const std::size_t input : stored_inputs(graph))
+  for (const std::size_t input : stored_inputs(graph()))
     signature.writes.push_back(signature.inputs[input].name);
   return signature;
 }

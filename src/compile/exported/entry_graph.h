@@ -1,26 +1,25 @@
-// One graph of an exported step, and where each of its inputs comes from.
+// One graph of an exported step, and its signature.
 #pragma once
 
 #include <gradatim/invocation.h>
 
 #include "compile/exported/shared_state.h"
+#include "compile/run/options.h"
 #include "compile/trace/history_check.h"
 
 namespace gradatim::detail {
 
 struct EntryGraph {
-  // A position among the arguments, or in the shared state.
-  struct Source {
-    bool is_argument;
-    std::size_t position;
-  };
-
   // Records the call twice, to see that it is pure. Only then does it add to `state`.
   static EntryGraph record(std::string entry, Invocation& invocation,
-                           const std::vector<Lineage>& lineage, Trace::Options options,
+                           const std::vector<Lineage>& lineage, const StepOptions& options,
                            SharedState& state);
   static EntryGraph restore(const gstep::StoredGraph& stored, ir::Graph graph,
                             const SharedState& state);
+
+  const ir::Graph& graph() const { return *step.graph; }
+  // Null if that input is an argument.
+  const Slot* slot_at(std::size_t input) const;
 
   // Under the names that the state has now.
   Signature signature(const SharedState& state) const;
@@ -32,8 +31,8 @@ struct EntryGraph {
   std::string entry;
   std::vector<TensorSpec> arguments;
   std::vector<TensorSpec> results;
-  ir::Graph graph;
-  std::vector<Source> sources;
+  // Each input is an argument, or a slot of the shared state.
+  StepGraph step;
   bool no_gradient = false;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/block_reader.h"
 #include "base/error.h"
 
 namespace gradatim::detail {
@@ -11,16 +12,18 @@ namespace {
 
 constexpr std::size_t kNamesShown = 8;
 
-std::shared_ptr<Slot> new_slot(const ir::Type& type, StoragePtr data) {
+// A constant has a slot too, but its value is a plain leaf: it is never sharded as state is.
+std::shared_ptr<Slot> new_slot(TensorKind kind, const ir::Type& type, StoragePtr data) {
   auto slot = std::make_shared<Slot>();
-  slot->current = make_snapshot(slot->id, type, std::move(data));
+  slot->current = kind == TensorKind::constant ? make_leaf(type, std::move(data))
+                                               : make_snapshot(slot->id, type, std::move(data));
   return slot;
 }
 
 Hash hash_of(const ir::Type& type, const StoragePtr& data) {
   Hasher hasher;
   hasher.add(ir::to_string(type));
-  hasher.add(hash_bytes({reinterpret_cast<const char*>(data->data()), data->size()}));
+  hasher.add(hash_blocks({data, data->size()}));
   return hasher.finish();
 }
 
@@ -47,14 +50,14 @@ std::size_t SharedState::add(const std::shared_ptr<Slot>& slot) {
 
 std::size_t SharedState::add_constant(const ir::Type& type, const StoragePtr& data) {
   const auto [entry, is_new] = constants_.try_emplace(hash_of(type, data), size());
-  if (is_new) append(new_slot(type, data), TensorKind::constant);
+  if (is_new) append(new_slot(TensorKind::constant, type, data), TensorKind::constant);
   return entry->second;
 }
 
 void SharedState::restore(const gstep::StoredState& stored, StoragePtr data) {
   const ir::Type type = gstep::type_of(stored.spec);
   if (stored.spec.kind == TensorKind::constant) constants_.emplace(hash_of(type, data), size());
-  const std::shared_ptr<Slot> slot = new_slot(type, std::move(data));
+  const std::shared_ptr<Slot> slot = new_slot(stored.spec.kind, type, std::move(data));
   slot->is_parameter = stored.spec.kind == TensorKind::parameter;
   slot->is_random_counter = stored.is_random_counter;
   slot->frozen = stored.frozen;
@@ -114,6 +117,10 @@ Parameter& SharedState::handle(std::size_t i) {
         item.spec.name);
   }
   return item.handle;
+}
+
+void SharedState::check_handles() {
+  for (std::size_t i = 0; i < size(); ++i) handle(i);
 }
 
 std::size_t SharedState::find(std::string_view name) const {

@@ -33,6 +33,9 @@ class SharedState {
   // Another handle on the slot, whatever its kind.
   // Throws if the user has since moved it, or tied it to another.
   Parameter& handle(std::size_t i);
+  // Throws if `handle` would for any item.
+  void check_handles();
+  std::size_t position(const Slot& slot) const { return by_slot_.at(slot.id); }
   // By any of its names. Throws if there is none.
   std::size_t find(std::string_view name) const;
   std::vector<gstep::StoredState> describe() const;

@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "compile/plan/activations.h"
+#include "compile/plan/rank_agreement.h"
 #include "compile/plan/to_stablehlo.h"
-#include "compile/report/activations.h"
-#include "compile/run/parts.h"
 #include "ir/text.h"
 #include "lowering/describe.h"
 #include "passes/sharding/traffic.h"

@@ -4,8 +4,8 @@
 #include <gradatim/compile.h>
 
 #include "backends/backend.h"
+#include "compile/plan/program_options.h"
 #include "passes/pipeline.h"
-#include "tensor/trace.h"
 
 namespace gradatim::detail {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "compile/plan/program_options.h"
 #include "export/shardy_inputs.h"
-#include "tensor/trace.h"
 
 namespace gradatim::detail {
 

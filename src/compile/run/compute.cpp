@@ -1,96 +1,114 @@
 #include "compile/run/compute.h"
 
-#include <map>
-
-#include "base/lru.h"
-#include "compile/plan/executable.h"
-#include "compile/run/parts.h"
-#include "tensor/capture.h"
-#include "tensor/context.h"
+#include "compile/run/runner.h"
+#include "compile/run/shards.h"
 
 namespace gradatim::detail {
 namespace {
 
 constexpr std::size_t kMaxLoosePrograms = 256;
 
-// Guarded by data_mutex. Never destroyed, as its programs would outlive the JIT that they point to.
-Lru<ExecutablePtr>& programs() {
-  static auto* const cache = new Lru<ExecutablePtr>(kMaxLoosePrograms);
-  return *cache;
+// The programs that belong to no step.
+struct LoosePrograms {
+  Runner runner{Runner::Workspace::per_run, kMaxLoosePrograms};
+  // Guarded by data_mutex. A tape is valid only under that, and compiling must not hold it.
+  Lru<std::shared_ptr<const ir::Graph>> graphs{kMaxLoosePrograms};
+};
+
+// Never destroyed, as its programs would outlive the JIT that they point to.
+LoosePrograms& loose_programs() {
+  static auto* const programs = new LoosePrograms;
+  return *programs;
 }
+
+// Which device computes: the one in the options, or the one that holds the inputs.
+enum class Place : std::uint8_t { given, with_data };
 
 // The work of one call, copied out of the nodes so that it can run without the lock.
 struct Job {
-  // An input that is held in parts is null until it has been gathered.
-  std::vector<StoragePtr> inputs;
-  std::map<std::size_t, std::pair<Part, ir::Type>> parts;
+  StepGraph step;
+  std::vector<Tensor> inputs;
   // The tensors asked for, and then the snapshots computed on the way.
   std::vector<Tensor> outputs;
-  Hash key;
-  // If the cache has no executable, the graph to compile.
-  ExecutablePtr executable;
-  ir::Graph graph;
+  ProgramOptions options;
 };
 
-Job prepare(std::vector<Tensor> missing, const ProgramOptions& options) {
-  const Tape tape({.outputs = std::move(missing), .output_snapshots = true});
-  Job job{.outputs = tape.outputs()};
-  for (const Tensor& input : tape.inputs()) {
-    if (const Part& part = node_of(input).part; part.data) {
-      job.parts.try_emplace(job.inputs.size(), part, type_of(input));
-    } else if (!data_of(input)) {
-      reject("a tensor has escaped from a recording {}, and has no value; return it from there",
-             describe(node_of(input).origin));
-    }
-    job.inputs.push_back(data_of(input));
+Device device_holding(const std::vector<Tensor>& inputs) {
+  const Storage* largest = nullptr;
+  for (const Tensor& x : inputs) {
+    const Storage* data = data_of(x).get();
+    if (data == nullptr || data->memory() == nullptr) continue;
+    if (largest == nullptr || data->size() > largest->size()) largest = data;
   }
-  Hasher hasher;
-  hasher.add(tape.hash());
-  hasher.add(options.threads);
-  hasher.add(options.check_nan);
-  hasher.add(options.precision);
-  job.key = hasher.finish();
-  job.executable = programs().find(job.key);
-  if (!job.executable) job.graph = tape.graph();
+  return largest != nullptr ? largest->device() : Device::cpu();
+}
+
+Job make_job(std::vector<Tensor> missing, const ProgramOptions& options, Place place) {
+  const Tape tape({.outputs = std::move(missing), .output_snapshots = true});
+  Job job{{.key = tape.hash()}, tape.inputs(), tape.outputs(), options};
+  if (place == Place::with_data) job.options.device = device_holding(job.inputs);
+  job.step.sources.reserve(job.inputs.size());
+  for (const Tensor& x : job.inputs) {
+    const StoragePtr& data = data_of(x);
+    if (!data && !node_of(x).shard.data) {
+      reject("a tensor has escaped from a recording {}, and has no value; return it from there",
+             describe(node_of(x).origin));
+    }
+    // Only a step moves state. Outside one, what is on the GPU already is read where it lies.
+    const bool may_be_resident = place == Place::given
+                                     ? node_of(x).role == Role::snapshot
+                                     : data && data->device() == job.options.device;
+    if (may_be_resident) {
+      job.step.sources.emplace_back(x);
+    } else {
+      job.step.sources.emplace_back(StepGraph::Argument{job.step.sources.size()});
+    }
+  }
+  auto& graphs = loose_programs().graphs;
+  job.step.graph = graphs.find(job.step.key);
+  if (!job.step.graph)
+    graphs.add(job.step.key, job.step.graph = std::make_shared<const ir::Graph>(tape.graph()));
   return job;
 }
 
-void keep_results(const Job& job, const std::vector<StoragePtr>& results) {
-  const bool lasting = std::ranges::all_of(job.inputs, &Storage::owned);
-  for (std::size_t i = 0; i < results.size(); ++i) {
+std::vector<StoragePtr> run_job(const Job& job) {
+  Launch launch = loose_programs().runner.bind(job.step, job.inputs, job.options);
+  launch.run();
+
+  const std::scoped_lock lock(data_mutex());
+  const bool lasting = std::ranges::all_of(
+      job.inputs, [](const Tensor& x) { return !data_of(x) || data_of(x)->owned(); });
+  for (std::size_t i = 0; i < job.outputs.size(); ++i) {
     const Tensor& x = job.outputs[i];
-    if (!data_of(x) && !node_of(x).part.data && (lasting || node_of(x).role == Role::snapshot))
-      set_data(x, results[i]);
+    if (!data_of(x) && !node_of(x).shard.data && (lasting || node_of(x).role == Role::snapshot))
+      set_data(x, launch.output_data()[i]);
   }
+  return launch.output_data();
 }
 
-}  // namespace
-
-std::vector<StoragePtr> compute(const std::vector<Tensor>& xs, const ProgramOptions& options) {
-  std::unique_lock lock(data_mutex());
-  if (const Part part = xs.size() == 1 ? node_of(xs[0]).part : Part(); part.data) {
-    lock.unlock();
-    return {gather_parts(part, type_of(xs[0]))};
-  }
+std::vector<StoragePtr> compute_with(const std::vector<Tensor>& xs, const ProgramOptions& options,
+                                     Place place) {
   std::vector<StoragePtr> data;
-  std::vector<Tensor> missing;
   data.reserve(xs.size());
-  for (const Tensor& x : xs) {
-    if (!data.emplace_back(data_of(x))) missing.push_back(x);
+  std::vector<std::pair<std::size_t, Shard>> shards;
+  std::vector<Tensor> missing;
+  std::optional<Job> job;
+  {
+    const std::scoped_lock lock(data_mutex());
+    for (const Tensor& x : xs) {
+      if (data.emplace_back(data_of(x))) continue;
+      if (const Shard& shard = node_of(x).shard; shard.data) {
+        shards.emplace_back(data.size() - 1, shard);
+      } else {
+        missing.push_back(x);
+      }
+    }
+    if (!missing.empty()) job = make_job(std::move(missing), options, place);
   }
-  if (missing.empty()) return data;
-  Job job = prepare(std::move(missing), options);
+  for (const auto& [i, shard] : shards) data[i] = gather_shards(shard, type_of(xs[i]));
+  if (!job) return data;
 
-  lock.unlock();
-  for (const auto& [input, held] : job.parts)
-    job.inputs[input] = gather_parts(held.first, held.second);
-  if (!job.executable) job.executable = std::make_shared<Executable>(std::move(job.graph), options);
-  const std::vector<StoragePtr> results = job.executable->allocate_outputs();
-  job.executable->run(job.inputs, results, Storage(job.executable->workspace_bytes()));
-  lock.lock();
-
-  programs().add(job.key, job.executable);
-  keep_results(job, results);
+  const std::vector<StoragePtr> results = run_job(*job);
   auto result = results.begin();
   for (StoragePtr& entry : data) {
     if (!entry) entry = *result++;
@@ -98,10 +116,25 @@ std::vector<StoragePtr> compute(const std::vector<Tensor>& xs, const ProgramOpti
   return data;
 }
 
-StoragePtr copy_of(const Storage& data) {
-  auto copy = std::make_shared<Storage>(data.size());
-  std::copy_n(data.data(), data.size(), copy->data());
-  return copy;
+}  // namespace
+
+std::vector<StoragePtr> compute(const std::vector<Tensor>& xs, int threads) {
+  return compute_with(xs, {.threads = threads}, Place::with_data);
+}
+
+StoragePtr compute(const Tensor& x, int threads) {
+  return compute(std::vector{x}, threads).front();
+}
+
+std::vector<StoragePtr> compute_at_break(const std::vector<Tensor>& xs,
+                                         const ProgramOptions& step) {
+  // Preparing a step needs the values that it branches on, even if its GPU is not there.
+  return compute_with(xs,
+                      {.device = step.device.is_for_planning() ? Device::cpu() : step.device,
+                       .threads = step.threads,
+                       .check_nan = step.check_nan,
+                       .precision = step.precision},
+                      Place::given);
 }
 
 }  // namespace gradatim::detail

@@ -1,5 +1,4 @@
 // The public ways to read a value.
-#include <algorithm>
 #include <ostream>
 
 #include "base/preview.h"
@@ -20,9 +19,18 @@ std::vector<StoragePtr> read(const std::vector<Tensor>& xs) {
     region->refuse("reads a value; return it instead, or use where, check or debug_print");
   }
   Trace* trace = Trace::current();
-  if (trace == nullptr) return compute(xs, {.threads = default_threads()});
+  if (trace == nullptr) return compute(xs, default_threads());
   trace->add_break("a value is read");
-  return compute(xs, trace->options().compile);
+  return trace->options().compute(xs);
+}
+
+StoragePtr read_as(DType dtype, const Tensor& x) {
+  const StoragePtr data = current_data(x);
+  if (x.dtype() == dtype || !data || data->memory() == nullptr)
+    return read({converted(x, dtype)})[0];
+  // The value is on its way to the host, so convert it there rather than build a GPU program.
+  const Tensor copy = make_leaf(type_of(x), on_host(read({x})[0]));
+  return compute(converted(copy, dtype), default_threads());
 }
 
 }  // namespace
@@ -32,8 +40,8 @@ void Tensor::copy_to(void* out, std::size_t count, DType dtype, Site site) const
   if (std::cmp_not_equal(count, numel())) {
     reject("{} has {} elements, but {} were asked for", describe(*this), numel(), count);
   }
-  const StoragePtr data = read({converted(*this, dtype)})[0];
-  std::copy_n(data->data(), data->size(), static_cast<std::byte*>(out));
+  const StoragePtr data = read_as(dtype, *this);
+  data->read(0, {static_cast<std::byte*>(out), data->size()});
 }
 
 std::vector<Tensor> evaluate(const std::vector<Tensor>& xs, Site site) {
@@ -42,7 +50,8 @@ std::vector<Tensor> evaluate(const std::vector<Tensor>& xs, Site site) {
   std::vector<Tensor> values;
   values.reserve(xs.size());
   for (std::size_t i = 0; i < xs.size(); ++i) {
-    values.push_back(make_leaf(type_of(xs[i]), data[i]->owned() ? data[i] : copy_of(*data[i])));
+    values.push_back(make_leaf(type_of(xs[i]),
+                               data[i]->owned() ? data[i] : copy_of(*data[i], data[i]->memory())));
   }
   return values;
 }
@@ -52,7 +61,7 @@ Tensor evaluate(const Input& x) { return evaluate(std::vector<Tensor>{x}, x.site
 std::ostream& operator<<(std::ostream& out, const Input& x) {
   if (!x.defined()) return out << "undefined";
   const Call call("print", x.site);
-  return out << preview(x.dtype(), x.shape(), read({x})[0]->data());
+  return out << preview(x.dtype(), x.shape(), on_host(read({x})[0])->data());
 }
 
 }  // namespace gradatim

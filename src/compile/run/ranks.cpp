@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/threads.h"
-#include "compile/run/parts.h"
+#include "compile/run/shards.h"
 #include "distributed/mpi_communicator.h"
 #include "tensor/primitives.h"
 
@@ -65,16 +65,16 @@ Tensor Ranks::concat(const Input& rows) const {
   const Tensor own = evaluate(rows);
   const ir::Type type{rows.dtype(),
                       checked_shape(with_extent(rows.shape(), 0, rows.size(0) * size()))};
-  if (size() == 1 || type.numel() == 0) return make_leaf(type, data_of(own));
+  if (size() == 1 || type.numel() == 0) return make_leaf(type, current_data(own));
   Tensor all = make_leaf(type);
-  node_of(all).part = {communicator_, data_of(own)};
+  node_of(all).shard = {communicator_, on_host(current_data(own))};
   return all;
 }
 
 void Ranks::spread(State& state) const {
   const Call call("Ranks::spread", Site::current());
   check_outside_steps();
-  if (size() > 1 && can_spread(type_of(state))) part_of(state, communicator_);
+  if (size() > 1 && can_shard(type_of(state))) shard_of(state, communicator_);
 }
 
 }  // namespace gradatim

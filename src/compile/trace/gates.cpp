@@ -2,7 +2,6 @@
 #include <gradatim/compiler.h>
 
 #include "base/version.h"
-#include "compile/run/compute.h"
 #include "tensor/region.h"
 #include "tensor/trace.h"
 
@@ -32,7 +31,7 @@ void Gate::on_tensor(Tensor& x, bool is_own) {
   if (is_own && x.defined()) found_.push_back(x);
 }
 
-void Gate::compute_found() { compute(found_, Trace::current()->options().compile); }
+void Gate::compute_found() { Trace::current()->options().compute(found_); }
 
 bool detail::has_reached_version(std::string_view minimum, const Site& site) {
   if (minimum.empty()) return true;

@@ -13,14 +13,14 @@ std::vector<Lineage> lineage_of(const std::vector<Tensor*>& arguments) {
 
 HistoryCheck::HistoryCheck(const Trace::Differentiation& differentiation,
                            const Recording& recording)
-    : origin_(differentiation.origin), purpose_(recording.options.purpose()) {
+    : origin_(differentiation.origin), purpose_(recording.trace.options().purpose()) {
   const auto sort_into = [&](Id id, std::vector<std::size_t>& arguments, std::set<Id>& others) {
     const auto argument = std::ranges::find(recording.argument_ids, id);
     if (argument != recording.argument_ids.end()) {
       arguments.push_back(argument - recording.argument_ids.begin());
     } else if (const auto slot = recording.slots.find(id); slot != recording.slots.end()) {
       others.insert(slot->second->id);
-    } else if (id < recording.first_node) {
+    } else if (id < recording.trace.first_node()) {
       others.insert(id);
     }
   };

@@ -6,7 +6,8 @@
 
 namespace gradatim::detail {
 
-// An argument's id, its slot's if it is a state's value, and all that a gradient of it would reach.
+// An argument's history: its id, its slot if it is a state's value, and the ids that its gradient
+// would reach.
 struct Lineage {
   Id id;
   Id slot;
@@ -14,8 +15,8 @@ struct Lineage {
 };
 std::vector<Lineage> lineage_of(const std::vector<Tensor*>& arguments);
 
-// A replayed gradient stops at the step's arguments. This finds a call in which it should have gone
-// on: one whose arguments are tied, by their history, to what the gradient is taken for.
+// A replayed gradient stops at the step's arguments. This detects a call for which that is wrong,
+// because an argument was computed from a target of the gradient.
 class HistoryCheck {
  public:
   HistoryCheck(const Trace::Differentiation& differentiation, const Recording& recording);

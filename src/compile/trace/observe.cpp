@@ -11,19 +11,24 @@ namespace gradatim {
 
 using namespace detail;
 
+Observation Observation::of(const Tensor& effect) {
+  const Node& op = node_of(effect);
+  return {op.kind, op.attributes.text("text"), op.inputs[0], op.origin};
+}
+
 void detail::observe(const Observation& observation) {
   const auto& [kind, text, value, origin] = observation;
   Context there = context();
   there.origin = origin;
   const ContextGuard guard(there);
-  if (there.region != nullptr) {
-    there.region->observe({kind, text, there.region->admit(value), origin});
-  } else if (compiler::is_compiling()) {
-    Trace::current()->add_effect(record(kind, {value}, {{"text", text}}));
+  if (there.region != nullptr || compiler::is_compiling()) {
+    Tracer* tracer =
+        there.region != nullptr ? static_cast<Tracer*>(there.region) : Trace::current();
+    tracer->add_effect(record(kind, {value}, {{"text", text}}));
   } else if (kind == ir::OpKind::print) {
     std::cerr << text << value << '\n';
   } else if (!value.item<bool>()) {
-    throw Error(text + "\n  " + describe(origin));
+    throw Error(text + "\n  " + describe(origin), Error::Code::check_failed);
   }
 }
 

@@ -17,7 +17,7 @@ namespace gradatim::detail {
 namespace {
 
 constexpr std::size_t kMaxRecordings = 1024;
-// Past this many, instances are checked over again.
+// The set of checked instances is cleared when it reaches this size.
 constexpr std::size_t kMaxInstances = 1 << 16;
 
 class Recordings {
@@ -67,7 +67,7 @@ Hash key_of(const PureCallee& callee, const Invocation& invocation, const Leaves
   hasher.add(callee.identity);
   hasher.add(&invocation.type());
   hasher.add(arguments.signature());
-  // Scopes within the body would name the first call's modules.
+  // With several modules the body's scopes name them, so other instances cannot share it.
   if (arguments.modules().size() > 1) hasher.add(arguments.instance());
   hasher.add(context().no_grad);
   hasher.add(context().origin.phase);
@@ -141,7 +141,8 @@ void call_pure(const PureCallee& callee, Invocation& invocation) {
     call.reset();
     invocation.call();
   };
-  // A function of one module takes its scope, so that the body names no instance.
+  // A function of one module is recorded in that module's scope, so its body can serve other
+  // instances.
   if (callee.is_module || arguments.modules().size() != 1) return run();
   Access::call_in_scope(*arguments.modules()[0], run, callee.site);
 }

@@ -1,4 +1,4 @@
-// The two halves of a pure call.
+// The two stages of a pure call: finding its recording, and applying that.
 #pragma once
 
 #include <gradatim/pure.h>

@@ -24,7 +24,8 @@ PureRecording::PureRecording(const std::string& name, Invocation& invocation,
   result_signature = returned.signature();
   std::vector<Tensor> outputs;
   for (const Tensor* place : returned.places()) outputs.push_back(region.admit(*place));
-  for (Observation observation : region.observations()) {
+  for (const Tensor& effect : region.effects()) {
+    Observation observation = Observation::of(effect);
     outputs.push_back(std::move(observation.value));
     observation.origin = relative_to(call, observation.origin);
     observations.push_back(std::move(observation));

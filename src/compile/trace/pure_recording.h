@@ -2,6 +2,7 @@
 
 #include <gradatim/invocation.h>
 
+#include "compile/trace/observe.h"
 #include "tensor/leaves.h"
 #include "tensor/pure_body.h"
 #include "tensor/region.h"

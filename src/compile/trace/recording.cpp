@@ -4,12 +4,18 @@
 
 namespace gradatim::detail {
 
+namespace {
+
+Trace::Options for_replay_if(bool is_for_replay, Trace::Options options) {
+  options.for_replay = is_for_replay;
+  return options;
+}
+
+}  // namespace
+
 Recording::Recording(Invocation& invocation, const Trace::Options& given, const Leaves* arguments)
-    : options(given) {
-  options.for_replay = arguments != nullptr;
-  Trace trace(options, escape_checker_);
-  first_node = trace.first_node();
-  arguments != nullptr ? call_for_replay(invocation, *arguments, trace) : invocation.call();
+    : trace(for_replay_if(arguments != nullptr, given)) {
+  arguments != nullptr ? call_for_replay(invocation, *arguments) : invocation.call();
 
   Leaves returned("returned by a step", /*keyed=*/false);
   invocation.walk_result(returned);
@@ -17,52 +23,66 @@ Recording::Recording(Invocation& invocation, const Trace::Options& given, const 
   results = returned.places();
   result_signature = returned.signature();
 
-  Tape::Request request{.effects = trace.effects(), .first_node = first_node};
+  Tape::Request request{.effects = trace.effects(), .first_node = trace.first_node()};
   for (const Tensor* result : results) request.outputs.push_back(*result);
-  for (const Trace::Change& change : trace.changes()) add_assignment(trace, change, request);
-  tape = std::make_unique<Tape>(std::move(request));
-
-  const std::vector<int> stored_inputs = tape->stored_inputs();
-  for (std::size_t i = 0; i < stores.size(); ++i) stores[i].input = stored_inputs[i];
-  for (const auto& [id, read] : trace.reads()) slots.emplace(id_of(read.before), read.slot);
+  for (const Trace::Change& change : trace.changes()) add_assignment(change, request);
+  step.tape = std::make_shared<const Tape>(std::move(request));
+  step.key = step.tape->hash();
+  slots = trace.reads();
   breaks = trace.breaks();
-  has_custom_rule = trace.has_custom_rule;
-  differentiations = std::move(trace.differentiations);
+  trace.end();
+
+  const std::vector<int> stored_inputs = step.tape->stored_inputs();
+  for (std::size_t i = 0; i < step.stores.size(); ++i) step.stores[i].input = stored_inputs[i];
+  step.sources.reserve(step.tape->inputs().size());
+  for (const Tensor& input : step.tape->inputs())
+    step.sources.push_back(source_of(input, step.sources.size()));
 }
 
-void Recording::call_for_replay(Invocation& invocation, const Leaves& arguments,
-                                const Trace& trace) {
+StepGraph::Source Recording::source_of(const Tensor& input, std::size_t position) const {
+  if (!trace.options().for_replay) {
+    // Arguments and captured tensors look alike, so all but state may differ in the next call.
+    if (node_of(input).role == Role::snapshot) return input;
+    return StepGraph::Argument{position};
+  }
+  if (const auto slot = slots.find(id_of(input)); slot != slots.end()) return slot->second;
+  const auto argument = std::ranges::find(argument_ids, id_of(input));
+  if (argument == argument_ids.end()) return input;
+  return StepGraph::Argument{static_cast<std::size_t>(argument - argument_ids.begin())};
+}
+
+void Recording::call_for_replay(Invocation& invocation, const Leaves& arguments) {
   std::vector<Tensor> stand_ins;
   for (const Tensor* place : arguments.places()) {
     argument_ids.push_back(id_of(stand_ins.emplace_back(make_leaf(type_of(*place)))));
   }
   if (!call_with_stand_ins(invocation, arguments, stand_ins)) {
     reject("{}: the step changes an argument, which a replay would not; return the value",
-           options.purpose());
+           trace.options().purpose());
   }
   if (trace.rebinds_state) {
     reject(
         "{}: the step moves, swaps or ties a Parameter or Buffer, which a replay would "
         "not; assign their values instead",
-        options.purpose());
+        trace.options().purpose());
   }
 }
 
-void Recording::add_assignment(Trace& trace, const Trace::Change& change, Tape::Request& request) {
+void Recording::add_assignment(const Trace::Change& change, Tape::Request& request) {
   const auto& [slot, before] = change;
   // A state that the function has already destroyed needs no value.
   if (slot.use_count() == 1) return;
   const Tensor& after = slot->current;
-  const bool is_new = id_of(before) >= first_node;
-  if (is_new && options.for_replay) {
+  const bool is_new = id_of(before) >= trace.first_node();
+  if (is_new && trace.options().for_replay) {
     reject("{}: the step makes a state {}, which a replay would not; make it beforehand",
-           options.purpose(), describe(node_of(before).origin));
+           trace.options().purpose(), describe(node_of(before).origin));
   }
   if (is_new && !data_of(before)) {
     created.push_back(slot);
     request.outputs.push_back(after);
   } else if (id_of(after) != id_of(before)) {
-    stores.push_back({.slot = slot});
+    step.stores.push_back({.slot = slot});
     request.stores.push_back(
         {trace.read(slot, before), trace.to_store(after), node_of(after).origin});
   }
@@ -71,14 +91,15 @@ void Recording::add_assignment(Trace& trace, const Trace::Change& change, Tape::
 void Recording::release(std::vector<Tensor> values) {
   values.resize(results.size());
   for (std::size_t i = 0; i < results.size(); ++i) *results[i] = std::move(values[i]);
-  tape.reset();
+  step.tape.reset();
+  step.sources.clear();
 
   constexpr std::string_view kReason = "a recorded tensor is kept in a plain attribute or variable";
   std::vector<const Tensor*> known;
   for (const std::shared_ptr<Slot>& slot : created) known.push_back(&slot->current);
-  for (const ir::Origin& origin : escape_checker_.escapes(known)) {
+  for (const ir::Origin& origin : trace.escapes(std::move(known))) {
     const ContextGuard guard({.origin = origin});
-    if (options.fullgraph) reject_break(kReason);
+    if (trace.options().fullgraph) reject_break(kReason);
     breaks.push_back({kReason, origin});
   }
 }

@@ -2,8 +2,7 @@
 
 #include <gradatim/invocation.h>
 
-#include "compile/run/launch.h"
-#include "tensor/capture.h"
+#include "compile/trace/step_graph.h"
 #include "tensor/leaves.h"
 
 namespace gradatim::detail {
@@ -17,28 +16,24 @@ struct Recording {
   // tensor that the user still holds is one more graph break.
   void release(std::vector<Tensor> values = {});
 
-  Trace::Options options;
-  Id first_node = 0;
-  std::unique_ptr<Tape> tape;
+  Trace trace;
+  // Unless this is for replay, its arguments are the inputs of its tape.
+  StepGraph step;
   std::vector<Trace::Break> breaks;
-  bool has_custom_rule = false;
   // The first outputs of the graph.
   std::vector<Tensor*> results;
   Hash result_signature;
-  // The rest: states that the step made, and that so have no memory to be stored to.
+  // The remaining outputs: states that the step made, which have no memory to store to yet.
   std::vector<std::shared_ptr<Slot>> created;
-  std::vector<Launch::Store> stores;
 
   // For replay: the ids of the placeholders for the arguments, and the slots that others stand for.
   std::vector<Id> argument_ids;
-  std::unordered_map<Id, std::shared_ptr<Slot>> slots;
-  std::vector<Trace::Differentiation> differentiations;
+  Trace::Reads slots;
 
  private:
-  void call_for_replay(Invocation& invocation, const Leaves& arguments, const Trace& trace);
-  void add_assignment(Trace& trace, const Trace::Change& change, Tape::Request& request);
-
-  EscapeChecker escape_checker_;
+  void call_for_replay(Invocation& invocation, const Leaves& arguments);
+  void add_assignment(const Trace::Change& change, Tape::Request& request);
+  StepGraph::Source source_of(const Tensor& input, std::size_t position) const;
 };
 
 }  // namespace gradatim::detail

@@ -41,8 +41,9 @@ std::vector<Tensor> ScanBody::finish(const std::vector<Tensor*>& next_carries,
 
   for (const Tensor* next : next_carries) scan_.next_carries.push_back(region_->admit(*next));
   for (const Tensor* y : ys) scan_.ys.push_back(region_->admit(*y));
-  std::vector<Observation> observations = region_->observations();
-  for (const Observation& observation : observations) scan_.ys.push_back(observation.value);
+  std::vector<Observation> observations;
+  for (const Tensor& effect : region_->effects())
+    scan_.ys.push_back(observations.emplace_back(Observation::of(effect)).value);
   for (const auto& [outside, placeholder] : region_->captures()) {
     scan_.consts.add(outside, placeholder);
   }

@@ -8,7 +8,7 @@
 
 namespace gradatim::detail {
 
-// From its making until `finish`, this thread records the body.
+// This thread records the scan's body from construction until `finish`.
 class ScanBody {
  public:
   ScanBody(std::int64_t length, bool reverse);

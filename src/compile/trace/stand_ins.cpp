@@ -21,10 +21,11 @@ void set_result(Invocation& invocation, const std::any& recorded, std::span<cons
 }
 
 bool have_equal_data(const Tensor& a, const Tensor& b) {
-  const std::scoped_lock lock(data_mutex());
-  const StoragePtr& left = data_of(a);
-  const StoragePtr& right = data_of(b);
-  if (!left || !right) return left == right;
+  StoragePtr left = current_data(a);
+  StoragePtr right = current_data(b);
+  if (!left || !right || left == right) return left == right;
+  left = on_host(std::move(left));
+  right = on_host(std::move(right));
   return std::ranges::equal(std::span(left->data(), left->size()),
                             std::span(right->data(), right->size()));
 }

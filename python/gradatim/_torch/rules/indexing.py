@@ -43,7 +43,7 @@ def overwrite(x: Tensor, axis: int, index: Tensor, updates: Tensor) -> Tensor:
     def totals(values: Tensor) -> Tensor:
         return _C.scatter_add(zeros, axis, index, cast(values, I64))
 
-    # The greatest position for each place is found bit by bit, from the top.
+    # Find the last update of each element bit by bit, from the highest bit down.
     wins = _C.full(index.shape, True, _C.DType.bool)
     for bit in reversed(range((index.shape[axis] - 1).bit_length())):
         has_bit = wins & _C.ne(order & (1 << bit), 0)
@@ -52,7 +52,7 @@ def overwrite(x: Tensor, axis: int, index: Tensor, updates: Tensor) -> Tensor:
     result = where(winner > 0, _C.gather(updates, axis, _C.maximum(winner - 1, 0)), x)
     if not is_floating(x.dtype):
         return result
-    # In PyTorch the losers get the gradient too.
+    # In PyTorch, updates that were overwritten get the gradient too.
     return _C.redirect_gradient(
         result, _C.scatter_add(where(winner > 0, 0, x), axis, index, updates)
     )

@@ -29,7 +29,7 @@ def linear(out: Type, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> 
 
 
 def keep_factors(x: Tensor, y: Tensor) -> None:
-    """If `x` is a product and `y` has the same rows, a loss of `y` can do without them."""
+    """Copies a product's factors to `y`, so that a loss of `y` need not compute the logits."""
     factors = getattr(x, "factors", None)
     if (
         factors
@@ -127,7 +127,7 @@ def as_images(x: Tensor, axes: int) -> Tensor:
     return _C.reshape(x, [batch, channels, *pair(x.shape[-axes:], axes, 1)])
 
 
-def spread(x: Tensor, axis: int, stride: int) -> Tensor:
+def dilate(x: Tensor, axis: int, stride: int) -> Tensor:
     """With zeros between the elements."""
     if stride == 1:
         return x
@@ -159,7 +159,7 @@ def convolve_transposed(
     for i in range(2):
         reach = dilation[i] * (window[i] - 1)
         x = _C.pad(
-            spread(x, 2 + i, stride[i]), 2 + i, reach, reach + max(stride[i], dilation[i]), 0
+            dilate(x, 2 + i, stride[i]), 2 + i, reach, reach + max(stride[i], dilation[i]), 0
         )
         x = _C.slice(x, 2 + i, padding[i], padding[i] + size[i] + reach, 1)
     return _C.conv2d(x, weight, (1, 1), (0, 0), dilation, groups)

@@ -20,7 +20,7 @@ class CallsSeen {
   struct Call {
     std::optional<Hash> signature;
     std::shared_ptr<KeptCall> kept;
-    // What the blank arguments do not tell.
+    // The history of the real arguments, which the kept placeholders lack.
     std::vector<Lineage> lineage;
   };
 

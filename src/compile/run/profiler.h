@@ -10,11 +10,13 @@ class Profiler {
   // One that is off does nothing.
   explicit Profiler(bool on);
 
+  bool is_on() const { return on_; }
   // Names the time since the last mark.
   void mark(std::string_view name);
-  // Where the program is to note the start of each task, and its own end.
+  // Where the program is to note the start of each command, and its own end.
   std::span<backends::Time> times_for(const Executable& executable);
-  void finish(const Executable& executable, std::optional<Profile>& profile);
+  // Once that program has run.
+  Profile profile(const Executable& executable) const;
 
  private:
   double since_start(backends::Time time) const;

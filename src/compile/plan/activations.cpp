@@ -1,4 +1,4 @@
-#include "compile/report/activations.h"
+#include "compile/plan/activations.h"
 
 #include <algorithm>
 #include <set>

@@ -1,4 +1,4 @@
-#include "compile/report/profiler.h"
+#include "compile/run/profiler.h"
 
 namespace gradatim::detail {
 
@@ -22,16 +22,16 @@ std::span<backends::Time> Profiler::times_for(const Executable& executable) {
   return times_;
 }
 
-void Profiler::finish(const Executable& executable, std::optional<Profile>& profile) {
-  if (!on_) return;
-  profile_.seconds = since_start(times_.back());
+Profile Profiler::profile(const Executable& executable) const {
+  Profile profile = profile_;
+  profile.seconds = since_start(times_.back());
   auto time = times_.begin();
   for (Profile::Event event : executable.events()) {
     event.start_seconds = since_start(*time++);
     event.seconds = since_start(*time) - event.start_seconds;
-    profile_.events.push_back(std::move(event));
+    profile.events.push_back(std::move(event));
   }
-  profile = std::move(profile_);
+  return profile;
 }
 
 }  // namespace gradatim::detail

@@ -1,9 +1,9 @@
-#include "compile/run/calls_seen.h"
+#include "compile/exported/calls_seen.h"
 
 #include <algorithm>
 
 #include "base/error.h"
-#include "compile/plan/programs.h"
+#include "compile/run/runner.h"
 #include "tensor/leaves.h"
 #include "tensor/random.h"
 
@@ -39,7 +39,7 @@ class TensorsAlone final : public TreeWalker {
   bool are_alone_ = true;
 };
 
-// Leaves only the types of the tensors.
+// Replaces each tensor by a placeholder of its type.
 class Blanker final : public TreeWalker {
   void on_tensor(Tensor& x, bool /*is_own*/) override {
     if (x.defined()) x = make_leaf(type_of(x));

@@ -1,4 +1,4 @@
-#include "compile/run/replay.h"
+#include "compile/trace/replay.h"
 
 #include "autodiff/flow.h"
 #include "compile/trace/stand_ins.h"
@@ -8,27 +8,19 @@
 namespace gradatim::detail {
 
 Replay::Replay(Invocation& invocation, const Leaves& arguments, const Trace::Options& options)
-    : threads_(options.compile.threads), purpose_(options.purpose()) {
+    : purpose_(options.purpose()) {
   Recording recording(invocation, options, &arguments);
-  const Tape& tape = *recording.tape;
-  graph_ = tape.graph();
-  hash_ = tape.hash();
+  const Tape& tape = *recording.step.tape;
+  step_ = {.key = recording.step.key,
+           .graph = std::make_shared<const ir::Graph>(tape.graph()),
+           .sources = recording.step.sources,
+           .stores = recording.step.stores};
 
-  const Ancestry reach = gradient_reach(tape.outputs(), recording.first_node);
-  for (const Tensor& input : tape.inputs()) {
-    if (reach.position(node_of(input)) >= 0) differentiable_.push_back(sources_.size());
-    const auto argument = std::ranges::find(recording.argument_ids, id_of(input));
-    if (argument != recording.argument_ids.end()) {
-      sources_.emplace_back(static_cast<std::size_t>(argument - recording.argument_ids.begin()));
-    } else if (const auto slot = recording.slots.find(id_of(input));
-               slot != recording.slots.end()) {
-      sources_.emplace_back(slot->second);
-    } else {
-      sources_.emplace_back(input);
-    }
+  const Ancestry reach = gradient_reach(tape.outputs(), recording.trace.first_node());
+  for (std::size_t i = 0; i < tape.inputs().size(); ++i) {
+    if (reach.position(node_of(tape.inputs()[i])) >= 0) differentiable_.push_back(i);
   }
-
-  for (const Trace::Differentiation& differentiation : recording.differentiations) {
+  for (const Trace::Differentiation& differentiation : recording.trace.differentiations) {
     history_checks_.emplace_back(differentiation, recording);
   }
 
@@ -40,8 +32,7 @@ Replay::Replay(Invocation& invocation, const Leaves& arguments, const Trace::Opt
   if (!result_.has_value())
     reject("{}: the step's result must be one that can be copied", purpose_);
   result_signature_ = recording.result_signature;
-  stores_ = std::move(recording.stores);
-  has_custom_rule_ = recording.has_custom_rule;
+  has_custom_rule_ = recording.trace.has_custom_rule;
   epoch_ = current_epoch();
 }
 
@@ -49,7 +40,7 @@ Hash Replay::key(const Invocation& invocation, const Leaves& arguments) {
   Hasher hasher;
   hasher.add(&invocation.type());
   hasher.add(arguments.signature());
-  // These are bound as they were recorded.
+  // A replay cannot rebind modules, state or shared tensors, so their identity is in the key.
   hasher.add(arguments.instance());
   hasher.add(arguments.shared_tensors());
   hasher.add(generator_id());
@@ -58,22 +49,22 @@ Hash Replay::key(const Invocation& invocation, const Leaves& arguments) {
 }
 
 std::optional<std::string> Replay::difference(const Replay& again) const {
-  if (structural_hash(graph_) != structural_hash(again.graph_)) {
-    return ir::first_difference(graph_, again.graph_);
+  if (structural_hash(*step_.graph) != structural_hash(*again.step_.graph)) {
+    return ir::first_difference(*step_.graph, *again.step_.graph);
   }
-  for (std::size_t i = 0; i < sources_.size(); ++i) {
+  for (std::size_t i = 0; i < step_.sources.size(); ++i) {
     const bool same = std::visit(
         [&]<class T>(const T& was) {
-          const T* now = std::get_if<T>(&again.sources_[i]);
+          const T* now = std::get_if<T>(&again.step_.sources[i]);
           if constexpr (std::same_as<T, Tensor>) {
             return now &&
-                   (id_of(was) == id_of(*now) || (data_of(was) && have_equal_data(was, *now)));
+                   (id_of(was) == id_of(*now) || (current_data(was) && have_equal_data(was, *now)));
           } else {
             return now && was == *now;
           }
         },
-        sources_[i]);
-    if (!same) return ir::describe_input(again.graph_, i) + " is another";
+        step_.sources[i]);
+    if (!same) return ir::describe_input(*again.step_.graph, i) + " is another";
   }
   if (result_signature_ != again.result_signature_) return "its result has other numbers or parts";
   return std::nullopt;
@@ -88,30 +79,15 @@ void Replay::check_against(const Replay& again) const {
   }
 }
 
-std::vector<Tensor> Replay::inputs_for(const Leaves& arguments) const {
-  std::vector<Tensor> inputs;
-  inputs.reserve(sources_.size());
-  for (const Source& source : sources_) {
-    if (const auto* slot = std::get_if<std::shared_ptr<Slot>>(&source)) {
-      inputs.push_back((*slot)->current);
-    } else if (const auto* position = std::get_if<std::size_t>(&source)) {
-      inputs.push_back(*arguments.places()[*position]);
-    } else {
-      inputs.push_back(std::get<Tensor>(source));
-    }
-  }
-  return inputs;
-}
-
 bool Replay::keeps_gradient() const {
   std::set<Id> slots;
-  for (const Source& source : sources_) {
+  for (const StepGraph::Source& source : step_.sources) {
     if (const auto* slot = std::get_if<std::shared_ptr<Slot>>(&source)) slots.insert((*slot)->id);
   }
   // A captured tensor may have been computed from the step's own state.
   std::vector<Tensor> captured;
   for (const std::size_t position : differentiable_) {
-    if (const auto* x = std::get_if<Tensor>(&sources_[position])) captured.push_back(*x);
+    if (const auto* x = std::get_if<Tensor>(&step_.sources[position])) captured.push_back(*x);
   }
   return !has_custom_rule_ &&
          std::ranges::none_of(ids_reached(captured), [&](Id id) { return slots.contains(id); });
@@ -121,22 +97,19 @@ void Replay::check_history(const std::vector<Lineage>& arguments) const {
   for (const HistoryCheck& check : history_checks_) check.run(arguments);
 }
 
-void Replay::run(const Executable& executable, Invocation& invocation, Leaves arguments,
-                 const Storage& workspace, std::span<backends::Time> times) const {
+void Replay::check_history(const Leaves& arguments) const {
   if (!history_checks_.empty()) check_history(lineage_of(arguments.places()));
-  std::vector<Tensor> inputs = inputs_for(arguments);
-  Launch launch(executable, inputs, threads_);
+}
+
+std::shared_ptr<const Provenance> Replay::provenance(const std::vector<Tensor>& inputs) const {
   std::vector<Tensor> sources;
   sources.reserve(differentiable_.size());
   for (const std::size_t position : differentiable_) sources.push_back(inputs[position]);
-  const std::vector<Tensor> results =
-      launch.results(executable, launch.outputs.size(), provenance_of(sources, next_id()));
+  return provenance_of(sources, next_id());
+}
 
-  inputs.clear();
-  sources.clear();
-  arguments = Leaves("", /*keyed=*/false);
-  launch.run(executable, stores_, workspace, times);
-  set_result(invocation, result_, results);
+void Replay::set_result(Invocation& invocation, std::span<const Tensor> results) const {
+  detail::set_result(invocation, result_, results);
 }
 
 }  // namespace gradatim::detail

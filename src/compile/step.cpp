@@ -3,9 +3,9 @@
 #include "autodiff/flow.h"
 #include "base/error.h"
 #include "compile/exported/bundle.h"
-#include "compile/run/calls_seen.h"
-#include "compile/run/parts.h"
-#include "compile/run/replay.h"
+#include "compile/exported/calls_seen.h"
+#include "compile/run/compute.h"
+#include "compile/trace/replay.h"
 #include "tensor/random.h"
 
 namespace gradatim::detail {
@@ -30,7 +30,11 @@ std::vector<GraphBreak> count_breaks(const std::vector<Trace::Break>& breaks) {
 
 struct StepCore::Impl {
   explicit Impl(const CompileOptions& given)
-      : options(resolve(given)), record_once(given.record_once) {}
+      : options(resolve(given)), record_once(given.record_once) {
+    options.trace.compute = [this](const std::vector<Tensor>& xs) {
+      return compute_at_break(xs, options.program);
+    };
+  }
 
   void call(Invocation& invocation, KeepCall keep, bool runs) {
     Profiler profiler(options.profile && runs);
@@ -40,46 +44,57 @@ struct StepCore::Impl {
   }
 
   void record(Invocation& invocation, bool runs, Profiler& profiler) {
-    Recording recording(invocation, options);
-    const Hash key = recording.tape->hash();
+    Recording recording(invocation, options.trace);
+    const Tape& tape = *recording.step.tape;
     profiler.mark("record");
-    const std::scoped_lock lock(mutex);
-    const Executable& program = programs.select(
-        key, [&] { return recording.tape->graph(); },
-        taking(recording.tape->inputs(), options.compile), profiler);
     if (!runs) {
-      recording.release();
-      breaks = std::move(recording.breaks);
-      return;
+      runner.prepare(recording.step, tape.inputs(), options.program);
+      return release(recording, {});
     }
 
-    Launch launch(program, recording.tape->inputs(), options.compile.threads);
+    Launch launch =
+        runner.bind(recording.step, tape.inputs(), options.program, std::move(profiler));
+    // Or they would count as tensors that escaped.
+    launch.take_inputs();
     const std::size_t count = recording.results.size();
-    const auto first = recording.tape->outputs().begin();
-    auto provenance = provenance_of({first, first + count}, recording.first_node);
-    recording.release(launch.results(program, count, provenance));
+    const auto first = tape.outputs().begin();
+    const auto provenance = provenance_of({first, first + count}, recording.trace.first_node());
+    release(recording, launch.results(count, provenance));
+    launch.run();
+    auto output = launch.output_data().begin() + count;
+    for (const std::shared_ptr<Slot>& slot : recording.created)
+      slot->current = make_snapshot(slot->id, type_of(slot->current), *output++);
+  }
+
+  void release(Recording& recording, std::vector<Tensor> results) {
+    recording.release(std::move(results));
+    const std::scoped_lock lock(mutex);
     breaks = std::move(recording.breaks);
-    launch.run(program, recording.stores, programs.workspace(), profiler.times_for(program));
-    for (std::size_t i = 0; i < recording.created.size(); ++i) {
-      commit(*recording.created[i], launch.outputs[count + i]);
-    }
-    profiler.finish(program, profile);
   }
 
   void replay(Invocation& invocation, bool runs, Profiler& profiler) {
-    Leaves arguments("an argument of a record_once step", /*keyed=*/true);
-    invocation.walk_arguments(arguments);
-    const std::shared_ptr<const Replay> replay = replay_for(invocation, arguments);
+    std::shared_ptr<const Replay> replay;
+    std::vector<Tensor> arguments;
+    {
+      // It holds the values of the arguments' state, which must be dropped before the run.
+      Leaves leaves("an argument of a record_once step", /*keyed=*/true);
+      invocation.walk_arguments(leaves);
+      replay = replay_for(invocation, leaves);
+      if (runs) replay->check_history(leaves);
+      arguments.reserve(leaves.places().size());
+      for (const Tensor* x : leaves.places()) arguments.push_back(*x);
+    }
     profiler.mark("record");
-    const std::scoped_lock lock(mutex);
-    const ProgramOptions& own = options.compile;
-    const Executable& program = programs.select(
-        replay->hash(), [&] { return replay->graph(); },
-        own.communicator ? taking(replay->inputs_for(arguments), own) : own, profiler);
-    if (!runs) return;
-    replay->run(program, invocation, std::move(arguments), programs.workspace(),
-                profiler.times_for(program));
-    profiler.finish(program, profile);
+    if (!runs) {
+      runner.prepare(replay->step(), arguments, options.program);
+      return;
+    }
+
+    Launch launch = runner.bind(replay->step(), arguments, options.program, std::move(profiler));
+    const auto provenance = replay->provenance(launch.take_inputs());
+    const std::vector<Tensor> results = launch.results(launch.output_data().size(), provenance);
+    launch.run();
+    replay->set_result(invocation, results);
   }
 
   std::shared_ptr<const Replay> replay_for(Invocation& invocation, const Leaves& arguments) {
@@ -87,10 +102,10 @@ struct StepCore::Impl {
     std::unique_lock lock(mutex);
     std::shared_ptr<const Replay> replay = replays.find(key);
     lock.unlock();
-    const bool checks = !replay || options.check_purity;
+    const bool checks = !replay || options.trace.check_purity;
     const bool is_new = !replay || !replay->is_current();
-    if (is_new) replay = std::make_shared<const Replay>(invocation, arguments, options);
-    if (checks) replay->check_against(Replay(invocation, arguments, options));
+    if (is_new) replay = std::make_shared<const Replay>(invocation, arguments, options.trace);
+    if (checks) replay->check_against(Replay(invocation, arguments, options.trace));
     if (is_new) {
       lock.lock();
       replays.add(key, replay);
@@ -98,21 +113,20 @@ struct StepCore::Impl {
     return replay;
   }
 
-  ExecutablePtr latest() {
-    const std::scoped_lock lock(mutex);
-    if (!programs.latest()) fail("the step has no program yet; call it, or its prepare, first");
-    return programs.latest();
+  ExecutablePtr latest() const {
+    ExecutablePtr program = runner.latest();
+    if (!program) fail("the step has no program yet; call it, or its prepare, first");
+    return program;
   }
 
-  Trace::Options options;
+  StepOptions options;
   bool record_once;
   CallsSeen calls;
+  Runner runner;
   // Guards the rest. It is not held while the user's function runs.
   std::mutex mutex;
-  Programs programs;
   Lru<std::shared_ptr<const Replay>> replays{kMaxPrograms};
   std::vector<Trace::Break> breaks;
-  std::optional<Profile> profile;
 };
 
 StepCore::StepCore(const CompileOptions& options) : impl_(std::make_shared<Impl>(options)) {}
@@ -137,19 +151,18 @@ void StepCore::save(const std::filesystem::path& path, void* function) const {
 }
 
 Report StepCore::report() const {
+  const ExecutablePtr latest = impl_->runner.latest();
+  Report report =
+      latest ? impl_->runner.report_on(*latest) : Report{.threads = impl_->options.program.threads};
   const std::scoped_lock lock(impl_->mutex);
-  const ExecutablePtr& latest = impl_->programs.latest();
-  Report report = latest ? latest->report() : Report{.threads = impl_->options.compile.threads};
-  impl_->programs.add_to(report);
   report.breaks = count_breaks(impl_->breaks);
   return report;
 }
 
 Profile StepCore::profile() const {
-  const std::scoped_lock lock(impl_->mutex);
-  if (!impl_->profile)
-    fail("the step has no profile; compile it with .profile = true, and call it");
-  return *impl_->profile;
+  std::optional<Profile> profile = impl_->runner.profile();
+  if (!profile) fail("the step has no profile; compile it with .profile = true, and call it");
+  return *std::move(profile);
 }
 
 std::string StepCore::ir(std::string_view stage) const { return impl_->latest()->ir(stage); }

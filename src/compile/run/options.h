@@ -1,0 +1,22 @@
+#pragma once
+
+#include <gradatim/compile.h>
+
+#include "compile/plan/program_options.h"
+#include "tensor/trace.h"
+
+namespace gradatim::detail {
+
+struct StepOptions {
+  ProgramOptions program;
+  Trace::Options trace;
+  bool profile = false;
+};
+
+// Throws unless a program can have this many.
+int checked_threads(int threads);
+
+// Checks the user's options, and fills in the defaults.
+StepOptions resolve(const CompileOptions& options);
+
+}  // namespace gradatim::detail
