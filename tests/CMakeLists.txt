@@ -71,6 +71,7 @@ target_compile_options(xla_steps PRIVATE -O0)
 target_link_libraries(xla_steps PRIVATE gradatim_trainer)
 
 add_subdirectory(readers)
+add_subdirectory(simulated_gpu)
 
 # As a test of CTest's, pytest runs beside the others. It is the longest, so it starts first.
 if(GRADATIM_BUILD_PYTHON)

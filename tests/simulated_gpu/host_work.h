@@ -26,6 +26,10 @@ CUresult gradatim_simulated_enqueue(CUstream stream, const char* name, bool (*ru
 void* gradatim_simulated_resolve(const char* operand, CUdeviceptr address, std::size_t bytes,
                                  std::size_t alignment);
 
+// Fills a range with poison, or returns false where gradatim_simulated_resolve would fail.
+bool gradatim_simulated_poison(const char* operand, CUdeviceptr address, std::size_t bytes,
+                               std::size_t alignment);
+
 // Reports a fault of the running work. Only the first is kept.
 void gradatim_simulated_fault(const char* message);
 }
@@ -63,6 +67,15 @@ template <typename T>
   void* data = gradatim_simulated_resolve(operand, address, count * sizeof(T), alignment);
   if (data == nullptr) throw std::out_of_range(operand);
   return {static_cast<T*>(data), count};
+}
+
+// Destroys what a range held, as a library does to its workspace. Unlike filling a device_span,
+// this costs next to nothing however large the range is. Throws as device_span does.
+inline void poison(const char* operand, CUdeviceptr address, std::size_t bytes,
+                   std::size_t alignment) {
+  if (bytes != 0 && !gradatim_simulated_poison(operand, address, bytes, alignment)) {
+    throw std::out_of_range(operand);
+  }
 }
 
 }  // namespace gradatim::simulated_gpu
