@@ -521,3 +521,18 @@ def test_ctrl_c_during_a_step_leaves_its_whole_update(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         step(x)
     assert_close(model.state_dict(), eager.state_dict())
+
+
+def test_errors_carry_a_code():
+    model = nn.Embedding(3, 2)
+    optimizer = optim.SGD(model.parameters(), lr=0.1)
+
+    def code_of(argument, **options):
+        step = gradatim.training_step(model, optimizer, loss_fn=lambda x: model(x).sum(), **options)
+        with pytest.raises(gradatim.Error) as raised:
+            step(argument)
+        return raised.value.code
+
+    assert code_of(torch.tensor([3])) == "index_out_of_range"
+    assert code_of(torch.tensor([0]), memory_budget=1) == "over_budget"
+    assert code_of(torch.zeros(1, requires_grad=True)) == "invalid"
