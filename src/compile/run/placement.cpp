@@ -91,7 +91,9 @@ std::vector<StoragePtr> place_inputs(const std::vector<Tensor>& inputs, const Ex
   if (program.memory() != nullptr) return place_on_device(inputs, program);
   if (program.options().communicator) return place_on_ranks(inputs, program.options());
   std::vector<StoragePtr> data = compute(inputs, program.options().threads);
-  for (StoragePtr& entry : data) entry = on_host(std::move(entry));
+  for (StoragePtr& entry : data) {
+    if (entry->memory() != nullptr) entry = copy_of(*entry);
+  }
   return data;
 }
 
