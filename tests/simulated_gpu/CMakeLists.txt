@@ -2,7 +2,7 @@
 
 # Boost is in the development environment, from which nothing else may come: it has other versions
 # of the compiler's own dependencies.
-file(REAL_PATH ${PROJECT_SOURCE_DIR}/.env/dev dev_environment)
+set(dev_environment ${PROJECT_SOURCE_DIR}/.env/dev)
 find_path(GRADATIM_BOOST_HEADERS boost/context/fiber.hpp HINTS ${dev_environment}/include)
 find_library(GRADATIM_BOOST_CONTEXT boost_context HINTS ${dev_environment}/lib)
 if(NOT LINUX OR NOT GRADATIM_BOOST_HEADERS OR NOT GRADATIM_BOOST_CONTEXT)
