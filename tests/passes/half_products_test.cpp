@@ -74,7 +74,7 @@ TEST(HalfProducts, MoveOutOfAScanWithoutSummingInHalfPrecision) {
         %s2 = add %s, %p; %t2 = add %t, %q; %u2 = add %u, %wide
         yield %s2, %t2, %u2, %r }
       return %a, %b, %c, %ys })";
-  const Pass move = [](const ir::Graph& graph) { return move_products(graph); };
+  const Pass move = [](const ir::Graph& graph) { return move_products(graph, 1024); };
   EXPECT_NE(ir::print(move(ir::parse(kScan))).find("tkm,tkn->mn"), std::string::npos);
   expect_same_values(move, kScan, /*tolerance=*/1e-5);
 }

@@ -25,7 +25,7 @@ ir::Graph split_at_cut(const ir::Graph& graph) { return split_scans(graph); }
 ir::Graph rows_for_two(const ir::Graph& graph) { return split_rows(graph, 2); }
 
 // Also checks that the result survives its text form. Returns that.
-std::string expect_same_meaning(ir::Graph (*pass)(const ir::Graph&), const std::string& text) {
+std::string expect_same_meaning(const Pass& pass, const std::string& text) {
   const ir::Graph before = ir::parse(text);
   const std::string after = ir::print(remove_dead_code(pass(before)));
   std::vector<ir::Array> inputs;
@@ -146,7 +146,8 @@ TEST(SplitRows, LeavesRowsThatMeetInEachStep) {
 }
 
 TEST(MoveProducts, LeavesOnlyTheProductThatTheCarryWaitsFor) {
-  const std::string text = expect_same_meaning(move_products, kRecurrence);
+  const std::string text = expect_same_meaning(
+      [](const ir::Graph& g) { return move_products(g, 256 << 10); }, kRecurrence);
   EXPECT_LT(text.find("tmk,kn->tmn"), text.find("scan"));
   EXPECT_GT(text.find("tmk,tmn->kn"), text.find("yield"));
   EXPECT_THAT(text, testing::Not(HasSubstr("\"mk,kn->mn")));

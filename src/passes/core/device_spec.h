@@ -27,6 +27,8 @@ struct FusionLimits {
   int ops = 64;
   // Each reduction that waits for another costs a pass over the row, which recomputes its operands.
   int chained_reductions = 3;
+  // Whether to trade larger kernels for less memory traffic: see fusion/merging.h.
+  bool merges_with_producers = false;
 };
 
 // The default describes a device with no kernels for composites and no passes of its own.

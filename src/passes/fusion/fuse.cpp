@@ -4,6 +4,7 @@
 
 #include "passes/core/rewriter.h"
 #include "passes/fusion/grouping.h"
+#include "passes/fusion/merging.h"
 
 namespace gradatim::passes {
 namespace {
@@ -16,10 +17,10 @@ bool is_view(const Op* op) { return op != nullptr && info(op->kind).op_class == 
 
 class Fuser {
  public:
-  Fuser(const ir::Graph& graph, const FusionLimits& limits)
+  Fuser(const ir::Graph& graph, std::vector<Group> groups)
       : graph_(graph),
         out_(graph),
-        groups_(group_ops(graph, limits)),
+        groups_(std::move(groups)),
         group_of_(graph.value_count()),
         escapes_(graph.value_count()) {}
 
@@ -125,7 +126,9 @@ class Fuser {
 }  // namespace
 
 ir::Graph fuse(const ir::Graph& graph, const FusionLimits& limits) {
-  return Fuser(graph, limits).run();
+  std::vector<Group> groups = group_ops(graph, limits);
+  if (limits.merges_with_producers) groups = merge_with_producers(graph, std::move(groups), limits);
+  return Fuser(graph, std::move(groups)).run();
 }
 
 }  // namespace gradatim::passes

@@ -14,9 +14,6 @@ namespace {
 using ir::OpKind;
 using ir::Value;
 
-// What a chunk hands from one of its three parts to the next should stay in the second-level cache.
-constexpr std::int64_t kChunkBytes = std::int64_t{256} << 10;
-
 // When each value of a body is computed.
 class Stages {
  public:
@@ -173,7 +170,7 @@ std::vector<Value> add_chunk(Builder& out, const ir::Scan& scan, const Stages& s
 }
 
 // Every chunk reads the weights and rewrites their gradients, so large weights get longer chunks.
-std::int64_t steps_per_chunk(const ir::Scan& scan, const Stages& stages) {
+std::int64_t steps_per_chunk(const ir::Scan& scan, const Stages& stages, std::int64_t chunk_bytes) {
   const auto bytes = [&](const std::vector<Value>& values) {
     std::int64_t total = 0;
     for (const Value value : values) total += scan.graph().type(value).bytes();
@@ -181,20 +178,20 @@ std::int64_t steps_per_chunk(const ir::Scan& scan, const Stages& stages) {
   };
   const std::int64_t per_step =
       bytes(stages.handed_on(before, inside)) + bytes(stages.handed_on(inside, after));
-  const std::int64_t room = std::max(kChunkBytes, bytes(scan.inputs().consts));
+  const std::int64_t room = std::max(chunk_bytes, bytes(scan.inputs().consts));
   return chunk_length(scan.length,
                       std::max<std::int64_t>(room / std::max<std::int64_t>(per_step, 1), 1));
 }
 
 }  // namespace
 
-ir::Graph move_products(const ir::Graph& graph) {
-  return rewrite_scans(graph, [](Builder& out, const ir::Scan& scan) {
+ir::Graph move_products(const ir::Graph& graph, std::int64_t chunk_bytes) {
+  return rewrite_scans(graph, [&](Builder& out, const ir::Scan& scan) {
     // The products around an inner loop are already large.
     if (has_loops(scan.graph())) return out.add(scan);
     const Stages stages(scan);
     if (!stages.moves_anything() || !can_be_cut(out.graph(), scan)) return out.add(scan);
-    const std::int64_t steps = steps_per_chunk(scan, stages);
+    const std::int64_t steps = steps_per_chunk(scan, stages, chunk_bytes);
     if (steps == 1) return out.add(scan);
     return add_in_chunks(out, scan, steps, [&](Builder& inner, const ir::Scan& chunk) {
       return add_chunk(inner, chunk, stages);

@@ -45,20 +45,23 @@ ir::Graph fold_widening_in_loops(const ir::Graph& graph, int threads) {
 }
 
 ir::Graph shape_loops(const ir::Graph& scheduled, int threads) {
+  // What a chunk of steps shares with the products around it should stay in the second-level cache.
+  constexpr std::int64_t kChunkBytes = std::int64_t{256} << 10;
   if (!has_loops(scheduled)) return scheduled;
-  return run(scheduled, {
-                            in_bodies_too(move_lookups),
-                            remove_dead_code,
-                            in_bodies_too(orient_weights),
-                            // Rows first, so that each thread has chunks of its own.
-                            [&](const ir::Graph& g) { return split_rows(g, threads); },
-                            in_bodies_too(move_products),
-                            remove_dead_code,
-                            // Before fusion, which would add all the products up in one kernel and
-                            // so keep them all alive.
-                            in_bodies_too(accumulate_products),
-                            remove_dead_code,
-                        });
+  return run(scheduled,
+             {
+                 in_bodies_too(move_lookups),
+                 remove_dead_code,
+                 in_bodies_too(orient_weights),
+                 // Rows first, so that each thread has chunks of its own.
+                 [&](const ir::Graph& g) { return split_rows(g, threads); },
+                 in_bodies_too([](const ir::Graph& g) { return move_products(g, kChunkBytes); }),
+                 remove_dead_code,
+                 // Before fusion, which would add all the products up in one kernel and
+                 // so keep them all alive.
+                 in_bodies_too(accumulate_products),
+                 remove_dead_code,
+             });
 }
 
 }  // namespace

@@ -1,13 +1,20 @@
 #include "backends/cuda/passes/spec.h"
 
 #include "backends/cuda/passes/attention.h"
+#include "backends/cuda/passes/join_products.h"
 #include "passes/composites/accumulate.h"
+#include "passes/fusion/duplicate.h"
 #include "passes/pipeline.h"
+#include "passes/scan/lookups.h"
+#include "passes/scan/products.h"
 #include "passes/simplify/dead_code.h"
 #include "passes/simplify/half_products.h"
+#include "passes/simplify/rounding.h"
 
 namespace gradatim::cuda {
 namespace {
+
+using namespace passes;
 
 // Pooling needs no kernel: its body fuses.
 bool has_kernel(const ir::Graph& graph, const ir::Op& op) {
@@ -17,14 +24,31 @@ bool has_kernel(const ir::Graph& graph, const ir::Op& op) {
   return is_selected_attention(op);
 }
 
+// cuBLASLt takes two operands of one dtype.
+ir::Graph read_half_operands(const ir::Graph& graph) {
+  return remove_dead_code(fold_widened_pairs(graph));
+}
+
+ir::Graph write_half_results(const ir::Graph& graph) {
+  return remove_dead_code(round_at_source(graph));
+}
+
+// Each op of a step is a launch, so a step keeps only what depends on the step before.
+ir::Graph shorten_steps(const ir::Graph& scheduled) {
+  // Enough for the products around a chunk of steps to fill the card.
+  constexpr std::int64_t kChunkBytes = std::int64_t{64} << 20;
+  if (!has_loops(scheduled)) return scheduled;
+  return run(scheduled,
+             {in_bodies_too(move_lookups), remove_dead_code,
+              in_bodies_too([](const ir::Graph& g) { return move_products(g, kChunkBytes); }),
+              remove_dead_code, in_bodies_too(write_half_results),
+              // Only now, or a step's product with its input would be tied to that with its carry.
+              join_products_in_scans, in_bodies_too(accumulate_products), remove_dead_code});
+}
+
 }  // namespace
 
-passes::DeviceSpec device_spec() {
-  using namespace passes;
-  // cuBLASLt takes two operands of one dtype.
-  const Pass fold_widening = [](const ir::Graph& g) {
-    return remove_dead_code(fold_widened_pairs(g));
-  };
+DeviceSpec device_spec() {
   return {
       .name = "cuda",
       // What cuBLASLt and a pointwise kernel reach on an H100.
@@ -32,15 +56,19 @@ passes::DeviceSpec device_spec() {
                 .half_multiply_adds = 300e12,
                 .bytes = 3e12,
                 .elements = 10e12},
+      .fusion = {.merges_with_producers = true},
       // What cuBLASLt assumes of its operands.
       .alignment = 256,
       // Enough rows of a large vocabulary for the products to run at the card's limit.
       .max_logits = std::int64_t{128} << 20,
       .has_kernel = has_kernel,
       .before_expansion = {in_bodies_too([](const ir::Graph& g) { return select_attention(g); })},
-      .before_scan_splitting = {in_bodies_too(fold_widening)},
-      .before_planning = {fold_widening, accumulate_products},
-      .before_fusion = {in_bodies_too(inline_attention_chunks)}};
+      .before_scan_splitting = {in_bodies_too(read_half_operands)},
+      // Joining comes before planning, so that a product is recomputed as it was first computed.
+      .before_planning = {read_half_operands, write_half_results, join_products,
+                          accumulate_products},
+      .before_fusion = {shorten_steps, in_bodies_too(inline_attention_chunks),
+                        in_bodies_too(duplicate_cheap_ops), remove_dead_code}};
 }
 
 }  // namespace gradatim::cuda

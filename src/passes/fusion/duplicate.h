@@ -1,0 +1,17 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace gradatim::passes {
+
+// Gives each pointwise op or reduction its own copy of a cheap operand, so that a kernel computes
+// that operand where it would have read it from memory. An op is cheap if it converts, scales or
+// shifts one tensor that is in memory anyway, and is no larger than its result. A conversion is
+// copied past views too. Results are unchanged; it leaves dead ops, and no CSE may follow.
+//
+//   %w = convert[dtype=f32] %x                 %t = transpose[order=[1,0]] %x
+//   %t = transpose[order=[1,0]] %w      =>     %u = convert[dtype=f32] %t; %a = exp %u
+//   %a = exp %t; %b = sin %w                   %w = convert[dtype=f32] %x; %b = sin %w
+[[nodiscard]] ir::Graph duplicate_cheap_ops(const ir::Graph& graph);
+
+}  // namespace gradatim::passes

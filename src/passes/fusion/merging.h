@@ -1,0 +1,14 @@
+#pragma once
+
+#include "passes/fusion/grouping.h"
+
+namespace gradatim::passes {
+
+// Merges a group with a nearby one whose results it reads, if one of them can run at the other's
+// time. What passes between them then stays in registers. Grouping alone cannot do that for a value
+// with readers in two groups, since it joins only the first: the exponentials of a softmax go to
+// both the loss and its gradient. `groups` are in order of time; the result may not be.
+std::vector<Group> merge_with_producers(const ir::Graph& graph, std::vector<Group> groups,
+                                        const FusionLimits& limits);
+
+}  // namespace gradatim::passes
