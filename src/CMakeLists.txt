@@ -27,7 +27,7 @@ gradatim_layer(passes)
 gradatim_layer(lowering)
 gradatim_layer(codegen LINKS gradatim_llvm OpenMP::OpenMP_CXX)
 gradatim_layer(backends APART codegen EXCEPT cuda/cudnn
-  LINKS gradatim_llvm DNNL::dnnl OpenMP::OpenMP_CXX)
+  LINKS gradatim_llvm gradatim_cuda_headers DNNL::dnnl OpenMP::OpenMP_CXX)
 gradatim_layer(export LINKS nlohmann_json::nlohmann_json PkgConfig::libzip)
 gradatim_layer(compile LINKS nlohmann_json::nlohmann_json)
 gradatim_layer(c_api LINKS dlpack::dlpack)

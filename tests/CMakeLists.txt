@@ -32,6 +32,15 @@ endfunction()
 gradatim_retest_on(avx2 1000)
 gradatim_retest_on(portable 2000)
 
+# The same on the simulated GPU. `make gpu-check` runs these programs on a real one.
+add_subdirectory(simulated_gpu)
+gradatim_test(cuda LINKS test_oracle dlpack::dlpack ${CMAKE_DL_LIBS})
+gradatim_add_test(ops_cuda ops_test --gtest_filter=Op.CompilesFaithfully/*)
+gradatim_add_test(fuzz_cuda fuzz_test --gtest_filter=Seed/Fuzz.Compiled*)
+set_property(TEST fuzz_cuda APPEND PROPERTY ENVIRONMENT GRADATIM_FUZZ_SEED=3000 GRADATIM_FUZZ_COUNT=150)
+set_property(TEST cuda ops_cuda fuzz_cuda APPEND PROPERTY ENVIRONMENT
+  GRADATIM_TEST_DEVICE=cuda LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulated-gpu)
+
 # Every other folder of *_test.cpp files is one program too.
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
 foreach(source IN LISTS test_sources)
@@ -71,7 +80,6 @@ target_compile_options(xla_steps PRIVATE -O0)
 target_link_libraries(xla_steps PRIVATE gradatim_trainer)
 
 add_subdirectory(readers)
-add_subdirectory(simulated_gpu)
 
 # As a test of CTest's, pytest runs beside the others. It is the longest, so it starts first.
 if(GRADATIM_BUILD_PYTHON)

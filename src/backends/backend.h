@@ -33,6 +33,7 @@ class Program {
 };
 
 struct Loaded {
+  // Null on a device that is only planned for.
   std::unique_ptr<Program> program;
   std::int64_t scratch_bytes = 0;
   // Distinct generated kernels, and how many of them were in no cache.
@@ -59,7 +60,7 @@ class Backend {
   // Compiles the kernels, and adds to each command's name how it will run.
   virtual Loaded load(lowering::CommandList& list) const = 0;
   // The generated kernels as PTX. Throws on any other device than an NVIDIA GPU.
-  virtual std::string ptx(const lowering::CommandList& list) const = 0;
+  virtual std::string ptx(lowering::CommandList& list) const = 0;
 };
 
 struct Commands {

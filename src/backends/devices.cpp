@@ -1,23 +1,37 @@
 // The only file that knows which back ends there are.
 #include "backends/backend.h"
 #include "backends/cpu/backend.h"
+#include "backends/cuda/backend.h"
+#include "backends/cuda/runtime/context.h"
+#include "backends/cuda/runtime/memory.h"
 #include "base/error.h"
 
 namespace gradatim {
 
 std::unique_ptr<backends::Backend> backends::backend_for(
     Device device, int threads, distributed::CommunicatorPtr communicator) {
-  if (device.kind() != Device::Kind::cpu) fail("there is no back end for {}", to_string(device));
-  return cpu::make_backend(threads, std::move(communicator));
+  if (device.kind() == Device::Kind::cpu)
+    return cpu::make_backend(threads, std::move(communicator));
+  return cuda::make_backend(device, threads);
 }
 
 DeviceMemory* backends::memory_of(Device device) {
-  if (device.kind() != Device::Kind::cpu) fail("there is no back end for {}", to_string(device));
-  return nullptr;
+  return device.kind() == Device::Kind::cpu ? nullptr : &cuda::memory_of(device);
 }
 
-int count_gpus() { return 0; }
+int count_gpus() {
+  try {
+    int count = 0;
+    cuda::succeed(cuda::driver().cuDeviceGetCount(&count), "being counted");
+    return count;
+  } catch (const Error&) {
+    return 0;
+  }
+}
 
-DeviceInfo device_info(Device device) { fail("there is no back end for {}", to_string(device)); }
+DeviceInfo device_info(Device device) {
+  if (device.kind() == Device::Kind::cpu) fail("device_info describes a GPU; pass Device::cuda()");
+  return cuda::Context::of(device).info();
+}
 
 }  // namespace gradatim

@@ -229,6 +229,21 @@ void* load_library(const std::filesystem::path& path) {
   return library;
 }
 
+void* load_private_library(const std::filesystem::path& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) fail("{}", dlerror());
+  return library;
+}
+
+std::filesystem::path own_library() {
+  static constexpr char kInside = 0;
+  Dl_info info{};
+  if (dladdr(&kInside, &info) == 0) fail("cannot find the library's own file");
+  return std::filesystem::weakly_canonical(info.dli_fname);
+}
+
+void* find_own_symbol(void* library, const char* name) { return dlsym(library, name); }
+
 void* find_symbol(void* library, const char* name) {
   // A program that is linked to the library may have its own copy of a variable, which then counts.
   void* symbol = dlsym(RTLD_DEFAULT, name);

@@ -82,8 +82,13 @@ std::optional<std::filesystem::path> find_program(const std::string& name);
 // A shared library, loaded for good. The first gives null unless the process has it already.
 void* loaded_library(const char* name);
 void* load_library(const std::filesystem::path& path);
-// Null if there is none.
+// One whose symbols no other library can see.
+void* load_private_library(const std::filesystem::path& path);
+// The file that holds this code.
+std::filesystem::path own_library();
+// Null if there is none. The first prefers a definition that the whole process shares.
 void* find_symbol(void* library, const char* name);
+void* find_own_symbol(void* library, const char* name);
 
 // The machine's memory, or the cgroup's limit if that is less. `root` stands for "/".
 std::int64_t memory_limit(const std::filesystem::path& root = "/");

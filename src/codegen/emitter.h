@@ -64,6 +64,17 @@ class Emitter : public llvm::IRBuilder<> {
     });
   }
 
+  void while_loop(llvm::function_ref<llvm::Value*()> condition, llvm::function_ref<void()> body) {
+    llvm::BasicBlock* start = new_block();
+    CreateBr(start);
+    SetInsertPoint(start);
+    when(condition(), [&] {
+      body();
+      CreateBr(start);
+      SetInsertPoint(new_block());
+    });
+  }
+
   void when(llvm::Value* condition, llvm::function_ref<void()> body) {
     llvm::BasicBlock* then = new_block();
     llvm::BasicBlock* done = new_block();

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/os.h"
 #include "support/budget.h"
 #include "tensor/capture.h"
 
@@ -140,7 +141,8 @@ Results run_interpreted(const Trial& trial) {
 }
 
 Results run_compiled(const Trial& trial, int threads, bool squeeze) {
-  return run_twice(trial, {.threads = threads}, squeeze, {});
+  const Device device = Device::parse(os::environment("GRADATIM_TEST_DEVICE").value_or("cpu"));
+  return run_twice(trial, {.threads = threads, .device = device}, squeeze, {});
 }
 
 Results run_as_rank(const Trial& trial, const CompileOptions& options,

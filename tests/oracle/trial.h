@@ -25,6 +25,7 @@ Results run_interpreted(const Trial& trial);
 
 // Through the public `compile`, with a Buffer for each input that is stored to. It runs the step
 // twice from the same state, and throws unless both runs give the same bits.
+// It runs on the device that GRADATIM_TEST_DEVICE names, or the CPU.
 // With `squeeze`, it does so under the least memory budget that works.
 Results run_compiled(const Trial& trial, int threads, bool squeeze = false);
 

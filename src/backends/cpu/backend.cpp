@@ -40,7 +40,7 @@ class CpuBackend final : public backends::Backend {
     return {std::move(program), scratch_bytes, loaded.distinct, loaded.compiled};
   }
 
-  std::string ptx(const lowering::CommandList& /*list*/) const override {
+  std::string ptx(lowering::CommandList& /*list*/) const override {
     fail("a step for the CPU has no PTX; compile it for the device cuda");
   }
 

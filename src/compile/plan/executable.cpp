@@ -86,7 +86,8 @@ std::string Executable::ir(std::string_view stage) const {
   if (stage == "ptx") {
     const std::unique_ptr<backends::Backend> backend = backend_of(options_);
     const ir::Graph fused = make_plan(recorded_, options_, choice_).fused;
-    return backend->ptx(commands_of(*backend, fused, options_).list);
+    backends::Commands commands = commands_of(*backend, fused, options_);
+    return backend->ptx(commands.list);
   }
   if (stage == "stablehlo") return to_stablehlo(recorded_, options_);
   fail("there is no IR stage '{}'; choose recorded, optimized, fused, plan, ptx or stablehlo",

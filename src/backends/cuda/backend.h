@@ -1,0 +1,10 @@
+#pragma once
+
+#include "backends/backend.h"
+
+namespace gradatim::cuda {
+
+// Its kernels are compiled on `threads` threads.
+std::unique_ptr<backends::Backend> make_backend(Device device, int threads);
+
+}  // namespace gradatim::cuda

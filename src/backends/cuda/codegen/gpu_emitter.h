@@ -1,0 +1,54 @@
+// What every kernel for a GPU needs: its threads, their exchanges, and the status.
+#pragma once
+
+#include "backends/cuda/codegen/tiling.h"
+#include "codegen/emitter.h"
+
+namespace gradatim::cuda {
+
+class GpuEmitter : public codegen::Emitter {
+ public:
+  // The status comes before `parameters`.
+  GpuEmitter(llvm::Module& module, const std::string& name, std::vector<Parameter> parameters,
+             int threads_per_block);
+
+  // Counted after the status.
+  llvm::Value* parameter(unsigned index) const { return argument(index + 1); }
+
+  // Numbers of threads are i64.
+  llvm::Value* thread_in_block();
+  llvm::Value* thread_in_grid();
+  llvm::Value* place_in_batch();
+
+  llvm::Value* number(std::int64_t value) { return getInt64(value); }
+  llvm::Value* times(llvm::Value* x, std::int64_t factor) { return CreateMul(x, number(factor)); }
+  // The quotient and the remainder of an `x` that is at least 0 and less than `bound`.
+  std::pair<llvm::Value*, llvm::Value*> divide(llvm::Value* x, std::int64_t divisor,
+                                               std::int64_t bound);
+  // For each of `tensors` tensors, its distance from the loops' first iteration to number `index`.
+  std::vector<llvm::Value*> offsets(const Loops& loops, llvm::Value* index, std::size_t tensors);
+
+  void return_if(llvm::Value* condition);
+  // Ends the threads from `count` on.
+  llvm::Value* thread_below(std::int64_t count);
+  void return_if_failed();
+  // Unless `failure` is 0 or another command has failed. `index` may be null.
+  void report_failure(llvm::Value* failure, llvm::Value* index);
+
+  // Both are aligned to the size of the whole value.
+  llvm::Value* load(llvm::Type* type, llvm::Value* address);
+  void store(llvm::Value* value, llvm::Value* address);
+
+  // The scalar of the lane whose number differs by xor with `distance`. All the warp must call it.
+  llvm::Value* shuffle(llvm::Value* value, int distance);
+  void sync_warp();
+  void sync_block();
+  llvm::Value* shared_array(llvm::Type* element, int count);
+
+ private:
+  llvm::Value* special_register(llvm::Intrinsic::ID which);
+
+  int threads_per_block_;
+};
+
+}  // namespace gradatim::cuda

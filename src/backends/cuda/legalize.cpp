@@ -1,0 +1,45 @@
+#include "backends/cuda/legalize.h"
+
+#include <algorithm>
+
+namespace gradatim::cuda {
+namespace {
+
+using namespace lowering;
+
+bool is_empty(const View& view) { return view.type.numel() == 0; }
+
+// No kernel can be launched with no threads.
+bool has_nothing_to_do(const Command& command) {
+  if (const auto* scatter = std::get_if<ScatterAdd>(&command.operation))
+    return is_empty(scatter->indices);
+  const std::vector<View> writes = command.writes();
+  return !writes.empty() && !std::holds_alternative<Repeat>(command.operation) &&
+         std::ranges::all_of(writes, is_empty);
+}
+
+void legalize_list(CommandList& list, bool may_fail) {
+  rewrite(list, [&](CommandBuilder& out, Command command) {
+    const Legalizer legalizer{out, may_fail};
+    const Command::Operation& operation = command.operation;
+    if (has_nothing_to_do(command)) return;
+    if (std::holds_alternative<LoopNest>(operation))
+      return legalize_loop_nest(legalizer, std::move(command));
+    if (std::holds_alternative<Matmul>(operation))
+      return legalize_matmul(legalizer, std::move(command));
+    if (std::holds_alternative<ScatterAdd>(operation))
+      return legalize_scatter_add(legalizer, std::move(command));
+    if (const auto* repeat = std::get_if<Repeat>(&operation))
+      legalize_list(*repeat->body, may_fail);
+    out.add(std::move(command));
+  });
+}
+
+}  // namespace
+
+void legalize(CommandList& list) {
+  legalize_list(list, list.may_fail());
+  gather_small_updates(list);
+}
+
+}  // namespace gradatim::cuda

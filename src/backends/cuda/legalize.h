@@ -1,0 +1,34 @@
+// Rewrites commands into the forms that the GPU's kernels and libraries take.
+#pragma once
+
+#include "lowering/builder.h"
+
+namespace gradatim::cuda {
+
+void legalize(lowering::CommandList& list);
+
+// What the rule for one kind of command works with.
+struct Legalizer {
+  // Whether a run that fails must leave this tensor as it was. A library cannot be told so, and
+  // must then write elsewhere.
+  bool is_guarded(const lowering::View& view) const {
+    return may_fail && out.list().buffers[view.address.buffer].is_guarded;
+  }
+
+  lowering::CommandBuilder& out;
+  // Of the whole program.
+  bool may_fail;
+};
+
+// A nest with a few long rows would leave most of the GPU idle. It becomes two stages: one that
+// reduces chunks of each row, and one that combines the chunks.
+void legalize_loop_nest(const Legalizer& legalizer, lowering::Command command);
+// Afterwards a matmul is "bmk,bkn->bmn", laid out as cuBLASLt needs. Others become loop nests.
+void legalize_matmul(const Legalizer& legalizer, lowering::Command command);
+// Gives it room to sort its indices.
+void legalize_scatter_add(const Legalizer& legalizer, lowering::Command command);
+
+// Moves small updates of state to the end, with like ones together, so that they share launches.
+void gather_small_updates(lowering::CommandList& list);
+
+}  // namespace gradatim::cuda

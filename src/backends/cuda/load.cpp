@@ -1,0 +1,112 @@
+#include "backends/cuda/load.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace gradatim::cuda {
+namespace {
+
+using lowering::Buffer;
+using lowering::Repeat;
+
+std::vector<std::size_t> load_commands(Loader& loader, std::span<Command> commands);
+
+// For the commands that no plan for a GPU holds.
+template <class Operation>
+void load(Loader& /*loader*/, Command& command, const Operation& /*operation*/) {
+  fail("internal error: a GPU cannot run {}", command.name);
+}
+
+void load(Loader& loader, Command& command, const lowering::Check& check) {
+  const Address failure = loader.add_failure(
+      [error = Error(check.message, check.code)](std::int64_t) { return error; });
+  loader.launch(command, check_kernel(), {check.condition.address, failure});
+}
+
+// The host shows it when the run has ended.
+void load(Loader& loader, Command& /*command*/, const lowering::Print& print) {
+  auto& [failures, prints] = loader.outcomes;
+  const std::int64_t offset = std::int64_t{sizeof(Status)} + std::ssize(prints) * kPrintBytes;
+  const std::int64_t bytes = std::min(print.value.type.bytes(), kPrintBytes);
+  if (bytes > 0) loader.launches.push_back(make_print_launch(print.value.address, bytes, offset));
+  prints.push_back({print.label, print.value.type, std::ssize(failures)});
+}
+
+Locate locate(const Loader& loader, const Command& command, const Repeat& repeat,
+              const Buffer& buffer) {
+  if (buffer.space == Buffer::Space::constant) {
+    return [offset = loader.layout.constants.at(buffer.at)](const Frame& outer, std::int64_t) {
+      return outer.status + offset;
+    };
+  }
+  if (buffer.space == Buffer::Space::arena) {
+    return [address = Address{command.scratch->address.buffer, buffer.at}](
+               const Frame& outer, std::int64_t) { return outer.at(address); };
+  }
+  return [binding = repeat.bindings[buffer.at]](const Frame& outer, std::int64_t round) {
+    return outer.at(binding.in_round(round));
+  };
+}
+
+void load(Loader& loader, Command& command, const Repeat& repeat) {
+  Loader inner{*repeat.body, loader.may_fail, loader.layout, loader.needs, loader.outcomes};
+  load_commands(inner, repeat.body->commands);
+  std::vector<Locate> buffers;
+  for (const Buffer& buffer : repeat.body->buffers)
+    buffers.push_back(locate(loader, command, repeat, buffer));
+  loader.launches.push_back(make_repeat_launch(std::move(inner.launches), std::move(buffers),
+                                               repeat.rounds,
+                                               repeat.order == Repeat::Order::reverse));
+}
+
+// Returns Plan::first_launches.
+std::vector<std::size_t> load_commands(Loader& loader, std::span<Command> commands) {
+  std::vector<std::size_t> first_launches{0};
+  while (!commands.empty()) {
+    Command& command = commands.front();
+    std::size_t count = 1;
+    if (std::holds_alternative<lowering::LoopNest>(command.operation)) {
+      count = load_loop_nests(loader, commands);
+    } else {
+      std::visit([&](const auto& operation) { load(loader, command, operation); },
+                 command.operation);
+    }
+    first_launches.insert(first_launches.end(), count, loader.launches.size());
+    commands = commands.subspan(count);
+  }
+  return first_launches;
+}
+
+}  // namespace
+
+bool Loader::is_predicated(const Command& command) const {
+  return may_fail && std::ranges::any_of(command.writes(), [&](const View& view) {
+           return list.buffers[view.address.buffer].is_guarded;
+         });
+}
+
+Address Loader::add_failure(std::function<Error(std::int64_t)> error) const {
+  outcomes.failures.push_back(std::move(error));
+  return {.offset = std::ssize(outcomes.failures)};
+}
+
+void Loader::launch(Command& command, GpuKernel kernel, std::vector<Address> arguments, int batch) {
+  const std::string name = kernel.name();
+  if (!command.name.ends_with(" (" + name + ")")) command.name += " (" + name + ")";
+  const auto [entry, is_new] =
+      needs.kernel_numbers.try_emplace(kernel.source.key, needs.kernels.size());
+  launches.push_back(make_kernel_launch(entry->second, {kernel.blocks, kernel.threads, batch},
+                                        std::move(arguments), name));
+  if (is_new) needs.kernels.push_back(std::move(kernel));
+}
+
+Plan make_plan(lowering::CommandList& list, Needs& needs) {
+  Plan plan{list.buffers, WorkspaceLayout(list)};
+  Loader loader{list, list.may_fail(), plan.layout, needs, plan.outcomes};
+  plan.first_launches = load_commands(loader, list.commands);
+  plan.launches = std::move(loader.launches);
+  return plan;
+}
+
+}  // namespace gradatim::cuda

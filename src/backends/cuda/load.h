@@ -1,0 +1,54 @@
+// From legal commands to the launches of a program. It touches no GPU.
+#pragma once
+
+#include <map>
+
+#include "backends/cuda/codegen/kernels.h"
+#include "backends/cuda/runtime/cublas.h"
+#include "backends/cuda/runtime/program.h"
+
+namespace gradatim::cuda {
+
+using lowering::Command;
+using lowering::View;
+
+// What must be done on a GPU before a plan can run there. Nothing is listed twice.
+struct Needs {
+  // In the order of Plan::functions.
+  std::vector<GpuKernel> kernels;
+  // Those of the libraries, which may run on any threads.
+  std::vector<std::function<void(Context&)>> preparations;
+
+  std::map<Hash, int> kernel_numbers;
+  std::map<ProductShape, std::shared_ptr<Product>> products;
+};
+
+// All of a plan but its functions. Adds to each command's name what it launches.
+Plan make_plan(lowering::CommandList& list, Needs& needs);
+
+// What the commands of one list are loaded into.
+struct Loader {
+  // Whether the command stores state, in a program that can fail.
+  bool is_predicated(const Command& command) const;
+  // The argument that makes a kernel report this error.
+  Address add_failure(std::function<Error(std::int64_t index)> error) const;
+  void launch(Command& command, GpuKernel kernel, std::vector<Address> arguments, int batch = 1);
+
+  const lowering::CommandList& list;
+  bool may_fail;
+  const WorkspaceLayout& layout;
+  Needs& needs;
+  Outcomes& outcomes;
+  Launches launches;
+};
+
+// Loads the first command, a loop nest, with as many of the next as can share its launch. Returns
+// how many that is in all.
+std::size_t load_loop_nests(Loader& loader, std::span<Command> commands);
+
+void load(Loader& loader, Command& command, const lowering::Matmul& matmul);
+void load(Loader& loader, Command& command, const lowering::Gather& gather);
+void load(Loader& loader, Command& command, const lowering::ScatterAdd& scatter);
+void load(Loader& loader, Command& command, const lowering::Cumsum& cumsum);
+
+}  // namespace gradatim::cuda
