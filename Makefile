@@ -9,7 +9,7 @@ DEV := scripts/with-env --dev
 BUILD := $(RUN) cmake --build --parallel $(JOBS) --preset
 CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.[ch]')
 
-.PHONY: build cuda python demo test test-pip sanitize fuzz lint format bench install dist wheel clean
+.PHONY: build cuda python demo test test-pip sanitize fuzz lint format bench gpu-check install dist wheel clean
 .NOTPARALLEL:
 
 build: build/release/build.ninja
@@ -60,6 +60,12 @@ format:
 bench: python
 	$(BUILD) release --target gradatim-bench gradatim-cli
 	$(DEV) python bench/compare.py $(WORKLOADS)
+
+# The development environment has cuDNN's front end.
+gpu-check:
+	$(DEV) cmake --preset release
+	$(BUILD) release --target gradatim-cli cuda_test ops_test fuzz_test
+	$(RUN) scripts/pack-gpu-check build/gpu-check
 
 install: build
 	$(RUN) cmake --install build/release --prefix "$(PREFIX)"

@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import statistics
 import string
 import subprocess
 import tempfile
@@ -15,6 +14,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from peers.workloads import WORKLOADS, Llama
 from running import GRADATIM, duration, run, table, verdict
+from trainer_files import median_step, read_metrics, write_config
 
 MIB = 1 << 20
 LARGE, LARGE_BUDGET_MIB, LARGE_SLOWDOWN = "llama-135m-2k", 2400, 1.2
@@ -34,17 +34,7 @@ class Training:
 
 def write_inputs(folder: Path, w: Llama) -> list[str]:
     """A model with random weights and a text of random letters. Returns the keys that name them."""
-    config = {
-        "model_type": "llama",
-        "vocab_size": w.vocab,
-        "hidden_size": w.hidden,
-        "intermediate_size": w.ffn,
-        "num_hidden_layers": w.layers,
-        "num_attention_heads": w.heads,
-        "num_key_value_heads": w.kv_heads,
-        "tie_word_embeddings": True,
-    }
-    (folder / "config.json").write_text(json.dumps(config))
+    write_config(folder, w)
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -57,15 +47,6 @@ def write_inputs(folder: Path, w: Llama) -> list[str]:
 
 def explain(keys: list[str]) -> Any:
     return json.loads(subprocess.check_output(["gradatim", "explain", "--json", *keys]))
-
-
-def read_metrics(output: str | Path) -> list[Any]:
-    return [json.loads(line) for line in Path(output, "metrics.jsonl").read_text().splitlines()]
-
-
-def median_step(output: str | Path) -> float:
-    """The first also pays for fresh memory."""
-    return statistics.median(float(row["seconds"]) for row in read_metrics(output)[1:])
 
 
 def is_predicted(peak_mib: float, predicted_mib: float) -> bool:

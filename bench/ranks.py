@@ -8,8 +8,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from budgets import MIB, explain, inputs_for, is_predicted, median_step
+from budgets import MIB, explain, inputs_for, is_predicted
 from running import FOLDER, Figures, duration, table, verdict
+from trainer_files import median_step
 
 WORKLOAD, RANKS, STEPS, ROUNDS, EFFICIENCY = "llama-135m", 2, 3, 3, 0.85
 ZERO3 = "model.sharding=zero3"

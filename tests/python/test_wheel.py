@@ -126,6 +126,11 @@ def test_no_cxx_symbol_can_bind_outside_the_package(package):
         assert [name for name in cxx if "gradatim" not in name] == [], file
 
 
+def test_the_cudnn_wrapper_loads_with_the_carried_runtime(programs, package, tmp_path):
+    code = f"import ctypes; ctypes.CDLL('{package}/lib/libgradatim_cudnn.so')"
+    run(programs / "python", "-c", code, folder=tmp_path)
+
+
 def test_a_program_with_another_cxx_runtime_links_the_library(package, tmp_path):
     compiler = shutil.which("g++", path=users_environment()["PATH"])
     if compiler is None:

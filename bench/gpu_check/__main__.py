@@ -1,0 +1,143 @@
+"""Runs Gradatim's device tests, compute-sanitizer and GPU benchmarks, and prints one table.
+
+It takes under eight minutes, and exits with status 1 if a row failed. The logs have every command
+with its output.
+"""
+
+import argparse
+import dataclasses
+import importlib.util
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from gpu_check.benchmark import Benchmark
+from gpu_check.card import Card, NoCardError, find_card
+from gpu_check.parts import Part, Result, Session, Status, results_table, run_parts
+from gpu_check.suites import GoogleTests, PythonTests, Suite, run_suites
+
+ROOT = Path(__file__).parents[2]
+ON_THE_GPU = {"GRADATIM_TEST_DEVICE": "cuda"}
+DEVICE_TESTS = GoogleTests("cuda_test", env=ON_THE_GPU)
+OPS = GoogleTests("ops_test", "Op.CompilesFaithfully/*", ON_THE_GPU)
+RANDOM_GRAPHS = GoogleTests(
+    "fuzz_test",
+    "Seed/Fuzz.CompiledMatchesInterpreted*",
+    ON_THE_GPU | {"GRADATIM_FUZZ_COUNT": "800"},
+)
+TRAINER_TESTS = PythonTests(ROOT / "tests/python/test_device_cuda.py")
+# Of each suite.
+SANITIZED_TESTS, QUICK_TESTS = 24, 4
+# Each process has a context, and loads cuBLASLt and cuDNN.
+MIB_PER_JOB = 2048
+
+
+def pip_packages() -> list[Path]:
+    """The folders named `nvidia` that this Python has."""
+    spec = importlib.util.find_spec("nvidia")
+    return [Path(folder) for folder in spec.submodule_search_locations or ()] if spec else []
+
+
+def find_sanitizer() -> str | None:
+    toolkit = Path(os.getenv("CUDA_HOME", "/usr/local/cuda"))
+    folders = [toolkit / "bin", *(found for p in pip_packages() for found in p.glob("*/bin"))]
+    return shutil.which(
+        "compute-sanitizer", path=":".join([*os.get_exec_path(), *map(str, folders)])
+    )
+
+
+def make_parts(card: Card | None, jobs: int, quick: bool) -> list[Part]:
+    """The limits add up to 450 s. The benchmarks come first, while the card is cool and empty."""
+    is_simulated = card is not None and card.is_simulated
+    workload, steps = ("llama-tiny", 3) if quick else ("llama-135m-8k", 40)
+    benchmark = Benchmark(workload, steps, is_simulated)
+
+    def test(session: Session, suite: Suite) -> Result:
+        return run_suites(session, [suite], jobs, QUICK_TESTS if quick else None)
+
+    def test_trainer(session: Session) -> Result:
+        if importlib.util.find_spec("pytest") is None:
+            return Result(Status.SKIPPED, f"{sys.executable} has no pytest")
+        return test(session, TRAINER_TESTS)
+
+    def sanitize(session: Session, tool: str, *options: str) -> Result:
+        sanitizer = find_sanitizer()
+        if sanitizer is None:
+            return Result(Status.SKIPPED, "compute-sanitizer is not on PATH or in CUDA_HOME")
+        if is_simulated:
+            return Result(Status.SKIPPED, "compute-sanitizer cannot use the simulated GPU")
+        command = [sanitizer, "--tool", tool, "--error-exitcode", "1", *options]
+        suites = [
+            dataclasses.replace(s, sanitizer=command) for s in (DEVICE_TESTS, OPS, RANDOM_GRAPHS)
+        ]
+        return run_suites(session, suites, jobs, QUICK_TESTS if quick else SANITIZED_TESTS)
+
+    return [
+        Part(f"{workload}: Gradatim", 70, benchmark.time_gradatim),
+        Part(f"{workload}: Inductor", 80, benchmark.time_pytorch),
+        Part("No slower than Inductor", 0, benchmark.judge_speed),
+        Part("Memory within the plan", 0, benchmark.judge_memory),
+        Part("Device tests", 45, lambda session: test(session, DEVICE_TESTS)),
+        Part("Op cases", 70, lambda session: test(session, OPS)),
+        Part("Random graphs", 55, lambda session: test(session, RANDOM_GRAPHS)),
+        Part("Trainer tests", 60, test_trainer),
+        # Some tests make the driver refuse a call, which memcheck would count as an error.
+        Part("memcheck", 35, lambda s: sanitize(s, "memcheck", "--report-api-errors", "no")),
+        Part("racecheck", 35, lambda session: sanitize(session, "racecheck")),
+    ]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="gpu-check", description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="a tiny model and a few tests")
+    parser.add_argument("--jobs", type=int, help="test processes at once (default: one a core)")
+    parser.add_argument("--logs", type=Path, default=Path("gpu-check-logs"), metavar="FOLDER")
+    parser.add_argument("--only", default="", metavar="TEXT", help="the checks whose names have it")
+    parser.add_argument("--time-scale", type=float, default=1, help="multiplies every time limit")
+    args = parser.parse_args()
+    if args.time_scale <= 0 or (args.jobs is not None and args.jobs < 1):
+        parser.error("--jobs and --time-scale must be above 0")
+    names = [part.name for part in make_parts(None, 1, args.quick)]
+    if not any(args.only in name for name in names):
+        parser.error(f"--only {args.only} matches none of: {', '.join(names)}")
+    return args
+
+
+def main() -> int:
+    args = parse_arguments()
+    args.logs.mkdir(parents=True, exist_ok=True)
+    try:
+        card = find_card()
+    except NoCardError as error:
+        heading, failure = "No GPU", Result(Status.FAILED, str(error))
+        parts = [Part(part.name, 0, lambda _: failure) for part in make_parts(None, 1, args.quick)]
+    else:
+        heading = (
+            f"{card}. It is simulated, so times mean nothing" if card.is_simulated else str(card)
+        )
+        most = min(len(os.sched_getaffinity(0)), max(1, card.memory_mib // MIB_PER_JOB))
+        parts = make_parts(card, args.jobs or most, args.quick)
+    parts = [Part(p.name, p.limit_s * args.time_scale, p.run) for p in parts if args.only in p.name]
+
+    with tempfile.TemporaryDirectory() as cache:
+        # Gradatim looks for pip's libraries on PYTHONPATH.
+        folders = [os.getenv("PYTHONPATH"), *(str(package.parent) for package in pip_packages())]
+        os.environ.update(
+            PYTHONPATH=":".join(filter(None, folders)),
+            GRADATIM_CACHE_DIR=cache,
+            # So that the first step is cold in every run of the check.
+            CUDA_CACHE_DISABLE="1",
+            OMP_WAIT_POLICY="passive",
+            HF_HUB_OFFLINE="1",
+        )
+        rows = run_parts(parts, args.logs)
+    report = f"{heading}.\n\n{results_table(rows)}\n"
+    (args.logs / "table.md").write_text(report, encoding="utf-8")
+    print(f"\n{report}\nThe logs are in {args.logs}.")
+    return int(any(row.result.status is Status.FAILED for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

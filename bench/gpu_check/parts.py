@@ -1,0 +1,152 @@
+"""Running the parts of the check in turn, each within its time, and the table of their results."""
+
+import contextlib
+import enum
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from running import table
+
+LONGEST_DETAIL = 400
+
+
+class Status(enum.Enum):
+    PASSED = "passed"
+    FAILED = "FAILED"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class Result:
+    status: Status
+    detail: str
+    # The name and the cause of each test that failed. Each gets a row of its own.
+    failures: Sequence[tuple[str, str]] = ()
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A process that has ended."""
+
+    output: str
+    # None if it ran out of time.
+    code: int | None
+
+    @property
+    def ending(self) -> str:
+        if self.code is None:
+            return "ran out of time"
+        if self.code < 0:
+            return f"crashed with {signal.Signals(-self.code).name}"
+        return f"exited with status {self.code}"
+
+    @property
+    def cause(self) -> str:
+        """Programs print their error last."""
+        return ": ".join([self.ending, *self.output.strip().splitlines()[-1:]])
+
+
+@dataclass(frozen=True)
+class Session:
+    """What a part runs its processes with. Threads may share it."""
+
+    deadline: float
+    log: Path
+
+    @property
+    def is_over(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+    def run(self, command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> Finished:
+        # Not a pipe, which a process's children could hold open.
+        with tempfile.TemporaryFile("w+", errors="replace") as output:
+            process = subprocess.Popen(
+                command,
+                env={**os.environ, **(env or {})},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+            try:
+                code = process.wait(self.deadline - time.monotonic())
+            except subprocess.TimeoutExpired:
+                code = None
+            finally:
+                # Its children too, or they would hold the GPU during the next part.
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                # A process that is stuck in the driver does not die.
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(1)
+            output.seek(0)
+            finished = Finished(output.read(), code)
+        settings = [f"{name}={value}" for name, value in (env or {}).items()]
+        self.note(
+            f"$ {shlex.join([*settings, *map(str, command)])}\n{finished.output}[{finished.ending}]"
+        )
+        return finished
+
+    def note(self, text: str) -> None:
+        with self.log.open("a", encoding="utf-8") as log:
+            log.write(f"{text}\n\n")
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    limit_s: float
+    run: Callable[[Session], Result]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    result: Result
+    seconds: float
+
+
+def run_parts(parts: Sequence[Part], logs: Path) -> list[Row]:
+    """Whatever one part does, the next runs. It also gets the time that earlier ones left."""
+    rows = []
+    deadline = time.monotonic()
+    for part in parts:
+        start = time.monotonic()
+        deadline = max(deadline, start) + part.limit_s
+        session = Session(deadline, logs / (re.sub(r"\W+", "-", part.name) + ".log"))
+        session.log.write_text("")
+        try:
+            result = part.run(session)
+        except Exception as error:
+            session.note(traceback.format_exc())
+            result = Result(Status.FAILED, f"{type(error).__name__}: {error}")
+        rows.append(Row(part.name, result, time.monotonic() - start))
+        print(f"{part.name}: {result.status.value}", file=sys.stderr, flush=True)
+    return rows
+
+
+def cell(text: str) -> str:
+    line = " ".join(text.split()).replace("|", "\\|")
+    return line if len(line) <= LONGEST_DETAIL else f"{line[:LONGEST_DETAIL]}..."
+
+
+def results_table(rows: Sequence[Row]) -> str:
+    lines = []
+    for row in rows:
+        result = row.result
+        lines.append([row.name, result.status.value, f"{row.seconds:.0f} s", cell(result.detail)])
+        lines += [
+            [f"- {cell(name)}", Status.FAILED.value, "", cell(cause)]
+            for name, cause in result.failures
+        ]
+    return table(["Check", "Result", "Time", "Details"], lines)
