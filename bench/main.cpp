@@ -9,9 +9,9 @@
 #include <optional>
 #include <vector>
 
-#include "backends/cpu/runtime/dnnl_multiplier.h"
 #include "base/error.h"
 #include "base/os.h"
+#include "gradatim/ops.h"
 #include "matmul_rate.h"
 #include "recording.h"
 #include "recurrences.h"
@@ -116,6 +116,13 @@ bool report(const auto& table, std::string_view name, const Options& options) {
   return true;
 }
 
+bool has_native_bf16() {
+  const ColdCache cache;
+  auto step = compile([](const Tensor& x) { return -x; });
+  step.prepare(zeros({1}));
+  return step.report().has_native_bf16;
+}
+
 int run(std::span<const std::string_view> args) {
   const std::string_view name = args.empty() ? "" : args[0];
   if (name == "--help" || name == "-h") {
@@ -124,7 +131,7 @@ int run(std::span<const std::string_view> args) {
   }
   if (name == "matmul" && args.size() == 1) {
     fmt::println(R"({{"peer": "onednn", "workload": "matmul", "gflops": {:.1f}, "bf16": {}}})",
-                 matmul_gflops(), cpu::has_bf16_products());
+                 matmul_gflops(), has_native_bf16());
     return 0;
   }
   if (name == "compile" && args.size() == 1) {
