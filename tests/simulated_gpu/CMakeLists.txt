@@ -69,6 +69,9 @@ target_link_libraries(simulated_cuda PRIVATE simulated_compiler PkgConfig::xxhas
 gradatim_simulated_library(simulated_cublaslt cublasLt 13 cublaslt)
 target_link_libraries(simulated_cublaslt PRIVATE simulated_cuda DNNL::dnnl OpenMP::OpenMP_CXX)
 
+gradatim_simulated_library(simulated_cudnn gradatim_cudnn 1 cudnn)
+target_link_libraries(simulated_cudnn PRIVATE simulated_cuda)
+
 file(GLOB test_sources CONFIGURE_DEPENDS test/*.cpp)
 add_executable(simulated_gpu_test ${test_sources})
 gradatim_unity(simulated_gpu_test)

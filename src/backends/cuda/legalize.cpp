@@ -27,6 +27,10 @@ void legalize_list(CommandList& list, bool may_fail) {
       return legalize_loop_nest(legalizer, std::move(command));
     if (std::holds_alternative<Matmul>(operation))
       return legalize_matmul(legalizer, std::move(command));
+    if (std::holds_alternative<Attention>(operation))
+      return legalize_attention(legalizer, std::move(command));
+    if (std::holds_alternative<Convolution>(operation))
+      return legalize_convolution(legalizer, std::move(command));
     if (std::holds_alternative<ScatterAdd>(operation))
       return legalize_scatter_add(legalizer, std::move(command));
     if (const auto* repeat = std::get_if<Repeat>(&operation))

@@ -25,6 +25,10 @@ struct Legalizer {
 void legalize_loop_nest(const Legalizer& legalizer, lowering::Command command);
 // Afterwards a matmul is "bmk,bkn->bmn", laid out as cuBLASLt needs. Others become loop nests.
 void legalize_matmul(const Legalizer& legalizer, lowering::Command command);
+// Each becomes calls of cuDNN, with a bound on the workspace as their scratch. A large gradient of
+// attention takes several.
+void legalize_attention(const Legalizer& legalizer, lowering::Command command);
+void legalize_convolution(const Legalizer& legalizer, lowering::Command command);
 // Gives it room to sort its indices.
 void legalize_scatter_add(const Legalizer& legalizer, lowering::Command command);
 

@@ -5,6 +5,7 @@
 
 #include "backends/cuda/codegen/kernels.h"
 #include "backends/cuda/runtime/cublas.h"
+#include "backends/cuda/runtime/cudnn.h"
 #include "backends/cuda/runtime/program.h"
 
 namespace gradatim::cuda {
@@ -21,6 +22,7 @@ struct Needs {
 
   std::map<Hash, int> kernel_numbers;
   std::map<ProductShape, std::shared_ptr<Product>> products;
+  std::map<cudnn::Description, std::shared_ptr<CudnnOperation>> cudnn_operations;
 };
 
 // All of a plan but its functions. Adds to each command's name what it launches.
@@ -47,6 +49,8 @@ struct Loader {
 std::size_t load_loop_nests(Loader& loader, std::span<Command> commands);
 
 void load(Loader& loader, Command& command, const lowering::Matmul& matmul);
+void load(Loader& loader, Command& command, const lowering::Attention& attention);
+void load(Loader& loader, Command& command, const lowering::Convolution& convolution);
 void load(Loader& loader, Command& command, const lowering::Gather& gather);
 void load(Loader& loader, Command& command, const lowering::ScatterAdd& scatter);
 void load(Loader& loader, Command& command, const lowering::Cumsum& cumsum);

@@ -71,6 +71,13 @@ void* Library::find(const char* name) const {
   return symbol;
 }
 
+std::string preferring_library_path(const std::string& file) {
+  for (const fs::path& folder : paths_in("LD_LIBRARY_PATH")) {
+    if (std::error_code ignored; exists(folder / file, ignored)) return folder / file;
+  }
+  return file;
+}
+
 void fail_unavailable(const std::string& message) {
   throw Error(message, Error::Code::device_unavailable);
 }

@@ -27,6 +27,10 @@ class Library {
   void* handle_;
 };
 
+// The path of `file` in a folder of LD_LIBRARY_PATH, or else `file` itself. For a library that lies
+// beside ours, the loader would look in our run path first.
+std::string preferring_library_path(const std::string& file);
+
 // The remedy for every library but the driver.
 inline constexpr const char* kInstallLibraries =
     "Add GPU support with `make cuda` in a checkout, or with `pip install 'gradatim[cuda]'`; or "
