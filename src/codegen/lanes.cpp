@@ -179,6 +179,29 @@ Lanes native_scale(Lanes x, Lanes exponent) {
   return {builder, scaled, x.dtype()};
 }
 
+bool has_native_halves(Lanes x) { return module_of(x).getTargetTriple().isNVPTX(); }
+
+Lanes native_narrow(Lanes x, DType half) {
+  llvm::IRBuilderBase& builder = x.builder();
+  llvm::Type* format = half == DType::bf16 ? builder.getBFloatTy() : builder.getHalfTy();
+  llvm::Value* rounded = builder.CreateFPTrunc(x.value(), type_of(x)->getWithNewType(format));
+  return {builder, builder.CreateBitCast(rounded, retyped(x, half)), half};
+}
+
+Lanes native_widen_f16(Lanes x) {
+  llvm::IRBuilderBase& builder = x.builder();
+  llvm::Value* half =
+      builder.CreateBitCast(x.value(), type_of(x)->getWithNewType(builder.getHalfTy()));
+  return {builder, builder.CreateFPExt(half, retyped(x, DType::f32)), DType::f32};
+}
+
+bool has_native_extremes(Lanes x) {
+  return x.dtype() == DType::f32 && module_of(x).getTargetTriple().isNVPTX();
+}
+
+Lanes native_maximum(Lanes a, Lanes b) { return intrinsic(llvm::Intrinsic::maximum, {a, b}); }
+Lanes native_minimum(Lanes a, Lanes b) { return intrinsic(llvm::Intrinsic::minimum, {a, b}); }
+
 Lanes cast(Lanes x, DType dtype) {
   llvm::Type* type = retyped(x, dtype);
   const Instruction::CastOps opcode =

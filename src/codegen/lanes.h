@@ -104,6 +104,15 @@ Lanes mul_add(Operand a, Operand b, Operand c);
 bool has_native_scale(Lanes x);
 Lanes native_scale(Lanes x, Lanes exponent);
 
+// A GPU has one instruction for each of these: f32 to and from bf16 or f16, rounding to nearest
+// even, and the larger or the smaller of two f32, where NaN wins.
+bool has_native_halves(Lanes x);
+Lanes native_narrow(Lanes x, DType half);
+Lanes native_widen_f16(Lanes x);
+bool has_native_extremes(Lanes x);
+Lanes native_maximum(Lanes a, Lanes b);
+Lanes native_minimum(Lanes a, Lanes b);
+
 // static_cast, to anything but bool. A float outside an integer's range gives a lane that may only
 // be selected away. f16 and bf16 count as unsigned integers of 16 bits.
 Lanes cast(Lanes x, DType dtype);

@@ -13,7 +13,7 @@
 namespace gradatim::codegen {
 namespace {
 
-// Conversions of the 16-bit floats are integer code, which every target runs alike.
+// On a CPU, conversions of the 16-bit floats are integer code, which every processor runs alike.
 
 // What to add to an f16's exponent, once in place in an f32, to change its bias.
 constexpr std::int32_t kRebias = (127 - 15) << 23;
@@ -29,10 +29,12 @@ Lanes round_off(Lanes bits, int count) {
 Lanes widen_bf16(Lanes x) { return bit_cast(cast(x, DType::i32) << 16, DType::f32); }
 
 Lanes narrow_to_bf16(Lanes x) {
+  if (has_native_halves(x)) return native_narrow(x, DType::bf16);
   return cast(select(is_nan(x), kBf16NaN, round_off(bit_cast(x, DType::i32), 16)), DType::bf16);
 }
 
 Lanes widen_f16(Lanes x) {
+  if (has_native_halves(x)) return native_widen_f16(x);
   const Lanes bits = cast(x, DType::i32);
   const Lanes magnitude = bits & 0x7fff;
   const Lanes normal = (magnitude << 13) + kRebias;
@@ -43,6 +45,7 @@ Lanes widen_f16(Lanes x) {
 }
 
 Lanes narrow_to_f16(Lanes x) {
+  if (has_native_halves(x)) return native_narrow(x, DType::f16);
   const Lanes normal = at_most(round_off(bit_cast(abs(x), DType::i32) - kRebias, 13), kF16Infinity);
   // f32s near 0.5 are spaced as f16's subnormals are, so the addition does the rounding.
   const Lanes subnormal = bit_cast(abs(x) + 0.5, DType::i32) - std::bit_cast<std::int32_t>(0.5F);
@@ -125,8 +128,10 @@ Lanes apply(ir::OpKind kind, std::span<const Lanes> operands, DType to) {
     case OpKind::div: return divide(x, y);
     case OpKind::rem: return remainder(x, y);
     case OpKind::pow: return pow(x, y);
-    case OpKind::maximum: return extreme(at_least, x, y);
-    case OpKind::minimum: return extreme(at_most, x, y);
+    case OpKind::maximum:
+      return has_native_extremes(x) ? native_maximum(x, y) : extreme(at_least, x, y);
+    case OpKind::minimum:
+      return has_native_extremes(x) ? native_minimum(x, y) : extreme(at_most, x, y);
     case OpKind::bit_and: return x & y;
     case OpKind::bit_or: return x | y;
     case OpKind::bit_xor: return x ^ y;
