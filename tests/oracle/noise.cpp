@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <optional>
+
+#include "base/dtype.h"
+#include "passes/core/rewriter.h"
 
 namespace gradatim::oracle {
 namespace {
@@ -72,6 +76,40 @@ std::vector<double> summation_errors(const ir::Graph& graph, const ir::Op& op,
   return errors;
 }
 
+// If the op is attention or its gradient, on a GPU, from three tensors of one half dtype: that
+// dtype. The GPU then rounds the weights, the gradient of the scores and the results to it.
+std::optional<DType> half_of_attention(const ir::Graph& graph, const ir::Op& op) {
+  if (op.kind != OpKind::composite || test_device() == Device::cpu()) return {};
+  const std::string& name = op.attributes.text("name");
+  if (name != "attention" && name != "attention_grad") return {};
+  const auto source = [&](int operand) {
+    const ir::Op* maker = graph.producer(passes::behind_views(graph, op.operands[operand]));
+    const bool is_converted = maker != nullptr && maker->kind == OpKind::convert;
+    return graph.type(is_converted ? maker->operands[0] : op.operands[operand]).dtype;
+  };
+  const bool is_all_half = is_half(source(0)) && source(1) == source(0) && source(2) == source(0);
+  if (!is_all_half || graph.type(op.operands[0]).dtype != DType::f32) return {};
+  return source(0);
+}
+
+// For each element of a sum within such attention, the most that rounding its terms can move it.
+// The scores have none: their terms are products of the operands, which are exact.
+std::vector<double> half_errors(const ir::Graph& body, const ir::Op& op,
+                                const std::vector<Array>& values, DType half) {
+  std::vector<double> errors(body.type(op.result()).numel());
+  const auto is_input = [&](ir::Value x) {
+    return body.producer(passes::behind_views(body, x)) == nullptr;
+  };
+  if (std::ranges::all_of(op.operands, is_input)) return errors;
+  const Array sizes = evaluate_on(body, op, values, [](double x) { return std::abs(x); });
+  // An f16 keeps its 11 bits only down to 2^-14.
+  const Array padded =
+      evaluate_on(body, op, values, [](double x) { return std::abs(x) + 0x1p-14; });
+  for (std::int64_t i = 0; i < std::ssize(errors); ++i)
+    errors[i] = half == DType::bf16 ? 0x1p-8 * sizes.real(i) : 0x1p-11 * padded.real(i);
+  return errors;
+}
+
 class NoisyRun {
  public:
   NoisyRun(double ulps, Dice& dice, const std::vector<bool>* exact_signs = nullptr)
@@ -109,13 +147,21 @@ class NoisyRun {
       outputs.resize(body.outputs().size());
       return outputs;
     };
+    const std::optional<DType> outer = half_;
+    if (op.body) half_ = half_of_attention(graph, op);
     Results results = ir::evaluate(graph, op, values, run_body);
+    half_ = outer;
     const Freedom free = freedom(op.kind);
     Array& out = results[0];
     if (free == Freedom::none || !is_floating(out.type.dtype)) return results;
 
     std::vector<double> errors(out.type.numel());
     if (free == Freedom::summation) errors = summation_errors(graph, op, values);
+    // Unlike the others, these are bounds, which more ulps do not widen.
+    if (free == Freedom::summation && half_ && ulps_ > 0) {
+      const std::vector<double> rounded = half_errors(graph, op, values, *half_);
+      for (std::size_t i = 0; i < errors.size(); ++i) errors[i] += rounded[i] / ulps_;
+    }
     for (std::int64_t i = 0; i < std::ssize(errors); ++i) {
       double value = out.real(i);
       const bool can_cancel = op.kind == OpKind::add || op.kind == OpKind::sub;
@@ -138,6 +184,8 @@ class NoisyRun {
   Dice& dice_;
   const std::vector<bool>* exact_signs_;
   std::vector<bool> signs_;
+  // Set while the body of half attention runs.
+  std::optional<DType> half_;
 };
 
 template <class T>

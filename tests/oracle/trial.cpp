@@ -140,9 +140,12 @@ Results run_interpreted(const Trial& trial) {
   return results;
 }
 
+Device test_device() {
+  return Device::parse(os::environment("GRADATIM_TEST_DEVICE").value_or("cpu"));
+}
+
 Results run_compiled(const Trial& trial, int threads, bool squeeze) {
-  const Device device = Device::parse(os::environment("GRADATIM_TEST_DEVICE").value_or("cpu"));
-  return run_twice(trial, {.threads = threads, .device = device}, squeeze, {});
+  return run_twice(trial, {.threads = threads, .device = test_device()}, squeeze, {});
 }
 
 Results run_as_rank(const Trial& trial, const CompileOptions& options,

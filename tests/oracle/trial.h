@@ -23,9 +23,12 @@ Trial record(std::vector<Tensor> inputs, const std::vector<Tensor>& outputs);
 
 Results run_interpreted(const Trial& trial);
 
+// The one that GRADATIM_TEST_DEVICE names, or the CPU.
+Device test_device();
+
 // Through the public `compile`, with a Buffer for each input that is stored to. It runs the step
 // twice from the same state, and throws unless both runs give the same bits.
-// It runs on the device that GRADATIM_TEST_DEVICE names, or the CPU.
+// It runs on the test device.
 // With `squeeze`, it does so under the least memory budget that works.
 Results run_compiled(const Trial& trial, int threads, bool squeeze = false);
 
