@@ -40,6 +40,10 @@ gradatim_add_test(fuzz_cuda fuzz_test --gtest_filter=Seed/Fuzz.Compiled*)
 set_property(TEST fuzz_cuda APPEND PROPERTY ENVIRONMENT GRADATIM_FUZZ_SEED=3000 GRADATIM_FUZZ_COUNT=150)
 set_property(TEST cuda ops_cuda fuzz_cuda APPEND PROPERTY ENVIRONMENT
   GRADATIM_TEST_DEVICE=cuda LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulated-gpu)
+# This one reads the simulator's counters, so it cannot run on a real GPU.
+gradatim_test(cuda_traffic LINKS ${CMAKE_DL_LIBS})
+set_property(TEST cuda_traffic APPEND PROPERTY ENVIRONMENT
+  GRADATIM_SIMULATED_CARDS=2 LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulated-gpu)
 
 # Every other folder of *_test.cpp files is one program too.
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)

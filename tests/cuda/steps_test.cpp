@@ -250,6 +250,17 @@ TEST(GpuState, NewWeightsAreTheSameAfterAStepOnEitherDevice) {
   EXPECT_EQ(draw_after_a_step(kGpu), draw_after_a_step(Device::cpu()));
 }
 
+TEST(GpuState, InitialWeightsHaveTheBitsOfTheCpusEvenAtAGraphBreak) {
+  const auto initial = [](Device device) {
+    manual_seed(3);
+    const Parameter w(randn({256}));
+    compile([&] { sum(w).item<float>(); }, {.device = device})();
+    EXPECT_EQ(device_of(w), device);
+    return floats(w);
+  };
+  EXPECT_EQ(initial(kGpu), initial(Device::cpu()));
+}
+
 TEST(GpuState, AStepMayMakeIt) {
   std::optional<Buffer> total;
   auto step = compile(
@@ -349,22 +360,22 @@ TEST(GpuSteps, DebugPrint) {
 // ---- Plans and reports
 
 TEST(GpuSteps, FitABudget) {
-  const Tensor x = batch({256, 8});
-  const auto train = [&](std::int64_t budget) {
-    manual_seed(1);
-    Training training;
-    auto step = compile(std::ref(training), {.memory_budget = budget, .device = kGpu});
-    step(x);
-    const auto loss = step(x).item<double>();
-    return std::pair(loss, step.report().peak_bytes());
+  const Tensor x = batch({1024, 16});
+  Parameter w(batch({16, 16}, 1) / 4);
+  const auto gradient = [&](Tensor h) {
+    for (int i = 0; i < 12; ++i) h = tanh(matmul(h, w));
+    return grad(mean(h), w);
   };
-  const auto [loss, peak] = train(0);
-  Training planned;
-  const std::int64_t least = least_budget(std::ref(planned), {.device = kGpu}, x);
-  EXPECT_LT(least, peak);
-  const auto [tight_loss, tight_peak] = train(least);
-  EXPECT_LE(tight_peak, least);
-  EXPECT_NEAR(tight_loss, loss, 1e-5);
+  auto fastest = compile(gradient, {.device = kGpu});
+  const Values expected = values(fastest(x));
+  const std::int64_t least = least_budget(gradient, {.device = kGpu}, x);
+  EXPECT_LT(least, fastest.report().peak_bytes());
+
+  auto smallest = compile(gradient, {.memory_budget = least, .device = kGpu});
+  EXPECT_THAT(values(smallest(x)), near(expected));
+  EXPECT_LE(smallest.report().peak_bytes(), least);
+  EXPECT_THAT([&] { compile(gradient, {.memory_budget = least - 1, .device = kGpu})(x); },
+              fails_with_code(Error::Code::over_budget));
 }
 
 TEST(GpuSteps, ARunUsesThePreparedProgram) {

@@ -116,6 +116,17 @@ std::vector<StoragePtr> compute_with(const std::vector<Tensor>& xs, const Progra
   return data;
 }
 
+// The states that `xs` need, and that were still lazy when the step began.
+std::vector<Tensor> lazy_state_behind(const std::vector<Tensor>& xs) {
+  const std::scoped_lock lock(data_mutex());
+  std::vector<Tensor> inputs =
+      Tape({.outputs = xs, .first_node = Trace::current()->first_node()}).inputs();
+  std::erase_if(inputs, [](const Tensor& x) {
+    return node_of(x).role != Role::snapshot || node_of(x).inputs.empty();
+  });
+  return inputs;
+}
+
 }  // namespace
 
 std::vector<StoragePtr> compute(const std::vector<Tensor>& xs, int threads) {
@@ -129,8 +140,13 @@ StoragePtr compute(const Tensor& x, int threads) {
 std::vector<StoragePtr> compute_at_break(const std::vector<Tensor>& xs,
                                          const ProgramOptions& step) {
   // Preparing a step needs the values that it branches on, even if its GPU is not there.
+  const Device device = step.device.is_for_planning() ? Device::cpu() : step.device;
+  if (device != Device::cpu()) {
+    // Initial weights stay out of the GPU's program, so that they equal those of a CPU run.
+    for (const Tensor& state : lazy_state_behind(xs)) compute(state, step.threads);
+  }
   return compute_with(xs,
-                      {.device = step.device.is_for_planning() ? Device::cpu() : step.device,
+                      {.device = device,
                        .threads = step.threads,
                        .check_nan = step.check_nan,
                        .precision = step.precision},

@@ -1,0 +1,91 @@
+// What steps allocate, copy, capture and wait for, by the simulated GPU's counters. It has two
+// cards.
+#include <dlfcn.h>
+#include <gradatim/gradatim.h>
+
+#include "simulated_gpu/counters.h"
+#include "support/tensors.h"
+#include "tensor/node.h"
+
+namespace gradatim {
+namespace {
+
+using simulated_gpu::Counters;
+using testing::Each;
+
+constexpr std::int64_t kWidth = 64;
+constexpr std::uint64_t kWeightBytes = kWidth * kWidth * sizeof(float);
+
+template <class Function>
+Function* from_simulator(const char* name) {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW);
+  void* function = library != nullptr ? dlsym(library, name) : nullptr;
+  if (function == nullptr) throw Error("run this test under scripts/with-simulated-gpu");
+  return reinterpret_cast<Function*>(function);
+}
+
+Counters counters() {
+  Counters now;
+  from_simulator<void(Counters*)>("gradatim_simulated_counters")(&now);
+  return now;
+}
+
+void reset_peak() { from_simulator<void()>("gradatim_simulated_reset_peak")(); }
+
+struct Training {
+  nn::Linear first{kWidth, kWidth};
+  nn::Linear second{kWidth, kWidth};
+  nn::Linear frozen{kWidth, kWidth};
+  AdamW optimizer{{&first.weight, &second.weight}};
+
+  Tensor operator()(const Tensor& x) {
+    const Tensor loss = mean(square(second(dropout(tanh(first(frozen(x))), 0.5))));
+    optimizer.update(grad(loss, {&first.weight, &second.weight}));
+    return loss;
+  }
+};
+
+TEST(Traffic, SteadyStepsAreOneGraphAndStayWithinTheirPlan) {
+  const Tensor x = evaluate(ones({2, kWidth}));
+  for (const bool record_once : {false, true}) {
+    Training training;
+    auto step = compile(std::ref(training), {.record_once = record_once, .device = Device::cuda()});
+    const std::uint64_t held = counters().device_bytes;
+    reset_peak();
+    for (int i = 0; i < 2; ++i) step(x).item<float>();
+
+    const Counters before = counters();
+    for (int i = 1; i <= 4; ++i) {
+      training.optimizer.set_lr(0.01 / i);
+      manual_seed(i);
+      step(x);
+    }
+    EXPECT_EQ(counters().synchronizations, before.synchronizations);
+    step(x).item<double>();
+    const Counters after = counters();
+    EXPECT_EQ(after.graph_launches - before.graph_launches, 5);
+    EXPECT_EQ(after.captures, before.captures);
+    EXPECT_EQ(after.kernel_launches, before.kernel_launches);
+    EXPECT_LT(after.bytes_uploaded - before.bytes_uploaded, kWeightBytes);
+    EXPECT_EQ(after.bytes_downloaded - before.bytes_downloaded, sizeof(float));
+    EXPECT_LE(after.peak_device_bytes - held, step.report().peak_bytes());
+  }
+}
+
+TEST(Traffic, AnotherGpuReadsStateWhereItIsAndMovesItToWrite) {
+  Buffer a(ones({kWidth}));
+  const auto home = [&] { return detail::current_data(a)->device(); };
+  compile([&] { a = a + 1; }, {.device = Device::cuda(0)})();
+
+  const Tensor read = compile([&] { return a * 2; }, {.device = Device::cuda(1)})();
+  EXPECT_THAT(values(read), Each(4));
+  EXPECT_THAT(values(read + a), Each(6));
+  EXPECT_EQ(home(), Device::cuda(0));
+
+  compile([&] { a = a + 1; }, {.device = Device::cuda(1)})();
+  EXPECT_THAT(values(a), Each(3));
+  EXPECT_EQ(home(), Device::cuda(1));
+}
+
+}  // namespace
+}  // namespace gradatim
