@@ -1,6 +1,7 @@
 // The CUDA passes for attention and convolution, with the interpreter in place of a GPU.
 #include <gradatim/checkpoint.h>
 #include <gradatim/scan.h>
+#include <gradatim/sharding.h>
 
 #include "backends/cuda/passes/attention.h"
 #include "backends/cuda/passes/attention_workspace.h"
@@ -135,7 +136,7 @@ TEST(CudaAttention, ChunksHoldFewScoresAndSkipWhatIsMasked) {
         if (type.dtype == DType::i64) {
           EXPECT_TRUE(op.kind == ir::OpKind::constant || type.numel() <= 1);
         }
-        if (op.kind == ir::OpKind::contract && type.shape[3] > 8) scores += type.numel();
+        if (op.kind == ir::OpKind::contract && type.shape.back() > 8) scores += type.numel();
       }
     }
     // One product of that shape forward, and two backward.
@@ -259,6 +260,29 @@ TEST(CudaAttention, ScansGetBothKinds) {
     const Compilation program({loss, grad(loss, weights)}, DType::bf16);
     EXPECT_EQ(count_of(ir::print(program.fused), R"(name="attention)"), 2 * cudnn_calls);
     program.expect_unchanged(program.fused, 3e-2);
+  }
+}
+
+TEST(CudaAttention, BothKindsCanBeShardedByBatch) {
+  for (const double dropout : {0.0, 0.1}) {
+    Tensors inputs;
+    Tensors operands;
+    for (const std::int64_t heads : {4, 2, 2, 4}) {
+      inputs.push_back(placeholder({4, heads, 300, 8}, DType::bf16));
+      operands.push_back(mark_sharding(inputs.back(), Mesh({{"data", 2}}), {"data"}));
+    }
+    const ir::Graph recorded =
+        capture(inputs, with_gradients(operands, {.causal = true, .dropout = dropout}));
+    const ir::Graph sharded =
+        passes::optimize(recorded, device_spec(), false, {},
+                         {.ranks = 2, .inputs = decltype(passes::Devices::inputs)(inputs.size())});
+    int composites = 0;
+    for (const ir::Op& op : sharded.ops()) {
+      if (!is_selected_attention(op)) continue;
+      ++composites;
+      EXPECT_EQ(sharded.type(op.result()).shape, (Shape{2, 4, 300, 8}));
+    }
+    EXPECT_EQ(composites, 2);
   }
 }
 

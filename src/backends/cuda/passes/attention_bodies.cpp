@@ -29,43 +29,58 @@ Tensor placed_at(const Tensor& x, int axis, std::int64_t begin, std::int64_t ext
   return x.size(axis) == extent ? x : pad(x, axis, begin, extent - begin - x.size(axis));
 }
 
-Tensor joined_along_length(const std::vector<Tensor>& parts) {
-  return parts.size() == 1 ? parts[0] : concat(parts, 2);
+Tensor joined_along(int axis, const std::vector<Tensor>& parts) {
+  return parts.size() == 1 ? parts[0] : concat(parts, axis);
 }
 
-// Some queries, with the keys that they can see.
+// x[B,H,T,_] as one matrix for each key head. The query heads of a group become more rows.
+Tensor by_key_head(const Tensor& x, std::int64_t key_heads) {
+  return reshaped(x, {x.size(0) * key_heads, x.size(1) / key_heads * x.size(2), x.size(3)});
+}
+
+// Some queries, with the keys that they can see. A tensor that is called a matrix here has been
+// through `by_key_head`.
 class QueryChunk {
  public:
-  QueryChunk(const ir::Attention& settings, const std::vector<Tensor>& operands, Span queries)
+  // The matrices are those of all the keys and values.
+  QueryChunk(const ir::Attention& settings, const std::vector<Tensor>& operands, Span queries,
+             const Tensor& key_matrix, const Tensor& value_matrix)
       : settings_(settings),
         operands_(operands),
-        dtype_(operands[0].dtype()),
         all_scores_(with_extent(operands[0].shape(), 3, operands[1].size(2))),
         queries_(queries),
         keys_(visible_keys()),
-        shape_{all_scores_[0], all_scores_[1], queries_.size(), keys_.size()} {}
+        shape_{all_scores_[0], all_scores_[1], queries_.size(), keys_.size()},
+        query_(own_matrix(operands[0])),
+        key_(part_of(key_matrix, 1, keys_)),
+        value_(part_of(value_matrix, 1, keys_)) {}
 
   Span keys() const { return keys_; }
-  Tensor own_rows(const Tensor& x) const { return part_of(x, 2, queries_); }
+  // The chunk's matrices. The last is that of its rows of x[B,H,Tq,_].
+  const Tensor& query() const { return query_; }
+  const Tensor& key() const { return key_; }
+  const Tensor& value() const { return value_; }
+  Tensor own_matrix(const Tensor& x) const { return as_matrix(own_rows(x)); }
 
-  // [B,H,queries,keys] from rows[B,H,Tq,_] and the keys or values.
-  Tensor pairwise(const Tensor& rows, const Tensor& keys) const {
-    return by_head(contract(by_group(own_rows(rows)), part_of(keys, 2, keys_), "bhqd,bhkd->bhqk"));
+  // [B,H,queries,keys] from a matrix of each.
+  Tensor pairwise(const Tensor& queries, const Tensor& keys) const {
+    return reshaped(contract(queries, keys, "bqd,bkd->bqk"), shape_);
   }
 
-  // [B,H,queries,_] from weights[B,H,queries,keys] and the keys or values.
+  // [B,H,queries,_] from weights[B,H,queries,keys] and a matrix of the keys.
   Tensor sum_over_keys(const Tensor& weights, const Tensor& keys) const {
-    return by_head(contract(by_group(weights), part_of(keys, 2, keys_), "bhqk,bhkd->bhqd"));
+    return reshaped(contract(as_matrix(weights), keys, "bqk,bkd->bqd"),
+                    with_extent(shape_, 3, keys.size(2)));
   }
 
-  // [B,Hk,keys,_] from such weights and rows[B,H,Tq,_].
-  Tensor sum_over_queries(const Tensor& weights, const Tensor& rows) const {
-    return contract(by_group(weights), by_group(own_rows(rows)), "bhqk,bhqd->bhkd");
+  // A matrix of the keys, from such weights and a matrix of the queries.
+  Tensor sum_over_queries(const Tensor& weights, const Tensor& queries) const {
+    return contract(as_matrix(weights), queries, "bqk,bqd->bkd");
   }
 
   // Scaled, and minus infinity where a query does not see a key.
   Tensor scores() const {
-    Tensor scores = pairwise(operands_[0], operands_[1]) * settings_.scale;
+    Tensor scores = pairwise(query_, key_) * settings_.scale;
     const auto keep = [&](const Tensor& is_seen) { scores = where(is_seen, scores, -HUGE_VAL); };
     if (settings_.masked) {
       const Tensor mask = part_of(own_rows(operands_[ir::Attention::kMaskOperand]), 3, keys_);
@@ -101,7 +116,7 @@ class QueryChunk {
   }
 
   // As the operand of a product.
-  Tensor rounded(const Tensor& x) const { return converted(x, dtype_); }
+  Tensor rounded(const Tensor& x) const { return converted(x, query_.dtype()); }
 
  private:
   // Of a causal query, among the keys.
@@ -123,29 +138,33 @@ class QueryChunk {
     return keys;
   }
 
-  // The query heads of a group become more rows for their key head, and back.
-  Tensor by_group(const Tensor& x) const {
-    const std::int64_t key_heads = operands_[1].size(1);
-    return reshaped(x, {x.size(0), key_heads, x.size(1) / key_heads * x.size(2), x.size(3)});
-  }
-  Tensor by_head(const Tensor& x) const { return reshaped(x, with_extent(shape_, 3, x.size(3))); }
+  Tensor own_rows(const Tensor& x) const { return part_of(x, 2, queries_); }
+  Tensor as_matrix(const Tensor& x) const { return by_key_head(x, operands_[1].size(1)); }
 
   const ir::Attention& settings_;
   const std::vector<Tensor>& operands_;
-  DType dtype_;
   Shape all_scores_;
   Span queries_;
   Span keys_;
   Shape shape_;
+  Tensor query_, key_, value_;
 };
 
 std::vector<QueryChunk> chunks_of(const ir::Attention& settings, std::int64_t rows,
                                   const std::vector<Tensor>& operands) {
+  // If the layout needs a copy for this, the chunks share it.
+  const Tensor key = by_key_head(operands[1], operands[1].size(1));
+  const Tensor value = by_key_head(operands[2], operands[2].size(1));
   std::vector<QueryChunk> chunks;
   const std::int64_t queries = operands[0].size(2);
   for (std::int64_t begin = 0; begin < queries; begin += rows)
-    chunks.emplace_back(settings, operands, Span{begin, std::min(begin + rows, queries)});
+    chunks.emplace_back(settings, operands, Span{begin, std::min(begin + rows, queries)}, key,
+                        value);
   return chunks;
+}
+
+QueryChunk one_chunk(const ir::Attention& settings, const std::vector<Tensor>& operands) {
+  return chunks_of(settings, operands[0].size(2), operands).front();
 }
 
 // Gives zeros where every score is minus infinity.
@@ -156,28 +175,28 @@ Tensor softmax_or_zeros(const Tensor& scores) {
   return powers * where(total == 0, 0, 1 / total);
 }
 
-// The gradient of the keys or values, as the sum of a term from each chunk. A term is added as soon
-// as it is made, so that they are never all held.
+// The gradient of the keys or values, as the sum of a matrix from each chunk. A term is added as
+// soon as it is made, so that they are never all held.
 class KeyGradient {
  public:
   // The spans must overlap or touch, and neither of their ends may move back.
   void add(const Tensor& term, Span keys) {
     if (!open_.defined()) {
       if (keys.begin > 0)
-        closed_.push_back(zeros(with_extent(term.shape(), 2, keys.begin), term.dtype()));
+        closed_.push_back(zeros(with_extent(term.shape(), 1, keys.begin), term.dtype()));
       open_ = term;
     } else {
       const std::int64_t passed = keys.begin - begin_;
       // Adding zero makes a copy. A view would keep the whole of the old sum alive.
-      if (passed > 0) closed_.push_back(part_of(open_, 2, {0, passed}) + 0);
-      open_ = placed_at(part_of(open_, 2, {passed, open_.size(2)}), 2, 0, keys.size()) + term;
+      if (passed > 0) closed_.push_back(part_of(open_, 1, {0, passed}) + 0);
+      open_ = placed_at(part_of(open_, 1, {passed, open_.size(1)}), 1, 0, keys.size()) + term;
     }
     begin_ = keys.begin;
   }
 
-  Tensor finish() && {
+  Tensor finish(const Shape& shape) && {
     closed_.push_back(open_);
-    return joined_along_length(closed_);
+    return reshaped(joined_along(1, closed_), shape);
   }
 
  private:
@@ -195,24 +214,24 @@ std::vector<Tensor> chunked_attention(const ir::Attention& settings, std::int64_
   for (const QueryChunk& chunk : chunks_of(settings, rows, operands)) {
     const Tensor weights = softmax_or_zeros(chunk.scores());
     outputs.push_back(
-        chunk.sum_over_keys(chunk.rounded(chunk.dropped(weights, chunk.kept())), operands[2]));
+        chunk.sum_over_keys(chunk.rounded(chunk.dropped(weights, chunk.kept())), chunk.value()));
   }
-  return {joined_along_length(outputs)};
+  return {joined_along(2, outputs)};
 }
 
 // A saved log-sum-exp would not do here: a mask of -1e30 on a whole row leaves it no digits.
 std::vector<Tensor> chunked_attention_gradient(const ir::Attention& settings, std::int64_t rows,
                                                const ir::Integers& wanted,
                                                const std::vector<Tensor>& operands) {
-  const Tensor &query = operands[0], &key = operands[1], &value = operands[2];
-  const Tensor& cotangent = operands.back();
+  const Tensor &key = operands[1], &value = operands[2];
   std::vector<Tensor> d_query;
   std::vector<Tensor> d_mask;
   KeyGradient d_key;
   KeyGradient d_value;
   for (const QueryChunk& chunk : chunks_of(settings, rows, operands)) {
+    const Tensor cotangent = chunk.own_matrix(operands.back());
     // All the pointwise ops come between the products, so that they fuse.
-    const Tensor d_dropped = chunk.pairwise(cotangent, value);
+    const Tensor d_dropped = chunk.pairwise(cotangent, chunk.value());
     const Tensor weights = softmax_or_zeros(chunk.scores());
     const Tensor kept = chunk.kept();
     const Tensor dropped = chunk.rounded(chunk.dropped(weights, kept));
@@ -222,14 +241,14 @@ std::vector<Tensor> chunked_attention_gradient(const ir::Attention& settings, st
     const Tensor d_products = chunk.rounded(d_scores * settings.scale);
 
     d_mask.push_back(placed_at(d_scores, 3, chunk.keys().begin, key.size(2)));
-    d_query.push_back(chunk.sum_over_keys(d_products, key));
-    d_key.add(chunk.sum_over_queries(d_products, query), chunk.keys());
+    d_query.push_back(chunk.sum_over_keys(d_products, chunk.key()));
+    d_key.add(chunk.sum_over_queries(d_products, chunk.query()), chunk.keys());
     d_value.add(chunk.sum_over_queries(dropped, cotangent), chunk.keys());
   }
 
   // What is not wanted stays out of the body.
-  const std::array all = {joined_along_length(d_query), std::move(d_key).finish(),
-                          std::move(d_value).finish(), joined_along_length(d_mask)};
+  const std::array all = {joined_along(2, d_query), std::move(d_key).finish(key.shape()),
+                          std::move(d_value).finish(value.shape()), joined_along(2, d_mask)};
   std::vector<Tensor> gradients;
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (wanted[i] != 0) gradients.push_back(all.at(i));
@@ -239,29 +258,29 @@ std::vector<Tensor> chunked_attention_gradient(const ir::Attention& settings, st
 
 std::vector<Tensor> attention_forward(const ir::Attention& settings,
                                       const std::vector<Tensor>& operands) {
-  const QueryChunk all(settings, operands, {0, operands[0].size(2)});
+  const QueryChunk all = one_chunk(settings, operands);
   const Tensor scores = all.scores();
   const Tensor log_sum_exp = logsumexp(scores, 3, /*keep_dims=*/true);
   const Tensor weights = all.rounded(exp(scores - log_sum_exp));
-  return {all.rounded(all.sum_over_keys(weights, operands[2])), log_sum_exp};
+  return {all.rounded(all.sum_over_keys(weights, all.value())), log_sum_exp};
 }
 
 std::vector<Tensor> attention_backward(const ir::Attention& settings,
                                        const std::vector<Tensor>& operands) {
-  const Tensor &query = operands[0], &key = operands[1], &value = operands[2];
   const Tensor &output = operands[3], &log_sum_exp = operands[4], &cotangent = operands[5];
-  const QueryChunk all(settings, operands, {0, query.size(2)});
+  const QueryChunk all = one_chunk(settings, operands);
   const Tensor weights = exp(all.scores() - log_sum_exp);
   const Tensor mean = sum(converted(output, DType::f32) * converted(cotangent, DType::f32), 3,
                           /*keep_dims=*/true);
+  const Tensor d_output = all.own_matrix(cotangent);
   const Tensor d_products =
-      all.rounded(weights * (all.pairwise(cotangent, value) - mean) * settings.scale);
-  const auto for_all_keys = [&](const Tensor& x) {
-    return all.rounded(placed_at(x, 2, all.keys().begin, key.size(2)));
+      all.rounded(weights * (all.pairwise(d_output, all.value()) - mean) * settings.scale);
+  const auto shaped_like = [&](const Tensor& x, const Tensor& matrix) {
+    return all.rounded(reshaped(placed_at(matrix, 1, all.keys().begin, x.size(2)), x.shape()));
   };
-  return {all.rounded(all.sum_over_keys(d_products, key)),
-          for_all_keys(all.sum_over_queries(d_products, query)),
-          for_all_keys(all.sum_over_queries(all.rounded(weights), cotangent))};
+  return {all.rounded(all.sum_over_keys(d_products, all.key())),
+          shaped_like(operands[1], all.sum_over_queries(d_products, all.query())),
+          shaped_like(operands[2], all.sum_over_queries(all.rounded(weights), d_output))};
 }
 
 }  // namespace gradatim::cuda
