@@ -84,7 +84,7 @@ class Timing:
 
 @dataclass
 class Benchmark:
-    """Its methods are parts of the check. The last two judge what the first two found."""
+    """Its public methods are parts of the check. The last two judge what the first two found."""
 
     workload: str
     steps: int
@@ -94,6 +94,12 @@ class Benchmark:
     promised_mib: int = 0
 
     def time_gradatim(self, session: Session) -> Result:
+        result = session.pinpoint(self._train(session), self._train)
+        if result.status is Status.FAILED:
+            self.ours = None
+        return result
+
+    def _train(self, session: Session) -> Result:
         w = WORKLOADS[self.workload]
         assert isinstance(w, Llama)
         with tempfile.TemporaryDirectory() as name:
@@ -145,7 +151,7 @@ class Benchmark:
 
     def judge_memory(self, _: Session) -> Result:
         if self.ours is None:
-            return Result(Status.SKIPPED, "the step did not run")
+            return Result(Status.SKIPPED, "the step failed")
         if not self.ours.peak_mib:
             return Result(Status.SKIPPED, "nvidia-smi is missing, or saw no memory in use")
         status = Status.PASSED if self.ours.peak_mib <= self.promised_mib else Status.FAILED

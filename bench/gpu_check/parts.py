@@ -12,7 +12,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from running import table
@@ -62,17 +62,19 @@ class Session:
 
     deadline: float
     log: Path
+    env: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def is_over(self) -> bool:
         return time.monotonic() >= self.deadline
 
     def run(self, command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> Finished:
+        env = {**self.env, **(env or {})}
         # Not a pipe, which a process's children could hold open.
         with tempfile.TemporaryFile("w+", errors="replace") as output:
             process = subprocess.Popen(
                 command,
-                env={**os.environ, **(env or {})},
+                env={**os.environ, **env},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -91,11 +93,23 @@ class Session:
                     process.wait(1)
             output.seek(0)
             finished = Finished(output.read(), code)
-        settings = [f"{name}={value}" for name, value in (env or {}).items()]
+        settings = [f"{name}={value}" for name, value in env.items()]
         self.note(
             f"$ {shlex.join([*settings, *map(str, command)])}\n{finished.output}[{finished.ending}]"
         )
         return finished
+
+    def pinpoint(self, result: Result, again: Callable[["Session"], Result]) -> Result:
+        """Repeats what the driver failed, waiting for each kernel, so that the error names it.
+
+        A kernel's fault is otherwise reported by whichever call comes later.
+        """
+        if result.status is not Status.FAILED or "CUDA_ERROR_" not in result.detail or self.is_over:
+            return result
+        second = again(replace(self, env={"CUDA_LAUNCH_BLOCKING": "1"}))
+        return (
+            second if second.status is Status.FAILED and "CUDA_ERROR_" in second.detail else result
+        )
 
     def note(self, text: str) -> None:
         with self.log.open("a", encoding="utf-8") as log:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -120,10 +121,15 @@ class PythonTests:
         return with_ending(outcomes, names, finished)
 
 
+def rerun(suite: Suite, name: str, session: Session) -> Result:
+    return suite.run(session, [name])[name]
+
+
 def run_batch(session: Session, suite: Suite, names: Sequence[str]) -> Outcomes:
     outcomes: Outcomes = {}
     while (rest := [name for name in names if name not in outcomes]) and not session.is_over:
-        outcomes |= suite.run(session, rest)
+        for name, outcome in suite.run(session, rest).items():
+            outcomes[name] = session.pinpoint(outcome, partial(rerun, suite, name))
     return outcomes
 
 

@@ -46,8 +46,9 @@ TEST_P(Fuzz, CompiledMatchesInterpreted) {
   const std::optional<std::string> original = failure(trial, compiled);
   if (!original) return;
   const Trial small = shrunk(trial, compiled);
+  // After a kernel's fault every call on that GPU fails, so only the first error is its own.
   FAIL() << "With " << threads << " threads" << (squeeze ? " and the least budget, " : ", ")
-         << failure(small, compiled).value_or(*original) << "\n"
+         << *original << "\nShrunk: " << failure(small, compiled).value_or("passes") << "\n"
          << ir::print(small.graph, {.origins = false});
 }
 

@@ -29,7 +29,8 @@ if "--gtest_list_tests" in sys.argv:
 for test in sys.argv[-1].partition("=")[2].split(":"):
     print(f"[ RUN      ] {test}", flush=True)
     if "Faults" in test:
-        print("t.cpp:3: Failure", "Failed", "cuGraphLaunch: CUDA_ERROR_ILLEGAL_ADDRESS", sep="\\n")
+        doing = "launching gather" if os.getenv("CUDA_LAUNCH_BLOCKING") else "waiting"
+        print("t.cpp:3: Failure", "Failed", f"{doing}: CUDA_ERROR_ILLEGAL_ADDRESS", sep="\\n")
         print(f"[  FAILED  ] {test}")
         print("[ RUN      ] All/T.Last", "[  SKIPPED ] All/T.Last", sep="\\n")
         sys.exit(1)
@@ -88,7 +89,7 @@ def test_every_part_runs_and_has_a_row(google_tests, tmp_path):
         ("- All/T.Hangs", "FAILED", "ran out of time: [ RUN ] All/T.Hangs"),
         ("faults", "FAILED", "3 of 6 passed, 2 failed, 1 skipped"),
         ("- All/T.Crashes", "FAILED", "crashed with SIGSEGV: [ RUN ] All/T.Crashes"),
-        ("- All/T.Faults", "FAILED", "cuGraphLaunch: CUDA_ERROR_ILLEGAL_ADDRESS"),
+        ("- All/T.Faults", "FAILED", "launching gather: CUDA_ERROR_ILLEGAL_ADDRESS"),
         (
             "missing",
             "FAILED",
