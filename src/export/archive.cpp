@@ -23,7 +23,7 @@ std::string message_for(int code) {
   return message;
 }
 
-// An archive's index is at its end, so one that was cut short passes for no archive at all.
+// An archive's index is at its end, so libzip takes a truncated archive for some other file.
 [[noreturn]] void refuse(const std::filesystem::path& path, int code) {
   std::ifstream file(path, std::ios::binary);
   if (!file) fail("{}", std::generic_category().message(errno));

@@ -115,7 +115,7 @@ void check_window(const Head& head, const ir::Graph& body) {
   if (numel(window.list) > std::ssize(body.ops()) + 1) fail("its body is too short for its window");
 }
 
-// As autodiff/regions.h has it.
+// The attributes, operands and results that autodiff/regions.h gives a gradient.
 Head gradient_head(const Head& forward, const ir::Integers& wanted) {
   if (wanted.size() != forward.operands.size())
     fail("`wanted` must have an entry for each operand");

@@ -4,9 +4,9 @@
 
 namespace gradatim::gstep {
 
-// A tuned kernel goes by a composite's attributes, and never looks at its body. So this throws
-// unless the op's own function records just such attributes, operands and results. Other composites
-// pass.
+// A composite's kernel trusts its attributes, and never looks at its body. So this records the op
+// again through its public function, and throws unless the attributes, operands and results are the
+// same. Composites that have no kernel always pass.
 void check_composite(const ir::Graph& graph, const ir::Op& op);
 
 }  // namespace gradatim::gstep

@@ -7,8 +7,9 @@
 
 namespace gradatim::gstep {
 
-// Throws unless recording could have made the graph. The compiler trusts its own ops, the settings
-// of the composites that it has kernels for, and that sums of sizes do not overflow.
+// Throws unless recording could have made the graph. The compiler trusts the ops that only it
+// makes, the settings of the composites that it has kernels for, and that sums of sizes do not
+// overflow.
 void check_recorded(const ir::Graph& graph);
 
 // Throws unless the graph takes, returns and writes what the signature says.

@@ -34,7 +34,7 @@ Hash hash_of(std::span<const std::byte> bytes) {
   return hash_bytes({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
 }
 
-// Ties a file's own hashes to the manifest, so that no file of another checkpoint can pass.
+// Ties a file's own hashes to the manifest, so that a file of another checkpoint is refused.
 Hash hash_of(const safetensors::Metadata& metadata) {
   std::string lines;
   for (const auto& [key, value] : metadata) {
@@ -131,7 +131,7 @@ Hash write_rank(const fs::path& folder, const std::vector<Entry>& tensors, int r
     pieces.push_back({spec.name, spec.dtype, {count}});
     hashes[key_for(spec.name)] = hash_blocks(source(indices.emplace_back(i))).hex();
   }
-  // A copy would not be within the step's memory budget.
+  // Write from the caller's memory: a copy could exceed the step's memory budget.
   const auto view = [&](std::size_t i) { return source(indices[i]); };
   safetensors::write(rank_file(folder, rank), pieces, view, hashes);
   sync(rank_file(folder, rank));

@@ -25,7 +25,7 @@ struct StoredState {
 
 struct StoredGraph {
   Signature signature;
-  // The function had a gradient that the graph does not tell.
+  // The function had a custom gradient, which the graph does not hold.
   bool no_gradient = false;
 
   bool operator==(const StoredGraph&) const = default;

@@ -37,7 +37,7 @@ class Writer {
     std::vector<ir::Type> block_types;
   };
 
-  // The ops from now on are said to come from there.
+  // Sets the location of the ops that follow.
   void locate(const ir::Origin& origin, std::string_view op);
   Value fresh(ir::Type type);
   Values add(const Op& op);

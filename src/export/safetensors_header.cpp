@@ -36,7 +36,7 @@ std::optional<DType> dtype_named(std::string_view name) {
   return static_cast<DType>(found - kDTypeNames.begin());
 }
 
-// Names what people most often have in place of a safetensors file.
+// Recognizes the formats that are most often mistaken for a safetensors file.
 void check_signature(std::string_view start) {
   if (start == "version ") {
     fail("it is a Git LFS pointer, not the weights; run `git lfs pull` in its folder");

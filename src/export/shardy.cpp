@@ -14,7 +14,7 @@ Value Shardy::constrain(Writer& out, const ir::Op& mark, const Value& x) {
 }
 
 // Where the batch and a weight both use an axis, as in FSDP, the activations must follow the batch.
-// So Shardy spreads the shardings of state in a second round.
+// So Shardy propagates the shardings of state in a second round.
 std::string Shardy::attribute(const ir::Marking& marking, bool is_state) {
   return "sdy.sharding = " + sharding(marking, is_state ? "p1" : "");
 }

@@ -42,7 +42,7 @@ class Joins {
   }
 
   // Breadth first, from all the marks at once.
-  void spread_marks() {
+  void propagate_marks() {
     for (std::size_t next = 0; next < marked_.size(); ++next) {
       const Node from = marked_[next];
       for (const auto [to, axes_gained] : edges_[from]) {
@@ -64,7 +64,7 @@ class Joins {
  private:
   struct Edge {
     Node to;
-    // 1 from a row to all the rows, and -1 the other way.
+    // How the rank changes: by 1 from one step of a scan to all its steps, and by -1 the other way.
     int axes_gained;
   };
 
@@ -165,7 +165,7 @@ std::vector<ir::Marking> mark_inputs(std::span<const StepGraph> step, std::size_
   Joins joins;
   std::vector<Nodes> inputs;
   for (const StepGraph& part : step) inputs.push_back(joins.add(part));
-  joins.spread_marks();
+  joins.propagate_marks();
 
   const ir::Graph& chosen = *step[graph].graph;
   std::vector<ir::Marking> markings;

@@ -19,9 +19,10 @@ struct StepGraph {
 // A marking for each input of one graph, or none at all if the step is for one device.
 //
 // An input takes the nearest mark that it is joined to, element by element: through pointwise ops,
-// stores, bodies and the rows of scans, in any graph of the step. With none it is whole on every
-// device. Shardy would find much the same within one module, but state has to lie alike in all of
-// them, and the graph that fills an accumulator does not show which parameter it is for.
+// stores, bodies and the rows of scans, in any graph of the step. With none it is replicated on
+// every device. Shardy would find much the same within one module, but state needs the same
+// sharding in all of them, and the graph that fills an accumulator does not show which parameter it
+// is for.
 std::vector<ir::Marking> mark_inputs(std::span<const StepGraph> step, std::size_t graph);
 
 }  // namespace gradatim::stablehlo

@@ -62,7 +62,7 @@ class Translator {
     for (const Value& result : results) returned.push_back(spell(result.type));
     out_.locate({.phase = Phase::update}, "store");
     for (const std::size_t i : stored_inputs(graph)) {
-      // Split as the old value is, the new one can take its memory.
+      // The new value has the old one's sharding, so that it can take its memory.
       returned.push_back(with_notes(spell(inputs[i].type), input_notes[i]));
       input_notes[i].push_back(fmt::format("tf.aliasing_output = {} : i32", results.size()));
       // A step that fails changes no state.

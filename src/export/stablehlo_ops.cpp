@@ -62,7 +62,7 @@ Value convert(Writer& out, Value x, const ir::Type& type) {
   if (x.type == type) return x;
   if (is_half(x.type.dtype) || is_half(type.dtype)) x = out.convert(x, DType::f32);
   if (type.dtype == DType::boolean) return out.compare("NE", x, out.like(x, 0));
-  // XLA would take a product with a converted bool for a select, and so lose a NaN.
+  // XLA would rewrite a product with a converted bool as a select, which loses a NaN.
   if (x.type.dtype == DType::boolean)
     return out.select(x, out.constant(type, 1), out.constant(type, 0));
   if (is_floating(x.type.dtype) && is_integer(type.dtype)) return saturate(out, x, type);

@@ -20,7 +20,7 @@ namespace {
 constexpr const char* kManifestName = "manifest.json";
 constexpr const char* kStateName = "state.safetensors";
 constexpr std::int64_t kMaxManifestBytes = std::int64_t{64} << 20;
-// For all of them together.
+// The limit is for all the graphs together.
 constexpr std::int64_t kMaxGraphBytes = std::int64_t{256} << 20;
 constexpr std::int64_t kBlockBytes = std::int64_t{1} << 20;
 

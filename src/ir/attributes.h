@@ -37,7 +37,7 @@ class Attributes {
   DType dtype(std::string_view name) const;
   const std::string& text(std::string_view name) const;
 
-  // Reals go in by their bits, so 0 and -0 differ and a NaN equals itself.
+  // Reals are hashed by their bits, so 0 and -0 differ and a NaN equals itself.
   void hash_into(Hasher& hasher) const;
 
  private:

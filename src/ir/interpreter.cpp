@@ -179,7 +179,7 @@ void reduce(OpKind combine, const Array& x, Array& out) {
   std::vector<Number> totals(out.type.numel(), 0);
   const Offsets to = broadcast_offsets(out.type.shape, x.type.shape);
   if (combine != OpKind::add) {
-    // Any of its elements will do as the start of an extreme.
+    // A maximum or minimum can start from any of the elements that it covers.
     for (std::int64_t i = 0; i < std::ssize(to); ++i) totals[to[i]] = get<Number>(x, i);
   }
   for (std::int64_t i = 0; i < std::ssize(to); ++i) {

@@ -89,7 +89,7 @@ enum class OpKind : std::uint8_t {
   stack,
   // (x, indices: i64) [axis]: shaped like the indices, which match x on every other axis.
   // An index outside x is an error, raised before any store. [checked=1] says that an earlier op
-  // has already met these indices.
+  // has already checked these indices.
   gather,
   // (x, indices: i64, updates) [axis]: x plus the updates, added in row-major order where gather
   // would read them. Indices are checked likewise.
@@ -166,7 +166,7 @@ struct OpInfo {
   Accepts accepts;
 };
 
-// Whether the op acts on the world, in place of having a result. No body holds one.
+// Whether the op has a side effect in place of a result. No body holds one.
 constexpr bool is_effect(OpKind kind) {
   return kind == OpKind::store || kind == OpKind::check || kind == OpKind::print;
 }
@@ -176,7 +176,7 @@ constexpr bool needs_ranks(OpKind kind) { return kind >= OpKind::rank && kind <=
 
 constexpr bool has_body(OpKind kind) { return kind >= OpKind::call; }
 
-// Whether the op goes round its body, which passes therefore treat as a graph of its own.
+// Whether the op runs its body repeatedly, which passes therefore treat as a graph of its own.
 constexpr bool is_loop(OpKind kind) { return kind == OpKind::scan || kind == OpKind::parallel; }
 
 const OpInfo& info(OpKind kind);

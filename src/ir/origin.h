@@ -19,7 +19,7 @@ struct Origin {
   bool operator==(const Origin&) const = default;
 };
 
-// The strings go in by their addresses.
+// Hashes the strings by their addresses.
 void hash_into(Hasher& hasher, const Origin& origin);
 
 // A body serves many calls, so its ops leave out the call's scope, and the line if it is the

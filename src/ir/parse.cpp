@@ -13,9 +13,9 @@
 namespace gradatim::ir {
 namespace {
 
-// The parser recurses into bodies, so their depth must not be the input's to choose.
+// The parser recurses into bodies, so a limit keeps a damaged file from overflowing the stack.
 constexpr int kMaxDepth = 64;
-// They are kept in a plain list, so reading them takes quadratic time.
+// Attributes are kept in a plain list, so reading them takes quadratic time.
 constexpr std::size_t kMaxAttributes = 64;
 
 // A graph or a body that is being read. It sees only its own names.
@@ -220,7 +220,7 @@ class Parser {
       in_.expect('=');
       Type type = outer.graph.type(op.operands.emplace_back(use(outer)));
       if (are_xs) at(input.place, [&] { type = unstacked(type); });
-      // Only its declared type tells a share from the whole.
+      // A parallel op's input declares its type if that is a share of the operand's.
       if (op.kind == OpKind::parallel) type = input.type.value_or(type);
       define(inner, input, inner.graph.add_input(type));
     });

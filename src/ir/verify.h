@@ -8,7 +8,7 @@ namespace gradatim::ir {
 
 // Throws an Error that shows the offending op unless the graph is well formed. Beyond the shape
 // rules, which Graph::add applies: outputs exist, stores write distinct inputs, bodies hold no
-// store, and no op but a composite has an attribute that it does not use.
+// effect, and no op but a composite has an attribute that it does not use.
 void verify(const Graph& graph);
 
 // Those rules for the ops of one graph, taken in order. It does not look into their bodies.

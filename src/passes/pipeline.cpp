@@ -26,16 +26,16 @@ namespace {
 constexpr int kChunkSizes = 3;
 constexpr std::int64_t kLogitsRatio = 4;
 
-// Such a list may be empty.
+// Like `run`, for a list that may be empty.
 ir::Graph run_any(const std::vector<Pass>& passes, ir::Graph graph) {
   return passes.empty() ? std::move(graph) : run(graph, passes);
 }
 
 ir::Graph split_loops(const ir::Graph& simplified, Saving saving) {
-  // Invariants go first, so that none is stacked.
+  // Hoist first, so that no invariant is saved for each step.
   ir::Graph graph =
       run(simplified, {in_bodies_too(hoist_invariants), in_bodies_too(merge_common_ops)});
-  // Simplifying lets the gradient's chunks be seen to be those of the forward scan.
+  // After simplifying, CSE finds that the backward scan's chunks are those of the forward scan.
   if (saving == Saving::snapshots)
     graph = run(graph, {nest_long_scans, simplify, merge_common_ops});
   return run(graph, {
@@ -46,7 +46,7 @@ ir::Graph split_loops(const ir::Graph& simplified, Saving saving) {
 }
 
 ir::Graph place_exchanges(const ir::Graph& graph, double prefetch) {
-  // A step of a scan is one layer, and no exchange can reach into the next.
+  // No exchange outlives a step of a scan, so a body prefetches either everything or nothing.
   const Pass in_steps = [&](const ir::Graph& body) {
     const double all = prefetch > 0 ? 1 : 0;
     return place_gathers(place_scatters(body, all), all, /*again=*/false);
@@ -94,8 +94,8 @@ std::vector<Strategy> strategies_for(const ir::Graph& recorded, const DeviceSpec
 
 ir::Graph optimize(const ir::Graph& recorded, const DeviceSpec& device, bool check_nan,
                    const Strategy& strategy, const Devices& devices, DType precision) {
-  // First, so that the forward ops that a composite's gradient repeats are merged with those of
-  // the composite.
+  // Expand before CSE, so that the forward ops that a composite's gradient repeats are merged with
+  // those of the composite.
   const Pass expand = [&](const ir::Graph& g) {
     return expand_composites(g, device, device.max_logits / strategy.logits_divisor, devices.ranks);
   };
@@ -105,14 +105,14 @@ ir::Graph optimize(const ir::Graph& recorded, const DeviceSpec& device, bool che
   graph = run(graph, {in_bodies_too(expand)});
   if (devices.ranks == 1 && !devices.keeps_marks && has_marks(graph))
     graph = run(graph, {remove_marks});
-  // While the ops are still the user's: folding would turn log(-1) into a constant.
+  // Before simplifying: constant folding would turn log(-1) into a constant.
   if (check_nan) graph = run(graph, {merge_common_ops, add_nan_checks});
   graph = run(graph, {in_bodies_too(simplify), in_bodies_too(merge_common_ops)});
   // Before sharding, so that weights travel as bf16.
   if (precision == DType::bf16)
     graph = run(graph, {in_bodies_too(round_operands), in_bodies_too(merge_common_ops)});
   if (devices.ranks > 1) {
-    // What is dead may mix rows.
+    // Drop unused results first: one that mixes rows of the batch would make sharding fail.
     graph = run(graph, {remove_dead_results,
                         [&](const ir::Graph& g) { return shard(g, devices.ranks, devices.inputs); },
                         in_bodies_too(simplify), in_bodies_too(merge_common_ops)});
@@ -126,7 +126,7 @@ ir::Graph schedule(const ir::Graph& optimized, const Saved& saved, double prefet
   ir::Graph graph =
       run(optimized, {[&](const ir::Graph& g) { return recompute(g, saved); }, remove_dead_code});
   if (communicates(graph)) graph = place_exchanges(graph, prefetch);
-  // Indices only now, since the op that first met some may be gone.
+  // Mark indices last: an earlier pass could remove the op that checks them first.
   return run(graph, {mark_checked_indices, run_updates_early});
 }
 

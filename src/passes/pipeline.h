@@ -1,5 +1,5 @@
-// The passes, in order. Each keeps a graph's inputs and outputs, in number, order and type, but
-// that a rank takes only its part of a spread input.
+// The passes, in order. Each keeps a graph's inputs and outputs, in number, order and type, except
+// that a rank takes only its shard of a sharded input.
 #pragma once
 
 #include "passes/composites/composites.h"
@@ -10,23 +10,23 @@
 
 namespace gradatim::passes {
 
-// The choices that trade time for memory before the whole step is split.
+// The choices that trade time for memory before the planner decides what to save.
 struct Strategy {
   // A loss's chunks are so many times smaller than the device's largest.
   std::int64_t logits_divisor = 1;
   Saving saving = Saving::cut;
 };
 
-// Who runs the graph.
+// The ranks that run the graph.
 struct Devices {
   int ranks = 1;
   // With several ranks, one for each input.
   std::vector<ir::InputSharding> inputs;
-  // For another compiler, which will split the graph itself.
+  // Keeps mark_sharding ops, for another compiler to partition the graph by.
   bool keeps_marks = false;
 };
 
-// Those that make a difference to a recorded graph. The first is the fastest.
+// The strategies that make a difference to a recorded graph. The first is the fastest.
 std::vector<Strategy> strategies_for(const ir::Graph& recorded, const DeviceSpec& device,
                                      int ranks = 1);
 

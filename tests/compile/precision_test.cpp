@@ -111,7 +111,7 @@ TEST_P(Bf16Scan, IsItsLoop) {
   EXPECT_LT(distance(scanned, gradient(true, {})), 0.02);
 }
 
-INSTANTIATE_TEST_SUITE_P(Precision, Bf16Scan, testing::Values(8, 256));
+INSTANTIATE_TEST_SUITE_P(Precision, Bf16Scan, testing::Values(8, 336));
 
 class InBf16 : public testing::TestWithParam<Family> {};
 

@@ -22,7 +22,7 @@ namespace {
 using testing::HasSubstr;
 
 ir::Graph split_at_cut(const ir::Graph& graph) { return split_scans(graph); }
-ir::Graph rows_for_two(const ir::Graph& graph) { return split_rows(graph, 2); }
+ir::Graph rows_for_two(const ir::Graph& graph) { return cpu::split_rows(graph, 2); }
 
 // Also checks that the result survives its text form. Returns that.
 std::string expect_same_meaning(const Pass& pass, const std::string& text) {
@@ -129,7 +129,7 @@ TEST(NestLongScans, LeavesTheLastStepsToAScanOfTheirOwn) {
 }
 
 TEST(OrientWeights, TransposesBeforeTheLoop) {
-  const std::string text = expect_same_meaning(orient_weights, kRecurrence);
+  const std::string text = expect_same_meaning(cpu::orient_weights, kRecurrence);
   EXPECT_LT(text.find("transpose"), text.find("scan"));
 }
 

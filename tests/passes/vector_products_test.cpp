@@ -5,6 +5,8 @@
 namespace gradatim::passes {
 namespace {
 
+using cpu::reduce_vector_products;
+
 TEST(VectorProducts, BecomeSumsAlongTheRows) {
   expect_rewrite(reduce_vector_products, R"(
     graph(%x: f32[1,1,256], %w: f32[300,256]) {

@@ -145,7 +145,7 @@ bool gains_from_copies(Terms terms) {
   std::array<View, 3> dense;
   for (std::size_t i = 0; i < terms.size(); ++i) {
     const View& view = *terms[i].view;
-    if (!view.is_dense() && view.type.bytes() > passes::kCachedWeightBytes) return false;
+    if (!view.is_dense() && view.type.bytes() > kCachedWeightBytes) return false;
     terms[i].view = &(dense[i] = View::dense(view.address, view.type));
   }
   return count_products(terms) < products;

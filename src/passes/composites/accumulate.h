@@ -4,9 +4,22 @@
 
 namespace gradatim::passes {
 
-// A sum of matrix products that nothing else reads becomes a chain of composites named
-// "contract_add", with operands (a, b, total). Each adds its product to the total where it lies, so
-// the sum needs one buffer however many terms it has. The replaced products are left dead.
+// Turns a sum of products that nothing else reads into a chain of "contract_add" composites. Each
+// adds its product to the total in place, so the sum needs one buffer however many terms it has. It
+// leaves dead ops.
+//
+//   graph(%x: f32[4,4], %y: f32[4,4]) {
+//     %p = contract[spec="mk,kn->mn"] %x, %x; %q = contract[spec="mk,kn->mn"] %y, %y
+//     %s = add %p, %q
+//     return %s }
+//
+// becomes
+//
+//   graph(%x: f32[4,4], %y: f32[4,4]) {
+//     %p = contract[spec="mk,kn->mn"] %x, %x
+//     %s = composite[name="contract_add", spec="mk,kn->mn"](%a = %y, %b = %y, %total = %p) {
+//       %q = contract[spec="mk,kn->mn"] %a, %b; %t = add %total, %q; yield %t }
+//     return %s }
 [[nodiscard]] ir::Graph accumulate_products(const ir::Graph& graph);
 
 bool is_contract_add(const ir::Op& op);

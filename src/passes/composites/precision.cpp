@@ -16,7 +16,7 @@ using ir::Value;
 // The queries, keys and values.
 constexpr std::size_t kAttentionOperands = 3;
 
-// Its gradients count too.
+// Whether the op is the composite of this name or its gradient, outside the update phase.
 bool is_kind_of(const Op& op, std::string_view name) {
   return op.kind == OpKind::composite && op.origin.phase != Phase::update &&
          op.attributes.text("name").starts_with(name);
@@ -110,7 +110,7 @@ ir::Graph round_operands(const ir::Graph& graph) {
     if (is_rounded_product(graph, old)) {
       for (Value& operand : op.operands) operand = rounder.round(operand, op.origin);
     } else if (is_kind_of(op, "linear_cross_entropy")) {
-      // StableHLO gets the loss in one piece.
+      // The loss is still a composite only on the way to StableHLO, which takes its body.
       op.body = make_body(round_operands(op.body->graph));
     }
     out.replace(old, std::move(op));

@@ -13,9 +13,28 @@ namespace gradatim::passes {
 
 // Rounds the results of forward products, and the queries, keys and values of attention. Gradients
 // stay f32. It runs before composites are expanded, so the logits within a loss stay f32 too.
+//
+//   graph(%x: f32[4,4]) { %y = contract[spec="mk,nk->mn"] %x, %x; return %y }
+//
+// becomes
+//
+//   graph(%x: f32[4,4]) {
+//     %p = contract[spec="mk,nk->mn"] %x, %x
+//     %n = convert[dtype=bf16] %p; %y = convert[dtype=f32] %n
+//     return %y }
 [[nodiscard]] ir::Graph round_activations(const ir::Graph& graph);
 
-// Afterwards both operands of a product are converted straight from bf16, with no view between.
+// Rounds both operands of each product. No view lies between the widening and the product, so
+// simplify/half_products.h can fold one into the other.
+//
+//   graph(%x: f32[4,4]) { %y = contract[spec="mk,nk->mn"] %x, %x; return %y }
+//
+// becomes
+//
+//   graph(%x: f32[4,4]) {
+//     %n = convert[dtype=bf16] %x; %w = convert[dtype=f32] %n
+//     %y = contract[spec="mk,nk->mn"] %w, %w
+//     return %y }
 [[nodiscard]] ir::Graph round_operands(const ir::Graph& graph);
 
 }  // namespace gradatim::passes

@@ -10,7 +10,7 @@ namespace gradatim::passes {
 // If all the axes with one label are cut into the same parts, the op can run on each part alone.
 // Where the result lacks the label, the op reduces over it.
 struct AxisLabels {
-  // The op moves elements along this axis, or spreads one over it.
+  // The op moves elements along this axis, or broadcasts along it.
   static constexpr int kNone = -1;
 
   std::vector<std::vector<int>> operands;

@@ -8,7 +8,7 @@ namespace {
 
 using ir::OpKind;
 
-// In elements of an addition.
+// The cost of one element, where that of an addition is 1.
 double weight_of(OpKind kind) {
   if (kind == OpKind::random || kind == OpKind::pow) return 10;
   return kind >= OpKind::sqrt && kind <= OpKind::sigmoid ? 4 : 1;
@@ -50,7 +50,7 @@ double estimate_seconds(const ir::Graph& graph, const ir::Op& op, const Rates& r
     case OpKind::parallel: return times("parts");
     case OpKind::fusion: return estimate_seconds(op.body->graph, rates);
     case OpKind::composite:
-      // A tuned kernel holds none of its body's values.
+      // A composite's kernel keeps its body's values out of memory, so only the products count.
       for (const ir::Op& inner : op.body->graph.ops()) {
         if (inner.kind == OpKind::contract)
           seconds += product_seconds(op.body->graph, inner, rates);

@@ -5,8 +5,8 @@
 
 namespace gradatim::passes {
 
-// Roughly how long one thread takes. These come from sizes alone, so that no plan depends on a
-// timing; they are good for comparing plans.
+// Roughly how long an op or a graph takes at these rates, by default those of one CPU thread. The
+// estimate comes from sizes alone, so that no plan depends on a timing. It is for comparing plans.
 double estimate_seconds(const ir::Graph& graph, const ir::Op& op, const Rates& rates = {});
 double estimate_seconds(const ir::Graph& graph, const Rates& rates = {});
 

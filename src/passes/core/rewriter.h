@@ -38,7 +38,7 @@ class Rewriter {
 
 // Runs a pass on the body of each loop, the innermost first.
 ir::Graph in_bodies(const Pass& pass, const ir::Graph& graph);
-// And then on the graph itself.
+// Runs it on the bodies, and then on the graph itself.
 ir::Graph everywhere(const Pass& pass, const ir::Graph& graph);
 
 // Adds the ops that stand for a scan, and returns what stands for its results.
@@ -54,8 +54,8 @@ ir::Value behind_views(const ir::Graph& graph, ir::Value value);
 
 bool is_zero(const ir::Graph& graph, ir::Value value);
 
-// Whether views can cut the scan into chunks or rows. None describes the parts of a stack, each
-// cut takes an axis, and exchanges must keep their order.
+// Whether views can cut the scan into chunks or rows. They cannot if one of its xs is a stack,
+// if a value has no room for two more axes, or if it has exchanges, whose order must stay.
 bool can_be_cut(const ir::Graph& graph, const ir::Scan& scan);
 
 // How often each value is an operand or an output.

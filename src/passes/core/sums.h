@@ -10,8 +10,8 @@ namespace gradatim::passes {
 // the gradient of a const is such a sum. Otherwise kNoValue.
 std::vector<ir::Value> summed_terms(const ir::Scan& scan);
 
-// Some operands are partial: several parts each have one term of them. Whether the op on the sum of
-// the terms is the sum of the op on each.
+// Whether the op is linear in its partial operands. A partial value is a sum whose terms lie on
+// different ranks or threads; a linear op can run on each term, and leave the sum for later.
 bool is_linear(const ir::Graph& graph, const ir::Op& op,
                const std::function<bool(ir::Value)>& is_partial);
 

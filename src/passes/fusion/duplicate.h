@@ -9,9 +9,16 @@ namespace gradatim::passes {
 // shifts one tensor that is in memory anyway, and is no larger than its result. A conversion is
 // copied past views too. Results are unchanged; it leaves dead ops, and no CSE may follow.
 //
-//   %w = convert[dtype=f32] %x                 %t = transpose[order=[1,0]] %x
-//   %t = transpose[order=[1,0]] %w      =>     %u = convert[dtype=f32] %t; %a = exp %u
-//   %a = exp %t; %b = sin %w                   %w = convert[dtype=f32] %x; %b = sin %w
+//   graph(%x: bf16[4,8]) {
+//     %w = convert[dtype=f32] %x; %t = transpose[order=[1,0]] %w; %a = exp %t; %b = sin %w
+//     return %a, %b }
+//
+// becomes
+//
+//   graph(%x: bf16[4,8]) {
+//     %t = transpose[order=[1,0]] %x; %u = convert[dtype=f32] %t; %a = exp %u
+//     %w = convert[dtype=f32] %x; %b = sin %w
+//     return %a, %b }
 [[nodiscard]] ir::Graph duplicate_cheap_ops(const ir::Graph& graph);
 
 }  // namespace gradatim::passes

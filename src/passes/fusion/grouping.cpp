@@ -20,7 +20,8 @@ bool is_fusible(const Op& op) {
          class_of(op) != OpClass::other;
 }
 
-// The rows that a reduction, or a value computed from one, has an element for.
+// The shape and axis of a reduction. Its result, and pointwise ops on that, have an element per
+// row.
 struct Rows {
   Shape shape;
   std::int64_t axis;
@@ -129,7 +130,7 @@ class Grouper {
       depth = std::max(depth, use.depth);
       if (use.in_memory) return {};
       if (use.broadcast == nullptr) continue;
-      // The only view that a group computes spreads a value over the row that it came from.
+      // The only view that a group computes broadcasts a value over the row that it came from.
       if (!rows || shape(use.broadcast->result()) != rows->shape || group.shape != rows->shape) {
         return {};
       }
@@ -139,7 +140,7 @@ class Grouper {
     if (depth > limits_.chained_reductions) return {};
     if (needs_rows && rows) {
       if (group.axis && (group.axis != rows->axis || group.shape != rows->shape)) return {};
-      // A group that computes only on what this op reduces now does so once for each row.
+      // The group takes this op's shape. Members that read only its result run once for each row.
       group.shape = rows->shape;
       group.axis = rows->axis;
     }

@@ -40,7 +40,7 @@ void guard(const ir::Graph& graph, std::span<const ir::Op> run, Value latest, Re
     if (latest != ir::kNoValue) barrier.operands.push_back(out[latest]);
     const std::vector<Value>& results = out.graph().add(std::move(barrier)).results;
     for (std::size_t i = 0; i < unguarded.size(); ++i) out.bind(unguarded[i].first, results[i]);
-    // For good: a barrier may drop an operand whose result nothing reads.
+    // Later ops read this result too, as XLA may drop an operand whose result is unused.
     if (latest != ir::kNoValue) out.bind(latest, results.back());
   }
   for (const ir::Op& op : run) out.keep(op);

@@ -4,8 +4,18 @@
 
 namespace gradatim::passes {
 
-// Afterwards a gather or scatter_add is also marked as checked if an earlier one has met the same
-// indices for an axis of the same extent. It then cannot fail, so stores need not wait for it.
+// Marks a gather or scatter_add as checked if an earlier one has used the same indices on an axis
+// of the same extent. It then cannot fail, so stores need not wait for it.
+//
+//   graph(%x: f32[8], %y: f32[8], %i: i64[2]) {
+//     %a = gather[axis=0] %x, %i; %b = gather[axis=0] %y, %i
+//     return %a, %b }
+//
+// becomes
+//
+//   graph(%x: f32[8], %y: f32[8], %i: i64[2]) {
+//     %a = gather[axis=0] %x, %i; %b = gather[axis=0, checked=1] %y, %i
+//     return %a, %b }
 [[nodiscard]] ir::Graph mark_checked_indices(const ir::Graph& graph);
 
 }  // namespace gradatim::passes

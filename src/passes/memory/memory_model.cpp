@@ -23,7 +23,7 @@ bool adds_in_place(const ir::Op& op) {
 }
 
 std::int64_t peak_inside(const ir::Graph& body, const Rates& rates) {
-  // A body is not split: all its forward values are at hand.
+  // Nothing in a body is recomputed, so every forward value that a later phase reads is saved.
   Saved saved(body.value_count());
   for (const ir::Op& op : body.ops()) {
     if (op.origin.phase == Phase::forward) continue;
@@ -53,8 +53,8 @@ MemoryModel::MemoryModel(const ir::Graph& graph, const Rates& rates)
   for (const Value output : graph.outputs()) bytes_[output] = 0;
 }
 
-// An op takes two moments. A kernel may write over an operand that it reads for the last time, so
-// its results come only in the second.
+// An op takes two time steps. A kernel may write over an operand that it reads for the last time,
+// so its results come only in the second.
 void MemoryModel::run(int position, bool is_repeat, const Saved& saved) {
   const ir::Op& op = graph_.ops()[position];
   const bool is_forward = !is_repeat && op.origin.phase == Phase::forward;

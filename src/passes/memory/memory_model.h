@@ -28,7 +28,7 @@ class MemoryModel {
   double seconds_to_repeat(ir::Value value, const Saved& saved);
 
  private:
-  // A value's own number stands for what the forward pass made. Its repeat comes after all those.
+  // A value has two versions: its own number for the original, and a higher one for the recomputed.
   int version(ir::Value value, bool is_repeat) const {
     return is_repeat ? value + graph_.value_count() : value;
   }

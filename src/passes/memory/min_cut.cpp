@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace gradatim {
+namespace gradatim::passes {
 namespace {
 
 constexpr int kUnreached = -1;
@@ -70,4 +70,4 @@ std::vector<bool> FlowNetwork::sink_side(int source, int sink) && {
   return side;
 }
 
-}  // namespace gradatim
+}  // namespace gradatim::passes

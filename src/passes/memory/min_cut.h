@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace gradatim {
+namespace gradatim::passes {
 
 class FlowNetwork {
  public:
@@ -33,4 +33,4 @@ class FlowNetwork {
   std::vector<std::vector<int>> edges_at_;
 };
 
-}  // namespace gradatim
+}  // namespace gradatim::passes

@@ -14,7 +14,7 @@ namespace {
 
 using ir::Value;
 
-// For each value, whether it waits for a cotangent.
+// For each value, whether it depends on a cotangent.
 std::vector<bool> waiting_for(const ir::Graph& graph, std::span<const Value> cotangents) {
   std::vector<bool> waits(graph.value_count());
   for (const Value value : cotangents) waits[value] = true;
@@ -26,7 +26,7 @@ std::vector<bool> waiting_for(const ir::Graph& graph, std::span<const Value> cot
   return waits;
 }
 
-// The values that do not wait, but that the backward graph reads or returns.
+// The values that depend on no cotangent, but that the backward graph reads or returns.
 std::vector<Value> needed_by(const ir::Graph& graph, const std::vector<bool>& waits,
                              std::span<const Value> gradients) {
   std::vector<Value> needed(gradients.begin(), gradients.end());
@@ -60,7 +60,7 @@ struct RowsWithin {
   std::int64_t start;
 };
 
-// The saved values that lie in another, as a scan's carries after each step lie among all of them.
+// The saved values that are parts of a saved concat, as `share_carries` makes them.
 std::map<Value, RowsWithin> held_twice(const ir::Graph& joint, const std::vector<Value>& saved) {
   std::map<Value, RowsWithin> parts;
   // From the last, so that no whole is itself a part.

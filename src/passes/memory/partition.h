@@ -1,4 +1,4 @@
-// A forward and a backward graph, for a caller who gives the cotangents only later.
+// The forward/backward partition, for a caller who gives the cotangents only later.
 #pragma once
 
 #include "ir/graph.h"
@@ -14,7 +14,17 @@ struct Partition {
 };
 
 // `joint` is optimized, and stores nothing. It takes `arguments` arguments and then cotangents, and
-// gives `results` results and then gradients. What is saved is the minimum cut.
+// gives `results` results and then gradients. What is saved is the minimum cut. With one of each,
+//
+//   graph(%x: f32[8], %dy: f32[8]) {
+//     %s = cumsum[axis=0] %x; %y = sin %s; %c = cos %s; %ds = mul %dy, %c
+//     return %y, %ds }
+//
+// has this forward graph
+//
+//   graph(%x: f32[8]) { %s = cumsum[axis=0] %x; %y = sin %s; %c = cos %s; return %y, %c }
+//
+// and a backward graph that multiplies %dy by the saved %c.
 [[nodiscard]] Partition partition(const ir::Graph& joint, std::size_t arguments,
                                   std::size_t results);
 

@@ -11,7 +11,8 @@ namespace {
 
 using ir::Value;
 
-// All that a longer chain of repeated ops passes on the way would be alive at once.
+// The intermediate values of a chain of recomputed ops are all alive at once, so its length is
+// capped.
 constexpr int kLongestChain = 64;
 
 bool is_forward(const ir::Graph& graph, Value value) {
@@ -19,7 +20,7 @@ bool is_forward(const ir::Graph& graph, Value value) {
   return op != nullptr && op->origin.phase == Phase::forward;
 }
 
-// Has long chains saved at intervals. False if there are none.
+// Forces a value to be saved every kLongestChain ops. Returns whether any chain was that long.
 bool break_long_chains(const ir::Graph& graph, std::span<const Value> needed,
                        std::span<const Value> saved, std::vector<Price>& prices) {
   const std::vector<bool> is_repeated = needed_for(graph, needed, saved);
@@ -39,8 +40,8 @@ bool break_long_chains(const ir::Graph& graph, std::span<const Value> needed,
   return found;
 }
 
-// Has a sum saved in place of its two bf16 or f16 terms, which is no larger. Otherwise a residual
-// stream would be rebuilt from all its terms at once. False if there is no such sum.
+// Forces a sum to be saved in place of its two bf16 or f16 terms, which is no larger. Otherwise a
+// residual stream would be rebuilt from all its terms at once. False if there is no such sum.
 bool break_running_sums(const ir::Graph& graph, std::span<const Value> needed,
                         std::span<const Value> saved, std::vector<Price>& prices) {
   const std::vector<bool> is_repeated = needed_for(graph, needed, saved);

@@ -8,7 +8,7 @@ namespace gradatim::passes {
 // For each value, whether the forward pass keeps it for the ops of later phases.
 using Saved = std::vector<bool>;
 
-// The minimum cut.
+// The fastest choice: the minimum cut of split.h.
 Saved choose_saved(const ir::Graph& graph);
 
 // Goes through a graph's ops, and says which forward ops to run again before each. None is run
@@ -35,8 +35,18 @@ class Repeats {
   std::vector<int> found_;
 };
 
-// Afterwards later phases read only saved values of the forward pass. The others are computed again
-// just before their first such reader. No CSE may follow.
+// Makes later phases read only the saved values of the forward pass. The others are computed again
+// just before their first such reader. No CSE may follow. With nothing saved,
+//
+//   graph(%x: f32[8], %dy: f32[8]) {
+//     %y = exp %x; %dx = mul %dy, %y @("", backward, "", 0)
+//     return %y, %dx }
+//
+// becomes
+//
+//   graph(%x: f32[8], %dy: f32[8]) {
+//     %y = exp %x; %again = exp %x; %dx = mul %dy, %again
+//     return %y, %dx }
 [[nodiscard]] ir::Graph recompute(const ir::Graph& graph, const Saved& saved);
 
 }  // namespace gradatim::passes

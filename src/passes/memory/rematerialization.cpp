@@ -14,18 +14,19 @@ using ir::Value;
 constexpr std::int64_t kMostTries = 128;
 // A value that does not help at first may do so once the peak has moved.
 constexpr int kSweeps = 3;
-// Of the peak: anything smaller is not worth a try.
+// A value smaller than the peak divided by this is not worth a try.
 constexpr std::int64_t kNegligible = 1 << 14;
 
 std::vector<Value> cheapest_first(const ir::Graph& graph, MemoryModel& model,
-                                  const RematerializationPlan& top) {
+                                  const RematerializationPlan& plan) {
   std::vector<std::pair<double, Value>> rated;
   for (Value value = 0; value < graph.value_count(); ++value) {
     const ir::Op* op = graph.producer(value);
-    if (!top.saved[value] || op == nullptr || op->origin.phase != Phase::forward) continue;
-    if (model.bytes(value) <= top.estimate.peak_bytes / kNegligible) continue;
+    if (!plan.saved[value] || op == nullptr || op->origin.phase != Phase::forward) continue;
+    if (model.bytes(value) <= plan.estimate.peak_bytes / kNegligible) continue;
     rated.emplace_back(
-        model.seconds_to_repeat(value, top.saved) / static_cast<double>(model.bytes(value)), value);
+        model.seconds_to_repeat(value, plan.saved) / static_cast<double>(model.bytes(value)),
+        value);
   }
   std::ranges::sort(rated);
 
@@ -46,7 +47,7 @@ std::vector<Value> cheapest_first(const ir::Graph& graph, MemoryModel& model,
 
 std::vector<RematerializationPlan> rematerialization_candidates(const ir::Graph& optimized,
                                                                 const Rates& rates) {
-  // The same values, and the marks that decide when the updates run.
+  // Marking keeps the numbers of the values, and decides how early the updates can run.
   const ir::Graph graph = mark_checked_indices(optimized);
   MemoryModel model(graph, rates);
   RematerializationPlan current{choose_saved(graph)};
@@ -63,7 +64,7 @@ std::vector<RematerializationPlan> rematerialization_candidates(const ir::Graph&
       RematerializationPlan next = current;
       for (const Value value : tried) next.saved[value] = false;
       next.estimate = model.estimate(next.saved);
-      // Where several places are equally full, relieving the first is progress too.
+      // If the peak is reached at several ops, lowering it at the first is progress too.
       const std::int64_t peak = current.estimate.peak_bytes;
       if (next.estimate.peak_bytes > peak ||
           model.bytes_at(current.estimate.peak_position) >= peak) {

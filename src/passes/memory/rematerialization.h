@@ -1,4 +1,4 @@
-// Trading time for memory, by dropping saved values.
+// Trading time for memory, by recomputing values in place of saving them.
 #pragma once
 
 #include "passes/memory/memory_model.h"
@@ -11,8 +11,8 @@ struct RematerializationPlan {
   MemoryModel::Estimate estimate;
 };
 
-// From the minimum cut down: each rung saves less than the last, and has a lower peak. The values
-// that cost the least time for each byte go first.
+// The first plan saves the minimum cut. Each later one saves less, and has a lower peak. The values
+// that take the least time per byte to recompute are given up first.
 std::vector<RematerializationPlan> rematerialization_candidates(const ir::Graph& optimized,
                                                                 const Rates& rates);
 

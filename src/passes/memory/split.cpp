@@ -2,12 +2,12 @@
 
 #include "passes/memory/min_cut.h"
 
-namespace gradatim {
+namespace gradatim::passes {
 namespace {
 
 using ir::Value;
 
-// The values met on the way back from `needed`, which ends wherever `stops` says.
+// The values that `needed` depends on, not looking past those for which `stops` is true.
 std::vector<bool> reached(const ir::Graph& graph, std::span<const Value> needed, auto stops) {
   std::vector<bool> met(graph.value_count());
   for (const Value value : needed) met[value] = true;
@@ -71,4 +71,4 @@ std::vector<Value> split(const ir::Graph& graph, std::span<const Value> needed,
   return saved;
 }
 
-}  // namespace gradatim
+}  // namespace gradatim::passes

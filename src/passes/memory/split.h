@@ -6,9 +6,9 @@
 
 #include "ir/graph.h"
 
-namespace gradatim {
+namespace gradatim::passes {
 
-// The two ways in which the backward pass may get a value. At least one must be open.
+// The backward pass gets a value by saving or by recomputing it. At least one must be allowed.
 struct Price {
   // What saving it costs. Nothing if it cannot be saved.
   std::optional<std::int64_t> bytes;
@@ -25,4 +25,4 @@ std::vector<Price> usual_prices(const ir::Graph& graph);
 std::vector<ir::Value> split(const ir::Graph& graph, std::span<const ir::Value> needed,
                              std::span<const Price> prices);
 
-}  // namespace gradatim
+}  // namespace gradatim::passes

@@ -28,7 +28,7 @@ std::vector<bool> movable_ops(const ir::Graph& graph) {
   return movable;
 }
 
-// For each value, the last of the ops that stay put that reads its memory.
+// For each value, the position of the last immovable op that reads its memory.
 std::vector<int> last_fixed_reads(const ir::Graph& graph, const std::vector<bool>& movable) {
   std::vector<int> last(graph.value_count(), -1);
   for (int position = static_cast<int>(movable.size()) - 1; position >= 0; --position) {
@@ -49,7 +49,7 @@ std::vector<int> order_with_early_updates(const ir::Graph& graph) {
   const int count = static_cast<int>(ops.size());
   const std::vector<bool> movable = movable_ops(graph);
 
-  // An op runs just after the one, of those that stay put, whose position is its time.
+  // An op's time is the position of the immovable op that it runs just after.
   std::vector<int> earliest(count, -1);
   int last_failure = -1;
   for (int position = 0; position < count; ++position) {
@@ -61,8 +61,8 @@ std::vector<int> order_with_early_updates(const ir::Graph& graph) {
     }
   }
 
-  // A store's value, or a reduction, is made early, and the rest no sooner than those need it. An
-  // update that was recorded before the last failure waits for that, or it could not write in
+  // Stored values and reductions are computed early, and other ops no sooner than those need them.
+  // An update that was recorded before the last failure waits for that, or it could not write in
   // place.
   const std::vector<int> last_read = last_fixed_reads(graph, movable);
   std::vector<int> times(count);

@@ -9,7 +9,19 @@ namespace gradatim::passes {
 // The gradient's memory is then free for the rest of the backward pass.
 std::vector<int> order_with_early_updates(const ir::Graph& graph);
 
-// The graph in that order.
+// Puts the graph in that order.
+//
+//   graph(%w: f32[8], %g: f32[8]) {
+//     %a = cumsum[axis=0] %w; %b = cumsum[axis=0] %a; %new = sub %w, %g
+//     store %w, %new
+//     return %b }
+//
+// becomes
+//
+//   graph(%w: f32[8], %g: f32[8]) {
+//     %a = cumsum[axis=0] %w; %new = sub %w, %g; %b = cumsum[axis=0] %a
+//     store %w, %new
+//     return %b }
 [[nodiscard]] ir::Graph run_updates_early(const ir::Graph& graph);
 
 }  // namespace gradatim::passes

@@ -97,7 +97,7 @@ void AllSteps::run(const ir::Op& op) {
   bind(op.result(), add(op, std::move(operands), std::move(attributes)));
 }
 
-// The sum goes back through linear ops to the products, which then never make a step's own term.
+// Pushes the sum through linear ops into the products, so that no step's own term is materialized.
 Value AllSteps::summed(Value value) {
   const ir::Op* op = body_.producer(value);
   if (!was_run_[value]) return out_.sum_away(stacked(value));

@@ -17,7 +17,7 @@ using ir::Value;
 // The next value of a carry, as a sum.
 struct Sum {
   std::vector<Value> terms;
-  // Of these, only the updates count: the tables are among the terms.
+  // Only their updates are added. The tensors that they add to are among the terms.
   std::vector<const ir::Op*> scatters;
 };
 

@@ -59,12 +59,12 @@ class Stages {
   void find_early_ops(const std::vector<bool>& is_ready) {
     std::vector<Value> products;
     for (const ir::Op& op : body_.ops()) {
-      // Indexing would keep the loop from being native.
+      // Indexing moves too, since it would keep the loop from being one generated function.
       const bool indexes = op.kind == OpKind::gather || op.kind == OpKind::scatter_add;
       if ((op.kind == OpKind::contract || indexes) && is_ready[op.result()])
         products.push_back(op.result());
     }
-    // One that only feeds a sum is better made late, where it can take in the sum.
+    // A product that only feeds a sum runs after the loop, where it can sum over the steps itself.
     const std::vector<bool> is_free = free_to_be_late();
     std::erase_if(products, [&](Value v) {
       return is_free[v] && body_.producer(v)->kind == OpKind::contract;
@@ -101,8 +101,8 @@ class Stages {
       if (!can_move(op) || op.kind != OpKind::contract) continue;
       for (const Value operand : op.operands) is_stacked[operand] = true;
     }
-    // What follows a late op must be late. What reads only values that are stacked anyway, as the
-    // gradient of a bias does, may as well be.
+    // The readers of an op that runs after the loop must do so too. A sum of a value that is
+    // stacked anyway, such as the gradient of a bias, is cheaper there.
     for (const ir::Op& op : body_.ops()) {
       const auto is_late = [&](Value v) { return stages_[v] == Stage::after; };
       const bool is_cheaper_late = op.kind == OpKind::reduce_sum && is_stacked[op.operands[0]];

@@ -4,10 +4,22 @@
 
 namespace gradatim::passes {
 
-// Takes out of a scan's steps the products that no step waits for. The scan then runs in chunks
-// that fit the cache. Products and indexing that need no carry run before each chunk, and those
+// Takes out of a scan's body the products that are not part of its recurrence. The scan runs in
+// chunks of steps. Products and indexing that need no carry run before each chunk, and products
 // that no carry needs run after it, each as one larger op. A weight's gradient is thus one product
-// for each chunk. It leaves dead ops.
+// for each chunk. About `chunk_bytes` pass between a chunk and those ops. It leaves dead ops.
+//
+//   graph(%h: f32[8], %xs: f32[4,8], %w: f32[8,8]) {
+//     %r = scan[length=4] carry(%c = %h) xs(%x = %xs) consts(%k = %w) {
+//       %p = contract[spec="k,kn->n"] %x, %k; %n = mul %c, %p; yield %n }
+//     return %r }
+//
+// becomes
+//
+//   graph(%h: f32[8], %xs: f32[4,8], %w: f32[8,8]) {
+//     %ps = contract[spec="tk,kn->tn"] %xs, %w
+//     %r = scan[length=4] carry(%c = %h) xs(%p = %ps) { %n = mul %c, %p; yield %n }
+//     return %r }
 [[nodiscard]] ir::Graph move_products(const ir::Graph& graph, std::int64_t chunk_bytes);
 
 }  // namespace gradatim::passes

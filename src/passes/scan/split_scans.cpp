@@ -105,7 +105,7 @@ std::vector<Price> prices_of(const Joint& joint, std::size_t carries, Saving sav
   const ir::Graph& graph = joint.graph;
   std::vector<Price> prices = usual_prices(graph);
   for (const ir::Op& op : graph.ops()) {
-    // Stacking copies, so a slice can be had alone. The extra byte favours the whole on a tie.
+    // Stacking copies, so a slice can be saved alone. The extra byte favours its source on a tie.
     if (op.kind == OpKind::slice) prices[op.result()].bytes = graph.type(op.result()).bytes() + 1;
     for (const Value result : op.results) prices[result].recomputable |= saving != Saving::cut;
   }
@@ -118,8 +118,8 @@ std::vector<Price> prices_of(const Joint& joint, std::size_t carries, Saving sav
   return prices;
 }
 
-// No price can say that a stacked carry gives the next one too, so a second cut learns that from
-// the first.
+// Stacking a carry also gives its next value, which prices cannot express. So the cut is made
+// twice, and the second time both are free for each carry that the first one chose.
 std::vector<Value> choose_stacked(const Joint& joint, std::size_t carries, Saving saving) {
   const ir::Graph& graph = joint.graph;
   const std::vector<Value> needed = frontier(joint);
@@ -168,8 +168,8 @@ class Splitter {
   }
 
  private:
-  // The scans whose ys this one goes back over. The latest comes first: it is the one
-  // differentiated.
+  // The scans whose ys this one reads in the opposite direction. The latest comes first: it is the
+  // one differentiated.
   std::set<int, std::greater<>> partners_of(const ir::Scan& scan) const {
     std::set<int, std::greater<>> partners;
     if (scan.origin.phase == Phase::forward) return partners;

@@ -11,7 +11,7 @@ namespace {
 using ir::OpKind;
 using ir::Value;
 
-// A cut tensor is `count` runs of elements, and each rank has a share of every run.
+// A sharded tensor is `count` runs of elements, and each rank has a share of every run.
 struct Runs {
   std::int64_t count;
   std::int64_t length;
@@ -25,7 +25,7 @@ struct Runs {
 
 ir::Attribute ignored_by(OpKind reduction, DType dtype) {
   if (reduction == OpKind::reduce_sum) return ir::zero_of(dtype);
-  // A constant is taken to its dtype, and only floats and bools are ever flat.
+  // A constant is taken to its dtype, and only floats and bools are ever flat-sharded.
   if (!is_floating(dtype)) return std::int64_t{reduction == OpKind::reduce_min};
   return reduction == OpKind::reduce_min ? HUGE_VAL : -HUGE_VAL;
 }

@@ -1,4 +1,4 @@
-// The ways in which ranks hold a value between them, and the ops that lead from one to another.
+// The ways in which a value is sharded over the ranks, and the ops that lead from one to another.
 #pragma once
 
 #include <optional>
@@ -34,7 +34,7 @@ struct Layout {
   bool is_flat_sharded() const { return kind == Kind::flat_sharded; }
   bool is_partial() const { return kind == Kind::partial; }
   bool is_sharded() const { return is_batch_sharded() || is_flat_sharded(); }
-  // The same cut, after `count` axes have been added in front.
+  // The same sharding, after `count` axes have been added in front.
   Layout shifted(int count) const {
     return is_sharded() ? Layout{kind, axis + count, outer} : *this;
   }
@@ -55,24 +55,24 @@ class RankBuilder : public Builder {
   RankBuilder(ir::Graph& graph, const ir::Origin& origin, int ranks)
       : Builder(graph, origin), ranks_(ranks) {}
 
-  // Between the whole, and rows or flat.
+  // From batch-sharded or flat-sharded to replicated, and back.
   ir::Value gather(ir::Value part, const ir::Type& type, const Layout& layout);
   ir::Value own_shard(ir::Value whole, const Layout& layout);
-  // From partial to flat.
+  // From partial to flat-sharded.
   ir::Value scatter(ir::Value term);
   // Sends every rank's `x` to every other, and applies the reduction to them.
   ir::Value combine(ir::Value x, ir::OpKind reduction);
-  // From whole to partial.
+  // From replicated to partial.
   ir::Value as_partial(ir::Value whole);
 
-  // For each element that this rank has of a value in rows: its position along `axis` in the
+  // For each element that this rank has of a batch-sharded value: its position along `axis` in the
   // whole, and its row-major index there.
   ir::Value positions(const Shape& shape, const Layout& layout, int axis);
   ir::Value indices(const Shape& shape, const Layout& layout);
-  // A flat part, with its padding replaced by what the reduction ignores.
+  // A flat shard, with its padding replaced by what the reduction ignores.
   ir::Value without_padding(ir::Value part, const ir::Type& whole, ir::OpKind reduction);
 
-  // One element, everywhere.
+  // Broadcasts one element.
   ir::Value splat(ir::Value x, const Shape& shape);
 
  private:

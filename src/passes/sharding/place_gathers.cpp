@@ -14,7 +14,7 @@ using ir::Value;
 
 bool is_view(const Op& op) { return info(op.kind).op_class == ir::OpClass::view; }
 
-// Parts that travel together. Times are positions among the graph's ops.
+// Shards that travel in one exchange. Times are positions among the graph's ops.
 struct Bucket {
   std::vector<Value> parts;
   std::int64_t bytes = 0;
@@ -72,7 +72,8 @@ class Gatherer {
     return op.results.size() == 1 && part_of_[op.result()] != ir::kNoValue;
   }
 
-  // A barrier has done its work by now, and would only keep a gather from starting early.
+  // Barriers are only there to stop CSE, which is over. One would only keep a gather from starting
+  // early.
   Value behind_barriers(Value value) const {
     for (const Op* op = graph_.producer(value);
          op != nullptr && op->kind == OpKind::optimization_barrier; op = graph_.producer(value)) {

@@ -10,7 +10,7 @@
 namespace gradatim::passes {
 namespace {
 
-// A gradient's terms are as large as its parameter, so they leave as soon as they are made.
+// A partial gradient is as large as its parameter, so it is scattered as soon as it is computed.
 ir::Graph scatter_early(const ir::Graph& graph) {
   const std::vector<ir::Op>& ops = graph.ops();
   std::vector<int> order(ops.size());

@@ -35,7 +35,8 @@ void Sharder::visit_scan(const ir::Op& op) {
   const std::size_t carries = terms.size();
   std::vector<Input> inputs = scan_inputs(op);
 
-  // A whole carry takes the layout that a step gives it. Each round but the last settles another.
+  // A replicated carry takes the layout that a step gives it. Each round but the last changes
+  // another carry for good, so the loop ends.
   std::optional<Sharder> step;
   for (bool changed = true; changed;) {
     changed = false;
@@ -51,7 +52,7 @@ void Sharder::visit_scan(const ir::Op& op) {
 
   has_batch_ |= step->has_batch();
 
-  // The gradients of stacked layers leave each step in parts, so that no rank holds them all.
+  // The gradients of stacked layers leave each step flat-sharded, so that no rank holds them all.
   const bool has_layers = std::ranges::any_of(inputs, &Layout::is_flat_sharded, &Input::layout);
   std::vector<Layout> outputs;
   for (const Value output : body.outputs()) {
@@ -77,7 +78,7 @@ void Sharder::visit_scan(const ir::Op& op) {
 void Sharder::visit_composite(const ir::Op& op) {
   const std::string& name = op.attributes.text("name");
   const bool is_attention = name.starts_with("attention");
-  // Attention on three axes has made heads of the batch.
+  // Attention on operands of three axes has a batch of 1, and the real batch as its heads.
   const Layout rows =
       Layout::batch_sharded(is_attention && graph_.type(op.operands[0]).shape[0] == 1 ? 1 : 0);
   const bool is_split =

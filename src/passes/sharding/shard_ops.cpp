@@ -74,7 +74,7 @@ void Sharder::visit_mark(const ir::Op& op) {
   const Value x = op.operands[0];
   const std::optional<int> dimension = split_dimension(op, graph_.type(x).shape, ranks_);
   const Layout from = home(x);
-  // A gradient lies as the ops before it leave it, which follows from the forward marks.
+  // A mark on a gradient changes nothing: its layout follows from the forward marks.
   const bool is_free = op.origin.phase == Phase::backward || from.is_flat_sharded() ||
                        from.is_partial() || values_[x].is_state || graph_.type(x).numel() == 0;
   const Layout wanted = is_free ? from : dimension ? Layout::batch_sharded(*dimension) : Layout{};
@@ -126,8 +126,9 @@ void Sharder::define_reduced(const ir::Op& op, Value own) {
   define(op.result(), Layout::partial(), own);
 }
 
-// Terms are summed as late as they can be, so that a tied weight's gradient, or that of all a
-// scan's steps, travels once. But not twice for two readers, nor only when the update needs them.
+// A partial value stays partial through linear ops, so that a tied weight's gradient, or that of
+// all a scan's steps, is reduced once. That stops at a value with two readers, which would be
+// reduced twice, and at the end of its phase, so that the exchange can overlap the backward pass.
 bool Sharder::stays_partial(const ir::Op& op) {
   if (op.kind == OpKind::broadcast || op.kind == OpKind::contract) return false;
   const auto is_term = [&](Value value) { return home(value).is_partial(); };
@@ -146,7 +147,7 @@ bool Sharder::stays_partial(const ir::Op& op) {
   return true;
 }
 
-// An update, and whatever else treats each element of a parameter alike, runs on the parts.
+// An update, and whatever else treats each element of a parameter alike, runs on the shards.
 bool Sharder::stays_flat_sharded(const ir::Op& op) {
   const auto is_gradient = [&](Value value) {
     const ir::Op* maker = graph_.producer(value);
@@ -162,7 +163,7 @@ bool Sharder::stays_flat_sharded(const ir::Op& op) {
 
   std::optional<Layout> result;
   if (is_elementwise(op.kind)) {
-    // In the forward pass a whole operand is an activation, and its readers will want it whole.
+    // In the forward pass a replicated operand is an activation, whose readers need all of it.
     const auto fits = [&](Value v) { return is_alike(v) || is_gradient(v) || is_uniform(v); };
     if (op.origin.phase == Phase::update || std::ranges::all_of(op.operands, fits)) result = flat;
   } else if (op.kind == OpKind::reshape) {
@@ -178,7 +179,7 @@ bool Sharder::stays_flat_sharded(const ir::Op& op) {
   return true;
 }
 
-// Such as the square of a gradient's norm.
+// Reduces a flat-sharded value to one element, such as the square of a gradient's norm.
 bool Sharder::reduces_flat_sharded(const ir::Op& op) {
   if (info(op.kind).op_class != OpClass::reduction) return false;
   const Value x = op.operands[0];

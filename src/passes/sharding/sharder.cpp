@@ -9,7 +9,8 @@ namespace {
 using ir::OpKind;
 using ir::Value;
 
-// Making a value in rows recurses into its operands. Past this depth they are cut from the whole.
+// Making a value batch-sharded recurses into its operands. Past this depth the replicated value is
+// sliced instead.
 constexpr int kMaxRemakingDepth = 200;
 // A sum of so few elements takes one exchange in place of two.
 constexpr std::int64_t kFewElements = 64;
@@ -91,7 +92,7 @@ Value Sharder::from_partial(Value value, const Layout& layout) {
   return builder(origin_).gather(get(value, Layout::flat_sharded()), type, Layout::flat_sharded());
 }
 
-// The value's op again, on only this rank's part.
+// Runs the value's op again, on only this rank's shard.
 std::optional<Value> Sharder::made_in(Value value, const Layout& layout) {
   if (!layout.is_sharded() || !values_[value].is_repeated || depth_ > kMaxRemakingDepth)
     return std::nullopt;
@@ -139,7 +140,7 @@ Value Sharder::add(const ir::Op& op, std::span<const Layout> operands, const Lay
   return out_.add(std::move(local)).result();
 }
 
-// With every axis that has this label cut into rows.
+// Adds the op with every axis that has this label batch-sharded.
 Value Sharder::add_batch_sharded(const ir::Op& op, const AxisLabels& labels, int label,
                                  std::int64_t outer) {
   const auto layout_of = [&](const std::vector<int>& axes) {

@@ -9,19 +9,19 @@
 namespace gradatim::passes {
 
 // Each value is made in the layout that its operands suggest, its home. A reader that needs another
-// layout gets it on demand. So a mask or a constant as large as the whole batch is made in rows
-// alone, and its whole form is left dead.
+// layout gets it on demand. So a mask or a constant as large as the whole batch is made only
+// batch-sharded, and its replicated form is left dead.
 class Sharder {
  public:
   struct Input {
     Layout layout;
-    // Whether it is state, or a view of some. A mark on that names no batch.
+    // Whether it is state, or a view of some. A mark on state does not identify the batch.
     bool is_state = false;
   };
 
   struct Options {
     bool is_body = false;
-    // Whether the ranks update parts of the parameters, and so need only parts of the gradients.
+    // Whether the ranks update shards of the parameters, and so need only shards of the gradients.
     bool scatters_gradients = false;
   };
 
@@ -29,7 +29,7 @@ class Sharder {
   Sharder(const ir::Graph& graph, int ranks, std::span<const Input> inputs, const Options& options);
 
   const Layout& home(ir::Value value) const { return values_[value].home; }
-  // Whether any value, in a body too, is in rows.
+  // Whether any value, in a body too, is batch-sharded.
   bool has_batch() const { return has_batch_; }
   // With each output in this layout.
   ir::Graph finish(std::span<const Layout> outputs) &&;
@@ -39,7 +39,8 @@ class Sharder {
     Layout home;
     std::map<Layout, ir::Value> forms;
     bool is_state = false;
-    // Whether every rank runs its op on whole operands, and so could run it on its rows instead.
+    // Whether every rank runs its op on replicated operands, and so could run it on a shard
+    // instead.
     bool is_repeated = false;
   };
 

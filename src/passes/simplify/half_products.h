@@ -11,8 +11,13 @@ namespace gradatim::passes {
 // A product reads each operand that was widened to f32 as it is stored, so that no f32 copy of it
 // is needed.
 //
-//   %a = convert[dtype=f32] %w
-//   %y = contract[spec="mk,nk->mn"] %x, %a     =>     %y = contract[spec="mk,nk->mn"] %x, %w
+//   graph(%x: f32[2,8], %w: bf16[4,8]) {
+//     %a = convert[dtype=f32] %w; %y = contract[spec="mk,nk->mn"] %x, %a
+//     return %y }
+//
+// becomes
+//
+//   graph(%x: f32[2,8], %w: bf16[4,8]) { %y = contract[spec="mk,nk->mn"] %x, %w; return %y }
 [[nodiscard]] ir::Graph fold_widened_operands(const ir::Graph& graph);
 
 // The same, but only where both operands then have one dtype, as matrix units need, and only if

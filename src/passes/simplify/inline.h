@@ -4,9 +4,14 @@
 
 namespace gradatim::passes {
 
-// Afterwards each call and checkpoint has become the ops of its body, in scans too, and no origin
-// is relative any more. The forward ops that a call's gradient repeats are merged with those of the
-// call itself.
+// Replaces each call and checkpoint by the ops of its body, in scans too, and makes their origins
+// absolute. The forward ops that a call's gradient repeats are merged with those of the call.
+//
+//   graph(%x: f32[8]) { %y = call(%a = %x) { %e = exp %a; yield %e }; return %y }
+//
+// becomes
+//
+//   graph(%x: f32[8]) { %y = exp %x; return %y }
 [[nodiscard]] ir::Graph inline_calls(const ir::Graph& graph);
 
 }  // namespace gradatim::passes

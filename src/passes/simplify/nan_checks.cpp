@@ -91,7 +91,7 @@ class NanChecker {
 
   const ir::Graph& graph_;
   Rewriter out_;
-  // Those that are not as a branch of a select.
+  // For each value, its uses other than as a branch of a select.
   std::vector<int> other_uses_;
   std::vector<bool> seen_;
 };

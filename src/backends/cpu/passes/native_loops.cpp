@@ -37,7 +37,7 @@ ir::Graph mark_native_loops(const ir::Graph& fused, int threads) {
     ir::Op op = out.translate(old);
     if (is_loop(op.kind)) {
       const ir::Graph& body = old.body->graph;
-      op.attributes.set("cached_bytes", passes::kCachedWeightBytes);
+      op.attributes.set("cached_bytes", kCachedWeightBytes);
       if (op.kind == OpKind::scan && suits_native_loop(body, threads))
         op.attributes.set("native", std::int64_t{1});
       if (passes::has_loops(body))

@@ -11,9 +11,10 @@
 #include "passes/core/rewriter.h"
 #include "passes/core/sums.h"
 
-namespace gradatim::passes {
+namespace gradatim::cpu {
 namespace {
 
+using namespace passes;
 using ir::OpClass;
 using ir::OpKind;
 using ir::Value;
@@ -229,4 +230,4 @@ std::vector<RowAxes> find_row_axes(const ir::Scan& scan) {
   return found;
 }
 
-}  // namespace gradatim::passes
+}  // namespace gradatim::cpu

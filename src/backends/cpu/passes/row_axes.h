@@ -3,7 +3,7 @@
 
 #include "ir/scan.h"
 
-namespace gradatim::passes {
+namespace gradatim::cpu {
 
 // One way to cut every step of a scan into parts that need nothing from one another.
 struct RowAxes {
@@ -21,4 +21,4 @@ struct RowAxes {
 // the body may share a constant.
 std::vector<RowAxes> find_row_axes(const ir::Scan& scan);
 
-}  // namespace gradatim::passes
+}  // namespace gradatim::cpu

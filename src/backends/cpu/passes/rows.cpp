@@ -8,9 +8,10 @@
 #include "passes/core/cost.h"
 #include "passes/core/rewriter.h"
 
-namespace gradatim::passes {
+namespace gradatim::cpu {
 namespace {
 
+using namespace passes;
 using ir::OpKind;
 using ir::Value;
 
@@ -206,4 +207,4 @@ ir::Graph split_rows(const ir::Graph& graph, int threads) {
   });
 }
 
-}  // namespace gradatim::passes
+}  // namespace gradatim::cpu

@@ -31,10 +31,11 @@ bool has_kernel(const ir::Graph& graph, const ir::Op& op) {
          op.attributes.integers("wanted").at(kMaskOperand) == 0;
 }
 
-// Within a loop only large products gain from bf16 operands, and only with instructions
-// for them. The others do better on f32 weights that are widened once, before the loop.
+// Within a loop only large products gain from bf16 operands, and only with instructions for them.
+// The others do better on f32 weights that are widened once, before the loop.
 ir::Graph fold_widening_in_loops(const ir::Graph& graph, int threads) {
-  constexpr double kLargeProductPerThread = 1 << 22;
+  // Too large for a native loop, even after `split_rows` has made four parts for each thread.
+  constexpr double kLargeProductPerThread = 1 << 24;
   if (!has_bf16_products()) return graph;
   const auto gains = [&](DType operands, double multiply_adds) {
     return operands == DType::bf16 && multiply_adds >= kLargeProductPerThread * threads;

@@ -6,9 +6,10 @@
 #include "ir/contraction.h"
 #include "passes/core/rewriter.h"
 
-namespace gradatim::passes {
+namespace gradatim::cpu {
 namespace {
 
+using namespace passes;
 using ir::OpKind;
 using ir::Value;
 
@@ -58,4 +59,4 @@ ir::Graph reduce_vector_products(const ir::Graph& graph) {
   return out.finish();
 }
 
-}  // namespace gradatim::passes
+}  // namespace gradatim::cpu

@@ -7,9 +7,10 @@
 #include "passes/scan/invariants.h"
 #include "passes/simplify/cse.h"
 
-namespace gradatim::passes {
+namespace gradatim::cpu {
 namespace {
 
+using namespace passes;
 using ir::Value;
 
 std::vector<Value> orient(Builder& out, ir::Scan scan) {
@@ -50,4 +51,4 @@ ir::Graph orient_weights(const ir::Graph& graph) {
   return hoist_invariants(rewrite_scans(graph, orient));
 }
 
-}  // namespace gradatim::passes
+}  // namespace gradatim::cpu

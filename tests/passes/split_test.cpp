@@ -6,7 +6,7 @@
 
 #include "ir/text.h"
 
-namespace gradatim {
+namespace gradatim::passes {
 namespace {
 
 using ir::Value;
@@ -73,4 +73,4 @@ TEST(Split, EqualsBruteForce) {
 }
 
 }  // namespace
-}  // namespace gradatim
+}  // namespace gradatim::passes
