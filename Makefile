@@ -37,7 +37,8 @@ test-pip: python
 	$(BUILD) release --target gradatim-cli gradatim-make-step
 	printf '%s\n' conda system | xargs -n 1 -P $(JOBS) $(DEV) pytest -q tests/python/test_wheel.py -k
 
-sanitize: build/sanitize/build.ninja
+sanitize:
+	$(DEV) cmake --preset sanitize
 	$(BUILD) sanitize
 	$(RUN) ctest --preset sanitize
 

@@ -1,5 +1,5 @@
 # What `make test`, `make lint` and `make bench` need beyond environment.yml: the references that
-# results are checked against, the benchmark peers, and the linters.
+# results are checked against, the benchmark peers, the linters, and what the simulated GPU uses.
 name: gradatim-dev
 channels:
   - conda-forge
@@ -18,6 +18,9 @@ dependencies:
   - clang-tools=22
   - ruff
   - mypy
+  - libboost-devel  # fibers for the simulated GPU's threads
+  - cuda-nvcc-tools=13.0  # ptxas
   - pip
   - pip:
       - expecttest  # for PyTorch's OpInfo suite
+      - nvidia-cudnn-frontend==1.35.1  # headers, to build and lint the wrapper
