@@ -84,14 +84,6 @@ Accesses accesses_of(const Command& command) {
                     command.operation);
 }
 
-bool can_fail(const Command& command) {
-  const Command::Operation* operation = &command.operation;
-  if (const auto* gather = std::get_if<Gather>(operation)) return !gather->has_checked;
-  if (const auto* scatter = std::get_if<ScatterAdd>(operation)) return !scatter->has_checked;
-  if (const auto* repeat = std::get_if<Repeat>(operation)) return repeat->body->may_fail();
-  return std::holds_alternative<Check>(*operation);
-}
-
 }  // namespace
 
 Address Repeat::Binding::in_round(std::int64_t round) const {
@@ -103,7 +95,14 @@ Address Repeat::Binding::in_round(std::int64_t round) const {
 std::vector<View> Command::reads() const { return accesses_of(*this).reads; }
 std::vector<View> Command::writes() const { return accesses_of(*this).writes; }
 
-bool CommandList::may_fail() const { return std::ranges::any_of(commands, can_fail); }
+bool Command::may_fail() const {
+  if (const auto* gather = std::get_if<Gather>(&operation)) return !gather->has_checked;
+  if (const auto* scatter = std::get_if<ScatterAdd>(&operation)) return !scatter->has_checked;
+  if (const auto* repeat = std::get_if<Repeat>(&operation)) return repeat->body->may_fail();
+  return std::holds_alternative<Check>(operation);
+}
+
+bool CommandList::may_fail() const { return std::ranges::any_of(commands, &Command::may_fail); }
 
 std::int64_t CommandList::alignment_of(const View& view) const {
   return std::gcd(buffers[view.address.buffer].alignment, view.address.offset);

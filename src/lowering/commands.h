@@ -132,6 +132,7 @@ struct Command {
   // All the memory that it uses, but for its scratch. A tensor that it updates is in both.
   std::vector<View> reads() const;
   std::vector<View> writes() const;
+  bool may_fail() const;
 
   Operation operation;
   // For people to read.
@@ -140,6 +141,8 @@ struct Command {
   std::int64_t flops = 0;
   // Working space in the arena, which it alone uses.
   std::optional<View> scratch;
+  // Whether it runs at the same time as the command before it.
+  bool is_concurrent = false;
 };
 
 struct Buffer {
@@ -159,7 +162,6 @@ struct Buffer {
 };
 
 struct CommandList {
-  // Whether any command can fail.
   bool may_fail() const;
   // The largest power of two that is known to divide the address of a view's first element.
   std::int64_t alignment_of(const View& view) const;

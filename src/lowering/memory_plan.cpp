@@ -22,12 +22,16 @@ void plan_bodies(CommandList& list) {
 // Of the temporaries that are used, by their numbers.
 std::map<int, Lifetime> lifetimes_of(const CommandList& list) {
   std::map<int, Lifetime> used;
-  for (int position = 0; position < std::ssize(list.commands); ++position) {
+  const auto count = static_cast<int>(list.commands.size());
+  // The commands from `first` to `last` run together.
+  for (int position = 0, first = 0, last = 0; position < count; ++position) {
+    if (!list.commands[position].is_concurrent) first = last = position;
+    while (last + 1 < count && list.commands[last + 1].is_concurrent) ++last;
     const auto use = [&](const View& view) {
       const Buffer& buffer = list.buffers[view.address.buffer];
       if (buffer.space != Buffer::Space::arena) return;
-      const Lifetime first{round_up(buffer.bytes, list.alignment), position};
-      used.try_emplace(view.address.buffer, first).first->second.last = position;
+      const Lifetime lifetime{round_up(buffer.bytes, list.alignment), first};
+      used.try_emplace(view.address.buffer, lifetime).first->second.last = last;
     };
     const Command& command = list.commands[position];
     for (const View& view : command.reads()) use(view);

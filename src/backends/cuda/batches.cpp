@@ -1,5 +1,5 @@
 // Loop nests that share a launch. A launch costs as much as a small kernel's work, and a model has
-// hundreds of small tensors to update.
+// hundreds of tensors to take the norm of and to update.
 #include <algorithm>
 #include <set>
 
@@ -12,111 +12,147 @@ namespace {
 using lowering::CommandList;
 using lowering::LoopNest;
 
-// A kernel this small takes about as long as its launch.
-constexpr std::int64_t kSmallElements = 1 << 16;
+// A nest of more elements fills the card for longer than its launch takes.
+constexpr std::int64_t kBatchedElements = 1 << 20;
+// Moving a nest keeps temporaries alive for longer, so those must be no larger than this.
+constexpr std::int64_t kSmallBytes = 64 << 10;
 constexpr std::size_t kMostNests = 32;
 // A kernel's parameters may take 4 KiB.
 constexpr std::size_t kMostArguments = 500;
 
-bool is_small_update(const CommandList& list, const Command& command) {
-  const auto* nest = std::get_if<LoopNest>(&command.operation);
-  return nest != nullptr && numel(nest->shape) <= kSmallElements &&
-         std::ranges::all_of(command.writes(), [&](const View& view) {
-           return list.buffers[view.address.buffer].is_guarded;
-         });
+const lowering::Buffer& buffer_of(const CommandList& list, const View& view) {
+  return list.buffers[view.address.buffer];
 }
 
-// The buffers that some commands use.
-class Accessed {
+bool can_batch(const Command& command) {
+  const auto* nest = std::get_if<LoopNest>(&command.operation);
+  return nest != nullptr && numel(nest->shape) <= kBatchedElements;
+}
+
+bool has_only_small_temporaries(const CommandList& list, const std::vector<View>& views) {
+  return std::ranges::all_of(views, [&](const View& view) {
+    const lowering::Buffer& buffer = buffer_of(list, view);
+    return buffer.space != lowering::Buffer::Space::arena || buffer.bytes <= kSmallBytes;
+  });
+}
+
+GpuKernel kernel_of(const CommandList& list, const Command& command, bool is_predicated,
+                    int batch) {
+  const auto& nest = std::get<LoopNest>(command.operation);
+  return loop_nest_kernel(nest.kernel, choose_tiling(nest, list), is_predicated, batch);
+}
+
+// The passes run each update as soon as its gradient is there, to free it. A small one can wait
+// until the end, where it finds others like it.
+void delay_small_updates(CommandList& list) {
+  std::set<int> read_later;
+  std::set<int> written_later;
+  std::vector<bool> can_wait(list.commands.size());
+  for (std::size_t i = list.commands.size(); i-- > 0;) {
+    const std::vector<View> reads = list.commands[i].reads();
+    const std::vector<View> writes = list.commands[i].writes();
+    const auto is_overwritten = [&](const View& view) {
+      return written_later.contains(view.address.buffer);
+    };
+    const auto is_final_state = [&](const View& view) {
+      return buffer_of(list, view).is_guarded && !read_later.contains(view.address.buffer) &&
+             !is_overwritten(view);
+    };
+    can_wait[i] = can_batch(list.commands[i]) && has_only_small_temporaries(list, reads) &&
+                  std::ranges::all_of(writes, is_final_state) &&
+                  std::ranges::none_of(reads, is_overwritten);
+    // Those that wait keep their order.
+    if (can_wait[i]) continue;
+    for (const View& view : reads) read_later.insert(view.address.buffer);
+    for (const View& view : writes) written_later.insert(view.address.buffer);
+  }
+  std::vector<Command> reordered;
+  for (const bool waits : {false, true}) {
+    for (std::size_t i = 0; i < can_wait.size(); ++i) {
+      if (can_wait[i] == waits) reordered.push_back(std::move(list.commands[i]));
+    }
+  }
+  list.commands = std::move(reordered);
+}
+
+// Moves each nest up into the latest batch of its kernel, if nothing that it depends on is there or
+// after it.
+class Batcher {
  public:
-  void add(const Command& command) {
-    for (const View& view : command.reads()) read_.insert(view.address.buffer);
-    for (const View& view : command.writes()) written_.insert(view.address.buffer);
+  explicit Batcher(const CommandList& list)
+      : list_(list), last_read_(list.buffers.size(), -1), last_write_(list.buffers.size(), -1) {}
+
+  void add(Command command) {
+    const std::vector<View> reads = command.reads();
+    const std::vector<View> writes = command.writes();
+    const bool stores_state = std::ranges::any_of(
+        writes, [&](const View& view) { return buffer_of(list_, view).is_guarded; });
+    int dependency = stores_state ? last_failure_ : -1;
+    for (const View& view : reads)
+      dependency = std::max(dependency, last_write_[view.address.buffer]);
+    for (const View& view : writes)
+      dependency =
+          std::max({dependency, last_read_[view.address.buffer], last_write_[view.address.buffer]});
+
+    auto batch = static_cast<int>(batches_.size());
+    if (can_batch(command)) {
+      const Hash key = kernel_of(list_, command, stores_state, 1).source.key;
+      int& latest = latest_.try_emplace(key, batch).first->second;
+      const bool is_next = latest + 1 == batch;
+      if (latest <= dependency || !(is_next || has_only_small_temporaries(list_, writes)))
+        latest = batch;
+      batch = latest;
+    }
+    for (const View& view : reads)
+      last_read_[view.address.buffer] = std::max(last_read_[view.address.buffer], batch);
+    for (const View& view : writes) last_write_[view.address.buffer] = batch;
+    if (command.may_fail()) last_failure_ = batch;
+    if (batch == std::ssize(batches_)) batches_.emplace_back();
+    batches_[batch].push_back(std::move(command));
   }
 
-  // Whether it would matter if `command` ran before or after them.
-  bool conflicts_with(const Command& command) const {
-    const auto is_read = [&](const View& view) { return read_.contains(view.address.buffer); };
-    const auto is_written = [&](const View& view) {
-      return written_.contains(view.address.buffer);
-    };
-    return std::ranges::any_of(command.reads(), is_written) ||
-           std::ranges::any_of(command.writes(), is_read) ||
-           std::ranges::any_of(command.writes(), is_written);
+  std::vector<Command> finish() && {
+    std::vector<Command> commands;
+    for (std::vector<Command>& batch : batches_) {
+      const auto* nest = std::get_if<LoopNest>(&batch.front().operation);
+      const std::size_t most =
+          nest != nullptr ? std::min(kMostNests, kMostArguments / nest->tensors.size()) : 1;
+      for (std::size_t i = 0; i < batch.size(); ++i)
+        commands.emplace_back(std::move(batch[i])).is_concurrent = i % most != 0;
+    }
+    return commands;
   }
 
  private:
-  std::set<int> read_;
-  std::set<int> written_;
+  const CommandList& list_;
+  std::vector<std::vector<Command>> batches_;
+  // The rest are numbers of batches: by kernel, by buffer, and of the last command that may fail.
+  std::map<Hash, int> latest_;
+  std::vector<int> last_read_;
+  std::vector<int> last_write_;
+  int last_failure_ = -1;
 };
-
-Hash likeness(const Command& command) {
-  const auto& nest = std::get<LoopNest>(command.operation);
-  Hasher hasher;
-  hasher.add(nest.kernel.hash());
-  hasher.add(nest.shape);
-  return hasher.finish();
-}
-
-GpuKernel kernel_of(const Loader& loader, const Command& command, int batch) {
-  const auto& nest = std::get<LoopNest>(command.operation);
-  return loop_nest_kernel(nest.kernel, choose_tiling(nest, loader.list),
-                          loader.is_predicated(command), batch);
-}
-
-// Such updates write only inputs, so they may run together although the arena has been planned.
-std::size_t count_batch(const Loader& loader, std::span<const Command> commands) {
-  const Command& first = commands.front();
-  if (!is_small_update(loader.list, first)) return 1;
-  const Hash key = kernel_of(loader, first, 1).source.key;
-  const std::size_t arguments = std::get<LoopNest>(first.operation).tensors.size();
-  const std::size_t most = std::min({commands.size(), kMostNests, kMostArguments / arguments});
-  Accessed accessed;
-  std::size_t count = 1;
-  for (; count < most; ++count) {
-    accessed.add(commands[count - 1]);
-    const Command& next = commands[count];
-    if (!is_small_update(loader.list, next) || accessed.conflicts_with(next) ||
-        kernel_of(loader, next, 1).source.key != key) {
-      break;
-    }
-  }
-  return count;
-}
 
 }  // namespace
 
-void gather_small_updates(CommandList& list) {
-  std::vector<Command> kept;
-  std::multimap<Hash, Command> moved;
-  Accessed later;
-  for (auto command = list.commands.rbegin(); command != list.commands.rend(); ++command) {
-    const bool can_move = is_small_update(list, *command) && !later.conflicts_with(*command);
-    later.add(*command);
-    if (can_move) {
-      const Hash key = likeness(*command);
-      moved.emplace(key, std::move(*command));
-    } else {
-      kept.push_back(std::move(*command));
-    }
-  }
-  std::ranges::reverse(kept);
-  for (auto& [key, command] : moved) kept.push_back(std::move(command));
-  list.commands = std::move(kept);
+void batch_loop_nests(CommandList& list) {
+  delay_small_updates(list);
+  Batcher batcher(list);
+  for (Command& command : list.commands) batcher.add(std::move(command));
+  list.commands = std::move(batcher).finish();
 }
 
-std::size_t load_loop_nests(Loader& loader, std::span<Command> commands) {
-  const std::span batch = commands.first(count_batch(loader, commands));
+void load_loop_nests(Loader& loader, std::span<Command> batch) {
   std::vector<Address> arguments;
   for (Command& command : batch) {
     for (const View& view : std::get<LoopNest>(command.operation).tensors)
       arguments.push_back(view.address);
-    if (&command != &batch.front()) command.name += " (in the launch above)";
+    if (command.is_concurrent) command.name += " (in the launch above)";
   }
+  Command& first = batch.front();
   const auto count = static_cast<int>(batch.size());
-  loader.launch(batch.front(), kernel_of(loader, batch.front(), count), std::move(arguments),
-                count);
-  return batch.size();
+  loader.launch(first, kernel_of(loader.list, first, loader.is_predicated(first), count),
+                std::move(arguments), count);
 }
 
 }  // namespace gradatim::cuda

@@ -37,13 +37,11 @@ void legalize_list(CommandList& list, bool may_fail) {
       legalize_list(*repeat->body, may_fail);
     out.add(std::move(command));
   });
+  batch_loop_nests(list);
 }
 
 }  // namespace
 
-void legalize(CommandList& list) {
-  legalize_list(list, list.may_fail());
-  gather_small_updates(list);
-}
+void legalize(CommandList& list) { legalize_list(list, list.may_fail()); }
 
 }  // namespace gradatim::cuda

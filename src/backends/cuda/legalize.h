@@ -32,7 +32,8 @@ void legalize_convolution(const Legalizer& legalizer, lowering::Command command)
 // Gives it room to sort its indices.
 void legalize_scatter_add(const Legalizer& legalizer, lowering::Command command);
 
-// Moves small updates of state to the end, with like ones together, so that they share launches.
-void gather_small_updates(lowering::CommandList& list);
+// Brings together nests that have one kernel and do not depend on each other, and marks them as
+// concurrent.
+void batch_loop_nests(lowering::CommandList& list);
 
 }  // namespace gradatim::cuda

@@ -67,7 +67,8 @@ std::vector<std::size_t> load_commands(Loader& loader, std::span<Command> comman
     Command& command = commands.front();
     std::size_t count = 1;
     if (std::holds_alternative<lowering::LoopNest>(command.operation)) {
-      count = load_loop_nests(loader, commands);
+      while (count < commands.size() && commands[count].is_concurrent) ++count;
+      load_loop_nests(loader, commands.first(count));
     } else {
       std::visit([&](const auto& operation) { load(loader, command, operation); },
                  command.operation);

@@ -44,9 +44,8 @@ struct Loader {
   Launches launches;
 };
 
-// Loads the first command, a loop nest, with as many of the next as can share its launch. Returns
-// how many that is in all.
-std::size_t load_loop_nests(Loader& loader, std::span<Command> commands);
+// They share one launch.
+void load_loop_nests(Loader& loader, std::span<Command> batch);
 
 void load(Loader& loader, Command& command, const lowering::Matmul& matmul);
 void load(Loader& loader, Command& command, const lowering::Attention& attention);
