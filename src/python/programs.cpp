@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <sstream>
 
-#include "backends/cpu/passes/spec.h"
+#include "backends/backend.h"
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "compile/run/options.h"
@@ -117,8 +117,9 @@ std::tuple<Graph, Graph, std::vector<std::size_t>> separate(const Graph& joint,
                                                             std::size_t arguments,
                                                             std::size_t results) {
   const DefaultFloatMode float_mode;
-  auto [forward, backward, kept] = passes::partition(
-      passes::optimize(*joint.step.graph, cpu::device_spec(1)), arguments, results);
+  const auto backend = backends::backend_for(Device::cpu(), /*threads=*/1);
+  auto [forward, backward, kept] =
+      passes::partition(passes::optimize(*joint.step.graph, backend->spec()), arguments, results);
   return {Graph(std::move(forward)), Graph(std::move(backward)), std::move(kept)};
 }
 

@@ -33,11 +33,11 @@ FOLDERS = {
     "backends/cuda/passes": [],
     "backends/cuda": [],
     "export": ["signature"],
-    "compile/report": ["compile", "compiler", "export", "profile", "pure", "ranks", "scan"],
+    "compile/trace": ["compile", "compiler", "export", "profile", "pure", "ranks", "scan"],
     "compile/plan": [],
     "compile/run": [],
-    "compile/trace": [],
     "compile/exported": [],
+    "compile/report": [],
     "compile": [],
     "c_api": ["c_api"],
     "nn": ["ema", "gradatim", "lora", "models", "module", "nn", "optimizers"],
@@ -114,7 +114,7 @@ def test_a_folder_includes_only_itself_and_earlier_folders():
 def test_a_back_end_is_reached_only_through_the_seam():
     assert outside(users_of("backends/cpu/"), "backends/cpu/") == [REGISTRY]
     assert outside(users_of("backends/cuda/"), "backends/cuda/") == [REGISTRY]
-    assert outside(users_of("backends/"), "backends/", "compile/", "python/") == []
+    assert outside(users_of("backends/"), "backends/", "compile/", "c_api/", "python/") == []
 
 
 def test_a_device_s_libraries_stay_in_its_back_end():
