@@ -105,9 +105,9 @@ def simulate(monkeypatch):
 @pytest.fixture
 def counted(simulate):
     """Runs a command, and returns what the simulated GPU counted."""
-    simulate(COUNTERS="counters.json")
 
     def run(*args):
+        simulate(COUNTERS="counters.json")
         gradatim(*args)
         return json.loads(Path("counters.json").read_text())
 
@@ -310,7 +310,7 @@ def test_a_skipped_step_changes_no_state(parts):
 
 # ---- Memory and host work
 
-LARGE = ["train.batch=16", "data.length=48", "train.steps=2"]
+LARGE = ["train.batch=32", "data.length=48", "train.steps=2"]
 
 
 def least_budget(*keys):
@@ -329,7 +329,7 @@ def test_the_cards_peak_stays_within_the_least_budget(keys, counted):
 
 @only_simulated
 def test_the_plan_follows_the_cards_size_and_not_its_free_memory(simulate, counted):
-    train = [*TRAIN, CUDA, *LARGE, "train.batch=32", "train.steps=1"]
+    train = [*TRAIN, CUDA, *LARGE, "train.steps=1"]
     fastest = json.loads(gradatim("explain", "--json", *train[1:])[0])["process_bytes"]
     least = least_budget(*train)
     assert least * MIB < fastest
@@ -384,7 +384,7 @@ def test_a_missing_driver_is_named(command, monkeypatch):
 @pytest.mark.parametrize(
     ("machine", "device", "expected"),
     [
-        ({"DRIVER": 11000}, "cuda", r"driver.*11\.0.*[Uu]p(date|grade)"),
+        ({"DRIVER": 11000}, "cuda", r"driver is too old.*11\.0.*Install"),
         ({"CARDS": 0}, "cuda", r"no .*GPU.*CUDA_VISIBLE_DEVICES"),
         ({"CARDS": 2}, "cuda:2", r"cuda:2.* 2 GPUs"),
         ({"CAPABILITY": 7.5}, "cuda", r"7\.5.*8\.0"),
@@ -435,13 +435,13 @@ def test_with_no_card_there_is_no_hint(simulate):
 def test_explain_needs_no_gpu(simulate, monkeypatch):
     explain = ["explain", *TRAIN[1:], CUDA]
     simulate(MEMORY="24GiB")
-    assert re.search(r"card +24\.0 GiB, that of cuda:0", gradatim(*explain)[0])
+    assert re.search(r"card +24\.00 GiB, that of cuda:0", gradatim(*explain)[0])
     with_card = json.loads(gradatim(*explain, "--json")[0])
     _, err = gradatim(*TRAIN, CUDA, "train.steps=1")
     assert f"needs {math.ceil(with_card['process_bytes'] / MIB)} MiB" in err
 
     remove_driver(monkeypatch)
-    assert re.search(r"card +80\.0 GiB, assumed", gradatim(*explain)[0])
+    assert re.search(r"card +80\.00 GiB, assumed", gradatim(*explain)[0])
     without = json.loads(gradatim(*explain, "--json", "gpu.memory=24GiB")[0])
     for name in ("gpu_memory_bytes", "precision", "peak_bytes", "budgets", "calls"):
         assert without[name] == with_card[name]
