@@ -99,5 +99,7 @@ file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOUR
 foreach(page IN LISTS pages)
   gradatim_doc_examples(${page})
 endforeach()
+set_property(TEST doc_gpu_1 APPEND PROPERTY ENVIRONMENT
+  LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulated-gpu)
 # This one starts Open MPI, which keeps some memory after MPI_Finalize.
 set_property(TEST doc_sharding_1 APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
