@@ -141,7 +141,10 @@ Value Writer::convert(const Value& x, DType dtype) {
 }
 
 Value Writer::reshape(const Value& x, const Shape& shape) {
-  return x.type.shape == shape ? x : add("reshape", {x}, {x.type.dtype, shape});
+  if (x.type.shape == shape) return x;
+  Value reshaped = add("reshape", {x}, {x.type.dtype, shape});
+  reshaped.is_half_product = x.is_half_product;
+  return reshaped;
 }
 
 Value Writer::broadcast(const Value& x, const Shape& shape) {
@@ -156,7 +159,13 @@ Value Writer::transpose(const Value& x, const ir::Integers& order) {
   if (std::ranges::is_sorted(order)) return x;
   ir::Type type{x.type.dtype, {}};
   for (const std::int64_t axis : order) type.shape.push_back(x.type.shape[axis]);
-  return add("transpose", {x}, type, "permutation = " + spell(order));
+  return add("transpose", {for_transposing(x)}, type, "permutation = " + spell(order));
+}
+
+// On a CPU, XLA folds a transposition into the product before it, and then has no kernel for a
+// half product in that layout (jaxlib 0.10).
+Value Writer::for_transposing(const Value& x) {
+  return x.is_half_product ? add("optimization_barrier", {x}, x.type) : x;
 }
 
 Value Writer::reduce(std::string_view combine, const Value& x, const Value& first,

@@ -12,6 +12,8 @@ namespace gradatim::stablehlo {
 struct Value {
   std::string name;
   ir::Type type;
+  // Whether it is, but for reshapes, the f32 result of a product of bf16 or f16 operands.
+  bool is_half_product = false;
 };
 using Values = std::vector<Value>;
 
@@ -59,6 +61,8 @@ class Writer {
   // From rank 0, or from the same rank.
   Value broadcast(const Value& x, const Shape& shape);
   Value transpose(const Value& x, const ir::Integers& order);
+  // `x`, for an op that XLA may begin with a transposition.
+  Value for_transposing(const Value& x);
   // The axes are dropped.
   Value reduce(std::string_view combine, const Value& x, const Value& first,
                const ir::Integers& axes);

@@ -132,7 +132,7 @@ Integers positions(std::string_view labels, std::string_view term) {
   return found;
 }
 
-Value contract(Writer& out, const ir::Contraction& terms, Values x, const ir::Type& type) {
+Value contract(Writer& out, ir::Contraction terms, Values x, const ir::Type& type) {
   // dot_general takes operands of one type, and sums in that of its result.
   const DType summed_in = is_half(type.dtype) ? DType::f32 : type.dtype;
   if (x[0].type.dtype != x[1].type.dtype) {
@@ -141,6 +141,11 @@ Value contract(Writer& out, const ir::Contraction& terms, Values x, const ir::Ty
   const auto has = [](std::string_view term, char label) {
     return term.find(label) != std::string_view::npos;
   };
+  // The second operand supplies the last axis, so that the result seldom needs transposing.
+  if (!terms.out.empty() && !has(terms.b, terms.out.back())) {
+    std::swap(terms.a, terms.b);
+    std::swap(x[0], x[1]);
+  }
   std::string batch;
   std::string summed;
   std::string free;
@@ -162,7 +167,9 @@ Value contract(Writer& out, const ir::Contraction& terms, Values x, const ir::Ty
       "precision_config = [#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]",
       positions(batch, terms.a), positions(batch, terms.b), positions(summed, terms.a),
       positions(summed, terms.b));
-  const Value sums = out.add("dot_general", x, product, attributes);
+  Value sums = out.add("dot_general", {out.for_transposing(x[0]), out.for_transposing(x[1])},
+                       product, attributes);
+  sums.is_half_product = is_half(x[0].type.dtype);
   return out.convert(out.transpose(sums, positions(terms.out, order)), type.dtype);
 }
 

@@ -142,6 +142,26 @@ TEST_F(InXla, ProductsOfHalfPrecisionOperands) {
   expect_agreement({graph, {oracle::to_array(astype(wavy({3, 5, 8}), DType::f32))}});
 }
 
+TEST_F(InXla, AHalfProductMayBeTransposedByAnyOp) {
+  for (const char* use :
+       {R"(%y = transpose[order=[1,0]] %p)", R"(%y = contract[spec="mn,bmk->bnk"] %p, %c)",
+        R"(%y = gather[axis=1] %p, %i)", R"(%y = cumsum[axis=0] %p)",
+        R"(%y = scatter_add[axis=1] %p, %i, %ones)"}) {
+    SCOPED_TRACE(use);
+    const ir::Graph graph = ir::parse(std::string(R"(
+      graph(%x: f32[37,6], %w: f32[6,19], %c: f32[2,37,2], %i: i64[37,2], %ones: f32[37,2]) {
+        %a = convert[dtype=bf16] %x; %b = convert[dtype=bf16] %w
+        %p = contract[spec="mk,kn->mn"] %a, %b
+        )") + use + "\n return %y }");
+    const auto f32 = [](const Shape& shape) {
+      return oracle::to_array(astype(wavy(shape), DType::f32));
+    };
+    expect_agreement({graph,
+                      {f32({37, 6}), f32({6, 19}), f32({2, 37, 2}),
+                       oracle::to_array(randint(0, 19, {37, 2})), f32({37, 2})}});
+  }
+}
+
 TEST_F(InXla, RandomNumbersHaveTheSameBits) {
   const oracle::Trial trial =
       oracle::record({}, {rand({3, 1000}), rand({1000}, DType::f64), randint(0, 1000, {100})});
