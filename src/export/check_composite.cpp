@@ -39,7 +39,10 @@ Tensor record_attention(const Tensors& x, const ir::Attributes& a) {
     const Tensor& documents = operand(x, settings.documents_operand());
     options.documents = make_leaf({documents.dtype(), {documents.size(0), documents.size(-1)}});
   }
-  return attention(operand(x, 0), operand(x, 1), operand(x, 2), options);
+  const auto input = [&](std::size_t i) {
+    return make_leaf({settings.half.value_or(operand(x, i).dtype()), operand(x, i).shape()});
+  };
+  return attention(input(0), input(1), input(2), options);
 }
 
 Tensor record_loss(const Tensors& x, const ir::Attributes& a) {

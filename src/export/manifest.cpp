@@ -223,9 +223,9 @@ int least_version(const ir::Graph& graph) {
   for (const ir::Op& op : graph.ops()) {
     if (op.kind == ir::OpKind::mark_sharding) version = std::max(version, 2);
     if (op.body) version = std::max(version, least_version(op.body->graph));
+    const auto has = [&](const char* name) { return op.attributes.find(name) != nullptr; };
     if (op.kind == ir::OpKind::composite && op.attributes.text("name").starts_with("attention") &&
-        (op.attributes.find("sliding_window") != nullptr ||
-         op.attributes.find("packed") != nullptr)) {
+        (has("sliding_window") || has("packed") || has("half"))) {
       version = std::max(version, 3);
     }
   }

@@ -13,7 +13,9 @@ Attention Attention::of(const Attributes& attributes) {
           .masked = attributes.integer("masked") != 0,
           .packed = or_zero("packed") != 0,
           .dropout = attributes.real("dropout"),
-          .scale = attributes.real("scale")};
+          .scale = attributes.real("scale"),
+          .half = attributes.find("half") != nullptr ? std::optional(attributes.dtype("half"))
+                                                     : std::nullopt};
 }
 
 Attributes Attention::attributes(std::string name) const {
@@ -24,6 +26,7 @@ Attributes Attention::attributes(std::string name) const {
                            {"scale", scale}};
   if (window > 0) attributes.set("sliding_window", window);
   if (packed) attributes.set("packed", std::int64_t{1});
+  if (half) attributes.set("half", *half);
   return attributes;
 }
 

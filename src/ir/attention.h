@@ -4,6 +4,8 @@
 //    documents: i64[B,H,1,Tk] if packed, key if dropout > 0) -> [B,H,Tq,Dv]
 #pragma once
 
+#include <optional>
+
 #include "ir/attributes.h"
 
 namespace gradatim::ir {
@@ -21,9 +23,13 @@ struct Attention {
   bool packed = false;
   double dropout = 0;
   double scale = 1;
+  // Set if the f32 queries, keys and values stand for tensors of this dtype, bf16 or f16. A device
+  // may then round to it the operands of the inner products, the results and their gradients.
+  std::optional<DType> half;
 
   static Attention of(const Attributes& attributes);
-  // `sliding_window` and `packed` are left out unless they are used, as older step files lack them.
+  // `sliding_window`, `packed` and `half` are left out unless they are used, as older step files
+  // lack them.
   Attributes attributes(std::string name) const;
 
   std::size_t documents_operand() const { return kMaskOperand + (masked ? 1 : 0); }

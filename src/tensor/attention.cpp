@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "base/dtype.h"
 #include "ir/attention.h"
 #include "tensor/composite.h"
 #include "tensor/primitives.h"
@@ -137,7 +138,8 @@ Tensor attention(const Input& query, const Tensor& key, const Tensor& value,
                                .masked = options.mask.defined(),
                                .packed = options.documents.defined(),
                                .dropout = options.dropout,
-                               .scale = options.scale.value_or(1 / std::sqrt(width))};
+                               .scale = options.scale.value_or(1 / std::sqrt(width)),
+                               .half = is_half(dtype) ? std::optional(dtype) : std::nullopt};
   if (options.dropout > 0) operands.push_back(next_key());
 
   const Tensor result = record_composite(std::move(operands), settings.attributes("attention"),

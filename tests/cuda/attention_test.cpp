@@ -96,6 +96,22 @@ TEST(GpuAttention, ChunksTakeTheRest) {
   EXPECT_EQ(check_attention({1, 2, 1, 20, 30, 5, 3}, {}, DType::f64), 0);
 }
 
+// In f16, the first cotangent would vanish and the second overflow.
+TEST(GpuAttention, HalvesThatTheUserWidenedStayF32) {
+  for (const DType half : {DType::f16, DType::bf16}) {
+    const Operands narrow = AttentionShape{1, 2, 1, 20, 20, 16, 16}.operands(half);
+    for (const double size : {1e-9, 1e5}) {
+      const auto widened = [&] {
+        Operands wide;
+        for (const Tensor& x : narrow) wide.push_back(astype(x, DType::f32));
+        wide.back() = wide.back() * size;
+        return with_gradients(wide, {.causal = true});
+      };
+      EXPECT_EQ(compare_devices(widened, attention_tolerance(DType::f32)), 0);
+    }
+  }
+}
+
 TEST(GpuAttention, ChunksMaskAndDropAsTheCpuDoes) {
   const AttentionShape shape{2, 2, 1, 140, 140, 8, 8};
   const Tensor documents = stored(cumsum(wavy({2, 140}) > 0.99, 1));

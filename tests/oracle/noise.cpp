@@ -5,7 +5,7 @@
 #include <limits>
 #include <optional>
 
-#include "base/dtype.h"
+#include "ir/attention.h"
 #include "passes/core/rewriter.h"
 
 namespace gradatim::oracle {
@@ -76,20 +76,13 @@ std::vector<double> summation_errors(const ir::Graph& graph, const ir::Op& op,
   return errors;
 }
 
-// If the op is attention or its gradient, on a GPU, from three tensors of one half dtype: that
-// dtype. The GPU then rounds the weights, the gradient of the scores and the results to it.
-std::optional<DType> half_of_attention(const ir::Graph& graph, const ir::Op& op) {
+// If the op is attention or its gradient, on a GPU, of half tensors: their dtype. The GPU then
+// rounds the weights, the gradient of the scores and the results to it.
+std::optional<DType> half_of_attention(const ir::Op& op) {
   if (op.kind != OpKind::composite || test_device() == Device::cpu()) return {};
   const std::string& name = op.attributes.text("name");
   if (name != "attention" && name != "attention_grad") return {};
-  const auto source = [&](int operand) {
-    const ir::Op* maker = graph.producer(passes::behind_views(graph, op.operands[operand]));
-    const bool is_converted = maker != nullptr && maker->kind == OpKind::convert;
-    return graph.type(is_converted ? maker->operands[0] : op.operands[operand]).dtype;
-  };
-  const bool is_all_half = is_half(source(0)) && source(1) == source(0) && source(2) == source(0);
-  if (!is_all_half || graph.type(op.operands[0]).dtype != DType::f32) return {};
-  return source(0);
+  return ir::Attention::of(op.attributes).half;
 }
 
 // For each element of a sum within such attention, the most that rounding its terms can move it.
@@ -148,7 +141,7 @@ class NoisyRun {
       return outputs;
     };
     const std::optional<DType> outer = half_;
-    if (op.body) half_ = half_of_attention(graph, op);
+    if (op.body) half_ = half_of_attention(op);
     Results results = ir::evaluate(graph, op, values, run_body);
     half_ = outer;
     const Freedom free = freedom(op.kind);

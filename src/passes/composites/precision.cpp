@@ -3,6 +3,7 @@
 #include <ranges>
 #include <unordered_map>
 
+#include "ir/attention.h"
 #include "ir/contraction.h"
 #include "passes/core/rewriter.h"
 
@@ -12,9 +13,6 @@ namespace {
 using ir::Op;
 using ir::OpKind;
 using ir::Value;
-
-// The queries, keys and values.
-constexpr std::size_t kAttentionOperands = 3;
 
 // Whether the op is the composite of this name or its gradient, outside the update phase.
 bool is_kind_of(const Op& op, std::string_view name) {
@@ -89,11 +87,10 @@ ir::Graph round_activations(const ir::Graph& graph) {
   Rounder rounder(out.graph());
   for (const Op& old : graph.ops()) {
     Op op = out.translate(old);
-    if (is_kind_of(op, "attention")) {
-      for (Value& operand : op.operands | std::views::take(kAttentionOperands)) {
-        if (out.graph().type(operand).dtype == DType::f32)
-          operand = rounder.round(operand, op.origin);
-      }
+    if (is_kind_of(op, "attention") && graph.type(old.operands[0]).dtype == DType::f32) {
+      for (Value& operand : op.operands | std::views::take(ir::Attention::kInputs))
+        operand = rounder.round(operand, op.origin);
+      op.attributes.set("half", DType::bf16);
     }
     out.replace(old, std::move(op));
     if (is_rounded_product(graph, old) && old.origin.phase != Phase::backward)

@@ -50,6 +50,8 @@ double estimate_seconds(const ir::Graph& graph, const ir::Op& op, const Rates& r
     case OpKind::parallel: return times("parts");
     case OpKind::fusion: return estimate_seconds(op.body->graph, rates);
     case OpKind::composite:
+      if (op.attributes.find(kInlinedLater) != nullptr)
+        return estimate_seconds(op.body->graph, rates);
       // A composite's kernel keeps its body's values out of memory, so only the products count.
       for (const ir::Op& inner : op.body->graph.ops()) {
         if (inner.kind == OpKind::contract)

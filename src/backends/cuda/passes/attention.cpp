@@ -9,6 +9,7 @@
 #include "backends/cuda/passes/attention_workspace.h"
 #include "base/dtype.h"
 #include "passes/composites/accumulate.h"
+#include "passes/core/cost.h"
 #include "passes/pipeline.h"
 #include "passes/simplify/dead_code.h"
 #include "passes/simplify/simplify.h"
@@ -81,28 +82,23 @@ class AttentionSelector {
   // Returns the dtype that the queries, keys, values and any cotangent then have.
   DType narrow_operands() {
     const auto inputs = std::span(op_.operands).first(ir::Attention::kInputs);
-    const DType dtype = source_dtype(inputs[0]);
-    if (std::ranges::any_of(inputs, [&](Value x) { return source_dtype(x) != dtype; }))
-      return graph_.type(inputs[0]).dtype;
-    for (Value& input : inputs) input = narrowed(input, dtype);
-    if (is_gradient_) op_.operands.back() = narrowed(op_.operands.back(), dtype);
-    return dtype;
+    const std::optional<DType> half = std::exchange(settings_.half, std::nullopt);
+    if (!half) return graph_.type(inputs[0]).dtype;
+    for (Value& input : inputs) input = narrowed(input, *half);
+    if (is_gradient_) op_.operands.back() = narrowed(op_.operands.back(), *half);
+    return *half;
   }
 
-  // The half dtype that an f32 was widened from, or else its own.
-  DType source_dtype(Value x) const {
-    const DType own = graph_.type(x).dtype;
+  bool was_converted_from(Value x, DType dtype) const {
     const ir::Op* op = graph_.producer(passes::behind_views(graph_, x));
-    if (own != DType::f32 || op == nullptr || op->kind != OpKind::convert) return own;
-    const DType source = graph_.type(op->operands[0]).dtype;
-    return is_half(source) ? source : own;
+    return op != nullptr && op->kind == OpKind::convert &&
+           graph_.type(op->operands[0]).dtype == dtype;
   }
 
   // Converts before the views, so that the elements keep their order in memory. But nothing is
   // converted only to be sliced away.
   Value narrowed(Value x, DType dtype) {
-    if (graph_.type(x).dtype == dtype) return x;
-    const bool was_widened = source_dtype(x) == dtype;
+    const bool was_widened = was_converted_from(x, dtype);
     std::vector<ir::Op> views;
     for (; passes::behind_views(graph_, x) != x; x = views.back().operands[0]) {
       if (!was_widened && graph_.producer(x)->kind == OpKind::slice) break;
@@ -140,6 +136,7 @@ class AttentionSelector {
     ir::Attributes attributes =
         settings_.attributes(is_gradient_ ? "attention_chunks_grad" : "attention_chunks");
     attributes.set("rows", rows);
+    attributes.set(passes::kInlinedLater, std::int64_t{1});
     if (!is_gradient_) {
       return add_composite(attributes, op_.operands,
                            std::bind_front(chunked_attention, settings_, rows));

@@ -9,11 +9,11 @@ namespace gradatim::cuda {
 inline constexpr std::int64_t kMaxChunkScores = std::int64_t{16} << 20;
 
 // Replaces each `attention` and `attention_grad` by composites whose bodies are in
-// attention_bodies.h. Queries, keys and values that were widened from bf16 or f16 are taken as they
-// were before. For cuDNN:
+// attention_bodies.h. If it has the attribute `half`, they take their operands in that dtype. For
+// cuDNN:
 //
-//   %o = attention %q, %k, %v
-//   %dq = attention_grad %q, %k, %v, %g
+//   %o = attention[half=bf16] %q, %k, %v
+//   %dq = attention_grad[half=bf16] %q, %k, %v, %g
 //
 // becomes, where %q16 is the value that %q was converted from,
 //
