@@ -25,9 +25,10 @@ class Program {
 
   // Inputs and outputs are dense. An input that is stored to overlaps no other, and no other input
   // is written. The workspace has room for the arena and the scratch, and need not be kept between
-  // runs. It and the resident inputs are in the back end's memory; on a GPU the rest may be
-  // anywhere. A failed check or index throws an Error with its code, and no input has then changed.
-  // Unless `times` is empty, it gets the start of each command, and then the end of the last.
+  // runs. It and the resident inputs are in the back end's memory; on a GPU the rest may also be
+  // on the host. A failed check or index throws an Error with its code, and no input has then
+  // changed. Unless `times` is empty, it gets the start of each command, and then the end of the
+  // last.
   virtual void run(std::span<const StoragePtr> inputs, std::span<const StoragePtr> outputs,
                    const Storage& workspace, std::span<Time> times) const = 0;
 };

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <gradatim/gradatim.h>
 
+#include <thread>
+
 #include "simulated_gpu/counters.h"
 #include "support/tensors.h"
 #include "tensor/node.h"
@@ -85,6 +87,19 @@ TEST(Traffic, AnotherGpuReadsStateWhereItIsAndMovesItToWrite) {
   compile([&] { a = a + 1; }, {.device = Device::cuda(1)})();
   EXPECT_THAT(values(a), Each(3));
   EXPECT_EQ(home(), Device::cuda(1));
+}
+
+TEST(Traffic, TwoGpusReadEachOthersResultsAtOnce) {
+  const auto on_gpu = [](int index) {
+    return compile([](const Tensor& x) { return x + 1; }, {.device = Device::cuda(index)});
+  };
+  const auto work = [&](int index) {
+    const Tensor theirs = on_gpu(1 - index)(ones({kWidth}));
+    auto step = on_gpu(index);
+    for (int i = 0; i < 1000; ++i) ASSERT_THAT(values(step(theirs)), Each(3));
+  };
+  const std::jthread other(work, 1);
+  work(0);
 }
 
 }  // namespace

@@ -55,7 +55,10 @@ std::vector<StoragePtr> place_on_device(const std::vector<Tensor>& inputs,
   std::vector<StoragePtr> computed = compute(others, options.threads);
   auto next = computed.begin();
   for (StoragePtr& entry : data) {
-    if (!entry) entry = std::move(*next++);
+    if (entry) continue;
+    entry = std::move(*next++);
+    // A run holds its own GPU's queue. Waiting for another's then could deadlock.
+    if (entry->memory() != program.memory()) entry = on_host(std::move(entry));
   }
   return data;
 }
