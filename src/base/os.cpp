@@ -242,8 +242,6 @@ std::filesystem::path own_library() {
   return std::filesystem::weakly_canonical(info.dli_fname);
 }
 
-void* find_own_symbol(void* library, const char* name) { return dlsym(library, name); }
-
 void* find_symbol(void* library, const char* name) {
   // A program that is linked to the library may have its own copy of a variable, which then counts.
   void* symbol = dlsym(RTLD_DEFAULT, name);

@@ -86,9 +86,8 @@ void* load_library(const std::filesystem::path& path);
 void* load_private_library(const std::filesystem::path& path);
 // The file that holds this code.
 std::filesystem::path own_library();
-// Null if there is none. The first prefers a definition that the whole process shares.
+// Null if there is none. It prefers a definition that the whole process shares.
 void* find_symbol(void* library, const char* name);
-void* find_own_symbol(void* library, const char* name);
 
 // The machine's memory, or the cgroup's limit if that is less. `root` stands for "/".
 std::int64_t memory_limit(const std::filesystem::path& root = "/");

@@ -197,7 +197,9 @@ bool start(OpenLibrary open, Message* message) {
     fe::cudnn_dlhandle = open("libcudnn.so.9");
     if (fe::cudnn_dlhandle == nullptr) throw std::runtime_error("libcudnn.so.9 was not found");
     if (const std::size_t version = fe::detail::get_backend_version(); version < kOldestCudnn) {
-      throw std::runtime_error("cuDNN has version " + std::to_string(version) +
+      Dl_info library{.dli_fname = "libcudnn.so.9"};
+      dladdr(dlsym(fe::cudnn_dlhandle, "cudnnGetVersion"), &library);
+      throw std::runtime_error(library.dli_fname + (" has version " + std::to_string(version)) +
                                ", and the oldest that works is " + std::to_string(kOldestCudnn));
     }
   });

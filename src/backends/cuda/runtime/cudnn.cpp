@@ -24,7 +24,7 @@ void* open_for_wrapper(const char* name) {
 }
 
 const cudnn::Wrapper& start_wrapper() {
-  const Library library(preferring_library_path(cudnn::kWrapperFile), kInstallLibraries);
+  const Library library(cudnn::kWrapperFile, kInstallLibraries);
   const cudnn::Wrapper& wrapper = *library.function<decltype(gradatim_cudnn)>("gradatim_cudnn")();
   if (wrapper.version != cudnn::kWrapperVersion) {
     fail_unavailable(fmt::format("{} is from another version of Gradatim. {}", cudnn::kWrapperFile,

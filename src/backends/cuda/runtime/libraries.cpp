@@ -1,5 +1,7 @@
 #include "backends/cuda/runtime/libraries.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <ranges>
@@ -22,14 +24,22 @@ std::vector<fs::path> paths_in(const char* variable) {
   return paths;
 }
 
-// Those of pip's packages come last: nvidia/*/lib, in a folder of Python packages.
-std::vector<fs::path> library_folders() {
+// Folders that were named or filled for Gradatim. A copy there beats the system's, which may be
+// old.
+std::vector<fs::path> chosen_folders() {
+  // The loader would look in our run path before LD_LIBRARY_PATH.
+  std::vector<fs::path> folders = paths_in("LD_LIBRARY_PATH");
+  std::ranges::copy(paths_in("GRADATIM_CUDA_LIBRARIES"), std::back_inserter(folders));
   const fs::path own = os::own_library().parent_path();
-  std::vector<fs::path> folders = paths_in("GRADATIM_CUDA_LIBRARIES");
-  folders.push_back(own);
-  folders.push_back(own / "gradatim" / "cuda");
+  folders.insert(folders.end(), {own, own / "gradatim" / "cuda"});
+  return folders;
+}
+
+// nvidia/*/lib, beside our own Python package or on PYTHONPATH.
+std::vector<fs::path> pip_folders() {
   std::vector<fs::path> sites = paths_in("PYTHONPATH");
-  sites.insert(sites.begin(), own.parent_path().parent_path());
+  sites.insert(sites.begin(), os::own_library().parent_path().parent_path().parent_path());
+  std::vector<fs::path> folders;
   for (const fs::path& site : sites) {
     const auto first = std::ssize(folders);
     std::error_code missing;
@@ -42,15 +52,28 @@ std::vector<fs::path> library_folders() {
 
 void* open_library(const std::string& file) {
   if (void* loaded = os::loaded_library(file.c_str())) return loaded;
-  try {
-    return os::load_private_library(file);
-  } catch (const Error&) {
-    for (const fs::path& folder : library_folders()) {
+  std::vector<fs::path> candidates;
+  const auto add_from = [&](const std::vector<fs::path>& folders) {
+    for (const fs::path& folder : folders) {
       if (std::error_code ignored; exists(folder / file, ignored))
-        return os::load_private_library(folder / file);
+        candidates.push_back(folder / file);
     }
-    throw;
+  };
+  add_from(chosen_folders());
+  // The system's.
+  candidates.emplace_back(file);
+  add_from(pip_folders());
+
+  // Like the loader, pass over a file that does not load, such as one for 32 bits.
+  std::exception_ptr first_error;
+  for (const fs::path& candidate : candidates) {
+    try {
+      return os::load_private_library(candidate);
+    } catch (const Error&) {
+      if (!first_error) first_error = std::current_exception();
+    }
   }
+  std::rethrow_exception(first_error);
 }
 
 }  // namespace
@@ -65,17 +88,10 @@ Library::Library(std::string file, std::string remedy)
 }
 
 void* Library::find(const char* name) const {
-  void* symbol = os::find_own_symbol(handle_, name);
+  void* symbol = dlsym(handle_, name);
   if (symbol == nullptr)
     fail_unavailable(fmt::format("{} is too old: it has no {}. {}", file_, name, remedy_));
   return symbol;
-}
-
-std::string preferring_library_path(const std::string& file) {
-  for (const fs::path& folder : paths_in("LD_LIBRARY_PATH")) {
-    if (std::error_code ignored; exists(folder / file, ignored)) return folder / file;
-  }
-  return file;
 }
 
 void fail_unavailable(const std::string& message) {

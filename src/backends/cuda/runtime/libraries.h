@@ -7,8 +7,8 @@ namespace gradatim::cuda {
 
 class Library {
  public:
-  // Opens the copy that the process has, or else the system's, or else one that was installed for
-  // Gradatim. Throws an Error with `remedy` if there is none.
+  // Opens the copy that the process has, or else one that was named or installed for Gradatim, the
+  // system's, or pip's. Throws an Error with `remedy` if there is none.
   Library(std::string file, std::string remedy);
 
   void* handle() const { return handle_; }
@@ -27,13 +27,9 @@ class Library {
   void* handle_;
 };
 
-// The path of `file` in a folder of LD_LIBRARY_PATH, or else `file` itself. For a library that lies
-// beside ours, the loader would look in our run path first.
-std::string preferring_library_path(const std::string& file);
-
 // The remedy for every library but the driver.
 inline constexpr const char* kInstallLibraries =
-    "Add GPU support with `make cuda` in a checkout, or with `pip install 'gradatim[cuda]'`; or "
+    "Add GPU support with `make cuda` or `pip install '.[cuda]'` in Gradatim's source folder; or "
     "name a folder that has NVIDIA's libraries for CUDA 13 in GRADATIM_CUDA_LIBRARIES";
 
 // Throws an Error whose code is device_unavailable.
