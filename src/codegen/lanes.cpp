@@ -179,7 +179,7 @@ Lanes native_scale(Lanes x, Lanes exponent) {
   return {builder, scaled, x.dtype()};
 }
 
-bool has_native_halves(Lanes x) { return module_of(x).getTargetTriple().isNVPTX(); }
+bool has_native_halves(Lanes x) { return module_of(x).getModuleFlag(kHalvesFlag) != nullptr; }
 
 Lanes native_narrow(Lanes x, DType half) {
   llvm::IRBuilderBase& builder = x.builder();
@@ -196,7 +196,7 @@ Lanes native_widen_f16(Lanes x) {
 }
 
 bool has_native_extremes(Lanes x) {
-  return x.dtype() == DType::f32 && module_of(x).getTargetTriple().isNVPTX();
+  return x.dtype() == DType::f32 && module_of(x).getModuleFlag(kExtremesFlag) != nullptr;
 }
 
 Lanes native_maximum(Lanes a, Lanes b) { return intrinsic(llvm::Intrinsic::maximum, {a, b}); }

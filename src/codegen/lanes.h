@@ -16,6 +16,9 @@ namespace gradatim::codegen {
 
 // The flag on a module that may use AVX-512 instructions by name.
 inline constexpr const char* kAvx512Flag = "gradatim.avx512";
+// Likewise, for the conversions of bf16 and f16, and for a maximum and a minimum in which NaN wins.
+inline constexpr const char* kHalvesFlag = "gradatim.halves";
+inline constexpr const char* kExtremesFlag = "gradatim.extremes";
 
 // A scalar or a vector in the function being built. As in C++, the dtype picks the instruction:
 // u8 and bool are unsigned, the other integers signed.
@@ -104,8 +107,8 @@ Lanes mul_add(Operand a, Operand b, Operand c);
 bool has_native_scale(Lanes x);
 Lanes native_scale(Lanes x, Lanes exponent);
 
-// A GPU has one instruction for each of these: f32 to and from bf16 or f16, rounding to nearest
-// even, and the larger or the smaller of two f32, where NaN wins.
+// Some targets have one instruction for each of these: f32 to and from bf16 or f16, rounding to
+// nearest even, and the larger or the smaller of two f32, where NaN wins.
 bool has_native_halves(Lanes x);
 Lanes native_narrow(Lanes x, DType half);
 Lanes native_widen_f16(Lanes x);

@@ -1,8 +1,11 @@
 #include "backends/cuda/codegen/ptx.h"
 
+#include <llvm/IR/Module.h>
+
 #include <ranges>
 
 #include "backends/cuda/codegen/device_math.h"
+#include "codegen/lanes.h"
 
 namespace gradatim::cuda {
 
@@ -15,6 +18,8 @@ std::string Ptx::annotated() const {
 
 Ptx compile_to_ptx(const GpuKernel& kernel) {
   codegen::Compiler compiler({"nvptx64-nvidia-cuda", "sm_80", "+ptx80"}, kernel.name());
+  for (const char* flag : {codegen::kHalvesFlag, codegen::kExtremesFlag})
+    compiler.module().addModuleFlag(llvm::Module::Error, flag, 1);
   kernel.source.emit(compiler.module(), kernel.name());
   define_device_math(compiler.module());
   compiler.verify();
