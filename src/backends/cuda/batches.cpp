@@ -1,16 +1,18 @@
-// Loop nests that share a launch. A launch costs as much as a small kernel's work, and a model has
-// hundreds of tensors to take the norm of and to update.
+#include "backends/cuda/batches.h"
+
 #include <algorithm>
+#include <map>
 #include <set>
 
-#include "backends/cuda/legalize.h"
-#include "backends/cuda/load.h"
+#include "backends/cuda/codegen/kernels.h"
 
 namespace gradatim::cuda {
 namespace {
 
+using lowering::Command;
 using lowering::CommandList;
 using lowering::LoopNest;
+using lowering::View;
 
 // A nest of more elements fills the card for longer than its launch takes.
 constexpr std::int64_t kBatchedElements = 1 << 20;
@@ -34,12 +36,6 @@ bool has_only_small_temporaries(const CommandList& list, const std::vector<View>
     const lowering::Buffer& buffer = buffer_of(list, view);
     return buffer.space != lowering::Buffer::Space::arena || buffer.bytes <= kSmallBytes;
   });
-}
-
-GpuKernel kernel_of(const CommandList& list, const Command& command, bool is_predicated,
-                    int batch) {
-  const auto& nest = std::get<LoopNest>(command.operation);
-  return loop_nest_kernel(nest.kernel, choose_tiling(nest, list), is_predicated, batch);
 }
 
 // The passes run each update as soon as its gradient is there, to free it. A small one can wait
@@ -96,7 +92,9 @@ class Batcher {
 
     auto batch = static_cast<int>(batches_.size());
     if (can_batch(command)) {
-      const Hash key = kernel_of(list_, command, stores_state, 1).source.key;
+      const auto& nest = std::get<LoopNest>(command.operation);
+      const Hash key =
+          loop_nest_kernel(nest.kernel, choose_tiling(nest, list_), stores_state, 1).source.key;
       int& latest = latest_.try_emplace(key, batch).first->second;
       const bool is_next = latest + 1 == batch;
       if (latest <= dependency || !(is_next || has_only_small_temporaries(list_, writes)))
@@ -140,19 +138,6 @@ void batch_loop_nests(CommandList& list) {
   Batcher batcher(list);
   for (Command& command : list.commands) batcher.add(std::move(command));
   list.commands = std::move(batcher).finish();
-}
-
-void load_loop_nests(Loader& loader, std::span<Command> batch) {
-  std::vector<Address> arguments;
-  for (Command& command : batch) {
-    for (const View& view : std::get<LoopNest>(command.operation).tensors)
-      arguments.push_back(view.address);
-    if (command.is_concurrent) command.name += " (in the launch above)";
-  }
-  Command& first = batch.front();
-  const auto count = static_cast<int>(batch.size());
-  loader.launch(first, kernel_of(loader.list, first, loader.is_predicated(first), count),
-                std::move(arguments), count);
 }
 
 }  // namespace gradatim::cuda

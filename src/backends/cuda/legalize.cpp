@@ -1,5 +1,7 @@
 #include "backends/cuda/legalize.h"
 
+#include "backends/cuda/batches.h"
+
 #include <algorithm>
 
 namespace gradatim::cuda {

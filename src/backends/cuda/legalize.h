@@ -32,8 +32,4 @@ void legalize_convolution(const Legalizer& legalizer, lowering::Command command)
 // Gives it room to sort its indices.
 void legalize_scatter_add(const Legalizer& legalizer, lowering::Command command);
 
-// Brings together nests that have one kernel and do not depend on each other, and marks them as
-// concurrent.
-void batch_loop_nests(lowering::CommandList& list);
-
 }  // namespace gradatim::cuda

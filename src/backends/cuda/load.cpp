@@ -60,6 +60,23 @@ void load(Loader& loader, Command& command, const Repeat& repeat) {
                                                repeat.order == Repeat::Order::reverse));
 }
 
+// They share one launch.
+void load_loop_nests(Loader& loader, std::span<Command> batch) {
+  std::vector<Address> arguments;
+  for (Command& command : batch) {
+    for (const View& view : std::get<lowering::LoopNest>(command.operation).tensors)
+      arguments.push_back(view.address);
+    if (command.is_concurrent) command.name += " (in the launch above)";
+  }
+  Command& first = batch.front();
+  const auto& nest = std::get<lowering::LoopNest>(first.operation);
+  const auto count = static_cast<int>(batch.size());
+  loader.launch(first,
+                loop_nest_kernel(nest.kernel, choose_tiling(nest, loader.list),
+                                 loader.is_predicated(first), count),
+                std::move(arguments), count);
+}
+
 // Returns Plan::first_launches.
 std::vector<std::size_t> load_commands(Loader& loader, std::span<Command> commands) {
   std::vector<std::size_t> first_launches{0};

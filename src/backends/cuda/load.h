@@ -44,9 +44,6 @@ struct Loader {
   Launches launches;
 };
 
-// They share one launch.
-void load_loop_nests(Loader& loader, std::span<Command> batch);
-
 void load(Loader& loader, Command& command, const lowering::Matmul& matmul);
 void load(Loader& loader, Command& command, const lowering::Attention& attention);
 void load(Loader& loader, Command& command, const lowering::Convolution& convolution);
