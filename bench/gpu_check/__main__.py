@@ -30,6 +30,12 @@ RANDOM_GRAPHS = GoogleTests(
 TRAINER_TESTS = PythonTests(ROOT / "tests/python/test_device_cuda.py")
 # Of each suite.
 SANITIZED_TESTS, QUICK_TESTS = 24, 4
+# The names of generated kernels. Instrumenting NVIDIA's too would be slow, and blame us for theirs.
+OUR_KERNELS = "regex=^[a-z_]+_[0-9a-f]{8}$"
+# Without those that are large only to cross a threshold on the host.
+SANITIZED_DEVICE_TESTS = dataclasses.replace(
+    DEVICE_TESTS, filter="GpuKernels.*:GpuSteps.*:GpuFailures.*-*TooLongForAGraph"
+)
 # Each process has a context, and loads cuBLASLt and cuDNN.
 MIB_PER_JOB = 2048
 
@@ -69,8 +75,10 @@ def make_parts(card: Card | None, jobs: int, quick: bool) -> list[Part]:
         if is_simulated:
             return Result(Status.SKIPPED, "compute-sanitizer cannot use the simulated GPU")
         command = [sanitizer, "--tool", tool, "--error-exitcode", "1", *options]
+        command += ["--kernel-name", OUR_KERNELS]
         suites = [
-            dataclasses.replace(s, sanitizer=command) for s in (DEVICE_TESTS, OPS, RANDOM_GRAPHS)
+            dataclasses.replace(s, sanitizer=command)
+            for s in (SANITIZED_DEVICE_TESTS, OPS, RANDOM_GRAPHS)
         ]
         return run_suites(session, suites, jobs, QUICK_TESTS if quick else SANITIZED_TESTS)
 

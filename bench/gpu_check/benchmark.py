@@ -1,5 +1,6 @@
 """A step of `gradatim train device=cuda`, beside the same step in PyTorch with Inductor."""
 
+import importlib.util
 import itertools
 import json
 import math
@@ -132,6 +133,9 @@ class Benchmark:
     def time_pytorch(self, session: Session) -> Result:
         if self.is_simulated:
             return Result(Status.SKIPPED, "PyTorch cannot use the simulated GPU")
+        for package in ("torch", "transformers"):
+            if importlib.util.find_spec(package) is None:
+                return Result(Status.SKIPPED, f"{sys.executable} has no {package}")
         with MemoryWatch() as memory:
             finished = session.run([sys.executable, "-m", "peers.torch_gpu_peer", self.workload])
         line = re.search(r'^\{"peer".*', finished.output, re.MULTILINE)
