@@ -107,6 +107,7 @@ struct Report {
   // The rest describes the latest call, and the program that it used.
   std::vector<GraphBreak> breaks;
   double compile_seconds = 0;
+  Device device;
   // The vector instructions in use, such as "avx512".
   std::string target;
   int threads = 0;

@@ -40,6 +40,7 @@ Executable::Executable(ir::Graph recorded, const ProgramOptions& options)
     hash_ = hasher.finish();
   }
   choice_ = std::move(plan.choice);
+  report_.device = options.device;
   report_.target = backend->spec().name;
   report_.threads = options.threads;
   report_.recorded_ops = static_cast<int>(recorded_.ops().size());

@@ -50,8 +50,11 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
   out << fmt::format("program   {} in {}: {}, {}\n", counted(report.recorded_ops, "recorded op"),
                      counted(report.calls, "call"), counted(report.kernel_calls, "fused loop"),
                      counted(report.matmul_calls, "matrix product"));
-  out << fmt::format("kernels   {} distinct: {} compiled, {} from the cache\n", report.kernels,
-                     report.kernels_compiled, report.kernels - report.kernels_compiled);
+  out << fmt::format("kernels   {} distinct: {}\n", report.kernels,
+                     report.device.is_for_planning()
+                         ? "none compiled, since this is only a plan"
+                         : fmt::format("{} compiled, {} from the cache", report.kernels_compiled,
+                                       report.kernels - report.kernels_compiled));
   out << fmt::format("memory    {} at the peak: inputs {}, outputs {}, arena {}, scratch {}\n",
                      in_units(report.peak_bytes()), in_units(report.input_bytes),
                      in_units(report.output_bytes), in_units(report.arena_bytes),

@@ -25,7 +25,16 @@ struct Sweep {
 };
 
 // Records one pass over chunks of the rows of x[N,D], for weight[V,D] and labels[N], none of them
-// empty. Each chunk's logits give its losses and gradients, and are then dead.
+// empty. Each chunk's logits give its losses and gradients, and are then dead. In outline,
+//
+//   %loss = linear_cross_entropy %x, %w, %labels
+//   %dx, %dw = linear_cross_entropy_grad %x, %w, %labels, %one
+//
+// becomes, for each chunk %c of %x,
+//
+//   %logits = contract[spec="nd,vd->nv"] %c, %w; %losses, %d = (pointwise ops and reductions)
+//   %dc = contract[spec="nv,vd->nd"] %d, %w
+//   %term = contract[spec="nv,nd->vd"] %d, %c; %dw = add %dw_so_far, %term
 Sweep sweep_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& labels,
                           const SweepOptions& options);
 

@@ -7,7 +7,15 @@ namespace gradatim::passes {
 // Merges a group with a nearby one whose results it reads, if one of them can run at the other's
 // time. What passes between them then stays in registers. Grouping alone cannot do that for a value
 // with readers in two groups, since it joins only the first: the exponentials of a softmax go to
-// both the loss and its gradient. `groups` are in order of time; the result may not be.
+// both the loss and its gradient. So, with a group in each pair of braces,
+//
+//   { %e = exp %x; %total = reduce_sum %e }  { %p = div %e, %total }
+//
+// becomes
+//
+//   { %e = exp %x; %total = reduce_sum %e; %p = div %e, %total }
+//
+// `groups` are in order of time; the result may not be.
 std::vector<Group> merge_with_producers(const ir::Graph& graph, std::vector<Group> groups,
                                         const FusionLimits& limits);
 

@@ -21,7 +21,11 @@ struct Price {
 std::vector<Price> usual_prices(const ir::Graph& graph);
 
 // The values to save, in ascending order, from which all of `needed` can be had at the least cost.
-// Of several such sets, it is the one that leaves the least to compute again.
+// Of several such sets, it is the one that leaves the least to compute again. In
+//
+//   %p = contract[spec="mk,kn->mn"] %x, %w; %s = sigmoid %p; %y = mul %p, %s
+//
+// a backward pass that needs %p, %s and %y saves only %p. recompute.h then rewrites the graph.
 std::vector<ir::Value> split(const ir::Graph& graph, std::span<const ir::Value> needed,
                              std::span<const Price> prices);
 
