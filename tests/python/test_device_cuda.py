@@ -327,6 +327,24 @@ def test_the_cards_peak_stays_within_the_least_budget(keys, counted):
     assert (least - 2) * MIB < peak + ALLOWANCE <= least * MIB
 
 
+def test_no_budget_below_the_least_works():
+    """In a deep model, the plans that should be the smallest are not."""
+    Path("llama/config.json").write_text(
+        json.dumps(
+            {"model_type": "llama"}
+            | COMMON
+            | LLAMA
+            | {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 30}
+        )
+    )
+    explain = ["explain", *TRAIN[1:], CUDA, "train.batch=64", "data.length=256"]
+    fastest = json.loads(gradatim(*explain, "--json")[0])["budgets"][0]["budget_mib"]
+    least = least_budget(*explain)
+    gradatim(*explain, f"train.memory_budget={least}MiB")
+    for below in (1, (fastest - least) // 8, (fastest - least) // 4):
+        assert "does not fit" in refusal(*explain, f"train.memory_budget={least - below}MiB")
+
+
 @only_simulated
 def test_the_plan_follows_the_cards_size_and_not_its_free_memory(simulate, counted):
     train = [*TRAIN, CUDA, *LARGE, "train.steps=1"]

@@ -19,7 +19,7 @@ namespace {
 
 // Neighbouring candidates differ by at least this part of the larger one's intermediate values.
 constexpr std::int64_t kFinestStep = 40;
-// Near the bottom the model's errors can exceed the steps, so this many are all tried.
+// Near the bottom the model's errors can exceed the steps, so at least this many are tried.
 constexpr std::size_t kSmallestTried = 3;
 constexpr std::size_t kTradeoffs = 8;
 // The shares of a step's exchanges that may be on their way: those that a budget is tried with, and
@@ -141,11 +141,14 @@ class Planner {
     }
   }
 
+  // Goes up from the bottom, until even the least error seen so far could not make one smaller.
   std::size_t smallest() {
     std::size_t best = 0;
-    for (std::size_t i = candidates_.size() - std::min(kSmallestTried, candidates_.size());
-         i < candidates_.size(); ++i) {
-      if (peak(i) < peak(best)) best = i;
+    std::int64_t unmodelled = peak(0) - modelled(0);
+    for (std::size_t tried = 0, i = candidates_.size(); i-- > 1; ++tried) {
+      if (tried >= kSmallestTried && modelled(i) + unmodelled >= peak(best)) break;
+      unmodelled = std::min(unmodelled, peak(i) - modelled(i));
+      if (peak(i) <= peak(best) && peak(i) < peak(0)) best = i;
     }
     return best;
   }
