@@ -15,7 +15,7 @@ if(GRADATIM_RENAME_ONEDNN)
   block()
     find_program(PATCHELF patchelf REQUIRED)
     get_target_property(original DNNL::dnnl LOCATION)
-    set(soname libdnnl-gradatim.so.3)
+    set(soname libdnnl-omp.so.3)
     set(copy ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${soname})
     # A package's files keep their dates, so a new oneDNN may be older than the copy.
     file(SHA1 ${original} hash)
