@@ -43,7 +43,8 @@ void print_card(const Card& card, std::optional<std::int64_t> chosen_budget,
                  *chosen_budget / 1_MiB);
   }
   fmt::println(
-      "device    {} MiB at the peak{}, with an estimated {} for the context, libraries and graphs",
+      "device    {} MiB at the peak{}, of which an estimated {} is for the context, libraries and "
+      "graphs",
       ceil_div(step.process_bytes(), 1_MiB),
       step.process_bytes() > card.bytes ? ", which is more than the card has" : "",
       in_units(step.overhead_bytes()));
@@ -82,8 +83,11 @@ void print_totals(const trainer::Settings& settings, const trainer::TrainingStep
 void print_budgets(trainer::TrainingStep& step) {
   fmt::println("\n{:>19}  {:>14}", "train.memory_budget", "predicted step");
   const std::vector<Tradeoff> rows = step.tradeoffs();
+  std::int64_t above = 0;
   for (const auto& [peak_bytes, seconds] : rows) {
-    fmt::println("{:>16}MiB  {:>12.3g} s  {:+.0f}%", budget_mib(step, peak_bytes), seconds,
+    const std::int64_t budget = budget_mib(step, peak_bytes);
+    if (std::exchange(above, budget) == budget) continue;
+    fmt::println("{:>16}MiB  {:>12.3g} s  {:+.0f}%", budget, seconds,
                  100 * (seconds / rows.front().predicted_seconds - 1));
   }
 }
@@ -165,6 +169,7 @@ void explain(trainer::Settings settings, const ExplainOptions& options) {
   } else if (options.json) {
     nlohmann::ordered_json json = to_json(learner, step);
     if (card) json["gpu_memory_bytes"] = card->bytes;
+    if (chosen_budget) json["chosen_budget_bytes"] = *chosen_budget;
     std::cout << json.dump(2) << '\n';
   } else {
     std::cout << fmt::format("{}: {} parameters, a batch of {} x {} tokens\n",
@@ -174,6 +179,7 @@ void explain(trainer::Settings settings, const ExplainOptions& options) {
     if (card) print_card(*card, chosen_budget, step);
     print_totals(settings, step);
     print_budgets(step);
+    if (card) fmt::println("These times are for an H100's rates, and leave out launches.");
   }
 }
 

@@ -101,6 +101,8 @@ std::vector<std::string> changes(const RunState& saved, const RunState& now) {
   for (const auto& [key, value] : now.settings) {
     const auto old = std::ranges::find(saved.settings, key, &KeyValues::value_type::first);
     if (old == saved.settings.end() || dump(old->second) == dump(value)) continue;
+    // A GPU's run has no thread count, so a change of device is the whole story.
+    if (key == "train.threads" && (saved.threads == 0) != (now.threads == 0)) continue;
     phrases.push_back(fmt::format("{} was {}, and is now {}", key, old->second, value));
     is_other_adapter |= key.starts_with("lora.") && key != "lora.merge";
   }

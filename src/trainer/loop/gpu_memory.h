@@ -5,6 +5,8 @@
 
 namespace gradatim::trainer {
 
+class TrainingStep;
+
 // Both allowances are estimates that have not been measured. They are fixed, so that equal settings
 // get the same plan.
 
@@ -14,8 +16,8 @@ inline constexpr std::int64_t kGpuContextAllowance = 768_MiB;
 // allocator's rounding.
 inline constexpr std::int64_t kGpuRunAllowance = 256_MiB;
 
-// Fails, with the remedy, if too little of the card is free for a step of `peak_bytes`. Call it
+// Fails, with the remedy, if too little of the card is free for the step. Call it
 // after compiling and before the first run.
-void check_free_gpu_memory(Device device, std::int64_t peak_bytes);
+void check_free_gpu_memory(Device device, TrainingStep& step);
 
 }  // namespace gradatim::trainer

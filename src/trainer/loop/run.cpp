@@ -139,7 +139,7 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
         "folder",
         folder.path().string(), fmt::join(changed, "; "));
   }
-  if (gpu) check_free_gpu_memory(settings.device.native, step->peak_bytes());
+  if (gpu) check_free_gpu_memory(settings.device.native, *step);
   check_disk(learner, settings, note);
   load(job, folder, note);
   for (const std::string& change : changed) note("Changed since the checkpoint: " + change);

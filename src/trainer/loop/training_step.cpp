@@ -115,7 +115,11 @@ void TrainingStep::prepare_within(std::int64_t process_bytes, std::string_view l
   const std::int64_t frozen_bytes =
       learner_.parameter_count() *
       static_cast<std::int64_t>(size_of(learner_.config().stored_dtype));
-  if (!learner_.lora() && to_train >= to_prepare && frozen_bytes < budget) throw NeedsLora(message);
+  // At most, LoRA saves the weights, their gradients and AdamW's two moments.
+  const std::int64_t saving = 4 * std::int64_t{sizeof(float)} * learner_.parameter_count();
+  if (!learner_.lora() && to_train >= to_prepare &&
+      frozen_bytes + std::max<std::int64_t>(least.value_or(0) - saving, 0) < budget)
+    throw NeedsLora(message);
   throw Error(message);
 }
 

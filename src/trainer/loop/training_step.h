@@ -53,7 +53,6 @@ class TrainingStep {
   // An upper bound on what the process holds beside the step, in the memory of the step's device.
   std::int64_t overhead_bytes() const { return overhead_bytes_; }
   // The largest peak of all graphs, without that overhead and with it.
-  std::int64_t peak_bytes() const { return peak_bytes_; }
   std::int64_t process_bytes() const { return peak_bytes_ + overhead_bytes_; }
   // For one update, with all its micro-batches.
   std::int64_t sent_bytes() const { return sent_bytes_; }

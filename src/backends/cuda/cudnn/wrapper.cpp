@@ -187,6 +187,11 @@ void choose_engine(const Description& description, Plan& plan) {
   }
 }
 
+std::string dotted(std::size_t version) {
+  return std::to_string(version / 10000) + "." + std::to_string(version / 100 % 100) + "." +
+         std::to_string(version % 100);
+}
+
 bool start(OpenLibrary open, Message* message) {
   return attempt(message, [&] {
     // The front end opens libcudart by name, and cuDNN opens libnvrtc. Once loaded, they are found
@@ -196,12 +201,16 @@ bool start(OpenLibrary open, Message* message) {
       throw std::runtime_error("libcudart.so.13 was not found");
     fe::cudnn_dlhandle = open("libcudnn.so.9");
     if (fe::cudnn_dlhandle == nullptr) throw std::runtime_error("libcudnn.so.9 was not found");
+    Dl_info library{.dli_fname = "libcudnn.so.9"};
+    dladdr(dlsym(fe::cudnn_dlhandle, "cudnnGetVersion"), &library);
+    const std::string path = library.dli_fname;
     if (const std::size_t version = fe::detail::get_backend_version(); version < kOldestCudnn) {
-      Dl_info library{.dli_fname = "libcudnn.so.9"};
-      dladdr(dlsym(fe::cudnn_dlhandle, "cudnnGetVersion"), &library);
-      throw std::runtime_error(library.dli_fname + (" has version " + std::to_string(version)) +
-                               ", and the oldest that works is " + std::to_string(kOldestCudnn));
+      throw std::runtime_error(path + " has version " + dotted(version) +
+                               ", and the oldest that works is " + dotted(kOldestCudnn));
     }
+    cudnnHandle_t handle = nullptr;
+    check(fe::detail::create_handle(&handle), "starting " + path);
+    fe::detail::destroy_handle(handle);
   });
 }
 

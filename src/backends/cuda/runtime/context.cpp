@@ -51,13 +51,13 @@ Context::Context(Device device) : device_(device) {
   if (capability_ < kLeastCapability) {
     fail_unavailable(fmt::format(
         "{} ({}) is too old: it has compute capability {}.{}, and 8.0 is needed. Use an A100, an "
-        "RTX 30 or a later card, or the device cpu",
+        "RTX 30 or a later card, or the CPU",
         to_string(device), name_, capability_ / 10, capability_ % 10));
   }
   if (attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) == 0) {
     fail_unavailable(
         fmt::format("{} ({}) has no memory pools. On a virtual GPU, enable unified memory; or use "
-                    "the device cpu",
+                    "the CPU",
                     to_string(device), name_));
   }
   succeed(cuda.cuDevicePrimaryCtxRetain(&context_, card), "starting");

@@ -37,7 +37,7 @@ const Cublas& cublas() {
 void succeed_in(cublasStatus_t status, const char* call, const ProductShape& shape) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   const std::string message =
-      fmt::format("{} failed ({}) for {} products of {}[{},{}] and [{},{}]", call,
+      fmt::format("{} failed ({}) for a batch of {} of {}[{},{}] times [{},{}]", call,
                   cublas().cublasLtGetStatusString(status), shape.batch, to_string(shape.operands),
                   shape.m, shape.k, shape.k, shape.n);
   if (status == CUBLAS_STATUS_ALLOC_FAILED)
@@ -90,7 +90,12 @@ void Product::prepare(Context& context) {
   };
   d.handle = per_device<cublasLtHandle_t>(context.device(), [&] {
     cublasLtHandle_t handle = nullptr;
-    succeed_in(lt.cublasLtCreate(&handle), "cublasLtCreate", shape_);
+    if (const cublasStatus_t status = lt.cublasLtCreate(&handle); status != CUBLAS_STATUS_SUCCESS) {
+      fail_unavailable(fmt::format(
+          "cuBLASLt does not start on {} ({}). Check that `nvidia-smi` shows CUDA 13 or later, and "
+          "free memory. {}",
+          context.name(), lt.cublasLtGetStatusString(status), kInstallLibraries));
+    }
     return new cublasLtHandle_t(handle);
   });
 

@@ -31,8 +31,9 @@ const cudnn::Wrapper& start_wrapper() {
                                  kInstallLibraries));
   }
   if (cudnn::Message message; !wrapper.start(open_for_wrapper, &message)) {
-    fail_unavailable(fmt::format("attention and convolution on a GPU need cuDNN 9, but {}. {}",
-                                 message.text, kInstallLibraries));
+    fail_unavailable(
+        fmt::format("convolution, and attention in bf16 or f16, need cuDNN 9 on a GPU, but {}. {}",
+                    message.text, kInstallLibraries));
   }
   return wrapper;
 }
@@ -74,8 +75,8 @@ Hash key_of(const Description& d) {
 }
 
 CudnnPlan build_plan(Context& context, const Description& description) {
-  const cudnn::Wrapper& wrapper = cudnn_wrapper();
   const Context::Current current(context);
+  const cudnn::Wrapper& wrapper = cudnn_wrapper();
   cudnn::Message message;
   cudnn::Plan* plan = wrapper.create_plan(&description, &message);
   if (plan == nullptr) {

@@ -9,7 +9,7 @@ namespace {
 constexpr int kLeastVersion = 13000;
 constexpr const char* kInstallDriver =
     "Install NVIDIA's driver, version 580 or later (in a container, start it with --gpus all); or "
-    "use the device cpu";
+    "run on the CPU";
 
 std::string explain(const Driver& cuda, CUresult result) {
   const char* name = nullptr;
@@ -34,8 +34,8 @@ Driver start() {
   const CUresult result = cuda.cuInit(0);
   if (result == CUDA_ERROR_NO_DEVICE) {
     fail_unavailable(
-        "NVIDIA's driver sees no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use the "
-        "device cpu");
+        "NVIDIA's driver sees no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or run on the "
+        "CPU");
   }
   if (result != CUDA_SUCCESS) {
     fail_unavailable(fmt::format("NVIDIA's driver does not start ({}). Check `nvidia-smi`. {}",

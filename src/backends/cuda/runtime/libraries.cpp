@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <optional>
 #include <ranges>
 #include <vector>
 
@@ -27,9 +28,7 @@ std::vector<fs::path> paths_in(const char* variable) {
 // Folders that were named or filled for Gradatim. A copy there beats the system's, which may be
 // old.
 std::vector<fs::path> chosen_folders() {
-  // The loader would look in our run path before LD_LIBRARY_PATH.
-  std::vector<fs::path> folders = paths_in("LD_LIBRARY_PATH");
-  std::ranges::copy(paths_in("GRADATIM_CUDA_LIBRARIES"), std::back_inserter(folders));
+  std::vector<fs::path> folders = paths_in("GRADATIM_CUDA_LIBRARIES");
   const fs::path own = os::own_library().parent_path();
   folders.insert(folders.end(), {own, own / "gradatim" / "cuda"});
   return folders;
@@ -50,30 +49,27 @@ std::vector<fs::path> pip_folders() {
   return folders;
 }
 
+std::optional<fs::path> find_in(const std::vector<fs::path>& folders, const std::string& file) {
+  for (const fs::path& folder : folders) {
+    if (std::error_code ignored; exists(folder / file, ignored)) return folder / file;
+  }
+  return std::nullopt;
+}
+
 void* open_library(const std::string& file) {
   if (void* loaded = os::loaded_library(file.c_str())) return loaded;
-  std::vector<fs::path> candidates;
-  const auto add_from = [&](const std::vector<fs::path>& folders) {
-    for (const fs::path& folder : folders) {
-      if (std::error_code ignored; exists(folder / file, ignored))
-        candidates.push_back(folder / file);
-    }
-  };
-  add_from(chosen_folders());
-  // The system's.
-  candidates.emplace_back(file);
-  add_from(pip_folders());
-
-  // Like the loader, pass over a file that does not load, such as one for 32 bits.
-  std::exception_ptr first_error;
-  for (const fs::path& candidate : candidates) {
-    try {
-      return os::load_private_library(candidate);
-    } catch (const Error&) {
-      if (!first_error) first_error = std::current_exception();
-    }
+  if (const auto path = find_in(paths_in("LD_LIBRARY_PATH"), file)) {
+    // The loader can pass over a copy for 32 bits, but would prefer one in our own folder.
+    const bool is_ours = find_in({os::own_library().parent_path()}, file).has_value();
+    return os::load_private_library(is_ours ? *path : fs::path(file));
   }
-  std::rethrow_exception(first_error);
+  if (const auto path = find_in(chosen_folders(), file)) return os::load_private_library(*path);
+  try {
+    return os::load_private_library(file);
+  } catch (const Error&) {
+    if (const auto path = find_in(pip_folders(), file)) return os::load_private_library(*path);
+    throw;
+  }
 }
 
 }  // namespace

@@ -29,8 +29,8 @@ class Library {
 
 // The remedy for every library but the driver.
 inline constexpr const char* kInstallLibraries =
-    "Add GPU support with `make cuda` or `pip install '.[cuda]'` in Gradatim's source folder; or "
-    "name a folder that has NVIDIA's libraries for CUDA 13 in GRADATIM_CUDA_LIBRARIES";
+    "In Gradatim's source folder, add GPU support with `make cuda install` or `pip install "
+    "'.[cuda]'`. Copies on LD_LIBRARY_PATH, and then in GRADATIM_CUDA_LIBRARIES, come before those";
 
 // Throws an Error whose code is device_unavailable.
 [[noreturn]] void fail_unavailable(const std::string& message);
