@@ -28,7 +28,7 @@ void translate_error(const std::exception_ptr& thrown, void* module) {
     const nb::object type =
         nb::handle(static_cast<PyObject*>(module))
             .attr(error.code() == Error::Code::over_budget ? "BudgetError" : "Error");
-    const std::string_view text = error.what();
+    const std::string text = error.what();
     const nb::object raised =
         type(nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")));
     raised.attr("code") = name_of(error.code());

@@ -27,7 +27,7 @@ class RandomStep {
     std::vector<Tensor> kept;
     for (int call = 0; call < 7; ++call) {
       std::vector<std::int64_t> indices(width_);
-      for (std::int64_t& index : indices) index = std::int64_t(dice() % width_);
+      for (std::int64_t& index : indices) index = dice() % width_;
       if (call == 4) indices[1] = width_;
       try {
         const std::vector<Tensor> results = step(x, tensor(indices, {width_}), scalar(call != 3));

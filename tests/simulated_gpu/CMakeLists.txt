@@ -18,6 +18,8 @@ set(boost_context ${PROJECT_BINARY_DIR}/simulated-gpu/${boost_file})
 configure_file(${installed_boost} ${boost_context} COPYONLY)
 
 add_custom_target(simulated_gpu)
+# For the unity files, which lie in the build folder.
+configure_file(.clang-tidy .clang-tidy COPYONLY)
 
 # What all parts are built with. They are optimized and unsanitized in every kind of build: kernels
 # call them for each access, and AddressSanitizer cannot follow a switch of fibers.

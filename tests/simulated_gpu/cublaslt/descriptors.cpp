@@ -10,7 +10,7 @@ namespace {
 template <typename Handle, typename Descriptor>
 cublasStatus_t create(const char* name, Handle* handle, const Descriptor& descriptor) {
   return catch_rejection(name, [&] {
-    Handle& result = target_of<Handle>(handle);
+    Handle& result = target_of<Handle>(static_cast<void*>(handle));
     result = reinterpret_cast<Handle>(new Descriptor(descriptor));
   });
 }

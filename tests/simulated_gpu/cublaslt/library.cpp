@@ -10,7 +10,7 @@ struct cublasLtContext {};  // NOLINT(readability-identifier-naming): cublasLt.h
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
   return catch_rejection(__func__, [&] {
-    auto& result = target_of<cublasLtHandle_t>(handle);
+    auto& result = target_of<cublasLtHandle_t>(static_cast<void*>(handle));
     CUcontext context = nullptr;
     reject_unless(cuCtxGetCurrent(&context) == CUDA_SUCCESS && context != nullptr,
                   CUBLAS_STATUS_NOT_INITIALIZED, "this thread has no context");

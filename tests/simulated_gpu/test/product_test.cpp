@@ -31,14 +31,15 @@ struct Product {
 };
 
 class Products : public OnGpu {
- protected:
-  static constexpr std::size_t kWorkspace = 1 << 20;
-
+ public:
   Products() { ok(cublasLtCreate(&handle_)); }
   ~Products() override {
     for (cublasLtMatrixLayout_t layout : layouts_) cublasLtMatrixLayoutDestroy(layout);
     cublasLtDestroy(handle_);
   }
+
+ protected:
+  static constexpr std::size_t kWorkspace = 1 << 20;
 
   // cuBLASLt is column-major, so it is asked for the transpose: c' = b' a'.
   cublasStatus_t run(const Product& p, CUdeviceptr a, CUdeviceptr b, CUdeviceptr c) {

@@ -39,6 +39,8 @@ inline constexpr const char* kInstallLibraries =
 
 // In a struct that has a Library named `library`: a member for the function `name`. NVIDIA's
 // headers define some names as macros for versioned ones, which are expanded first.
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is a declarator.
 #define GRADATIM_IMPORT(name) \
   decltype(&::name) name = library.function<decltype(::name)>(GRADATIM_SPELL(name))
+// NOLINTEND(bugprone-macro-parentheses)
 #define GRADATIM_SPELL(name) #name
