@@ -28,6 +28,11 @@ Hash program_key(const StepGraph& step, const ProgramOptions& options) {
   return hasher.finish();
 }
 
+// Whether the program depends on where its inputs lie.
+bool depends_on_placement(const ProgramOptions& options) {
+  return options.device != Device::cpu() || options.communicator;
+}
+
 // Another program's workspace may be too small, or too large beside this one's inputs.
 bool can_reuse(const Storage& workspace, const Executable& program) {
   const std::int64_t budget = program.options().memory_budget;
@@ -53,10 +58,9 @@ Runner::Runner(Workspace workspace, std::size_t max_programs)
 
 ExecutablePtr Runner::select(Lock& lock, const StepGraph& step, std::span<const Tensor> inputs,
                              const ProgramOptions& options, Profiler& profiler) {
-  const bool is_on_cpu = options.device == Device::cpu();
-  if (is_on_cpu && !options.communicator) return find_or_compile(lock, step, options, profiler);
+  if (!depends_on_placement(options)) return find_or_compile(lock, step, options, profiler);
   ProgramOptions own = options;
-  if (!is_on_cpu) own.resident = choose_resident(step, inputs, options.device);
+  if (options.device != Device::cpu()) own.resident = choose_resident(step, inputs, options.device);
   if (options.communicator) {
     for (const Tensor& x : inputs) own.shardings.push_back(sharding_of(x, options));
   }
@@ -93,6 +97,7 @@ void Runner::note_compilation(const Executable& program) {
 
 ExecutablePtr Runner::prepare(const StepGraph& step, std::span<const Tensor> arguments,
                               const ProgramOptions& options) {
+  if (!depends_on_placement(options)) return prepare(step, options);
   Lock lock(mutex_);
   Profiler off(false);
   return select(lock, step, step.inputs_for(arguments), options, off);
