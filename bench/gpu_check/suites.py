@@ -1,6 +1,7 @@
 """Running a suite of tests in several processes, past its failures, crashes and hangs."""
 
 import re
+import shutil
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -75,7 +76,9 @@ class GoogleTests:
 
     def run(self, session: Session, names: Sequence[str]) -> Outcomes:
         options = ["--gtest_fail_fast", "--gtest_color=no", f"--gtest_filter={':'.join(names)}"]
-        finished = session.run([*self.sanitizer, self.program, *options], self.env)
+        # A death test starts the program again, and does not search the PATH for it.
+        program = shutil.which(self.program) or self.program
+        finished = session.run([*self.sanitizer, program, *options], self.env)
         outcomes: Outcomes = {}
         for section in finished.output.split("[ RUN      ] ")[1:]:
             name, _, rest = section.partition("\n")
