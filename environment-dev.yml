@@ -10,7 +10,7 @@ dependencies:
   - pytorch-cpu
   - torchvision
   - transformers
-  - peft
+  - accelerate  # for PEFT
   - nanobind
   - jax
   - jaxlib=*=cpu*
@@ -22,5 +22,6 @@ dependencies:
   - cuda-nvcc-tools=13.0  # ptxas
   - pip
   - pip:
+      - peft>=0.19.1  # conda-forge's is too old to load every adapter in transformers 5
       - expecttest  # for PyTorch's OpInfo suite
       - nvidia-cudnn-frontend==1.35.1  # headers, to build and lint the wrapper
