@@ -76,5 +76,6 @@ NB_MODULE(_C, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_ops(module);
   bind_recording(module);
   bind_programs(module);
+  bind_following(module);
   bind_bundles(module);
 }

@@ -26,6 +26,7 @@
 #include "passes/simplify/cse.h"
 #include "passes/simplify/half_products.h"
 #include "passes/simplify/inline.h"
+#include "passes/simplify/lift_constants.h"
 #include "passes/simplify/marks.h"
 #include "passes/simplify/nan_checks.h"
 #include "passes/simplify/rounding.h"
@@ -83,6 +84,8 @@ std::map<std::string, std::vector<Pass>> passes_with_examples() {
       {"passes/simplify/dead_code.h", {remove_dead_code}},
       {"passes/simplify/half_products.h", {fold_widened_operands}},
       {"passes/simplify/inline.h", {inline_calls}},
+      {"passes/simplify/lift_constants.h",
+       {[](G g) { return lift_constants(g, [](const ir::Op&) { return true; }); }}},
       {"passes/simplify/marks.h", {remove_marks}},
       {"passes/simplify/nan_checks.h", {add_nan_checks}},
       {"passes/simplify/rounding.h", {round_at_source}},

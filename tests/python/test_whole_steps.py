@@ -3,7 +3,6 @@
 import collections
 import copy
 import json
-import random
 import subprocess
 import sys
 import threading
@@ -146,21 +145,6 @@ def test_a_second_model_is_watched_too():
     norm.eval()
     step(x)
     assert (total.total, norm.num_batches_tracked, step.report().compilations) == (4, 2, 2)
-
-
-def test_what_a_step_cannot_repeat_gets_a_warning():
-    def count(self):
-        self.calls += 1
-        return self.a * random.random()
-
-    model = Outer(count)
-    model.middle[0].calls = 0
-    with pytest.warns(UserWarning, match="compiled step") as caught:
-        sgd_step(model, model)()
-    assert ["middle.0.calls" in str(caught[0].message), "random" in str(caught[1].message)] == [
-        True,
-        True,
-    ]
 
 
 def test_a_checkpoint_and_a_transformer_layer_in_eval_mode():

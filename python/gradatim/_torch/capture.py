@@ -1,22 +1,27 @@
 """A module's call as one graph that stores to its state, for `training_step` and `export`."""
 
+from collections import Counter
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._pytree import keystr, tree_flatten_with_path
-from torch.utils.dlpack import to_dlpack
 
 from gradatim import _C
-from gradatim._torch.guards import watching_generators
-from gradatim._torch.modules import Watch
+from gradatim._torch.arguments import ArgumentCopies
+from gradatim._torch.escapes import Escapes, Tensors, fakes_in
+from gradatim._torch.modules import Scopes
+from gradatim._torch.python_state.holders import Contents, Site
+from gradatim._torch.python_state.observer import Observer
+from gradatim._torch.python_state.state import Change, UsedState
 from gradatim._torch.recorder import Recorder
+from gradatim._torch.refusals import refuse_builtin
 from gradatim._torch.regions import tensors_in, with_tensors
 from gradatim._torch.types import SETTINGS, Type, Unsupported
-
-Tensors = list[torch.Tensor]
 
 
 @dataclass
@@ -24,19 +29,15 @@ class Call:
     """The tensors of one call."""
 
     arguments: Tensors
-    # The model's parameters and buffers, by each of their names.
-    state: dict[str, torch.Tensor]
-
-    @staticmethod
-    def of(model: torch.nn.Module, arguments: Any) -> "Call":
-        named = [
-            *model.named_parameters(remove_duplicate=False),
-            *model.named_buffers(remove_duplicate=False),
-        ]
-        return Call(tensors_in(arguments), dict(named))
 
     def argument(self, position: int) -> torch.Tensor:
         return self.arguments[position]
+
+
+@dataclass
+class Assignment:
+    site: Site
+    has_gradient: bool
 
 
 @dataclass
@@ -52,6 +53,8 @@ class Slot:
     frozen: bool = False
     is_random_counter: bool = False
     is_written: bool = False
+    # Where the code assigns the new value, unless it writes that in place.
+    assignment: "Assignment | None" = None
 
 
 @dataclass
@@ -61,6 +64,30 @@ class Captured:
     # Empty tensors stand for the graph's outputs, which have these names and types.
     result: Any
     outputs: list[tuple[str, Type]]
+    # The graph with the extra outputs that `escapes` needs, for these fake tensors and then for
+    # those in `argument_writes`.
+    whole_graph: _C.Graph
+    escapes: Escapes
+    kept: list[tuple[Site, torch.Tensor]]
+    argument_writes: dict[int, Contents]
+    # What the code changed, other than by the assignments that the graph repeats.
+    changes: list[Change]
+    # Says why a later call might not go as this one did, though every guard holds.
+    unsettled: str | None
+    uses_stream: bool
+
+
+def state_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """The parameters and buffers, by each of their names."""
+    return {
+        **dict(model.named_parameters(remove_duplicate=False)),
+        **dict(model.named_buffers(remove_duplicate=False)),
+    }
+
+
+def used_state(model: torch.nn.Module, function: Callable[..., Any]) -> UsedState:
+    """For a capture to fill in. Messages name what the model holds by its path."""
+    return UsedState({"": model, "self" if hasattr(function, "__self__") else "loss_fn": function})
 
 
 def named_tensors(tree: Any, stem: str) -> list[tuple[str, torch.Tensor]]:
@@ -78,17 +105,38 @@ def named_tensors(tree: Any, stem: str) -> list[tuple[str, torch.Tensor]]:
     return named
 
 
+def blank(tree: Any) -> Any:
+    return with_tensors(tree, [torch.empty(0)] * len(tensors_in(tree)))
+
+
+def is_like(old: Any, new: Any) -> bool:
+    kinds = (torch.Tensor, FakeTensor)
+    return (
+        type(old) is torch.Tensor
+        and type(new) in kinds
+        and not isinstance(new, torch.nn.Parameter)
+        and (old.shape, old.dtype) == (new.shape, new.dtype)
+    )
+
+
 class Builder:
-    def __init__(self, recorder: Recorder, model: torch.nn.Module) -> None:
+    def __init__(self, recorder: Recorder, model: torch.nn.Module, state: UsedState) -> None:
         self.recorder = recorder
         self.model = model
-        self.watch = Watch(model)
+        self.state = state
+        self.assignments: dict[_C.Tensor, Assignment] = {}
+        self.changes: list[Change] = []
+        self.argument_writes: dict[int, Contents] = {}
         self.slots: dict[_C.Tensor, Slot] = {}
         # The new value for each input that is written.
         self.stores: dict[_C.Tensor, _C.Tensor] = {}
 
     def call(
-        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        check_module: Callable[[torch.nn.Module], None] = lambda _: None,
     ) -> Any:
         """Records `function`, which uses the model. Its result has fake tensors in it."""
         memory = self.recorder.memory
@@ -102,9 +150,15 @@ class Builder:
             )
 
         args, kwargs = with_tensors((args, kwargs), [argument.alias.fake for argument in given])
-        with watching_generators(), self.watch.watching(), self.recorder.listening():
-            result = function(*args, **kwargs)
+        copies = ArgumentCopies((args, kwargs))
+        result = self._observe(partial(function, *args, **kwargs), check_module)
+        self.argument_writes = copies.take_writes()
 
+        if not all(x.numpy().tobytes() == before for x, before in self.recorder.borrowed):
+            raise Unsupported(
+                "the code changes a NumPy array after torch.from_numpy or as_tensor has shared it; "
+                "use torch.tensor, which copies"
+            )
         for argument in given:
             if argument.is_written():
                 raise Unsupported(
@@ -114,10 +168,52 @@ class Builder:
         self.stores = {
             state.placeholder: state.alias.read() for state in memory.inputs if state.is_written()
         }
-        self.stores |= {
-            self.placeholder(old): memory.read(new) for old, new in self.watch.assignments()
-        }
+        self._sort_changes()
         return result
+
+    def _observe(
+        self, function: Callable[[], Any], check_module: Callable[[torch.nn.Module], None]
+    ) -> Any:
+        scopes = Scopes(self.model, self.recorder.locations)
+
+        def in_method(module: torch.nn.Module) -> AbstractContextManager[None]:
+            check_module(module)
+            return scopes.inside(module)
+
+        observer = self.recorder.observer = Observer(in_method, refuse_builtin)
+        with self.recorder.listening(), observer.feeding(self.state.follower):
+            return observer.call(function)
+
+    def _fakes_in(self, changes: list[Change]) -> list[tuple[Site, torch.Tensor]]:
+        memory, old = self.recorder.memory, self.state.reached.references
+        return [(site, fake) for site, _, new in changes for fake in fakes_in(new, memory, old)]
+
+    def _sort_changes(self) -> None:
+        """An assignment of a tensor like the one before becomes a store, which later calls repeat."""
+        memory, changes = self.recorder.memory, self.state.changes()
+        keepers = Counter(memory.alias(fake).storage for _, fake in self._fakes_in(changes))
+        stores = {}
+        for change in changes:
+            site, old, new = change
+            if not (is_like(old, new) and self.state.sites.get(id(old)) == site):
+                self.changes.append(change)
+                continue
+            alias = memory.alias(new)
+            source = memory.input_of(alias)
+            # A store copies, which would show if the new tensor's memory had another name.
+            if site.holder.holds_buffers:
+                is_copy = source is None or not (source.is_written() or source.real.requires_grad)
+            else:
+                is_written = memory.alias(old).storage.version > 0
+                is_copy = source is None and keepers[alias.storage] == 1 and not is_written
+            if not is_copy:
+                self.changes.append(change)
+                continue
+            has_gradient = not site.holder.holds_buffers and memory.has_gradient(new)
+            self.assignments[self.placeholder(old)] = Assignment(site, has_gradient)
+            stores[self.placeholder(old)] = memory.read(new)
+            site.set(old)
+        self.stores |= stores
 
     def placeholder(self, real: torch.Tensor) -> _C.Tensor:
         alias = self.recorder.memory.alias(real)
@@ -135,6 +231,11 @@ class Builder:
         memory = self.recorder.memory
         outputs = named_tensors(result, "output")
         values = [memory.read(tensor) for _, tensor in outputs]
+        kept = list(
+            {id(fake): (site, fake) for site, fake in self._fakes_in(self.changes)}.values()
+        )
+        passed = [x for _, x in named_tensors(self.argument_writes, "argument")]
+        escaping = [memory.alias(x).fake for x in passed]
         self._add_state()
         if next_key := _C.next_random_key():
             self.stores[self.recorder.key] = next_key
@@ -147,18 +248,36 @@ class Builder:
             )
         for placeholder in self.stores:
             self.slots[placeholder].is_written = True
-        graph = _C.make_graph(list(self.slots), values, list(self.stores.items()))
-        blank = with_tensors(result, [torch.empty(0)] * len(values))
+            self.slots[placeholder].assignment = self.assignments.get(placeholder)
+        inputs, stores, escapes = list(self.slots), list(self.stores.items()), Escapes()
+        extras = escapes.add([*(fake for _, fake in kept), *escaping], memory, inputs)
+        graph = _C.make_graph(inputs, values, stores)
         return Captured(
             graph,
             list(self.slots.values()),
-            blank,
+            blank(result),
             [(name, Type.of(tensor)) for name, tensor in outputs],
+            _C.make_graph(inputs, values + extras, stores) if extras else graph,
+            escapes,
+            kept,
+            blank(self.argument_writes),
+            self.changes,
+            self._why_unsettled(),
+            self.state.reached.has_stream,
         )
 
+    def _why_unsettled(self) -> str | None:
+        if self.changes:
+            return f"changes {self.changes[0].site}"
+        for given in self.recorder.memory.inputs:
+            if given.is_written() and id(given.real) not in self.state.reached.references:
+                return "writes to a tensor that it makes from a NumPy array"
+        return self.state.hidden_use()
+
     def _add_state(self) -> None:
+        changed = {(site.holder, site.key) for site, _, _ in self.changes}
         names: dict[int, list[str]] = {}
-        for name, tensor in Call.of(self.model, ()).state.items():
+        for name, tensor in state_of(self.model).items():
             names.setdefault(id(tensor), []).append(name)
         for given in self.recorder.memory.inputs:
             if given.placeholder in self.slots:
@@ -166,58 +285,12 @@ class Builder:
             real, is_parameter = given.real, isinstance(given.real, torch.nn.Parameter)
             is_state = id(real) in names or given.placeholder in self.stores
             kind = "parameter" if is_parameter else "buffer" if is_state else "constant"
-            name, *aliases = names.get(id(real), [kind])
+            site = self.state.sites.get(id(real))
+            if site and (site.holder, site.key) in changed:
+                site = None
+            default = str(site) if given.placeholder in self.assignments else kind
+            name, *aliases = names.get(id(real), [default])
             frozen = is_parameter and not real.requires_grad
-            # The model's own tensors are looked up on each call, since they may have been replaced.
-            fetch = (
-                (lambda call, name=name: call.state[name])
-                if id(real) in names
-                else (lambda _, real=real: real)
-            )
+            # Another tensor may take its place between calls.
+            fetch = (lambda _, site=site: site.get()) if site else (lambda _, real=real: real)
             self.slots[given.placeholder] = Slot(name, kind, Type.of(real), fetch, aliases, frozen)
-
-
-def assemble(
-    model: torch.nn.Module, entry: str, graphs: list[Captured], *, copies: bool
-) -> _C.Bundle:
-    """The graphs over one state. Without `copies`, it is good only for saving at once."""
-    call = Call.of(model, ())
-    taken = set(call.state)
-    positions: dict[int, int] = {}
-    state: list[tuple[torch.Tensor, str, Slot]] = []
-
-    def source_of(slot: Slot) -> str | int:
-        if slot.kind == "user_input":
-            return slot.name
-        tensor = slot.fetch(call)
-        if id(tensor) not in positions:
-            name, count = slot.name, 1
-            while name in taken and call.state.get(name) is not tensor:
-                name = f"{slot.name}_{(count := count + 1)}"
-            taken.add(name)
-            positions[id(tensor)] = len(state)
-            state.append((tensor, name, slot))
-        return positions[id(tensor)]
-
-    given_graphs = [
-        _C.GivenGraph(
-            captured.graph,
-            [source_of(slot) for slot in captured.slots],
-            [name for name, _ in captured.outputs],
-        )
-        for captured in graphs
-    ]
-    given_state = [
-        _C.GivenState(
-            to_dlpack(tensor.detach().contiguous()),
-            name,
-            _C.TensorKind[slot.kind],
-            slot.aliases,
-            slot.frozen,
-            slot.is_random_counter,
-        )
-        for tensor, name, slot in state
-    ]
-    # What is not contiguous has to be copied in any case.
-    copies |= not all(tensor.is_contiguous() for tensor, _, _ in state)
-    return _C.assemble(entry, given_graphs, given_state, copies)

@@ -10,12 +10,11 @@ from torch._higher_order_ops.scan import scan as torch_scan
 from torch.utils._pytree import tree_map, tree_map_only
 
 from gradatim._torch.active import active
+from gradatim._torch.modules import call_as_pure, mark_pure
 from gradatim._torch.regions import Cell, check_carry, record_pure, record_scan, tensors_in
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
-
-PURE_MARK = "_gradatim_pure"
 
 
 def length_of(xs: Any, length: int | None) -> int:
@@ -107,10 +106,9 @@ class PureModule(torch.nn.Module):
     def __init__(self, module: torch.nn.Module) -> None:
         super().__init__()
         self.module = module
-        setattr(self, PURE_MARK, True)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.module(*args, **kwargs)
+        return call_as_pure(self.module, self.module, *args, **kwargs)
 
 
 def mark_pure_modules(model: torch.nn.Module, names: list[str]) -> None:
@@ -124,7 +122,7 @@ def mark_pure_modules(model: torch.nn.Module, names: list[str]) -> None:
             )
     for module in model.modules():
         if type(module).__name__ in names:
-            setattr(module, PURE_MARK, True)
+            mark_pure(module)
 
 
 @contextmanager

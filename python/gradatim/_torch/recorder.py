@@ -16,8 +16,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gradatim import _C
 from gradatim._torch.active import active
-from gradatim._torch.guards import Guard, no_autocast_cache, refuse_custom_function
+from gradatim._torch.refusals import Guard, no_autocast_cache, refuse_custom_function
 from gradatim._torch.memory import Inverse, Memory
+from gradatim._torch.python_state.observer import Observer
 from gradatim._torch.regions import record_torch_scan
 from gradatim._torch.rewrites import REWRITES
 from gradatim._torch.rules import RULES, layers, views
@@ -62,6 +63,10 @@ class Recorder(TorchDispatchMode):
         self.locations = SourceLocations()
         self.fuses_losses = True
         self.bodies: dict[Any, Any] = {}
+        # The tensors over NumPy's memory, which the program reads later, with their bytes.
+        self.borrowed: list[tuple[torch.Tensor, bytes]] = []
+        # None under Dynamo, which follows the Python itself.
+        self.observer: Observer | None = None
         # The ops that are being decomposed.
         self._open: list[Any] = []
 
@@ -94,6 +99,9 @@ class Recorder(TorchDispatchMode):
         place = self.locations.locate(op)
         try:
             refuse_custom_function()
+            # No user code runs under PyTorch's own ops, and observing ours would take longer than it.
+            if self.observer and op.namespace == "aten":
+                return _C.call_unobserved(self._record, op, args, kwargs)
             return self._record(op, args, kwargs)
         except Unsupported as error:
             error.lack = str(error)

@@ -30,7 +30,11 @@ def unbind(x: Tensor, dim: int = 0) -> list[Tensor]:
 
 def lift_fresh(x: Tensor) -> Tensor:
     """`torch.tensor(...)`. One number becomes part of the graph, and more stay an input."""
-    with torch._C._DisableTorchDispatch():
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        # `from_numpy` comes here too, and a write to its result goes to the array.
+        if active.recorder and not x.untyped_storage().resizable():
+            active.recorder.borrowed.append((x, x.numpy().tobytes()))
+            return x
         number = x.item() if x.numel() == 1 else None
     return (
         x.clone() if number is None else torch.full(x.shape, number, dtype=x.dtype, device=x.device)

@@ -1,26 +1,37 @@
 """`gradatim.training_step`."""
 
+import operator
 import os
 import threading
 import time
-import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten
+from torch.utils._pytree import tree_flatten, tree_map_only
 
 from gradatim import _C
 from gradatim._loaded import budget_in_bytes, precision_named
+from gradatim._torch import hooks
 from gradatim._torch.active import active
-from gradatim._torch.capture import Builder, Call, Captured, assemble
+from gradatim._torch.arguments import repeat_writes
+from gradatim._torch.assemble import assemble, refuse_unless_repeatable
+from gradatim._torch.capture import Builder, Call, Captured, used_state
+from gradatim._torch.escapes import Tensors, become, with_spent_graph
 from gradatim._torch.optimizers import Updater
+from gradatim._torch.overlap import refuse_overlaps
+from gradatim._torch.programs import Programs
+from gradatim._torch.python_state.guards import Guards
+from gradatim._torch.python_state.state import UsedState
 from gradatim._torch.recorder import Recorder, record
-from gradatim._torch.regions import with_tensors
+from gradatim._torch.regions import tensors_in, with_tensors
+from gradatim._torch.replays import Replay, Replays
 from gradatim._torch.running import draw_key, run
 from gradatim._torch.types import Unsupported, modes, signature_of
 
-MAX_CAPTURES = 64
+# What a program raises before it has changed anything.
+FAILURES = (RuntimeError, TypeError, BufferError, MemoryError)
 
 
 def split_result(result: Any) -> tuple[torch.Tensor, Any]:
@@ -42,29 +53,6 @@ def split_result(result: Any) -> tuple[torch.Tensor, Any]:
     return loss, result
 
 
-def refuse_hooks(modules: list[torch.nn.Module], optimizer: torch.optim.Optimizer) -> None:
-    hooked = [
-        f"a {type(part).__name__}"
-        for part in modules
-        if part._backward_hooks or part._backward_pre_hooks
-    ]
-    hooked += [
-        f"a parameter of shape {list(x.shape)}"
-        for group in optimizer.param_groups
-        for x in group["params"]
-        if x._backward_hooks or x._post_accumulate_grad_hooks
-    ]
-    if hooked:
-        raise Unsupported(
-            f"{hooked[0]} has a backward hook, which a compiled step cannot call; remove it"
-        )
-    if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
-        raise Unsupported(
-            "the optimizer has a step hook, which a compiled step cannot call; "
-            "do that between steps"
-        )
-
-
 def refuse_lost_gradients(tensors: list[torch.Tensor], what: str) -> None:
     for x in tensors:
         if x.requires_grad:
@@ -72,6 +60,38 @@ def refuse_lost_gradients(tensors: list[torch.Tensor], what: str) -> None:
                 f"{what} of shape {list(x.shape)} requires a gradient, which would not go "
                 "beyond the step; compute it inside loss_fn, or detach() it"
             )
+
+
+def signature_of_arguments(arguments: Any) -> Any:
+    leaves, structure = tree_flatten(arguments)
+    return str(structure), *map(signature_of, leaves)
+
+
+def on_device(arguments: Any, device: str) -> Any:
+    """Arguments of the same signature, whose tensors are empty."""
+    return tree_map_only(
+        torch.Tensor,
+        lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device),
+        arguments,
+    )
+
+
+def write_back(captured: Captured, targets: Tensors, inputs: Tensors) -> None:
+    written = []
+    for slot, x, dense in zip(captured.slots, targets, inputs, strict=True):
+        if slot.is_written:
+            written.append(x if dense is x else x.copy_(dense))
+        if assignment := slot.assignment:
+            assignment.site.set(with_spent_graph(x) if assignment.has_gradient else x)
+    # Autograd must notice if it saved one of them.
+    torch.autograd.graph.increment_version(written)
+
+
+def keep_escapes(captured: Captured, tensors: Tensors, arguments: Any) -> None:
+    for (_, fake), real in zip(captured.kept, tensors, strict=False):
+        become(fake, real)
+    if captured.argument_writes:
+        repeat_writes(captured.argument_writes, tensors[len(captured.kept) :], arguments)
 
 
 class TrainingStep:
@@ -89,93 +109,106 @@ class TrainingStep:
         self._updater = updater
         self._loss_fn = loss_fn
         self._runner = _C.Runner(memory_budget, precision, is_step=True)
-        # By the signatures of the model and optimizer, and of the arguments. The latest is last.
-        self._captures: dict[tuple[Any, Any], Captured] = {}
-        # The modules beside the model that `loss_fn` has been seen to call.
-        self._others: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
+        self._replays = Replays()
+        self._programs = Programs()
         self._counter = torch.zeros((), dtype=torch.int64, device="cpu")
         self._lock = threading.Lock()
-        #: The time spent so far in running the model's Python. `report` has that of compiling.
+        #: How often the model's Python has run, and for how long. `report` has the compilations.
+        self.captures = 0
         self.capture_seconds = 0.0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Returns the loss, or `(loss, aux)`. A step that fails changes no parameter or buffer."""
+        """Returns the loss, or `(loss, aux)`. A step that fails changes nothing."""
         if active.recorder:
             raise Unsupported("a training step cannot be called while another is captured")
-        with self._lock, torch.inference_mode(False):
-            call = Call.of(self._model, (args, kwargs))
-            refuse_lost_gradients(call.arguments, "an argument")
-            captured = self._select(call, args, kwargs)
-            with torch.no_grad():
-                return self._run(call, captured)
+        if not torch.is_grad_enabled() or torch.is_inference_mode_enabled():
+            raise _C.Error(
+                "a training step was called under no_grad or inference_mode, but it always trains; "
+                "to evaluate, call the model or loss_fn itself"
+            )
+        arguments = args, kwargs
+        with self._lock:
+            refuse_lost_gradients(tensors_in(arguments), "an argument")
+            hooks.refuse_on_optimizer(self._updater.optimizer)
+            setting, signature = self._setting(), signature_of_arguments(arguments)
+            if replay := self._replays.find(setting, signature):
+                hooks.refuse_on_tensors(replay.leaves)
+                return self._run(replay, arguments)
+            return self._capture_and_run(setting, signature, arguments)
 
-    def _setting(self, call: Call) -> Any:
-        first: dict[int, str] = {}
-        state = (
-            (name, first.setdefault(id(x), name), x.shape, x.dtype, x.requires_grad)
-            for name, x in call.state.items()
-        )
-        modules = list(self._model.modules())
-        others = [module for root in self._others for module in root.modules()]
-        refuse_hooks(modules + others, self._updater.optimizer)
-        # A module that `loss_fn` makes for itself comes and goes, but is in training mode.
-        in_eval = frozenset(id(module) for module in modules + others if not module.training)
-        return *state, *map(id, modules), in_eval, self._updater.signature(), modes()[1:]
+    def _setting(self) -> Any:
+        """All that decides the graph, beside the arguments and the Python state."""
+        return self._updater.signature(), modes(), hooks.active_modes()
 
-    def _select(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Captured:
-        leaves, structure = tree_flatten((args, kwargs))
-        shapes = (
-            (x.shape, x.dtype, x.device) if isinstance(x, torch.Tensor) else signature_of(x)
-            for x in leaves
-        )
-        key = self._setting(call), (str(structure), *shapes)
-        captured = self._captures.pop(key, None)
-        if captured is None:
-            captured = self._capture(args, kwargs)
-            self._runner.prepare(captured.graph, torch.get_num_threads())
-            key = self._setting(call), key[1]
-            self._captures.pop(key, None)
-        self._captures[key] = captured
-        if len(self._captures) > MAX_CAPTURES:
-            del self._captures[next(iter(self._captures))]
-        return captured
+    def _capture_and_run(self, setting: Any, signature: Any, arguments: Any) -> Any:
+        mode, like = self._replays.current_mode(setting), on_device(arguments, "meta")
+        state = used_state(self._model, self._loss_fn)
+        with state.undone_on_error():
+            captured, leaves = self._capture(state, arguments)
+            graph, numbers = self._programs.choose(captured.whole_graph)
+            self._runner.prepare(graph, torch.get_num_threads())
+        guards = None if captured.unsettled else Guards(state)
+        replay = Replay(setting, signature, mode, like, captured, guards, graph, numbers, leaves)
+        result = self._run(replay, arguments, on_failure=state.undo)
+        self._replays.add(replay)
+        return result
 
-    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Captured:
-        def capture(recorder: Recorder) -> Captured:
-            builder = Builder(recorder, self._model)
-            loss, result = split_result(builder.call(self._loss_fn, args, kwargs))
-            self._others.update(builder.watch.others())
-            computed = [given.real for given in recorder.memory.inputs if not given.real.is_leaf]
-            refuse_lost_gradients(computed, "a tensor that was computed beforehand")
-            self._updater.record(builder, recorder.memory.read(loss))
-            return builder.finish(result, self._counter)
+    def _capture(self, state: UsedState, arguments: Any) -> tuple[Captured, Tensors]:
+        """Also gives the tensors that eager mode would take a gradient for."""
+
+        def capture(recorder: Recorder) -> tuple[Captured, Tensors]:
+            builder = Builder(recorder, self._model, state)
+            returned = builder.call(self._loss_fn, *arguments, check_module=hooks.refuse_on_module)
+            loss, result = split_result(returned)
+            value, inputs = recorder.memory.read(loss), recorder.memory.inputs
+            computed = [given for given in inputs if not given.real.is_leaf]
+            refuse_lost_gradients(
+                [given.real for given in computed if _C.has_gradient(value, [given.placeholder])],
+                "a tensor that was computed beforehand",
+            )
+            self._updater.record(builder, value)
+            leaves = [x for given in inputs if (x := given.real).is_leaf and x.requires_grad]
+            return builder.finish(result, self._counter), leaves
 
         start = time.perf_counter()
-        with torch.enable_grad():
-            captured = record(capture)
+        hooks.refuse_on_module(self._model)
+        captured, leaves = record(capture)
+        hooks.refuse_on_tensors(leaves)
+        hooks.refuse_on_accumulators(leaves)
+        self.captures += 1
         self.capture_seconds += time.perf_counter() - start
-        return captured
+        return captured, leaves
 
-    def _run(self, call: Call, captured: Captured) -> Any:
-        tensors = [slot.fetch(call) for slot in captured.slots]
-        if tensors[-1] is self._counter:
-            self._counter.copy_(draw_key())
-        inputs = [x.contiguous() for x in tensors]
+    def _run(
+        self, replay: Replay, arguments: Any, on_failure: Callable[[], None] = lambda: None
+    ) -> Any:
+        captured, call = replay.captured, Call(tensors_in(arguments))
         outputs = [like.empty() for _, like in captured.outputs]
-        written = [
-            (x, dense)
-            for slot, x, dense in zip(captured.slots, tensors, inputs, strict=True)
-            if slot.is_written
-        ]
-        try:
-            run(self._runner, captured.graph, inputs, outputs)
-        finally:
-            # Ctrl-C is raised as the program returns, when the rest of the update has been made.
-            for x, dense in written:
-                if dense is not x:
-                    x.copy_(dense)
-            # Autograd must notice if it saved one of them.
-            torch.autograd.graph.increment_version([x for x, _ in written])
+        extras = [like.empty() for like in captured.escapes.output_types]
+        with torch.no_grad():
+            tensors = [slot.fetch(call) for slot in captured.slots]
+            if tensors[-1] is self._counter:
+                self._counter.copy_(draw_key())
+            # An assignment leaves the old tensor as it is, for whoever else holds it.
+            targets = [
+                x.clone() if slot.assignment else x
+                for slot, x in zip(captured.slots, tensors, strict=True)
+            ]
+            inputs = [x.contiguous() for x in targets]
+            has_failed = False
+            try:
+                if any(map(operator.is_not, inputs, targets)):
+                    refuse_overlaps(captured.slots, targets, for_file=False)
+                run(self._runner, replay.graph, inputs + replay.numbers, outputs + extras)
+            except FAILURES:
+                has_failed = True
+                on_failure()
+                raise
+            finally:
+                # Ctrl-C is raised as the program returns, when the update has been made.
+                if not has_failed:
+                    write_back(captured, targets, inputs)
+                    keep_escapes(captured, captured.escapes.realize(tensors, extras), arguments)
         # A scheduler warns unless it finds this.
         self._updater.optimizer._opt_called = True
         return with_tensors(captured.result, outputs)
@@ -195,18 +228,28 @@ class TrainingStep:
 
     def save(self, path: str | os.PathLike[str], entry: str = "main") -> None:
         """Writes a step file: the current state, and a graph for each set of shapes that ran."""
-        with self._lock, torch.no_grad():
-            if not self._captures:
+        with self._lock:
+            replays = self._replays.in_latest_mode()
+            if not replays:
                 raise _C.Error("the step has no program yet; call it first")
-            setting, _ = next(reversed(self._captures))
             # A file tells calls apart by their tensors alone: if numbers differ, the latest counts.
             by_types = {
-                str([slot.like for slot in captured.slots if slot.kind == "user_input"]): captured
-                for key, captured in self._captures.items()
-                if key[0] == setting
+                str([slot.like for slot in one.captured.slots if slot.kind == "user_input"]): one
+                for one in replays
             }
-            graphs = list(by_types.values())
-            assemble(self._model, entry, graphs, copies=False).save(path)
+            for replay in by_types.values():
+                refuse_unless_repeatable(replay.captured, partial(self._capture_only, replay))
+            with torch.no_grad():
+                graphs = [replay.captured for replay in by_types.values()]
+                assemble(self._model, entry, graphs, copies=False).save(path)
+
+    def _capture_only(self, replay: Replay) -> Captured:
+        state = used_state(self._model, self._loss_fn)
+        try:
+            with torch.enable_grad():
+                return self._capture(state, on_device(replay.arguments, "cpu"))[0]
+        finally:
+            state.undo()
 
 
 def training_step(

@@ -1,8 +1,6 @@
 """What PyTorch code can do that no ATen op shows, and that a graph therefore could not repeat."""
 
-import random
 import traceback
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 
 from gradatim._torch.memory import Memory
-from gradatim._torch.source_locations import SourceLocations
+from gradatim._torch.source_locations import SourceLocations, users_line
 from gradatim._torch.types import Unsupported
 
 READS = "reading a value; return the tensor, or use torch.where"
@@ -33,6 +31,7 @@ REFUSED = {
         GRADIENTS,
     ),
 }
+GENERATOR_STATE = ("seed", "manual_seed", "initial_seed", "get_state", "set_state")
 SETS_FLAG = (Tensor.requires_grad_, Tensor.requires_grad.__set__)
 
 
@@ -90,18 +89,17 @@ def no_autocast_cache() -> Iterator[None]:
         torch.set_autocast_cache_enabled(was_enabled)
 
 
-@contextmanager
-def watching_generators() -> Iterator[None]:
-    """Only warnings, since another thread may have been the one to use them."""
-    pythons, torchs = random.getstate(), torch.get_rng_state()
-    yield
-    if random.getstate() != pythons:
-        warnings.warn(
-            "a compiled step keeps what Python's random gave as it was captured; use torch.rand",
-            stacklevel=2,
+def refuse_builtin(builtin: Any) -> None:
+    """Raises for a call that changes how later ops act, unseen by the recorder."""
+    name = builtin.__name__
+    if isinstance(builtin.__self__, torch.Generator) and name in GENERATOR_STATE:
+        fault = (
+            "seeding, saving or restoring a generator, as torch.manual_seed and fork_rng do; "
+            "do that between steps"
         )
-    if not torch.get_rng_state().equal(torchs):
-        warnings.warn(
-            "a compiled step does not repeat a torch.manual_seed; call that between steps",
-            stacklevel=2,
-        )
+    elif name == "_push_saved_tensors_default_hooks":
+        fault = "hooks on saved tensors; remove them, and give a memory_budget to save memory"
+    else:
+        return
+    file, line = users_line()
+    raise Unsupported(f"Gradatim cannot compile {fault}, at {file}:{line}")

@@ -1,0 +1,82 @@
+"""What eager mode does in its backward pass and its update beside computing, and a program cannot."""
+
+import operator
+from typing import Any
+
+import torch
+from torch.nn.modules import module as modules
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim import optimizer as optimizers
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+from gradatim._torch.types import Unsupported
+
+gradient_hooks = operator.attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
+USE_BACKEND = 'remove it, or train with torch.compile(backend="gradatim")'
+
+
+def refuse_backward_hook(owner: str) -> None:
+    raise Unsupported(
+        f"{owner} has a backward hook, which a compiled step cannot call; {USE_BACKEND}"
+    )
+
+
+def refuse_on_module(module: torch.nn.Module) -> None:
+    if isinstance(module, DistributedDataParallel):
+        raise Unsupported(
+            "a compiled step would skip the all-reduce of DistributedDataParallel; "
+            'train with torch.compile(backend="gradatim")'
+        )
+    # One that is being made has no dicts of hooks yet.
+    if vars(module).get("_backward_hooks") or vars(module).get("_backward_pre_hooks"):
+        refuse_backward_hook(f"a {type(module).__name__}")
+    if modules._global_backward_hooks or modules._global_backward_pre_hooks:
+        refuse_backward_hook("every module")
+
+
+def refuse_on_tensors(leaves: list[torch.Tensor]) -> None:
+    for x, hooks in zip(leaves, map(gradient_hooks, leaves), strict=True):
+        if hooks[0] or hooks[1]:
+            refuse_backward_hook(f"a parameter of shape {list(x.shape)}")
+
+
+def refuse_on_accumulators(leaves: list[torch.Tensor]) -> None:
+    """Libraries for data parallelism hook the node that fills `.grad`."""
+    for x in leaves:
+        node = torch.autograd.graph.get_gradient_edge(x).node
+        # A handle is the only way to a node's dict of hooks.
+        for register in (node.register_hook, node.register_prehook):
+            with register(print) as handle:
+                if len(handle.hooks_dict_ref()) > 1:
+                    refuse_backward_hook(f"the accumulator of a parameter of shape {list(x.shape)}")
+
+
+def refuse_on_optimizer(optimizer: torch.optim.Optimizer) -> None:
+    if (
+        optimizer._optimizer_step_pre_hooks
+        or optimizer._optimizer_step_post_hooks
+        or optimizers._global_optimizer_pre_hooks
+        or optimizers._global_optimizer_post_hooks
+    ):
+        raise Unsupported(
+            "the optimizer has a step hook, of its own or a global one, which a compiled step cannot "
+            "call; do that between steps"
+        )
+    # A scheduler wraps the method only to note that it was called.
+    step = vars(optimizer).get("step")
+    if step and not step.__dict__.get("_wrapped_by_lr_sched"):
+        raise Unsupported(
+            "the optimizer's step method has been replaced, and a compiled step does not call it; "
+            "do that work between steps"
+        )
+    if torch._C._autograd._top_saved_tensors_default_hooks(False):
+        raise Unsupported(
+            "a compiled step cannot call hooks on saved tensors; leave their context, and give a "
+            "memory_budget to save memory"
+        )
+
+
+def active_modes() -> tuple[Any, ...]:
+    """The modes of this thread, which may change what an op does."""
+    return *_get_current_function_mode_stack(), *_get_current_dispatch_mode_stack()

@@ -1,0 +1,147 @@
+"""Seeing each function that captured code runs, through this thread's profiling hook."""
+
+import enum
+import functools
+import sys
+import sysconfig
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any, TypeVar
+
+import torch
+
+from gradatim._torch.python_state.follower import TORCH, Follower
+from gradatim._torch.python_state.values import is_a
+from gradatim._torch.types import Unsupported
+
+Result = TypeVar("Result")
+
+PACKAGE = f"{Path(__file__).parents[2]}/"
+STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen ")
+# They count their handles, and pass calls on to modes or past Dynamo.
+BOOKKEEPING = tuple(TORCH + file for file in ("utils/hooks.py", "overrides.py", "_compile.py"))
+
+
+class Role(enum.Enum):
+    # It is always observed.
+    USER = enum.auto()
+    # It is observed if its caller is, and so not while it works for the recorder.
+    LIBRARY = enum.auto()
+    # It is not observed, though user code that it calls is.
+    RECORDER = enum.auto()
+    # Nothing under it is observed: eager mode too imports and warns only once.
+    ONCE = enum.auto()
+
+
+@functools.cache
+def role_of(file: str) -> Role:
+    if file.startswith(("<frozen importlib", warnings.__file__)):
+        return Role.ONCE
+    if file.startswith((PACKAGE, *BOOKKEEPING)):
+        return Role.RECORDER
+    if file.startswith(TORCH):
+        return Role.USER if file.startswith(TORCH + "nn/modules/") else Role.LIBRARY
+    is_standard = file.startswith(STANDARD_LIBRARY) and "-packages/" not in file
+    return Role.LIBRARY if is_standard else Role.USER
+
+
+class Observer:
+    """`in_method` is entered around each method of a module, and `check` sees each builtin.
+
+    Either may raise.
+    """
+
+    def __init__(
+        self,
+        in_method: Callable[[torch.nn.Module], AbstractContextManager[Any]],
+        check: Callable[[Any], None],
+    ) -> None:
+        self._in_method = in_method
+        self._check = check
+        self._followers: list[Follower] = []
+        self._frames: list[tuple[FrameType, ExitStack]] = []
+        self._top: FrameType | None = None
+        # The frame under which nothing is observed.
+        self._muted: FrameType | None = None
+        self._fault: BaseException | None = None
+
+    @contextmanager
+    def feeding(self, follower: Follower) -> Iterator[None]:
+        self._followers.append(follower)
+        try:
+            yield
+        finally:
+            self._followers.pop()
+
+    def use_wholly(self, values: list[Any]) -> None:
+        """Counts all their attributes as used, though no observed code names them."""
+        for follower in self._followers:
+            follower.reach.use(values, opens=True)
+
+    def call(self, function: Callable[[], Result]) -> Result:
+        hook, outer = self._on_event, sys.getprofile()
+
+        def observed() -> Result:
+            sys.setprofile(hook)
+            try:
+                return function()
+            finally:
+                is_hooked = sys.getprofile() is hook
+                sys.setprofile(outer)
+                # Python removes a hook that raises, and the code may have caught the error.
+                if not is_hooked:
+                    raise self._fault or Unsupported(
+                        "Gradatim cannot compile code that calls sys.setprofile; do that between steps"
+                    )
+
+        # Hooks are off at a debugger's prompt.
+        result: Result = sys.call_tracing(observed, ())
+        return result
+
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        try:
+            if event == "call":
+                if self._muted is None:
+                    file = frame.f_code.co_filename
+                    # A dataclass's methods have no file of their own.
+                    role = role_of(
+                        frame.f_globals.get("__file__", file) if file == "<string>" else file
+                    )
+                    if role is Role.USER or (role is Role.LIBRARY and frame.f_back is self._top):
+                        self._enter(frame)
+                    elif role is Role.ONCE:
+                        self._muted = frame
+            elif frame is self._top:
+                if event == "return":
+                    self._leave(argument)
+                elif event == "c_call":
+                    self._check(argument)
+                    for follower in self._followers:
+                        follower.call_builtin(argument)
+            elif frame is self._muted and event == "return":
+                self._muted = None
+        except BaseException as error:
+            self._fault = error
+            raise
+
+    def _enter(self, frame: FrameType) -> None:
+        code, stack = frame.f_code, ExitStack()
+        if code.co_argcount and is_a(
+            first := frame.f_locals.get(code.co_varnames[0]), torch.nn.Module
+        ):
+            stack.enter_context(self._in_method(first))
+        self._frames.append((frame, stack))
+        self._top = frame
+        with torch._C.DisableTorchFunction():
+            for follower in self._followers:
+                follower.enter(frame)
+
+    def _leave(self, result: Any) -> None:
+        with torch._C.DisableTorchFunction():
+            for follower in self._followers:
+                follower.leave(result)
+        self._frames.pop()[1].close()
+        self._top = self._frames[-1][0] if self._frames else None

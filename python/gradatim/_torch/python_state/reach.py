@@ -1,0 +1,294 @@
+"""Following names from object to object, and noting the state on the way."""
+
+import threading
+import types
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+
+from gradatim._torch.python_state import holders, objects
+from gradatim._torch.python_state.holders import Entries, Holder
+from gradatim._torch.python_state.values import IMMUTABLE, Missing, is_a
+
+Names = frozenset[str]
+
+# Where a Module keeps the attributes that its `__getattr__` finds.
+REGISTRIES = ("_parameters", "_buffers", "_modules")
+IMPLICIT_FIELDS = {"__class__", "__dict__"}
+SHARED = (type, types.ModuleType, types.FunctionType)
+# A container this long is walked once for each set of names, and not once for each call.
+LONG = 100
+
+
+class Node:
+    """An object that the code can reach."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.parts = objects.parts_of(value)
+        self.opaque = objects.why_opaque(value)
+        self.contents = None if self.opaque else objects.contents_of(value)
+        self.dict = objects.instance_dict(value)
+        self.attributes: Holder | None = None
+        if is_a(value, type):
+            self.attributes = holders.ClassAttributes(value)
+        elif is_a(value, threading.local):
+            self.attributes = holders.ThreadLocal(value)
+        elif fields := objects.fields_of(type(value)):
+            self.attributes = holders.Fields(value, fields)
+        self.native: dict[str, Holder] = {}
+        # Whether the code may have used all of it, and not only some attributes or items.
+        self.is_used = False
+        self.names: set[str] = set()
+
+
+@dataclass
+class Reached:
+    """What existed before the code ran, and was used."""
+
+    holders: list[Holder] = field(default_factory=list)
+    tensors: list[torch.Tensor] = field(default_factory=list)
+    # Descriptions of the objects whose state cannot be compared.
+    opaque: list[str] = field(default_factory=list)
+    has_stream: bool = False
+    # The generators that the code could only draw from.
+    drawn_only: set[Holder] = field(default_factory=set)
+    # By id, how many of the others hold each object.
+    references: Counter[int] = field(default_factory=Counter)
+
+
+def is_followed(value: Any) -> bool:
+    kind = type(value)
+    if kind in IMMUTABLE or kind is FakeTensor or value is Missing:
+        return False
+    return not is_a(value, type) or objects.is_mutable_class(value)
+
+
+class Reach:
+    def __init__(self) -> None:
+        # By id. Each node keeps its object alive, so that no id is used twice.
+        self._nodes: dict[int, Node] = {}
+        # What `use` has walked: since the code last stored anything, and once and for all.
+        self._walked: set[tuple[int, Names]] = set()
+        self._walked_for_good: set[tuple[int, Names]] = set()
+        # Modules and classes outlast a call, so they count however the code came by them.
+        self._lasting: dict[int, tuple[str, Any]] = {}
+        # The ids of the code objects that ran.
+        self.ran: set[int] = set()
+        self.stores = 0
+
+    def node(self, value: Any) -> Node:
+        """The first call takes the object's snapshot."""
+        if node := self._nodes.get(id(value)):
+            return node
+        node = self._nodes[id(value)] = Node(value)
+        if node.dict is not None:
+            self._entries(node.dict).holds_attributes = True
+        if is_a(value, torch.nn.Module) and node.dict:
+            self._add_module(node.dict)
+        if is_a(value, types.ModuleType) and node.dict:
+            self._lasting[id(value)] = node.dict.get("__name__", ""), value
+        elif is_a(value, type):
+            self._lasting[id(value)] = value.__qualname__, value
+            # Python calls these methods, though no code names them.
+            for name, method in list(vars(value).items()):
+                if name.startswith("__") and is_a(method, types.FunctionType):
+                    self.attribute(value, name)
+                    self.node(method)
+        elif is_a(value, types.FunctionType):
+            self._add_function(node)
+        return node
+
+    def _add_module(self, attributes: dict[str, Any]) -> None:
+        for name in REGISTRIES:
+            if is_a(attributes.get(name), dict):
+                entries = self._entries(attributes[name])
+                entries.holds_attributes, entries.holds_buffers = True, name == "_buffers"
+
+    def _add_function(self, node: Node) -> None:
+        assert node.attributes
+        self.use(node.attributes.before.values())
+        for cell in node.parts:
+            held = self.node(cell).contents
+            assert held
+            # The function may be a wrapper that is not observed, around one that is.
+            if callable(held.get(None)):
+                self.use([cell])
+
+    def _entries(self, mapping: dict[Any, Any]) -> Entries:
+        entries = self.node(mapping).contents
+        assert isinstance(entries, Entries)
+        return entries
+
+    def variable(self, scope: dict[str, Any], name: str) -> Any:
+        """A global of the module with that dict."""
+        entries = self._entries(scope)
+        entries.holds_attributes = True
+        self._lasting[id(scope)] = "", scope
+        return entries.use(name)
+
+    def item(self, value: Any, key: Any) -> Any:
+        """`value[key]`, or Missing if finding that may run code."""
+        if type(value) is not dict or type(key) not in IMMUTABLE - {slice}:
+            return Missing
+        found = self._entries(value).use(key)
+        return None if found is Missing else found
+
+    def attribute(self, value: Any, name: str) -> list[Any]:
+        """All that `value.name` may come from. The last is it, unless that is a descriptor."""
+        if not is_followed(value):
+            return []
+        node = self.node(value)
+        node.names.add(name)
+        classes = [*value.__mro__[1:]] if is_a(value, type) else []
+        found = [
+            holder.use(name)
+            for kind in reversed([*classes, *type(value).__mro__])
+            if objects.is_mutable_class(kind) and (holder := self.node(kind).attributes)
+        ]
+        found += self._own(node, name)
+        return [one for one in found if one is not Missing]
+
+    def _own(self, node: Node, name: str) -> list[Any]:
+        found = []
+        if name in (native := objects.native_fields_of(type(node.value))):
+            if name not in node.native:
+                node.native[name] = holders.NativeField(node.value, {name: native[name]})
+            node.native[name].use(name)
+        if node.attributes and name != "__dict__":
+            found.append(node.attributes.use(name))
+        if node.dict is None:
+            return found
+        if name == "__dict__":
+            return [*found, node.dict]
+        attributes = self._entries(node.dict)
+        if is_a(node.value, torch.nn.Module) and name not in node.dict:
+            for registry in map(attributes.use, REGISTRIES):
+                if is_a(registry, dict):
+                    found.append(self._entries(registry).use(name))
+        return [*found, attributes.use(name)]
+
+    def use(
+        self, values: Iterable[Any], names: Names = frozenset(), *, opens: bool = False
+    ) -> None:
+        """The code may do anything with the values, but takes only attributes with those names.
+
+        With `opens` it may take any attribute of the values, or of their elements.
+        """
+        pending = [(value, opens) for value in values]
+        opened: set[int] = set()
+        while pending:
+            value, opens = pending.pop()
+            if type(value) is FakeTensor:
+                value, opens = torch.Tensor, False
+            if not is_followed(value):
+                continue
+            key = id(value), names
+            if opens and is_a(value, (type, types.ModuleType)):
+                pending += [(part, False) for part in self._open(value)]
+            opens = opens and not is_a(value, SHARED)
+            if opens and id(value) not in opened:
+                opened.add(id(value))
+            elif key in self._walked or key in self._walked_for_good:
+                continue
+            self._walked.add(key)
+            node = self.node(value)
+            node.is_used = True
+            inside = self._inside(node)
+            pending += [(part, opens) for part in inside]
+            if len(inside) > LONG or is_a(value, SHARED):
+                self._walked_for_good.add(key)
+            pending += [(part, False) for part in self._named(node, names, opens)]
+
+    def note_store(self) -> None:
+        """Objects may now lead to others than before."""
+        self.stores += 1
+        self._walked.clear()
+
+    def _inside(self, node: Node) -> list[Any]:
+        if is_a(node.value, types.FunctionType):
+            # Its own code says what it does with its variables, if it runs.
+            return []
+        if is_a(node.value, (types.MethodType, types.BuiltinMethodType)):
+            for owner in node.parts:
+                self.attribute(owner, getattr(node.value, "__name__", ""))
+        return [*node.parts, *(node.contents.use_all() if node.contents else ())]
+
+    def _named(self, node: Node, names: Names, opens: bool) -> list[Any]:
+        node.names |= names
+        found = [type(node.value)]
+        for name in names:
+            found += self._own(node, name)
+        if opens:
+            found += [node.dict, *(node.attributes.use_all() if node.attributes else ())]
+            for kind in filter(objects.is_mutable_class, type(node.value).__mro__):
+                found += self._open(kind)
+        return found
+
+    def _open(self, value: Any) -> list[Any]:
+        """Uses all the attributes of a class or a module, and gives the plain values among them."""
+        node = self.node(value)
+        holder = node.attributes if is_a(value, type) else self._entries(node.dict or {})
+        assert holder
+        if holder.is_whole:
+            return []
+        return [part for part in holder.use_all() if not is_a(part, SHARED)]
+
+    def finish(self, roots: list[tuple[str, Any]]) -> Reached:
+        """Leaves out what the code made for itself, which the roots did not lead to."""
+        reached = Reached()
+        for start in (roots, self._lasting.values()):
+            pending = deque(start)
+            while pending:
+                name, value = pending.popleft()
+                if node := self._nodes.get(id(value)):
+                    reached.references[id(value)] += 1
+                    if reached.references[id(value)] == 1:
+                        pending += self._add(node, name, reached)
+        return reached
+
+    def _add(self, node: Node, name: str, reached: Reached) -> Iterator[tuple[str, Any]]:
+        """Yields what the node leads to."""
+        value = node.value
+        if is_a(value, torch.Tensor):
+            reached.tensors.append(value)
+        if node.opaque and node.is_used:
+            reached.opaque.append(f"{name}, {node.opaque}")
+            reached.has_stream |= objects.is_stream(value)
+        if isinstance(node.contents, holders.RandomState) and node.names.isdisjoint(
+            node.contents.PEEKS
+        ):
+            reached.drawn_only.add(node.contents)
+
+        if is_a(value, types.FunctionType):
+            yield from self._variables(node)
+        else:
+            yield from ((name, part) for part in node.parts)
+        yield name, node.dict
+        if isinstance(node.attributes, holders.Fields):
+            node.attributes.used.update(node.attributes.descriptors.keys() & IMPLICIT_FIELDS)
+        for holder in filter(None, (node.contents, node.attributes, *node.native.values())):
+            if holder.used or holder.is_whole:
+                holder.name = name
+                reached.holders.append(holder)
+                for key, part in holder.used_items():
+                    yield (
+                        name if type(key) is str and key in REGISTRIES else holder.describe(key),
+                        part,
+                    )
+                    yield name, key
+
+    def _variables(self, node: Node) -> Iterator[tuple[str, Any]]:
+        function = node.value
+        assert node.attributes
+        if id(node.attributes.before["__code__"]) in self.ran:
+            node.attributes.is_whole = True
+            for cell in node.parts:
+                contents = self._nodes[id(cell)].contents
+                assert contents
+                contents.is_whole = True
+        yield from zip(function.__code__.co_freevars, node.parts, strict=True)

@@ -1,0 +1,78 @@
+"""The state that one run of a function used, and what it changed."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from gradatim._torch.python_state.follower import Follower
+from gradatim._torch.python_state.holders import Cache, Holder, Site
+from gradatim._torch.python_state.reach import Reached
+from gradatim._torch.python_state.values import differences, tensors_at
+
+
+class Change(NamedTuple):
+    site: Site
+    old: Any
+    new: Any
+
+
+def changes_in(holder: Holder) -> Iterator[Change]:
+    for key, before, now in holder.changes():
+        for path, old, new in differences(before, now):
+            yield Change(Site(holder, key, path), old, new)
+
+
+class UsedState:
+    """Its follower must see the run, which can get only at what `roots` and globals lead to."""
+
+    def __init__(self, roots: dict[str, Any]) -> None:
+        self.follower = Follower()
+        self._roots = roots
+        self.follower.reach.use(roots.values())
+
+    @functools.cached_property
+    def reached(self) -> Reached:
+        reached = self.follower.reach.finish(list(self._roots.items()))
+        for holder in reached.holders:
+            holder.forget_unused()
+        return reached
+
+    @functools.cached_property
+    def sites(self) -> dict[int, Site]:
+        """By id, where each tensor is that is held in just one place."""
+        sites = {
+            id(tensor): Site(holder, key, path)
+            for holder in self.reached.holders
+            if not holder.is_polled and not isinstance(holder, Cache)
+            for key, value in holder.before.items()
+            for path, tensor in tensors_at(value)
+        }
+        return {key: site for key, site in sites.items() if self._is_only(site)}
+
+    def _is_only(self, site: Site) -> bool:
+        around = [site.holder.before[site.key]]
+        for position in site.path:
+            around.append(around[-1][position])
+        return all(self.reached.references[id(value)] == 1 for value in around)
+
+    def changes(self) -> list[Change]:
+        return [change for holder in self.reached.holders for change in changes_in(holder)]
+
+    def hidden_use(self) -> str | None:
+        """Says what the run used that no guard can compare, if anything."""
+        if self.follower.outside:
+            return f"calls {self.follower.outside}"
+        return next((f"uses {opaque}" for opaque in self.reached.opaque), None)
+
+    def undo(self) -> None:
+        for holder in dict.fromkeys(change.site.holder for change in self.changes()):
+            holder.restore()
+
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.undo()
+            raise

@@ -1,0 +1,91 @@
+"""The captures of a step, and which of them may serve a call."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gradatim import _C
+from gradatim._torch.capture import Captured
+from gradatim._torch.python_state.guards import Guards
+from gradatim._torch.source_locations import users_line
+
+MAX_REPLAYS = 64
+# A call may have to try the guards of all that have its signature.
+MAX_FOR_SIGNATURE = 8
+# So many captures in a row get a warning: if the step itself is the cause, and if it is not.
+MAX_UNSETTLED = 3
+MAX_BROKEN = 20
+
+
+@dataclass(eq=False)
+class Replay:
+    setting: Any
+    signature: Any
+    # Equal for captures of the same Python state.
+    mode: object
+    # With tensors that have no memory.
+    arguments: Any
+    captured: Captured
+    # None if the capture serves only its own call.
+    guards: Guards | None
+    graph: _C.Graph
+    # The graph's inputs beyond the capture's slots.
+    numbers: list[torch.Tensor]
+    leaves: list[torch.Tensor]
+
+
+class Replays:
+    def __init__(self) -> None:
+        # The one that was used last is last.
+        self._replays: list[Replay] = []
+        self._captures_in_a_row = 0
+        self._broken: str | None = None
+        self._has_warned = False
+
+    def find(self, setting: Any, signature: Any) -> Replay | None:
+        self._broken = None
+        for replay in reversed(self._replays):
+            if replay.guards and replay.signature == signature and replay.setting == setting:
+                cause = replay.guards.broken()
+                if cause is None:
+                    self._replays.remove(replay)
+                    self._replays.append(replay)
+                    self._captures_in_a_row = 0
+                    return replay
+                self._broken = self._broken or cause
+        return None
+
+    def current_mode(self, setting: Any) -> object:
+        # Trying the latest of each mode is enough.
+        for replay in {one.mode: one for one in self._replays if one.guards}.values():
+            if replay.guards and replay.setting == setting and not replay.guards.broken():
+                return replay.mode
+        return object()
+
+    def add(self, replay: Replay) -> None:
+        self._replays = [*(one for one in self._replays if one.guards), replay]
+        alike = [one for one in self._replays if one.signature == replay.signature]
+        if len(alike) > MAX_FOR_SIGNATURE:
+            self._replays.remove(alike[0])
+        del self._replays[:-MAX_REPLAYS]
+        self._count(replay.captured.unsettled)
+
+    def in_latest_mode(self) -> list[Replay]:
+        return [one for one in self._replays if one.mode is self._replays[-1].mode]
+
+    def _count(self, unsettled: str | None) -> None:
+        self._captures_in_a_row += bool(unsettled or self._broken)
+        if self._has_warned or self._captures_in_a_row < (
+            MAX_UNSETTLED if unsettled else MAX_BROKEN
+        ):
+            return
+        self._has_warned = True
+        cause = f"it {unsettled}" if unsettled else f"{self._broken} changes between calls"
+        warnings.warn_explicit(
+            f"this step runs its Python again in every call, which is right but slow, since {cause}. "
+            "Do that between steps and pass the value in a tensor, or return what you log",
+            UserWarning,
+            *users_line(),
+        )
