@@ -8,6 +8,7 @@
 #include "compile/run/options.h"
 #include "compile/run/runner.h"
 #include "passes/memory/partition.h"
+#include "passes/memory/unused_results.h"
 #include "python/bindings.h"
 
 namespace gradatim::python {
@@ -113,14 +114,21 @@ std::vector<std::pair<DType, Shape>> output_types(const Graph& graph) {
   return types;
 }
 
-std::tuple<Graph, Graph, std::vector<std::size_t>> separate(const Graph& joint,
-                                                            std::size_t arguments,
-                                                            std::size_t results) {
+std::tuple<Graph, Graph, std::vector<std::size_t>> separate(
+    const Graph& joint, std::size_t arguments, std::size_t results,
+    const std::vector<std::size_t>& transient) {
   const DefaultFloatMode float_mode;
   const auto backend = backends::backend_for(Device::cpu(), /*threads=*/1);
-  auto [forward, backward, kept] =
-      passes::partition(passes::optimize(*joint.step.graph, backend->spec()), arguments, results);
+  auto [forward, backward, kept] = passes::partition(
+      passes::optimize(*joint.step.graph, backend->spec()), arguments, results, transient);
   return {Graph(std::move(forward)), Graph(std::move(backward)), std::move(kept)};
+}
+
+std::tuple<Graph, std::vector<std::size_t>, std::vector<std::size_t>> drop_cotangents(
+    const Graph& backward, const std::vector<bool>& is_absent) {
+  const DefaultFloatMode float_mode;
+  auto [graph, inputs, outputs] = passes::drop_cotangents(*backward.step.graph, is_absent);
+  return {Graph(std::move(graph)), std::move(inputs), std::move(outputs)};
 }
 
 }  // namespace
@@ -152,6 +160,7 @@ void bind_programs(nb::module_& module) {
       .def("ir", &TorchRunner::ir, Unlocked())
       .def("save_profile", &TorchRunner::save_profile, Unlocked());
   module.def("separate", separate, Unlocked());
+  module.def("drop_cotangents", drop_cotangents, Unlocked());
 }
 
 }  // namespace gradatim::python

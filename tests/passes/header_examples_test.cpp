@@ -16,6 +16,7 @@
 #include "passes/memory/barriers.h"
 #include "passes/memory/indices.h"
 #include "passes/memory/partition.h"
+#include "passes/memory/unused_results.h"
 #include "passes/memory/updates.h"
 #include "passes/pipeline.h"
 #include "passes/scan/chunks.h"
@@ -71,6 +72,8 @@ std::map<std::string, std::vector<Pass>> passes_with_examples() {
       {"passes/memory/indices.h", {mark_checked_indices}},
       {"passes/memory/partition.h", {[](G g) { return partition(g, 1, 1).forward; }}},
       {"passes/memory/recompute.h", {[](G g) { return recompute(g, Saved(g.value_count())); }}},
+      {"passes/memory/unused_results.h",
+       {[](G g) { return drop_cotangents(g, {false, false, false, true}).graph; }}},
       {"passes/memory/updates.h", {run_updates_early}},
       {"passes/scan/chunks.h", {nest_long_scans}},
       {"passes/scan/invariants.h", {hoist_invariants}},

@@ -30,5 +30,18 @@ TEST(Partition, SavesAProductAndRecomputesPointwiseOps) {
       return %dx })")));
 }
 
+TEST(Partition, KeepsNoTransientArgument) {
+  const Partition parts = partition(ir::parse(R"(
+    graph(%x: f32[8], %w: f32[2], %dy: f32[2]) {
+      %s = slice[axis=0, size=2, start=0, step=1] %x; %y = mul %s, %w
+      %d = mul %dy, %s; %e = mul %d, %w
+      return %y, %e })"),
+                                    /*arguments=*/2, /*results=*/1, /*transient=*/{0});
+
+  EXPECT_EQ(parts.kept, std::vector<std::size_t>{1});
+  EXPECT_EQ(plain(parts.backward), plain(ir::parse(R"(
+    graph(%w: f32[2], %s: f32[2], %dy: f32[2]) { %d = mul %dy, %s; %e = mul %d, %w; return %e })")));
+}
+
 }  // namespace
 }  // namespace gradatim::passes

@@ -98,21 +98,40 @@ ir::Graph backward_graph(const ir::Graph& joint, const std::vector<Value>& input
   return out;
 }
 
+// A transient argument has to be copied, and so a slice of it may be saved in its place.
+std::vector<Price> prices_with(const ir::Graph& joint, const std::vector<bool>& is_transient) {
+  std::vector<Price> prices = usual_prices(joint);
+  for (Value value = 0; value < joint.value_count(); ++value) {
+    const ir::Op* op = joint.producer(value);
+    if ((op == nullptr || op->kind == ir::OpKind::slice) &&
+        is_transient[behind_views(joint, value)])
+      prices[value].bytes = joint.type(value).bytes();
+  }
+  return prices;
+}
+
 }  // namespace
 
-Partition partition(const ir::Graph& joint, std::size_t arguments, std::size_t results) {
+Partition partition(const ir::Graph& joint, std::size_t arguments, std::size_t results,
+                    const std::vector<std::size_t>& transient) {
   const std::span given = std::span(joint.inputs()).first(arguments);
   const std::span cotangents = std::span(joint.inputs()).subspan(arguments);
   const std::span gradients = std::span(joint.outputs()).subspan(results);
   const std::vector<bool> waits = waiting_for(joint, cotangents);
+  std::vector<bool> is_transient(joint.value_count());
+  for (const std::size_t position : transient) is_transient[given[position]] = true;
+  const auto is_kept = [&](Value value) {
+    return joint.producer(value) == nullptr && !is_transient[value];
+  };
 
   Partition result;
   std::vector<Value> outputs(joint.outputs().begin(), joint.outputs().begin() + results);
-  // Ascending, so the arguments come first.
-  std::vector<Value> inputs = split(joint, needed_by(joint, waits, gradients), usual_prices(joint));
+  std::vector<Value> inputs =
+      split(joint, needed_by(joint, waits, gradients), prices_with(joint, is_transient));
   const std::map<Value, RowsWithin> parts = held_twice(joint, inputs);
+  std::ranges::stable_partition(inputs, is_kept);
   for (const Value value : inputs) {
-    if (joint.producer(value) != nullptr) {
+    if (!is_kept(value)) {
       if (!parts.contains(value)) outputs.push_back(value);
     } else {
       result.kept.push_back(std::ranges::find(given, value) - given.begin());

@@ -25,7 +25,11 @@ struct Partition {
 //   graph(%x: f32[8]) { %s = cumsum[axis=0] %x; %y = sin %s; %c = cos %s; return %y, %c }
 //
 // and a backward graph that multiplies %dy by the saved %c.
+//
+// The arguments at the positions `transient` may change before the backward graph runs. None of
+// them is kept: the forward graph saves a copy, or values computed from it.
 [[nodiscard]] Partition partition(const ir::Graph& joint, std::size_t arguments,
-                                  std::size_t results);
+                                  std::size_t results,
+                                  const std::vector<std::size_t>& transient = {});
 
 }  // namespace gradatim::passes
