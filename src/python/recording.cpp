@@ -4,8 +4,6 @@
 #include <gradatim/compiler.h>
 #include <gradatim/pure.h>
 
-#include <algorithm>
-
 #include "autodiff/backward.h"
 #include "autodiff/flow.h"
 #include "compile/trace/scan_body.h"
@@ -47,6 +45,8 @@ std::optional<Tensor> next_random_key() {
   return generator().value();
 }
 
+void set_random_key(const Tensor& key) { generator() = key; }
+
 void locate(std::string_view scope, std::string_view file, int line, bool is_update) {
   context().origin = {ir::intern(scope), ir::intern(file), line,
                       is_update ? Phase::update : Phase::forward};
@@ -75,10 +75,17 @@ std::vector<std::optional<Tensor>> gradients(const Tensors& outputs, const Tenso
   return found;
 }
 
-bool has_gradient(const Tensor& y, const Tensors& xs) {
+// The positions of the `xs` that a gradient of `y` may reach.
+std::vector<std::size_t> gradient_sources(const Tensor& y, const Tensors& xs) {
   const Ancestry reach = gradient_reach({y}, 0);
-  return std::ranges::any_of(xs, [&](const Tensor& x) { return reach.position(node_of(x)) >= 0; });
+  std::vector<std::size_t> positions;
+  for (std::size_t i = 0; i < xs.size(); ++i) {
+    if (reach.position(node_of(xs[i])) >= 0) positions.push_back(i);
+  }
+  return positions;
 }
+
+bool has_gradient(const Tensor& y, const Tensors& xs) { return !gradient_sources(y, xs).empty(); }
 
 // `step` gets the carries and then the xs, and returns the carries and then the ys.
 Tensors scan(const Function& step, const Tensors& carries, const Tensors& xs, std::int64_t length,
@@ -134,6 +141,7 @@ void bind_recording(nb::module_& module) {
   module.def("record", record).def("placeholder", placeholder).def("locate", locate);
   module.def("next_random_key", next_random_key).def("make_graph", make_graph);
   module.def("gradients", gradients).def("has_gradient", has_gradient).def("scan", scan);
+  module.def("gradient_sources", gradient_sources).def("set_random_key", set_random_key);
   module.def("checkpoint",
              [](const std::function<Tensors()>& function) { return checkpoint(function)(); });
   module.def("check",

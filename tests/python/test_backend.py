@@ -178,16 +178,6 @@ def test_several_forwards_and_retain_graph():
         assert not compiled(function)(xs[0]).requires_grad
 
 
-def test_what_autograd_would_refuse_is_refused():
-    x = leaf(2)
-    y = compiled(lambda x: (x * x).sum())(x)
-    with pytest.raises(gradatim.Error, match="second derivative"):
-        torch.autograd.grad(y, x, create_graph=True)
-    x.detach().add_(1)
-    with pytest.raises(RuntimeError, match="modified by an inplace"):
-        y.backward()
-
-
 def test_a_break_inside_no_grad():
     def function(x):
         with torch.no_grad():

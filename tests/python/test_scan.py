@@ -1,13 +1,17 @@
 """`gradatim.scan`, as plain Python and through each way of compiling it."""
 
+import random
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import gradatim
 import pytest
 import torch
 from torch import nn
+from torch._higher_order_ops.scan import scan as torch_scan
+from torch.testing import assert_close
 
 
 def eager(function, leaves):
@@ -23,6 +27,11 @@ def backend(function, leaves):
     )
 
 
+def other_backend(function, leaves):
+    torch._dynamo.reset()
+    return eager(torch.compile(function, backend="aot_eager", fullgraph=True), leaves)
+
+
 def whole_step(function, leaves):
     model = nn.ParameterList(x.detach().clone() for x in leaves)
     step = gradatim.training_step(
@@ -31,7 +40,7 @@ def whole_step(function, leaves):
     return *step(), [x - after for x, after in zip(leaves, model, strict=True)]
 
 
-@pytest.fixture(params=[eager, backend, whole_step])
+@pytest.fixture(params=[eager, backend, other_backend, whole_step])
 def run(request):
     """Gives the loss, the other results and the gradients, as lists."""
 
@@ -89,11 +98,135 @@ def test_an_unused_result_in_a_pytree(run):
     assert run(function, 3, 0) == (12, [], [4, 0])
 
 
-def test_a_carry_must_keep_its_type():
+def test_an_integer_carry_and_leaves_that_are_not_tensors(run):
+    def function(xs):
+        def cell(carry, x):
+            count, total, name = carry
+            return (count + 1, total + x["x"] * x["scale"] / (count + 1), name), (count, None)
+
+        first = torch.zeros((), dtype=torch.int64), torch.zeros(()), "name"
+        (_, total, _), (counts, _) = gradatim.scan(cell, first, {"x": xs, "scale": 2})
+        return total, (counts,)
+
+    assert run(function, [1, 4]) == (6, [[0, 1]], [[2, 1]])
+
+
+def test_a_weight_and_its_transpose(run):
+    def function(a):
+        return gradatim.scan(lambda p, _: (a @ p @ a.T, p), torch.eye(2), length=2)[1].sum(), ()
+
+    assert run(function, [[1, 2], [3, 4]]) == (54, [], [[[8, 12], [8, 12]]])
+
+
+def test_no_carry_and_a_scan_in_a_scan(run):
+    def function(xs):
+        def product(_, row):
+            return None, gradatim.scan(lambda c, x: (c * x, None), torch.ones(()), row)[0]
+
+        return gradatim.scan(product, None, xs)[1].sum(), ()
+
+    assert run(function, [[1, 2], [3, 4]]) == (14, [], [[[2, 1], [4, 3]]])
+
+
+def test_a_float_that_changes_between_calls():
+    def function(xs, rate):
+        return gradatim.scan(lambda c, x: (c * rate + x, None), torch.zeros(()), xs)[0] * rate
+
+    ours = torch.compile(function, backend="gradatim", fullgraph=True, options={"strict": True})
+    assert [ours(torch.ones(2), rate).item() for rate in (1.0, 2.0, 3.0)] == [2, 6, 12]
+
+
+@pytest.mark.filterwarnings("ignore:Gradatim cannot compile")
+def test_under_torch_func():
+    def product(xs):
+        return gradatim.scan(lambda c, x: (c * x, None), torch.ones(()), xs)[0]
+
+    ours = torch.compile(torch.func.vmap(torch.func.grad(product)), backend="gradatim")
+    assert ours(torch.tensor([[1.0, 2], [3, 4]])).tolist() == [[2, 1], [4, 3]]
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+def appending(h):
+    appending.seen.append(h)
+    return h * len(appending.seen)
+
+
+@pytest.mark.filterwarnings("ignore:Gradatim cannot compile")
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda h: h.sort().values,
+        Reversed.apply,
+        lambda h: h.add_(1) * 2,
+        lambda h: h if h.sum() > 0 else -h,
+        lambda h: h * random.uniform(0, 1),
+        appending,
+    ],
+)
+def test_a_cell_that_cannot_be_compiled_runs_in_a_plain_loop(part):
+    def function(xs, w):
+        return gradatim.scan(lambda h, x: (part(h).tanh() @ w + x, h * 1), torch.zeros(3), xs)[
+            1
+        ].sum(), ()
+
+    torch._dynamo.reset()
+    leaves, found = [torch.randn(shape, requires_grad=True) for shape in [(4, 3), (3, 3)]], []
+    for way in (function, torch.compile(function, backend="gradatim")):
+        appending.seen = []
+        random.seed(0)
+        found.append(eager(way, leaves))
+    assert_close(*found)
+
+
+@pytest.mark.filterwarnings("ignore:Gradatim cannot compile")
+def test_pytorchs_operator_is_not_left_to_run_its_own_scan():
+    def function(scan, xs, w):
+        def cell(h, x):
+            return (h @ w + x).sort().values, h.clone()
+
+        return scan(cell, torch.zeros(3), xs)[1].sum(), ()
+
+    leaves = [torch.randn(shape, requires_grad=True) for shape in [(4, 3), (3, 3)]]
+    ours = torch.compile(partial(function, torch_scan), backend="gradatim")
+    assert_close(eager(ours, leaves), eager(partial(function, gradatim.scan), leaves))
+
+
+def test_the_backend_traces_one_step_for_any_length_and_logs_nothing(capfd):
+    sizes = []
+
+    def function(xs):
+        return gradatim.scan(lambda c, x: ((c + x).tanh(), c), torch.zeros(3), xs)[1].sum(), ()
+
+    def counting(graph, inputs):
+        sizes.append(len(graph.graph.nodes))
+        return torch._dynamo.lookup_backend("gradatim")(graph, inputs, options={"strict": True})
+
+    ours = torch.compile(function, backend=counting, fullgraph=True, dynamic=True)
+    for length in (5, 500):
+        leaves = [torch.randn(length, 3, requires_grad=True)]
+        assert_close(eager(ours, leaves), eager(function, leaves), rtol=1e-4, atol=1e-4)
+    assert len(sizes) == 1
+    assert sizes[0] < 20
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_carry_must_keep_its_type(is_compiled):
+    def function(xs):
+        first = [torch.ones(2), torch.ones(1)]
+        return gradatim.scan(lambda c, x: ([c[0], c[1] + x], None), first, xs)
+
     with pytest.raises(gradatim.Error, match=r"carry\[1\] goes into a step as torch.float32\[1\]"):
-        gradatim.scan(
-            lambda c, x: ([c[0], c[1] + x], None), [torch.ones(2), torch.ones(1)], torch.ones(3, 2)
-        )
+        torch.compile(function, backend="gradatim", disable=not is_compiled)(torch.ones(3, 2))
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
@@ -130,4 +263,4 @@ def test_the_backend_saves_each_carry_once(reverse):
     ):
         found = backend(function, [xs])
     assert 40 << 15 <= sum(saved) < 42 << 15
-    torch.testing.assert_close(found, eager(function, [xs]), rtol=1e-3, atol=1)
+    assert_close(found, eager(function, [xs]), rtol=1e-3, atol=1)

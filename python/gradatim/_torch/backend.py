@@ -1,38 +1,33 @@
 """`torch.compile(backend="gradatim")`.
 
 A graph is captured when it is called, once for each signature. Where a node cannot be, the nodes
-before it become one function, PyTorch runs that node, and capturing goes on from there.
+before it become one function, PyTorch runs that node, and capturing goes on from there. A graph
+that `torch.func` or forward mode takes part in is left to PyTorch whole.
 """
 
 import threading
 import warnings
 from collections import OrderedDict
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
-from torch.utils._pytree import tree_flatten
+from torch.utils._pytree import TreeSpec, tree_flatten
 
-from gradatim._torch import nodes
+from gradatim._torch import nodes, switches
+from gradatim._torch.boundaries import boundaries, chains_results
+from gradatim._torch.dynamo import allow_recurrent_layers
 from gradatim._torch.function import Function
-from gradatim._torch.recorder import Recorder
-from gradatim._torch.types import (
-    SETTINGS,
-    Unsupported,
-    has_storage,
-    modes,
-    signature_of,
-    storage_of,
-)
+from gradatim._torch.piece import Piece
+from gradatim._torch.types import Unsupported, has_storage, modes, signature_of, storage_of
 
 MAX_PIECES = 256
-# They change what later nodes do, and compute nothing.
-SWITCHES = (torch.amp._enter_autocast, torch.amp._exit_autocast)
 
-# Otherwise Dynamo keeps nn.LSTM and nn.GRU from every backend.
-torch._dynamo.config.allow_rnn = True
+# From the leaves of the values that some nodes take, to the values that they leave alive.
+Step = Callable[[list[Any]], list[Any]]
 
 
 def sharing_of(leaves: list[Any]) -> list[Any]:
@@ -62,6 +57,7 @@ def sharing_of(leaves: list[Any]) -> list[Any]:
 class Compiled:
     def __init__(self, graph: GraphModule, strict: bool) -> None:
         self.graph = graph
+        self.transform = next(filter(switches.starts_transform, nodes.all_nodes(graph)), None)
         self.strict = strict
         *everything, self.output = graph.graph.nodes
         self.placeholders = [node for node in everything if node.op == "placeholder"]
@@ -72,9 +68,11 @@ class Compiled:
         early = {*self.placeholders, *self.prologue}
         self.body = [node for node in everything if node not in early]
         self.positions = {node: i for i, node in enumerate([*self.body, self.output])}
+        self.boundaries = boundaries(self.body, self.output)
         self.live: dict[int, list[Node]] = {}
-        # For each piece, by start and signature: its end, and its function (None if eager).
-        self.pieces: OrderedDict[Any, tuple[int, Function | None]] = OrderedDict()
+        self.taken: dict[int, list[Node]] = {}
+        # For each piece, by start and signature: its end, and what runs it.
+        self.pieces: OrderedDict[Any, tuple[int, Step]] = OrderedDict()
         self.warned: set[str] = set()
         self.lock = threading.RLock()
 
@@ -85,37 +83,39 @@ class Compiled:
         return len(node.args[0].users) == 1
 
     def __call__(self, *arguments: Any) -> Any:
-        values = dict(zip(self.placeholders, arguments, strict=True))
-        for node in self.prologue:
-            values[node] = nodes.run(node, values)
-        grad_mode = torch.is_grad_enabled()
-        autocasts: list[Any] = []
-        try:
-            return self._run(values, autocasts)
-        except BaseException:
-            # Restore the modes here, because an FX graph has no `finally`.
-            for autocast in reversed(autocasts):
-                torch.amp._exit_autocast(autocast)
-            torch.set_grad_enabled(grad_mode)
-            raise
+        with switches.undone_on_error():
+            if self.transform or switches.is_transforming():
+                lack = Unsupported("Gradatim cannot compile torch.func or forward-mode gradients")
+                if self.strict:
+                    raise lack
+                self._warn(self.transform or [*self.body, self.output][0], lack, "a transform")
+                return self.graph(*arguments)
+            values = dict(zip(self.placeholders, arguments, strict=True))
+            for node in self.prologue:
+                values[node] = nodes.run(node, values)
+            return self._run(values)
 
-    def _run(self, values: nodes.Values, autocasts: list[Any]) -> Any:
+    def _run(self, values: nodes.Values) -> Any:
         start = 0
         while start < len(self.body):
-            leaves, _ = tree_flatten([values[node] for node in self._live_at(start)])
-            end, function = self._piece(start, leaves, values)
-            if function:
-                values.update(zip(self._made(start, end), function(leaves), strict=True))
-            else:
-                node = self.body[start]
-                values[node] = nodes.run(node, values)
-                if node.target is torch.amp._enter_autocast:
-                    autocasts.append(values[node])
-                elif node.target is torch.amp._exit_autocast and autocasts:
-                    autocasts.pop()
+            leaves, structure = tree_flatten([values[node] for node in self._taken_at(start)])
+            end, step = self._piece(start, leaves, structure)
+            values.update(zip(self._made(start, end), step(leaves), strict=True))
             values = {node: values[node] for node in self._live_at(end)}
             start = end
         return map_arg(self.output.args[0], values.__getitem__)
+
+    def _limit(self, start: int) -> int:
+        return next(position for position in self.boundaries if position > start)
+
+    def _taken_at(self, start: int) -> list[Node]:
+        """The earlier nodes that a piece from `start` may use."""
+        if start not in self.taken:
+            body = set(self.body[start : self._limit(start)])
+            self.taken[start] = [
+                node for node in self._live_at(start) if not body.isdisjoint(node.users)
+            ]
+        return self.taken[start]
 
     def _live_at(self, position: int) -> list[Node]:
         if position not in self.live:
@@ -129,58 +129,55 @@ class Compiled:
     def _made(self, start: int, end: int) -> list[Node]:
         return [node for node in self._live_at(end) if self.positions.get(node, -1) >= start]
 
-    def _piece(
-        self, start: int, leaves: list[Any], values: nodes.Values
-    ) -> tuple[int, Function | None]:
+    def _piece(self, start: int, leaves: list[Any], structure: TreeSpec) -> tuple[int, Step]:
         key = (start, modes(), *map(signature_of, leaves), *sharing_of(leaves))
         with self.lock:
             if key not in self.pieces:
-                self.pieces[key] = self._plan(start, leaves, values)
+                self.pieces[key] = self._plan(start, leaves, structure)
                 if len(self.pieces) > MAX_PIECES + len(self.body):
                     self.pieces.popitem(last=False)
             self.pieces.move_to_end(key)
             return self.pieces[key]
 
-    def _plan(
-        self, start: int, leaves: list[Any], values: nodes.Values
-    ) -> tuple[int, Function | None]:
-        switches = (i for i in range(start, len(self.body)) if self.body[i].target in SWITCHES)
-        end = next(switches, len(self.body))
+    def _plan(self, start: int, leaves: list[Any], structure: TreeSpec) -> tuple[int, Step]:
+        def up_to(end: int) -> Piece:
+            body = self.body[start:end]
+            return Piece(body, self._taken_at(start), structure, self._made(start, end))
+
+        first = self.body[start]
+        if chains_results(first):
+            return start + 1, self._around_compiled(up_to(start + 1))
+        end = start if switches.is_switch(first) else self._limit(start)
         while end > start:
-            reached = [start]
+            piece = up_to(end)
             try:
-                code = partial(self._record, values, start, end, reached)
-                return end, Function(code, leaves)
+                return end, Function(piece, leaves)
+            except nodes.WritesTwice:
+                end = start + piece.reached
+                if end == start:
+                    return start + 1, self._around_compiled(up_to(start + 1))
             except Exception as error:
                 if self.strict:
                     raise
                 # If the user's code is at fault, running it in PyTorch raises the same error.
-                end = min(reached[0], end - 1)
+                end = start + piece.reached
                 if end == start:
-                    self._warn(self.body[start], error)
-        return start + 1, None
+                    self._warn(first, error, getattr(error, "lack", None))
+        return start + 1, up_to(start + 1).run
 
-    def _record(
-        self, given: nodes.Values, start: int, end: int, reached: list[int], recorder: Recorder
-    ) -> list[Any]:
-        """`reached[0]` tells how far it got, should it fail."""
-        values = dict(given)
-        for position in range(start, end):
-            reached[0] = position
-            node = self.body[position]
-            for used in node.all_input_nodes:
-                known = (torch.Tensor, *SETTINGS, tuple, list, dict, slice, GraphModule)
-                if self.positions.get(used, -1) < start and not isinstance(values[used], known):
-                    raise Unsupported(
-                        f"Gradatim cannot compile {node.target}, which takes a "
-                        f"{type(values[used]).__name__}"
-                    )
-            values[node] = nodes.record_node(recorder, node, values)
-        return [values[node] for node in self._made(start, end)]
+    def _around_compiled(self, checkpoint: Piece) -> Step:
+        """PyTorch's checkpoint around the compiled body, which it runs again to its end."""
+        body = Compiled(nodes.body_of(checkpoint.body[0]), self.strict)
 
-    def _warn(self, node: Node, error: Exception) -> None:
+        def evaluate(node: Node, values: nodes.Values) -> Any:
+            operands = map_arg(node.args[1:], values.__getitem__)
+            return nodes.checkpoint_graph(body, *operands, early_stop=False)
+
+        return partial(checkpoint.run, evaluate=evaluate)
+
+    def _warn(self, node: Node, error: Exception, cause: str | None) -> None:
         name = getattr(node.target, "__name__", str(node.target))
-        cause = getattr(error, "lack", None) or name
+        cause = cause or name
         if cause in self.warned:
             return
         self.warned.add(cause)
@@ -208,4 +205,8 @@ def backend(
             "the gradatim backend has no mode, and only the option 'strict', but got "
             f"{options or mode}"
         )
+    nodes.adopt(graph)
     return Compiled(graph, strict)
+
+
+allow_recurrent_layers(backend)

@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
 import torch
-from torch._higher_order_ops.scan import scan as torch_scan
-from torch.utils._pytree import tree_map, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from gradatim._torch.active import active
+from gradatim._torch.dynamo import trace_scan
+from gradatim._torch.loops import run_scan
 from gradatim._torch.modules import call_as_pure, mark_pure
-from gradatim._torch.regions import Cell, check_carry, record_pure, record_scan, tensors_in
+from gradatim._torch.regions import Cell, record_pure, tensors_in
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -36,39 +37,6 @@ def scan_nothing(cell: Cell, init: Any, xs: Any) -> tuple[Any, Any]:
     return init, tree_map_only(torch.Tensor, lambda y: y[None][:0], ys)
 
 
-def scan_by_loop(cell: Cell, init: Any, xs: Any, length: int, reverse: bool) -> tuple[Any, Any]:
-    carry, steps = init, []
-    for t in reversed(range(length)) if reverse else range(length):
-        carry, y = cell(carry, tree_map_only(torch.Tensor, lambda x, t=t: x[t], xs))
-        check_carry(init, carry)
-        steps.append(y)
-
-    def stack(*parts: Any) -> Any:
-        return (
-            torch.stack(parts[::-1] if reverse else parts)
-            if isinstance(parts[0], torch.Tensor)
-            else parts[0]
-        )
-
-    return carry, tree_map(stack, *steps)
-
-
-def scan_in_dynamo(cell: Cell, init: Any, xs: Any, length: int, reverse: bool) -> tuple[Any, Any]:
-    """By PyTorch's operator, which lets no result alias another tensor, and takes no None."""
-
-    def own(tree: Any) -> Any:
-        return tree_map(lambda x: x.clone(memory_format=torch.contiguous_format), tree)
-
-    def step(carry: Any, x: Any) -> tuple[Any, Any]:
-        carry, y = cell(carry, None if xs is None else x)
-        return own(carry), () if y is None else (own(y),)
-
-    carry, ys = torch_scan(
-        step, own(init), torch.arange(length) if xs is None else xs, reverse=reverse
-    )
-    return carry, ys[0] if len(ys) > 0 else None
-
-
 def scan(
     cell: Cell, init: Any, xs: Any = None, *, reverse: bool = False, length: int | None = None
 ) -> tuple[Any, Any]:
@@ -81,11 +49,10 @@ def scan(
     length = length_of(xs, length)
     if length == 0:
         return scan_nothing(cell, init, xs)
-    if torch.compiler.is_dynamo_compiling():
-        return scan_in_dynamo(cell, init, xs, length, reverse)
-    if active.recorder:
-        return record_scan(active.recorder, cell, init, xs, length, reverse)
-    return scan_by_loop(cell, init, xs, length, reverse)
+    # Under `torch.func`, a later step may be batched or differentiated where the first is not.
+    if torch.compiler.is_dynamo_compiling() and not torch._C._are_functorch_transforms_active():
+        return trace_scan(cell, init, xs, length, reverse)
+    return run_scan(cell, init, xs, length, reverse)
 
 
 def assume_pure(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:

@@ -1,4 +1,4 @@
-"""Captured code as one node of PyTorch's autograd, with its effects on the caller's tensors."""
+"""A piece of a graph as compiled programs, with its effects on the caller's tensors."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -7,18 +7,24 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from gradatim import _C
-from gradatim._torch.memory import Alias, Input, SharedMemory
+from gradatim._torch.derivatives import Backward, CompiledFunction
+from gradatim._torch.memory import Alias, SharedMemory
+from gradatim._torch.piece import Piece
 from gradatim._torch.recorder import Recorder, record
+from gradatim._torch.routing import Routes
 from gradatim._torch.running import draw_key, output_types, run
+from gradatim._torch.switches import undone_on_error
 from gradatim._torch.types import (
     TORCH_DTYPES,
     Type,
+    autocast_as,
     has_storage,
     is_floating,
     memory_order,
+    modes,
     storage_of,
 )
 
@@ -58,65 +64,43 @@ def whole_storage(position: int, arguments: list[Any]) -> torch.Tensor:
     return x.as_strided([x.untyped_storage().nbytes() // x.element_size()], [1], 0)
 
 
-class CompiledFunction(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, function: "Function", *inputs: torch.Tensor) -> Any:
-        arguments, results, saved = function.run_forward(list(inputs))
-        # A written input is about to lose the value that the gradient needs.
-        kept = [
-            arguments[i].clone() if i in function.written else arguments[i] for i in function.kept
-        ]
-        ctx.function = function
-        ctx.save_for_backward(*kept, *saved)
-        ctx.mark_non_differentiable(
-            *(y for i, y in enumerate(results) if i not in function.differentiable)
-        )
-        return tuple(results)
-
-    @staticmethod
-    def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
-        function: Function = ctx.function
-        if torch.is_grad_enabled():
-            raise _C.Error(
-                "a function compiled by Gradatim has no second derivative; "
-                "leave create_graph off, or do not compile it"
-            )
-        if not all(map(has_storage, cotangents)):
-            raise _C.Error("a function compiled by Gradatim takes no batched gradients")
-        gradients = [like.empty() for like in function.gradient_types]
-        given = [cotangents[i].contiguous() for i in function.differentiable]
-        run(function.runner, function.backward, [*ctx.saved_tensors, *given], gradients)
-        by_input = dict(zip(function.reached, gradients, strict=True))
-        return None, *(by_input.get(i) for i in range(len(function.fetches)))
+def stand_in(x: Any, index: int | None) -> Callable[[Tensors], Any]:
+    """Gives an argument like `x` from the inputs. If it is not one, only its type matters."""
+    if index is not None:
+        return lambda inputs: inputs[index]
+    if not isinstance(x, torch.Tensor):
+        return lambda _: x
+    shape, dtype = x.shape, x.dtype
+    return lambda _: torch.empty(shape, dtype=dtype, device="cpu")
 
 
 class Function:
-    """`code` on arguments like these.
+    """`piece` on arguments like these.
 
-    It takes and returns what `code` does, and writes what that writes.
+    It takes and returns what `piece` does, and writes what that writes.
     """
 
     forward: _C.Graph
-    backward: _C.Graph
+    backward: Backward
 
-    def __init__(self, code: Callable[[Recorder], Any], arguments: list[Any]) -> None:
+    def __init__(self, piece: Piece, arguments: list[Any]) -> None:
+        self.piece = piece
+        self.modes = modes()
         self.runner = _C.Runner(memory_budget=0, precision=_C.DType.f32, is_step=False)
         self.saved_types: list[Type] = []
         self.merges_storages = False
         self.fuses_losses = True
-        while not record(lambda recorder: self._capture(recorder, code, arguments)):
+        while not record(lambda recorder: self._capture(recorder, arguments)):
             pass
 
-    def _capture(
-        self, recorder: Recorder, code: Callable[[Recorder], Any], arguments: list[Any]
-    ) -> bool:
+    def _capture(self, recorder: Recorder, arguments: list[Any]) -> bool:
         """False if it changed a setting, and the code must be captured again."""
         memory, grad_mode = recorder.memory, torch.is_grad_enabled()
         recorder.fuses_losses = self.fuses_losses
         fetches = self._merge(recorder, arguments) if self.merges_storages else {}
         try:
-            with recorder.listening():
-                leaves, self.structure = tree_flatten(code(recorder))
+            with recorder.listening(), undone_on_error():
+                leaves, self.structure = tree_flatten(self.piece.record(arguments, recorder))
             self.grad_mode = torch.is_grad_enabled()
         except SharedMemory:
             if self.merges_storages:
@@ -143,10 +127,25 @@ class Function:
             fetches.get(id(given.real)) or self._fetch(given.real, positions)
             for given in memory.inputs
         ]
+        # For each input, its position among the arguments. A constant of the piece has none.
+        self.positions = [positions.get(id(given.real)) for given in memory.inputs]
+        # What `run_in_pytorch` passes for each argument.
+        indices = {id(given.real): i for i, given in enumerate(memory.inputs)}
+        self.stand_ins = [stand_in(x, indices.get(id(x))) for x in arguments]
         results: list[Alias] = []
         sharers = Counter(alias.storage for alias in set(made))
         self.rebuilds = [
             self._rebuild(recorder, leaf, positions, sharers, results) for leaf in leaves
+        ]
+        aliases = [
+            memory.alias(x) if isinstance(x, torch.Tensor) and id(x) not in positions else None
+            for x in leaves
+        ]
+        roots = [alias and alias.root() for alias in aliases]
+        # For each result so far: a leaf, and whether the result is only the base of that.
+        self.result_leaves = [
+            (aliases.index(alias), False) if alias in aliases else (roots.index(alias), True)
+            for alias in results
         ]
         # For each input that is written: the result with its value, and whether autograd and the
         # version counter hear of it.
@@ -161,7 +160,7 @@ class Function:
                     given.alias.read() if is_tracked else _C.stop_gradient(given.alias.read())
                 )
         self.layouts = [Layout.of(alias.fake) for alias in results]
-        self._make_graphs(recorder, memory.inputs, values)
+        self._make_graphs(recorder, arguments, values)
         return True
 
     @staticmethod
@@ -237,54 +236,96 @@ class Function:
 
         return view
 
-    def _make_graphs(
-        self, recorder: Recorder, inputs: list[Input], values: list[_C.Tensor]
-    ) -> None:
+    def _make_graphs(self, recorder: Recorder, given: list[Any], values: list[_C.Tensor]) -> None:
+        inputs = recorder.memory.inputs
         self.draws = _C.next_random_key() is not None
-        arguments = [given.placeholder for given in inputs] + [recorder.key] * self.draws
+        arguments = [x.placeholder for x in inputs] + [recorder.key] * self.draws
         results = [
             _C.permute(value, layout.order)
             for value, layout in zip(values, self.layouts, strict=True)
         ]
-        wanted = [i for i, given in enumerate(inputs) if given.real.requires_grad]
+        wanted = [i for i, x in enumerate(inputs) if x.real.requires_grad]
         leaves = [arguments[i] for i in wanted]
-        self.differentiable = [
-            i for i, y in enumerate(values) if is_floating(y.dtype) and _C.has_gradient(y, leaves)
-        ]
-        if not self.differentiable:
+        sources = {
+            i: {wanted[k] for k in found}
+            for i, y in enumerate(values)
+            if is_floating(y.dtype) and (found := _C.gradient_sources(y, leaves))
+        }
+        self.differentiable = list(sources)
+        if not sources:
             self.forward = _C.make_graph(arguments, results, [])
             return
 
-        cotangents = [_C.placeholder(values[i].dtype, values[i].shape) for i in self.differentiable]
-        gradients = _C.gradients([values[i] for i in self.differentiable], leaves, cotangents)
-        self.reached = [i for i, gradient in zip(wanted, gradients, strict=True) if gradient]
+        cotangents = [_C.placeholder(values[i].dtype, values[i].shape) for i in sources]
+        gradients = _C.gradients([values[i] for i in sources], leaves, cotangents)
+        reached = [i for i, gradient in zip(wanted, gradients, strict=True) if gradient]
         joint = _C.make_graph(arguments + cotangents, results + list(filter(None, gradients)), [])
-        self.forward, self.backward, self.kept = _C.separate(joint, len(arguments), len(results))
+        # The caller may change any input that eager mode would not save.
+        transient = self._transient(given)
+        self.held = [i for i in range(len(arguments)) if i not in transient]
+        self.forward, backward, self.kept = _C.separate(
+            joint, len(arguments), len(results), sorted(transient)
+        )
         self.saved_types = output_types(self.forward)[len(results) :]
-        self.gradient_types = output_types(self.backward)
+        self.backward = Backward(backward, len(self.kept) + len(self.saved_types), reached, sources)
+        self.routes = Routes(sources)
 
-    def run_forward(self, inputs: Tensors) -> tuple[Tensors, Tensors, Tensors]:
-        """Returns the program's arguments, its results, and what it saves."""
-        arguments = [x.contiguous() for x in inputs] + ([draw_key()] if self.draws else [])
+    def _transient(self, arguments: list[Any]) -> set[int]:
+        """The inputs that the backward pass may not read. It gets a copy of a written one."""
+        if self.merges_storages:
+            return set(range(len(self.positions))) - set(self.written)
+        written = {position for i in self.written if (position := self.positions[i]) is not None}
+        stable = self.piece.saved_in_eager(arguments, written) | written | {None}
+        return {i for i, position in enumerate(self.positions) if position not in stable}
+
+    def run_forward(self, arguments: Tensors) -> tuple[Tensors, Tensors]:
+        """From the inputs and any random key, to the program's results and what it saves."""
         results = [layout.empty() for layout in self.layouts]
         saved = [like.empty_on_huge_pages() for like in self.saved_types]
         in_order = [
             y.permute(layout.order) for y, layout in zip(results, self.layouts, strict=True)
         ]
-        run(self.runner, self.forward, arguments, in_order + saved)
-        return arguments, results, saved
+        run(self.runner, self.forward, [x.contiguous() for x in arguments], in_order + saved)
+        return results, saved
+
+    def run_in_pytorch(self, inputs: Tensors) -> Tensors:
+        """The results of `run_forward`, with their history. It writes to no input."""
+        inputs = [x.clone() if i in self.written else x for i, x in enumerate(inputs)]
+        arguments = [make(inputs) for make in self.stand_ins]
+        with torch.set_grad_enabled(self.modes[0]), autocast_as(self.modes), undone_on_error():
+            leaves = tree_leaves(self.piece.run(arguments))
+        results = []
+        for (i, is_base), layout in zip(self.result_leaves, self.layouts, strict=False):
+            y = leaves[i]
+            if is_base:
+                y = (y if y._base is None else y._base).as_strided(
+                    layout.like.shape, layout.strides, 0
+                )
+            results.append(y)
+        return results + [inputs[i] for i in self.written]
+
+    def _write(self, inputs: Tensors, results: Tensors, *, tracked: bool = False) -> None:
+        """Makes the writes that autograd tracks, or else the others."""
+        for i, (result, is_tracked, is_announced) in self.written.items():
+            has_history = result in self.differentiable or inputs[i].requires_grad
+            if (is_tracked and has_history) == tracked:
+                with torch.set_grad_enabled(tracked):
+                    (inputs[i] if is_announced else inputs[i].data).copy_(results[result])
 
     def __call__(self, arguments: list[Any]) -> Any:
         inputs = [fetch(arguments) for fetch in self.fetches]
+        key = [draw_key()] if self.draws else []
+        write = partial(self._write, inputs)
         with torch.set_grad_enabled(bool(self.differentiable)):
-            results = (
-                list(CompiledFunction.apply(self, *inputs))
-                if self.differentiable
-                else self.run_forward(inputs)[1]
-            )
-        for i, (result, is_tracked, is_announced) in self.written.items():
-            with torch.set_grad_enabled(is_tracked):
-                (inputs[i] if is_announced else inputs[i].data).copy_(results[result])
+            if self.differentiable:
+                # A written input is about to lose the value that the gradient needs.
+                old = [x.clone() if i in self.written else x for i, x in enumerate(inputs)]
+                results = list(CompiledFunction.apply(self, write, *old, *key))
+                results = self.routes.connect(old, results)
+            else:
+                results, _ = self.run_forward(inputs + key)
+                write(results)
+        write(results, tracked=True)
         with torch.enable_grad():
             leaves = [rebuild(arguments, inputs, results) for rebuild in self.rebuilds]
         torch.set_grad_enabled(self.grad_mode)

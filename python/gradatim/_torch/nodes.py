@@ -2,21 +2,87 @@
 
 import operator
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
+from torch.utils.checkpoint import checkpoint
 
+from gradatim._torch import switches
+from gradatim._torch.checkpoints import stops_early
+from gradatim._torch.loops import scan_graph
 from gradatim._torch.recorder import Recorder
-from gradatim._torch.regions import record_checkpoint, record_torch_scan
+from gradatim._torch.regions import tensors_in
 from gradatim._torch.types import Unsupported
 
 Values = dict[Node, Any]
+Evaluate = Callable[[Node, Values], Any]
+
+# A carry gets its gradient in the first step, so the second shows what the later ones save.
+REHEARSED_STEPS = 2
+
+
+class WritesTwice(Unsupported):
+    """A checkpoint writes to a tensor from outside, and must do so again in the backward pass."""
+
+
+def checkpoint_graph(body: Callable[..., Any], *operands: Any, **options: Any) -> Any:
+    """A checkpoint in an FX graph. PyTorch's own operator for one runs the body only once."""
+    is_traced = torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack()
+    if is_traced or not torch.is_grad_enabled():
+        return body(*operands)
+    # The operands include the buffers that the body writes, which autograd would refuse to save.
+    tensors = [x for x in tensors_in(operands) if not x.is_inference()]
+    versions = [x._version for x in tensors]
+    unwritten: list[tuple[torch.Tensor, int]] = []
+
+    def call() -> Any:
+        if any(x._version != version for x, version in unwritten):
+            raise RuntimeError(
+                "a tensor that a checkpoint needs has been modified by an inplace operation"
+            )
+        return body(*operands)
+
+    result = checkpoint(call, use_reentrant=False, early_stop=stops_early(options))
+    unwritten += [(x, old) for x, old in zip(tensors, versions, strict=True) if x._version == old]
+    return result
+
+
+def all_nodes(graph: GraphModule) -> list[Node]:
+    """Those of its bodies too."""
+    return [
+        node
+        for part in graph.modules()
+        if isinstance(part, GraphModule)
+        for node in part.graph.nodes
+    ]
+
+
+def adopt(graph: GraphModule) -> None:
+    """Replaces the operators that PyTorch would not run as eager mode runs their Python.
+
+    Its scan loses the gradient of a carry whose first value has none.
+    """
+    for node in all_nodes(graph):
+        switches.track(node)
+        if node.target is torch.ops.higher_order.scan:
+            node.target = scan_graph
+        elif node.target is torch.ops.higher_order.tag_activation_checkpoint:
+            node.target = checkpoint_graph
+    for part in graph.modules():
+        if isinstance(part, GraphModule):
+            part.recompile()
 
 
 def attribute(graph: GraphModule, name: str) -> Any:
     return operator.attrgetter(name)(graph)
+
+
+def body_of(node: Node) -> GraphModule:
+    return attribute(node.graph.owning_module, node.args[0].target)
 
 
 def run(node: Node, values: Values) -> Any:
@@ -44,35 +110,63 @@ def scope_of(node: Node) -> str:
     )
 
 
+def interpret(graph: GraphModule, evaluate: Evaluate, *arguments: Any) -> Any:
+    *nodes, output = graph.graph.nodes
+    values = dict(zip(nodes, arguments, strict=False))
+    for node in nodes[len(arguments) :]:
+        values[node] = evaluate(node, values)
+    return map_arg(output.args[0], values.__getitem__)
+
+
 def record_node(recorder: Recorder, node: Node, values: Values, outer_scope: str = "") -> Any:
     locations = recorder.locations
-    scope = scope_of(node)
     # A body's scopes must lie within that of its op.
-    locations.scope, locations.line = (
-        scope if scope.startswith(outer_scope) else outer_scope,
-        line_of(node),
-    )
-    if not isinstance(node.target, torch._ops.HigherOrderOperator):
+    scope = scope if (scope := scope_of(node)).startswith(outer_scope) else outer_scope
+    locations.scope, locations.line = scope, line_of(node)
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        raise Unsupported(
+            f"Gradatim cannot compile the operator {node.target.name()} {locations.locate()}"
+        )
+    if node.target not in (scan_graph, checkpoint_graph):
         return run(node, values)
 
-    (body, *args), scope = map_arg(node.args, values.__getitem__), locations.scope
+    body, *args = map_arg(node.args, values.__getitem__)
 
     def call(*given: Any) -> Any:
         with locations.inside(scope):
-            return record_graph(recorder, body, given)
+            return interpret(body, partial(record_node, recorder, outer_scope=scope), *given)
 
-    if node.target.name() == "scan":
-        return record_torch_scan(recorder, call, *args)
-    if node.target.name() == "tag_activation_checkpoint":
-        return record_checkpoint(recorder, lambda: call(*args))
-    raise Unsupported(
-        f"Gradatim cannot compile the operator {node.target.name()} {locations.locate()}"
+    if node.target is scan_graph:
+        return scan_graph(call, *args)
+    if not torch.is_grad_enabled():
+        return call(*args)
+    made = recorder.checkpoints.record(
+        partial(call, *args), args, stops_early=stops_early(node.kwargs)
+    )
+    repeated = (made.stop or made.end).writes
+    if repeated == 0:
+        return made.result
+    raise (WritesTwice if repeated == made.end.writes else Unsupported)(
+        "Gradatim cannot compile a checkpoint that repeats only some of its writes in the "
+        f"backward pass, {locations.locate()}"
     )
 
 
-def record_graph(recorder: Recorder, graph: GraphModule, arguments: tuple[Any, ...]) -> Any:
-    *nodes, output = graph.graph.nodes
-    values, scope = dict(zip(nodes, arguments, strict=False)), recorder.locations.scope
-    for node in nodes[len(arguments) :]:
-        values[node] = record_node(recorder, node, values, scope)
-    return map_arg(output.args[0], values.__getitem__)
+def rehearse_node(saved: list[torch.Tensor], node: Node, values: Values) -> Any:
+    """Runs it on fake tensors, to see what autograd saves. A checkpoint adds that to `saved`."""
+    if node.target not in (scan_graph, checkpoint_graph):
+        return run(node, values)
+    body, *args = map_arg(node.args, values.__getitem__)
+    call = partial(interpret, body, partial(rehearse_node, saved))
+    if node.target is checkpoint_graph:
+        if torch.is_grad_enabled() and any(x.requires_grad for x in tensors_in(args)):
+            saved += tensors_in(args)
+        return call(*args)
+
+    init, xs, consts, *settings = args
+    length = settings[0] if settings else xs[0].shape[0]
+    results = scan_graph(call, init, xs, consts, min(length, REHEARSED_STEPS))
+    return results[: len(init)] + [
+        y[0].expand(length, *y.shape[1:]).contiguous() if isinstance(y, torch.Tensor) else y
+        for y in results[len(init) :]
+    ]

@@ -16,10 +16,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gradatim import _C
 from gradatim._torch.active import active
-from gradatim._torch.refusals import Guard, no_autocast_cache, refuse_custom_function
+from gradatim._torch.checkpoints import Checkpoints, interception
+from gradatim._torch.loops import scan_graph
 from gradatim._torch.memory import Inverse, Memory
 from gradatim._torch.python_state.observer import Observer
-from gradatim._torch.regions import record_torch_scan
+from gradatim._torch.refusals import Guard, no_autocast_cache, refuse_custom_function
 from gradatim._torch.rewrites import REWRITES
 from gradatim._torch.rules import RULES, layers, views
 from gradatim._torch.rules.table import Rule, conform
@@ -67,6 +68,7 @@ class Recorder(TorchDispatchMode):
         self.borrowed: list[tuple[torch.Tensor, bytes]] = []
         # None under Dynamo, which follows the Python itself.
         self.observer: Observer | None = None
+        self.checkpoints = Checkpoints(self)
         # The ops that are being decomposed.
         self._open: list[Any] = []
 
@@ -81,6 +83,7 @@ class Recorder(TorchDispatchMode):
                 # The mode that would hold without an enclosing autograd.Function.
                 torch.autograd.forward_ad._set_fwd_grad_enabled(True),
                 no_autocast_cache(),
+                interception.installed(),
                 Guard(self.memory, self.locations),
                 self,
             ):
@@ -112,7 +115,7 @@ class Recorder(TorchDispatchMode):
         if not isinstance(op, torch._ops.OpOverload):
             if op.name() != "scan":
                 raise Unsupported("this operator")
-            return self._reenter(op, record_torch_scan, (self, *args), kwargs)
+            return self._reenter(op, scan_graph, args, kwargs)
         if rewrite := look_up(REWRITES, op):
             return self._reenter(op, rewrite, args, kwargs)
         if op._schema.is_mutable:

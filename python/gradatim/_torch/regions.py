@@ -35,18 +35,19 @@ def with_tensors(tree: Any, tensors: list[torch.Tensor]) -> Any:
 def check_carry(before: Any, after: Any) -> None:
     def outline(tree: Any) -> dict[str, Any]:
         return {
-            "carry" + keystr(path): f"{leaf.dtype}{list(leaf.shape)}"
+            "carry" + keystr(path): (leaf.dtype, list(leaf.shape))
             if isinstance(leaf, torch.Tensor)
-            else leaf
+            else (leaf,)
             for path, leaf in tree_flatten_with_path(tree)[0]
         }
 
     was, now = outline(before), outline(after)
     for path in was | now:
-        if was.get(path, "missing") != now.get(path, "missing"):
+        if was.get(path) != now.get(path):
+            old, new = ("".join(map(str, parts.get(path, ["missing"]))) for parts in (was, now))
             raise _C.Error(
-                f"scan: {path} goes into a step as {was.get(path, 'missing')} and comes out as "
-                f"{now.get(path, 'missing')}. Only the values of its tensors may change"
+                f"scan: {path} goes into a step as {old} and comes out as {new}. "
+                "Only the values of its tensors may change"
             )
     if list(was) != list(now):
         raise _C.Error("scan: the carry comes out of a step with its keys in another order")
@@ -71,23 +72,6 @@ def record_scan(
     results = _C.scan(step, next(operands), next(operands), length, reverse)
     carry, ys = with_tensors(returned, [memory.fresh(value) for value in results])
     return carry, ys
-
-
-def record_torch_scan(
-    recorder: "Recorder",
-    body: Callable[..., Any],
-    init: list[torch.Tensor],
-    xs: list[torch.Tensor],
-    consts: Any,
-) -> Any:
-    """PyTorch's own operator, whose body takes and returns flat lists."""
-
-    def cell(carry: list[torch.Tensor], x: list[torch.Tensor]) -> tuple[Any, Any]:
-        results = list(body(*carry, *x, *consts))
-        return results[: len(carry)], results[len(carry) :]
-
-    carry, ys = record_scan(recorder, cell, list(init), list(xs), xs[0].shape[0], reverse=False)
-    return [*carry, *ys]
 
 
 def record_checkpoint(recorder: "Recorder", function: Callable[[], Any]) -> Any:

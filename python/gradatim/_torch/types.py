@@ -1,13 +1,16 @@
 """What the importer knows of a PyTorch tensor."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 
 from gradatim import _C
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 DTYPES: dict[torch.dtype, _C.DType] = {
     torch.bool: _C.DType.bool,
@@ -101,10 +104,21 @@ def signature_of(leaf: Any) -> Any:
         strides = leaf.stride() if leaf.layout == torch.strided else None
         return type(leaf), leaf.shape, strides, leaf.dtype, leaf.device, leaf.requires_grad
     # Compare floats as text, so that NaN equals itself and 0.0 differs from -0.0.
-    return type(leaf), repr(leaf) if isinstance(leaf, SETTINGS) else None
+    return type(leaf), repr(leaf) if isinstance(leaf, (*SETTINGS, torch.Size, slice)) else None
 
 
 def modes() -> tuple[Any, ...]:
     """The settings of this thread that decide which ops a function runs."""
     casts_to = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
     return torch.is_grad_enabled(), casts_to, torch.get_default_dtype()
+
+
+def untraced(function: Function) -> Function:
+    """Keeps Dynamo out of a function that a compiled one may call, as through `backward()`."""
+    return cast("Function", torch.compiler.disable(function))
+
+
+def autocast_as(earlier: tuple[Any, ...]) -> torch.autocast:
+    """Autocast as it was when `modes` gave `earlier`, but with no cache to leave a tensor in."""
+    _, casts_to, _ = earlier
+    return torch.autocast("cpu", casts_to, enabled=casts_to is not None, cache_enabled=False)
