@@ -439,7 +439,8 @@ def test_what_the_step_never_read_captures_nothing():
             self.state = {"scale": 2.0, "step": 0}
 
         def loss(self, x):
-            assert np.random.seed is not None or self.model.training
+            if not self.model.training:
+                x = x * np.random.uniform()
             return self.model(x).square().mean() * self.state["scale"]
 
     model = nn.Linear(3, 3)
@@ -560,6 +561,23 @@ def test_logs_counters_arrays_and_printing(capsys):
         compare(scenario)
     assert len(caught) == 1
     assert capsys.readouterr().out == "called\n" * 10
+
+
+def test_a_cell_that_changes_python_state_runs_for_every_step():
+    def scenario(model):
+        def loss_fn(xs):
+            steps = 0
+
+            def cell(h, x):
+                nonlocal steps
+                steps += 1
+                return (h + model(x) / steps + np.random.uniform()).tanh(), None
+
+            return gradatim.scan(cell, torch.zeros(3), xs)[0].sum()
+
+        return loss_fn, nothing
+
+    compare(scenario, steps=2)
 
 
 def test_writes_to_the_containers_among_the_arguments():

@@ -1,18 +1,41 @@
 """Running a scan: as a plain loop, or as one op if a recorder is listening."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils._pytree import tree_map, tree_map_only
 
 from gradatim._torch.active import active
+from gradatim._torch.python_state.state import UsedState
 from gradatim._torch.regions import Cell, check_carry, record_scan
+from gradatim._torch.types import Unsupported
+
+if TYPE_CHECKING:
+    from gradatim._torch.recorder import Recorder
+
+
+def record_if_stateless(recorder: "Recorder", cell: Cell, *scan: Any) -> tuple[Any, Any] | None:
+    """One run of a cell stands for all, unless it changes Python state. Then that is undone."""
+    if recorder.observer is None:
+        return record_scan(recorder, cell, *scan)
+    state = UsedState({"cell": cell})
+    with recorder.observer.feeding(state.follower):
+        result = record_scan(recorder, cell, *scan)
+    if state.reached.has_stream:
+        raise Unsupported(
+            f"Gradatim cannot compile a scan whose cell {state.hidden_use()}; pass its values as xs"
+        )
+    if not state.changes():
+        return result
+    state.undo()
+    return None
 
 
 def run_scan(cell: Cell, init: Any, xs: Any, length: int, reverse: bool) -> tuple[Any, Any]:
-    if active.recorder:
-        return record_scan(active.recorder, cell, init, xs, length, reverse)
+    recorder = active.recorder
+    if recorder and (result := record_if_stateless(recorder, cell, init, xs, length, reverse)):
+        return result
     carry, steps = init, []
     for t in reversed(range(length)) if reverse else range(length):
         carry, y = cell(carry, tree_map_only(torch.Tensor, lambda x, t=t: x[t], xs))

@@ -50,7 +50,7 @@ class Updater:
                     bool(group.get(name))
                     for name in (*FLAGS, "weight_decay", "momentum", "dampening")
                 ),
-                *((id(parameter), parameter.requires_grad) for parameter in group["params"]),
+                *map(id, group["params"]),
             )
             for group in self.optimizer.param_groups
         )
@@ -80,6 +80,8 @@ class Updater:
             for parameter in group["params"]
             if parameter.requires_grad and id(parameter) in used
         ]
+        if len({id(parameter) for _, parameter in chosen}) < len(chosen):
+            raise _C.Error("the optimizer lists a parameter twice; list each once")
         found = _C.gradients(
             [loss], [used[id(p)] for _, p in chosen], [_C.full(loss.shape, 1, loss.dtype)]
         )

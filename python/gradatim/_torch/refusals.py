@@ -70,9 +70,6 @@ def refuse_custom_function() -> None:
     if torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled():
         return
     codes = [frame.f_code for frame, _ in traceback.walk_stack(None)]
-    # A non-reentrant checkpoint uses one for its own bookkeeping.
-    if any(code.co_name == "_checkpoint_without_reentrant_generator" for code in codes):
-        return
     names = [f", as of {code.co_qualname}" for code in codes if code.co_varnames[:1] == ("ctx",)]
     raise Unsupported("a torch.autograd.Function" + "".join(names[:1]))
 

@@ -158,8 +158,13 @@ class TrainingStep:
 
         def capture(recorder: Recorder) -> tuple[Captured, Tensors]:
             builder = Builder(recorder, self._model, state)
-            returned = builder.call(self._loss_fn, *arguments, check_module=hooks.refuse_on_module)
-            loss, result = split_result(returned)
+
+            def forward(*args: Any, **kwargs: Any) -> tuple[torch.Tensor, Any]:
+                loss, result = split_result(self._loss_fn(*args, **kwargs))
+                recorder.checkpoints.repeat_effects(loss)
+                return loss, result
+
+            loss, result = builder.call(forward, *arguments, check_module=hooks.refuse_on_module)
             value, inputs = recorder.memory.read(loss), recorder.memory.inputs
             computed = [given for given in inputs if not given.real.is_leaf]
             refuse_lost_gradients(

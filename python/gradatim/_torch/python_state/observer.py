@@ -32,20 +32,37 @@ class Role(enum.Enum):
     LIBRARY = enum.auto()
     # It is not observed, though user code that it calls is.
     RECORDER = enum.auto()
+    # It is not observed, and what it calls is as if its caller had.
+    TRANSPARENT = enum.auto()
     # Nothing under it is observed: eager mode too imports and warns only once.
     ONCE = enum.auto()
 
 
 @functools.cache
-def role_of(file: str) -> Role:
+def role_of_file(file: str) -> Role:
     if file.startswith(("<frozen importlib", warnings.__file__)):
         return Role.ONCE
-    if file.startswith((PACKAGE, *BOOKKEEPING)):
+    if file.startswith(PACKAGE):
         return Role.RECORDER
+    if file in BOOKKEEPING:
+        return Role.TRANSPARENT
     if file.startswith(TORCH):
         return Role.USER if file.startswith(TORCH + "nn/modules/") else Role.LIBRARY
     is_standard = file.startswith(STANDARD_LIBRARY) and "-packages/" not in file
     return Role.LIBRARY if is_standard else Role.USER
+
+
+def role_of(frame: FrameType) -> Role:
+    file = frame.f_code.co_filename
+    # A dataclass's methods have no file of their own.
+    return role_of_file(frame.f_globals.get("__file__", file) if file == "<string>" else file)
+
+
+def caller_of(frame: FrameType) -> FrameType | None:
+    caller = frame.f_back
+    while caller and caller.f_code.co_filename in BOOKKEEPING:
+        caller = caller.f_back
+    return caller
 
 
 class Observer:
@@ -105,12 +122,10 @@ class Observer:
         try:
             if event == "call":
                 if self._muted is None:
-                    file = frame.f_code.co_filename
-                    # A dataclass's methods have no file of their own.
-                    role = role_of(
-                        frame.f_globals.get("__file__", file) if file == "<string>" else file
-                    )
-                    if role is Role.USER or (role is Role.LIBRARY and frame.f_back is self._top):
+                    role = role_of(frame)
+                    if role is Role.USER or (
+                        role is Role.LIBRARY and caller_of(frame) is self._top
+                    ):
                         self._enter(frame)
                     elif role is Role.ONCE:
                         self._muted = frame
