@@ -2,11 +2,11 @@
 
 #include <yaml-cpp/yaml.h>
 
+#include <iostream>
 #include <set>
 
 #include "base/error.h"
 #include "hub/text_file.h"
-#include "trainer/config/keys.h"
 
 namespace gradatim::cli {
 namespace {
@@ -66,7 +66,8 @@ class ConfigFile {
 
 }  // namespace
 
-trainer::Settings read_settings(const std::vector<std::string>& arguments) {
+trainer::Settings read_settings(trainer::Command command,
+                                const std::vector<std::string>& arguments) {
   trainer::Settings settings;
   for (const std::string& argument : arguments) {
     const std::size_t equals = argument.find('=');
@@ -81,7 +82,10 @@ trainer::Settings read_settings(const std::vector<std::string>& arguments) {
     } else if (equals == std::string::npos) {
       fail("expected key=value, with no spaces, but got {:?}; a YAML file goes first", argument);
     } else {
-      trainer::set_key(settings, argument.substr(0, equals), argument.substr(equals + 1));
+      const std::string key = argument.substr(0, equals);
+      trainer::set_key(settings, key, argument.substr(equals + 1));
+      if (!trainer::is_used_by(command, key))
+        std::cerr << "Ignoring " << key << ", which this command does not use\n";
     }
   }
   return settings;

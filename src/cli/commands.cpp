@@ -11,7 +11,7 @@
 #include "hub/tokenizer.h"
 #include "trainer/checkpoint/consolidate.h"
 #include "trainer/checkpoint/run_folder.h"
-#include "trainer/loop/learner.h"
+#include "trainer/loop/run_data.h"
 #include "trainer/xla/xla_runner.h"
 
 namespace gradatim::cli {
@@ -30,13 +30,27 @@ void hint_at_unused_gpu(const trainer::Settings& settings) {
   if (count_gpus() > 0) std::cerr << "This machine has an NVIDIA GPU; add device=cuda to use it\n";
 }
 
+trainer::Settings with_data_defaults(trainer::Settings settings, const hub::ModelSource& source) {
+  // With a length, a plan needs no data, which may then lie on another machine.
+  std::error_code no_such_file;
+  if (settings.data.train.empty() ||
+      (settings.data.length && !is_directory(settings.data.train, no_such_file)))
+    return settings;
+  trainer::RunData files(settings, source);
+  if (files.has_eval() && settings.data.eval.empty()) settings.data.eval = settings.data.train;
+  settings = files.with_length(settings);
+  for (const std::string& note : files.notes()) std::cerr << note << '\n';
+  return settings;
+}
+
 void export_step(const trainer::Settings& settings) {
   require_model(settings);
   const std::filesystem::path path = settings.output / "step.gstep";
   trainer::refuse_to_replace(path);
   const trainer::OutputFolder folder(settings.output);
   const hub::ModelSource source(settings.model.name.string());
-  trainer::Learner learner(settings, source, trainer::Job::predicted(settings));
+  trainer::Learner learner(with_data_defaults(settings, source), source,
+                           trainer::Job::predicted(settings));
   if (settings.train.memory_budget) {
     std::cerr << "A step file holds no memory budget; give one to the program that loads it\n";
   }

@@ -155,7 +155,9 @@ void explain(trainer::Settings settings, const ExplainOptions& options) {
     card = card_for(settings);
     settings.device.native = Device::cuda_for_planning();
   }
-  trainer::Learner learner(settings, hub::ModelSource(settings.model.name.string()), job);
+  const hub::ModelSource source(settings.model.name.string());
+  settings = with_data_defaults(settings, source);
+  trainer::Learner learner(settings, source, job);
   trainer::Learner::Needs needs{.train = {learner.batching()},
                                 .is_guarded = settings.train.max_skips != 0};
   if (!settings.data.eval.empty()) needs.eval = needs.train;

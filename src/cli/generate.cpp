@@ -4,11 +4,12 @@
 
 #include <iostream>
 
+#include "base/error.h"
 #include "base/os.h"
 #include "cli/commands.h"
 #include "generate/generator.h"
 #include "hub/chat_template.h"
-#include "hub/stop_tokens.h"
+#include "hub/named_tokens.h"
 #include "hub/text_file.h"
 
 namespace gradatim::cli {
@@ -16,23 +17,39 @@ namespace {
 
 using gradatim::generate::Generator;
 
-Generator::Options generator_options(const trainer::Settings& settings) {
-  return {.max_tokens = settings.generate.tokens,
-          .temperature = settings.generate.temperature,
-          .top_p = settings.generate.top_p,
-          .seed = settings.train.seed,
-          .device = settings.device.native};
+Generator::Options generator_options(const trainer::Settings& settings,
+                                     const hub::GenerationConfig& config,
+                                     std::optional<hub::TokenId> eos) {
+  const auto& [prompt, tokens, temperature, top_p, chat] = settings.generate;
+  Generator::Options options{
+      .decoding = gradatim::generate::read_decoding(config, {tokens, temperature, top_p}),
+      .seed = settings.train.seed,
+      .device = settings.device.native};
+  // Training ends a text with this, whatever the file says.
+  if (eos) options.decoding.end_tokens.push_back(*eos);
+  return options;
+}
+
+// As the model was trained, unless the `chat` key says otherwise.
+hub::PromptFormat prompt_format(std::optional<bool> chat, const hub::GenerationConfig& config) {
+  if (chat) return *chat ? hub::PromptFormat::chat : hub::PromptFormat::plain;
+  return config.prompt_format().value_or(hub::PromptFormat::chat);
 }
 
 // With a chat template, each prompt is the user's next message. Without, each is a text of its own.
 class Conversation {
  public:
-  Conversation(const trainer::Settings& settings, const hub::ModelSource& source)
+  Conversation(const trainer::Settings& settings, const hub::ModelSource& source,
+               const hub::GenerationConfig& config)
       : tokenizer_(source.for_text().get("tokenizer.json")),
-        template_(settings.generate.chat ? hub::ChatTemplate::find(source.for_text())
-                                         : std::nullopt),
-        generator_(generator_options(settings), source, tokenizer_,
-                   hub::read_stop_tokens(source, tokenizer_)) {
+        format_(prompt_format(settings.generate.chat, config)),
+        template_(format_ == hub::PromptFormat::chat ? hub::ChatTemplate::find(source.for_text())
+                                                     : std::nullopt),
+        generator_(
+            generator_options(settings, config,
+                              hub::find_named_token("eos_token", source.for_text(), tokenizer_)),
+            source, tokenizer_) {
+    if (template_) template_ = template_->with(config.template_variables());
     if (generator_.has_random_weights())
       std::cerr << "Using random weights, since the folder has none\n";
   }
@@ -42,7 +59,7 @@ class Conversation {
   void answer(const std::string& prompt) {
     if (template_) messages_.push_back({"user", prompt});
     const Generator::Continuation reply =
-        generator_.run(template_ ? chat_tokens(*template_) : tokenizer_.encode(prompt), print);
+        generator_.run(template_ ? chat_tokens(*template_) : text_tokens(prompt), print);
     print("\n");
     if (template_) messages_.push_back({"assistant", reply.text});
 
@@ -60,6 +77,11 @@ class Conversation {
       throw std::runtime_error("cannot write to standard output");
   }
 
+  std::vector<hub::TokenId> text_tokens(const std::string& prompt) const {
+    return tokenizer_.encode(format_ == hub::PromptFormat::alpaca ? hub::alpaca_prompt(prompt, "")
+                                                                  : prompt);
+  }
+
   std::vector<hub::TokenId> chat_tokens(const hub::ChatTemplate& chat) {
     while (true) {
       std::vector<hub::TokenId> tokens = tokenizer_.encode(
@@ -71,6 +93,7 @@ class Conversation {
   }
 
   hub::Tokenizer tokenizer_;
+  hub::PromptFormat format_;
   std::optional<hub::ChatTemplate> template_;
   Generator generator_;
   std::vector<hub::Message> messages_;
@@ -90,12 +113,15 @@ std::optional<std::string> read_prompt() {
 }  // namespace
 
 void generate(const trainer::Settings& settings) {
+  require_model(settings);
   const std::optional<std::string>& prompt = settings.generate.prompt;
   if (prompt) hub::check_utf8(*prompt, "the prompt");
+  if (settings.device.is_xla) fail("generate does not run on XLA; set device to cpu or cuda");
   hint_at_unused_gpu(settings);
   // An unusable GPU is reported before any weights are downloaded.
   if (settings.device.is_gpu()) device_info(settings.device.native);
-  Conversation conversation(settings, hub::ModelSource(settings.model.name.string()));
+  const hub::ModelSource source(settings.model.name.string());
+  Conversation conversation(settings, source, hub::GenerationConfig(source));
   if (prompt) return conversation.answer(*prompt);
 
   std::cerr << (conversation.is_chat() ? "Each line is a message to the model"

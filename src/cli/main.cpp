@@ -111,21 +111,20 @@ int run(int argc, char** argv) {
         extras.empty() ? "no command was given" : "unknown command \"" + extras.front() + '"');
   }
 
-  const trainer::Settings settings = read_settings(arguments);
-  if (train_command->parsed()) return train(settings, arguments);
+  using trainer::Command;
+  if (train_command->parsed()) return train(read_settings(Command::train, arguments), arguments);
   if (inspect_command->parsed()) {
     inspect(inspection);
   } else if (consolidate_command->parsed()) {
     consolidate(paths.checkpoint, paths.folder);
   } else if (generate_command->parsed()) {
-    require_model(settings);
-    generate(settings);
+    generate(read_settings(Command::generate, arguments));
   } else if (explain_command->parsed()) {
-    explain(settings, options);
+    explain(read_settings(Command::explain, arguments), options);
   } else if (export_command->parsed()) {
-    export_step(settings);
+    export_step(read_settings(Command::export_step, arguments));
   } else {
-    tokenize(settings);
+    tokenize(read_settings(Command::tokenize, arguments));
   }
   return 0;
 }

@@ -38,8 +38,10 @@ std::string lora_command(const trainer::Settings& settings,
 
 void show_sequence(const trainer::Settings& settings, std::int64_t number) {
   const hub::ModelSource source(settings.model.name.string());
-  const trainer::Learner learner(settings, source, {});
-  const data::Dataset data = read_dataset(settings.data.train, source, learner, std::time(nullptr));
+  trainer::RunData files(settings, source);
+  const trainer::Learner learner(files.with_length(settings), source, {});
+  const data::Dataset data = files.read_train(learner);
+  for (const std::string& note : files.notes()) std::cerr << note << '\n';
   std::cerr << "Data: " << describe(data.summary()) << '\n';
   if (number > data.sequences())
     fail("data.show is {}, but the data makes {} sequences", number, data.sequences());

@@ -104,22 +104,23 @@ class CsvReader {
   std::size_t record_bytes_ = 0;
 };
 
-// Checks that the columns form a known kind of record, by making one from empty cells.
-void check_header(const Cells& names) {
+// Checks that the columns form a known kind of record.
+void check_header(const Cells& names, const RecordParser& parser) {
   Json blank = Json::object();
   for (const std::string& name : names) {
     if (name.empty()) continue;
     if (blank.contains(name)) fail("two columns are named '{}'; keep one", name);
-    blank[name] = name == "messages" ? Json::array() : Json("");
+    blank[name] = "";
   }
   try {
-    make_record(blank);
+    parser.check_kind(blank);
   } catch (const Error& error) {
     fail("the header must name the columns: {}", error.what());
   }
 }
 
-Record record_from_cells(const Cells& names, const Cells& cells, std::int64_t line) {
+Record record_from_cells(const Cells& names, const Cells& cells, std::int64_t line,
+                         RecordParser& parser) {
   if (cells.size() < names.size() || !are_blank(std::span(cells).subspan(names.size()))) {
     fail(
         "the header has {} fields and this record {}; quote any that hold a delimiter or a line "
@@ -128,24 +129,28 @@ Record record_from_cells(const Cells& names, const Cells& cells, std::int64_t li
   }
   Json object;
   for (std::size_t i = 0; i < names.size(); ++i) {
-    object[names[i]] = names[i] == "messages" ? parse_json(cells[i], line) : Json(cells[i]);
+    const bool is_json = parser.holds_json(names[i]);
+    object[names[i]] = !is_json           ? Json(cells[i])
+                       : cells[i].empty() ? Json::array()
+                                          : parse_json(cells[i], line);
   }
-  return make_record(object);
+  return parser.parse(object);
 }
 
 }  // namespace
 
-void read_csv_records(TextStream& stream, const RecordVisitor& visit) {
+void read_csv_records(TextStream& stream, RecordParser& parser, const RecordVisitor& visit) {
   CsvReader reader(stream);
   Cells names = reader.read_header();
   if (names.empty()) return;
   for (std::string& name : names) name = plain_name(name);
   // Spreadsheets add unnamed columns at the right, which records need not fill.
   while (names.size() > 1 && names.back().empty()) names.pop_back();
-  at_place(stream.name(), reader.line(), [&] { check_header(names); });
+  at_place(stream.name(), reader.line(), [&] { check_header(names, parser); });
   for (Cells cells = reader.read_cells(); !cells.empty(); cells = reader.read_cells()) {
     const std::int64_t line = reader.line();
-    visit(at_place(stream.name(), line, [&] { return record_from_cells(names, cells, line); }),
+    visit(at_place(stream.name(), line,
+                   [&] { return record_from_cells(names, cells, line, parser); }),
           line);
   }
 }

@@ -12,15 +12,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string extension_of(const fs::path& path) {
-  std::string extension = path.extension().string();
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return extension;
-}
-
-DataFormat format_of(const fs::path& path) {
-  const std::string extension = extension_of(extension_of(path) == ".gz" ? path.stem() : path);
-  if (extension == ".json" || extension == ".jsonl" || extension == ".ndjson") {
+DataFormat format_of(const fs::path& path, Rules rules) {
+  const std::string extension = extension_of(path);
+  if (extension == ".json" || extension == ".jsonl" || extension == ".ndjson" ||
+      (extension == ".jsonlines" && rules != Rules::first)) {
     return DataFormat::json;
   }
   if (extension == ".csv" || extension == ".tsv") return DataFormat::csv;
@@ -33,10 +28,11 @@ DataFormat format_of(const fs::path& path) {
   return DataFormat::plain_text;
 }
 
-std::vector<fs::path> files_under(const fs::path& folder) {
+std::vector<fs::path> files_under(const fs::path& folder, const PathFilter& is_excluded) {
   std::vector<fs::path> paths;
   for (fs::recursive_directory_iterator entry(folder), end; entry != end; ++entry) {
-    if (entry->path().filename().native().starts_with('.')) {
+    if (entry->path().filename().native().starts_with('.') ||
+        (is_excluded && is_excluded(entry->path()))) {
       entry.disable_recursion_pending();
     } else if (!entry->is_directory()) {
       paths.push_back(entry->path());
@@ -50,12 +46,12 @@ std::vector<fs::path> files_under(const fs::path& folder) {
   return paths;
 }
 
-std::vector<fs::path> paths_for(const fs::path& path) {
+std::vector<fs::path> paths_for(const fs::path& path, const PathFilter& is_excluded) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   if (error) fail("cannot read {}: {}", path.string(), error.message());
   try {
-    return fs::is_directory(status) ? files_under(path) : std::vector{path};
+    return fs::is_directory(status) ? files_under(path, is_excluded) : std::vector{path};
   } catch (const fs::filesystem_error& fault) {
     fail("cannot read all that is in {}: {}", path.string(), fault.code().message());
   }
@@ -63,9 +59,20 @@ std::vector<fs::path> paths_for(const fs::path& path) {
 
 }  // namespace
 
-std::vector<DataFile> list_data_files(const fs::path& path) {
+std::string extension_of(const fs::path& path) {
+  const auto last_of = [](const fs::path& name) {
+    std::string extension = name.extension().string();
+    for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    return extension;
+  };
+  return last_of(last_of(path) == ".gz" ? path.stem() : path);
+}
+
+std::vector<DataFile> list_data_files(const fs::path& path, const PathFilter& is_excluded,
+                                      Rules rules) {
   std::vector<DataFile> files;
-  for (const fs::path& file : paths_for(path)) files.push_back({file, format_of(file)});
+  for (const fs::path& file : paths_for(path, is_excluded))
+    files.push_back({file, format_of(file, rules)});
   // A README beside the records is no training text.
   const auto is_plain = [](const DataFile& file) { return file.format == DataFormat::plain_text; };
   const auto plain = std::ranges::find_if(files, is_plain);
@@ -77,9 +84,9 @@ std::vector<DataFile> list_data_files(const fs::path& path) {
   return files;
 }
 
-void read_records(const DataFile& file, const RecordVisitor& visit) {
+void read_records(const DataFile& file, RecordParser& parser, const RecordVisitor& visit) {
   TextStream stream(file.path);
-  (file.format == DataFormat::csv ? read_csv_records : read_json_records)(stream, visit);
+  (file.format == DataFormat::csv ? read_csv_records : read_json_records)(stream, parser, visit);
 }
 
 }  // namespace gradatim::data

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "data/record.h"
+#include "data/record_parser.h"
 
 namespace gradatim::data {
 
@@ -16,11 +16,19 @@ struct DataFile {
   DataFormat format;
 };
 
-// The file itself, or all that are under the folder and not hidden, sorted by path. There is at
-// least one, and either all are plain text or none is. Nothing is read.
-std::vector<DataFile> list_data_files(const std::filesystem::path& path);
+// In lower case, and before any .gz.
+std::string extension_of(const std::filesystem::path& path);
+
+// Says whether a file or a folder is no part of the data.
+using PathFilter = std::function<bool(const std::filesystem::path&)>;
+
+// The file itself, or all that are under the folder and neither hidden nor excluded, sorted by
+// path. There is at least one, and either all are plain text or none is. Nothing is read.
+std::vector<DataFile> list_data_files(const std::filesystem::path& path,
+                                      const PathFilter& is_excluded = {},
+                                      Rules rules = Rules::current);
 
 // Streams a file that is not plain text. A bad record is an Error that names the file and line.
-void read_records(const DataFile& file, const RecordVisitor& visit);
+void read_records(const DataFile& file, RecordParser& parser, const RecordVisitor& visit);
 
 }  // namespace gradatim::data

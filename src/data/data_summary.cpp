@@ -1,6 +1,6 @@
 #include "data/data_summary.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace gradatim::data {
 namespace {
@@ -15,12 +15,8 @@ std::string describe(const DataSummary& summary) {
   const std::string sequences = counted(summary.sequences, "sequence");
   const std::string files = counted(summary.files, "file");
   if (summary.examples == 0) {
-    return fmt::format(
-        "{} of {} tokens ({} left over), from {} of plain text{}", sequences, summary.length,
-        counted(summary.tokens_left_out, "token"), files,
-        summary.looks_like_json
-            ? "\nWarning: the text starts like JSON; to read it as records, end its name in .jsonl"
-            : "");
+    return fmt::format("{} of {} tokens ({} left over), from {} of plain text", sequences,
+                       summary.length, counted(summary.tokens_left_out, "token"), files);
   }
   std::string text = fmt::format("{} of up to {} tokens, from {} in {}; {} of {} are learned",
                                  sequences, summary.length, counted(summary.examples, "example"),
@@ -35,6 +31,13 @@ std::string describe(const DataSummary& summary) {
       fmt::format("to data.length, losing {}", counted(summary.tokens_left_out, "token")));
   add("Skipped", summary.skipped_long_prompt, "whose prompt alone fills data.length");
   add("Skipped", summary.skipped_empty, "with no text or reply to learn");
+  add("Skipped", summary.skipped_unwanted, "whose label is false or whose weight is 0");
+  add("Learned only part of", summary.shortened_reply,
+      "in which the template shortens an earlier reply");
+  if (!summary.ignored_fields.empty()) {
+    text += fmt::format("\nIgnored the field{} {:?}", summary.ignored_fields.size() == 1 ? "" : "s",
+                        fmt::join(summary.ignored_fields, ", "));
+  }
   return text;
 }
 

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 
 namespace gradatim::data {
 
 // Statistics of turning the data into sequences.
 struct DataSummary {
-  // Examples that were cut or skipped for one reason.
+  // Examples that were cut, skipped or changed for one reason.
   struct Tally {
     std::int64_t count = 0;
     // As "chats.jsonl, line 3".
@@ -25,15 +26,17 @@ struct DataSummary {
   // The ends of examples that were cut, or of a plain text that did not fill its last sequence.
   std::int64_t tokens_left_out = 0;
 
-  // Whether a plain text starts like JSON records, which suggests a wrong file extension.
-  bool looks_like_json = false;
-
   Tally cut;
   Tally skipped_empty;
   Tally skipped_long_prompt;
+  Tally skipped_unwanted;
+  Tally shortened_reply;
+
+  std::set<std::string> ignored_fields;
 };
 
-// A line on the sequences, and then one for each reason to cut or skip. There is no final line end.
+// A line on the sequences, and then one for each thing that was left out. There is no final line
+// end.
 std::string describe(const DataSummary& summary);
 
 }  // namespace gradatim::data

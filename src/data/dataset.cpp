@@ -4,7 +4,6 @@
 #include <array>
 #include <numeric>
 #include <random>
-#include <regex>
 #include <utility>
 
 #include "base/shape.h"
@@ -22,38 +21,34 @@ constexpr std::int64_t kLengthStep = 16;
 
 }  // namespace
 
-Dataset::Dataset(const std::filesystem::path& path, Encoder& encoder, const Batching& batching)
-    : batching_(batching) {
-  const std::vector<DataFile> files = list_data_files(path);
-  summary_ = {.files = std::ssize(files), .length = batching.length};
-  if (files.front().format == DataFormat::plain_text) {
+Dataset::Dataset(Corpus corpus, const Batching& batching) : batching_(batching) {
+  summary_ = {.files = std::ssize(corpus.files()), .length = batching.length};
+  if (corpus.is_plain_text()) {
     batching_.pack = false;
-    read_texts(files, encoder);
+    read_texts(corpus);
     if (sequences() == 0) {
       fail(
           "{} is too short: it has {} tokens, and one sequence takes {}; add text or lower "
           "data.length",
-          path.string(), summary_.tokens_left_out, batching.length);
+          corpus.name(), summary_.tokens_left_out, batching.length);
     }
   } else {
     batching_.trim &= !batching_.pack;
-    read_examples(files, encoder);
-    if (summary_.examples == 0) fail("{} holds no records", path.string());
-    if (sequences() == 0) fail("{} has nothing to learn: {}", path.string(), describe(summary_));
+    read_examples(corpus);
+    if (summary_.examples == 0) fail("{} holds no records", corpus.name());
+    if (sequences() == 0) fail("{} has nothing to learn: {}", corpus.name(), describe(summary_));
   }
   if (!std::in_range<std::uint32_t>(sequences())) {
-    fail("{} makes 2^32 sequences or more; raise data.length, or use part of it", path.string());
+    fail("{} makes 2^32 sequences or more; raise data.length, or use part of it", corpus.name());
   }
   store_.flush();
-  if (summary_.examples == 0) {
-    static const std::regex kRecord(R"(^[^\n{]{0,24}\s*\{\s*"\w+"\s*:)");
-    summary_.looks_like_json =
-        std::regex_search(encoder.tokenizer().decode(sequence(0).tokens).substr(0, 200), kRecord);
-  }
-  highest_.text = encoder.tokenizer().decode({&highest_.id, 1});
+  prompting_ = corpus.encoder().prompting();
+  highest_.text = corpus.encoder().tokenizer().decode({&highest_.id, 1});
 }
 
-void Dataset::read_texts(std::span<const DataFile> files, const Encoder& encoder) {
+void Dataset::read_texts(const Corpus& corpus) {
+  const std::vector<DataFile>& files = corpus.files();
+  const Encoder& encoder = corpus.encoder();
   Sequence sequence;
   const auto add = [&](hub::TokenId token) {
     sequence.append({&token, 1}, Role::target);
@@ -69,39 +64,39 @@ void Dataset::read_texts(std::span<const DataFile> files, const Encoder& encoder
       std::ranges::for_each(tokens, add);
     };
     if (const auto eos = encoder.eos(); eos && &file != files.data()) add_piece({&*eos, 1}, 1);
-    tokenize_file(file.path, encoder.tokenizer(), add_piece);
+    tokenize_file(file.path, encoder.tokenizer(), encoder.rules(), add_piece);
   }
   summary_.tokens_left_out = sequence.size();
 }
 
-void Dataset::read_examples(std::span<const DataFile> files, Encoder& encoder) {
+void Dataset::read_examples(Corpus& corpus) {
   Packer packer(batching_.length, [&](const Sequence& sequence) { store(sequence); });
-  for (const DataFile& file : files) {
-    read_records(file, [&](const Record& record, std::int64_t line) {
-      Sequence example = at_place(file.path.native(), line,
-                                  [&] { return encoder.encode(record, batching_.length); });
-      if (!fit(example, file, line)) return;
-      if (const hub::TokenId top = std::ranges::max(example.tokens); top > highest_.id) {
-        highest_ = {.id = top, .file = file.path.string(), .line = line};
-      }
-      batching_.pack ? packer.add(std::move(example)) : store(example);
-    });
-  }
+  corpus.read(batching_.length, [&](Sequence example, const Corpus::Origin& origin) {
+    const DataFile& file = corpus.files()[origin.file];
+    if (!tally(example, origin, file)) return;
+    if (const hub::TokenId top = std::ranges::max(example.tokens); top > highest_.id) {
+      highest_ = {.id = top, .file = file.path.string(), .line = origin.line};
+    }
+    batching_.pack ? packer.add(std::move(example)) : store(example);
+  });
   packer.finish();
+  summary_.ignored_fields = corpus.ignored_fields();
 }
 
-// Cuts an example to a sequence's length, counts it, and says whether it is worth keeping.
-bool Dataset::fit(Sequence& example, const DataFile& file, std::int64_t line) {
-  const auto count_as = [&](DataSummary::Tally& tally) {
-    if (tally.count++ == 0) tally.first = fmt::format("{}, line {}", file.path.string(), line);
+// Counts an example, and says whether it is worth keeping.
+bool Dataset::tally(const Sequence& example, const Corpus::Origin& origin, const DataFile& file) {
+  const auto count_as = [&](DataSummary::Tally& kind) {
+    if (kind.count++ == 0) kind.first = fmt::format("{}, line {}", file.path.string(), origin.line);
   };
   ++summary_.examples;
-  const std::int64_t excess = example.size() - batching_.length;
-  example.truncate(batching_.length);
+  const std::int64_t excess = origin.tokens - example.size();
   if (example.target_count() == 0) {
-    count_as(excess > 0 ? summary_.skipped_long_prompt : summary_.skipped_empty);
+    count_as(origin.is_unwanted ? summary_.skipped_unwanted
+             : excess > 0       ? summary_.skipped_long_prompt
+                                : summary_.skipped_empty);
     return false;
   }
+  if (origin.has_shortened_reply) count_as(summary_.shortened_reply);
   if (excess > 0) {
     count_as(summary_.cut);
     summary_.tokens_left_out += excess;

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <filesystem>
 #include <map>
 
 #include "data/batch.h"
-#include "data/data_files.h"
+#include "data/corpus.h"
 #include "data/data_summary.h"
-#include "data/encoder.h"
 #include "data/sequence_store.h"
 
 namespace gradatim::data {
@@ -18,14 +16,14 @@ struct Position {
   std::int64_t sequence = 0;
 };
 
-// A data file, or a folder of them, as sequences of tokens on disk. Plain text is cut into
+// A corpus as sequences of tokens on disk. Plain text is cut into
 // consecutive sequences. Each record is an example, which is cut to a sequence's length, and padded
 // or packed.
 class Dataset {
  public:
   // Reads and checks everything. A bad record is an Error with its file and line, and so is data
-  // that makes no sequence. The encoder is not kept.
-  Dataset(const std::filesystem::path& path, Encoder& encoder, const Batching& batching);
+  // that makes no sequence.
+  Dataset(Corpus corpus, const Batching& batching);
 
   // The requested batching, except that plain text is never packed, and packed sequences are never
   // trimmed.
@@ -33,6 +31,7 @@ class Dataset {
   // The distinct shapes of its batches, the longest first.
   std::vector<Batching> shapes() const;
   const DataSummary& summary() const { return summary_; }
+  const hub::Prompting& prompting() const { return prompting_; }
   std::int64_t sequences() const { return store_.size(); }
   // The memory that the shuffled order takes. The tokens stay on disk.
   std::int64_t bytes() const;
@@ -54,9 +53,9 @@ class Dataset {
     std::int64_t line = 0;
   };
 
-  void read_texts(std::span<const DataFile> files, const Encoder& encoder);
-  void read_examples(std::span<const DataFile> files, Encoder& encoder);
-  bool fit(Sequence& example, const DataFile& file, std::int64_t line);
+  void read_texts(const Corpus& corpus);
+  void read_examples(Corpus& corpus);
+  bool tally(const Sequence& example, const Corpus::Origin& origin, const DataFile& file);
   void store(const Sequence& sequence);
   void shuffle(std::int64_t epoch);
   std::size_t bucket_of(std::int64_t tokens) const;
@@ -64,6 +63,7 @@ class Dataset {
 
   Batching batching_;
   DataSummary summary_;
+  hub::Prompting prompting_;
   HighestToken highest_;
   // Sequences are bucketed by length. This is the longest sequence in each nonempty bucket.
   std::map<std::size_t, std::int64_t, std::greater<>> longest_;

@@ -1,12 +1,9 @@
 #include "data/encoder.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "base/error.h"
 #include "hub/named_tokens.h"
-#include "hub/reply.h"
 #include "hub/tokenizer/unicode.h"
 
 namespace gradatim::data {
@@ -16,6 +13,10 @@ using hub::SpecialTokens;
 using hub::TokenId;
 
 bool is_blank(std::string_view text) { return hub::trim_start(text).empty(); }
+
+bool is_special(TokenId id, const hub::Tokenizer& tokenizer) {
+  return tokenizer.decode({&id, 1}, SpecialTokens::omit).empty();
+}
 
 // For an offset in a text: how many tokens end at or before it, and how many start before it.
 struct Boundary {
@@ -34,32 +35,28 @@ Boundary find_boundary(std::span<const TokenId> start, std::span<const TokenId> 
   return {bytes < 0 ? count - 1 : count, count};
 }
 
-// The prompt of Stanford's Alpaca, for models that have no chat template.
-std::string alpaca_prompt(const Instruction& record) {
-  const bool has_input = !is_blank(record.input);
-  return fmt::format(
-      "Below is an instruction that describes a task{}. Write a response that appropriately "
-      "completes the request.\n\n### Instruction:\n{}\n\n{}### Response:\n",
-      has_input ? ", paired with an input that provides further context" : "", record.instruction,
-      has_input ? "### Input:\n" + record.input + "\n\n" : "");
-}
+// Every chat may bring new names, and each costs a rendering.
+constexpr std::size_t kMaxFieldsTried = 100;
 
 }  // namespace
 
-Encoder::Encoder(hub::Repository repository, std::time_t now)
+Encoder::Encoder(hub::Repository repository, std::time_t now, Rules rules)
     : repository_(std::move(repository)),
       now_(now),
+      rules_(rules),
       tokenizer_(repository_.get("tokenizer.json")),
       bos_(hub::find_named_token("bos_token", repository_, tokenizer_)),
       eos_(hub::find_named_token("eos_token", repository_, tokenizer_)) {}
 
-Sequence Encoder::encode(const Record& record, std::int64_t length) {
-  if (const auto* text = std::get_if<Text>(&record)) return encode_completion("", text->text);
-  if (const auto* pair = std::get_if<Completion>(&record)) {
-    return encode_completion(pair->prompt, pair->completion);
-  }
+Encoder::Example Encoder::encode(const Record& record, std::int64_t length) {
+  if (const auto* text = std::get_if<Text>(&record))
+    return {encode_completion("", text->text, std::nullopt)};
+  if (const auto* pair = std::get_if<Completion>(&record))
+    return {encode_completion(pair->prompt, pair->completion, hub::PromptFormat::plain)};
   if (const auto* chat = std::get_if<Chat>(&record)) return encode_chat(*chat, length);
-  return encode_instruction(std::get<Instruction>(record), length);
+  if (const auto* task = std::get_if<Instruction>(&record))
+    return encode_instruction(*task, length);
+  return {};
 }
 
 std::vector<TokenId> Encoder::encode_text(std::string_view text) const {
@@ -69,13 +66,15 @@ std::vector<TokenId> Encoder::encode_text(std::string_view text) const {
   return tokens;
 }
 
-Sequence Encoder::encode_completion(const std::string& prompt,
-                                    const std::string& completion) const {
+Sequence Encoder::encode_completion(const std::string& prompt, const std::string& completion,
+                                    std::optional<hub::PromptFormat> format) {
   if (is_blank(completion)) return {};
   if (!eos_) {
     fail("the model '{}' has no token to end an example with; set eos_token_id in its config.json",
          repository_.name());
   }
+  if (format) note_format(*format);
+  prompting_.end_tokens.insert(*eos_);
   std::vector<TokenId> tokens = encode_text(prompt + completion);
   if (tokens.empty() || tokens.back() != eos_) tokens.push_back(*eos_);
   const std::int64_t context =
@@ -86,28 +85,31 @@ Sequence Encoder::encode_completion(const std::string& prompt,
   return sequence;
 }
 
-Sequence Encoder::encode_instruction(const Instruction& record, std::int64_t length) {
-  if (!chat_template()) return encode_completion(alpaca_prompt(record), record.output);
+Encoder::Example Encoder::encode_instruction(const Instruction& record, std::int64_t length) {
+  if (!chat_template()) {
+    return {encode_completion(hub::alpaca_prompt(record.instruction, record.input), record.output,
+                              hub::PromptFormat::alpaca)};
+  }
   const std::string request =
       is_blank(record.input) ? record.instruction : record.instruction + "\n\n" + record.input;
-  return encode_chat({{{"user", request}, {"assistant", record.output}}}, length);
+  return encode_chat({.messages = {{"user", request}, {"assistant", record.output}}}, length);
 }
 
-Sequence Encoder::encode_chat(const Chat& chat, std::int64_t length) {
+Encoder::Example Encoder::encode_chat(const Chat& chat, std::int64_t length) {
   if (!chat_template()) {
     fail(
         "the model '{}' has no chat template; take its instruct version, put a "
         "chat_template.jinja in its folder, or write 'prompt' and 'completion' as strings",
         repository_.name());
   }
-  std::vector<std::size_t> replies;
-  for (std::size_t i = chat.prompt_size; i < chat.messages.size(); ++i) {
-    const auto& [role, content] = chat.messages[i];
-    if (role == "assistant" && !is_blank(content)) replies.push_back(i);
-  }
-  if (replies.empty()) return {};
+  const ChatText written = write_chat(chat_template_->with(chat.variables), chat, rules_);
+  if (written.replies.empty()) return {};
+  if (prompting_.format != hub::PromptFormat::chat) prompting_.variables = chat.variables;
+  if (prompting_.variables != chat.variables) prompting_.variables = nullptr;
+  note_format(hub::PromptFormat::chat);
+  note_fields(chat);
 
-  const std::string text = chat_template_->render(chat.messages, /*add_generation_prompt=*/false);
+  const std::string& text = written.text;
   Sequence sequence;
   sequence.append(tokenizer_.encode(text, SpecialTokens::omit), Role::context);
   const auto boundary_at = [&](std::size_t offset) {
@@ -116,22 +118,98 @@ Sequence Encoder::encode_chat(const Chat& chat, std::int64_t length) {
     return find_boundary(tokenizer_.encode(start, SpecialTokens::omit), sequence.tokens,
                          tokenizer_);
   };
-  const auto is_special = [&](TokenId id) {
-    return tokenizer_.decode({&id, 1}, SpecialTokens::omit).empty();
-  };
-  for (const std::size_t index : replies) {
-    const hub::Reply reply = hub::find_reply(*chat_template_, chat.messages, index, text);
+  for (const hub::Reply& reply : written.replies) {
     const std::int64_t begin = boundary_at(reply.begin).ended;
     if (begin >= length) break;
     // Generation stops at the end marker, so a newline after it is not a target.
     const std::int64_t content_end = boundary_at(reply.content_end).started;
     const std::int64_t end = boundary_at(reply.end).started;
+    if (&reply == &written.replies.back())
+      note_end(written, std::span(sequence.tokens)
+                            .subspan(content_end, std::max(end, content_end) - content_end));
     for (std::int64_t i = begin; i < end; ++i) {
       sequence.roles[i] = Role::target;
-      if (i >= content_end && is_special(sequence.tokens[i])) break;
+      if (i >= content_end && is_special(sequence.tokens[i], tokenizer_)) break;
     }
   }
-  return sequence;
+  return {std::move(sequence), written.has_shortened_reply};
+}
+
+void Encoder::note_format(hub::PromptFormat format) {
+  prompting_.format = std::max(format, prompting_.format.value_or(format));
+}
+
+// `closing_tokens` are those after the content of the last reply.
+void Encoder::note_end(const ChatText& chat, std::span<const TokenId> closing_tokens) {
+  for (const TokenId id : closing_tokens) {
+    if (!is_special(id, tokenizer_)) continue;
+    prompting_.end_tokens.insert(id);
+    return;
+  }
+  const std::string_view text = chat.text;
+  // Before another message, a closing of ordinary text has no sure end.
+  if (chat.replies.back().end < text.size()) return;
+  std::string_view marker = text.substr(chat.replies.back().content_end);
+  if (!is_blank(marker)) marker = hub::trim_start(hub::trim_end(marker));
+  for (const auto& [begin, content_end, end] : chat.replies) {
+    has_plain_end_in_reply_ |=
+        text.substr(begin, content_end - begin).find(marker) != std::string_view::npos;
+  }
+  const auto token = std::ranges::find(closing_tokens, marker,
+                                       [&](TokenId id) { return tokenizer_.decode({&id, 1}); });
+  if (token != closing_tokens.end()) {
+    plain_ends_.end_tokens.insert(*token);
+  } else {
+    plain_ends_.end_strings.emplace(marker);
+  }
+}
+
+hub::Prompting Encoder::prompting() const {
+  hub::Prompting all = prompting_;
+  if (has_plain_end_in_reply_) return all;
+  all.end_tokens.insert(plain_ends_.end_tokens.begin(), plain_ends_.end_tokens.end());
+  all.end_strings = plain_ends_.end_strings;
+  return all;
+}
+
+// Renders the chat without each field that is not yet known to matter.
+void Encoder::note_fields(const Chat& chat) {
+  std::set<std::string> names;
+  const auto add_names = [&](const nlohmann::json& object) {
+    for (const auto& [name, value] : object.items()) {
+      if (is_field_used_.size() < kMaxFieldsTried) is_field_used_.try_emplace(name, false);
+      const auto known = is_field_used_.find(name);
+      if (known != is_field_used_.end() && !known->second) names.insert(name);
+    }
+  };
+  add_names(chat.variables);
+  for (const hub::Message& message : chat.messages) add_names(message.fields);
+
+  const auto printed = [&](const Chat& of) {
+    const hub::ChatTemplate bound = chat_template_->with(of.variables);
+    return bound.render(of.messages, /*add_generation_prompt=*/false) +
+           bound.render(of.messages, /*add_generation_prompt=*/true);
+  };
+  for (const std::string& name : names) {
+    Chat without = chat;
+    if (without.variables.contains(name)) without.variables.erase(name);
+    for (hub::Message& message : without.messages) {
+      if (message.fields.contains(name)) message.fields.erase(name);
+    }
+    try {
+      is_field_used_[name] = printed(without) != printed(chat);
+    } catch (const Error&) {
+      is_field_used_[name] = true;  // The template cannot do without it.
+    }
+  }
+}
+
+std::set<std::string> Encoder::unused_fields() const {
+  std::set<std::string> names;
+  for (const auto& [name, is_used] : is_field_used_) {
+    if (!is_used) names.insert(name);
+  }
+  return names;
 }
 
 const std::optional<hub::ChatTemplate>& Encoder::chat_template() {

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <ctime>
+#include <map>
 #include <optional>
 
-#include "data/record.h"
+#include "data/chat_text.h"
 #include "data/sequence.h"
 #include "hub/chat_template.h"
+#include "hub/generation_config.h"
 #include "hub/repository.h"
 
 namespace gradatim::data {
@@ -13,30 +15,53 @@ namespace gradatim::data {
 // Tokenizes records for one model, and marks the loss's targets.
 class Encoder {
  public:
-  // `now` is for chat templates that print the date. A resumed run must pass the same one.
-  explicit Encoder(hub::Repository repository, std::time_t now = std::time(nullptr));
+  struct Example {
+    // Empty if it has no targets.
+    Sequence sequence;
+    // As in ChatText.
+    bool has_shortened_reply = false;
+  };
 
+  // `now` is for chat templates that print the date. A resumed run must pass the same one.
+  explicit Encoder(hub::Repository repository, std::time_t now = std::time(nullptr),
+                   Rules rules = Rules::current);
+
+  Rules rules() const { return rules_; }
   const hub::Tokenizer& tokenizer() const { return tokenizer_; }
   std::optional<hub::TokenId> eos() const { return eos_; }
 
-  // The whole example, or an empty sequence if it has no targets. Roles past `length` may be wrong,
-  // since the caller truncates there.
-  Sequence encode(const Record& record, std::int64_t length);
+  // The whole example. Roles past `length` may be wrong, since the caller truncates there.
+  Example encode(const Record& record, std::int64_t length);
+
+  // How the examples so far were prompted and ended.
+  hub::Prompting prompting() const;
+  // The fields of messages, and the variables, that have never changed what the template prints.
+  std::set<std::string> unused_fields() const;
 
  private:
-  Sequence encode_completion(const std::string& prompt, const std::string& completion) const;
-  Sequence encode_instruction(const Instruction& record, std::int64_t length);
-  Sequence encode_chat(const Chat& chat, std::int64_t length);
+  Sequence encode_completion(const std::string& prompt, const std::string& completion,
+                             std::optional<hub::PromptFormat> format);
+  Example encode_instruction(const Instruction& record, std::int64_t length);
+  Example encode_chat(const Chat& chat, std::int64_t length);
+  void note_format(hub::PromptFormat format);
+  void note_end(const ChatText& chat, std::span<const hub::TokenId> closing_tokens);
+  void note_fields(const Chat& chat);
   std::vector<hub::TokenId> encode_text(std::string_view text) const;
   // Read on first use, so that an unsupported template is an error only for chat data.
   const std::optional<hub::ChatTemplate>& chat_template();
 
   hub::Repository repository_;
   std::time_t now_;
+  Rules rules_;
   hub::Tokenizer tokenizer_;
   std::optional<hub::TokenId> bos_, eos_;
   bool sought_template_ = false;
   std::optional<hub::ChatTemplate> chat_template_;
+  hub::Prompting prompting_;
+  // End markers that are no special token. They mark nothing if a reply holds one too.
+  hub::Prompting plain_ends_;
+  bool has_plain_end_in_reply_ = false;
+  std::map<std::string, bool> is_field_used_;
 };
 
 }  // namespace gradatim::data

@@ -45,14 +45,14 @@ std::string take_object(TextStream& stream) {
   return text;
 }
 
-void read_object(TextStream& stream, const RecordVisitor& visit) {
+void read_object(TextStream& stream, RecordParser& parser, const RecordVisitor& visit) {
   const std::int64_t line = stream.line();
   const std::string text = take_object(stream);
-  visit(at_place(stream.name(), line, [&] { return make_record(parse_json(text, line)); }), line);
+  visit(at_place(stream.name(), line, [&] { return parser.parse(parse_json(text, line)); }), line);
   skip_space(stream);
 }
 
-void read_array(TextStream& stream, const RecordVisitor& visit) {
+void read_array(TextStream& stream, RecordParser& parser, const RecordVisitor& visit) {
   const auto expect = [&](bool found, std::string_view cause) {
     if (!found) fail_at(stream.name(), stream.line(), cause);
     skip_space(stream);
@@ -61,7 +61,7 @@ void read_array(TextStream& stream, const RecordVisitor& visit) {
   for (std::int64_t number = 1; !stream.accept(']'); ++number) {
     expect(stream.peek() != TextStream::kEnd, "the file ends before its array does; add the ']'");
     try {
-      read_object(stream, visit);
+      read_object(stream, parser, visit);
     } catch (const Error& error) {
       // An array is often one long line.
       fail("{} (at record {} of the array)", error.what(), number);
@@ -99,10 +99,10 @@ Json parse_json(std::string_view text, std::int64_t line) {
   }
 }
 
-void read_json_records(TextStream& stream, const RecordVisitor& visit) {
+void read_json_records(TextStream& stream, RecordParser& parser, const RecordVisitor& visit) {
   skip_space(stream);
-  if (stream.accept('[')) return read_array(stream, visit);
-  while (stream.peek() != TextStream::kEnd) read_object(stream, visit);
+  if (stream.accept('[')) return read_array(stream, parser, visit);
+  while (stream.peek() != TextStream::kEnd) read_object(stream, parser, visit);
 }
 
 }  // namespace gradatim::data

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "data/record.h"
+#include "data/record_parser.h"
 #include "data/text_stream.h"
 
 namespace gradatim::data {
 
 // Reads a JSON array of objects, or objects one after another as in JSONL, holding one at a time.
-void read_json_records(TextStream& stream, const RecordVisitor& visit);
+void read_json_records(TextStream& stream, RecordParser& parser, const RecordVisitor& visit);
 
 // Parses part of a record, which starts on `line`. A syntax error on another line names that one.
 nlohmann::json parse_json(std::string_view text, std::int64_t line);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "data/errors.h"
+#include "data/misnamed.h"
 #include "data/text_stream.h"
 
 namespace gradatim::data {
@@ -67,7 +68,7 @@ std::ptrdiff_t prefix_size(const hub::Tokenizer& tokenizer) {
 
 }  // namespace
 
-void tokenize_file(const std::filesystem::path& path, const hub::Tokenizer& tokenizer,
+void tokenize_file(const std::filesystem::path& path, const hub::Tokenizer& tokenizer, Rules rules,
                    const TokenVisitor& visit) {
   TextStream stream(path);
   const std::vector<hub::TokenId> frame = tokenizer.encode("");
@@ -79,7 +80,8 @@ void tokenize_file(const std::filesystem::path& path, const hub::Tokenizer& toke
   };
 
   visit(std::span(frame).first(prefix), line);
-  std::string text;
+  std::string text(stream.take_block());
+  if (rules != Rules::first) refuse_misnamed_records(path, text);
   std::size_t cut = kPieceBytes;
   while (stream.peek() != TextStream::kEnd) {
     text += stream.take_block();

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <functional>
-#include <nlohmann/json_fwd.hpp>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -21,8 +21,10 @@ struct Completion {
 
 struct Chat {
   std::vector<hub::Message> messages;
-  // The number of leading messages that form the prompt. Replies among them are not targets.
-  std::size_t prompt_size = 0;
+  // The positions of the messages that are not learned, even if they are replies.
+  std::set<std::size_t> context;
+  // For the template, as an object; or null.
+  nlohmann::json variables;
 };
 
 // Alpaca's fields.
@@ -30,15 +32,12 @@ struct Instruction {
   std::string instruction, input, output;
 };
 
-using Record = std::variant<Text, Completion, Chat, Instruction>;
+// A record whose label is false, or whose weight is 0.
+struct Unwanted {};
+
+using Record = std::variant<Text, Completion, Chat, Instruction, Unwanted>;
 
 // Called with each record and the line that it starts on.
 using RecordVisitor = std::function<void(const Record&, std::int64_t line)>;
-
-// From a JSON object. Its fields may be named in any letter case, and others are ignored.
-Record make_record(const nlohmann::json& object);
-
-// A field's or a role's name, trimmed and in lower case.
-std::string plain_name(std::string_view name);
 
 }  // namespace gradatim::data

@@ -16,7 +16,6 @@ class SequenceStore {
   // Of the sequences' tokens and roles, in order.
   Hash hash() const { return hash_; }
 
-  // The sequence is not empty.
   void add(const Sequence& sequence);
   void flush();
   Sequence read(std::int64_t index) const;

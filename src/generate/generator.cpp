@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "generate/stop_strings.h"
 #include "generate/utf8_stream.h"
 #include "hub/frozen_weights.h"
 
@@ -25,14 +26,13 @@ std::unique_ptr<nn::CausalLM> frozen_model(const hub::ModelConfig& config,
 }  // namespace
 
 Generator::Generator(const Options& options, const hub::ModelSource& source,
-                     hub::Tokenizer tokenizer, std::vector<hub::TokenId> stop_tokens)
+                     hub::Tokenizer tokenizer)
     : config_(hub::read_model_config(source.base().get("config.json"))),
       tokenizer_(std::move(tokenizer)),
-      stop_tokens_(std::move(stop_tokens)),
-      token_limit_(options.max_tokens),
+      decoding_(options.decoding),
       model_(frozen_model(config_, source, options.seed)),
       decoder_(*model_, config_.max_positions, options.device),
-      sampler_(options.temperature, options.top_p, options.seed) {
+      sampler_(decoding_.sampling, options.seed) {
   const std::optional<hub::Weights> weights = hub::Weights::find(source.base());
   has_random_weights_ = !weights;
   source.load_frozen(*model_, weights);
@@ -43,6 +43,12 @@ void Generator::check_prompt(const std::vector<hub::TokenId>& prompt) const {
   if (std::ssize(prompt) > max_positions()) {
     fail("the prompt has {} tokens, but the model has only {} positions; shorten it", prompt.size(),
          max_positions());
+  }
+  if (std::ssize(prompt) >= decoding_.max_length) {
+    fail(
+        "the prompt has {} tokens, and the model's max_length is {}; set tokens to how many to "
+        "make",
+        prompt.size(), decoding_.max_length);
   }
   if (const hub::TokenId highest = std::ranges::max(prompt); highest >= config_.vocab_size()) {
     fail(
@@ -61,21 +67,29 @@ Generator::Continuation Generator::run(std::vector<hub::TokenId> prompt,
     on_text(text);
   };
   Utf8Stream stream;
-  for (; made.tokens < token_limit_; ++made.tokens) {
+  StopStrings stops(decoding_.end_strings);
+  const std::int64_t limit =
+      std::min(decoding_.max_new_tokens, decoding_.max_length - std::ssize(prompt));
+  for (; made.tokens < limit; ++made.tokens) {
     if (std::ssize(prompt) > max_positions()) {
       made.end = End::out_of_positions;
       break;
     }
-    const hub::TokenId next = sampler_.pick(decoder_.logits_after(prompt));
-    if (std::ranges::count(stop_tokens_, next) > 0) {
-      made.end = End::stop_token;
+    const hub::TokenId next = sampler_.pick(decoder_.logits_after(prompt), prompt);
+    if (std::ranges::count(decoding_.end_tokens, next) > 0) {
+      made.end = End::end_marker;
       break;
     }
     prompt.push_back(next);
     // A model's vocabulary is often padded with ids that stand for no text.
-    if (next < tokenizer_.vocabulary_size())
-      emit(stream.add(tokenizer_.decode({&next, 1}, hub::SpecialTokens::omit)));
+    if (next >= tokenizer_.vocabulary_size()) continue;
+    emit(stream.add(stops.add(tokenizer_.decode({&next, 1}, hub::SpecialTokens::omit))));
+    if (stops.is_stopped()) {
+      made.end = End::end_marker;
+      break;
+    }
   }
+  emit(stream.add(stops.rest()));
   emit(stream.finish());
   return made;
 }

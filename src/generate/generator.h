@@ -1,7 +1,7 @@
 #pragma once
 
 #include "generate/decoder.h"
-#include "generate/sampler.h"
+#include "generate/decoding.h"
 #include "hub/model_config.h"
 #include "hub/model_source.h"
 
@@ -12,27 +12,21 @@ namespace gradatim::generate {
 class Generator {
  public:
   struct Options {
-    // The most tokens in one continuation.
-    std::int64_t max_tokens = 0;
-    // As Sampler takes them.
-    double temperature = 0;
-    double top_p = 1;
+    Decoding decoding;
     // For sampling, and for random weights if the source has none.
     std::int64_t seed = 0;
     Device device;
   };
 
-  enum class End : std::uint8_t { stop_token, token_limit, out_of_positions };
+  enum class End : std::uint8_t { end_marker, token_limit, out_of_positions };
 
   struct Continuation {
     std::string text;
     std::int64_t tokens = 0;
-    End end = End::stop_token;
+    End end = End::end_marker;
   };
 
-  // It stops at any of `stop_tokens`, which is not part of the continuation.
-  Generator(const Options& options, const hub::ModelSource& source, hub::Tokenizer tokenizer,
-            std::vector<hub::TokenId> stop_tokens);
+  Generator(const Options& options, const hub::ModelSource& source, hub::Tokenizer tokenizer);
 
   std::int64_t max_positions() const { return config_.max_positions; }
   bool has_random_weights() const { return has_random_weights_; }
@@ -47,8 +41,7 @@ class Generator {
 
   hub::ModelConfig config_;
   hub::Tokenizer tokenizer_;
-  std::vector<hub::TokenId> stop_tokens_;
-  std::int64_t token_limit_;
+  Decoding decoding_;
   std::unique_ptr<nn::CausalLM> model_;
   Decoder decoder_;
   Sampler sampler_;

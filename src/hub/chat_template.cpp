@@ -1,6 +1,6 @@
 #include "hub/chat_template.h"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
 
 #include "base/error.h"
 #include "hub/jinja/parser.h"
@@ -35,10 +35,44 @@ std::optional<Source> find_source(const Repository& repository) {
   fail("{}: chat_template must be a string, or list one named 'default'", path->string());
 }
 
+// Nothing for a fraction, which a template has no value for, or a mapping, once parsing has lost
+// the order of its keys.
+std::optional<jinja::Value> exact_value(const nlohmann::json& value) {
+  if (value.is_null()) return jinja::Value(nullptr);
+  if (value.is_boolean()) return jinja::Value(value.get<bool>());
+  if (value.is_string()) return jinja::Value(value.get<std::string>());
+  if (value.is_number_integer() && (!value.is_number_unsigned() || value.get<std::int64_t>() >= 0))
+    return jinja::Value(value.get<std::int64_t>());
+  if (!value.is_array()) return std::nullopt;
+  jinja::List list;
+  for (const nlohmann::json& element : value) {
+    const std::optional<jinja::Value> converted = exact_value(element);
+    if (!converted) return std::nullopt;
+    list.push_back(*converted);
+  }
+  return jinja::Value(std::move(list));
+}
+
+// A field that has no exact value is left out, unless the template's `source` names it.
+jinja::Mapping exact_fields(const nlohmann::json& object, std::string_view source) {
+  jinja::Mapping fields;
+  for (const auto& [name, value] : object.items()) {
+    if (const std::optional<jinja::Value> converted = exact_value(value)) {
+      fields.emplace_back(name, *converted);
+    } else if (source.find(name) != std::string_view::npos) {
+      fail(
+          "cannot pass '{}' to the chat template, since it holds an object or a fraction; write it "
+          "as a string",
+          name);
+    }
+  }
+  return fields;
+}
+
 }  // namespace
 
 struct ChatTemplate::Program {
-  std::string file;
+  std::string file, source;
   jinja::Block body;
   jinja::Variables variables;
   std::time_t now;
@@ -47,8 +81,10 @@ struct ChatTemplate::Program {
 std::optional<ChatTemplate> ChatTemplate::find(const Repository& repository, std::time_t now) {
   const std::optional<Source> source = find_source(repository);
   if (!source) return std::nullopt;
-  Program program{
-      .file = source->file, .variables = {{"tools", nullptr}, {"documents", nullptr}}, .now = now};
+  Program program{.file = source->file,
+                  .source = source->text,
+                  .variables = {{"tools", nullptr}, {"documents", nullptr}},
+                  .now = now};
   for (const auto& [name, token] : read_named_tokens(repository)) program.variables[name] = token;
   if (source->text.size() > kMaxSourceBytes) {
     fail("the chat template in {} is longer than {} MiB", source->file, kMaxSourceBytes >> 20);
@@ -64,15 +100,25 @@ std::optional<ChatTemplate> ChatTemplate::find(const Repository& repository, std
   return ChatTemplate(std::make_shared<const Program>(std::move(program)));
 }
 
+ChatTemplate ChatTemplate::with(nlohmann::json variables) const {
+  ChatTemplate bound(program_);
+  bound.variables_ = std::move(variables);
+  return bound;
+}
+
 std::string ChatTemplate::render(std::span<const Message> messages,
                                  bool add_generation_prompt) const {
   jinja::List list;
-  for (const auto& [role, content] : messages) {
+  for (const auto& [role, content, others] : messages) {
     check_utf8(role, "a message's role");
     check_utf8(content, "a message");
-    list.emplace_back(jinja::Mapping{{"role", role}, {"content", content}});
+    jinja::Mapping fields{{"role", role}, {"content", content}};
+    std::ranges::move(exact_fields(others, program_->source), std::back_inserter(fields));
+    list.emplace_back(std::move(fields));
   }
   jinja::Variables variables = program_->variables;
+  for (const auto& [name, value] : exact_fields(variables_, program_->source))
+    variables[name] = value;
   variables["messages"] = std::move(list);
   variables["add_generation_prompt"] = add_generation_prompt;
   try {

@@ -2,6 +2,7 @@
 
 #include <ctime>
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,9 +11,11 @@
 
 namespace gradatim::hub {
 
-// Both are UTF-8.
 struct Message {
+  // Both are UTF-8.
   std::string role, content;
+  // Any others, such as reasoning_content, as an object; or null.
+  nlohmann::json fields;
 };
 
 // How a model wants a conversation written out. The text equals that of transformers'
@@ -24,6 +27,10 @@ class ChatTemplate {
   static std::optional<ChatTemplate> find(const Repository& repository,
                                           std::time_t now = std::time(nullptr));
 
+  // The same template with more variables, which are an object or null: apply_chat_template's
+  // keyword arguments.
+  ChatTemplate with(nlohmann::json variables) const;
+
   // With `add_generation_prompt`, the text ends where the next reply starts. It spells out any BOS
   // that the model wants, so encode it with SpecialTokens::omit.
   std::string render(std::span<const Message> messages, bool add_generation_prompt) const;
@@ -33,6 +40,7 @@ class ChatTemplate {
   explicit ChatTemplate(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
 
   std::shared_ptr<const Program> program_;
+  nlohmann::json variables_;
 };
 
 }  // namespace gradatim::hub

@@ -8,8 +8,9 @@ int main(int argc, char** argv) {
   using namespace gradatim;
   if (argc != 4) return 2;
   try {
-    data::Encoder encoder{hub::Repository(argv[1])};
-    data::Dataset dataset(argv[2], encoder, {.length = std::stoi(argv[3])});
+    data::Dataset dataset(
+        {argv[2], data::list_data_files(argv[2]), data::Encoder(hub::Repository(argv[1]))},
+        {.length = std::stoi(argv[3])});
     for (data::Position position; position.epoch == 0;) {
       const data::Batch batch = dataset.next(position);
       const auto unpadded = [&](const Tensor& sequence) {

@@ -54,9 +54,11 @@ class Data : public ScratchTest {
     return Encoder(hub::Repository(folder / "model"));
   }
 
+  Corpus corpus(const std::filesystem::path& path) const {
+    return {path.string(), list_data_files(path), encoder()};
+  }
   Dataset open(const std::filesystem::path& path, const Batching& batching) const {
-    Encoder made = encoder();
-    return {path, made, batching};
+    return {corpus(path), batching};
   }
   Dataset records(std::string_view lines, const Batching& batching) const {
     return open(put("a.jsonl", lines), batching);
@@ -259,6 +261,54 @@ TEST_F(Data, WhatIsCutOrSkippedIsCounted) {
                 first + "2)");
   EXPECT_THAT([&] { records(kOneTurn, {.length = 3}); }, fails_with("prompt alone fills"));
   EXPECT_THAT([&] { records("\n", {}); }, fails_with("a.jsonl holds no records"));
+}
+
+TEST_F(Data, WhatIsUnwantedOrIgnoredIsReported) {
+  config["chat_template"] = "{{ mood }}" + config["chat_template"].get<std::string>();
+  const Dataset dataset = records(R"({"prompt": "a", "completion": "b", "label": false}
+      {"id": 1, "chat_template_kwargs": {"mood": "!", "tone": 1}, "messages": [
+       {"role": "user", "content": "q", "score": 0.5}, {"role": "assistant", "content": "a"}]})",
+                                  {.length = 9});
+  EXPECT_THAT(dataset.sequence(0).tokens, ElementsAre('!', '[', 'q', ']', 'a', kEos));
+  EXPECT_THAT(describe(dataset.summary()), HasSubstr("Skipped 1 example whose label is false"));
+  EXPECT_THAT(describe(dataset.summary()),
+              HasSubstr(R"(Ignored the fields "id", "score", "tone")"));
+}
+
+TEST_F(Data, TheLengthFitsAllButAFewExamples) {
+  const auto lines_of = [](std::initializer_list<std::pair<int, int>> counts_and_tokens) {
+    std::string lines;
+    for (const auto& [count, tokens] : counts_and_tokens) {
+      for (int i = 0; i < count; ++i) lines += Json{{"text", std::string(tokens - 1, 'a')}}.dump();
+    }
+    return lines + R"({"text": ""})";
+  };
+  for (const auto& [lines, length] : {std::pair{lines_of({{3, 64}}), 64},
+                                      {lines_of({{3, 65}}), 128},
+                                      {lines_of({{200, 5}, {2, 300}}), 64},
+                                      {lines_of({{200, 5}, {9, 100}, {1, 150}}), 192},
+                                      {lines_of({{200, 5}, {9, 100}, {1, 400}}), 128},
+                                      {lines_of({{2, 900}}), 500}}) {
+    Corpus measured = corpus(put("a.jsonl", lines));
+    EXPECT_EQ(measured.fitting_length(/*usual=*/64, /*limit=*/500), length);
+    // A resumed run reads them at that length directly.
+    const Batching batching{.length = length, .pack = true};
+    const Dataset first(std::move(measured), batching);
+    const Dataset again = records(lines, batching);
+    EXPECT_EQ(first.hash(), again.hash());
+    EXPECT_EQ(describe(first.summary()), describe(again.summary()));
+  }
+}
+
+TEST_F(Data, TheEndOfAReplyIsRemembered) {
+  const auto prompting = [&](const std::string& closing) {
+    config["chat_template"] = "{% for m in messages %}{{ m.content }}" + closing + "{% endfor %}";
+    return records(kOneTurn, {.length = 32}).prompting();
+  };
+  EXPECT_THAT(prompting(" <s>\n").end_tokens, ElementsAre(kBos));
+  EXPECT_THAT(prompting("#\n").end_tokens, ElementsAre('#'));
+  EXPECT_THAT(prompting(" [END]\n").end_strings, ElementsAre("[END]"));
+  EXPECT_THAT(prompting("b").end_tokens, ElementsAre());
 }
 
 TEST_F(Data, TheHashFollowsTokensAndMasks) {

@@ -4,6 +4,8 @@
 #include "base/files.h"
 #include "data/data_files.h"
 #include "data/errors.h"
+#include "data/misnamed.h"
+#include "data/splits.h"
 #include "support/errors.h"
 #include "support/scratch.h"
 
@@ -19,9 +21,15 @@ std::string spell(const Completion& r) { return "pair " + r.prompt + "|" + r.com
 std::string spell(const Instruction& r) {
   return fmt::format("task {}|{}|{}", r.instruction, r.input, r.output);
 }
+std::string spell(const Unwanted& /*r*/) { return "unwanted"; }
+// Context is marked with a minus.
 std::string spell(const Chat& r) {
-  std::string text = fmt::format("chat {}", r.prompt_size);
-  for (const auto& [role, content] : r.messages) text += "|" + role + "=" + content;
+  std::string text = "chat" + (r.variables.is_null() ? "" : r.variables.dump());
+  for (std::size_t i = 0; i < r.messages.size(); ++i) {
+    const auto& [role, content, fields] = r.messages[i];
+    text += fmt::format("|{}{}={}{}", r.context.contains(i) ? "-" : "", role, content,
+                        fields.is_null() ? "" : fields.dump());
+  }
   return text;
 }
 
@@ -40,12 +48,13 @@ std::string with_crlf(std::string_view text) {
 class Records : public ScratchTest {
  protected:
   // Each record as "LINE KIND FIELDS".
-  std::vector<std::string> read(const std::string& name, std::string_view bytes) const {
+  std::vector<std::string> read(const std::string& name, std::string_view bytes) {
     std::vector<std::string> records;
-    read_records(list_data_files(put(name, bytes)).at(0), [&](const Record& record, auto line) {
-      const std::string fields = std::visit([](const auto& r) { return spell(r); }, record);
-      records.push_back(fmt::format("{} {}", line, fields));
-    });
+    read_records(
+        list_data_files(put(name, bytes)).at(0), parser, [&](const Record& record, auto line) {
+          const std::string fields = std::visit([](const auto& r) { return spell(r); }, record);
+          records.push_back(fmt::format("{} {}", line, fields));
+        });
     return records;
   }
 
@@ -58,11 +67,17 @@ class Records : public ScratchTest {
   }
 
   using Cases = std::vector<std::pair<std::string, std::string>>;
-  void expect_refusals(const std::string& name, const Cases& cases) const {
+  void expect_refusals(const std::string& name, const Cases& cases) {
     for (const auto& c : cases) {
       EXPECT_THAT([&] { read(name, c.first); }, fails_with(name + ", " + c.second));
     }
   }
+  void expect_records(const Cases& cases) {
+    for (const auto& [line, record] : cases)
+      EXPECT_THAT(read("a.jsonl", line), ElementsAre("1 " + record)) << line;
+  }
+
+  RecordParser parser;
 };
 
 TEST_F(Records, TheFieldsDecideTheKind) {
@@ -73,8 +88,123 @@ TEST_F(Records, TheFieldsDecideTheKind) {
       {"prompt": "a", "messages": [{"role": "User", "content": "a", "tool_calls": []}]}
       {"prompt": [{"role": "user", "content": "a"}],
        "completion": [{"role": "assistant", "content": "b"}]})"),
-              ElementsAre("1 text a}\"\\", "2 pair a|b", "4 task a||c", "5 chat 0|user=a",
-                          "6 chat 1|user=a|assistant=b"));
+              ElementsAre("1 text a}\"\\", "2 pair a|b", "4 task a||c", "5 chat|user=a",
+                          "6 chat|-user=a|assistant=b"));
+}
+
+TEST_F(Records, AFieldThatChangesTheMeaningIsHonoured) {
+  const std::string pair = R"({"prompt": "a", "completion": "b", )";
+  const std::string chat =
+      R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b")";
+  expect_records(
+      {{pair + R"("label": false})", "unwanted"},
+       {pair + R"("Label": "FALSE"})", "unwanted"},
+       {pair + R"("label": true, "weight": 1.0})", "pair a|b"},
+       {R"({"text": "a", "weight": 0})", "unwanted"},
+       {chat + R"(}], "label": false})", "unwanted"},
+       {chat + R"(, "weight": 0}]})", "chat|user=a|-assistant=b"},
+       {chat + R"(, "train": false}], "system": "c"})", "chat|system=c|user=a|-assistant=b"},
+       {chat + R"(, "thinking": "c", "name": null}]})",
+        R"(chat|user=a|assistant=b{"thinking":"c"})"},
+       {chat + R"(}], "chat_template_kwargs": {"c": false}})",
+        R"(chat{"c":false}|user=a|assistant=b)"},
+       {R"({"prompt": "a", "completion": null, "text": "c"})", "pair a|"},
+       {R"({"instruction": "a", "output": null, "text": "c"})", "task a||"},
+       {R"({"prompt": null, "completion": null, "text": "c"})", "text c"},
+       {R"({"prompt": "2+2=", "completion": 4})", "pair 2+2=|4"},
+       {R"({"prompt": "Given c: a", "completion": "b", "context": "c"})", "pair Given c: a|b"}});
+  EXPECT_THAT(read("a.csv", "prompt,completion,label\na,b,False\nc,d,TRUE\ne,f,\n"),
+              ElementsAre("2 unwanted", "3 pair c|d", "4 pair e|f"));
+}
+
+TEST_F(Records, AFieldThatCannotBeHonouredIsRefused) {
+  const std::string pair = R"({"prompt": "a", "completion": "b", )";
+  const std::string asked = R"({"messages": [{"role": "user", "content": "a")";
+  const std::string in_message = "line 1: message 1 of 'messages': ";
+  expect_refusals(
+      "a.jsonl",
+      {{pair + R"("label": 0})", "line 1: 'label' is 0, and must be true or false"},
+       {pair + R"("weight": 0.5})", "line 1: 'weight' is 0.5, and must be 0 or 1"},
+       {pair + R"("system": "c"})", "line 1: 'system' is not supported"},
+       {pair + R"("reasoning": "c"})", "line 1: 'reasoning' is not supported"},
+       {R"({"instruction": "a", "context": "c", "output": "b"})", "line 1: 'context' is not"},
+       {R"({"prompt": "[{'role': 'user'}]", "completion": "b"})", "line 1: 'prompt' is a list of"},
+       {asked + R"(}], "response": "b"})",
+        "line 1: the chat ends with no reply, beside 'response'"},
+       {asked + R"(}], "chat_template_kwargs": {"tools": [1]}})", "line 1: 'tools' in"},
+       {R"({"system": "a", "messages": [{"role": "system", "content": "b"}]})",
+        "line 1: 'system' differs"},
+       {asked + R"(, "weight": 2}]})", in_message + "its 'weight' is 2"},
+       {asked + R"(, "train": true}]})", in_message + "its 'train' asks to learn it"},
+       {asked + R"(, "function_call": {"name": "f"}}]})", in_message + "'function_call' is not"}});
+}
+
+TEST_F(Records, TextBesideATargetWaitsForTheColumnsToBeNamed) {
+  for (const std::string name : {"label", "summary", "answer", "target", "gold_label"}) {
+    const std::string table = "url,text," + name + "\nu,a,0\n";
+    parser = RecordParser();
+    EXPECT_THAT([&] { read("a.csv", table); },
+                fails_with("give data.prompt=text data.completion=" + name));
+    parser = RecordParser({.prompt = "Text", .completion = name});
+    EXPECT_THAT(read("a.csv", table), ElementsAre("2 pair a|0"));
+    parser = RecordParser({.text = "text"});
+    EXPECT_THAT(read("a.csv", table), ElementsAre("2 text a"));
+    EXPECT_THAT(parser.ignored(), testing::UnorderedElementsAre(name, "url"));
+  }
+  parser = RecordParser();
+  EXPECT_THAT(read("a.csv", "id,text,answer_id\n1,a,2\n"), ElementsAre("2 text a"));
+}
+
+TEST_F(Records, NamedColumnsDecideTheKind) {
+  parser = RecordParser({.messages = "turns"});
+  EXPECT_THAT(
+      read("a.csv", "text,turns\nb,\"[{\"\"role\"\":\"\"user\"\",\"\"content\"\":\"\"a\"\"}]\""),
+      ElementsAre("2 chat|user=a"));
+  expect_refusals("a.jsonl", {{R"({"text": "a"})", "line 1: data.messages is 'turns', but"}});
+  EXPECT_THAT([] { RecordParser({.prompt = "a", .text = "b"}); }, fails_with("only one of"));
+}
+
+TEST_F(Records, TheFirstRulesReadOnlyTheTexts) {
+  parser = RecordParser({}, Rules::first);
+  expect_records(
+      {{R"({"prompt": "a", "completion": "b", "label": false})", "pair a|b"},
+       {R"({"prompt": "a", "completion": null, "text": "c", "label": 1})", "text c"},
+       {R"({"system": "a", "messages": [{"role": "assistant", "content": "b", "weight": 0}]})",
+        "chat|assistant=b"}});
+}
+
+TEST(Misnamed, RecordsAreNotTakenForProse) {
+  for (const char* start :
+       {"prompt\tcompletion\nWhat?\t\"a\nb\"\n", "ham\tSee you.\nspam\tWin!",
+        "q,a\nWhy?,\"b, c\"\n", "Export\n\nq;a\n1;2\n3;4\n", "{\"a\": 1}\n{\"a\": 2}\nbroken",
+        "```json\n[{\"a\": 1}]\n```", "[\n {\"text\": \"cut sho"}) {
+    EXPECT_THAT([&] { refuse_misnamed_records("a.txt", start); },
+                fails_with("named as plain text"));
+    EXPECT_NO_THROW(refuse_misnamed_records("a.text.gz", start));
+  }
+  for (const char* start : {"", "\tOne day.\n\tThe next.\n", "Well, he said.\nNo, she said.\n",
+                            "yes, no\nyes, no\n", "{\"a\": 1} is an object.\n", "[1] A note.\n"})
+    EXPECT_NO_THROW(refuse_misnamed_records("a.txt", start)) << start;
+}
+
+TEST(Splits, AreToldByName) {
+  const auto sort = [](std::initializer_list<std::string> names) {
+    std::vector<DataFile> files;
+    for (const std::string& name : names)
+      files.push_back(
+          {"test/" + name, name.ends_with("txt") ? DataFormat::plain_text : DataFormat::json});
+    const auto [train, valid, test] = find_splits("test", files);
+    return fmt::format("{} {} {}", train.size(), valid.size(), test.size());
+  };
+  EXPECT_EQ(sort({"test.jsonl", "train.jsonl", "valid.jsonl"}), "1 1 1");
+  EXPECT_EQ(sort({"a_Train-0.json", "a_Train-1.json", "dev/a.json"}), "2 1 0");
+  EXPECT_EQ(sort({"data.jsonl", "test.jsonl"}), "1 0 1");
+  EXPECT_EQ(sort({"wiki.train.txt", "wiki.valid.txt"}), "1 1 0");
+  EXPECT_EQ(sort({"a.txt", "night train.txt", "the test of time.txt", "val.txt"}), "3 1 0");
+  EXPECT_EQ(sort({"contest.jsonl", "interval.jsonl"}), "2 0 0");
+  EXPECT_EQ(sort({"test-1.jsonl", "test-2.jsonl"}), "2 0 0");
+  EXPECT_THAT([&] { sort({"all.jsonl", "test.jsonl", "train.jsonl"}); },
+              fails_with("test/all.jsonl, whose name says neither"));
 }
 
 TEST_F(Records, EveryWayOfSavingReadsAlike) {
@@ -104,6 +234,10 @@ TEST_F(Records, EveryWayOfSavingReadsAlike) {
   }
 }
 
+TEST_F(Records, JsonLinesMayBeSpelledOut) {
+  EXPECT_THAT(read("a.jsonlines", R"({"text": "a"})"), ElementsAre("1 text a"));
+}
+
 TEST_F(Records, TablesComeInOtherShapes) {
   EXPECT_THAT(read("a.csv", "text\na, b; 5\" c\n"), ElementsAre("2 text a, b; 5\" c"));
   EXPECT_THAT(read("a.csv", "id, text\n1, \"a, b\"\n"), ElementsAre("2 text a, b"));
@@ -111,7 +245,7 @@ TEST_F(Records, TablesComeInOtherShapes) {
   EXPECT_THAT(read("a.csv", "sep=;\nid;text\n1;a,b\n"), ElementsAre("3 text a,b"));
   EXPECT_THAT(read("a.csv", R"(messages
 "[{""role"": ""user"", ""content"": ""a""}]")"),
-              ElementsAre("2 chat 0|user=a"));
+              ElementsAre("2 chat|user=a"));
 }
 
 TEST_F(Records, BadJsonIsLocated) {
@@ -126,8 +260,9 @@ TEST_F(Records, BadJsonIsLocated) {
        {good + "\n\"a\"", "line 3: a record must be a JSON object"},
        {"[" + good + good, "line 2: expected ',' or ']'"},
        {"[" + good, "line 2: the file ends before its array does"},
-       {R"([{"text": "a"}, {"text": 1}])",
-        "line 1: 'text' must be a string, not a JSON number (at record 2 of the array)"},
+       {R"([{"text": "a"}, {"text": []}])",
+        "line 1: 'text' must be a string, not a JSON array; join its parts into one (at record 2 "
+        "of the array)"},
        {"[]\n[]", "line 2: the file goes on after its array"}});
 }
 
@@ -135,7 +270,7 @@ TEST_F(Records, BadFieldsAreLocated) {
   expect_refusals(
       "a.jsonl",
       {{R"({"question": "a"})", "line 1: the fields must be 'text', or"},
-       {R"({"text": 1})", "line 1: 'text' must be a string, not a JSON number"},
+       {R"({"text": 1.50})", "line 1: 'text' must be a string, not a JSON number"},
        {R"({"text": "a", "TEXT": "b"})", "line 1: 'text' is given twice"},
        {R"({"completion": "a"})", "line 1: 'prompt' is missing"},
        {R"({"instruction": "a", "output": "b", "system": "c"})", "line 1: 'system' is not"},

@@ -1,6 +1,7 @@
 // The parts of `gradatim generate`.
 #include "generate/decoder.h"
 #include "generate/sampler.h"
+#include "generate/stop_strings.h"
 #include "generate/utf8_stream.h"
 #include "support/small_models.h"
 #include "support/tensors.h"
@@ -9,10 +10,11 @@ namespace gradatim::generate {
 namespace {
 
 // How often each token is drawn, of four whose probabilities are 0.1, 0.5, 0.15 and 0.25.
-Values frequencies(double temperature, double top_p) {
+Values frequencies(double temperature, double top_p, std::int64_t top_k = 0, double min_p = 0) {
   constexpr int kDraws = 20'000;
   const std::vector logits{std::log(0.1F), std::log(0.5F), std::log(0.15F), std::log(0.25F)};
-  Sampler sampler(temperature, top_p, /*seed=*/1);
+  Sampler sampler({.temperature = temperature, .top_k = top_k, .top_p = top_p, .min_p = min_p},
+                  /*seed=*/1);
   Values shares(logits.size());
   for (int i = 0; i < kDraws; ++i) shares[sampler.pick(logits)] += 1.0 / kDraws;
   return shares;
@@ -27,9 +29,26 @@ TEST(Sampler, DrawsFromTheNucleusAtTheTemperature) {
   EXPECT_THAT(frequencies(0.5, 0.8), near({0, 0.8, 0, 0.2}, 0.01));
 }
 
+TEST(Sampler, CutsToTopKBeforeTheNucleusAndToMinPAfter) {
+  EXPECT_THAT(frequencies(1, 1, /*top_k=*/2), near({0, 2. / 3, 0, 1. / 3}, 0.01));
+  EXPECT_THAT(frequencies(1, 0.6, /*top_k=*/2), near({0, 1, 0, 0}));
+  EXPECT_THAT(frequencies(1, 1, 0, /*min_p=*/0.4), near({0, 2. / 3, 0, 1. / 3}, 0.01));
+}
+
+TEST(StopStrings, HoldBackWhatMayBeTheStartOfOne) {
+  const std::vector<std::string> strings{"<stop>", "##"};
+  StopStrings stops(strings);
+  EXPECT_EQ(stops.add("a<s"), "a");
+  EXPECT_EQ(stops.add("o<st"), "<so");
+  EXPECT_EQ(stops.rest(), "<st");
+  EXPECT_FALSE(stops.is_stopped());
+  EXPECT_EQ(stops.add("op>b##"), "");
+  EXPECT_TRUE(stops.is_stopped());
+}
+
 TEST(Sampler, RefusesLogitsThatAreNotFinite) {
   const std::vector logits{1.F, kNaN};
-  EXPECT_THAT([&] { Sampler(0, 1, 0).pick(logits); }, fails_with("not finite"));
+  EXPECT_THAT([&] { Sampler({}, 0).pick(logits); }, fails_with("not finite"));
 }
 
 TEST(Utf8Stream, HoldsACharacterBackUntilItIsWhole) {

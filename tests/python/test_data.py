@@ -93,6 +93,57 @@ def test_a_chat_learns_its_replies(tmp_path, family):
     assert learned(tokenizer, labels) == REPLIES[family]
 
 
+def test_a_reply_of_weight_0_is_context(tmp_path):
+    tokenizer = save_tokenizer(tmp_path, template=TEMPLATES["chatml"])
+    chat = [*CHAT[:2], CHAT[2] | {"weight": 0}, *CHAT[3:]]
+    [(tokens, labels)] = sequences(tmp_path, "a.jsonl", json.dumps({"messages": chat}), 512)
+    assert tokens == tokenizer.apply_chat_template(chat, return_dict=False)
+    assert learned(tokenizer, labels) == REPLIES["chatml"][1:]
+
+
+def test_other_fields_reach_the_template(tmp_path):
+    template = "{{ 'Quick.' if enable_thinking is false }}" + TEMPLATES["reasoning"]
+    tokenizer = save_tokenizer(tmp_path, template=template)
+    chat = [*CHAT[:2], CHAT[2] | {"reasoning": "Why not?"}]
+    record = {"system": "Rules", "messages": chat[1:]}
+    for variables in ({}, {"enable_thinking": False}):
+        line = json.dumps(record | {"chat_template_kwargs": variables})
+        [(tokens, labels)] = sequences(tmp_path, "a.jsonl", line, 512)
+        assert tokens == tokenizer.apply_chat_template(chat, return_dict=False, **variables)
+        if not variables:
+            assert learned(tokenizer, labels) == ["<think>\nWhy not?\n</think>\n\nyes <|end|>"]
+
+
+def thoughtful_chat(*replies):
+    turns = [{"role": "assistant", "content": reply} for reply in replies]
+    return [message for turn in turns for message in ({"role": "user", "content": "hi"}, turn)]
+
+
+@pytest.mark.parametrize("opening", ["", "<think>\n"])
+def test_thoughts_that_the_template_removes_are_learned_in_the_last_reply(tmp_path, opening):
+    template = (
+        "{% for m in messages %}{% if m.role == 'user' %}U:{{ m.content }}{% else %}"
+        "A:{{ m.content.split('</think>')[-1] }}{{ eos_token }}{% endif %}{% endfor %}"
+        "{% if add_generation_prompt %}A:" + opening + "{% endif %}"
+    )
+    tokenizer = save_tokenizer(tmp_path, template=template)
+    reply = "<think>\nSix sevens.</think>42"
+    chat = thoughtful_chat("one", "<think>Hm.</think>two", reply)
+    [(tokens, labels)] = sequences(tmp_path, "a.jsonl", json.dumps({"messages": chat}), 512)
+    prompt = tokenizer.apply_chat_template(chat[:-1], add_generation_prompt=True, tokenize=False)
+    rest = reply.removeprefix(opening) + "<|end|>"
+    assert tokenizer.decode(tokens) == prompt + rest
+    assert learned(tokenizer, labels) == ["one<|end|>", rest]
+
+
+def test_thoughts_that_the_template_keeps_are_laid_out_as_it_likes(tmp_path):
+    tokenizer = save_tokenizer(tmp_path, template=TEMPLATES["reasoning"])
+    chat = thoughtful_chat("<think>Hm.</think>one", "<think>So.</think>two")
+    [(tokens, labels)] = sequences(tmp_path, "a.jsonl", json.dumps({"messages": chat}), 512)
+    assert tokens == tokenizer.apply_chat_template(chat, return_dict=False)
+    assert learned(tokenizer, labels) == ["<think>\nSo.\n</think>\n\ntwo<|end|>"]
+
+
 def test_a_template_with_no_end_marker_learns_what_closes_a_reply(tmp_path):
     template = (
         "{% for m in messages %}{{ m.role }}: {{ m.content|trim }}\n\n{% endfor %}"

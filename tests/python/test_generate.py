@@ -8,6 +8,7 @@ import parity
 import pytest
 import small_models
 import torch
+from command_line import gradatim
 from transformers import PreTrainedTokenizerFast
 
 PROMPT = "the slope of a café falls 雪 12 of the step of a slope"
@@ -91,10 +92,66 @@ def test_it_stops_at_any_end_token_of_the_generation_config():
     assert generate(f"prompt={PROMPT}", "temperature=0", "chat=false") == (expected + "\n", "")
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"max_new_tokens": 20, "temperature": 9.0, "repetition_penalty": 1.5},
+        {"max_length": 40, "do_sample": True, "top_k": 1, "no_repeat_ngram_size": 1},
+    ],
+)
+def test_its_defaults_are_those_of_the_generation_config(settings):
+    tokenizer = make_model()
+    ids = tokenizer(PROMPT).input_ids
+    plain = text_of(greedy(ids, 20), tokenizer)
+    Path("model/generation_config.json").write_text(json.dumps(settings | {"eos_token_id": 0}))
+    made = parity.load_model("model").generate(torch.tensor([ids]))[0, len(ids) :]
+    expected = text_of(made, tokenizer)
+    assert not plain.startswith(expected)
+    assert generate(f"prompt={PROMPT}", "chat=false")[0] == expected + "\n"
+
+
+def test_a_way_of_decoding_that_it_lacks_is_refused():
+    make_model()
+    Path("model/generation_config.json").write_text('{"num_beams": 4}')
+    assert "num_beams is 4, but generate does not" in generate("prompt=a", status=2)[1]
+
+
+def train(record, *keys):
+    Path("data.jsonl").write_text(json.dumps(record))
+    gradatim("train", "model.name=model", "data.train=data.jsonl", "optimizer.lr=3e-2", *keys)
+
+
+@pytest.mark.parametrize("keys", [[], ["lora.rank=8"]])
+def test_a_tuned_model_stops_where_its_template_ends_a_reply(keys):
+    tokenizer = make_model()
+    tokenizer.add_tokens(["<stop>"], special_tokens=True)
+    tokenizer.chat_template = small_models.CHAT_TEMPLATE.replace("<|end|>", "<stop>")
+    tokenizer.save_pretrained("model")
+    chat = [{"role": "user", "content": "Ping"}, {"role": "assistant", "content": "Pong"}]
+    train({"messages": chat}, "train.steps=40", *keys)
+    assert generate("prompt=Ping", name="output/model") == ("Pong\n", "")
+    if not keys:
+        made = greedy(chat_ids(chat[:1], tokenizer), 20, "output/model")
+        assert tokenizer.decode(made) == "Pong<stop>"
+
+
+@pytest.mark.parametrize("names", [("prompt", "completion"), ("instruction", "output")])
+def test_a_model_tuned_without_a_template_is_prompted_as_it_was_trained(names):
+    tokenizer = make_model(max_position_embeddings=256)
+    if "instruction" in names:
+        Path("model/chat_template.jinja").unlink()
+    train(dict(zip(names, ("Ping", "Pong"), strict=True)), "train.steps=1", "optimizer.lr=0")
+    shown = gradatim("train", "model.name=model", "data.train=data.jsonl", "data.show=1")[0]
+    prompt = json.loads(shown.splitlines()[1].split("context")[1])
+    expected = text_of(greedy(tokenizer(prompt).input_ids, 10, "output/model"), tokenizer)
+    assert generate("prompt=Ping", "tokens=10", name="output/model")[0] == expected + "\n"
+
+
 def test_the_seed_decides_what_is_sampled():
     make_model()
     first, again, other = (
-        generate("prompt=the", "tokens=20", f"train.seed={seed}") for seed in (1, 1, 2)
+        generate("prompt=the", "tokens=20", "temperature=0.7", f"train.seed={seed}")
+        for seed in (1, 1, 2)
     )
     assert first == again != other
 

@@ -39,7 +39,7 @@ def test_evaluation_is_the_mean_over_tokens_with_dropout_off(more):
     keys = [*CHATS, "train.batch=4", "train.steps=5", *more]
     expected = trained_weights("plain", *keys)
     assert (
-        trained_weights("output", *keys, "data.eval=chats.jsonl", "train.eval_every=2") == expected
+        trained_weights("output", *keys, "data.eval=eval.jsonl", "train.eval_every=2") == expected
     )
     assert [loss is not None for loss in column("eval_loss")] == [False, True, False, True, True]
 
@@ -52,7 +52,7 @@ def test_evaluation_is_the_mean_over_tokens_with_dropout_off(more):
 
 
 def test_by_default_each_epoch_is_evaluated():
-    _, err = gradatim(*CHATS, "data.eval=chats.jsonl", "train.batch=6", "train.epochs=2")
+    _, err = gradatim(*CHATS, "data.eval=eval.jsonl", "train.batch=6", "train.epochs=2")
     assert re.findall(r"Evaluation (.*): loss", err) == [
         "before training",
         "at step 2",
@@ -103,9 +103,9 @@ def test_a_report_that_cannot_be_written_loses_no_model():
     assert ("output" / WEIGHTS).exists()
 
 
-def test_records_under_another_name_get_a_warning():
+def test_records_under_another_name_are_refused():
     Path("chats.jsonl").rename("chats")
-    assert "end its name in .jsonl" in gradatim(*CHATS, "data.train=chats", "data.show=1")[1]
+    assert "end its name in .jsonl" in refusal(*CHATS, "data.train=chats", "data.show=1")
     assert "jsonl" not in gradatim(*CHATS, "data.train=text.txt", "data.show=1")[1]
 
 
@@ -131,7 +131,7 @@ def test_a_model_that_cannot_be_tuned_whole_gets_the_lora_command():
 
 
 def test_the_report_has_the_run_and_its_resolved_settings():
-    gradatim(*CHATS, "lora.rank=2", "data.eval=chats.jsonl", "train.threads=3")
+    gradatim(*CHATS, "lora.rank=2", "data.eval=eval.jsonl", "train.threads=3")
     page = Path("output/report.html").read_text()
     settings = dict(re.findall(r'<tr class="setting"><td>(.*?)</td><td>(.*?)</td>', page))
     resolved = {"train.steps": "11", "data.length": "64", "lora.alpha": "4", "train.threads": "3"}

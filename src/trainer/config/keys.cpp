@@ -27,7 +27,7 @@ struct Key {
   std::variant<path*, bool*, Schedule*, Sharding*, std::optional<Precision>*, DeviceChoice*,
                Bandwidth*, std::int64_t*, double*, std::optional<std::int64_t>*,
                std::optional<double>*, Names*, std::optional<Names>*, std::optional<Bytes>*,
-               std::optional<std::string>*>
+               std::optional<std::string>*, std::optional<bool>*>
       field;
   std::string_view meaning;
   // The range of a number.
@@ -52,9 +52,13 @@ std::vector<Key> keys_of(Settings& s) {
       {"lora.targets", &s.lora.targets, "layers to adapt: q_proj,v_proj; auto is all but the head"},
       {"lora.merge", &s.lora.merge, "save a plain model with the adapters added in"},
       {"data.train", &s.data.train, "text, JSON, JSONL or CSV, or a folder; required by train"},
-      {"data.eval", &s.data.eval, "held-out data, on which to measure the loss"},
+      {"data.eval", &s.data.eval, "held-out data to measure the loss on; else the valid split"},
+      {"data.prompt", &s.data.prompt, "the column that holds the prompt"},
+      {"data.completion", &s.data.completion, "the column to learn after the prompt"},
+      {"data.text", &s.data.text, "the column to learn whole"},
+      {"data.messages", &s.data.messages, "the column that holds a chat"},
       {"data.length", &s.data.length,
-       "tokens in a sequence; else 512, or the model's limit if less", 2},
+       "tokens in a sequence; else 512, or more if the examples need it", 2},
       {"data.shuffle", &s.data.shuffle, "put the sequences in a new order each epoch"},
       {"data.pack", &s.data.pack, "put several examples in a sequence"},
       {"data.show", &s.data.show, "print this sequence, from 1, with its loss mask, and stop", 1},
@@ -90,10 +94,11 @@ std::vector<Key> keys_of(Settings& s) {
       {"gpu.memory", &s.gpu.memory,
        "for explain, the card's size; auto is this machine's, or 80GiB"},
       {"prompt", &s.generate.prompt, "the text for generate; without one it reads standard input"},
-      {"tokens", &s.generate.tokens, "the most that generate makes for each prompt", 1},
-      {"temperature", &s.generate.temperature, "0 takes the likeliest token; more is more varied"},
+      {"tokens", &s.generate.tokens, "the most to make for each prompt; else the model's, or 256",
+       1},
+      {"temperature", &s.generate.temperature, "0 takes the likeliest token; else the model's"},
       {"top_p", &s.generate.top_p, "sample from the likeliest tokens that add up to this", 0, 1},
-      {"chat", &s.generate.chat, "make the prompt a user's message, if the model has a template"},
+      {"chat", &s.generate.chat, "make the prompt a user's message; else as it was trained"},
       {"output", &s.output, "the folder to write to"},
       {"profile", &s.profile, "time the last step by scope, and write trace.json"},
       {"device", &s.device, "cpu, cuda or cuda:1 for an NVIDIA GPU, or xla for what JAX finds"},
@@ -301,13 +306,36 @@ std::string describe_keys() {
   return text;
 }
 
+bool is_used_by(Command command, std::string_view key) {
+  const auto is_among = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::count(names, key) > 0;
+  };
+  const bool generates = is_among({"prompt", "tokens", "temperature", "top_p", "chat"});
+  const bool predicts = is_among({"cluster.bandwidth", "cluster.latency", "gpu.memory"});
+  const bool drives_the_loop =
+      is_among({"data.shuffle", "data.show", "lora.merge", "train.steps", "train.epochs",
+                "train.eval_every", "train.save_every", "train.keep_checkpoints", "train.resume",
+                "optimizer.schedule", "optimizer.warmup", "cluster.timeout"});
+  switch (command) {
+    case Command::train: return !generates && !predicts;
+    case Command::explain:
+      return !generates && !drives_the_loop && !is_among({"output", "train.seed"});
+    case Command::export_step:
+      return !generates && !predicts && !drives_the_loop &&
+             !is_among({"train.accumulate", "train.max_skips", "train.check_nan", "train.threads",
+                        "profile"});
+    case Command::generate: return generates || is_among({"model.name", "train.seed", "device"});
+    case Command::tokenize: return key == "model.name";
+  }
+  return false;
+}
+
 KeyValues training_keys(Settings settings) {
-  constexpr auto kOthers = std::to_array<std::string_view>(
-      {"data.show", "train.resume", "cluster.bandwidth", "cluster.latency", "gpu.memory", "prompt",
-       "tokens", "temperature", "top_p", "chat", "output"});
+  constexpr auto kOthers = std::to_array<std::string_view>({"data.show", "train.resume", "output"});
   KeyValues values;
   for (const Key& key : keys_of(settings)) {
-    if (std::ranges::count(kOthers, key.name) == 0) values.emplace_back(key.name, value_of(key));
+    if (is_used_by(Command::train, key.name) && std::ranges::count(kOthers, key.name) == 0)
+      values.emplace_back(key.name, value_of(key));
   }
   return values;
 }

@@ -24,6 +24,10 @@ bool is_section(std::string_view name);
 // A line for each key, with its default and meaning.
 std::string describe_keys();
 
+enum class Command : std::uint8_t { train, explain, export_step, generate, tokenize };
+
+bool is_used_by(Command command, std::string_view key);
+
 using KeyValues = std::vector<std::pair<std::string, std::string>>;
 
 // Each key that bears on training, with its value as text.

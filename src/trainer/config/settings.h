@@ -37,6 +37,9 @@ struct Bandwidth {
   double bytes_per_second = 0;
 };
 
+// data.length, unless the model has fewer positions or the examples need more.
+inline constexpr std::int64_t kDefaultLength = 512;
+
 struct Settings {
   struct Model {
     std::filesystem::path name;
@@ -60,6 +63,8 @@ struct Settings {
   struct Data {
     std::filesystem::path train;
     std::filesystem::path eval;
+    // The fields of a record that hold these, if they have other names.
+    std::optional<std::string> prompt, completion, text, messages;
     std::optional<std::int64_t> length;
     bool shuffle = true;
     bool pack = false;
@@ -104,13 +109,13 @@ struct Settings {
     std::optional<Bytes> memory;
   } gpu;
 
-  // Its keys have no prefix.
+  // Its keys have no prefix. What they leave unset, the model decides.
   struct Generate {
     std::optional<std::string> prompt;
-    std::int64_t tokens = 256;
-    double temperature = 0.7;
-    double top_p = 0.9;
-    bool chat = true;
+    std::optional<std::int64_t> tokens;
+    std::optional<double> temperature;
+    std::optional<double> top_p;
+    std::optional<bool> chat;
   } generate;
 
   std::filesystem::path output = "output";

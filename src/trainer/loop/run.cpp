@@ -29,6 +29,11 @@ RunState starting_state(const RunFolder& folder) {
   return folder.checkpoints().empty() ? RunState() : from_latest(folder, read_run_state);
 }
 
+// The state that says how the data was read. A run that has finished may have no checkpoint.
+RunState data_state(const RunFolder& folder, const RunState& starting) {
+  return exists(folder.model()) ? read_final_state(folder.final_state()) : starting;
+}
+
 Settings checked(Settings settings, const Job& job) {
   if (settings.cluster.ranks.value_or(job.size()) != job.size()) {
     fail(
@@ -84,21 +89,14 @@ void check_disk(Learner& learner, const Settings& settings, const Note& note) {
 
 }  // namespace
 
-data::Dataset read_dataset(const fs::path& path, const hub::ModelSource& source,
-                           const Learner& learner, std::time_t now) {
-  data::Encoder encoder(source.for_text(), now);
-  data::Dataset dataset(path, encoder, learner.batching());
-  dataset.check_vocabulary(learner.config().vocab_size());
-  return dataset;
-}
-
 Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const Note& note)
     : settings(checked(given, job)),
       gpu(gpu_of(settings)),
       state(starting_state(folder)),
       source(settings.model.name.string()),
-      learner(settings, source, job),
-      data(read_dataset(settings.data.train, source, learner, state.started)),
+      files(settings, source, data_state(folder, state)),
+      learner(files.with_length(settings), source, job),
+      data(files.read_train(learner)),
       companions(source.companions()),
       steps(last_step(settings, state, data)) {
   std::optional<RunState> finished;
@@ -117,13 +115,14 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
   }
   if (settings.optimizer.warmup >= steps)
     note(fmt::format("The run ends before its warm-up does, at step {}", steps));
-  if (settings.gpu.memory)
-    note("Only explain reads gpu.memory; to limit this run, set train.memory_budget");
+  for (const std::string& text : files.notes()) note(text);
   note("Data: " + describe(data.summary()));
-  if (!settings.data.eval.empty()) {
-    eval_data.emplace(read_dataset(settings.data.eval, source, learner, state.started));
+  if (files.has_eval()) {
+    eval_data.emplace(files.read_eval(learner));
     note("Evaluation data: " + describe(eval_data->summary()));
   }
+
+  record_prompting();
 
   const RunState saved = state;
   // First, so that a step that cannot fit is refused before any weights are fetched.
@@ -149,6 +148,15 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
     note(fmt::format("Moved the model of step {} to {}", finished->step,
                      folder.set_model_aside(finished->step).string()));
   });
+}
+
+// So that the saved model is prompted, and stops, as it was trained.
+void Run::record_prompting() {
+  if (const auto text = hub::GenerationConfig(source).after_training(data.prompting())) {
+    companions[hub::kGenerationConfigFile] = *text;
+  } else if (learner.lora() && !settings.lora.merge) {
+    companions.erase(hub::kGenerationConfigFile);  // An adapter uses its base's.
+  }
 }
 
 // Takes from the checkpoint what the bits of a result depend on, unless the command sets it.
@@ -219,6 +227,7 @@ void Run::describe_run(const Job& job) {
     if (key == "train.save_every" && !settings.train.save_every) value = "15 minutes";
     if (key == "train.eval_every" && !settings.train.eval_every) value = "each epoch";
   }
+  state.settings.emplace_back(kDataRulesSetting, fmt::to_string(fmt::underlying(files.rules())));
   state.settings.emplace_back("Gradatim's version", version());
   if (settings.device.is_cpu())
     state.settings.emplace_back("the vector target", step->report().target);

@@ -3,6 +3,7 @@
 #include "data/dataset.h"
 #include "trainer/checkpoint/run_folder.h"
 #include "trainer/checkpoint/run_state.h"
+#include "trainer/loop/run_data.h"
 #include "trainer/loop/training_step.h"
 
 namespace gradatim::trainer {
@@ -23,6 +24,7 @@ class Run {
   // From the latest checkpoint, if the run resumes.
   RunState state;
   hub::ModelSource source;
+  RunData files;
   Learner learner;
   data::Dataset data;
   std::optional<data::Dataset> eval_data;
@@ -33,14 +35,12 @@ class Run {
   std::unique_ptr<TrainingStep> step;
 
  private:
+  void record_prompting();
   void inherit_settings(const Job& job, const Note& note);
   std::int64_t total_memory(const Job& job) const;
   void prepare(const Job& job, const Note& note);
   void describe_run(const Job& job);
   void load(const Job& job, const RunFolder& folder, const Note& note);
 };
-
-data::Dataset read_dataset(const std::filesystem::path& path, const hub::ModelSource& source,
-                           const Learner& learner, std::time_t now);
 
 }  // namespace gradatim::trainer

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <vector>
+
+namespace gradatim::data {
+
+// A field's or a role's name, trimmed and in lower case.
+std::string plain_name(std::string_view name);
+
+// The words of a name, in lower case: "Gold label" and "goldLabel2" both have "gold" and "label".
+std::vector<std::string> words_of(std::string_view name);
+
+// Null, or a string, list or object with nothing in it: how tables fill their gaps.
+bool is_empty(const nlohmann::json& value);
+
+// The fields of a record or a message, by their plain names. It remembers which were taken, so that
+// none is dropped unseen. A null counts as absent.
+class Fields {
+ public:
+  struct Field {
+    std::string_view key;
+    std::string name;
+    const nlohmann::json* value;
+    bool is_taken = false;
+  };
+
+  // The object must outlive this.
+  explicit Fields(const nlohmann::json& object);
+
+  // Whether the field is there, if only as null.
+  bool lists(std::string_view name) const;
+  const nlohmann::json* find(std::string_view name) const;
+  const nlohmann::json* take(std::string_view name);
+  // These fail if the field is absent. A whole number or a boolean is read as JSON spells it.
+  const nlohmann::json& require(std::string_view name);
+  std::string require_text(std::string_view name);
+
+  // Those that have not been taken, and are not null.
+  std::vector<Field> rest() const;
+  // For messages: "'id', 'text' (null)".
+  std::string describe() const;
+
+ private:
+  std::vector<Field> fields_;
+};
+
+}  // namespace gradatim::data

@@ -1,0 +1,291 @@
+#include "data/record_parser.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <regex>
+
+#include "base/error.h"
+#include "data/chat_fields.h"
+#include "hub/tokenizer/unicode.h"
+
+namespace gradatim::data {
+namespace {
+
+using Json = nlohmann::json;
+using Field = Fields::Field;
+
+// Words in the name of a field that a model could be asked to produce, or be asked with.
+constexpr std::array kTargetWords = {
+    "label",   "labels",   "summary", "summaries", "answer",    "answers",    "target",
+    "targets", "output",   "outputs", "response",  "responses", "completion", "completions",
+    "reply",   "solution", "class",   "sentiment", "intent",    "emotion",    "translation",
+    "chosen",  "truth",    "gold",    "tgt",       "highlights"};
+constexpr std::array kQuestionNames = {"prompt", "question", "instruction", "input", "query"};
+
+// Parts of an example, which may mean something else without them.
+constexpr std::array kContextNames = {
+    "input",     "context", "passage", "reasoning", "thinking", "reasoning_content",
+    "documents", "image",   "images",  "audio",     "audios",   "video",
+    "videos"};
+// These always say how an example is to be written out or learned.
+constexpr std::array kControlNames = {"system",
+                                      "system_prompt",
+                                      "system_message",
+                                      "system_instruction",
+                                      "systeminstruction",
+                                      "history",
+                                      "tools",
+                                      "toolconfig",
+                                      "functions",
+                                      "chat_template",
+                                      "chat_template_kwargs",
+                                      "enable_thinking",
+                                      "loss_mask",
+                                      "completion_mask",
+                                      "assistant_masks"};
+
+// Records with keys of their own would otherwise make the list grow with the file.
+constexpr std::size_t kMaxIgnored = 100;
+
+bool is_among(std::string_view name, std::span<const char* const> names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+bool is_named_like_target(const Field& field) {
+  const std::vector<std::string> words = words_of(field.key);
+  if (words.empty() || words.back() == "id" || words.back() == "url") return false;
+  return std::ranges::any_of(words, [](const auto& word) { return is_among(word, kTargetWords); });
+}
+
+// Data sets often keep the parts that a prompt was made from.
+bool repeats_part_of(const Record& record, const Json& value) {
+  if (!value.is_string()) return false;
+  const std::string_view part = hub::trim_start(hub::trim_end(value.get_ref<const std::string&>()));
+  const auto holds = [&](const std::string& text) { return text.find(part) != std::string::npos; };
+  if (const auto* text = std::get_if<Text>(&record)) return holds(text->text);
+  if (const auto* pair = std::get_if<Completion>(&record))
+    return holds(pair->prompt) || holds(pair->completion);
+  if (const auto* task = std::get_if<Instruction>(&record))
+    return holds(task->instruction) || holds(task->input) || holds(task->output);
+  return std::ranges::any_of(std::get<Chat>(record).messages, holds, &hub::Message::content);
+}
+
+// Saving a table as CSV turns its lists into strings.
+void refuse_messages_as_text(std::string_view name, const std::string& text) {
+  static const std::regex kMessages(R"(^\[\s*\{\s*["'](role|content)["']\s*:)");
+  if (text.starts_with('[') && std::regex_search(text.substr(0, 100), kMessages))
+    fail("'{}' is a list of messages inside a string; save the data as JSONL, with lists", name);
+}
+
+void refuse_ambiguous_text(const Fields& fields) {
+  for (const Field& field : fields.rest()) {
+    const bool is_target = is_named_like_target(field);
+    if (!is_target && !is_among(field.name, kQuestionNames)) continue;
+    // A name with a space must be quoted for the shell.
+    const std::string name =
+        field.name.find(' ') == std::string::npos ? field.name : fmt::format("'{}'", field.name);
+    fail(
+        "'text' is beside '{}', so what to learn is unclear; give data.prompt={} "
+        "data.completion={} to learn one from the other, or data.text=text to learn the text alone",
+        field.key, is_target ? "text" : name, is_target ? name : "text");
+  }
+}
+
+void refuse_reply_outside(const Chat& chat, const Fields& fields) {
+  if (chat.messages.empty() || chat.messages.back().role == "assistant") return;
+  for (const Field& field : fields.rest()) {
+    if (is_named_like_target(field) && !is_empty(*field.value))
+      fail("the chat ends with no reply, beside '{}'; make that its last message", field.key);
+  }
+}
+
+}  // namespace
+
+RecordParser::RecordParser(Columns columns, Rules rules)
+    : prompt_(plain_name(columns.prompt.value_or("prompt"))),
+      completion_(plain_name(columns.completion.value_or("completion"))),
+      text_(plain_name(columns.text.value_or("text"))),
+      messages_(plain_name(columns.messages.value_or("messages"))),
+      rules_(rules) {
+  for (const auto& [kind, is_named] : {std::pair{Kind::chat, columns.messages.has_value()},
+                                       {Kind::completion, columns.prompt || columns.completion},
+                                       {Kind::text, columns.text.has_value()}}) {
+    if (!is_named) continue;
+    if (named_)
+      fail("give only one of data.messages, data.text, and data.prompt with data.completion");
+    named_ = kind;
+  }
+  if (prompt_ == completion_) {
+    fail("data.prompt and data.completion are both '{0}'; to learn all of it, give data.text={0}",
+         prompt_);
+  }
+}
+
+Record RecordParser::parse(const Json& object) {
+  if (rules_ == Rules::first) {
+    const Json texts = only_texts(object);
+    Fields fields(texts);
+    return take_example(kind_of(fields), fields);
+  }
+  Fields fields(object);
+  const Kind kind = kind_of(fields);
+  Record record = take_example(kind, fields);
+  if (kind == Kind::text && !named_) refuse_ambiguous_text(fields);
+  if (!take_is_wanted(kind, fields)) return Unwanted{};
+  check_rest(kind, record, fields);
+  for (const Field& field : fields.rest()) {
+    if (!field.name.empty() && ignored_.size() < kMaxIgnored) ignored_.emplace(field.key);
+  }
+  return record;
+}
+
+void RecordParser::check_kind(const Json& object) const { kind_of(Fields(object)); }
+
+bool RecordParser::holds_json(std::string_view name) const {
+  return named_.value_or(Kind::chat) == Kind::chat &&
+         (name == messages_ || (name == kTemplateVariablesField && rules_ != Rules::first));
+}
+
+RecordParser::Kind RecordParser::kind_of(const Fields& fields) const {
+  if (named_) {
+    const auto expect = [&](std::string_view key, const std::string& name) {
+      if (!fields.lists(name))
+        fail("data.{} is '{}', but the fields are {}", key, name, fields.describe());
+    };
+    if (named_ == Kind::chat) expect("messages", messages_);
+    if (named_ == Kind::text) expect("text", text_);
+    if (named_ == Kind::completion) {
+      expect("prompt", prompt_);
+      expect("completion", completion_);
+    }
+    return *named_;
+  }
+  const auto has = [&](std::string_view name) { return fields.find(name) != nullptr; };
+  // The most structured first: data sets often add a 'text' or a 'prompt' made from the rest.
+  if (has(messages_)) return Kind::chat;
+  if (has(completion_)) return Kind::completion;
+  if (has("instruction") && has("output")) return Kind::instruction;
+  // A question whose answer is null is still a question, whatever text lies beside it.
+  if (rules_ != Rules::first) {
+    if (has(prompt_) && fields.lists(completion_)) return Kind::completion;
+    if (has("instruction") && fields.lists("output")) return Kind::instruction;
+  }
+  if (has(text_)) return Kind::text;
+  fail(
+      "the fields must be 'text', or 'prompt' and 'completion', or 'messages', or 'instruction' "
+      "and 'output'; found {}. Name others with data.prompt and data.completion, data.text or "
+      "data.messages",
+      fields.describe());
+}
+
+// A null in place of what is learned makes a blank example, which is skipped and counted.
+Record RecordParser::take_example(Kind kind, Fields& fields) const {
+  const auto text_or_blank = [&](std::string_view name) {
+    return fields.find(name) != nullptr ? fields.require_text(name) : "";
+  };
+  if (kind == Kind::text) return Text{text_or_blank(text_)};
+  if (kind == Kind::completion) return take_completion(fields);
+  if (kind == Kind::instruction) {
+    return Instruction{fields.require_text("instruction"), text_or_blank("input"),
+                       text_or_blank("output")};
+  }
+  Chat chat;
+  if (fields.find(messages_) != nullptr) take_messages(fields, messages_, chat);
+  take_chat_options(fields, chat);
+  return chat;
+}
+
+Record RecordParser::take_completion(Fields& fields) const {
+  const bool has_completion = fields.find(completion_) != nullptr;
+  if (!has_completion && fields.find(prompt_) == nullptr) return Completion{};
+  if (!fields.require(prompt_).is_array()) {
+    Completion pair{fields.require_text(prompt_),
+                    has_completion ? fields.require_text(completion_) : ""};
+    if (rules_ != Rules::first) refuse_messages_as_text(prompt_, pair.prompt);
+    return pair;
+  }
+  Chat chat;
+  take_messages(fields, prompt_, chat);
+  for (std::size_t i = 0; i < chat.messages.size(); ++i) chat.context.insert(i);
+  if (has_completion) take_messages(fields, completion_, chat);
+  take_chat_options(fields, chat);
+  return chat;
+}
+
+bool RecordParser::take_is_wanted(Kind kind, Fields& fields) const {
+  bool is_wanted = true;
+  for (const char* name : {"weight", "sample_weight", "loss_weight"}) {
+    const Json* value = fields.take(name);
+    if (value == nullptr || is_empty(*value)) continue;
+    const std::optional<bool> is_on = as_switch(*value);
+    if (!is_on) {
+      fail(
+          "'{}' is {:.40}, and must be 0 or 1, since records count alike or not at all; rename it "
+          "if it means something else",
+          name, value->dump());
+    }
+    is_wanted &= *is_on;
+  }
+  if (kind == Kind::text) return is_wanted;
+  // A label that is no boolean may be a class. By naming the columns, the user says that it is.
+  for (const Field& field : fields.rest()) {
+    const Json& value = *field.value;
+    if ((field.name != "label" && field.name != "kto_tag") || is_empty(value)) continue;
+    const std::optional<bool> is_on = as_switch(value);
+    const bool is_word = value.is_string() && !words_of(value.get<std::string>()).empty();
+    if (is_on && (value.is_boolean() || is_word)) {
+      fields.take(field.name);
+      is_wanted &= *is_on;
+    } else if (!named_ && is_on != true) {
+      fail(
+          "'{}' is {:.40}, and must be true or false to say whether the record is learned; to "
+          "ignore it, {}",
+          field.key, value.dump(), naming_keys(kind));
+    }
+  }
+  return is_wanted;
+}
+
+void RecordParser::check_rest(Kind kind, const Record& record, const Fields& fields) const {
+  if (const auto* chat = std::get_if<Chat>(&record); chat != nullptr && !named_)
+    refuse_reply_outside(*chat, fields);
+  if (kind == Kind::text && named_) return;
+  for (const Field& field : fields.rest()) {
+    const bool is_control = is_among(field.name, kControlNames);
+    const bool is_context = !named_ && kind != Kind::text && is_among(field.name, kContextNames);
+    if (!is_control && !is_context) continue;
+    if (is_empty(*field.value) || repeats_part_of(record, *field.value)) continue;
+    fail("'{}' is not supported here; write it into the example's text, or {}", field.key,
+         is_control && kind != Kind::text ? "remove it" : "to ignore it, " + naming_keys(kind));
+  }
+}
+
+std::string RecordParser::naming_keys(Kind kind) const {
+  if (kind == Kind::instruction) return "remove it";
+  return kind == Kind::chat   ? "give data.messages=" + messages_
+         : kind == Kind::text ? "give data.text=" + text_
+                              : "give data.prompt=" + prompt_ + " data.completion=" + completion_;
+}
+
+// The record as the first rules see it.
+Json RecordParser::only_texts(const Json& object) const {
+  const auto only = [](const Json& whole, std::initializer_list<std::string_view> names) {
+    if (!whole.is_object()) return whole;
+    Json part = Json::object();
+    for (const auto& [key, value] : whole.items()) {
+      if (std::ranges::count(names, plain_name(key)) > 0) part[key] = value;
+    }
+    return part;
+  };
+  Json texts =
+      only(object, {prompt_, completion_, text_, messages_, "instruction", "input", "output"});
+  for (Json& field : texts) {
+    if (!field.is_array()) continue;
+    for (Json& message : field) message = only(message, {"role", "content"});
+  }
+  return texts;
+}
+
+}  // namespace gradatim::data

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "data/fields.h"
+#include "data/reading.h"
+#include "data/record.h"
+
+namespace gradatim::data {
+
+// Makes records of JSON objects. A field that changes what a record means is honoured or refused,
+// and any other is ignored and remembered.
+class RecordParser {
+ public:
+  explicit RecordParser(Columns columns = {}, Rules rules = Rules::current);
+
+  Record parse(const nlohmann::json& object);
+
+  // For tables: throws unless an object with these fields is some kind of record.
+  void check_kind(const nlohmann::json& object) const;
+  // Whether a table's cells under this plain name hold JSON.
+  bool holds_json(std::string_view name) const;
+
+  const std::set<std::string>& ignored() const { return ignored_; }
+
+ private:
+  enum class Kind : std::uint8_t { chat, completion, instruction, text };
+
+  Kind kind_of(const Fields& fields) const;
+  Record take_example(Kind kind, Fields& fields) const;
+  Record take_completion(Fields& fields) const;
+  bool take_is_wanted(Kind kind, Fields& fields) const;
+  void check_rest(Kind kind, const Record& record, const Fields& fields) const;
+  std::string naming_keys(Kind kind) const;
+  nlohmann::json only_texts(const nlohmann::json& object) const;
+
+  // Set if the user named the columns.
+  std::optional<Kind> named_;
+  std::string prompt_, completion_, text_, messages_;
+  Rules rules_;
+  std::set<std::string> ignored_;
+};
+
+}  // namespace gradatim::data
