@@ -155,9 +155,8 @@ void load_adapter(nn::ModuleBase& model, const fs::path& weights_file) {
 
 ModelFiles adapter_files(nn::ModuleBase& model, const AdapterConfig& config,
                          Companions companions) {
-  // With these files, transformers would take the folder for a whole model.
+  // With this file, transformers would take the folder for a whole model.
   companions.erase("config.json");
-  companions.erase("generation_config.json");
   companions[kAdapterConfigFile] = to_json(config, model).dump(2) + "\n";
   std::map<std::string, Tensor> values;
   for (const auto& [name, parameter] : adapter_parameters(model)) values[name] = *parameter;

@@ -31,7 +31,6 @@ struct Learner::Measures {
 
 namespace {
 
-constexpr std::int64_t kDefaultLength = 512;
 // Keeps a typo in train.batch from exhausting memory before anything can report it.
 constexpr std::int64_t kMaxStepTokens = std::int64_t{1} << 24;
 
