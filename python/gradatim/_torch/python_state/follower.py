@@ -20,7 +20,11 @@ from gradatim._torch.python_state.reach import SHARED, Names, Reach, is_followed
 from gradatim._torch.python_state.values import Missing, is_a
 
 TORCH = f"{Path(torch.__file__).parent}/"
-MODULE_GETATTR = torch.nn.Module.__getattr__.__code__
+# They use the one attribute that they are given, though their code mentions the whole dict.
+MODULE_ATTRIBUTE_METHODS = {
+    id(vars(torch.nn.Module)[name].__code__)
+    for name in ("__getattr__", "__setattr__", "__delattr__")
+}
 # They take an attribute's name as a string.
 BY_NAME = {"getattr", "hasattr", "setattr", "delattr"}
 BY_NAME_METHODS = {"__getattribute__", "__getattr__", "__setattr__", "__delattr__"}
@@ -101,6 +105,8 @@ class Follower:
     def call_builtin(self, builtin: Any) -> None:
         running = self._stack[-1]
         frame, name = running.frame, builtin.__name__
+        if id(frame.f_code) in MODULE_ATTRIBUTE_METHODS:
+            return
         if name == "setattr" or (name in FILLS and is_a(builtin.__self__, CONTAINERS)):
             running.stores = True
         if builtin is globals:
@@ -126,7 +132,8 @@ class Follower:
     def _visit(self, running: Running) -> None:
         code, mentions, variables = running.frame.f_code, running.mentions, running.frame.f_locals
         running.followed_at = self.reach.stores
-        if code is MODULE_GETATTR:
+        if id(code) in MODULE_ATTRIBUTE_METHODS:
+            running.stores = code.co_name != "__getattr__"
             self.reach.use(self.reach.attribute(variables["self"], variables["name"]))
             return
         # PyTorch's own code looks into `__dict__` only for names that it has at hand.

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from gradatim._torch.python_state.follower import TORCH, Follower
+from gradatim._torch.python_state.follower import MODULE_ATTRIBUTE_METHODS, TORCH, Follower
 from gradatim._torch.python_state.values import is_a
 from gradatim._torch.types import Unsupported
 
@@ -21,8 +21,11 @@ Result = TypeVar("Result")
 
 PACKAGE = f"{Path(__file__).parents[2]}/"
 STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen ")
-# They count their handles, and pass calls on to modes or past Dynamo.
-BOOKKEEPING = tuple(TORCH + file for file in ("utils/hooks.py", "overrides.py", "_compile.py"))
+# They count handles and modules, or pass calls on to modes or past Dynamo.
+BOOKKEEPING = {
+    TORCH + file
+    for file in ("utils/hooks.py", "_dynamo/mutation_guard.py", "overrides.py", "_compile.py")
+}
 
 
 class Role(enum.Enum):
@@ -150,6 +153,8 @@ class Observer:
             stack.enter_context(self._in_method(first))
         self._frames.append((frame, stack))
         self._top = frame
+        if id(code) in MODULE_ATTRIBUTE_METHODS:
+            self._muted = frame
         with torch._C.DisableTorchFunction():
             for follower in self._followers:
                 follower.enter(frame)
@@ -159,4 +164,5 @@ class Observer:
             for follower in self._followers:
                 follower.leave(result)
         self._frames.pop()[1].close()
+        self._muted = None
         self._top = self._frames[-1][0] if self._frames else None
