@@ -12,8 +12,7 @@ def small_gpt2(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gpt2")
     small_models.save_model(folder / "model", "gpt2")
     (folder / "text.txt").write_text(small_models.make_text(), encoding="utf-8")
-    for name in ("chats.jsonl", "eval.jsonl"):
-        small_models.save_chats(folder / name)
+    small_models.save_chats(folder / "chats.jsonl")
     return folder
 
 
@@ -26,7 +25,7 @@ def pendulum_step(tmp_path_factory):
 
 @pytest.fixture
 def gpt2_workspace(small_gpt2, tmp_path, monkeypatch):
-    """A current folder with `model`, whose dropout is on, `text.txt`, and two files of chats."""
+    """A current folder with `model`, whose dropout is on, `text.txt` and `chats.jsonl`."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))

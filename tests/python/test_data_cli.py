@@ -44,6 +44,7 @@ def test_a_file_in_data_eval_is_never_trained_on():
     train = ["train", MODEL, "data.eval=link.jsonl"]
     assert "never trained on" in refusal(*train, "data.train=data/second.jsonl")
     assert examples(gradatim(*train, "data.train=data")[1]) == [3, 2]
+    assert "not a held-out one" in gradatim(*train, "data.train=link.jsonl", "output=same")[1]
 
 
 @pytest.mark.parametrize("output", ["data/runs/first", "data"])

@@ -71,7 +71,6 @@ def inputs(tmp_path_factory):
     words = random.Random(0).choices(["the", "step", "of", "a", "slope", "falls", ".\n"], k=200)
     (folder / "text.txt").write_text(" ".join(words))
     write_texts(folder / "texts.jsonl", [" ".join(words[i : i + 1 + i % 4]) for i in range(16)])
-    shutil.copy(folder / "texts.jsonl", folder / "eval.jsonl")
     for name, config in CONFIGS.items():
         (folder / name).mkdir()
         (folder / name / "config.json").write_text(
@@ -212,7 +211,7 @@ def test_ten_steps_follow_the_cpu(model, precision, tolerance):
     ],
 )
 def test_packing_accumulation_and_evaluation_follow_the_cpu(keys, tolerance):
-    data = ["data.train=texts.jsonl", "data.eval=eval.jsonl", "train.eval_every=2"]
+    data = ["data.train=texts.jsonl", "data.eval=texts.jsonl", "train.eval_every=2"]
     train_on_both(*data, "train.steps=4", *keys.split(), tolerance=tolerance)
     assert len(column("eval_loss")) == 2
 
@@ -320,7 +319,7 @@ def least_budget(*keys):
 
 
 @only_simulated
-@pytest.mark.parametrize("keys", ["", "train.accumulate=2 data.eval=eval.jsonl", "lora.rank=2"])
+@pytest.mark.parametrize("keys", ["", "train.accumulate=2 data.eval=texts.jsonl", "lora.rank=2"])
 def test_the_cards_peak_stays_within_the_least_budget(keys, counted):
     train = [*TRAIN, CUDA, *LARGE, "train.save_every=1", *keys.split()]
     least = least_budget(*train)

@@ -39,7 +39,7 @@ def test_evaluation_is_the_mean_over_tokens_with_dropout_off(more):
     keys = [*CHATS, "train.batch=4", "train.steps=5", *more]
     expected = trained_weights("plain", *keys)
     assert (
-        trained_weights("output", *keys, "data.eval=eval.jsonl", "train.eval_every=2") == expected
+        trained_weights("output", *keys, "data.eval=chats.jsonl", "train.eval_every=2") == expected
     )
     assert [loss is not None for loss in column("eval_loss")] == [False, True, False, True, True]
 
@@ -52,7 +52,7 @@ def test_evaluation_is_the_mean_over_tokens_with_dropout_off(more):
 
 
 def test_by_default_each_epoch_is_evaluated():
-    _, err = gradatim(*CHATS, "data.eval=eval.jsonl", "train.batch=6", "train.epochs=2")
+    _, err = gradatim(*CHATS, "data.eval=chats.jsonl", "train.batch=6", "train.epochs=2")
     assert re.findall(r"Evaluation (.*): loss", err) == [
         "before training",
         "at step 2",
@@ -131,7 +131,7 @@ def test_a_model_that_cannot_be_tuned_whole_gets_the_lora_command():
 
 
 def test_the_report_has_the_run_and_its_resolved_settings():
-    gradatim(*CHATS, "lora.rank=2", "data.eval=eval.jsonl", "train.threads=3")
+    gradatim(*CHATS, "lora.rank=2", "data.eval=chats.jsonl", "train.threads=3")
     page = Path("output/report.html").read_text()
     settings = dict(re.findall(r'<tr class="setting"><td>(.*?)</td><td>(.*?)</td>', page))
     resolved = {"train.steps": "11", "data.length": "64", "lora.alpha": "4", "train.threads": "3"}

@@ -119,6 +119,11 @@ void RunData::choose_files(const Settings& settings) {
   train_files_ = list(settings.data.train);
   if (!eval_name_.empty()) eval_files_ = list(settings.data.eval);
   if (rules_ == data::Rules::first) return;
+  // To name one file for both is to ask for the loss on the training data.
+  if (!is_directory(settings.data.train) && settings.data.train == settings.data.eval) {
+    notes_.emplace_back("data.eval is the training data, so its loss is not a held-out one");
+    return;
+  }
 
   const Files all = train_files_;
   remove_files(train_files_, eval_files_);
