@@ -6,7 +6,6 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -103,30 +102,6 @@ void* map_pages(std::size_t size) {
 
 void unmap_pages(void* pages, std::size_t size) { munmap(pages, size); }
 
-MappedFile::MappedFile(const std::filesystem::path& path) {
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  struct stat status{};
-  int error = 0;
-  if (file < 0 || fstat(file, &status) != 0) {
-    error = errno;
-  } else if (S_ISDIR(status.st_mode)) {
-    error = EISDIR;
-  } else if (const auto size = static_cast<std::size_t>(status.st_size); size > 0) {
-    void* pages = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
-    if (pages == MAP_FAILED) {
-      error = errno;
-    } else {
-      bytes_ = {static_cast<const std::byte*>(pages), size};
-    }
-  }
-  if (file >= 0) close(file);
-  if (error != 0) fail("cannot read {}: {}", path.string(), std::generic_category().message(error));
-}
-
-MappedFile::~MappedFile() {
-  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
-}
-
 // Delegating makes the destructor close the file if the body throws.
 FileLock::FileLock(const std::filesystem::path& path, const std::function<void()>& on_wait)
     : FileLock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
@@ -205,6 +180,16 @@ ProcessorSet allowed_processors() {
   return ~allowed >> (allowed.size() - count);
 }
 
+void allow_processors([[maybe_unused]] const ProcessorSet& processors) {
+#ifdef __linux__
+  cpu_set_t mask{};
+  for (std::size_t i = 0; i < processors.size(); ++i) {
+    if (processors[i]) CPU_SET(i, &mask);
+  }
+  sched_setaffinity(0, sizeof(mask), &mask);
+#endif
+}
+
 std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
@@ -251,8 +236,9 @@ void* find_symbol(void* library, const char* name) {
 std::int64_t memory_limit(const std::filesystem::path& root) {
   std::int64_t least = std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
   for (const std::filesystem::path& folder : cgroup_folders(root, "memory")) {
-    // No limit is spelled "max", or is a huge number.
-    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+    // No limit is spelled "max", or is a huge number. Past memory.high the kernel does not kill a
+    // process, but throttles it to a crawl.
+    for (const char* file : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
       if (std::int64_t limit = 0; std::ifstream(folder / file) >> limit)
         least = std::min(least, limit);
     }

@@ -7,7 +7,6 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
-#include <span>
 #include <string>
 
 namespace gradatim::os {
@@ -15,20 +14,6 @@ namespace gradatim::os {
 // Fresh pages, or null if there are none to be had.
 void* map_pages(std::size_t size);
 void unmap_pages(void* pages, std::size_t size);
-
-// A file's contents, mapped read-only.
-class MappedFile {
- public:
-  explicit MappedFile(const std::filesystem::path& path);
-  MappedFile(const MappedFile&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
-  ~MappedFile();
-
-  std::span<const std::byte> bytes() const { return bytes_; }
-
- private:
-  std::span<const std::byte> bytes_;
-};
 
 // An exclusive lock on a file, which is made if it is missing. The lock ends with this object, or
 // with the process however that ends.
@@ -72,8 +57,10 @@ std::optional<std::filesystem::path> cache_home();
 std::optional<int> processor_quota();
 
 using ProcessorSet = std::bitset<1024>;
-// Those that this process may run on: at least one.
+// Those that this thread may run on: at least one.
 ProcessorSet allowed_processors();
+// Sets them, as far as the system lets it. New threads and processes inherit them.
+void allow_processors(const ProcessorSet& processors);
 std::string host_name();
 
 // Where PATH has this program, with links followed.
@@ -89,7 +76,7 @@ std::filesystem::path own_library();
 // Null if there is none. It prefers a definition that the whole process shares.
 void* find_symbol(void* library, const char* name);
 
-// The machine's memory, or the cgroup's limit if that is less. `root` stands for "/".
+// The least of the machine's memory and its cgroups' limits. `root` stands for "/".
 std::int64_t memory_limit(const std::filesystem::path& root = "/");
 
 // Hands the heap's free pages back to the system, where that can be done.

@@ -17,6 +17,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/threads.h"
 
 namespace gradatim::os {
 namespace {
@@ -37,7 +38,11 @@ int spawn(std::vector<std::string>& command, int socket, pid_t& id) {
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  // The child inherits this thread's mask, which OpenMP may have narrowed to one place.
+  const ProcessorSet own = allowed_processors();
+  allow_processors(usable_processors());
   const int error = posix_spawnp(&id, words[0], &files, &attributes, words.data(), environ);
+  allow_processors(own);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   return error;

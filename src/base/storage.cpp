@@ -37,11 +37,6 @@ Storage::Storage(std::size_t size, DeviceMemory* memory)
 Storage::Storage(std::span<const std::byte> borrowed, DeviceMemory* memory)
     : memory_(memory), address_(const_cast<std::byte*>(borrowed.data())), size_(borrowed.size()) {}
 
-Storage::Storage(std::span<const std::byte> constant, std::shared_ptr<const void> owner)
-    : Storage(constant) {
-  owner_ = std::move(owner);
-}
-
 Storage::~Storage() {
   if (!owned_) return;
   if (memory_ != nullptr) {

@@ -19,8 +19,6 @@ class Storage {
   explicit Storage(std::size_t size, DeviceMemory* memory = nullptr);
   // The caller's memory, whose contents may change from one step to the next.
   explicit Storage(std::span<const std::byte> borrowed, DeviceMemory* memory = nullptr);
-  // Host memory that never changes while `owner` lives, such as a mapped file.
-  Storage(std::span<const std::byte> constant, std::shared_ptr<const void> owner);
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage();
@@ -29,8 +27,6 @@ class Storage {
   Device device() const { return memory_ != nullptr ? memory_->device() : Device::cpu(); }
   std::size_t size() const { return size_; }
   bool owned() const { return owned_; }
-  // Whether a copy of it could go stale.
-  bool is_volatile() const { return !owned_ && !owner_; }
 
   // For the host to read or write. Throws if the storage is on a device.
   std::byte* data() const {
@@ -53,7 +49,6 @@ class Storage {
   std::byte* address_;
   std::size_t size_;
   bool owned_ = false;
-  std::shared_ptr<const void> owner_;
 };
 
 using StoragePtr = std::shared_ptr<Storage>;

@@ -5,14 +5,20 @@
 #include "base/threads.h"
 
 namespace gradatim::distributed {
+namespace {
+
+// The ranks that may run on any of this one's processors, itself included.
+std::int64_t count_sharers(std::span<const Seat> seats, const Seat& own) {
+  return std::ranges::count_if(seats, [&](const Seat& other) {
+    return other.host == own.host && (other.processors & own.processors).any();
+  });
+}
+
+}  // namespace
 
 int threads_for(std::span<const Seat> seats, int rank, std::optional<int> quota) {
   const Seat& own = seats[rank];
-  const auto competes = [&](const Seat& other) {
-    return other.host == own.host && (other.processors & own.processors).any();
-  };
-  auto threads =
-      static_cast<std::int64_t>(own.processors.count()) / std::ranges::count_if(seats, competes);
+  auto threads = static_cast<std::int64_t>(own.processors.count()) / count_sharers(seats, own);
   if (quota)
     threads =
         std::min<std::int64_t>(threads, *quota / std::ranges::count(seats, own.host, &Seat::host));
@@ -20,9 +26,10 @@ int threads_for(std::span<const Seat> seats, int rank, std::optional<int> quota)
 }
 
 void share_host(Communicator& communicator) {
-  const Seat own{hash_bytes(os::host_name()), os::allowed_processors()};
+  const Seat own{hash_bytes(os::host_name()), usable_processors()};
   const std::vector<Seat> seats = communicator.gather(own);
   communicator.ranks_on_host = static_cast<int>(std::ranges::count(seats, own.host, &Seat::host));
+  if (count_sharers(seats, own) > 1) unbind_threads();
   int threads = default_threads();
   if (!os::environment("OMP_NUM_THREADS"))
     threads = std::min(threads, threads_for(seats, communicator.rank(), os::processor_quota()));

@@ -16,7 +16,7 @@ struct Seat {
 int threads_for(std::span<const Seat> seats, int rank, std::optional<int> quota);
 
 // Sets the communicator's `ranks_on_host`, and its `threads` to the fewest that any rank has.
-// OMP_NUM_THREADS, if set, is for each rank.
+// OMP_NUM_THREADS, if set, is for each rank. Ranks that share processors drop OpenMP's binding.
 void share_host(Communicator& communicator);
 
 }  // namespace gradatim::distributed

@@ -157,8 +157,6 @@ TEST_F(Files, ReadBackWhatWasWritten) {
   for (const std::string& contents : {std::string(), std::string(100'000, '\0') + "\r\n"}) {
     write_file(file, [&](std::ostream& out) { out << contents; });
     EXPECT_EQ(read_file(file), contents);
-    EXPECT_TRUE(
-        std::ranges::equal(os::MappedFile(file).bytes(), std::as_bytes(std::span(contents))));
   }
 }
 
@@ -185,7 +183,6 @@ TEST_F(Files, ALockHasOneHolderAtATime) {
 TEST_F(Files, ErrorsNameThePath) {
   for (const fs::path& path : {file, folder}) {
     EXPECT_THAT([&] { read_file(path); }, fails_with(path.string()));
-    EXPECT_THAT([&] { os::MappedFile{path}; }, fails_with(path.string()));
   }
   EXPECT_THAT([&] { write_file(file / "below", [](std::ostream&) {}); }, fails_with("below"));
 }

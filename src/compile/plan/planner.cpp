@@ -7,9 +7,10 @@
 
 #include <algorithm>
 #include <array>
-#include <future>
 #include <map>
 
+#include "base/float_mode.h"
+#include "base/threads.h"
 #include "base/units.h"
 #include "passes/memory/rematerialization.h"
 #include "passes/sharding/traffic.h"
@@ -114,18 +115,15 @@ class Planner {
     planned_.reset();
     strategies_ = passes::strategies_for(recorded_, backend_->spec(), options_.ranks());
     graphs_.resize(strategies_.size());
-    const auto candidates_for = [this](std::size_t i) {
+    std::vector<std::vector<passes::RematerializationPlan>> lists(strategies_.size());
+    for_each_in_parallel(static_cast<int>(lists.size()), options_.threads, [&](int i) {
+      const DefaultFloatMode float_mode;
       if (i > 0) graphs_[i] = optimize(recorded_, options_, strategies_[i]);
-      return passes::rematerialization_candidates(graphs_[i], backend_->spec().rates);
-    };
-    const std::launch policy = options_.threads > 1 ? std::launch::async : std::launch::deferred;
-    std::vector<std::future<std::vector<passes::RematerializationPlan>>> lists;
-    for (std::size_t i = 0; i < strategies_.size(); ++i)
-      lists.push_back(std::async(policy, candidates_for, i));
+      lists[i] = passes::rematerialization_candidates(graphs_[i], backend_->spec().rates);
+    });
     std::vector<Candidate> all;
     for (std::size_t i = 0; i < lists.size(); ++i) {
-      for (passes::RematerializationPlan& remat : lists[i].get())
-        all.push_back({i, std::move(remat)});
+      for (passes::RematerializationPlan& remat : lists[i]) all.push_back({i, std::move(remat)});
     }
     const auto bytes = [](const Candidate& c) { return c.remat.estimate.peak_bytes; };
     std::stable_sort(all.begin() + 1, all.end(), [](const Candidate& a, const Candidate& b) {

@@ -14,10 +14,13 @@ using nlohmann::json;
 constexpr const char* kBootstrap = R"(# gradatim device=xla
 import sys
 sys.path[:] = filter(None, sys.path)  # A jax.py among the user's files is not JAX.
-import json, signal, socket
+import json, os, signal, socket
 # A scheduler signals every process of a job, and the trainer needs this one to save.
-for number in signal.SIGINT, signal.SIGTERM, signal.SIGTTOU:
-    signal.signal(number, signal.SIG_IGN)
+for name in "SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGTTOU":
+    signal.signal(getattr(signal, name), signal.SIG_IGN)
+# NumPy may load OpenMP, which would bind this thread, and so all of XLA's, to one place.
+for name in "OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY":
+    os.environ.pop(name, None)
 link = socket.socket(fileno=3)
 link.set_inheritable(False)
 stream = link.makefile("rwb")

@@ -27,6 +27,12 @@ TEST_F(Memory, TheLimitIsTheLeastOfAllCgroups) {
   EXPECT_EQ(os::memory_limit(folder), machine);
   put("sys/fs/cgroup/a/memory.max", "2000\n");
   EXPECT_EQ(os::memory_limit(folder), 2000);
+  put("sys/fs/cgroup/a/memory.high", "max\n");
+  std::int64_t high = 2000;
+  for (const std::string level : {"a/b/", "a/", ""}) {
+    put("sys/fs/cgroup/" + level + "memory.high", std::to_string(high -= 100) + "\n");
+    EXPECT_EQ(os::memory_limit(folder), high);
+  }
   put("sys/fs/cgroup/memory/old/memory.limit_in_bytes", "1000\n");
   EXPECT_EQ(os::memory_limit(folder), 1000);
 }
