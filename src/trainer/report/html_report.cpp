@@ -36,43 +36,21 @@ std::string in_time_units(double seconds) {
 double ratio(double part, double whole) { return whole > 0 ? part / whole : 0; }
 
 // The first and the last, as "3.142 → 2.718".
-std::string change_in(const std::vector<double>& values) {
-  if (values.size() == 1) return fmt::format("{:#.4g}", values.front());
-  return fmt::format("{:#.4g} → {:#.4g}", values.front(), values.back());
+std::string change_in(double first, const std::optional<double>& last) {
+  return last ? fmt::format("{:#.4g} → {:#.4g}", first, *last) : fmt::format("{:#.4g}", first);
 }
 
-struct Totals {
-  std::int64_t steps = 0;
-  std::int64_t skipped = 0;
-  std::int64_t tokens = 0;
-  double seconds = 0;
-  std::vector<double> losses;
-  std::vector<double> eval_losses;
-};
-
-Totals totals_of(const std::vector<Metrics>& lines) {
-  Totals totals;
-  for (const Metrics& line : lines) {
-    if (line.eval_loss) totals.eval_losses.push_back(*line.eval_loss);
-    if (line.step == 0) continue;
-    ++totals.steps;
-    totals.skipped += line.skipped ? 1 : 0;
-    totals.tokens += line.tokens;
-    totals.seconds += line.seconds;
-    if (!line.skipped) totals.losses.push_back(line.loss);
-  }
-  return totals;
-}
-
-Html headline(const Totals& totals) {
+Html headline(const History& totals) {
   Html figures;
   const auto add = [&](std::string_view name, std::string_view value) {
     figures += Html("<div><dt>{}</dt><dd>{}</dd></div>\n", name, value);
   };
   add("Steps", with_commas(totals.steps) +
                    (totals.skipped > 0 ? " (" + with_commas(totals.skipped) + " skipped)" : ""));
-  if (!totals.losses.empty()) add("Training loss", change_in(totals.losses));
-  if (!totals.eval_losses.empty()) add("Evaluation loss", change_in(totals.eval_losses));
+  if (const auto& [first, last] = totals.loss_ends; first)
+    add("Training loss", change_in(*first, last));
+  if (const auto& [first, last] = totals.eval_loss_ends; first)
+    add("Evaluation loss", change_in(*first, last));
   add("Tokens", with_commas(totals.tokens));
   add("Time in steps", in_time_units(totals.seconds));
   const double rate = ratio(static_cast<double>(totals.tokens), totals.seconds);
@@ -91,12 +69,12 @@ Html section(Width width, const Chart& chart, std::string_view note = "") {
   return section(width, chart.title, note, draw(chart));
 }
 
-Html curves(const std::vector<Metrics>& lines, const Totals& totals) {
-  Html html = section(Width::half, loss_chart(lines));
-  html += section(Width::half, learning_rate_chart(lines));
-  html += section(Width::half, gradient_norm_chart(lines));
-  html += section(Width::half, throughput_chart(lines));
-  if (const std::int64_t merged = steps_per_point(totals.steps); merged > 1) {
+Html curves(const History& history) {
+  Html html = section(Width::half, loss_chart(history));
+  html += section(Width::half, learning_rate_chart(history));
+  html += section(Width::half, gradient_norm_chart(history));
+  html += section(Width::half, throughput_chart(history));
+  if (const std::int64_t merged = history.loss.group_size(); merged > 1) {
     html += Html(
         "<p class=\"wide\">Each line joins the means of {} steps, over a band of their "
         "range.</p>\n",
@@ -232,10 +210,9 @@ Html settings(const RunSummary& run) {
 }  // namespace
 
 void write_report(const std::filesystem::path& path, const RunSummary& run) {
-  const Totals totals = totals_of(run.lines);
   const bool is_native = run.xla_devices.empty();
   const Html body("<p>Gradatim {}, {}</p>\n{}<main>\n{}{}{}</main>\n", version(), ran_on(run),
-                  headline(totals), curves(run.lines, totals), is_native ? program(run) : Html(),
+                  headline(run.history), curves(run.history), is_native ? program(run) : Html(),
                   settings(run));
   write_file(path, [&](std::ostream& out) { out << page(run.title, body).markup(); });
 }

@@ -9,14 +9,13 @@
 #include <utility>
 #include <vector>
 
-#include "trainer/report/metrics.h"
+#include "trainer/report/history.h"
 
 namespace gradatim::trainer {
 
 struct RunSummary {
   std::string title;
-  // In order of step.
-  std::vector<Metrics> lines;
+  History history;
   Report report;
   std::optional<Profile> profile;
   std::vector<std::pair<std::string, std::string>> config;

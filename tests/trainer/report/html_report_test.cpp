@@ -27,6 +27,12 @@ std::vector<Metrics> level_lines(int steps) {
   return lines;
 }
 
+History history_of(const std::vector<Metrics>& lines) {
+  History history;
+  for (const Metrics& line : lines) history.add(line);
+  return history;
+}
+
 double highest(const Series& series) { return std::ranges::max(series.points, {}, &Point::y).y; }
 
 // No coordinate or tick is "nan" or "inf".
@@ -41,9 +47,10 @@ class HtmlReport : public ScratchTest {
 };
 
 TEST_F(HtmlReport, AddsUpTheRun) {
-  RunSummary run{.lines = level_lines(300), .config = {{"optimizer.lr", "0.0001"}}};
-  run.lines.insert(run.lines.begin(), {.eval_loss = 3});
-  run.lines.back() = {300, 1.5, 1, 0, 500, 0.25, 1.75};
+  std::vector<Metrics> lines = level_lines(300);
+  lines.insert(lines.begin(), {.eval_loss = 3});
+  lines.back() = {300, 1.5, 1, 0, 500, 0.25, 1.75};
+  RunSummary run{.history = history_of(lines), .config = {{"optimizer.lr", "0.0001"}}};
   run.report.recomputed = {{"tanh", "layers.0", "", 0, 1_MiB}, {"tanh", "layers.1", "", 0, 2_MiB}};
   run.profile = {.events = {{"a", "head", Phase::backward, "", 0, 0, 0.25}}, .seconds = 1};
   EXPECT_THAT(page_of(run),
@@ -67,7 +74,7 @@ TEST_F(HtmlReport, KeepsUsersTextAsText) {
 
 TEST_F(HtmlReport, NeedsNothingElse) {
   EXPECT_THAT(
-      page_of({.lines = level_lines(3)}),
+      page_of({.history = history_of(level_lines(3))}),
       AllOf(HasSubstr("<svg"), Not(ContainsRegex("<script|<link|src=|href=|url\\(|@import"))));
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder), {}), 1);
   EXPECT_THAT([&] { write_report(folder / "none/report.html", {}); }, fails_with("cannot write"));
@@ -77,21 +84,24 @@ TEST_F(HtmlReport, DrawsAnyFigures) {
   EXPECT_THAT(page_of({}), AllOf(HasSubstr("nothing to draw"), draws_only_numbers()));
   for (const double x : {0.0, -1.0, 1e-320, 1e-30, 3e38, 1e308, kInfinity, kNaN}) {
     const Metrics odd = {1, x, x, x, 0, 0, x};
-    EXPECT_THAT(page_of({.lines = {odd}}), draws_only_numbers()) << x;
-    EXPECT_THAT(page_of({.lines = {odd, level_lines(2).back()}}), draws_only_numbers()) << x;
+    EXPECT_THAT(page_of({.history = history_of({odd})}), draws_only_numbers()) << x;
+    EXPECT_THAT(page_of({.history = history_of({odd, level_lines(2).back()})}),
+                draws_only_numbers())
+        << x;
   }
 }
 
 TEST_F(HtmlReport, StaysSmallAndLosesNoSpike) {
   std::vector<Metrics> lines = level_lines(200'000);
-  lines[12'345].loss = 502;
+  lines[12'345].loss = 514;
   lines[99'999] = {.step = 100'000, .loss = kNaN, .skipped = true};
-  EXPECT_LT(page_of({.lines = lines}).size(), 100'000);
+  const History history = history_of(lines);
+  EXPECT_LT(page_of({.history = history}).size(), 100'000);
 
-  const std::vector<Series> series = loss_chart(lines).series;
-  EXPECT_EQ(highest(series.at(0)), 502);
-  EXPECT_EQ(highest(series.at(1)), 3);  // The mean of 500 steps.
-  EXPECT_THAT(series.back().points, ElementsAre(FieldsAre(100'000, 502)));
+  const std::vector<Series> series = loss_chart(history).series;
+  EXPECT_EQ(highest(series.at(0)), 514);
+  EXPECT_EQ(highest(series.at(1)), 3);  // The mean of 512 steps.
+  EXPECT_THAT(series.back().points, ElementsAre(FieldsAre(100'000, 514)));
 }
 
 TEST(Chart, PutsPointsWhereItsTicksSay) {
