@@ -2,8 +2,8 @@
 
 #include <gradatim/ops.h>
 
-#include "base/error.h"
-#include "base/os.h"
+#include <set>
+
 #include "hub/pretrained.h"
 #include "tensor/node.h"
 
@@ -18,57 +18,63 @@ Parameters frozen_parameters(nn::ModuleBase& model) {
   return parameters;
 }
 
-// Replaces the parameters, since assigning would keep their dtype and copy the mapped memory.
-void replace(const Parameters& parameters, const std::function<Tensor(std::size_t)>& value_for) {
+// Replaces those of another dtype, which assigning would keep. Returns whether there were any.
+bool convert(const Parameters& parameters, const std::function<DType(std::size_t)>& dtype_for) {
   std::map<std::uint64_t, const Parameter*> replaced;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     Parameter& parameter = *parameters[i].value;
+    const DType dtype = dtype_for(i);
+    if (parameter.dtype() == dtype) continue;
     const auto [first, is_first] = replaced.try_emplace(parameter.id(), &parameter);
-    parameter = is_first ? Parameter(value_for(i)) : Parameter();
+    parameter = is_first ? Parameter(astype(parameter, dtype)) : Parameter();
     parameter.tie(*first->second);
     parameter.freeze();
   }
+  return !replaced.empty();
 }
 
-class Mappings {
- public:
-  Tensor tensor(const safetensors::Reader& shard, const std::string& name) {
-    const safetensors::TensorInfo info = shard.info(name);
-    const auto offset = static_cast<std::size_t>(shard.offset(name));
-    if (offset % size_of(info.dtype) != 0)
-      return from_bytes(shard.read(name), info.dtype, info.shape);
+bool convert_to_stored(const Parameters& parameters, const std::vector<std::string>& names,
+                       const Weights& weights) {
+  return convert(parameters, [&](std::size_t i) {
+    const DType stored = weights.info(names[i]).dtype;
+    // An f64 weight would promote the whole step to f64.
+    return stored == DType::f64 ? DType::f32 : stored;
+  });
+}
 
-    std::shared_ptr<const os::MappedFile>& file = files_[shard.path()];
-    if (!file) file = std::make_shared<os::MappedFile>(shard.path());
-    if (offset + info.size_in_bytes() > file->bytes().size()) {
-      fail("cannot read tensor '{}': {} has changed since it was opened", name,
-           shard.path().string());
-    }
-    const std::span<const std::byte> bytes = file->bytes().subspan(offset, info.size_in_bytes());
-    return detail::make_leaf({info.dtype, info.shape}, std::make_shared<Storage>(bytes, file));
-  }
-
- private:
-  std::map<std::filesystem::path, std::shared_ptr<const os::MappedFile>> files_;
-};
+// Straight into the tensor's own memory: a budget has no room for a second copy.
+Tensor read_tensor(const Weights& weights, const std::string& name) {
+  const safetensors::TensorInfo info = weights.info(name);
+  const auto data = std::make_shared<Storage>(info.size_in_bytes());
+  weights.read(name, {data->data(), data->size()});
+  return detail::make_leaf({info.dtype, info.shape}, data);
+}
 
 }  // namespace
 
 void convert_frozen(nn::ModuleBase& model, DType dtype) {
-  const Parameters parameters = frozen_parameters(model);
-  replace(parameters, [&](std::size_t i) { return astype(*parameters[i].value, dtype); });
+  convert(frozen_parameters(model), [&](std::size_t) { return dtype; });
 }
 
-void map_frozen(nn::ModuleBase& model, const Weights& weights) {
+bool convert_frozen(nn::ModuleBase& model, const Weights& weights) {
+  const Parameters parameters = frozen_parameters(model);
+  return convert_to_stored(parameters, match_weights(parameters, weights), weights);
+}
+
+void load_frozen_weights(nn::ModuleBase& model, const Weights& weights,
+                         const std::function<void(Parameter&)>& on_loaded) {
   const Parameters parameters = frozen_parameters(model);
   const std::vector<std::string> names = match_weights(parameters, weights);
-  Mappings mappings;
-  replace(parameters, [&](std::size_t i) {
-    Tensor stored = mappings.tensor(weights.shard(names[i]), names[i]);
-    // An f64 weight would promote the whole step to f64.
-    if (stored.dtype() == DType::f64) stored = evaluate(astype(stored, DType::f32));
-    return stored;
-  });
+  convert_to_stored(parameters, names, weights);
+  std::set<std::uint64_t> loaded;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    Parameter& parameter = *parameters[i].value;
+    if (!loaded.insert(parameter.id()).second) continue;
+    const Tensor stored = read_tensor(weights, names[i]);
+    parameter =
+        stored.dtype() == parameter.dtype() ? stored : evaluate(astype(stored, parameter.dtype()));
+    if (on_loaded) on_loaded(parameter);
+  }
 }
 
 }  // namespace gradatim::hub

@@ -4,6 +4,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "hub/text_file.h"
 
@@ -93,17 +94,32 @@ const safetensors::Reader& Weights::shard(const std::string& name) const {
   return shards_[found->second];
 }
 
-Hash Weights::fingerprint() const {
+std::vector<std::byte> Weights::read(const std::string& name) const {
+  std::vector<std::byte> bytes(info(name).size_in_bytes());
+  read(name, bytes);
+  return bytes;
+}
+
+void Weights::read(const std::string& name, std::span<std::byte> bytes) const {
   constexpr std::size_t kSampleBytes = 4096;
-  Hasher hasher;
+  shard(name).read(name, bytes);
+  const std::string_view elements(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  seen_[name] = {hash_bytes(elements), hash_bytes(elements.substr(0, kSampleBytes))};
+}
+
+Fingerprint Weights::fingerprint() const {
+  Hasher whole;
+  Hasher sampled;
   for (const std::string& name : names()) {
-    std::string sample(std::min(info(name).size_in_bytes(), kSampleBytes), '\0');
-    std::ifstream file(shard(name).path(), std::ios::binary);
-    if (!file.seekg(shard(name).offset(name)).read(sample.data(), std::ssize(sample)))
-      fail("cannot read tensor '{}' of {}", name, shard(name).path().string());
-    hasher.add(hash_bytes(sample));
+    if (!seen_.contains(name)) read(name);
+    const safetensors::TensorInfo tensor = info(name);
+    whole.add(name);
+    whole.add(to_string(tensor.dtype));
+    whole.add(tensor.shape);
+    whole.add(seen_.at(name).whole);
+    sampled.add(seen_.at(name).sampled);
   }
-  return hasher.finish();
+  return {whole.finish(), sampled.finish()};
 }
 
 }  // namespace gradatim::hub

@@ -13,6 +13,14 @@ namespace gradatim::hub {
 
 inline constexpr const char* kWeightsFile = "model.safetensors";
 
+// Tells one set of weights from another.
+struct Fingerprint {
+  // Of every tensor's name, dtype, shape and elements.
+  Hash whole;
+  // Of every tensor's first 4 KiB, which is all that a trainer.json of version 1 has.
+  Hash sampled;
+};
+
 // A model's tensors by name, from model.safetensors or from the shards that its index lists.
 class Weights {
  public:
@@ -25,20 +33,23 @@ class Weights {
   bool contains(const std::string& name) const { return shard_of_.contains(name); }
 
   safetensors::TensorInfo info(const std::string& name) const { return shard(name).info(name); }
-  std::vector<std::byte> read(const std::string& name) const { return shard(name).read(name); }
-  // A hash of the first bytes of every tensor, which cheaply tells one set of weights from another.
-  Hash fingerprint() const;
-  // The file that holds a tensor.
-  const safetensors::Reader& shard(const std::string& name) const;
+  // These fail if the file has changed since it was opened. `bytes` has the tensor's size.
+  std::vector<std::byte> read(const std::string& name) const;
+  void read(const std::string& name, std::span<std::byte> bytes) const;
+  // Of the very bytes that `read` gave. It reads only the tensors that were never asked for.
+  Fingerprint fingerprint() const;
 
  private:
   explicit Weights(std::filesystem::path source) : source_(std::move(source)) {}
 
+  const safetensors::Reader& shard(const std::string& name) const;
   void add_shards(const Repository& repository);
 
   std::filesystem::path source_;  // The one file, or the index.
   std::vector<safetensors::Reader> shards_;
   std::map<std::string, std::size_t> shard_of_;
+  // Of the elements of each tensor that has been read.
+  mutable std::map<std::string, Fingerprint> seen_;
 };
 
 }  // namespace gradatim::hub

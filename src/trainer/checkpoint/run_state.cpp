@@ -15,7 +15,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 
 // A path need not be UTF-8, and JSON must be.
 std::string dump(const Json& json) {
@@ -24,8 +24,9 @@ std::string dump(const Json& json) {
 
 RunState parse(const Json& json, const std::string& where) {
   const hub::Section file(json, where);
-  if (json.at("version") != kVersion)
-    file.reject("version", "this Gradatim reads only version 1; use a later release");
+  const Json& version = json.at("version");
+  if (version != 1 && version != kVersion)
+    file.reject("version", "this Gradatim reads only versions 1 and 2; use a later release");
   const auto count = [&](const std::string& key) {
     const std::optional<std::int64_t> value = file.integer(key, 0, std::int64_t{1} << 62);
     if (!value) file.reject(key, "must be a whole number");
@@ -39,6 +40,7 @@ RunState parse(const Json& json, const std::string& where) {
           .data_hash = json.at("data_hash"),
           .model_hash = json.at("model_hash"),
           .weights_hash = json.at("weights_hash"),
+          .is_weights_hash_sampled = version == 1,
           .ranks = count("ranks"),
           .threads = count("threads"),
           .memory_budget = count("memory_budget"),
@@ -76,7 +78,7 @@ std::string to_json(const RunState& state) {
                {"started", state.started},
                {"data_hash", state.data_hash},
                {"model_hash", state.model_hash},
-               {"weights_hash", state.weights_hash},
+               {"weights_hash", state.is_weights_hash_sampled ? "" : state.weights_hash},
                {"ranks", state.ranks},
                {"threads", state.threads},
                {"memory_budget", state.memory_budget},
@@ -95,9 +97,24 @@ RunState read_final_state(const std::filesystem::path& file) {
   return parse_text(read_file(file), file);
 }
 
+void adopt_weights(RunState& state, const std::optional<hub::Fingerprint>& weights,
+                   const std::string& model_name) {
+  const std::string whole = weights ? weights->whole.hex() : "";
+  const bool is_sampled = weights && state.is_weights_hash_sampled;
+  if (state.step > 0 && state.weights_hash != (is_sampled ? weights->sampled.hex() : whole)) {
+    fail(
+        "cannot resume, since the weights of {} are not those that the run adapted; name those "
+        "in model.name",
+        model_name);
+  }
+  state.weights_hash = whole;
+  state.is_weights_hash_sampled = false;
+}
+
 std::vector<std::string> changes(const RunState& saved, const RunState& now) {
   std::vector<std::string> phrases;
   bool is_other_adapter = false;
+  bool is_other_seed = false;
   for (const auto& [key, value] : now.settings) {
     const auto old = std::ranges::find(saved.settings, key, &KeyValues::value_type::first);
     if (old == saved.settings.end() || dump(old->second) == dump(value)) continue;
@@ -105,9 +122,16 @@ std::vector<std::string> changes(const RunState& saved, const RunState& now) {
     if (key == "train.threads" && (saved.threads == 0) != (now.threads == 0)) continue;
     phrases.push_back(fmt::format("{} was {}, and is now {}", key, old->second, value));
     is_other_adapter |= key.starts_with("lora.") && key != "lora.merge";
+    is_other_seed |= key == "train.seed";
   }
+  // A checkpoint leaves out frozen weights, and random ones are drawn again.
+  const bool has_random_base =
+      saved.weights_hash.empty() &&
+      std::ranges::count(saved.settings, KeyValues::value_type("lora.rank", "none")) == 0;
   const char* fault = saved.model_hash != now.model_hash ? "another model's config.json"
                       : is_other_adapter                 ? "other lora keys"
+                      : is_other_seed && has_random_base
+                          ? "another seed for its random frozen weights"
                       : saved.data_hash != now.data_hash ? "other training data"
                                                          : nullptr;
   if (fault != nullptr) {

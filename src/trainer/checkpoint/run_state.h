@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "data/dataset.h"
+#include "hub/weights.h"
 #include "trainer/config/keys.h"
 
 namespace gradatim::trainer {
@@ -22,8 +23,10 @@ struct RunState {
   // Hashes of the tokenized sequences, and of config.json.
   std::string data_hash;
   std::string model_hash;
-  // Of the weights that the run started from, unless they were random.
+  // Of the weights that the run started from, unless they were random. In a file of version 1 it
+  // is of a sample of them.
   std::string weights_hash;
+  bool is_weights_hash_sampled = false;
   // What each rank ran with. A budget of 0 is none, and a GPU's run has 0 threads.
   std::int64_t ranks = 1;
   std::int64_t threads = 0;
@@ -42,6 +45,11 @@ SavedChoices saved_choices(const RunState& state);
 std::string to_json(const RunState& state);
 RunState read_run_state(const std::filesystem::path& checkpoint);
 RunState read_final_state(const std::filesystem::path& file);
+
+// Notes the weights that were loaded, which are none if they are random. It is an Error if the run
+// has taken steps on others.
+void adopt_weights(RunState& state, const std::optional<hub::Fingerprint>& weights,
+                   const std::string& model_name);
 
 // For each setting that differs, a phrase such as "optimizer.lr was 0.01, and is now 0.1". It is an
 // Error if the run cannot go on with the model and data of `now`.

@@ -53,6 +53,10 @@ void Job::together(const std::string& doing, const std::function<void()>& work) 
   others_ ? others_->together(doing, work) : work();
 }
 
+void Job::agree(const std::string& doing, Hash value, std::string_view remedy) const {
+  if (others_) others_->rendezvous({doing, value, remedy});
+}
+
 std::int64_t Job::greatest(std::int64_t value) const {
   if (!others_) return value;
   others_->rendezvous({"comparing notes"});

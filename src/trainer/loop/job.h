@@ -27,6 +27,8 @@ class Job {
   // The rest are collective: all ranks must call them. If `work` fails on any rank, `together`
   // throws on all.
   void together(const std::string& doing, const std::function<void()>& work) const;
+  // Throws on all ranks, with the remedy, unless their values are equal.
+  void agree(const std::string& doing, Hash value, std::string_view remedy) const;
   std::int64_t greatest(std::int64_t value) const;
   // The smallest share of its host's memory that any rank has.
   std::int64_t memory() const;

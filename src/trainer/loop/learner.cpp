@@ -4,6 +4,7 @@
 #include <gradatim/ops.h>
 
 #include "base/error.h"
+#include "hub/frozen_weights.h"
 #include "tensor/random.h"
 #include "trainer/loop/lora.h"
 #include "trainer/xla/mesh_layout.h"
@@ -111,12 +112,16 @@ std::int64_t Learner::parameter_count() const {
   return count;
 }
 
-std::optional<Hash> Learner::load_weights(const hub::ModelSource& source, const Job& job) {
+std::optional<hub::Fingerprint> Learner::load_weights(const hub::ModelSource& source,
+                                                      const Job& job,
+                                                      const std::function<void()>& rebuild_steps) {
   const std::optional<hub::Weights> weights = hub::Weights::find(source.base());
+  const auto spread = [&](Parameter& loaded) { job.spread(loaded); };
   if (lora_) {
-    source.load_frozen(*model_, weights);
+    if (weights && rebuild_steps && hub::convert_frozen(*model_, *weights)) rebuild_steps();
+    source.load_frozen(*model_, weights, spread);
   } else if (weights) {
-    hub::load_weights(*model_, *weights, [&](Parameter& loaded) { job.spread(loaded); });
+    hub::load_weights(*model_, *weights, spread);
   }
   return weights ? std::optional(weights->fingerprint()) : std::nullopt;
 }
@@ -212,7 +217,7 @@ ExportedStep Learner::step_to_export(const CompileOptions& options) {
   using Named = std::map<std::string, Tensor>;
   ExportedStep step(options);
   step.add_state("", *model_);
-  add_train(step, batching_, /*is_guarded=*/false);
+  add_train(step, batching_, /*is_guarded=*/true);
 
   const auto evaluate = [&](const Inputs& inputs) {
     return Named{{"loss", loss(inputs, Reduction::mean)}};

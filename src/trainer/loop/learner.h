@@ -36,9 +36,11 @@ class Learner {
   // Nothing if all the weights are trained.
   const std::optional<nn::LoraOptions>& lora() const { return lora_; }
 
-  // Returns the weights' fingerprint, or nothing if the source has none and they stay random. With
-  // LoRA this replaces the frozen parameters, so existing steps must be rebuilt.
-  std::optional<Hash> load_weights(const hub::ModelSource& source, const Job& job);
+  // Returns the weights' fingerprint, or nothing if the source has none and they stay random. If
+  // frozen weights are not of the dtype that config.json gives, their parameters are replaced, and
+  // `rebuild_steps` is called before any is read.
+  std::optional<hub::Fingerprint> load_weights(const hub::ModelSource& source, const Job& job,
+                                               const std::function<void()>& rebuild_steps = {});
 
   // Its first graph does most of the work. A batch is its tokens, labels and any positions.
   //   train(batch) -> loss, grad_norm, unless the run accumulates; then
@@ -47,7 +49,8 @@ class Learner {
   //   update() -> grad_norm
   //   eval(batch) -> summed loss
   ExportedStep step_to_run(const CompileOptions& options, const Needs& needs);
-  // With the entry points train, eval and predict, as docs/training.md describes them.
+  // With the entry points train, eval and predict, as docs/training.md describes them. It is
+  // always guarded.
   ExportedStep step_to_export(const CompileOptions& options);
   // The state that a checkpoint holds, under names that no setting changes. This step is never run.
   ExportedStep lasting_state(const CompileOptions& options);

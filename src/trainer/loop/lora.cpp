@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
 
 #include "base/error.h"
 #include "hub/frozen_weights.h"
@@ -48,6 +49,33 @@ std::optional<nn::LoraOptions> add_adapters(nn::ModuleBase& model, const Setting
   if (saved) check_agreement(settings, *options);
   hub::convert_frozen(model, stored_dtype);
   return options;
+}
+
+std::int64_t merging_bytes(nn::ModuleBase& model, int parts) {
+  constexpr std::int64_t kF32 = sizeof(float);
+  std::int64_t state = 0;
+  for (const Parameter* parameter : model.parameters()) {
+    // A trained weight has two moments.
+    state +=
+        parameter->value().numel() *
+        (parameter->frozen() ? static_cast<std::int64_t>(size_of(parameter->dtype())) : 3 * kF32);
+  }
+  std::map<std::string, const Parameter*> by_path;
+  for (const auto& [path, parameter] : model.named_parameters()) by_path[path] = parameter;
+
+  // One weight at a time is computed in f32, unless it is so already, and copied for writing; a
+  // split one is gathered first. The workspace of the largest product stays allocated meanwhile.
+  std::int64_t in_flight = 0;
+  std::int64_t product = 0;
+  for (const auto& [path, parameter] : by_path) {
+    const std::int64_t bytes = parameter->value().numel() * kF32;
+    const bool is_adapted = by_path.contains(path.substr(0, path.rfind('.')) + ".lora_A.weight");
+    const bool is_computed = is_adapted || parameter->dtype() != DType::f32;
+    const int copies = 1 + (is_computed ? 1 : 0) + (parts > 1 ? 1 : 0);
+    in_flight = std::max(in_flight, copies * bytes);
+    if (is_adapted) product = std::max(product, bytes);
+  }
+  return state / parts + in_flight + product;
 }
 
 std::string describe_adapters(nn::ModuleBase& model, const nn::LoraOptions& options) {

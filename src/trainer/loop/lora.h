@@ -11,6 +11,9 @@ namespace gradatim::trainer {
 std::optional<nn::LoraOptions> add_adapters(nn::ModuleBase& model, const Settings& settings,
                                             const hub::ModelSource& source, DType stored_dtype);
 
+// The host memory that saving a merged model takes, with the weights split into so many `parts`.
+std::int64_t merging_bytes(nn::ModuleBase& model, int parts);
+
 // One line for the user.
 std::string describe_adapters(nn::ModuleBase& model, const nn::LoraOptions& options);
 

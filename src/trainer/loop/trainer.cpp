@@ -27,8 +27,13 @@ Trainer::Trainer(const Settings& settings, Job job, Note note)
     if (!is_directory(folder_.path()))
       fail("cannot see {}; set output to a folder that all hosts share", folder_.path().string());
     run_ = std::make_unique<Run>(settings, job_, folder_, note_);
+    base_name_ = run_->source.lasting_base_name();
     if (job_.is_first() && run_->step) log_.emplace(folder_.metrics(), steps_done());
   });
+  // Each rank has read the files for itself, and under zero3 no step would compare their parts.
+  job_.agree(
+      "comparing their weights", hash_bytes(run_->state.weights_hash),
+      "they read different ones. Give every host the same files of the model, and start again");
 }
 
 Trainer::Outcome Trainer::train(const std::function<void(const Metrics&)>& on_step) {
@@ -144,8 +149,7 @@ bool Trainer::is_checkpoint_due() const {
 hub::ModelFiles Trainer::trained_files() {
   nn::CausalLM& model = run_->learner.model();
   const std::optional<nn::LoraOptions>& lora = run_->learner.lora();
-  return lora ? hub::adapter_files(model, {run_->source.lasting_base_name(), *lora},
-                                   run_->companions)
+  return lora ? hub::adapter_files(model, {base_name_, *lora}, run_->companions)
               : hub::model_files(model, run_->companions);
 }
 
@@ -170,7 +174,7 @@ RunSummary Trainer::summary() const {
   const Settings& settings = run_->settings;
   const TrainingStep& step = *run_->step;
   return {fmt::format("{} on {}", settings.model.name.string(), settings.data.train.string()),
-          log_ ? log_->lines() : std::vector<Metrics>(),
+          log_ ? log_->history() : History(),
           step.report(),
           step.profile(),
           run_->state.settings,

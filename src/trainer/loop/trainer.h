@@ -4,6 +4,7 @@
 
 #include "trainer/loop/run.h"
 #include "trainer/report/html_report.h"
+#include "trainer/report/metrics_log.h"
 
 namespace gradatim::trainer {
 
@@ -47,6 +48,8 @@ class Trainer {
   Note note_;
   RunFolder folder_;
   std::unique_ptr<Run> run_;
+  // Resolved at the start, since the base's folder may be gone by the time that the run saves.
+  std::string base_name_;
   // On the first rank.
   std::optional<MetricsLog> log_;
   std::chrono::steady_clock::time_point saved_at_;

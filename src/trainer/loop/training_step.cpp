@@ -6,8 +6,10 @@
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "base/threads.h"
 #include "base/units.h"
 #include "trainer/loop/gpu_memory.h"
+#include "trainer/loop/lora.h"
 
 namespace gradatim::trainer {
 namespace {
@@ -20,6 +22,13 @@ constexpr std::int64_t kOverheadPerParameter = 48_KiB;
 constexpr std::int64_t kMpiOverhead = 32_MiB;
 // NaN checks multiply the number of ops by about this.
 constexpr std::int64_t kGrowthWithNanChecks = 4;
+// While it compiles, the planner holds several versions of a graph, and each thread has its own
+// LLVM state. None of the step's memory is in use yet, nor this much of the base overhead.
+constexpr std::int64_t kCompilingPerParameter = 256_KiB;
+constexpr std::int64_t kCompilingPerThread = 1_MiB;
+constexpr std::int64_t kUnusedWhileCompiling = 32_MiB;
+// A scan multiplies the versions by about this.
+constexpr std::int64_t kGrowthWithScans = 2;
 // The tokens, labels and positions of the micro-batches that are read ahead.
 constexpr std::int64_t kBytesPerWaitingToken = 3 * sizeof(std::int64_t);
 
@@ -33,6 +42,15 @@ std::int64_t host_overhead(const Settings& settings, Learner& learner,
       (settings.train.accumulate - 1) * learner.batching().sequences * learner.batching().length;
   return kBaseOverhead + for_graphs * (settings.train.check_nan ? kGrowthWithNanChecks : 1) +
          waiting * kBytesPerWaitingToken;
+}
+
+// What compiling may take beside that overhead.
+std::int64_t compiling_allowance(const Settings& settings, Learner& learner) {
+  const std::int64_t growth = (settings.train.check_nan ? kGrowthWithNanChecks : 1) *
+                              (settings.model.scan_layers ? kGrowthWithScans : 1);
+  return kCompilingPerParameter * std::ssize(learner.model().parameters()) * growth +
+         kCompilingPerThread * settings.train.threads.value_or(default_threads()) -
+         kUnusedWhileCompiling;
 }
 
 std::vector<Tensor> arguments_of(const data::Batch& batch) {
@@ -68,12 +86,27 @@ TrainingStep::TrainingStep(const Settings& settings, Learner& learner, const Job
 
 // ---- Compiling
 
+std::int64_t TrainingStep::budget_for(std::int64_t peak_bytes) const {
+  if (settings_.device.is_gpu()) return overhead_bytes_ + peak_bytes;
+  return overhead_bytes_ +
+         std::max({peak_bytes, compiling_allowance(settings_, learner_), saving_bytes()});
+}
+
+// What saving the model takes once the step's memory is free. Only merging can need more than that.
+std::int64_t TrainingStep::saving_bytes() const {
+  if (!settings_.lora.merge || settings_.device.is_gpu()) return 0;
+  return merging_bytes(learner_.model(),
+                       options_.sharding == Sharding::zero3 ? options_.ranks->size() : 1);
+}
+
 // If the budget is too small, returns the least one that works.
 std::optional<std::int64_t> TrainingStep::compile(std::int64_t memory_budget) {
   options_.memory_budget = memory_budget;
   step_ = learner_.step_to_run(options_, needs_);
   std::optional<std::int64_t> least;
-  peak_bytes_ = sent_bytes_ = 0;
+  peak_bytes_ = saving_bytes();
+  if (memory_budget > 0 && peak_bytes_ > memory_budget) least = peak_bytes_;
+  sent_bytes_ = 0;
   predicted_seconds_ = 0;
   for (std::size_t graph = 0; graph < step_.signatures().size(); ++graph) {
     try {
@@ -96,28 +129,32 @@ void TrainingStep::prepare_within(std::int64_t process_bytes, std::string_view l
   std::optional<std::int64_t> least = compile(budget);
   // Skipping a step needs all gradients at once. Without clipping, nothing else does, so giving it
   // up may make the step fit.
-  if (least && settings_.optimizer.clip == 0 && !settings_.train.max_skips) {
+  if (least > saving_bytes() && settings_.optimizer.clip == 0 && !settings_.train.max_skips) {
     needs_.is_guarded = false;
     least = compile(budget);
   }
-  // Host memory for tokenizing and compiling can only be measured, and varies a little from run to
-  // run.
   const std::int64_t so_far = settings_.device.is_gpu() ? 0 : os::peak_resident_bytes();
   if (!least && so_far <= process_bytes) return;
 
   const std::int64_t to_train = least ? *least + overhead_bytes_ : 0;
-  const std::int64_t to_prepare = so_far + so_far / 8;
-  const std::string message = fmt::format(
-      "training does not fit {} ({}): the least that works is train.memory_budget={}MiB. {}", limit,
-      in_units(process_bytes), ceil_div(std::max(to_train, to_prepare), 1_MiB),
-      to_train >= to_prepare ? "A lower train.batch or data.length needs less"
-                             : "Tokenizing the text and compiling take that much");
+  // A refused run has not compiled as far as the next one will, so its own peak cannot stand for
+  // that one's. It does cover tokenizing, which only a measurement can, to within a little.
+  const std::int64_t to_prepare = std::max(budget_for(0), so_far + so_far / 8);
+  const bool is_for_step = to_train >= to_prepare;
+  const char* cause = !is_for_step ? "Tokenizing the text and compiling may take that much"
+                      : least == saving_bytes()
+                          ? "Saving the merged model takes that much; lora.merge=false needs less"
+                          : "A lower train.batch or data.length needs less";
+  const std::string message =
+      fmt::format("training does not fit {} ({}): {} that works is train.memory_budget={}MiB. {}",
+                  limit, in_units(process_bytes), is_for_step ? "the least" : "a budget",
+                  ceil_div(std::max(to_train, to_prepare), 1_MiB), cause);
   const std::int64_t frozen_bytes =
       learner_.parameter_count() *
       static_cast<std::int64_t>(size_of(learner_.config().stored_dtype));
   // At most, LoRA saves the weights, their gradients and AdamW's two moments.
   const std::int64_t saving = 4 * std::int64_t{sizeof(float)} * learner_.parameter_count();
-  if (!learner_.lora() && to_train >= to_prepare &&
+  if (!learner_.lora() && is_for_step &&
       frozen_bytes + std::max<std::int64_t>(least.value_or(0) - saving, 0) < budget)
     throw NeedsLora(message);
   throw Error(message);

@@ -52,13 +52,16 @@ class TrainingStep {
 
   // An upper bound on what the process holds beside the step, in the memory of the step's device.
   std::int64_t overhead_bytes() const { return overhead_bytes_; }
-  // The largest peak of all graphs, without that overhead and with it.
+  // The largest peak of all graphs and of saving the model, with that overhead.
   std::int64_t process_bytes() const { return peak_bytes_ + overhead_bytes_; }
+  // A budget that has room to compile a plan with this peak, to run it and to save the model.
+  std::int64_t budget_for(std::int64_t peak_bytes) const;
   // For one update, with all its micro-batches.
   std::int64_t sent_bytes() const { return sent_bytes_; }
   double predicted_seconds() const { return predicted_seconds_; }
 
  private:
+  std::int64_t saving_bytes() const;
   std::optional<std::int64_t> compile(std::int64_t memory_budget);
   void prepare_within(std::int64_t process_bytes, std::string_view limit);
   std::vector<Tensor> call(std::string_view entry, const std::vector<Tensor>& arguments);
