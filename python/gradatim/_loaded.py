@@ -2,13 +2,13 @@
 
 import json
 import os
-import threading
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gradatim import _C
+from gradatim._lock import Lock
 
 Array = NDArray[Any]
 DTYPES = {"bool": "?", "u8": "u1", "i32": "i4", "i64": "i8", "f16": "f2", "f32": "f4", "f64": "f8"}
@@ -66,7 +66,7 @@ class ExportedStep:
 
     def __init__(self, bundle: _C.Bundle) -> None:
         self._bundle = bundle
-        self._lock = threading.Lock()
+        self._lock = Lock()
         manifest = json.loads(bundle.manifest())
         #: These two are the `graphs` and the `state` of the file's manifest.
         self.signatures: list[dict[str, Any]] = manifest["graphs"]

@@ -9,6 +9,7 @@
 
 #include "backends/backend.h"
 #include "base/error.h"
+#include "base/fork.h"
 
 namespace gradatim::detail {
 namespace {
@@ -35,7 +36,7 @@ class KnownGpus {
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<DeviceMemory*> memories_;
 };
 

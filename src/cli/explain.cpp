@@ -52,7 +52,7 @@ void print_card(const Card& card, std::optional<std::int64_t> chosen_budget,
 
 // As train.memory_budget takes it.
 std::int64_t budget_mib(const trainer::TrainingStep& step, std::int64_t peak_bytes) {
-  return ceil_div(peak_bytes + step.overhead_bytes(), 1_MiB);
+  return ceil_div(step.budget_for(peak_bytes), 1_MiB);
 }
 
 nlohmann::ordered_json to_json(const std::vector<Activation>& values) {

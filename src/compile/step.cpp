@@ -2,6 +2,7 @@
 
 #include "autodiff/flow.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "compile/exported/bundle.h"
 #include "compile/exported/calls_seen.h"
 #include "compile/run/compute.h"
@@ -124,7 +125,7 @@ struct StepCore::Impl {
   CallsSeen calls;
   Runner runner;
   // Guards the rest. It is not held while the user's function runs.
-  std::mutex mutex;
+  Mutex mutex;
   Lru<std::shared_ptr<const Replay>> replays{kMaxPrograms};
   std::vector<Trace::Break> breaks;
 };

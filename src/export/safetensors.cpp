@@ -10,6 +10,7 @@ namespace gradatim::safetensors {
 Reader::Reader(std::filesystem::path path) : path_(std::move(path)) {
   try {
     std::error_code error;
+    written_at_ = std::filesystem::last_write_time(path_, error);
     const auto size = static_cast<std::int64_t>(std::filesystem::file_size(path_, error));
     if (error) fail("{}", error.message());
     file_.open(path_, std::ios::binary);
@@ -26,6 +27,12 @@ Reader::Reader(std::filesystem::path path) : path_(std::move(path)) {
 
 bool Reader::read_next(std::span<std::byte> bytes) const {
   return !file_.read(reinterpret_cast<char*>(bytes.data()), std::ssize(bytes)).fail();
+}
+
+// A file that has only lost its name still reads as it was.
+bool Reader::has_changed() const {
+  std::error_code is_gone;
+  return std::filesystem::last_write_time(path_, is_gone) != written_at_ && !is_gone;
 }
 
 std::vector<std::string> Reader::names() const {
@@ -46,15 +53,21 @@ TensorInfo Reader::info(const std::string& name) const {
 }
 
 std::vector<std::byte> Reader::read(const std::string& name) const {
-  const TensorInfo tensor = info(name);
-  std::vector<std::byte> bytes(tensor.size_in_bytes());
+  std::vector<std::byte> bytes(info(name).size_in_bytes());
+  read(name, bytes);
+  return bytes;
+}
+
+void Reader::read(const std::string& name, std::span<std::byte> bytes) const {
+  const DType dtype = info(name).dtype;
   file_.clear();
   file_.seekg(header_.size + header_.entries.at(name).begin);
-  if (!read_next(bytes)) {
-    fail("cannot read tensor '{}': {} has changed since it was opened", name, path_.string());
+  if (!read_next(bytes) || has_changed()) {
+    fail(
+        "cannot read tensor '{}': {} has changed since it was opened; try again once it is written",
+        name, path_.string());
   }
-  normalize(tensor.dtype, bytes);
-  return bytes;
+  normalize(dtype, bytes);
 }
 
 void write(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,

@@ -9,8 +9,8 @@
 
 namespace gradatim::safetensors {
 
-// An open file whose header has been checked. Tensors are copied out rather than mapped, so the
-// file adds nothing to the process's resident memory. Use it from one thread at a time.
+// An open file whose header has been checked. Tensors are copied out rather than mapped, and a read
+// fails if the file has changed since it was opened. Use it from one thread at a time.
 class Reader {
  public:
   explicit Reader(std::filesystem::path path);
@@ -24,15 +24,15 @@ class Reader {
   // These throw if there is no such tensor, or if DType has no name for its elements.
   TensorInfo info(const std::string& name) const;
   std::vector<std::byte> read(const std::string& name) const;
-  // Where in the file the tensor starts.
-  std::int64_t offset(const std::string& name) const {
-    return header_.size + header_.entries.at(name).begin;
-  }
+  // `bytes` has the tensor's size.
+  void read(const std::string& name, std::span<std::byte> bytes) const;
 
  private:
   bool read_next(std::span<std::byte> bytes) const;
+  bool has_changed() const;
 
   std::filesystem::path path_;
+  std::filesystem::file_time_type written_at_;
   mutable std::ifstream file_;
   Header header_;
 };

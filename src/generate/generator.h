@@ -7,8 +7,7 @@
 
 namespace gradatim::generate {
 
-// A model, or an adapter on its base, that continues texts. Its weights are mapped, and a GPU
-// uploads them once.
+// A model, or an adapter on its base, that continues texts. A GPU uploads its weights once.
 class Generator {
  public:
   struct Options {

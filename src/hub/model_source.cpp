@@ -49,9 +49,10 @@ Companions ModelSource::companions() const {
   return files;
 }
 
-void ModelSource::load_frozen(nn::ModuleBase& model, const std::optional<Weights>& weights) const {
+void ModelSource::load_frozen(nn::ModuleBase& model, const std::optional<Weights>& weights,
+                              const std::function<void(Parameter&)>& on_loaded) const {
   if (adapter_) load_adapter(model, named_.get(kAdapterWeightsFile));
-  if (weights) map_frozen(model, *weights);
+  if (weights) load_frozen_weights(model, *weights, on_loaded);
 }
 
 }  // namespace gradatim::hub

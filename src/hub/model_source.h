@@ -21,9 +21,10 @@ class ModelSource {
   const Repository& for_text() const;
   Companions companions() const;
 
-  // For a model whose base is frozen: maps the base's `weights`, if it has any, and loads the
-  // adapter, if this is one.
-  void load_frozen(nn::ModuleBase& model, const std::optional<Weights>& weights) const;
+  // For a model whose base is frozen: reads the base's `weights`, if it has any, and loads the
+  // adapter, if this is one. `on_loaded` sees each frozen weight before the next is read.
+  void load_frozen(nn::ModuleBase& model, const std::optional<Weights>& weights,
+                   const std::function<void(Parameter&)>& on_loaded = {}) const;
 
  private:
   Repository named_;

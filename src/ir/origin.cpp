@@ -6,6 +6,8 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "base/fork.h"
+
 namespace gradatim::ir {
 
 void hash_into(Hasher& hasher, const Origin& origin) {
@@ -45,7 +47,7 @@ std::string_view intern(std::string_view text) {
   struct TextHash : std::hash<std::string_view> {
     using is_transparent = void;
   };
-  static std::mutex mutex;
+  static Mutex mutex;
   static std::unordered_set<std::string, TextHash, std::equal_to<>> texts;
   const std::scoped_lock lock(mutex);
   const auto found = texts.find(text);

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/fork.h"
 #include "tensor/capture.h"
 #include "tensor/primitives.h"
 
@@ -26,7 +27,7 @@ class BodyCache {
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<Hash, ir::BodyPtr> bodies_;
 };
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 
+#include "base/fork.h"
 #include "tensor/pure_body.h"
 
 namespace gradatim::detail {
@@ -32,7 +33,7 @@ class GraphImporter {
 
   // So that equal bodies are differentiated once.
   std::map<Hash, std::shared_ptr<const PureBody>> bodies_;
-  std::mutex mutex_;
+  Mutex mutex_;
 };
 
 // A placeholder for each input of `graph`.

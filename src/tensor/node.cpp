@@ -58,8 +58,8 @@ std::shared_ptr<Node> copy_node(const Node& node, std::vector<Tensor> inputs) {
   return copy;
 }
 
-std::mutex& data_mutex() {
-  static std::mutex mutex;
+Mutex& data_mutex() {
+  static Mutex mutex;
   return mutex;
 }
 

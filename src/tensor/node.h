@@ -5,6 +5,7 @@
 
 #include <mutex>
 
+#include "base/fork.h"
 #include "base/storage.h"
 #include "ir/graph.h"
 
@@ -95,7 +96,7 @@ std::shared_ptr<Node> make_node(Role role, std::vector<Tensor> inputs, std::vect
 std::shared_ptr<Node> copy_node(const Node& node, std::vector<Tensor> inputs);
 
 // Lets threads share a lazy tensor, which any of them may be the first to compute.
-std::mutex& data_mutex();
+Mutex& data_mutex();
 
 // The library's way into the public handles.
 struct Access {

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "base/fork.h"
 #include "tensor/node.h"
 
 namespace gradatim::detail {
@@ -34,7 +35,7 @@ struct PureBody {
   };
   // Keyed by which gradients are wanted, followed by which outputs have a cotangent.
   mutable std::map<std::vector<bool>, Gradient> gradients;
-  mutable std::mutex gradients_mutex;
+  mutable Mutex gradients_mutex;
 };
 
 // As with any function, an argument that is returned comes back as the same tensor. `kind` is call

@@ -294,15 +294,13 @@ TEST(GpuState, BorrowedMemoryIsReadAfreshAndNeverWritten) {
   }
 }
 
-TEST(GpuState, MappedWeightsUploadOnce) {
-  auto file = std::make_shared<const std::vector<float>>(std::vector<float>{1, 2});
-  const std::weak_ptr<const void> mapping = file;
-  Parameter frozen(detail::make_leaf(
-      {DType::f32, {2}}, std::make_shared<Storage>(std::as_bytes(std::span(*file)), file)));
-  file.reset();
+TEST(GpuState, FrozenWeightsUploadOnce) {
+  Parameter frozen(tensor<float>({1, 2}));
+  frozen.freeze();
+  const std::weak_ptr<Storage> on_the_host = detail::current_data(frozen);
   auto step = compile([&](const Tensor& x) { return x * frozen; }, {.device = kGpu});
   EXPECT_THAT(values(step(full({2}, 3))), ElementsAre(3, 6));
-  EXPECT_TRUE(mapping.expired());
+  EXPECT_TRUE(on_the_host.expired());
   EXPECT_EQ(device_of(frozen), kGpu);
 }
 

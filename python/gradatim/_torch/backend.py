@@ -5,7 +5,6 @@ before it become one function, PyTorch runs that node, and capturing goes on fro
 that `torch.func` or forward mode takes part in is left to PyTorch whole.
 """
 
-import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import TreeSpec, tree_flatten
 
+from gradatim._lock import Lock
 from gradatim._torch import nodes, switches
 from gradatim._torch.boundaries import boundaries, chains_results
 from gradatim._torch.dynamo import allow_recurrent_layers
@@ -74,7 +74,7 @@ class Compiled:
         # For each piece, by start and signature: its end, and what runs it.
         self.pieces: OrderedDict[Any, tuple[int, Step]] = OrderedDict()
         self.warned: set[str] = set()
-        self.lock = threading.RLock()
+        self.lock = Lock()
 
     @staticmethod
     def _reads_float(node: Node) -> bool:

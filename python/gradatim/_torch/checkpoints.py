@@ -4,7 +4,6 @@ Eager mode runs a checkpointed function again in the backward pass, as far as it
 a tensor. What it writes on the way, such as a BatchNorm's statistics, is written twice.
 """
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from torch.utils import checkpoint as torchs
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradatim import _C
+from gradatim._lock import Lock
 from gradatim._torch.active import active
 from gradatim._torch.regions import record_checkpoint, tensors_in
 from gradatim._torch.types import autocast_as, modes
@@ -217,7 +217,7 @@ class Interception:
         self.attributes = vars(torchs.checkpoint.__wrapped__)
         self.original = torch.compiler.disable(torchs.checkpoint.__wrapped__)
         self.captures = 0
-        self.lock = threading.Lock()
+        self.lock = Lock()
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
         if active.recorder:

@@ -2,7 +2,6 @@
 
 import operator
 import os
-import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +12,7 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 
 from gradatim import _C
 from gradatim._loaded import budget_in_bytes, precision_named
+from gradatim._lock import Lock
 from gradatim._torch import hooks
 from gradatim._torch.active import active
 from gradatim._torch.arguments import repeat_writes
@@ -112,7 +112,7 @@ class TrainingStep:
         self._replays = Replays()
         self._programs = Programs()
         self._counter = torch.zeros((), dtype=torch.int64, device="cpu")
-        self._lock = threading.Lock()
+        self._lock = Lock()
         #: How often the model's Python has run, and for how long. `report` has the compilations.
         self.captures = 0
         self.capture_seconds = 0.0

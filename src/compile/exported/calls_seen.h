@@ -5,6 +5,7 @@
 
 #include <mutex>
 
+#include "base/fork.h"
 #include "compile/trace/history_check.h"
 
 namespace gradatim::detail {
@@ -34,7 +35,7 @@ class CallsSeen {
   std::shared_ptr<Slot> latest_generator();
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<Call> calls_;
   std::shared_ptr<Slot> generator_;
   bool has_missed_one_ = false;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "base/fork.h"
 #include "compile/plan/activations.h"
 #include "compile/plan/rank_agreement.h"
 #include "compile/plan/to_stablehlo.h"
@@ -15,6 +16,8 @@ namespace gradatim::detail {
 
 Executable::Executable(ir::Graph recorded, const ProgramOptions& options)
     : recorded_(std::move(recorded)), options_(options) {
+  // LLVM and oneDNN have locks of their own.
+  const ForkGuard fork_guard;
   // Folded constants must not depend on the host's rounding mode, nor trip its traps.
   const DefaultFloatMode float_mode;
   const auto start = std::chrono::steady_clock::now();

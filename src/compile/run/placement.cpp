@@ -14,7 +14,7 @@ bool is_owned_in(const Storage& data, const DeviceMemory* memory) {
 bool can_stay_on(Device device, const Tensor& x) {
   const StoragePtr& data = data_of(x);
   if (!data) return !node_of(x).borrows;
-  return !data->is_volatile() &&
+  return data->owned() &&
          (data->memory() == nullptr || data->device() == device || device.is_for_planning());
 }
 
@@ -35,7 +35,7 @@ StoragePtr make_resident(const Tensor& x, DeviceMemory* memory, int threads) {
   block->copy_from(*data);
   lock.lock();
   // Borrowed state keeps following its memory until a step that stores to it has succeeded.
-  if (data_of(x) == data && !data->is_volatile()) set_data(x, block);
+  if (data_of(x) == data && data->owned()) set_data(x, block);
   return block;
 }
 

@@ -1,6 +1,7 @@
 // The one way to run a graph: find or compile its program, bind its inputs, run, and commit.
 #pragma once
 
+#include "base/fork.h"
 #include "base/lru.h"
 #include "compile/run/profiler.h"
 #include "compile/trace/step_graph.h"
@@ -55,7 +56,7 @@ class Runner {
 
  private:
   friend Launch;
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = std::unique_lock<Mutex>;
 
   ExecutablePtr select(Lock& lock, const StepGraph& step, std::span<const Tensor> inputs,
                        const ProgramOptions& options, Profiler& profiler);
@@ -66,7 +67,7 @@ class Runner {
   Workspace policy_;
   std::size_t max_programs_;
   // Guards the rest.
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   Lru<ExecutablePtr> programs_;
   ExecutablePtr latest_;
   std::unique_ptr<Storage> workspace_;

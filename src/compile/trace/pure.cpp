@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "base/fork.h"
 #include "base/lru.h"
 #include "compile/trace/observe.h"
 #include "compile/trace/pure_calls.h"
@@ -52,7 +53,7 @@ class Recordings {
     std::set<Hash> checked;
   };
 
-  std::mutex mutex_;
+  Mutex mutex_;
   Lru<std::shared_ptr<Entry>> entries_{kMaxRecordings};
 };
 

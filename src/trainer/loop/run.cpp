@@ -235,18 +235,14 @@ void Run::describe_run(const Job& job) {
 }
 
 void Run::load(const Job& job, const RunFolder& folder, const Note& note) {
+  bool is_random = false;
   // A checkpoint has every weight that is trained.
-  const bool needs_weights = state.step == 0 || learner.lora();
-  const std::optional<Hash> weights =
-      needs_weights ? learner.load_weights(source, job) : std::nullopt;
-  const bool is_random = needs_weights && !weights;
-  if (needs_weights) {
-    const std::string saved = std::exchange(state.weights_hash, weights ? weights->hex() : "");
-    if (state.step > 0 && saved != state.weights_hash)
-      fail(
-          "cannot resume, since the weights of {} are not those that the run adapted; name those "
-          "in model.name",
-          source.base().name());
+  if (state.step == 0 || learner.lora()) {
+    const std::optional<hub::Fingerprint> weights = learner.load_weights(source, job, [&] {
+      if (!settings.device.is_xla) step->prepare(total_memory(job));
+    });
+    adopt_weights(state, weights, source.base().name());
+    is_random = !weights;
   }
   note(fmt::format("Model: {}, {} parameters{}", source.base().name(), learner.parameter_count(),
                    is_random ? ", from random weights since the folder has none" : ""));
@@ -270,7 +266,6 @@ void Run::load(const Job& job, const RunFolder& folder, const Note& note) {
     return;
   }
   const double seconds = step->report().compile_seconds;
-  if (learner.lora() && !is_random) step->prepare(total_memory(job));
   os::trim_heap();
   const std::string place =
       gpu ? fmt::format("{} ({})", to_string(settings.device.native), gpu->name)

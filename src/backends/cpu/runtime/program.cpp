@@ -8,6 +8,7 @@
 #include "base/os.h"
 #include "base/shape.h"
 #include "base/storage.h"
+#include "base/threads.h"
 
 namespace gradatim::cpu {
 
@@ -37,8 +38,7 @@ void Program::run(std::span<const StoragePtr> inputs, std::span<const StoragePtr
 
   std::vector<Time> starts(times.empty() ? 0 : plan_.tasks.size());
   Failure failure;
-#pragma omp parallel num_threads(threads_)
-  {
+  run_on_team(threads_, [&] {
     const DefaultFloatMode float_mode;
     // oneDNN then stays on the thread that calls it. The setting ends with the region.
     omp_set_num_threads(1);
@@ -46,7 +46,7 @@ void Program::run(std::span<const StoragePtr> inputs, std::span<const StoragePtr
     Team(failure).run(plan_.tasks,
                       {buffers, plan_.kernels, scratch, plan_.communicator.get(), &failure},
                       starts.empty() ? nullptr : starts.data());
-  }
+  });
   if (!times.empty()) {
     times.back() = Time::clock::now();
     for (std::size_t i = 0; i < plan_.first_tasks.size(); ++i)
