@@ -1,0 +1,42 @@
+"""Times what a step does before each call to see that its capture still holds.
+
+The model is a 30-layer Llama of transformers. Its width does not matter, so it is tiny.
+"""
+
+import statistics
+import time
+
+import gradatim
+import torch
+from gradatim._torch import hooks
+from gradatim._torch.training import signature_of_arguments
+from transformers import LlamaConfig, LlamaForCausalLM
+
+LAYERS = 30
+CALLS = 200
+LIMIT_MS = 0.5
+
+
+def main() -> None:
+    sizes = {"vocab_size": 64, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=LAYERS, **sizes))
+    optimizer = torch.optim.AdamW(model.parameters())
+    step = gradatim.training_step(model, optimizer)
+    tokens = torch.randint(64, (1, 8))
+    batch = {"input_ids": tokens, "labels": tokens}
+    times = []
+    for _ in range(CALLS):
+        # So that the guards find the caches as a step leaves them.
+        step(**batch)
+        start = time.perf_counter()
+        hooks.refuse_on_optimizer(optimizer)
+        replay = step._replays.find(step._setting(), signature_of_arguments(((), batch)))
+        assert replay
+        hooks.refuse_on_tensors(replay.leaves)
+        times.append((time.perf_counter() - start) * 1e3)
+    print(f"{statistics.median(times):.2f} ms a call; the limit is {LIMIT_MS}")
+    print(f"{step.captures} capture in {step.capture_seconds:.1f} s")
+
+
+if __name__ == "__main__":
+    main()
