@@ -662,7 +662,7 @@ def test_a_file_is_refused_for_what_it_cannot_repeat(tmp_path):
         lambda: step.save(tmp_path / "file"),
         lambda: gradatim.export(model, torch.ones(())),
     ):
-        with pytest.raises(gradatim.Error, match="random generator .* in every call"):
+        with pytest.raises(gradatim.Error, match=r"random generator .* in every call"):
             write()
 
 

@@ -32,7 +32,7 @@ class ArgumentCopies:
 
     def take_writes(self) -> dict[int, Contents]:
         """The new contents of each container that has changed, by its position."""
-        writes = {
+        writes: dict[int, Contents] = {
             i: container.read()
             for i, container in enumerate(self._containers)
             if any(changes_in(container))

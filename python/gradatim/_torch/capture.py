@@ -189,7 +189,7 @@ class Builder:
         return [(site, fake) for site, _, new in changes for fake in fakes_in(new, memory, old)]
 
     def _sort_changes(self) -> None:
-        """An assignment of a tensor like the one before becomes a store, which later calls repeat."""
+        """An assignment of a tensor like the one before becomes a store, and so is repeated."""
         memory, changes = self.recorder.memory, self.state.changes()
         keepers = Counter(memory.alias(fake).storage for _, fake in self._fakes_in(changes))
         stores = {}

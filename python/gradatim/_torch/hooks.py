@@ -1,4 +1,4 @@
-"""What eager mode does in its backward pass and its update beside computing, and a program cannot."""
+"""What eager training does beside computing, which a program cannot, and so must refuse."""
 
 import operator
 from typing import Any
@@ -60,8 +60,8 @@ def refuse_on_optimizer(optimizer: torch.optim.Optimizer) -> None:
         or optimizers._global_optimizer_post_hooks
     ):
         raise Unsupported(
-            "the optimizer has a step hook, of its own or a global one, which a compiled step cannot "
-            "call; do that between steps"
+            "the optimizer has a step hook, of its own or a global one, which a compiled step "
+            "cannot call; do that between steps"
         )
     # A scheduler wraps the method only to note that it was called.
     step = vars(optimizer).get("step")

@@ -13,7 +13,7 @@ MAX_OUTLINES = 64
 @dataclass
 class Program:
     graph: _C.Graph
-    # Each constant of the first capture, as text so that NaN equals itself; None once it is an input.
+    # Each constant as text, so that NaN equals itself; None once it is an input.
     constants: list[str | None]
 
 

@@ -102,7 +102,7 @@ class Recorder(TorchDispatchMode):
         place = self.locations.locate(op)
         try:
             refuse_custom_function()
-            # No user code runs under PyTorch's own ops, and observing ours would take longer than it.
+            # No user code runs under PyTorch's own ops, and observing ours would be slow.
             if self.observer and op.namespace == "aten":
                 return _C.call_unobserved(self._record, op, args, kwargs)
             return self._record(op, args, kwargs)

@@ -84,8 +84,9 @@ class Replays:
         self._has_warned = True
         cause = f"it {unsettled}" if unsettled else f"{self._broken} changes between calls"
         warnings.warn_explicit(
-            f"this step runs its Python again in every call, which is right but slow, since {cause}. "
-            "Do that between steps and pass the value in a tensor, or return what you log",
+            f"this step runs its Python again in every call, which is right but slow, since "
+            f"{cause}. Do that between steps and pass the value in a tensor, or return what "
+            "you log",
             UserWarning,
             *users_line(),
         )

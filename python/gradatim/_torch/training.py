@@ -156,6 +156,8 @@ class TrainingStep:
     def _capture(self, state: UsedState, arguments: Any) -> tuple[Captured, Tensors]:
         """Also gives the tensors that eager mode would take a gradient for."""
 
+        args, kwargs = arguments
+
         def capture(recorder: Recorder) -> tuple[Captured, Tensors]:
             builder = Builder(recorder, self._model, state)
 
@@ -164,7 +166,7 @@ class TrainingStep:
                 recorder.checkpoints.repeat_effects(loss)
                 return loss, result
 
-            loss, result = builder.call(forward, *arguments, check_module=hooks.refuse_on_module)
+            loss, result = builder.call(forward, args, kwargs, hooks.refuse_on_module)
             value, inputs = recorder.memory.read(loss), recorder.memory.inputs
             computed = [given for given in inputs if not given.real.is_leaf]
             refuse_lost_gradients(

@@ -15,7 +15,7 @@ def is_plain(value: Any) -> bool:
 
 
 class Guards:
-    """A tensor that is held in one place may be replaced by one like it, since a call takes it from there."""
+    """A tensor with one site may be replaced by one like it, since a call takes it from there."""
 
     def __init__(self, state: UsedState) -> None:
         reached = state.reached

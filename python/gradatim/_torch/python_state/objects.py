@@ -27,7 +27,7 @@ IMMUTABLE_TYPE, HEAP_TYPE = 1 << 8, 1 << 9
 CACHED_FUNCTION = type(functools.cache(print))
 ARRAYS = (np.ndarray, array.array, bytearray, memoryview, mmap.mmap)
 # They cannot change, but what they hold can.
-WRAPPERS = (
+WRAPPERS: tuple[type, ...] = (
     *(tuple, frozenset, types.MappingProxyType, type({}.keys()), type({}.values())),
     *(type({}.items()), types.MethodType, functools.partial, property, staticmethod, classmethod),
 )

@@ -114,7 +114,7 @@ class Observer:
                 # Python removes a hook that raises, and the code may have caught the error.
                 if not is_hooked:
                     raise self._fault or Unsupported(
-                        "Gradatim cannot compile code that calls sys.setprofile; do that between steps"
+                        "Gradatim cannot compile a call to sys.setprofile; make it between steps"
                     )
 
         # Hooks are off at a debugger's prompt.

@@ -29,6 +29,8 @@ class Node:
 
     def __init__(self, value: Any) -> None:
         self.value = value
+        kind: type = type(value)
+        self.native_fields = objects.native_fields_of(kind)
         self.parts = objects.parts_of(value)
         self.opaque = objects.why_opaque(value)
         self.contents = None if self.opaque else objects.contents_of(value)
@@ -38,7 +40,7 @@ class Node:
             self.attributes = holders.ClassAttributes(value)
         elif is_a(value, threading.local):
             self.attributes = holders.ThreadLocal(value)
-        elif fields := objects.fields_of(type(value)):
+        elif fields := objects.fields_of(kind):
             self.attributes = holders.Fields(value, fields)
         self.native: dict[str, Holder] = {}
         # Whether the code may have used all of it, and not only some attributes or items.
@@ -155,9 +157,9 @@ class Reach:
 
     def _own(self, node: Node, name: str) -> list[Any]:
         found = []
-        if name in (native := objects.native_fields_of(type(node.value))):
+        if descriptor := node.native_fields.get(name):
             if name not in node.native:
-                node.native[name] = holders.NativeField(node.value, {name: native[name]})
+                node.native[name] = holders.NativeField(node.value, {name: descriptor})
             node.native[name].use(name)
         if node.attributes and name != "__dict__":
             found.append(node.attributes.use(name))
@@ -220,7 +222,7 @@ class Reach:
 
     def _named(self, node: Node, names: Names, opens: bool) -> list[Any]:
         node.names |= names
-        found = [type(node.value)]
+        found: list[Any] = [type(node.value)]
         for name in names:
             found += self._own(node, name)
         if opens:
