@@ -7,6 +7,9 @@
 
 namespace gradatim::hub {
 
+// How long until the Hub's quota of requests is renewed, if the response says that it is used up.
+std::optional<std::chrono::seconds> rate_limit_reset(const HttpResponse& response);
+
 // Decides whether a request that failed is worth another try, and when.
 class Backoff {
  public:

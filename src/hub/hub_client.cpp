@@ -27,14 +27,28 @@ HttpResponse bad_redirect(std::string_view how) {
           .failure = fmt::format("it redirects {}; check HF_ENDPOINT and any proxy", how)};
 }
 
+std::string etag_of(const HttpResponse& response) {
+  std::string etag = response.header("x-linked-etag");
+  if (etag.empty()) etag = response.header("etag");
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  return etag;
+}
+
+// The redirect to a file's store describes the file, which the store itself cannot do.
+bool describes_file(const Settings& settings, const HttpResponse& redirect) {
+  return redirect.headers.contains("x-linked-size") ||
+         (!settings.is_on_hub(redirect.redirect) && redirect.headers.contains("x-repo-commit") &&
+          !etag_of(redirect).empty());
+}
+
 // Follows redirects. Only the Hub itself gets the token, never the servers that it points to.
 HttpResponse follow(const Settings& settings, HttpRequest request) {
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {
     request.token = settings.token_for(request.url);
     HttpResponse response = send(request);
     if (response.redirect.empty()) return response;
-    // The redirect to a large file's store describes the file, which is all that a HEAD is after.
-    if (!request.receive && response.headers.contains("x-linked-size")) return response;
+    if (!request.receive && describes_file(settings, response)) return response;
     if (request.url.starts_with("https:") && !response.redirect.starts_with("https:")) {
       return bad_redirect("to an address that is not encrypted");
     }
@@ -76,17 +90,10 @@ std::string explain(const Settings& settings, const RemoteFile& file,
   return fmt::format("{} answered HTTP {}; try again later", settings.endpoint, response.status);
 }
 
-std::string etag_of(const HttpResponse& response) {
-  std::string etag = response.header("x-linked-etag");
-  if (etag.empty()) etag = response.header("etag");
-  if (etag.starts_with("W/")) etag.erase(0, 2);
-  std::erase(etag, '"');
-  return etag;
-}
-
 std::optional<std::int64_t> size_of(const HttpResponse& response) {
   const std::optional<std::int64_t> linked = response.count_header("x-linked-size");
-  return linked ? linked : response.count_header("content-length");
+  // A redirect's own length is that of its message.
+  return linked || !response.redirect.empty() ? linked : response.count_header("content-length");
 }
 
 [[noreturn]] void give_up(const RemoteFile& file, const std::string& reason) {
@@ -135,12 +142,14 @@ std::optional<std::string> find_damage(const PartialFile& partial, const Lookup&
 
 }  // namespace
 
-Lookup look_up(const Settings& settings, const RemoteFile& file) {
+Lookup look_up(const Settings& settings, const RemoteFile& file, OnRateLimit on_rate_limit) {
   const HttpRequest request = {.url = url_of(settings, file), .timeout = settings.lookup_timeout};
   HttpResponse response = follow(settings, request);
   for (Backoff backoff;; response = follow(settings, request)) {
     // Resolving the branch is a run's first request. With no network it should fail at once.
     if (file.revision == kMainBranch && response.fault == HttpFault::unreachable) break;
+    if (on_rate_limit == OnRateLimit::report && rate_limit_reset(response))
+      return {.outcome = Lookup::Outcome::rate_limited};
     if (!wait_to_retry(backoff, file, response)) break;
   }
 

@@ -20,7 +20,7 @@ struct RemoteFile {
 
 // What the Hub says of a file.
 struct Lookup {
-  enum class Outcome : std::uint8_t { found, absent, failed };
+  enum class Outcome : std::uint8_t { found, absent, rate_limited, failed };
 
   Outcome outcome = Outcome::failed;
   std::string commit;  // Empty on failure, and if a mirror omits it from a 404.
@@ -29,7 +29,11 @@ struct Lookup {
   std::string failure;  // The cause and the remedy.
 };
 
-Lookup look_up(const Settings& settings, const RemoteFile& file);
+// What to do when the Hub's quota of requests is used up, which can last for minutes.
+enum class OnRateLimit : std::uint8_t { wait, report };
+
+Lookup look_up(const Settings& settings, const RemoteFile& file,
+               OnRateLimit on_rate_limit = OnRateLimit::wait);
 
 // Fetches the file that `found` describes, or the rest of it, and leaves nothing at `path` unless
 // it has the right size and hash. Reports its progress on stderr.

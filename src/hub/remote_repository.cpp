@@ -40,7 +40,15 @@ RemoteRepository::RemoteRepository(std::string name, Settings settings)
     return;
   }
   // The response for any file names the commit.
-  const Lookup lookup = look_up(settings_, {name_, kMainBranch, "config.json"});
+  const std::optional<std::string> cached = cache_.main_commit();
+  const Lookup lookup = look_up(settings_, {name_, kMainBranch, "config.json"},
+                                cached ? OnRateLimit::report : OnRateLimit::wait);
+  if (cached && lookup.outcome == Lookup::Outcome::rate_limited) {
+    // Only a file that the cache lacks is worth the wait.
+    fmt::print(stderr, "Using the cached copy of {}: the Hub's rate limit is reached\n", name_);
+    commit_ = *cached;
+    return;
+  }
   if (lookup.outcome == Lookup::Outcome::failed) {
     go_offline(lookup.failure);
     fmt::print(stderr, "Using the cached copy of {}: {}\n", name_, lookup.failure);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/os.h"
+#include "hub/expand_path.h"
 #include "hub/text_file.h"
 
 namespace gradatim::hub {
@@ -19,25 +20,26 @@ bool is_on(const char* variable) {
   return value == "1" || value == "ON" || value == "YES" || value == "TRUE";
 }
 
-// A tilde reaches us unexpanded from .env files and container definitions.
+// Tildes and variables reach us unexpanded from .env files and container definitions.
 std::optional<fs::path> path_in(const char* variable) {
   const std::optional<std::string> value = os::environment(variable);
-  const std::optional<std::string> home = os::environment("HOME");
-  if (value && home && (*value == "~" || value->starts_with("~/"))) return *home + value->substr(1);
-  return value;
+  if (!value) return std::nullopt;
+  return expand_path(*value);
 }
 
-std::optional<fs::path> under_home(const char* name) {
-  if (const auto home = path_in("HF_HOME")) return *home / name;
-  if (const auto caches = os::cache_home()) return *caches / "huggingface" / name;
-  return std::nullopt;
+fs::path under_home(const char* name) {
+  const fs::path home = path_in("HF_HOME").value_or(
+      path_in("XDG_CACHE_HOME").value_or(expand_path("~/.cache")) / "huggingface");
+  // huggingface_hub expands this a second time, so a variable's value may hold another.
+  return expand_path((home / name).string());
 }
 
 fs::path find_cache() {
   if (auto folder = path_in("HF_HUB_CACHE")) return *folder;
   if (auto folder = path_in("HUGGINGFACE_HUB_CACHE")) return *folder;
-  if (auto folder = under_home("hub")) return *folder;
-  fail("there is no home folder to keep models in; set HF_HOME");
+  fs::path folder = under_home("hub");
+  if (*folder.begin() == "~") fail("there is no home folder to keep models in; set HF_HOME");
+  return folder;
 }
 
 std::string find_endpoint() {
@@ -49,18 +51,20 @@ std::string find_endpoint() {
   return url;
 }
 
-std::string find_token() {
-  if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return "";
-  std::string token = os::environment("HF_TOKEN").value_or("");
-  if (token.empty()) {
-    std::optional<fs::path> file = path_in("HF_TOKEN_PATH");
-    if (!file) file = under_home("token");
-    std::error_code unreadable;
-    if (file && fs::is_regular_file(*file, unreadable)) token = read_text(*file);
-  }
-  // Tokens are pasted with line ends, which have no place in an HTTP header.
+// Tokens are pasted with line ends, which have no place in an HTTP header.
+std::string without_spaces(std::string token) {
   std::erase_if(token, [](unsigned char c) { return std::isspace(c) != 0; });
   return token;
+}
+
+std::string find_token() {
+  if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return "";
+  std::string token = without_spaces(
+      os::environment("HF_TOKEN").value_or(os::environment("HUGGING_FACE_HUB_TOKEN").value_or("")));
+  if (!token.empty()) return token;
+  const fs::path file = path_in("HF_TOKEN_PATH").value_or(under_home("token"));
+  std::error_code unreadable;
+  return fs::is_regular_file(file, unreadable) ? without_spaces(read_text(file)) : "";
 }
 
 std::chrono::seconds timeout_in(const char* variable) {
@@ -82,13 +86,14 @@ Settings Settings::from_environment() {
   return {.cache = find_cache(),
           .endpoint = find_endpoint(),
           .token = find_token(),
-          .offline = is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"),
+          .offline =
+              is_on(os::environment("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE"),
           .lookup_timeout = timeout_in("HF_HUB_ETAG_TIMEOUT"),
           .download_timeout = timeout_in("HF_HUB_DOWNLOAD_TIMEOUT")};
 }
 
-std::string Settings::token_for(std::string_view url) const {
-  return url.starts_with(endpoint + "/") ? token : "";
-}
+bool Settings::is_on_hub(std::string_view url) const { return url.starts_with(endpoint + "/"); }
+
+std::string Settings::token_for(std::string_view url) const { return is_on_hub(url) ? token : ""; }
 
 }  // namespace gradatim::hub

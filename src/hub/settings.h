@@ -12,7 +12,9 @@ struct Settings {
   // Reads the variables that huggingface_hub reads, with the same defaults.
   static Settings from_environment();
 
-  // The token if `url` lies under the endpoint, and so has its scheme, host and port. Else empty.
+  // Whether `url` lies under the endpoint, and so has its scheme, host and port.
+  bool is_on_hub(std::string_view url) const;
+  // The token for an address on the Hub, and else nothing.
   std::string token_for(std::string_view url) const;
 
   std::filesystem::path cache;

@@ -1,6 +1,9 @@
 // The rules that downloads follow. Whole ones are tested in tests/python/test_hub.py.
+#include <pwd.h>
+
 #include "hub/backoff.h"
 #include "hub/etag.h"
+#include "hub/expand_path.h"
 #include "hub/settings.h"
 #include "support/errors.h"
 #include "support/scratch.h"
@@ -35,9 +38,37 @@ TEST(Backoff, WaitsAsLongAsTheServerAsksWithinReason) {
     return Backoff().pause_after({.status = 429, .headers = {{"retry-after", asked}}});
   };
   EXPECT_EQ(pause("7"), 7s);
-  EXPECT_EQ(pause("9000000000000000000"), 60s);
+  EXPECT_EQ(pause("240"), 240s);
+  EXPECT_EQ(pause("9000000000000000000"), 1h);
   for (const char* odd : {"-1", "1.5", "99999999999999999999", "Wed, 21 Oct 2026 07:28:00 GMT"}) {
     EXPECT_EQ(pause(odd), 250ms);
+  }
+}
+
+TEST(Backoff, WaitsForAUsedUpQuotaToBeRenewed) {
+  const auto pause = [](int status, const std::string& limit) {
+    return Backoff().pause_after(
+        {.status = status, .headers = {{"ratelimit", limit}, {"retry-after", "7"}}});
+  };
+  EXPECT_EQ(pause(429, R"("resolvers";r=0;t=299)"), 300s);
+  EXPECT_EQ(pause(429, R"("api" ; r = 0 ; t = 5, "pages";r=9;t=60)"), 6s);
+  EXPECT_EQ(pause(503, R"("resolvers";r=0;t=299)"), 7s);
+  for (const char* other : {R"("api";r=10;t=299)", R"("api";r=0;t=)", R"("api";r=0;t=-1)", ""}) {
+    EXPECT_EQ(pause(429, other), 7s) << other;
+  }
+}
+
+TEST(ExpandPath, ReplacesWhatPythonDoes) {
+  setenv("GRADATIM_TEST_DISK", "/a b", 1);
+  setenv("GRADATIM_TEST_EMPTY", "", 1);
+  EXPECT_EQ(expand_path("$GRADATIM_TEST_DISK/c${GRADATIM_TEST_DISK}d$GRADATIM_TEST_EMPTY.e"),
+            "/a b/c/a bd.e");
+  const passwd& root = *getpwuid(0);
+  const std::string expected = root.pw_dir + std::string("/c");
+  EXPECT_EQ(expand_path(std::string("~") + root.pw_name + "/c"), expected);
+  for (const char* kept : {"$GRADATIM_TEST_DISK2/${GRADATIM_TEST_NONE}", "${GRADATIM_TEST_DISK",
+                           "a$", "$$/${}", "~no such user/a", "a/~"}) {
+    EXPECT_EQ(expand_path(kept), kept);
   }
 }
 
