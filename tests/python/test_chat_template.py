@@ -41,13 +41,26 @@ SNIPPETS = [
     "{% for i in [] %}a{% else %}b{% endfor %}{% for i in [1] %}{% break %}{% else %}c{% endfor %}",
     "{% for k, v in {'b': 1, 'a': 2}.items() %}{{ k }}{{ v }}{{ loop.length }}{% endfor %}",
     "{% generation %}{% set a = 1 %}{{ a }}{% endgeneration %}{{ a }}{{ pad_token is defined }}",
+    r"""{{ messages|tojson }} {{ '<é>&\'"\\/\n\x01\x7f'|tojson }} {{ [none, true, -1]|tojson }}""",
+    r"{{ '雪\U0001F642\x7f\x08'|tojson(ensure_ascii=true) }} {{ 'é'|tojson(true) }}",
+    *(
+        "{{ {'b': [1, [], {}], 'é': {'z': 1, 'a': 2}, 'a': ''}|tojson(" + options + ") }}"
+        for options in (
+            "indent=4",
+            "indent=0, sort_keys=true",
+            "indent='\t', separators=(' ;', '=')",
+            "false, none, [',', ':'], true",
+        )
+    ),
     "a\r\n  {% if true %}\r\nb\r{% endif %}\n\n",
 ]
 
 REFUSALS = {
     "\n{% macro f() %}{% endmacro %}": "line 2: the tag 'macro' is not supported",
     "{% set a %}b{% endset %}": "a 'set' of a block",
-    "\n\n{{ messages|tojson }}": "line 3: the filter 'tojson' is not supported",
+    "\n\n{{ messages|pprint }}": "line 3: the filter 'pprint' is not supported",
+    "{{ missing|tojson }}": "tojson cannot write the undefined 'missing'",
+    "{{ 1|tojson(default=2) }}": "the filter 'tojson' with 'default='",
     "{{ 'a'.zfill(2) }}": "the method 'zfill' is not supported",
     "{{ 'a b'.split() }}": "the method 'split' with this number of arguments",
     "{{ [1]|join(d='a') }}": "the filter 'join' with 'd='",

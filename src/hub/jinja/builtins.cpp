@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "hub/jinja/json.h"
 #include "hub/jinja/operators.h"
 #include "hub/jinja/strings.h"
 
@@ -192,6 +193,7 @@ Value call_method(const Call& call) {
 }
 
 Value call_filter(const Call& call) {
+  if (call.name == "tojson") return to_json(call);
   return dispatch(
       "filter",
       {{"capitalize", 1, 1, capitalize},
@@ -226,12 +228,13 @@ bool call_test(const Call& call) {
               {"equalto", 2, 2, is_equal},
               {"false", 1, 1,
                [](Arguments a) -> Value { return a[0].is(boolean) && !a[0].truth(); }},
+              {"float", 1, 1, is_any_of<real>},
               {"in", 2, 2, [](Arguments a) { return apply_operator("in", a[0], a[1]); }},
               {"integer", 1, 1, is_any_of<integer>},
               {"iterable", 1, 1, is_any_of<undefined, string, list, mapping>},
               {"mapping", 1, 1, is_any_of<mapping>},
               {"none", 1, 1, is_any_of<none>},
-              {"number", 1, 1, is_any_of<integer, boolean>},
+              {"number", 1, 1, is_any_of<integer, real, boolean>},
               {"sequence", 1, 1, is_any_of<undefined, string, list, mapping>},
               {"string", 1, 1, is_any_of<string>},
               {"true", 1, 1, [](Arguments a) -> Value { return a[0].is(boolean) && a[0].truth(); }},

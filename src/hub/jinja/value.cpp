@@ -1,5 +1,7 @@
 #include "hub/jinja/value.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
@@ -11,8 +13,9 @@ namespace {
 
 using enum Value::Kind;
 
-constexpr std::array kKindNames = {"an undefined value", "none",   "a boolean", "an integer",
-                                   "a string",           "a list", "a mapping", "a namespace"};
+constexpr std::array kKindNames = {"an undefined value", "none",     "a boolean", "an integer",
+                                   "a fraction",         "a string", "a list",    "a mapping",
+                                   "a namespace"};
 
 const char* name_of(Value::Kind kind) { return kKindNames[static_cast<int>(kind)]; }
 
@@ -27,6 +30,12 @@ Value find_field(const Fields& fields, const std::string& name) {
 Value find_element(const List& elements, std::int64_t index) {
   if (index < 0) index += std::ssize(elements);
   return index >= 0 && index < std::ssize(elements) ? elements[index] : Value();
+}
+
+// The shortest digits that read back the same, with ".0" after a whole number.
+std::string as_in_python(double number) {
+  const std::string digits = fmt::format("{}", number);
+  return digits.find_first_not_of("-0123456789") == std::string::npos ? digits + ".0" : digits;
 }
 
 }  // namespace
@@ -84,6 +93,10 @@ std::int64_t Value::integer() const {
   return std::get<std::int64_t>(data_);
 }
 
+double Value::as_real() const {
+  return is(real) ? std::get<double>(data_) : static_cast<double>(integer());
+}
+
 const std::string& Value::string() const {
   expect(Kind::string);
   return *std::get<Shared<const std::string>>(data_);
@@ -100,7 +113,7 @@ const Mapping& Value::mapping() const {
 }
 
 bool Value::truth() const {
-  if (is_number()) return integer() != 0;
+  if (is_number() || is(real)) return as_real() != 0;
   if (is(Kind::string)) return !string().empty();
   return is(space) || (!is(none) && length() > 0);
 }
@@ -111,6 +124,7 @@ std::string Value::text() const {
     case none: return "None";
     case boolean: return truth() ? "True" : "False";
     case Kind::integer: return std::to_string(integer());
+    case real: return as_in_python(as_real());
     case Kind::string: return string();
     default: refuse("printing " + description());
   }
@@ -155,6 +169,8 @@ void Value::assign(const std::string& name, const Value& value) const {
 
 bool Value::operator==(const Value& other) const {
   if (is_number() && other.is_number()) return integer() == other.integer();
+  if ((is_number() || is(real)) && (other.is_number() || other.is(real)))
+    return as_real() == other.as_real();
   if (kind() != other.kind()) return false;
   switch (kind()) {
     case Kind::string: return string() == other.string();

@@ -37,6 +37,7 @@ class Value {
     none,
     boolean,
     integer,
+    real,
     string,
     list,
     mapping,
@@ -47,6 +48,7 @@ class Value {
   Value(std::nullptr_t) : data_(nullptr) {}
   Value(bool flag) : data_(flag) {}
   Value(std::int64_t number) : data_(number) {}
+  Value(double number) : data_(number) {}
   Value(const char*) = delete;  // It would become a bool.
   Value(std::string text);
   Value(List list);
@@ -55,6 +57,7 @@ class Value {
 
   Kind kind() const { return static_cast<Kind>(data_.index()); }
   bool is(Kind other) const { return kind() == other; }
+  // Reals come only from the data. They are printed and compared, and take no part in arithmetic.
   bool is_number() const { return is(Kind::integer) || is(Kind::boolean); }
   // For messages: "a string".
   std::string description() const;
@@ -85,9 +88,10 @@ class Value {
   using Shared = std::shared_ptr<T>;
 
   void expect(Kind kind) const;
+  double as_real() const;
   void account_for(const Value& element);
 
-  std::variant<Undefined, std::nullptr_t, bool, std::int64_t, Shared<const std::string>,
+  std::variant<Undefined, std::nullptr_t, bool, std::int64_t, double, Shared<const std::string>,
                Shared<const List>, Shared<const Mapping>, Shared<Variables>>
       data_;
   std::int64_t bytes_ = sizeof(Value);
