@@ -123,6 +123,19 @@ ModelFiles files_of(const std::map<std::string, Tensor>& named, std::string weig
 
 }  // namespace
 
+nn::LoraOptions AdapterConfig::options_for(nn::ModuleBase& model) const {
+  const std::vector<nn::Named<nn::ModuleBase>> modules = model.named_modules();
+  nn::LoraOptions used = options;
+  std::erase_if(used.targets, [&](const std::string& target) {
+    return std::ranges::none_of(modules, [&](const nn::Named<nn::ModuleBase>& module) {
+      const auto& [path, value] = module;
+      return path == target || path.ends_with("." + target);
+    });
+  });
+  // An empty list would mean every layer. The whole list gets add_lora's error instead.
+  return used.targets.empty() ? options : used;
+}
+
 AdapterConfig read_adapter_config(const fs::path& path) {
   const json contents = read_json(path);
   const Section file(contents, path.string() + ": ");
@@ -130,13 +143,17 @@ AdapterConfig read_adapter_config(const fs::path& path) {
     file.reject("peft_type", "Gradatim supports only \"LORA\"");
   refuse_variants(file);
   const json base = contents.value("base_model_name_or_path", json());
-  if (!base.is_string() || base.get<std::string>().empty())
+  if (!base.is_string() && !base.is_null())
     file.reject("base_model_name_or_path", "must be the hub name or the folder of the base model");
+
+  // PEFT has no default for a null, and nothing in the weights would show a wrong scale.
+  if (contents.contains("lora_alpha") && !file.has("lora_alpha"))
+    file.reject("lora_alpha", "must be a positive number");
 
   // The defaults are PEFT's. Rank-stabilized LoRA divides alpha by the square root of the rank.
   const std::int64_t rank = file.integer("r").value_or(8);
   const double boost = file.flag("use_rslora", false) ? std::sqrt(static_cast<double>(rank)) : 1;
-  return {base.get<std::string>(),
+  return {base.is_null() ? "" : base.get<std::string>(),
           {.rank = rank,
            .alpha = file.positive("lora_alpha", 8) * boost,
            .dropout = file.fraction("lora_dropout", 0),

@@ -13,9 +13,12 @@ inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
 inline constexpr const char* kAdapterKeyPrefix = "base_model.model.";
 
 struct AdapterConfig {
-  // The hub name or the folder of the model that it adapts.
+  // The hub name or the folder of the model that it adapts. Empty if the file names none.
   std::string base;
   nn::LoraOptions options;
+
+  // The options without the targets that name nothing in the model, which PEFT passes over too.
+  nn::LoraOptions options_for(nn::ModuleBase& model) const;
 };
 
 // A setting that would change the results is honoured or refused.

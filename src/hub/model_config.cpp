@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "hub/config_keys.h"
 #include "hub/section.h"
 #include "hub/text_file.h"
 
@@ -19,6 +20,7 @@ constexpr std::int64_t kMaxLayers = 1024;
 // in rope_parameters, which may be nested again by the type of layer.
 Section rope_section(const Section& file) {
   const bool old_style = !file.section("rope_scaling").object().empty();
+  file.ignore({"rope_parameters", "original_max_position_embeddings"});
   Section rope = file.section(old_style ? "rope_scaling" : "rope_parameters");
   if (rope.has("full_attention")) return rope.section("full_attention");
   for (const auto& [key, value] : rope.object().items()) {
@@ -33,6 +35,11 @@ void read_rope(const Section& file, std::int64_t max_positions, nn::LlamaConfig&
   file.allow_only("partial_rotary_factor", {1});
   rope.allow_only("partial_rotary_factor", {1});
   file.allow_only("rope_interleaved", {false});
+
+  // Each type of scaling reads its own among these, and ignores the others.
+  rope.ignore({"type", "rope_type", "factor", "low_freq_factor", "high_freq_factor",
+               "original_max_position_embeddings"});
+  rope.refuse_unread();
 
   const std::string type_key = rope.has("rope_type") ? "rope_type" : "type";
   rope.allow_only(type_key, {"default", "linear", "llama3"});
@@ -79,6 +86,9 @@ ModelConfig read_llama_family(const Section& file, nn::LlamaConfig config,
     c.pad_token_id = (*pad + c.vocab_size) % c.vocab_size;
   }
   read_rope(file, max_positions, c);
+  const auto is_full = [](const json& type) { return type == "full_attention"; };
+  if (file.has("layer_types") && !std::ranges::all_of(file.at("layer_types"), is_full))
+    file.reject("layer_types", "the only supported type of layer is full_attention");
   return {c, max_positions};
 }
 
@@ -92,13 +102,8 @@ ModelConfig read_llama(const Section& file) {
 }
 
 void refuse_sliding_window(const Section& file, std::int64_t layers) {
-  if (file.has("layer_types")) {
-    const auto is_full = [](const json& type) { return type == "full_attention"; };
-    if (!std::ranges::all_of(file.at("layer_types"), is_full)) {
-      file.reject("layer_types", "the only supported type of layer is full_attention");
-    }
-    return;
-  }
+  file.ignore({"use_sliding_window", "sliding_window", "max_window_layers"});
+  if (file.has("layer_types")) return;
   // An absent window has a default size. Only a null turns it off.
   const bool sized = file.has("sliding_window") || !file.object().contains("sliding_window");
   if (file.flag("use_sliding_window", false) && sized &&
@@ -110,6 +115,7 @@ void refuse_sliding_window(const Section& file, std::int64_t layers) {
 ModelConfig read_qwen2(const Section& file) {
   file.allow_only("architectures",
                   {json::array({"Qwen2ForCausalLM"}), json::array({"Qwen2Model"})});
+  file.ignore({"attention_bias"});  // Its biases are fixed.
   ModelConfig config = read_llama_family(file,
                                          {.vocab_size = 151936,
                                           .intermediate_size = 22016,
@@ -146,6 +152,7 @@ ModelConfig read_gpt2(const Section& file) {
   // Four sizes also go by the names that other architectures give them, and those names win.
   const auto size = [&](const char* key, const char* alias,
                         std::int64_t high = Section::kMaxExtent) {
+    file.ignore({key});
     return file.integer(file.has(alias) ? alias : key, 1, high);
   };
   nn::GPT2Config c;
@@ -165,6 +172,7 @@ ModelConfig read_gpt2(const Section& file) {
 }
 
 DType read_stored_dtype(const Section& file) {
+  file.ignore({"torch_dtype"});
   const json name = file.object().value(file.has("dtype") ? "dtype" : "torch_dtype", json());
   return name == "bfloat16" ? DType::bf16 : name == "float16" ? DType::f16 : DType::f32;
 }
@@ -187,7 +195,7 @@ void ModelConfig::set_dropout(double p) {
 ModelConfig read_model_config(const std::filesystem::path& path) {
   const json contents = read_json(path);
   const Section file(contents, path.string() + ": ");
-  const json type = contents.value("model_type", json());
+  const json type = file.has("model_type") ? file.at("model_type") : json();
   const auto read = type == "llama"   ? read_llama
                     : type == "qwen2" ? read_qwen2
                     : type == "qwen3" ? read_qwen3
@@ -201,7 +209,18 @@ ModelConfig read_model_config(const std::filesystem::path& path) {
   }
   ModelConfig config = read(file);
   config.stored_dtype = read_stored_dtype(file);
+  refuse_unknown_keys(file);
   return config;
+}
+
+std::optional<std::string> named_weights_file(const Repository& repository) {
+  const SettingsFile file(repository, "config.json");
+  const std::string key = "transformers_weights";
+  if (!file->has(key)) return std::nullopt;
+  std::string name = file->at(key).is_string() ? file->at(key).get<std::string>() : "";
+  if (!name.ends_with(".safetensors") && !name.ends_with(".safetensors.index.json"))
+    file->reject(key, "must name a .safetensors file or a .safetensors.index.json");
+  return name;
 }
 
 std::unique_ptr<nn::CausalLM> make_model(const ModelConfig& config) {

@@ -7,6 +7,8 @@
 #include <memory>
 #include <variant>
 
+#include "hub/repository.h"
+
 namespace gradatim::hub {
 
 struct ModelConfig {
@@ -22,6 +24,9 @@ struct ModelConfig {
 };
 
 ModelConfig read_model_config(const std::filesystem::path& path);
+
+// The file of weights, or their index, if config.json names one in transformers_weights.
+std::optional<std::string> named_weights_file(const Repository& repository);
 
 // The model, with random weights.
 std::unique_ptr<nn::CausalLM> make_model(const ModelConfig& config);

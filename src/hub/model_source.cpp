@@ -1,7 +1,13 @@
 #include "hub/model_source.h"
 
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
 #include "base/error.h"
 #include "hub/frozen_weights.h"
+#include "hub/model_config.h"
+#include "hub/tokenizer/classes.h"
 
 namespace gradatim::hub {
 namespace {
@@ -11,16 +17,35 @@ std::optional<AdapterConfig> find_adapter(const Repository& repository) {
   return path ? std::optional(read_adapter_config(*path)) : std::nullopt;
 }
 
+// Trainers also leave a config.json beside an adapter, so it takes weights to make a model.
+bool is_folder_with_model(const Repository& repository) {
+  constexpr std::array kFiles = {kWeightsFile, "model.safetensors.index.json", "pytorch_model.bin",
+                                 "pytorch_model.bin.index.json"};
+  const auto is_there = [&](const std::string& file) { return repository.find(file).has_value(); };
+  if (!repository.is_folder() || !is_there("config.json")) return false;
+  const std::optional<std::string> named = named_weights_file(repository);
+  return named ? is_there(*named) : std::ranges::any_of(kFiles, is_there);
+}
+
 Repository base_of(const Repository& adapter, const AdapterConfig& config) {
+  if (is_folder_with_model(adapter)) return adapter;
   try {
+    if (config.base.empty()) fail("it must be the hub name or the folder of the base model");
     Repository base(config.base);
-    if (base.find(kAdapterConfigFile)) fail("'{}' is itself an adapter", config.base);
+    if (base.find(kAdapterConfigFile) && !is_folder_with_model(base))
+      fail("'{}' is itself an adapter", config.base);
     base.get("config.json");
     return base;
   } catch (const Error& error) {
     fail("cannot open the base of the adapter '{}', which is base_model_name_or_path in its {}: {}",
          adapter.name(), kAdapterConfigFile, error.what());
   }
+}
+
+// A saved model's weights are in the usual file, whatever its base called them.
+std::string without_weights_name(const std::string& config_text) {
+  auto config = nlohmann::json::parse(config_text);
+  return config.erase("transformers_weights") > 0 ? config.dump(2) + "\n" : config_text;
 }
 
 }  // namespace
@@ -35,17 +60,31 @@ std::string ModelSource::lasting_base_name() const {
 }
 
 const Repository& ModelSource::for_text() const {
-  return adapter_ && named_.find("tokenizer.json") ? named_ : base_;
+  if (!adapter_ || named_.find("tokenizer.json")) return named_;
+  if (named_.find("vocab.json")) {
+    fail(
+        "the adapter '{}' has a tokenizer of its own, but no tokenizer.json; load that tokenizer "
+        "with transformers' AutoTokenizer, and save it there again",
+        named_.name());
+  }
+  return base_;
 }
 
 Companions ModelSource::companions() const {
-  Companions of_base = read_companions(base_);
-  if (&for_text() == &base_) return of_base;
-  Companions files = read_companions(named_);
-  for (const char* name : {"config.json", "generation_config.json"}) {
-    files.erase(name);
-    files.insert(of_base.extract(name));
+  Companions files = read_companions(for_text());
+  if (adapter_) {
+    Companions of_base = read_companions(base_);
+    for (const char* name : {"config.json", "generation_config.json"}) {
+      files.erase(name);
+      files.insert(of_base.extract(name));
+    }
   }
+  if (const auto config = files.find("config.json"); config != files.end())
+    config->second = without_weights_name(config->second);
+  // config.json may have picked the tokenizer's class, and a saved adapter has no such file.
+  std::string& settings = files["tokenizer_config.json"];
+  settings = with_tokenizer_class(settings, find_tokenizer_class(for_text()));
+  if (settings.empty()) files.erase("tokenizer_config.json");
   return files;
 }
 

@@ -13,12 +13,14 @@ class ModelSource {
 
   // Nothing for a whole model.
   const std::optional<AdapterConfig>& adapter() const { return adapter_; }
-  // The repository with config.json and the weights.
+  // The repository with config.json and the weights. As in transformers, a folder that holds both
+  // an adapter and a model is its own base.
   const Repository& base() const { return base_; }
   // The base's hub name or absolute path, which is valid from any working directory.
   std::string lasting_base_name() const;
   // The repository with the tokenizer and the chat template. An adapter may bring its own.
   const Repository& for_text() const;
+  // What a saved model needs beside its weights, so that it loads and tokenizes as this one does.
   Companions companions() const;
 
   // For a model whose base is frozen: reads the base's `weights`, if it has any, and loads the

@@ -2,39 +2,32 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
+#include "hub/section.h"
 #include "hub/text_file.h"
+#include "hub/tokenizer/config.h"
 
 namespace gradatim::hub {
 
 using Json = nlohmann::json;
 
 std::map<std::string, std::string> read_named_tokens(const Repository& repository) {
-  std::map<std::string, std::string> tokens;
-  for (const char* file : {"tokenizer_config.json", "special_tokens_map.json"}) {
-    const auto path = repository.find(file);
-    if (!path) continue;
-    Json entries = read_json(*path);
-    for (const char* name : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token",
-                             "cls_token", "mask_token"}) {
-      const Json& token = entries[name].is_object() ? entries[name]["content"] : entries[name];
-      if (token.is_null()) continue;
-      if (!token.is_string()) fail("{}: {} must be a string", path->string(), name);
-      tokens.emplace(name, token.get<std::string>());
-    }
-  }
-  return tokens;
+  const auto path = repository.find("tokenizer.json");
+  return read_tokenizer_config(repository, path ? read_json(*path) : Json::object()).named_tokens;
 }
 
 std::optional<TokenId> find_named_token(const std::string& name, const Repository& repository,
                                         const Tokenizer& tokenizer) {
-  const auto tokens = read_named_tokens(repository);
-  if (tokens.contains(name)) {
-    if (const auto id = tokenizer.find(tokens.at(name))) return id;
+  const SettingsFile model(repository, "config.json");
+  // tokenizer.json is long, and names neither token.
+  const TokenizerConfig config = read_tokenizer_config(repository, Json::object());
+  if (const auto token = config.named_tokens.find(name); token != config.named_tokens.end()) {
+    // A class adds its default token even to a vocabulary that was made without it.
+    const bool is_default = default_tokens(config.kind)[name] == token->second;
+    const std::int64_t embeddings = model->integer("vocab_size").value_or(Section::kMaxExtent);
+    const auto id = tokenizer.find(token->second);
+    if (id && (*id < embeddings || !is_default)) return id;
   }
-  const auto path = repository.find("config.json");
-  if (!path) return std::nullopt;
-  const Json ids = read_json(*path)[name + "_id"];
+  const Json ids = model->object().value(name + "_id", Json());
   const Json& id = ids.is_array() && !ids.empty() ? ids.front() : ids;
   if (!id.is_number_unsigned() || id >= tokenizer.vocabulary_size()) return std::nullopt;
   return id.get<TokenId>();

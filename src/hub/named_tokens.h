@@ -10,12 +10,12 @@
 
 namespace gradatim::hub {
 
-// From "bos_token", "eos_token" and the like to their spelling, as tokenizer_config.json or else
-// special_tokens_map.json has them.
+// From "bos_token", "image_token" and every other name that transformers gives a chat template, to
+// the token's spelling.
 std::map<std::string, std::string> read_named_tokens(const Repository& repository);
 
-// The id of "bos_token" or "eos_token": that of its spelling, or else the first that config.json
-// gives. Nothing if the tokenizer has neither.
+// The id of "bos_token" or "eos_token": the tokenizer's, or else the first that config.json gives.
+// A default of the tokenizer's class counts only if the model has an embedding for it.
 std::optional<TokenId> find_named_token(const std::string& name, const Repository& repository,
                                         const Tokenizer& tokenizer);
 

@@ -5,12 +5,16 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <set>
 
 #include "base/error.h"
+#include "hub/repository.h"
+#include "hub/text_file.h"
 
 namespace gradatim::hub {
 
-// Typed access to one object of a JSON file of settings. A null counts as absent.
+// Typed access to one object of a JSON file of settings. A null counts as absent. It remembers
+// which keys were asked for, so that the rest can be refused.
 class Section {
  public:
   using json = nlohmann::json;
@@ -22,7 +26,12 @@ class Section {
   Section(const json& object, std::string where) : object_(object), where_(std::move(where)) {}
 
   const json& object() const { return object_; }
-  bool has(const std::string& key) const { return object_.contains(key) && !at(key).is_null(); }
+  bool has(const std::string& key) const {
+    read_.insert(key);
+    return object_.contains(key) && !at(key).is_null();
+  }
+  // Like has, but an empty list or object counts as absent too.
+  bool is_set(const std::string& key) const { return has(key) && !at(key).empty(); }
   const json& at(const std::string& key) const { return object_.at(key); }
 
   [[noreturn]] void reject(const std::string& key, std::string_view reason) const {
@@ -70,9 +79,45 @@ class Section {
     reject(key, "Gradatim supports only " + names);
   }
 
+  // Counts the keys as read, where other keys leave them with no effect.
+  void ignore(std::initializer_list<const char*> keys) const {
+    read_.insert(keys.begin(), keys.end());
+  }
+  bool is_unread(const std::string& key) const { return !read_.contains(key); }
+
+  // Refuses any key that is set, that nothing has asked for and that is not harmless.
+  void refuse_unread(bool (*is_harmless)(std::string_view) = nullptr) const {
+    for (const auto& [key, value] : object_.items()) {
+      if (!is_unread(key) || !is_set(key) || (is_harmless != nullptr && is_harmless(key))) continue;
+      reject(key,
+             "Gradatim does not know this setting; if it does not change what the model computes, "
+             "copy the model to a folder and delete the key");
+    }
+  }
+
  private:
   const json& object_;
   std::string where_;
+  mutable std::set<std::string> read_;
+};
+
+// A whole file of a model's settings. One that is missing has no keys.
+class SettingsFile {
+ public:
+  SettingsFile(const Repository& repository, const std::string& name)
+      : SettingsFile(repository.find(name)) {}
+  SettingsFile(const SettingsFile&) = delete;
+
+  const Section& operator*() const { return section_; }
+  const Section* operator->() const { return &section_; }
+
+ private:
+  explicit SettingsFile(const std::optional<std::filesystem::path>& path)
+      : contents_(path ? read_json(*path) : nlohmann::json::object()),
+        section_(contents_, path.value_or("").string() + ": ") {}
+
+  nlohmann::json contents_;
+  Section section_;
 };
 
 }  // namespace gradatim::hub

@@ -10,6 +10,7 @@
 #include "hub/text_file.h"
 #include "hub/tokenizer/added_tokens.h"
 #include "hub/tokenizer/bpe.h"
+#include "hub/tokenizer/config.h"
 #include "hub/tokenizer/fields.h"
 #include "hub/tokenizer/pre_tokenizer.h"
 #include "hub/tokenizer/unicode.h"
@@ -102,9 +103,12 @@ class WordEncoder {
 }  // namespace
 
 struct Tokenizer::Stages {
-  explicit Stages(const Json& file);
+  static std::shared_ptr<const Stages> build(const std::filesystem::path& path, Json file,
+                                             const TokenizerConfig& config);
+  Stages(const Json& file, const TokenizerConfig& config);
 
-  void add_token(const Json& entry);
+  void add_tokens(const Json& file, const TokenizerConfig& config);
+  TokenId number(const AddedToken& token);
   std::string normalized(std::string_view text) const;
 
   // The model comes first, since its kind best explains a refusal.
@@ -123,7 +127,19 @@ struct Tokenizer::Stages {
   std::int64_t size = 0;
 };
 
-Tokenizer::Stages::Stages(const Json& file)
+std::shared_ptr<const Tokenizer::Stages> Tokenizer::Stages::build(const std::filesystem::path& path,
+                                                                  Json file,
+                                                                  const TokenizerConfig& config) {
+  try {
+    if (!field(file, "model").is_object()) fail("it has no 'model', so it is no tokenizer.json");
+    replace_stages(file, config.kind, config.add_prefix_space);
+    return std::make_shared<Stages>(file, config);
+  } catch (const Error& error) {
+    fail("cannot use the tokenizer {}: {}", path.string(), error.what());
+  }
+}
+
+Tokenizer::Stages::Stages(const Json& file, const TokenizerConfig& config)
     : bpe(field(file, "model")),
       pre_tokenizer(field(file, "pre_tokenizer")),
       normal_forms(parse_normalizer(field(file, "normalizer"))),
@@ -138,29 +154,43 @@ Tokenizer::Stages::Stages(const Json& file)
       fail("two tokens have the id {}", id);
     }
   }
-  for (const Json& entry : list_field(file, "added_tokens")) add_token(entry);
+  add_tokens(file, config);
   for (const auto& [id, bytes] : bytes_of) size = std::max<std::int64_t>(size, id + 1);
 }
 
-void Tokenizer::Stages::add_token(const Json& entry) {
-  const std::string content = string_field(entry, "content");
-  if (content.empty()) fail("an added token has no 'content'");
-  if (flag_field(entry, "single_word")) refuse("token '" + content + "'", "single_word");
-  // The `tokenizers` library numbers added tokens itself, so any other id would disagree with it.
-  const TokenId id = token_id(field(entry, "id"), content);
-  const TokenId expected = bpe.find(content).value_or(static_cast<TokenId>(bytes_of.size()));
-  if (id != expected) fail("the added token '{}' has the id {}, not {}", content, id, expected);
+void Tokenizer::Stages::add_tokens(const Json& file, const TokenizerConfig& config) {
+  std::map<TokenId, AddedToken> tokens;
+  for (const Json& entry : list_field(file, "added_tokens")) {
+    const AddedToken token = parse_added_token(entry);
+    if (token.content.empty()) fail("an added token has no 'content'");
+    // The `tokenizers` library numbers added tokens itself, so any other id would disagree with it.
+    const TokenId stated = token_id(field(entry, "id"), token.content);
+    const TokenId id = number(token);
+    if (stated != id) fail("the added token '{}' has the id {}, not {}", token.content, stated, id);
+    tokens[id] = token;
+  }
+  for (const AddedToken& token : config.added_tokens) tokens[number(token)] = token;
 
-  const bool special = flag_field(entry, "special");
-  const bool normalize = flag_field(entry, "normalized", !special);
-  (normalize ? normalized_tokens : raw_tokens)
-      .add({.content = normalize ? normalized(content) : content,
-            .id = id,
-            .strip_before = flag_field(entry, "lstrip"),
-            .strip_after = flag_field(entry, "rstrip")});
-  if (special) special_ids.insert(id);
-  added_ids[content] = id;
-  bytes_of[id] = content;
+  for (auto& [id, token] : tokens) {
+    const bool is_text = config.split_special_tokens && special_ids.contains(id);
+    const bool normalize = token.normalized.value_or(!token.special);
+    if (normalize) token.content = normalized(token.content);
+    (normalize ? normalized_tokens : raw_tokens)
+        .add(std::move(token), is_text ? std::nullopt : std::optional(id));
+  }
+}
+
+// The id that the token has, or else the next free one.
+TokenId Tokenizer::Stages::number(const AddedToken& token) {
+  const std::optional<TokenId> known = bpe.find(token.content);
+  const auto [entry, is_new] =
+      added_ids.emplace(token.content, known.value_or(static_cast<TokenId>(bytes_of.size())));
+  const TokenId id = entry->second;
+  if (is_new && !known && bytes_of.contains(id))
+    fail("the added token '{}' would get the id {}, which another token has", token.content, id);
+  if (token.special) special_ids.insert(id);
+  bytes_of[id] = token.content;
+  return id;
 }
 
 std::string Tokenizer::Stages::normalized(std::string_view text) const {
@@ -169,15 +199,15 @@ std::string Tokenizer::Stages::normalized(std::string_view text) const {
   return result;
 }
 
-Tokenizer::Tokenizer(const std::filesystem::path& path) {
-  const Json file = read_json(path);
-  try {
-    if (!field(file, "model").is_object()) fail("it has no 'model', so it is no tokenizer.json");
-    stages_ = std::make_shared<Stages>(file);
-  } catch (const Error& error) {
-    fail("cannot use the tokenizer {}: {}", path.string(), error.what());
-  }
+Tokenizer::Tokenizer(const Repository& repository) {
+  const std::filesystem::path path = repository.get("tokenizer.json");
+  Json file = read_json(path);
+  const TokenizerConfig config = read_tokenizer_config(repository, file);
+  stages_ = Stages::build(path, std::move(file), config);
 }
+
+Tokenizer::Tokenizer(const std::filesystem::path& path)
+    : stages_(Stages::build(path, read_json(path), {})) {}
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, SpecialTokens special) const {
   check_utf8(text, "the text to tokenize");

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "hub/repository.h"
+
 namespace gradatim::hub {
 
 using TokenId = std::int32_t;
@@ -17,14 +19,17 @@ using TokenId = std::int32_t;
 // <|begin_of_text|>, and whether decoding spells out tokens marked as special.
 enum class SpecialTokens : std::uint8_t { include, omit };
 
-// Byte-level BPE, as GPT-2, SmolLM2, Qwen2 and Llama 3 use. Its ids are those of the `tokenizers`
-// library, without padding or truncation. Safe to share between threads.
+// Byte-level BPE, as GPT-2, SmolLM2, Qwen2 and Llama 3 use. It neither pads nor truncates.
+// Any other kind of tokenizer is an Error that names the kind. Safe to share between threads.
 class Tokenizer {
  public:
-  // Reads a tokenizer.json. Any other kind of tokenizer is an Error that names the kind.
+  // A model's tokenizer, with the ids of transformers' AutoTokenizer.
+  explicit Tokenizer(const Repository& repository);
+  // A tokenizer.json alone, with the ids of the `tokenizers` library.
   explicit Tokenizer(const std::filesystem::path& path);
 
-  // `text` is UTF-8. Added tokens that it spells out always become their ids.
+  // `text` is UTF-8. Added tokens that it spells out become their ids, unless the model sets
+  // split_special_tokens.
   std::vector<TokenId> encode(std::string_view text,
                               SpecialTokens special = SpecialTokens::include) const;
 

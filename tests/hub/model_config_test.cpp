@@ -19,13 +19,13 @@ ModelConfig read_config(const std::string& type, const std::string& entries) {
     std::string path = testing::TempDir() + std::to_string(os::process_id()) + "-config.json";
     ~File() { std::remove(path.c_str()); }
   } file;
-  std::ofstream(file.path) << R"({"model_type": ")" << type << R"(", "head_dim": 4, )" << entries
-                           << "}";
+  std::ofstream(file.path) << R"({"model_type": ")" << type << R"(", )" << entries << "}";
   return read_model_config(file.path);
 }
 
 std::vector<float> frequencies(const std::string& entries) {
-  const auto config = std::get<nn::LlamaConfig>(read_config("llama", entries).architecture);
+  const auto config =
+      std::get<nn::LlamaConfig>(read_config("llama", R"("head_dim": 4, )" + entries).architecture);
   return nn::LlamaRotaryEmbedding(config).inv_freq.to_vector<float>();
 }
 
@@ -71,10 +71,49 @@ TEST(ModelConfig, RefusesByNameWhatItCannotHonour) {
       {"qwen3", R"("use_sliding_window": true)", "sliding-window"},
       {"gpt2", R"("scale_attn_by_inverse_layer_idx": true)", "scale_attn_by_inverse_layer_idx"},
       {"gpt2", R"("attn_pdrop": 2)", "attn_pdrop"},
+      {"llama", R"("is_causal": false)", "is_causal"},
+      {"gpt2", R"("is_causal": false)", "is_causal"},
+      {"qwen2", R"("auto_map": {"AutoModelForCausalLM": "own.Model"})", "own Python code"},
+      {"qwen3", R"("per_layer_config": {"0": {"rms_norm_eps": 0.1}})", "per_layer_config"},
+      {"llama", R"("sliding_window": 8)", "sliding_window"},
+      {"llama", R"("layer_types": ["sliding_attention"])", "layer_types"},
+      {"qwen3", R"("mlp_bias": true)", "mlp_bias"},
+      {"llama", R"("is_encoder_decoder": true)", "is_encoder_decoder"},
+      {"llama", R"("logit_scale": 0.5)", "logit_scale is 0.5, but Gradatim does not know"},
+      {"llama", R"("use_rope": false)", "use_rope"},
+      {"qwen2", R"("rope_scaling": {"type": "default", "mrope_section": [1]})", "mrope_section"},
+      {"gpt2", R"("pruned_heads": {"0": [1]})", "pruned_heads"},
       {"bert", R"("hidden_size": 8)", "bert"},
   };
   for (const auto& c : cases) {
     EXPECT_THAT([&] { read_config(c[0], c[1]); }, ThrowsMessage<Error>(HasSubstr(c[2]))) << c[1];
+  }
+}
+
+TEST(ModelConfig, AcceptsTheHarmlessKeysOfPublishedModels) {
+  const std::string common = R"(, "vocab_size": 7, "_name_or_path": "a/b", "use_cache": true,
+      "torch_dtype": "bfloat16", "dtype": "bfloat16", "transformers_version": "4.42.3",
+      "bos_token_id": 1, "eos_token_id": [2, 3], "pad_token_id": 2, "unsloth_fixed": true,
+      "unsloth_version": "2025.3.9", "model_name": "a/b", "_attn_implementation_autoset": true,
+      "is_causal": true, "auto_map": {}, "a_future_setting": null)";
+  const std::vector<std::array<std::string, 2>> cases = {
+      {"llama", R"("is_llama_config": true, "pretraining_tp": 1, "rope_interleaved": false,
+          "transformers.js_config": {"kv_cache_dtype": {"fp16": "float16"}})"},
+      {"llama", R"("attention_bias": true, "mlp_bias": false, "rope_scaling": {"factor": 32.0,
+          "high_freq_factor": 4.0, "low_freq_factor": 1.0, "rope_type": "llama3",
+          "original_max_position_embeddings": 8192})"},
+      {"qwen2", R"("max_window_layers": 24, "sliding_window": 32768, "use_mrope": false,
+          "use_sliding_window": false, "layer_types": ["full_attention"])"},
+      {"qwen3", R"("attention_bias": false, "max_window_layers": 28, "sliding_window": null,
+          "use_sliding_window": false, "rope_scaling": null)"},
+      {"gpt2", R"("_num_labels": 1, "id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0},
+          "n_ctx": 1024, "n_special": 0, "predict_special_tokens": true, "output_past": true,
+          "summary_first_dropout": 0.1, "summary_type": "cls_index", "do_sample": true,
+          "task_specific_params": {"text-generation": {"max_length": 50}}, "max_length": 50,
+          "reorder_and_upcast_attn": false, "n_embd": 12, "hidden_size": 24)"},
+  };
+  for (const auto& [type, entries] : cases) {
+    EXPECT_EQ(read_config(type, entries + common).vocab_size(), 7) << entries;
   }
 }
 

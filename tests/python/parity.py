@@ -14,7 +14,7 @@ from typing import Any
 
 import peft
 import torch
-from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, get_scheduler
+from transformers import AutoModelForCausalLM, AutoTokenizer, get_scheduler
 
 IGNORED = -100
 BOUNDS = {"first loss": 1e-4, "first gradient norm": 1e-3, "every loss": 1e-3}
@@ -81,8 +81,7 @@ def chat_row(tokenizer: Any, messages: list[Any], length: int) -> list[list[int]
 
 def batches(run: Run) -> tuple[torch.Tensor, ...]:
     """Each is [rows, 2, length]: tokens and labels."""
-    # AutoTokenizer may replace parts of tokenizer.json with those usual for the architecture.
-    tokenizer = PreTrainedTokenizerFast.from_pretrained(base_of(run.model))
+    tokenizer = AutoTokenizer.from_pretrained(base_of(run.model))
     text = run.text.read_text(encoding="utf-8")
     if run.text.suffix == ".jsonl":
         chats = [json.loads(line)["messages"] for line in text.splitlines()]

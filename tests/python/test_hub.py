@@ -24,6 +24,12 @@ FILE = "tokenizer.json"
 BUSY = (503, {"Retry-After": 0}, b"")
 DROP = (None, {}, b"")
 TRIES = 7
+CACHE_VARIABLES = [
+    ("HF_HUB_CACHE", "."),
+    ("HUGGINGFACE_HUB_CACHE", "."),
+    ("HF_HOME", "hub"),
+    ("XDG_CACHE_HOME", "huggingface/hub"),
+]
 
 
 def tokenizer_file(a, b):
@@ -73,7 +79,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.commit = "1" * 40
-        self.files = {"config.json": b"{}", FILE: tokenizer_file(0, 1)}
+        self.files = {FILE: tokenizer_file(0, 1)}
         self.requests = []
         self.replies = []  # Sent in turn, before any proper answer.
         self.bodies = []  # Likewise, but only to a GET.
@@ -210,18 +216,22 @@ def test_we_read_the_cache_of_huggingface_hub(hub, tokenize, environment):
     assert hub.downloads() == 0
 
 
-@pytest.mark.parametrize(
-    ("variable", "under"),
-    [("HF_HUB_CACHE", "."), ("HF_HOME", "hub"), ("XDG_CACHE_HOME", "huggingface/hub")],
-)
+@pytest.mark.parametrize(("variable", "under"), CACHE_VARIABLES)
 def test_variables_move_the_cache(tokenize, tmp_path, variable, under):
     tokenize(**{variable: str(tmp_path / "a b")})
     assert len(blobs(tmp_path / "a b" / under)) == 1
 
 
-def test_a_tilde_is_the_home_folder(tokenize, tmp_path):
-    tokenize(HF_HOME="~/models")
-    assert len(blobs(tmp_path / "models/hub")) == 1
+@pytest.mark.parametrize("path", ["~/models", "$SCRATCH/models", "${SCRATCH}/models"])
+@pytest.mark.parametrize(("variable", "under"), CACHE_VARIABLES)
+def test_tildes_and_variables_are_expanded(tokenize, tmp_path, variable, under, path):
+    tokenize(**{variable: path}, SCRATCH=str(tmp_path))
+    assert len(blobs(tmp_path / "models" / under)) == 1
+
+
+def test_the_newer_offline_variable_wins(tokenize):
+    tokenize(fails_with="forbids downloads", TRANSFORMERS_OFFLINE="1")
+    assert tokenize(HF_HUB_OFFLINE="0", TRANSFORMERS_OFFLINE="1") == [0, 1]
 
 
 def test_a_new_commit_is_followed_once_it_has_arrived(hub, tokenize):
@@ -246,6 +256,26 @@ def test_passing_faults_are_waited_out(hub, tokenize, stage):
     setattr(hub, stage, [DROP, (500, {}, b"oops"), (429, {"Retry-After": 0}, b""), BUSY])
     assert tokenize(says="again in 0.5 s: the server answered HTTP 500") == [0, 1]
     assert getattr(hub, stage) == []
+
+
+def test_a_rate_limit_is_waited_out_unless_the_cache_serves(hub, tokenize):
+    hub.replies = [(429, {"RateLimit": '"resolvers";r=0;t=0'}, b"")]
+    assert tokenize(says="again in 1 s: the server answered HTTP 429") == [0, 1]
+    hub.replies = [(429, {"RateLimit": '"resolvers";r=0;t=300'}, b"")] * 2
+    assert tokenize(says="Using the cached copy") == [0, 1]
+    assert len(hub.replies) == 1
+
+
+@pytest.mark.parametrize("header", ["ETag", "X-Linked-Etag"])
+def test_a_redirect_need_not_give_a_size(hub, tokenize, cache, header):
+    body, answer = hub.files[FILE], hub.answer
+    with serving() as store:
+        moved = {"X-Repo-Commit": hub.commit, header: f'"{git_hash(body)}"'}
+        moved["Location"] = f"{store.url}/blobs/{FILE}"
+        hub.answer = lambda path: (302, moved, b"found") if path.endswith(FILE) else answer(path)
+        store.bodies = [(200, {}, body[:-1])]
+        assert tokenize(says="Discarding") == [0, 1]
+    assert (cache / "models--owner--model/blobs" / git_hash(body)).read_bytes() == body
 
 
 def test_a_refused_transfer_is_not_tried_again(hub, tokenize, cache):
@@ -399,7 +429,7 @@ def test_the_token_goes_to_no_other_host(hub, tokenize):
     same_server = hub.url.replace("127.0.0.1", "localhost")
     hub.bodies = [(302, {"Location": f"{same_server}/blobs/{FILE}"}, b"")]
     assert tokenize(HF_TOKEN="made-up") == [0, 1]
-    assert hub.requests[-2:] == [("GET", "Bearer made-up"), ("GET", None)]
+    assert [token for method, token in hub.requests if method == "GET"] == ["Bearer made-up", None]
 
 
 def test_https_is_verified_and_never_left(hub, tokenize, tmp_path):
@@ -424,6 +454,20 @@ def test_a_saved_token_is_used(hub, tokenize, cache):
     (cache.parent / "token").write_bytes(b"\xef\xbb\xbfmade-up\r\n")
     tokenize()
     assert {token for _, token in hub.requests} == {"Bearer made-up"}
+
+
+def test_the_older_token_variable_comes_second(hub, tokenize, tmp_path):
+    (tmp_path / "token").write_text("saved")
+    variables = {"HF_TOKEN_PATH": "$HOME/token"}
+    for more, sent in [
+        ({}, "saved"),
+        ({"HUGGING_FACE_HUB_TOKEN": "older"}, "older"),
+        ({"HF_TOKEN": "newer"}, "newer"),
+    ]:
+        variables |= more
+        hub.requests.clear()
+        tokenize(**variables)
+        assert {token for _, token in hub.requests} == {f"Bearer {sent}"}
 
 
 def test_a_proxy_is_used(hub, tokenize):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import command_line
 import parity
 import peft
 import pytest
@@ -81,6 +82,60 @@ def test_ten_steps_follow_peft_from_the_same_adapter(case, data, tmp_path):
     torch.testing.assert_close(saved(TOKENS).logits, trained(TOKENS).logits, atol=2e-3, rtol=0)
 
 
+def assert_first_loss_is_that_of(reference, name):
+    """Also returns the saved model's folder."""
+    gradatim("train", f"model.name={name}", *DATA, "train.batch=1", "data.shuffle=false")
+    ids = torch.tensor([AutoTokenizer.from_pretrained("model")(small_models.make_text()).input_ids])
+    expected = reference(ids[:, :16], labels=ids[:, :16]).loss.item()
+    assert command_line.metrics()[0]["loss"] == pytest.approx(expected, abs=1e-4)
+    return Path("output/model")
+
+
+def load(folder):
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+
+def test_spare_targets_are_passed_over():
+    targets = ["q_proj", "query_key_value", "9.mlp.up_proj"]
+    folder = small_models.save_adapter(Path("adapter"), Path("model"), target_modules=targets)
+    assert_first_loss_is_that_of(load(folder), folder)
+    assert gradatim("generate", "model.name=adapter", "prompt=the", "tokens=2")
+    for refused in (["query_key_value"], ["q_proj", "embed_tokens"]):
+        edit_json(folder / "adapter_config.json", target_modules=refused)
+        assert f"'{refused[-1]}' is not a layer" in gradatim(
+            "explain", "model.name=adapter", status=2
+        )
+
+
+def test_an_adapter_beside_a_model_adapts_that_model():
+    folder = small_models.save_adapter(Path("adapter"), Path("model"), target_modules=["q_proj"])
+    # A config.json alone is no model.
+    shutil.copy("model/config.json", folder)
+    assert train("alone", "model.name=adapter", "lora.rank=8").joinpath(ADAPTER_FILE).exists()
+
+    small_models.save_model(folder, "llama", rms_norm_eps=0.1)
+    saved = assert_first_loss_is_that_of(load(folder), folder)
+    Path("output").rename("first")
+    saved = Path("first", saved.name)
+    assert load(saved).config.rms_norm_eps == 0.1
+    assert_first_loss_is_that_of(load(saved), saved)
+
+
+@pytest.mark.parametrize("shard_size", ["1GB", "30KB"])
+def test_config_json_may_name_the_weights(shard_size):
+    other = small_models.save_model(Path("other"), "llama", max_shard_size=shard_size)
+    [file] = list(other.glob("*.index.json")) or other.glob("*.safetensors")
+    name = file.name.replace("model", "tuned")
+    file.rename(other / name)
+    shutil.copy("model/model.safetensors", other)
+    edit_json(other / "config.json", transformers_weights=name)
+    saved = assert_first_loss_is_that_of(load(other), other)
+    assert not hasattr(load(saved).config, "transformers_weights")
+
+    (other / name).unlink()
+    assert f"has no {name}" in gradatim("train", "model.name=other", *DATA, "output=x", status=2)
+
+
 def test_keys_are_named_as_peft_names_them():
     folder = train("run", "lora.targets=q_proj")
     file = folder / ADAPTER_FILE
@@ -152,6 +207,7 @@ def test_weights_may_be_misaligned_and_of_another_type_than_declared():
         ("layers_to_transform", 0),
         ("modules_to_save", ["lm_head"]),
         ("bias", "all"),
+        ("lora_alpha", None),
         ("init_lora_weights", "pissa"),
         ("target_modules", ".*proj"),
         ("peft_type", "IA3"),

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,25 +14,36 @@ namespace gradatim::hub {
 
 // A token that is cut out of the text whole, before any splitting or merging.
 struct AddedToken {
-  std::string content;  // Not empty.
-  TokenId id = 0;
+  std::string content;
+  bool special = false;
+  // Whether it is sought in the normalized text. By default, if it is not special.
+  std::optional<bool> normalized;
   // Whether it swallows the white space beside it.
   bool strip_before = false;
   bool strip_after = false;
 };
 
+// From the object that describes it in tokenizer.json and the files beside that.
+AddedToken parse_added_token(const nlohmann::json& entry);
+
 class AddedTokens {
  public:
-  void add(AddedToken token);
+  // The content is not empty. With no id the token stays text, in which no other is sought.
+  void add(AddedToken token, std::optional<TokenId> id);
 
   // Appends to `ids` the tokens in `text`, taking the leftmost and then the longest, and visits the
   // stretches between them in turn.
   void split(std::string_view text, std::vector<TokenId>& ids, const PieceVisitor& visit) const;
 
  private:
-  const AddedToken* longest_prefix(std::string_view text) const;
+  struct Sought {
+    AddedToken token;
+    std::optional<TokenId> id;
+  };
 
-  std::array<std::vector<AddedToken>, 256> by_first_byte_;  // Longest first.
+  const Sought* longest_prefix(std::string_view text) const;
+
+  std::array<std::vector<Sought>, 256> by_first_byte_;  // Longest first.
 };
 
 }  // namespace gradatim::hub

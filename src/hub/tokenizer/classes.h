@@ -1,0 +1,29 @@
+// transformers' classes of tokenizer. Most take only the vocabulary, the merges and the
+// post-processor from tokenizer.json, and supply the other stages themselves.
+#pragma once
+
+#include <map>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+#include "hub/repository.h"
+
+namespace gradatim::hub {
+
+enum class TokenizerClass : std::uint8_t { plain, gpt2, gpt_neox, qwen2 };
+
+// The class that AutoTokenizer picks from tokenizer_config.json and config.json. One that we do not
+// implement is an Error.
+TokenizerClass find_tokenizer_class(const Repository& repository);
+
+// The text of a tokenizer_config.json that picks the class with no config.json beside it.
+// `config` is the present text, or empty if there is no such file.
+std::string with_tokenizer_class(const std::string& config, TokenizerClass kind);
+
+// From "eos_token" and the like to their spelling, where no file says otherwise.
+std::map<std::string, std::string> default_tokens(TokenizerClass kind);
+
+// Replaces what the class does not take from `file`, a tokenizer.json.
+void replace_stages(nlohmann::json& file, TokenizerClass kind, bool add_prefix_space);
+
+}  // namespace gradatim::hub

@@ -1,0 +1,26 @@
+// What tokenizer_config.json, special_tokens_map.json and added_tokens.json do to a tokenizer, as
+// AutoTokenizer of transformers 5 reads them.
+#pragma once
+
+#include <vector>
+
+#include "hub/tokenizer/added_tokens.h"
+#include "hub/tokenizer/classes.h"
+
+namespace gradatim::hub {
+
+struct TokenizerConfig {
+  TokenizerClass kind = TokenizerClass::plain;
+  bool add_prefix_space = false;
+  // Whether a special token that a text spells out is encoded as any other text is.
+  bool split_special_tokens = false;
+  // From "eos_token", "image_token" and the like to their spelling.
+  std::map<std::string, std::string> named_tokens;
+  // In the order in which they get their ids. One that is repeated takes its later options.
+  std::vector<AddedToken> added_tokens;
+};
+
+// `file` is the repository's tokenizer.json. A setting that we cannot honour is an Error.
+TokenizerConfig read_tokenizer_config(const Repository& repository, const nlohmann::json& file);
+
+}  // namespace gradatim::hub
