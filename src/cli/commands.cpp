@@ -84,7 +84,7 @@ void consolidate(const std::filesystem::path& checkpoint, const std::filesystem:
 void tokenize(const trainer::Settings& settings) {
   require_model(settings);
   const hub::ModelSource source(settings.model.name.string());
-  const hub::Tokenizer tokenizer(source.for_text().get("tokenizer.json"));
+  const hub::Tokenizer tokenizer(source.for_text());
   // Line ends stay as they are, since the tokenizer has ids for both kinds.
   std::string text(std::istreambuf_iterator<char>(std::cin), {});
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";

@@ -41,7 +41,7 @@ class Conversation {
  public:
   Conversation(const trainer::Settings& settings, const hub::ModelSource& source,
                const hub::GenerationConfig& config)
-      : tokenizer_(source.for_text().get("tokenizer.json")),
+      : tokenizer_(source.for_text()),
         format_(prompt_format(settings.generate.chat, config)),
         template_(format_ == hub::PromptFormat::chat ? hub::ChatTemplate::find(source.for_text())
                                                      : std::nullopt),

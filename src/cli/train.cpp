@@ -45,8 +45,7 @@ void show_sequence(const trainer::Settings& settings, std::int64_t number) {
   std::cerr << "Data: " << describe(data.summary()) << '\n';
   if (number > data.sequences())
     fail("data.show is {}, but the data makes {} sequences", number, data.sequences());
-  std::cout << data::format_sequence(data.sequence(number - 1),
-                                     hub::Tokenizer(source.for_text().get("tokenizer.json")));
+  std::cout << data::format_sequence(data.sequence(number - 1), hub::Tokenizer(source.for_text()));
 }
 
 int train_on(const trainer::Job& job, const trainer::Settings& settings) {

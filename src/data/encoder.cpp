@@ -44,7 +44,8 @@ Encoder::Encoder(hub::Repository repository, std::time_t now, Rules rules)
     : repository_(std::move(repository)),
       now_(now),
       rules_(rules),
-      tokenizer_(repository_.get("tokenizer.json")),
+      tokenizer_(rules == Rules::first ? hub::Tokenizer(repository_.get("tokenizer.json"))
+ : hub::Tokenizer(repository_)),
       bos_(hub::find_named_token("bos_token", repository_, tokenizer_)),
       eos_(hub::find_named_token("eos_token", repository_, tokenizer_)) {}
 

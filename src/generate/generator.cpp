@@ -17,7 +17,7 @@ std::unique_ptr<nn::CausalLM> frozen_model(const hub::ModelConfig& config,
   manual_seed(seed);
   std::unique_ptr<nn::CausalLM> model = hub::make_model(config);
   for (Parameter* parameter : model->parameters()) parameter->freeze();
-  if (const auto& adapter = source.adapter()) nn::add_lora(*model, adapter->options);
+  if (const auto& adapter = source.adapter()) nn::add_lora(*model, adapter->options_for(*model));
   hub::convert_frozen(*model, config.stored_dtype);
   model->eval();
   return model;

@@ -134,7 +134,7 @@ Companions read_companions(const Repository& repository) {
   Companions companions;
   for (const char* name :
        {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-        "special_tokens_map.json", "chat_template.jinja"}) {
+        "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}) {
     if (const auto path = repository.find(name)) companions[name] = read_text(*path);
   }
   return companions;

@@ -6,6 +6,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "hub/model_config.h"
 #include "hub/text_file.h"
 
 namespace gradatim::hub {
@@ -37,14 +38,18 @@ void check_for_other_weights(const fs::path& folder) {
 }  // namespace
 
 std::optional<Weights> Weights::find(const Repository& repository) {
-  if (const auto file = repository.find(kWeightsFile)) {
+  const std::optional<std::string> named = named_weights_file(repository);
+  const bool names_index = named && named->ends_with(".json");
+  if (named) repository.get(*named);  // It must be there, whatever other weights are.
+  if (const auto file =
+          names_index ? std::nullopt : repository.find(named.value_or(kWeightsFile))) {
     Weights weights(*file);
     for (const std::string& name : weights.shards_.emplace_back(*file).names()) {
       weights.shard_of_.emplace(name, 0);
     }
     return weights;
   }
-  if (const auto index = repository.find(kIndexFile)) {
+  if (const auto index = repository.find(named.value_or(kIndexFile))) {
     Weights weights(*index);
     weights.add_shards(repository);
     return weights;

@@ -9,7 +9,7 @@ import pytest
 import small_models
 import torch
 from command_line import gradatim
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoTokenizer
 
 PROMPT = "the slope of a café falls 雪 12 of the step of a slope"
 CHAT_TEMPLATE = small_models.CHAT_TEMPLATE + "{% if add_generation_prompt %}<>{% endif %}"
@@ -23,7 +23,7 @@ def workspace(tmp_path, monkeypatch):
 def make_model(kind="llama", **settings):
     folder = small_models.save_model(Path("model"), kind, **settings)
     (folder / "chat_template.jinja").write_text(CHAT_TEMPLATE)
-    return PreTrainedTokenizerFast.from_pretrained(folder)
+    return AutoTokenizer.from_pretrained(folder)
 
 
 def generate(*keys, name="model", stdin="", status=0):

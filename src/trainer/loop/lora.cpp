@@ -42,7 +42,8 @@ void check_agreement(const Settings& settings, const nn::LoraOptions& saved) {
 std::optional<nn::LoraOptions> add_adapters(nn::ModuleBase& model, const Settings& settings,
                                             const hub::ModelSource& source, DType stored_dtype) {
   const std::optional<hub::AdapterConfig>& saved = source.adapter();
-  std::optional<nn::LoraOptions> options = saved ? saved->options : for_new_adapters(settings.lora);
+  std::optional<nn::LoraOptions> options =
+      saved ? saved->options_for(model) : for_new_adapters(settings.lora);
   if (!options) return std::nullopt;
   options->dropout = settings.model.dropout.value_or(options->dropout);
   options = nn::add_lora(model, *options);
