@@ -27,7 +27,7 @@ std::unique_ptr<nn::CausalLM> frozen_model(const hub::ModelConfig& config,
 
 Generator::Generator(const Options& options, const hub::ModelSource& source,
                      hub::Tokenizer tokenizer)
-    : config_(hub::read_model_config(source.base().get("config.json"))),
+    : config_(source.read_config()),
       tokenizer_(std::move(tokenizer)),
       decoding_(options.decoding),
       model_(frozen_model(config_, source, options.seed)),

@@ -43,6 +43,7 @@ std::optional<jinja::Value> exact_value(const nlohmann::json& value) {
   if (value.is_string()) return jinja::Value(value.get<std::string>());
   if (value.is_number_integer() && (!value.is_number_unsigned() || value.get<std::int64_t>() >= 0))
     return jinja::Value(value.get<std::int64_t>());
+  if (value.is_number_float()) return jinja::Value(value.get<double>());
   if (!value.is_array()) return std::nullopt;
   jinja::List list;
   for (const nlohmann::json& element : value) {
@@ -61,7 +62,8 @@ jinja::Mapping exact_fields(const nlohmann::json& object, std::string_view sourc
       fields.emplace_back(name, *converted);
     } else if (source.find(name) != std::string_view::npos) {
       fail(
-          "cannot pass '{}' to the chat template, since it holds an object or a fraction; write it "
+          "cannot pass '{}' to the chat template, since it holds an object or a huge number; write "
+          "it "
           "as a string",
           name);
     }

@@ -192,7 +192,7 @@ void ModelConfig::set_dropout(double p) {
   }
 }
 
-ModelConfig read_model_config(const std::filesystem::path& path) {
+ModelConfig read_model_config(const std::filesystem::path& path, UnknownKeys unknown_keys) {
   const json contents = read_json(path);
   const Section file(contents, path.string() + ": ");
   const json type = file.has("model_type") ? file.at("model_type") : json();
@@ -209,7 +209,7 @@ ModelConfig read_model_config(const std::filesystem::path& path) {
   }
   ModelConfig config = read(file);
   config.stored_dtype = read_stored_dtype(file);
-  refuse_unknown_keys(file);
+  if (unknown_keys == UnknownKeys::refuse) refuse_unknown_keys(file);
   return config;
 }
 

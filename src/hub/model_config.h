@@ -23,7 +23,11 @@ struct ModelConfig {
   void set_dropout(double p);
 };
 
-ModelConfig read_model_config(const std::filesystem::path& path);
+// A run that has begun has settled which model its file means, and so passes over unknown keys.
+enum class UnknownKeys : std::uint8_t { refuse, ignore };
+
+ModelConfig read_model_config(const std::filesystem::path& path,
+                              UnknownKeys unknown_keys = UnknownKeys::refuse);
 
 // The file of weights, or their index, if config.json names one in transformers_weights.
 std::optional<std::string> named_weights_file(const Repository& repository);

@@ -50,10 +50,15 @@ std::string without_weights_name(const std::string& config_text) {
 
 }  // namespace
 
-ModelSource::ModelSource(const std::string& name)
+ModelSource::ModelSource(const std::string& name, UnknownKeys unknown_keys)
     : named_(name),
       adapter_(find_adapter(named_)),
-      base_(adapter_ ? base_of(named_, *adapter_) : named_) {}
+      base_(adapter_ ? base_of(named_, *adapter_) : named_),
+      unknown_keys_(unknown_keys) {}
+
+ModelConfig ModelSource::read_config() const {
+  return read_model_config(base_.get("config.json"), unknown_keys_);
+}
 
 std::string ModelSource::lasting_base_name() const {
   return base_.is_folder() ? std::filesystem::canonical(base_.name()).string() : base_.name();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hub/adapter.h"
+#include "hub/model_config.h"
 #include "hub/repository.h"
 
 namespace gradatim::hub {
@@ -9,13 +10,14 @@ namespace gradatim::hub {
 class ModelSource {
  public:
   // A folder or a hub name. It reads no weights.
-  explicit ModelSource(const std::string& name);
+  explicit ModelSource(const std::string& name, UnknownKeys unknown_keys = UnknownKeys::refuse);
 
   // Nothing for a whole model.
   const std::optional<AdapterConfig>& adapter() const { return adapter_; }
   // The repository with config.json and the weights. As in transformers, a folder that holds both
   // an adapter and a model is its own base.
   const Repository& base() const { return base_; }
+  ModelConfig read_config() const;
   // The base's hub name or absolute path, which is valid from any working directory.
   std::string lasting_base_name() const;
   // The repository with the tokenizer and the chat template. An adapter may bring its own.
@@ -32,6 +34,7 @@ class ModelSource {
   Repository named_;
   std::optional<AdapterConfig> adapter_;
   Repository base_;
+  UnknownKeys unknown_keys_;
 };
 
 }  // namespace gradatim::hub

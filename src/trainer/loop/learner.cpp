@@ -96,7 +96,7 @@ std::unique_ptr<nn::CausalLM> model_for(const Settings& settings, hub::ModelConf
 Learner::Learner(const Settings& settings, const hub::ModelSource& source, const Job& job)
     : accumulates_(settings.train.accumulate > 1),
       on_xla_(settings.device.is_xla),
-      config_(hub::read_model_config(source.base().get("config.json"))),
+      config_(source.read_config()),
       mesh_(mesh_for(settings, job)),
       batching_(batching_for(settings, config_, mesh_)),
       model_(model_for(settings, config_)),

@@ -163,8 +163,7 @@ data::Corpus RunData::corpus(const std::string& name, const Files& files) const 
 Settings RunData::with_length(Settings settings) {
   if (!settings.data.length) settings.data.length = saved_length_;
   if (settings.data.length) return settings;
-  const std::int64_t limit =
-      hub::read_model_config(source_.base().get("config.json")).max_positions;
+  const std::int64_t limit = source_.read_config().max_positions;
   settings.data.length = std::min(kDefaultLength, limit);
   if (limit <= kDefaultLength || train_files_.front().format == data::DataFormat::plain_text)
     return settings;
