@@ -7,15 +7,23 @@
 
 namespace gradatim {
 
+struct GradOptions {
+  // Gives zeros, and no error, for a tensor that the result was not computed from, or was only
+  // under NoGrad.
+  bool allow_unused = false;
+};
+
 // The gradient of a one-element `loss` with respect to each tensor, which may be any that the
-// loss was computed from. It is zeros for one that the loss does not depend on.
-Tensor grad(const Input& loss, const Tensor& x);
-std::vector<Tensor> grad(const Input& loss, const std::vector<Tensor>& xs);
-inline std::vector<Tensor> grad(const Input& loss, std::initializer_list<Tensor> xs) {
-  return grad(loss, std::vector<Tensor>(xs));
+// loss was computed from.
+Tensor grad(const Input& loss, const Tensor& x, const GradOptions& options = {});
+std::vector<Tensor> grad(const Input& loss, const std::vector<Tensor>& xs,
+                         const GradOptions& options = {});
+inline std::vector<Tensor> grad(const Input& loss, std::initializer_list<Tensor> xs,
+                                const GradOptions& options = {}) {
+  return grad(loss, std::vector<Tensor>(xs), options);
 }
 // For a parameter or buffer, the sum over all its values that the loss used.
-Tensor grad(const Input& loss, const State& state);
+Tensor grad(const Input& loss, const State& state, const GradOptions& options = {});
 
 struct Gradient {
   Parameter* parameter;
@@ -28,7 +36,7 @@ struct Gradient {
 using Gradients = std::vector<Gradient>;
 
 // Tied parameters appear once, with their gradients summed. Frozen ones, and those that the loss
-// does not depend on, are left out.
+// does not depend on, are left out. It is an error if a NoGrad leaves none.
 Gradients grad(const Input& loss, const std::vector<Parameter*>& parameters);
 inline Gradients grad(const Input& loss, std::initializer_list<Parameter*> parameters) {
   return grad(loss, std::vector<Parameter*>(parameters));
@@ -36,7 +44,8 @@ inline Gradients grad(const Input& loss, std::initializer_list<Parameter*> param
 
 // The sum over the outputs of cotangent times Jacobian, for each of `xs`.
 std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Tensor>& xs,
-                        const std::vector<Tensor>& cotangents, Site site = Site::current());
+                        const std::vector<Tensor>& cotangents, const GradOptions& options = {},
+                        Site site = Site::current());
 
 // The same value, through which no gradient flows.
 Tensor stop_gradient(const Input& x);

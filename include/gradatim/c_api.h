@@ -99,17 +99,18 @@ const char* gradatim_last_error(void);
 
 /* On failure *step is null. */
 gradatim_status gradatim_load(const char* path, gradatim_step** step);
-/* With the state as it is now. */
+/* With the state, the precision and the memory budget as they are now. */
 gradatim_status gradatim_save(const gradatim_step* step, const char* path);
 /* The step may be null. */
 void gradatim_free(gradatim_step* step);
 
 /* 0, the default, means as many as OpenMP, the affinity mask and the cgroup quota allow. */
 gradatim_status gradatim_set_threads(gradatim_step* step, int32_t threads);
-/* Bounds the state, the arguments, the results and the working memory. 0, the default, means none.
- */
+/* Bounds the state, the arguments, the results and the working memory. 0 means no bound. The
+ * default is the file's. */
 gradatim_status gradatim_set_memory_budget(gradatim_step* step, int64_t bytes);
-/* GRADATIM_F32, the default, or GRADATIM_BF16 for products and saved activations in bf16. */
+/* GRADATIM_F32, or GRADATIM_BF16 for products and saved activations in bf16. The default is the
+ * file's. */
 gradatim_status gradatim_set_precision(gradatim_step* step, gradatim_dtype precision);
 /* "cpu", the default, "cuda" or "cuda:N". The state moves there as runs use it. */
 gradatim_status gradatim_set_device(gradatim_step* step, const char* device);

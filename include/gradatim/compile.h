@@ -29,6 +29,20 @@ constexpr std::int64_t operator""_GiB(unsigned long long n) {
   return static_cast<std::int64_t>(n << 30);
 }
 
+// An option that acts as a T, and knows whether it was set. If not, a step file may supply it.
+template <class T, T Default>
+class Defaulted {
+ public:
+  constexpr Defaulted() = default;
+  constexpr Defaulted(T value) : value_(value) {}
+
+  constexpr operator T() const { return value_or(Default); }
+  constexpr T value_or(T other) const { return value_.value_or(other); }
+
+ private:
+  std::optional<T> value_;
+};
+
 struct CompileOptions {
   // 0 means what OpenMP, the affinity mask and the cgroup quota allow.
   int threads = 0;
@@ -45,14 +59,14 @@ struct CompileOptions {
   // Times each call of the program, for `Step::profile`.
   bool profile = false;
   // The most that `Report::peak_bytes` may be, or 0 for no limit. Implies `fullgraph`.
-  std::int64_t memory_budget = 0;
+  Defaulted<std::int64_t, 0> memory_budget = {};
   // Splits the step's batch among `ranks`, which by default are `Ranks::world()`. The budget, the
   // threads and the report are then those of one rank. Implies `fullgraph`.
   Sharding sharding = Sharding::none;
   std::optional<Ranks> ranks = std::nullopt;
   // With bf16, matrix products read bf16 and sum in f32, and saved activations are bf16. State,
   // arguments and results keep their dtypes.
-  DType precision = DType::f32;
+  Defaulted<DType, DType::f32> precision = {};
   // State moves there on first use, and stays. Results stay there until they are read. The budget
   // and the report then describe that device's memory.
   Device device;
@@ -203,8 +217,8 @@ class Step {
   }
 
   // Writes a step file with the current state and one entry point, "main". That has a graph for
-  // each set of shapes that the step was called or prepared with, recorded now as by
-  // `ExportedStep::add`.
+  // each set of shapes that the step was called or prepared with, in the modules' modes of the
+  // latest such call. It is an error if the function no longer does what it last did.
   void save(const std::filesystem::path& path) { core_.save(path, &function_); }
 
   Report report() const { return core_.report(); }

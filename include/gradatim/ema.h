@@ -12,6 +12,7 @@ class EMA {
   explicit EMA(nn::ModuleBase& module, double decay = 0.999) : EMA(module.parameters(), decay) {}
 
   // average = decay * average + (1 - decay) * parameter. Call it in the step, after the optimizer.
+  // Between `apply` and `restore` it is an error.
   void update(Site site = Site::current());
 
   // In f32, or in f64 for a parameter that is.

@@ -29,7 +29,8 @@ struct CheckpointOptions {
 class ExportedStep {
  public:
   // An empty one. Of the options, `threads`, `memory_budget`, `check_nan`, `profile`, `sharding`,
-  // `ranks`, `precision` and `device` apply when it runs. None is saved.
+  // `ranks`, `precision` and `device` apply when it runs. A file keeps `precision` and
+  // `memory_budget`.
   explicit ExportedStep(const CompileOptions& options = {});
   ExportedStep(ExportedStep&&) noexcept;
   ExportedStep& operator=(ExportedStep&&) noexcept;
@@ -45,8 +46,9 @@ class ExportedStep {
     add_call(entry, call);
   }
 
-  // Names a Parameter or Buffer, or all those in a module, whose paths then follow `name`. They are
-  // saved even if no entry point uses them. Other state gets the best name that is known for it.
+  // Names a Parameter or Buffer, or all those in a module along with its Tensor fields, whose
+  // paths then follow `name`. They are saved even if no entry point uses them. Other state gets the
+  // best name that is known for it.
   template <class Tree>
   void add_state(std::string_view name, Tree& tree) {
     add_tree(name, detail::any_tree(tree));
@@ -99,6 +101,7 @@ class ExportedStep {
 };
 
 // Reads and checks all of a step file. Its state is its own, the random counter included.
+// Unless `options` sets them, the precision and the memory budget are the file's.
 ExportedStep load(const std::filesystem::path& path, const CompileOptions& options = {});
 
 }  // namespace gradatim

@@ -116,9 +116,27 @@ class Module : public Interface {
  private:
   Self& self() { return static_cast<Self&>(*this); }
   void walk_fields(detail::TreeWalker& walker) override { self().fields(walker); }
+  std::span<const std::byte> extent() const override {
+    return std::as_bytes(std::span(static_cast<const Self*>(this), 1));
+  }
+
+  template <class Argument>
+  static void claim_argument(const Argument& argument) {
+    if constexpr (requires { detail::claim(argument); }) {
+      detail::claim(argument);
+    } else if constexpr (requires {
+                           argument != nullptr;
+                           detail::claim(*argument);
+                         }) {
+      if (argument != nullptr) detail::claim(*argument);
+    } else if constexpr (requires { detail::claim(*std::ranges::begin(argument)); }) {
+      for (const auto& element : argument) detail::claim(element);
+    }
+  }
 
   template <class... Args>
   auto call_forward(Site site, Args&&... args) {
+    (claim_argument(args), ...);
     if (!this->is_checkpointed()) return run_forward(site, std::forward<Args>(args)...);
     const auto forward = [&] {
       this->note_use();

@@ -16,11 +16,12 @@ class Optimizer {
   virtual ~Optimizer() = default;
 
   // Updates each parameter that has a gradient; the others and their state stay as they are.
+  // No gradients at all are an error.
   // Returns the gradients' global L2 norm before clipping, which is computed only if it is used.
   Tensor update(const Gradients& gradients, Site site = Site::current());
 
   // The learning rate is an input of the program: a new one causes no compilation.
-  double lr() const { return lr_; }
+  double lr() const;
   void set_lr(double lr);
 
  protected:
@@ -32,8 +33,7 @@ class Optimizer {
                       const Tensor& lr) = 0;
 
   std::unordered_set<std::uint64_t> parameter_ids_;
-  double lr_ = 0;
-  // The same as state, so that a step that is recorded once sees a new rate too.
+  // State, so that a step that is recorded once sees a new rate, and a checkpoint holds it.
   Buffer rate_{scalar(0.0)};
   double clip_;
 };

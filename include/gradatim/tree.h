@@ -22,11 +22,11 @@ std::string class_name(const std::type_info& type);
 class Branch {
  public:
   Branch();
-  Branch(Branch&&) = default;
+  Branch(Branch&& other) noexcept;
   Branch& operator=(Branch&& other) noexcept;
   virtual ~Branch();
 
-  bool training() const { return training_; }
+  bool training() const;
   bool is_pure() const { return pure_; }
   bool is_checkpointed() const { return checkpointed_; }
 
@@ -41,15 +41,29 @@ class Branch {
  private:
   friend TreeWalker;
   friend Access;
+  friend struct BranchAccess;
   virtual void walk_fields(TreeWalker& walker) = 0;
   virtual void call_in_scope(const std::function<void()>& function, Site site) = 0;
+  // The memory of the whole struct.
+  virtual std::span<const std::byte> extent() const = 0;
+  void note_mode() const;
 
-  std::uint64_t instance_;
   bool training_ = true;
   bool pure_ = false;
   bool checkpointed_ = false;
   bool is_replayed_ = false;
+  // What is known of who holds this module: see src/tensor/omissions.h.
+  bool is_listed_ = false;
+  bool is_claimed_ = false;
+  bool has_unlisted_ = false;
+  std::uint64_t instance_;
+  // Follows the module as it is moved, and holds null once it is gone.
+  std::shared_ptr<Branch*> anchor_;
 };
+
+// The user passes this to a module, so it is no member that the module forgot to list.
+void claim(const Branch& module);
+void claim(const State& state);
 
 enum class TreeKind : std::uint8_t {
   tensor,
@@ -159,6 +173,7 @@ class TreeWalker {
                   "a field is a module, Parameter, Buffer, Tensor, number, enum or string, a "
                   "struct with fields(), or a tuple, range, optional or pointer of these");
     listed_.bytes += (sizeof(T) + listed_.alignment - 1) / listed_.alignment * listed_.alignment;
+    on_field(std::as_bytes(std::span(std::addressof(field), 1)));
     on_enter(name);
     walk(field);
     on_leave();
@@ -204,6 +219,8 @@ class TreeWalker {
     --shared_;
   }
 
+  // Where the next field lies.
+  virtual void on_field(std::span<const std::byte> /*memory*/) {}
   virtual void on_enter(std::string_view /*name*/) {}
   virtual void on_enter(std::size_t /*position*/) {}
   virtual void on_leave() {}

@@ -250,7 +250,15 @@ class Bundle:
     def ir(self, arg0: str, arg1: int, /) -> str: ...
     def save(self, arg: str | os.PathLike[str], /) -> None: ...
 
-def load(arg0: str | os.PathLike[str], arg1: int, arg2: int, arg3: DType, /) -> Bundle: ...
+def load(
+    path: str | os.PathLike[str], threads: int, memory_budget: int | None, precision: DType | None
+) -> Bundle: ...
 def assemble(
-    arg0: str, arg1: Sequence[GivenGraph], arg2: Sequence[GivenState], arg3: bool, /
+    arg0: str,
+    arg1: Sequence[GivenGraph],
+    arg2: Sequence[GivenState],
+    arg3: bool,
+    arg4: int,
+    arg5: DType,
+    /,
 ) -> Bundle: ...

@@ -130,8 +130,12 @@ def load(
     *,
     threads: int = 0,
     memory_budget: int | str | None = None,
-    precision: str = "f32",
+    precision: str | None = None,
 ) -> ExportedStep:
-    """Reads and checks a step file. Each graph is compiled when it first runs."""
-    budget = budget_in_bytes(memory_budget)
-    return ExportedStep(_C.load(path, threads, budget, precision_named(precision)))
+    """Reads and checks a step file. Each graph is compiled when it first runs.
+
+    The budget and the precision default to the file's. A budget of 0 means none.
+    """
+    budget = None if memory_budget is None else budget_in_bytes(memory_budget)
+    dtype = None if precision is None else precision_named(precision)
+    return ExportedStep(_C.load(path, threads, budget, dtype))

@@ -10,12 +10,6 @@
 
 namespace gradatim::detail {
 
-namespace {
-
-bool is_call(const Node& node) { return node.pure_body && node.kind != ir::OpKind::scan; }
-
-}  // namespace
-
 Backward::Backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& cotangents,
                    std::vector<Id> targets)
     : targets_(std::move(targets)) {

@@ -15,7 +15,8 @@ std::vector<Tensor> composite_vjp(const Node& node, const std::vector<Tensor>& c
     for (std::size_t i = 0; i < wanted.size(); ++i) {
       if (wanted[i]) targets.push_back(inputs[i]);
     }
-    return vjp(import_graph(node.body->graph, inputs), targets, {first_cotangent, operands.end()});
+    return vjp(import_graph(node.body->graph, inputs), targets, {first_cotangent, operands.end()},
+               {.allow_unused = true});
   };
 
   std::vector<Tensor> operands = node.inputs;

@@ -1,6 +1,7 @@
 #include "autodiff/flow.h"
 
 #include "autodiff/rules.h"
+#include "tensor/pure_body.h"
 
 namespace gradatim::detail {
 namespace {
@@ -37,6 +38,31 @@ std::vector<Id> ids_reached(const std::vector<Tensor>& outputs) {
     for (std::size_t i = 0; i < node->types.size(); ++i) ids.push_back(node->id + i);
   }
   return ids;
+}
+
+std::unordered_set<Id> sources_of(std::vector<Tensor> outputs, NoGradOps no_grad_ops) {
+  std::unordered_set<Id> sources;
+  std::vector<Tensor> pending = std::move(outputs);
+  while (!pending.empty()) {
+    const Tensor x = std::move(pending.back());
+    pending.pop_back();
+    if (!sources.insert(id_of(x)).second) continue;
+    const Node& node = node_of(x);
+    if (node.role == Role::snapshot) {
+      sources.insert(node.slot);
+    } else if (node.no_grad && no_grad_ops == NoGradOps::skip) {
+      continue;
+    } else if (is_call(node)) {
+      const PureBody& body = *node.pure_body;
+      const auto inside = sources_of({body.outputs[Access::result(x)]}, no_grad_ops);
+      for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+        if (inside.contains(id_of(body.inputs[i]))) pending.push_back(node.inputs[i]);
+      }
+    } else {
+      pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
+    }
+  }
+  return sources;
 }
 
 std::shared_ptr<const Provenance> provenance_of(const std::vector<Tensor>& results, Id first_node) {

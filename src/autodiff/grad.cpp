@@ -1,10 +1,12 @@
 // The public ways to ask for a gradient, and to stop one.
+#include <fmt/format.h>
 #include <gradatim/autodiff.h>
 
 #include <unordered_set>
 
 #include "autodiff/backward.h"
 #include "autodiff/flow.h"
+#include "tensor/omissions.h"
 #include "tensor/primitives.h"
 #include "tensor/region.h"
 #include "tensor/trace.h"
@@ -49,6 +51,48 @@ void check_not_reassigned(std::vector<Id> unreached_slots, const std::vector<Ten
   }
 }
 
+// A tensor or a state that no gradient reached.
+struct Unreached {
+  Id id;
+  std::string name;
+};
+
+// Zeros are the gradient of what the outputs depend on through a step function or `stop_gradient`.
+// For anything else they would hide a mistake.
+void check_used(const std::vector<Unreached>& targets, const std::vector<Tensor>& outputs) {
+  if (targets.empty()) return;
+  const std::unordered_set<Id> sources = sources_of(outputs, NoGradOps::skip);
+  for (const auto& [id, name] : targets) {
+    if (sources.contains(id)) continue;
+    if (sources_of(outputs, NoGradOps::follow).contains(id)) {
+      reject(
+          "the result was computed from {} only under NoGrad; end the NoGrad before computing it, "
+          "or pass {{.allow_unused = true}} for zeros",
+          name);
+    }
+    const Trace* trace = Trace::current();
+    reject(
+        "the result was not computed from {}{}. Ask for the very tensor that went into it, and not "
+        "a slice or a copy, or pass {{.allow_unused = true}} for zeros",
+        name,
+        trace != nullptr && trace->options().for_replay
+            ? ", unless it was computed outside the step, which a replay does not see"
+            : "");
+  }
+}
+
+void check_not_hidden_by_no_grad(const std::unordered_set<Id>& slots, const Tensor& loss) {
+  const auto uses_any = [&](NoGradOps no_grad_ops) {
+    const std::unordered_set<Id> sources = sources_of({loss}, no_grad_ops);
+    return std::ranges::any_of(slots, [&](Id id) { return sources.contains(id); });
+  };
+  if (uses_any(NoGradOps::follow) && !uses_any(NoGradOps::skip)) {
+    reject(
+        "no parameter has a gradient, since the loss used them only under NoGrad; end the NoGrad "
+        "before training");
+  }
+}
+
 Tensor seed_for(const Tensor& loss) {
   if (loss.numel() != 1 || !is_floating(loss.dtype())) {
     reject("the loss is {}, but must be one floating-point number; reduce it, or use vjp",
@@ -61,7 +105,8 @@ Tensor seed_for(const Tensor& loss) {
 }  // namespace
 
 std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Tensor>& xs,
-                        const std::vector<Tensor>& cotangents, Site site) {
+                        const std::vector<Tensor>& cotangents, const GradOptions& options,
+                        Site site) {
   const Call call("vjp", site);
   if (outputs.size() != cotangents.size()) {
     reject("there are {} cotangents for {} outputs", cotangents.size(), outputs.size());
@@ -84,31 +129,43 @@ std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Te
   std::vector<Tensor> gradients;
   gradients.reserve(xs.size());
   std::vector<Id> unreached_slots;
+  std::vector<Unreached> unreached;
   for (const Tensor& x : xs) {
     const Tensor gradient = backward.gradient(id_of(x));
     if (!gradient.defined() && node_of(x).role == Role::snapshot) {
       unreached_slots.push_back(node_of(x).slot);
     }
+    if (!gradient.defined() && !options.allow_unused) {
+      const std::string position =
+          xs.size() > 1 ? fmt::format(" at position {}", gradients.size()) : "";
+      unreached.push_back({id_of(x), "the tensor " + describe(x) + position});
+    }
     gradients.push_back(gradient.defined() ? gradient : constant(type_of(x), 0));
   }
   check_not_reassigned(std::move(unreached_slots), outputs);
+  check_used(unreached, outputs);
   return gradients;
 }
 
-std::vector<Tensor> grad(const Input& loss, const std::vector<Tensor>& xs) {
+std::vector<Tensor> grad(const Input& loss, const std::vector<Tensor>& xs,
+                         const GradOptions& options) {
   const Call call("grad", loss.site);
-  return vjp({loss}, xs, {seed_for(loss)});
+  return vjp({loss}, xs, {seed_for(loss)}, options);
 }
 
-Tensor grad(const Input& loss, const Tensor& x) { return grad(loss, std::vector{x})[0]; }
+Tensor grad(const Input& loss, const Tensor& x, const GradOptions& options) {
+  return grad(loss, std::vector{x}, options)[0];
+}
 
-Tensor grad(const Input& loss, const State& state) {
+Tensor grad(const Input& loss, const State& state, const GradOptions& options) {
   const Call call("grad", loss.site);
   const Tensor value = state.value();
   check_floating(value);
   const Tensor gradient =
       differentiate({loss}, {seed_for(loss)}, {state.id()}).gradient(state.id());
-  return gradient.defined() ? gradient : constant(type_of(value), 0);
+  if (gradient.defined()) return gradient;
+  if (!options.allow_unused) check_used({{state.id(), "the state " + describe(value)}}, {loss});
+  return constant(type_of(value), 0);
 }
 
 Gradients grad(const Input& loss, const std::vector<Parameter*>& parameters) {
@@ -124,7 +181,13 @@ Gradients grad(const Input& loss, const std::vector<Parameter*>& parameters) {
   const Backward backward = differentiate({loss}, {seed_for(loss)}, {slots.begin(), slots.end()});
   for (auto& [parameter, value] : gradients) value = backward.gradient(parameter->id());
   std::erase_if(gradients, [](const Gradient& gradient) { return !gradient.value.defined(); });
+  if (gradients.empty()) check_not_hidden_by_no_grad(slots, loss);
   return gradients;
+}
+
+void detail::check_lists_all(Branch& module, const Input& loss) {
+  const Call call("grad", loss.site);
+  check_no_strays(module, [&] { return ids_reached({loss}); });
 }
 
 Tensor stop_gradient(const Input& x) {

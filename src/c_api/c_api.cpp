@@ -18,7 +18,7 @@ static_assert(static_cast<int>(DType::f64) == GRADATIM_F64 &&
 // NOLINTNEXTLINE(readability-identifier-naming)
 struct gradatim_step {
   explicit gradatim_step(const char* path) {
-    bundle.load(path);
+    options = bundle.load(path, options);
     for (const Signature& signature : bundle.signatures()) {
       const auto& arguments = list_of(signature.arguments);
       const auto& results = list_of(signature.results);

@@ -51,13 +51,6 @@ void export_step(const trainer::Settings& settings) {
   const hub::ModelSource source(settings.model.name.string());
   trainer::Learner learner(with_data_defaults(settings, source), source,
                            trainer::Job::predicted(settings));
-  if (settings.train.memory_budget) {
-    std::cerr << "A step file holds no memory budget; give one to the program that loads it\n";
-  }
-
-  if (precision_of(settings) != DType::f32)
-    std::cerr << "A step file holds no precision; give it to the program that loads it\n";
-
   if (settings.train.steps || settings.optimizer.warmup > 0) {
     std::cerr
         << "A step file holds no schedule; the program that loads it may write optimizer.lr\n";
@@ -65,7 +58,10 @@ void export_step(const trainer::Settings& settings) {
 
   if (!learner.load_weights(source, {}))
     std::cerr << "Starting from random weights, since the folder has none\n";
-  ExportedStep step = learner.step_to_export({.precision = precision_of(settings)});
+  const std::int64_t budget =
+      settings.train.memory_budget ? settings.train.memory_budget->count : 0;
+  ExportedStep step =
+      learner.step_to_export({.memory_budget = budget, .precision = precision_of(settings)});
   try {
     if (settings.device.is_xla) trainer::write_stablehlo(step, settings.output);
     step.save(path);

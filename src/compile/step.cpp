@@ -40,17 +40,19 @@ struct StepCore::Impl {
   void call(Invocation& invocation, KeepCall keep, bool runs) {
     Profiler profiler(options.profile && runs);
     CallsSeen::Call seen = calls.look_at(invocation, keep);
-    record_once ? replay(invocation, runs, profiler) : record(invocation, runs, profiler);
-    calls.add(std::move(seen));
+    calls.add(std::move(seen), record_once ? replay(invocation, runs, profiler)
+                                           : record(invocation, runs, profiler));
   }
 
-  void record(Invocation& invocation, bool runs, Profiler& profiler) {
+  CallsSeen::Outcome record(Invocation& invocation, bool runs, Profiler& profiler) {
     Recording recording(invocation, options.trace);
     const Tape& tape = *recording.step.tape;
+    const auto modes = std::make_shared<const Modes>(std::move(recording.trace.modes));
     profiler.mark("record");
     if (!runs) {
-      runner.prepare(recording.step, tape.inputs(), options.program);
-      return release(recording, {});
+      const ExecutablePtr program = runner.prepare(recording.step, tape.inputs(), options.program);
+      release(recording, {});
+      return {modes, program};
     }
 
     Launch launch =
@@ -65,6 +67,7 @@ struct StepCore::Impl {
     auto output = launch.output_data().begin() + count;
     for (const std::shared_ptr<Slot>& slot : recording.created)
       slot->current = make_snapshot(slot->id, type_of(slot->current), *output++);
+    return {modes, launch.program()};
   }
 
   void release(Recording& recording, std::vector<Tensor> results) {
@@ -73,7 +76,7 @@ struct StepCore::Impl {
     breaks = std::move(recording.breaks);
   }
 
-  void replay(Invocation& invocation, bool runs, Profiler& profiler) {
+  CallsSeen::Outcome replay(Invocation& invocation, bool runs, Profiler& profiler) {
     std::shared_ptr<const Replay> replay;
     std::vector<Tensor> arguments;
     {
@@ -86,16 +89,14 @@ struct StepCore::Impl {
       for (const Tensor* x : leaves.places()) arguments.push_back(*x);
     }
     profiler.mark("record");
-    if (!runs) {
-      runner.prepare(replay->step(), arguments, options.program);
-      return;
-    }
+    if (!runs) return {replay->modes(), runner.prepare(replay->step(), arguments, options.program)};
 
     Launch launch = runner.bind(replay->step(), arguments, options.program, std::move(profiler));
     const auto provenance = replay->provenance(launch.take_inputs());
     const std::vector<Tensor> results = launch.results(launch.output_data().size(), provenance);
     launch.run();
     replay->set_result(invocation, results);
+    return {replay->modes(), launch.program()};
   }
 
   std::shared_ptr<const Replay> replay_for(Invocation& invocation, const Leaves& arguments) {
@@ -143,11 +144,16 @@ void StepCore::prepare(Invocation& invocation, KeepCall keep) {
 }
 
 void StepCore::save(const std::filesystem::path& path, void* function) const {
-  const std::vector<CallsSeen::Call> calls = impl_->calls.all();
-  const GeneratorGuard guard(impl_->calls.latest_generator());
+  const auto [calls, latest] = impl_->calls.all();
+  const GeneratorGuard generator(latest.generator);
   Bundle bundle(impl_->options);
-  for (const CallsSeen::Call& call : calls)
+  for (const CallsSeen::Call& call : calls) {
+    const ModeGuard modes(*call.modes);
     bundle.add("main", *call.kept->with(function), &call.lineage);
+  }
+  // The file also says which parameters are frozen.
+  const ModeGuard modes(*calls[latest.position].modes);
+  check_repeats(latest, *calls[latest.position].kept->with(function), impl_->options.trace);
   bundle.save(path);
 }
 

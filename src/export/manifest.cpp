@@ -29,6 +29,7 @@ namespace {
 
 constexpr std::string_view kFormat = "gradatim-step";
 constexpr int kMaxDepth = 16;
+constexpr int kFirstVersionWithDefaults = 3;
 constexpr std::size_t kMaxNameBytes = 1024;
 
 // ---- Reading
@@ -147,6 +148,13 @@ int version_in(const JsonField& root) {
   return static_cast<int>(found);
 }
 
+DType precision_in(const JsonField& field) {
+  const std::optional<DType> dtype = parse_dtype(field.text());
+  if (!dtype || (*dtype != DType::f32 && *dtype != DType::bf16))
+    field.refuse("must be f32 or bf16");
+  return *dtype;
+}
+
 // ---- Writing
 
 using Json = nlohmann::ordered_json;
@@ -193,6 +201,10 @@ Manifest parse_manifest(std::string_view text) {
   const int version = version_in(root);
 
   Manifest manifest{.state = state_in(root["state"]), .version = version};
+  if (version >= kFirstVersionWithDefaults) {
+    if (root.has("precision")) manifest.precision = precision_in(root["precision"]);
+    if (root.has("memory_budget")) manifest.memory_budget = root["memory_budget"].count();
+  }
   Specs state;
   for (const StoredState& stored : manifest.state) state.emplace(stored.spec.name, stored.spec);
 
@@ -211,10 +223,11 @@ Manifest parse_manifest(std::string_view text) {
 std::string print(const Manifest& manifest) {
   Json graphs = Json::array();
   for (const StoredGraph& graph : manifest.graphs) graphs.push_back(graph_json(graph));
-  const Json root = {{"format", kFormat},
-                     {"version", manifest.version},
-                     {"state", list_of(manifest.state)},
-                     {"graphs", graphs}};
+  Json root = {{"format", kFormat}, {"version", manifest.version}};
+  if (manifest.precision != DType::f32) root["precision"] = gradatim::to_string(manifest.precision);
+  if (manifest.memory_budget > 0) root["memory_budget"] = manifest.memory_budget;
+  root["state"] = list_of(manifest.state);
+  root["graphs"] = graphs;
   return root.dump(2) + "\n";
 }
 
@@ -230,6 +243,13 @@ int least_version(const ir::Graph& graph) {
     }
   }
   return version;
+}
+
+void set_defaults(Manifest& manifest, DType precision, std::int64_t memory_budget) {
+  manifest.precision = precision;
+  manifest.memory_budget = memory_budget;
+  if (precision != DType::f32 || memory_budget > 0)
+    manifest.version = std::max(manifest.version, kFirstVersionWithDefaults);
 }
 
 void check_name(std::string_view name) {

@@ -35,6 +35,9 @@ struct Manifest {
   std::vector<StoredState> state;
   std::vector<StoredGraph> graphs;
   int version = 1;
+  // How the step runs unless its loader says otherwise. Either needs version 3.
+  DType precision = DType::f32;
+  std::int64_t memory_budget = 0;
 
   bool operator==(const Manifest&) const = default;
 };
@@ -45,6 +48,8 @@ std::string print(const Manifest& manifest);
 
 // Version 2 added mark_sharding, and version 3 attention's window and documents.
 int least_version(const ir::Graph& graph);
+// Sets the defaults, and the version that they need.
+void set_defaults(Manifest& manifest, DType precision, std::int64_t memory_budget);
 
 // Throws unless a file can hold this as the name of a tensor or an entry point.
 void check_name(std::string_view name);

@@ -1,5 +1,6 @@
 // The names of the modules that a thread is inside.
 #include <gradatim/module.h>
+#include <gradatim/module_support.h>
 
 #include <unordered_map>
 
@@ -13,25 +14,26 @@ namespace {
 class CallStack final : private PathWalker {
  public:
   // Returns what the module's path adds to that of its caller.
-  std::string_view push(ModuleBase& module) {
-    if (!callers_.empty() && !paths_.contains(&module)) look_inside(*callers_.back());
+  std::string_view push(ModuleBase& module, const Site& site) {
+    const std::vector<detail::Branch*>& calls = detail::module_calls();
+    auto* outer = calls.empty() ? nullptr : static_cast<ModuleBase*>(calls.back());
+    if (outer != nullptr && !paths_.contains(&module)) look_inside(*outer);
+    detail::enter_module(module, site);
+    const std::string_view caller = outer != nullptr ? paths_.at(outer) : std::string_view();
     if (!paths_.contains(&module)) {
-      // A root, or a module that no `fields` lists: it takes the place of its caller.
-      paths_.emplace(&module, callers_.empty() ? "" : paths_.at(callers_.back()));
+      // A root, or a module that is another's: it takes the place of its caller.
+      paths_.emplace(&module, caller);
       if (!module.is_pure()) look_inside(module);
     }
     const std::string_view path = paths_.at(&module);
-    const std::string_view caller =
-        callers_.empty() ? std::string_view() : paths_.at(callers_.back());
-    callers_.push_back(&module);
     if (path == caller) return "";
     const bool is_inside = path.starts_with(caller) && path.substr(caller.size()).starts_with('.');
     return is_inside ? path.substr(caller.size() + 1) : path;
   }
 
   void pop() {
-    callers_.pop_back();
-    if (callers_.empty()) paths_.clear();
+    detail::leave_module();
+    if (detail::module_calls().empty()) paths_.clear();
   }
 
  private:
@@ -47,14 +49,14 @@ class CallStack final : private PathWalker {
   }
 
   std::unordered_map<const ModuleBase*, std::string> paths_;
-  std::vector<ModuleBase*> callers_;
 };
 
 thread_local CallStack call_stack;
 
 }  // namespace
 
-ModuleScope::ModuleScope(ModuleBase& module, Site site) : scope_(call_stack.push(module), site) {
+ModuleScope::ModuleScope(ModuleBase& module, Site site)
+    : scope_(call_stack.push(module, site), site) {
   module.note_use();
 }
 ModuleScope::~ModuleScope() { call_stack.pop(); }

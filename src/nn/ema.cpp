@@ -1,4 +1,5 @@
 #include <gradatim/ema.h>
+#include <gradatim/module_support.h>
 #include <gradatim/ops.h>
 
 #include <algorithm>
@@ -24,6 +25,8 @@ EMA::EMA(const std::vector<Parameter*>& parameters, double decay) : decay_(decay
 
 void EMA::update(Site site) {
   const Scope scope("ema", Phase::update, site);
+  require(!detail::peek<bool>(applied_),
+          "EMA: the parameters hold the averages; call restore before training goes on");
   const NoGrad no_grad;
   for (auto& [parameter, average, kept] : entries_) {
     average = average + (1 - decay_) * (widen(parameter) - average);
@@ -41,6 +44,8 @@ void EMA::apply() {
   for (auto& [parameter, average, kept] : entries_) kept = where(applied_, kept, parameter);
   for (auto& [parameter, average, kept] : entries_) parameter = astype(average, parameter.dtype());
   applied_ = scalar(true);
+  // A step that was recorded once has to ask again whether it may update.
+  detail::record_steps_anew();
 }
 
 void EMA::restore() {

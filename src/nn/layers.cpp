@@ -96,11 +96,13 @@ Tensor BatchNorm::forward(const Tensor& x) {
   const auto per_channel = [&](const Tensor& values) { return reshape(values, {channels, 1}); };
 
   const Tensor rows = reshape(widen(x), {x.size(0), channels, length});
-  const Tensor center = training() ? mean(rows, {0, 2}) : running_mean.value();
+  const auto count = static_cast<double>(x.size(0) * length);
+  // As in PyTorch, an empty batch is counted, and leaves the running statistics alone.
+  const bool uses_batch = training() && count > 0;
+  const Tensor center = uses_batch ? mean(rows, {0, 2}) : running_mean.value();
   const Tensor centered = rows - per_channel(center);
-  const Tensor spread = training() ? mean(square(centered), {0, 2}) : running_var.value();
-  if (training()) {
-    const auto count = static_cast<double>(x.size(0) * length);
+  const Tensor spread = uses_batch ? mean(square(centered), {0, 2}) : running_var.value();
+  if (uses_batch) {
     require(count > 1, "BatchNorm: training needs more than one value for each channel, but the ",
             "input is ", x.shape(), "; use a larger batch, or eval()");
     const auto blend = [&](Buffer& running, const Tensor& value) {
@@ -108,8 +110,8 @@ Tensor BatchNorm::forward(const Tensor& x) {
     };
     blend(running_mean, center);
     blend(running_var, spread * (count / (count - 1)));
-    num_batches_tracked = num_batches_tracked + 1;
   }
+  if (training()) num_batches_tracked = num_batches_tracked + 1;
   const Tensor y = centered * per_channel(weight * rsqrt(spread + eps)) + per_channel(bias);
   return reshape(astype(y, x.dtype()), x.shape());
 }

@@ -1,4 +1,5 @@
 #include <gradatim/module.h>
+#include <gradatim/module_support.h>
 
 #include <set>
 #include <unordered_set>
@@ -15,6 +16,7 @@ template <class T>
 class Lister final : private PathWalker {
  public:
   static std::vector<Named<T>> list(ModuleBase& module) {
+    detail::audit(module);
     Lister lister;
     lister.walk(module);
     return std::move(lister.found_);
@@ -39,17 +41,6 @@ class Lister final : private PathWalker {
   }
 
   std::vector<Named<T>> found_;
-};
-
-// Needs no paths, which makes it quick enough for every step. Tied parameters repeat.
-struct ParameterFinder final : detail::TreeWalker {
-  explicit ParameterFinder(ModuleBase& module) { walk(module); }
-  void on_state(Parameter& parameter) override {
-    if (parameter.defined()) found.push_back(&parameter);
-  }
-  using TreeWalker::on_state;
-
-  std::vector<Parameter*> found;
 };
 
 std::vector<ModuleBase*> of_classes(ModuleBase& model, const std::vector<std::string>& class_names,
@@ -114,7 +105,8 @@ void mark_checkpointed_modules(ModuleBase& model, const std::vector<std::string>
 }  // namespace nn
 
 Gradients grad(const Input& loss, nn::ModuleBase& module) {
-  return grad(loss, nn::ParameterFinder(module).found);
+  detail::check_lists_all(module, loss);
+  return grad(loss, detail::ModuleContents(module).parameters);
 }
 
 }  // namespace gradatim

@@ -1,4 +1,5 @@
 #include <gradatim/compiler.h>
+#include <gradatim/module_support.h>
 #include <gradatim/ops.h>
 #include <gradatim/optimizers.h>
 
@@ -30,7 +31,6 @@ Gradients computed(Gradients gradients) {
 }
 
 Tensor global_norm(const Gradients& gradients) {
-  if (gradients.empty()) return zeros({});
   // One sum rather than a chain of additions, whose kernel would change with the model's depth.
   std::vector<Tensor> squares;
   squares.reserve(gradients.size());
@@ -88,9 +88,10 @@ Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double lr, doubl
   require_not_negative("clip", clip);
 }
 
+double Optimizer::lr() const { return detail::peek<double>(rate_); }
+
 void Optimizer::set_lr(double lr) {
   require_not_negative("lr", lr);
-  lr_ = lr;
   rate_ = scalar(lr);
 }
 
@@ -104,6 +105,10 @@ Tensor Optimizer::update(const Gradients& gradients, Site site) {
   }
 
   const Scope scope("optimizer", Phase::update, site);
+  require(
+      !gradients.empty(),
+      "the optimizer got no gradients: each parameter is frozen, or the loss does not depend on "
+      "it. Check the loss, or skip the update when the gradients are empty");
   const NoGrad no_grad;
   const Tensor lr = rate_;
   // Outside a step they are computed now, together, while any borrowed memory is as it was.

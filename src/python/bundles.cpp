@@ -14,11 +14,13 @@ BundlePtr empty_bundle(const CompileOptions& options) {
   return std::make_shared<Bundle>(resolve(options));
 }
 
-BundlePtr load(const std::filesystem::path& path, int threads, std::int64_t memory_budget,
-               DType precision) {
-  BundlePtr bundle =
-      empty_bundle({.threads = threads, .memory_budget = memory_budget, .precision = precision});
-  bundle->load(path);
+BundlePtr load(const std::filesystem::path& path, int threads,
+               std::optional<std::int64_t> memory_budget, std::optional<DType> precision) {
+  CompileOptions options{.threads = threads};
+  if (memory_budget) options.memory_budget = *memory_budget;
+  if (precision) options.precision = *precision;
+  BundlePtr bundle = empty_bundle(options);
+  bundle->load(path, options);
   return bundle;
 }
 
@@ -70,7 +72,8 @@ Signature signature_of(const std::string& entry, const GivenGraph& given,
 
 // Without `copies`, it reads the state where it lies, and is good only for saving that at once.
 BundlePtr assemble(const std::string& entry, const std::vector<GivenGraph>& graphs,
-                   const std::vector<GivenState>& state, bool copies) {
+                   const std::vector<GivenState>& state, bool copies, std::int64_t memory_budget,
+                   DType precision) {
   gstep::Contents contents;
   for (const GivenState& given : state) {
     const CallersTensor tensor = memory_of({given.value}, "state").front();
@@ -87,7 +90,7 @@ BundlePtr assemble(const std::string& entry, const std::vector<GivenGraph>& grap
   }
   // Refuses now what no file could hold, such as a name that is used twice.
   gstep::parse_manifest(print(contents.manifest));
-  BundlePtr bundle = empty_bundle({});
+  BundlePtr bundle = empty_bundle({.memory_budget = memory_budget, .precision = precision});
   bundle->adopt(std::move(contents));
   return bundle;
 }
@@ -148,7 +151,9 @@ void bind_bundles(nb::module_& module) {
       .def("write_state", write_state)
       .def("ir", &Bundle::ir, Unlocked())
       .def("save", &Bundle::save, Unlocked());
-  module.def("load", load, Unlocked()).def("assemble", assemble);
+  module.def("load", load, nb::arg("path"), nb::arg("threads"), nb::arg("memory_budget").none(),
+             nb::arg("precision").none(), Unlocked());
+  module.def("assemble", assemble);
 }
 
 }  // namespace gradatim::python

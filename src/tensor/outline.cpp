@@ -31,7 +31,12 @@ void Outline::on_enter(std::string_view name) {
 
 void Outline::on_tensor(Tensor& x, bool is_own) {
   add(type_name(x));
-  if (is_own && x.defined()) place_paths_.push_back(paths_.back());
+  if (!x.defined()) return;
+  const std::string& path = paths_.back();
+  if (is_own) place_paths_.push_back(path);
+  std::string rest = path.substr(module_path_size_);
+  if (rest.starts_with('.')) rest.erase(0, 1);
+  tensors_.push_back({path, &x, module_, std::move(rest)});
 }
 
 void Outline::on_state(Parameter& parameter) {
@@ -52,7 +57,11 @@ void Outline::on_branch(Branch& module) {
   add(std::string("a ") + (module.is_checkpointed() ? "checkpointed " : "") +
       (module.is_pure() ? "pure " : "") + class_name(typeid(module)) +
       (module.training() ? "" : " in eval mode"));
+  Branch* const outer = std::exchange(module_, &module);
+  const std::size_t outer_path_size = std::exchange(module_path_size_, paths_.back().size());
   TreeWalker::on_branch(module);
+  module_ = outer;
+  module_path_size_ = outer_path_size;
 }
 
 }  // namespace gradatim::detail

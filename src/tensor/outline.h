@@ -25,6 +25,15 @@ class Outline final : private TreeWalker {
   // Each defined state, in order.
   using States = std::vector<std::pair<std::string, const State*>>;
   const States& states() const { return states_; }
+  // Each defined tensor, in order.
+  struct Field {
+    std::string path;
+    Tensor* place;
+    // The innermost module around it, or null, and its path from there.
+    Branch* module;
+    std::string path_in_module;
+  };
+  const std::vector<Field>& tensors() const { return tensors_; }
 
  private:
   struct Entry {
@@ -51,6 +60,9 @@ class Outline final : private TreeWalker {
   std::vector<Entry> entries_;
   std::vector<std::string> place_paths_;
   States states_;
+  std::vector<Field> tensors_;
+  Branch* module_ = nullptr;
+  std::size_t module_path_size_ = 0;
 };
 
 }  // namespace gradatim::detail

@@ -68,9 +68,9 @@ Tensor Region::draw(std::int64_t count) {
 void Region::check_escapes(std::vector<const Tensor*> known) const {
   known.push_back(&key_);
   for (const Capture& capture : captures_) known.push_back(&capture.placeholder);
-  const std::vector<ir::Origin> origins = escapes(std::move(known));
-  if (origins.empty()) return;
-  const ContextGuard guard({.origin = origins.back()});
+  const std::vector<Escape> found = escapes(std::move(known));
+  if (found.empty()) return;
+  const ContextGuard guard({.origin = found.back().origin});
   refuse(
       "keeps a recorded tensor in an attribute or an outer variable, where it has no value; "
       "return it instead. It was made");

@@ -1,7 +1,9 @@
+#include <gradatim/module_support.h>
 #include <gradatim/state.h>
 
 #include <cstring>
 
+#include "tensor/omissions.h"
 #include "tensor/primitives.h"
 #include "tensor/region.h"
 #include "tensor/trace.h"
@@ -90,6 +92,7 @@ State& State::operator=(const Input& value) {
   const Call call("assignment", value.site);
   Slot& slot = checked(slot_);
   forbid_in_body("writes", slot);
+  check_listed(*this);
   if (type_of(value) != type_of(slot.current)) {
     reject("cannot store {} in {}, which is {}; reshape or convert the value first",
            describe(value), name_of(slot), describe(slot.current));
@@ -111,6 +114,7 @@ State& State::operator=(const State& other) {
 
 Tensor State::value() const {
   if (!slot_) return {};
+  check_listed(*this);
   Trace* trace = Trace::current();
   return trace != nullptr ? trace->read(slot_, slot_->current) : slot_->current;
 }
@@ -133,21 +137,29 @@ Parameter::Parameter(const Input& initial) : State(initial) {
   Access::slot(*this)->is_parameter = true;
 }
 
-void Parameter::freeze(bool frozen) {
-  if (std::exchange(checked(Access::slot(*this)).frozen, frozen) != frozen) advance_epoch();
+void Parameter::freeze(bool frozen) { checked(Access::slot(*this)).freeze(frozen); }
+
+bool Parameter::frozen() const {
+  const Slot& slot = checked(Access::slot(*this));
+  if (Trace* trace = Trace::current()) trace->modes.add(Access::slot(*this));
+  return slot.frozen;
 }
 
-bool Parameter::frozen() const { return checked(Access::slot(*this)).frozen; }
+void detail::record_steps_anew() { advance_epoch(); }
 
 void detail::name_state(const State& state, std::string_view path) {
-  std::atomic<const char*>& name = checked(Access::slot(state)).name;
-  if (path.size() > std::strlen(name)) name = ir::intern(path).data();
+  Slot& slot = checked(Access::slot(state));
+  if (path.size() <= std::strlen(slot.name)) return;
+  slot.name = ir::intern(path).data();
+  slot.is_listed = true;
 }
 
 void detail::name_state_for(const State& owner, const State& state, const char* path) {
   Slot& slot = checked(Access::slot(state));
   slot.name = path;
   slot.owner = owner.id();
+  slot.is_listed = true;
+  claim(owner);
 }
 
 }  // namespace gradatim

@@ -32,6 +32,10 @@ void Slot::assign(Tensor snapshot) {
   current = std::move(snapshot);
 }
 
+void Slot::freeze(bool is_frozen) {
+  if (std::exchange(frozen, is_frozen) != is_frozen) advance_epoch();
+}
+
 std::uint64_t current_epoch() { return epoch; }
 void advance_epoch() { ++epoch; }
 

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <functional>
 
+#include "tensor/modes.h"
 #include "tensor/tracer.h"
 
 namespace gradatim::detail {
@@ -21,11 +22,15 @@ struct Slot {
   Id owner = 0;
   // Whether a replay reads or writes it.
   std::atomic<bool> is_replayed = false;
+  // What is known of who holds it: see omissions.h.
+  std::atomic<bool> is_listed = false;
+  std::atomic<bool> is_claimed = false;
   // Its path in a module, for errors and step files. Any thread that walks the module may set it.
   std::atomic<const char*> name = "";
 
   // Replaces `current` between steps. Its block on a GPU is kept for the new value.
   void assign(Tensor snapshot);
+  void freeze(bool is_frozen);
 };
 
 // A version of a slot that holds `data`. With none, a placeholder for one.
@@ -112,6 +117,7 @@ class Trace : public Tracer {
   bool has_custom_rule = false;
   // Kept only for replay.
   std::vector<Differentiation> differentiations;
+  Modes modes;
 
  private:
   Options options_;

@@ -5,7 +5,7 @@ namespace gradatim::detail {
 Tracer::Tracer()
     : outer_escape_checker_(std::exchange(context().escape_checker, &escape_checker_)) {}
 
-std::vector<ir::Origin> Tracer::escapes(std::vector<const Tensor*> known) const {
+std::vector<Escape> Tracer::escapes(std::vector<const Tensor*> known) const {
   for (const auto& [outside, placeholder] : placeholders_) known.push_back(&placeholder);
   for (const Tensor& effect : effects_) known.push_back(&effect);
   return escape_checker_.escapes(known);

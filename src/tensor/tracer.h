@@ -22,9 +22,8 @@ class Tracer {
   const std::vector<Tensor>& effects() const { return effects_; }
   void add_effect(Tensor op) { effects_.push_back(std::move(op)); }
 
-  // The origins of the recorded tensors that anything holds but this tracer and `known`, oldest
-  // first.
-  std::vector<ir::Origin> escapes(std::vector<const Tensor*> known) const;
+  // The recorded tensors that anything holds but this tracer and `known`, oldest first.
+  std::vector<Escape> escapes(std::vector<const Tensor*> known) const;
 
  protected:
   Tracer();

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "tensor/context.h"
+#include "tensor/omissions.h"
 #include "tensor/trace.h"
 #include "tensor/used_state.h"
 
@@ -22,19 +23,46 @@ std::string class_name(const std::type_info& type) {
   return name;
 }
 
-Branch::Branch() : instance_(next_id()) {}
+Branch::Branch() : instance_(next_id()), anchor_(std::make_shared<Branch*>(this)) {}
+
+Branch::Branch(Branch&& other) noexcept
+    : training_(other.training_),
+      pure_(other.pure_),
+      checkpointed_(other.checkpointed_),
+      is_replayed_(other.is_replayed_),
+      is_claimed_(other.is_claimed_),
+      instance_(other.instance_),
+      anchor_(std::move(other.anchor_)) {
+  if (anchor_) *anchor_ = this;
+}
 
 Branch::~Branch() {
   if (is_replayed_) advance_epoch();
+  if (anchor_) *anchor_ = nullptr;
+  forget_audit(*this);
 }
 
 Branch& Branch::operator=(Branch&& other) noexcept {
+  if (this == &other) return *this;
+  if (anchor_) *anchor_ = nullptr;
+  anchor_ = std::move(other.anchor_);
+  if (anchor_) *anchor_ = this;
   instance_ = other.instance_;
   training_ = other.training_;
   pure_ = other.pure_;
   checkpointed_ = other.checkpointed_;
   if (is_replayed_ || other.is_replayed_) advance_epoch();
   return *this;
+}
+
+bool Branch::training() const {
+  note_mode();
+  return training_;
+}
+
+void Branch::note_mode() const {
+  Trace* trace = Trace::current();
+  if (trace != nullptr && anchor_) trace->modes.add({anchor_, training_, pure_, checkpointed_});
 }
 
 void Branch::set_training(bool training) {
@@ -50,6 +78,7 @@ void Branch::set_checkpointed(bool checkpointed) {
 }
 
 void Branch::note_use() {
+  note_mode();
   if (UsedState* used = context().used_state) used->walk(*this);
   const Trace* trace = Trace::current();
   if (trace != nullptr && trace->options().for_replay) std::atomic_ref(is_replayed_).store(true);

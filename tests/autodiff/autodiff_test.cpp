@@ -1,3 +1,5 @@
+#include <gradatim/pure.h>
+
 #include "support/tensors.h"
 #include "tensor/capture.h"
 
@@ -19,7 +21,7 @@ Values slope_of(const Function& f, const Tensor& x, const Tensor& direction) {
 TEST(Grad, SumsOverEveryPath) {
   const Tensor x = scalar(3.0F);
   const Tensor y = x * x;
-  const Tensors gradients = grad(y * x + y, {x, y, scalar(1.0F)});
+  const Tensors gradients = grad(y * x + y, {x, y, scalar(1.0F)}, {.allow_unused = true});
   EXPECT_EQ(values(stack(gradients, 0)), (Values{33, 4, 0}));
 }
 
@@ -36,7 +38,7 @@ TEST(Grad, FlowsThroughAValueThatWasReadButNotOneThatWasEvaluated) {
   const Tensor y = square(x);
   EXPECT_EQ(y.item<float>(), 9);
   EXPECT_EQ(grad(y, x).item<float>(), 6);
-  EXPECT_EQ(grad(evaluate(y), x).item<float>(), 0);
+  EXPECT_THAT([&] { grad(evaluate(y), x); }, fails_with("not computed from"));
 }
 
 TEST(Grad, HasTheDtypeOfItsTensor) {
@@ -133,6 +135,44 @@ TEST(Grad, RefusesWhatHasNoGradient) {
   EXPECT_THAT([&] { grad(x, x); }, AllOf(fails_with("f32[2]"), fails_with(line_here())));
   EXPECT_THAT([&] { grad(sum(x), arange(2)); }, fails_with("i64[2] has no gradient"));
   EXPECT_THAT([&] { vjp({x}, {x}, {sum(x)}); }, fails_with("its cotangent is f32[]"));
+}
+
+TEST(Grad, RefusesWhatTheResultWasNotComputedFrom) {
+  const Tensor x = tensor({1.0F, 2.0F, 3.0F, 4.0F}, {2, 2});
+  const Tensor loss = sum(square(x));
+  const Tensor column = select(x, 1, 0);
+  const Parameter w(scalar(1.0F));
+  const auto unused = fails_with("not computed from");
+  EXPECT_THAT([&] { grad(loss, column); }, AllOf(unused, fails_with(line_here())));
+  EXPECT_THAT([&] { grad(loss, {x, column}); }, fails_with("f32[2] at position 1"));
+  EXPECT_THAT([&] { grad(loss, w); }, unused);
+  EXPECT_THAT([&] { vjp({x}, {column}, {x}); }, unused);
+  EXPECT_THAT([&] { compile([&] { return grad(loss, w); })(); }, unused);
+  const auto first = assume_pure([](const Tensor& a, const Tensor& /*b*/) { return sum(a); });
+  EXPECT_THAT([&] { grad(first(x, column), column); }, unused);
+
+  EXPECT_EQ(values(grad(loss, column, {.allow_unused = true})), (Values{0, 0}));
+  EXPECT_EQ(values(grad(loss, w, {.allow_unused = true})), Values{0});
+}
+
+TEST(Grad, IsZeroThroughAStepFunctionOrAStop) {
+  const Tensor x = scalar(2.5F);
+  const auto rounded = assume_pure([](const Tensor& a) { return floor(a); });
+  for (const Tensor& y : {astype(x > 0, DType::f32), stop_gradient(x), rounded(x)})
+    EXPECT_EQ(values(grad(y, x)), Values{0});
+}
+
+TEST(Grad, RefusesWhatANoGradHides) {
+  const Tensor x = scalar(2.0F);
+  Parameter w(scalar(1.0F));
+  const Tensor before = square(x);
+  const NoGrad no_grad;
+  EXPECT_THAT([&] { grad(square(x), x); }, fails_with("under NoGrad"));
+  EXPECT_THAT([&] { grad(w * x, w); }, fails_with("under NoGrad"));
+  EXPECT_THAT([&] { grad(w * x, {&w}); }, fails_with("under NoGrad"));
+  const Tensor slope = grad(before, x);
+  EXPECT_EQ(values(slope), Values{4});
+  EXPECT_THAT([&] { grad(slope, x); }, fails_with("under NoGrad"));
 }
 
 TEST(Vjp, SumsOverTheOutputs) {

@@ -284,5 +284,12 @@ TEST(NanCheck, PassesANaNThatWhereLeavesOut) {
   EXPECT_THAT([&] { step(scalar(-3.0F)); }, fails_with("log made a NaN"));
 }
 
+TEST(Break, AKeptTensorMayNotWaitOnBorrowedMemory) {
+  const std::vector<float> memory = {1};
+  Tensor kept;
+  auto step = compile([&](const Tensor& x) { kept = x * 2; });
+  EXPECT_THAT([&] { step(borrow(memory, {1})); }, fails_with("from borrowed memory"));
+}
+
 }  // namespace
 }  // namespace gradatim

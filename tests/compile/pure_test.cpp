@@ -120,7 +120,7 @@ TEST(Pure, KeepsNoGradRegionsInsideAndOutside) {
     const NoGrad no_grad;
     cut = function(x);
   }
-  EXPECT_EQ(values(grad(cut, x)), Values{0});
+  EXPECT_EQ(values(grad(cut, x, {.allow_unused = true})), Values{0});
   EXPECT_EQ(values(grad(function(x), x)), Values{6});
 }
 

@@ -83,6 +83,7 @@ TEST_F(TrainingIr, KeepsNoGradInsideAndOutsideBodies) {
 }
 
 TEST_F(TrainingIr, AGradientStopsAtAnAssignmentAndGoesToTheState) {
+  static constexpr GradOptions kAll{.allow_unused = true};
   Parameter w(scalar(2.0F));
   Parameter b(scalar(1.0F));
   const auto clamped = [&](const Tensor& x) {
@@ -108,7 +109,7 @@ TEST_F(TrainingIr, AGradientStopsAtAnAssignmentAndGoesToTheState) {
   const auto slopes = [](auto function, Parameter& first, Parameter& second) {
     return values_of(compile([&](const Tensor& x) {
       const Tensor y = function(x);
-      return std::vector{y, grad(y, x), grad(y, first), grad(y, second)};
+      return std::vector{y, grad(y, x, kAll), grad(y, first, kAll), grad(y, second, kAll)};
     })(scalar(3.0F)));
   };
   for (const auto& function : functions) {

@@ -26,7 +26,8 @@ std::vector<Tensor> gradients(Pool& pool, const std::vector<Tensor>& outputs) {
     ys.push_back(y);
     cotangents.push_back(pool.chance(0.2) ? ones_like(y) : pool.input(y.dtype(), y.shape()));
   }
-  return xs.empty() || ys.empty() ? std::vector<Tensor>() : vjp(ys, xs, cotangents);
+  return xs.empty() || ys.empty() ? std::vector<Tensor>()
+                                  : vjp(ys, xs, cotangents, {.allow_unused = true});
 }
 
 // Favours the stores that go wrong if they are made in place too early.

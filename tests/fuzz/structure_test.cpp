@@ -164,8 +164,10 @@ TEST_P(Structure, ChangesNoResult) {
   const auto step_of = [&](bool is_plain) {
     return [&, model = Maker(GetParam(), is_plain, sizes, counter).sequence(1, true, 0)] {
       Tensor loss = sum(sin(model(given)));
-      Tensors results = grad(loss, targets);
-      if (twice) results = grad(sum(square(results.front())) + sum(sin(results.back())), targets);
+      Tensors results = grad(loss, targets, {.allow_unused = true});
+      if (twice)
+        results = grad(sum(square(results.front())) + sum(sin(results.back())), targets,
+                       {.allow_unused = true});
       results.push_back(loss);
       results.push_back(counter + rand({}, DType::f64));
       return results;
@@ -231,7 +233,7 @@ TEST_P(StructureOnRanks, TrainsAsOneProcess) {
       const Given given{mark_sharding(h, mesh, {"data"}), mark_sharding(x, mesh, {"data"}),
                         Tensors(weights.begin(), weights.end()), bias};
       Tensor loss = sum(sin(model(given)));
-      if (twice) loss = loss + sum(square(grad(loss, given.h)));
+      if (twice) loss = loss + sum(square(grad(loss, given.h, {.allow_unused = true})));
       return loss + optimizer.update(grad(loss, parameters));
     };
     manual_seed(GetParam());

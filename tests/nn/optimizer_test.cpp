@@ -114,5 +114,32 @@ TEST(Optimizer, RefusesBadSettingsAndStrangeGradients) {
   EXPECT_THAT(floats(w), ElementsAre(1, 1));
 }
 
+TEST(Optimizer, RefusesAnUpdateWithNoGradients) {
+  nn::Linear layer(1, 1);
+  AdamW optimizer(layer);
+  auto step = compile([&] { optimizer.update(grad(sum(layer(ones({1}))), layer)); });
+  {
+    const NoGrad no_grad;
+    EXPECT_THAT([&] { step(); }, fails_with("NoGrad"));
+  }
+  for (Parameter* parameter : layer.parameters()) parameter->freeze();
+  EXPECT_THAT([&] { step(); }, fails_with("no gradients"));
+}
+
+TEST(Optimizer, KnowsItsRateInsideAStepAndAfterOneFails) {
+  Parameter w(ones({1}));
+  SGD optimizer({&w}, {.lr = 0.5});
+  auto step = compile(
+      [&](const Tensor& succeeds) {
+        optimizer.set_lr(optimizer.lr() / 2);
+        check(succeeds, "it fails");
+        return optimizer.lr();
+      },
+      {.fullgraph = true});
+  EXPECT_EQ(step(scalar(true)), 0.25);
+  EXPECT_THAT([&] { step(scalar(false)); }, fails_with("it fails"));
+  EXPECT_EQ(optimizer.lr(), 0.25);
+}
+
 }  // namespace
 }  // namespace gradatim

@@ -117,5 +117,30 @@ TEST(EMA, AStepThatFailsOrIsOnlyPreparedLeavesNothingToRestore) {
   EXPECT_EQ(values(w), Values{3});
 }
 
+TEST(BatchNorm, OnlyCountsAnEmptyBatch) {
+  nn::BatchNorm norm(2);
+  auto step = compile([&](const Tensor& x) { return grad(sum(norm(x)), norm.weight); });
+  EXPECT_EQ(values(step(zeros({0, 2, 3}))), (Values{0, 0}));
+  EXPECT_EQ(values(concat({norm.running_mean, norm.running_var}, 0)), (Values{0, 0, 1, 1}));
+  EXPECT_EQ(values(norm.num_batches_tracked), Values{1});
+}
+
+TEST(EMA, RefusesToTrainOnFromTheAverages) {
+  Parameter w(scalar(1.0F));
+  EMA ema({&w}, 0.5);
+  auto step = compile(
+      [&] {
+        w = w + 2;
+        ema.update();
+      },
+      {.record_once = true});
+  step();
+  ema.apply();
+  EXPECT_THAT([&] { step(); }, fails_with("call restore"));
+  ema.restore();
+  step();
+  EXPECT_EQ(values(stack({w, ema.average(w)}, 0)), (Values{5, 3.5}));
+}
+
 }  // namespace
 }  // namespace gradatim

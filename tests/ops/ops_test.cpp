@@ -81,7 +81,8 @@ Trial with_gradients(const Case& c, const Arrays& arguments, Dice& dice) {
   const Tensors x = to_tensors(arguments);
   Tensors outputs = {c.op(x)};
   if (is_floating(outputs[0].dtype()) && !floating(x).empty()) {
-    const Tensors gradients = vjp(outputs, floating(x), {noise_like(outputs[0], dice)});
+    const Tensors gradients =
+        vjp(outputs, floating(x), {noise_like(outputs[0], dice)}, {.allow_unused = true});
     outputs.insert(outputs.end(), gradients.begin(), gradients.end());
   }
   return oracle::record(x, outputs);
@@ -179,7 +180,8 @@ void expect_gradients_match_differences(const Tensors& x, const Tensor& loss, Di
     // As for the variance of one number: there is no slope to measure.
     if (std::isnan(here)) return;
     const double slope = (loss_at(kStep) - loss_at(-kStep)) / (2 * kStep);
-    const Array gradient = oracle::run_interpreted(oracle::record(x, {grad(loss, x[i])}))[0];
+    const Array gradient =
+        oracle::run_interpreted(oracle::record(x, {grad(loss, x[i], {.allow_unused = true})}))[0];
     double predicted = 0;
     for (std::int64_t k = 0; k < x[i].numel(); ++k) {
       predicted += gradient.real(k) * direction.real(k);
@@ -205,7 +207,7 @@ TEST_P(Differentiable, MatchesFiniteDifferences) {
 
     SCOPED_TRACE("second order");
     Tensor of_gradients = zeros({}, DType::f64);
-    for (const Tensor& gradient : grad(loss, floating(x))) {
+    for (const Tensor& gradient : grad(loss, floating(x), {.allow_unused = true})) {
       of_gradients = of_gradients + projection(gradient, dice);
     }
     expect_gradients_match_differences(x, of_gradients, dice);

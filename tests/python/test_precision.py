@@ -1,5 +1,8 @@
 """bf16, as an option and through autocast, against PyTorch's autocast."""
 
+import json
+import zipfile
+
 import gradatim
 import pytest
 import torch
@@ -59,6 +62,28 @@ def test_a_step_file_takes_it_when_loaded(tmp_path):
         assert torch.tensor(found).equal(model(x).float())
     with pytest.raises(ValueError, match="must be 'f32' or 'bf16'"):
         gradatim.load(tmp_path / "step.gstep", precision="f16")
+
+
+def test_a_step_file_keeps_it_and_its_budget(tmp_path):
+    torch.manual_seed(0)
+    model, x = torch.nn.Linear(8, 8, bias=False), torch.randn(4, 8)
+    step = gradatim.training_step(
+        model,
+        torch.optim.SGD(model.parameters(), lr=0.1),
+        loss_fn=lambda x: model(x).square().sum(),
+        precision="bf16",
+        memory_budget="1MiB",
+    )
+    step(x)
+    path = tmp_path / "step.gstep"
+    step.save(path)
+    exact = model(x).square().sum().item()
+    assert gradatim.load(path)(x.numpy()) == step(x).item() != pytest.approx(exact)
+    assert gradatim.load(path, precision="f32")(x.numpy()) == pytest.approx(exact)
+    for given, kept in [(None, 2**20), (0, None)]:
+        gradatim.load(path, memory_budget=given).save(tmp_path / "again.gstep")
+        with zipfile.ZipFile(tmp_path / "again.gstep") as file:
+            assert json.loads(file.read("manifest.json")).get("memory_budget") == kept
 
 
 @pytest.mark.usefixtures("gpt2_workspace")

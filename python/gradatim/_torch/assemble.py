@@ -35,7 +35,13 @@ def refuse_unless_repeatable(captured: Captured, capture_again: Callable[[], Cap
 
 
 def assemble(
-    model: torch.nn.Module, entry: str, graphs: list[Captured], *, copies: bool
+    model: torch.nn.Module,
+    entry: str,
+    graphs: list[Captured],
+    *,
+    copies: bool,
+    memory_budget: int = 0,
+    precision: _C.DType = _C.DType.f32,
 ) -> _C.Bundle:
     """The graphs over one state. Without `copies`, it is good only for saving at once."""
     for captured in graphs:
@@ -80,4 +86,4 @@ def assemble(
     ]
     # What is not contiguous has to be copied in any case.
     copies |= not all(tensor.is_contiguous() for tensor, _, _ in state)
-    return _C.assemble(entry, given_graphs, given_state, copies)
+    return _C.assemble(entry, given_graphs, given_state, copies, memory_budget, precision)

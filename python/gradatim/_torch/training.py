@@ -108,6 +108,8 @@ class TrainingStep:
         self._model = model
         self._updater = updater
         self._loss_fn = loss_fn
+        self._memory_budget = memory_budget
+        self._precision = precision
         self._runner = _C.Runner(memory_budget, precision, is_step=True)
         self._replays = Replays()
         self._programs = Programs()
@@ -248,7 +250,14 @@ class TrainingStep:
                 refuse_unless_repeatable(replay.captured, partial(self._capture_only, replay))
             with torch.no_grad():
                 graphs = [replay.captured for replay in by_types.values()]
-                assemble(self._model, entry, graphs, copies=False).save(path)
+                assemble(
+                    self._model,
+                    entry,
+                    graphs,
+                    copies=False,
+                    memory_budget=self._memory_budget,
+                    precision=self._precision,
+                ).save(path)
 
     def _capture_only(self, replay: Replay) -> Captured:
         state = used_state(self._model, self._loss_fn)

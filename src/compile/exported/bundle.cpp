@@ -86,18 +86,29 @@ void Bundle::add(std::string_view entry, Invocation& invocation,
 
   graphs_.push_back(EntryGraph::record(
       std::string(entry), invocation,
-      lineage != nullptr ? *lineage : lineage_of(arguments.places()), options_, state_));
+      lineage != nullptr ? *lineage : lineage_of(arguments.places()), options_, state_, fields_));
   refresh();
 }
 
 void Bundle::add_state(std::string_view name, const AnyTree& tree) {
-  state_.add_named(Outline(tree, std::string(name)).states());
+  const Outline outline(tree, std::string(name));
+  state_.add_named(outline.states());
+  fields_.add_named(outline.tensors());
   refresh();
 }
 
-void Bundle::load(const std::filesystem::path& path) {
+void Bundle::read_fields() {
+  if (fields_.read_modules()) refresh();
+}
+
+CompileOptions Bundle::load(const std::filesystem::path& path, CompileOptions options) {
   check_outside_steps("load a file");
-  adopt(gstep::read(path));
+  gstep::Contents contents = gstep::read(path);
+  options.precision = options.precision.value_or(contents.manifest.precision);
+  options.memory_budget = options.memory_budget.value_or(contents.manifest.memory_budget);
+  options_ = resolve(options);
+  adopt(std::move(contents));
+  return options;
 }
 
 void Bundle::adopt(gstep::Contents contents) {
@@ -130,7 +141,9 @@ void Bundle::save_checkpoint(const std::filesystem::path& folder,
 
 void Bundle::load_checkpoint(const std::filesystem::path& folder) {
   check_outside_steps("load a checkpoint");
+  read_fields();
   detail::load_checkpoint(folder, state_, options_.program);
+  fields_.write_modules();
 }
 
 gstep::Manifest Bundle::manifest() const {
@@ -139,6 +152,10 @@ gstep::Manifest Bundle::manifest() const {
     manifest.graphs.push_back({signatures_[i], graphs_[i].no_gradient});
     manifest.version = std::max(manifest.version, gstep::least_version(graphs_[i].graph()));
   }
+  // The budget of one rank among several says nothing of what another run needs.
+  const ProgramOptions& program = options_.program;
+  gstep::set_defaults(manifest, program.precision,
+                      program.ranks() == 1 ? program.memory_budget : 0);
   return manifest;
 }
 

@@ -19,9 +19,11 @@ class Bundle {
   void add(std::string_view entry, Invocation& invocation,
            const std::vector<Lineage>* lineage = nullptr);
   void add_state(std::string_view name, const AnyTree& tree);
-  // Into an empty bundle.
-  void load(const std::filesystem::path& path);
+  // These fill an empty bundle. `load` takes `options`, and returns them with the file's defaults.
+  CompileOptions load(const std::filesystem::path& path, CompileOptions options);
   void adopt(gstep::Contents contents);
+  // Takes up what was assigned to the modules' Tensor fields since they were added.
+  void read_fields();
   void save(const std::filesystem::path& path) const;
   void save_checkpoint(const std::filesystem::path& folder,
                        const CheckpointOptions& contents) const;
@@ -59,6 +61,7 @@ class Bundle {
 
   StepOptions options_;
   SharedState state_;
+  TensorFields fields_{state_};
   std::vector<EntryGraph> graphs_;
   std::vector<Signature> signatures_;
   // For each graph, with the state that it leaves idle.

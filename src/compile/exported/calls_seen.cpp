@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "compile/run/runner.h"
+#include "compile/trace/replay.h"
+#include "ir/difference.h"
 #include "tensor/leaves.h"
 #include "tensor/random.h"
 
@@ -46,6 +48,17 @@ class Blanker final : public TreeWalker {
   }
 };
 
+// It leaves the operands out, since a call may have passed one tensor as several arguments.
+Hash hash_of_ops(const ir::Graph& graph) {
+  Hasher hasher;
+  for (const ir::Op& op : graph.ops()) {
+    hasher.add(op.kind);
+    op.attributes.hash_into(hasher);
+    if (op.body) hasher.add(hash_of_ops(op.body->graph));
+  }
+  return hasher.finish();
+}
+
 }  // namespace
 
 std::optional<Hash> signature_of_tensors(Invocation& invocation) {
@@ -77,21 +90,26 @@ CallsSeen::Call CallsSeen::look_at(Invocation& invocation, KeepCall keep) {
   return call;
 }
 
-void CallsSeen::add(Call call) {
+void CallsSeen::add(Call call, Outcome outcome) {
   const std::scoped_lock lock(mutex_);
-  if (const std::shared_ptr<Slot>& own = Access::slot(generator()); own != generator_)
-    generator_ = own;
-  if (call.signature && !call.kept) return;
   if (!call.signature) {
     has_missed_one_ = true;
-  } else if (calls_.size() == kMaxPrograms) {
-    has_too_many_ = true;
-  } else if (std::ranges::count(calls_, call.signature, &Call::signature) == 0) {
-    calls_.push_back(std::move(call));
+    return;
   }
+  auto seen = std::ranges::find(calls_, call.signature, &Call::signature);
+  if (seen == calls_.end()) {
+    if (calls_.size() == kMaxPrograms) {
+      has_too_many_ = true;
+      return;
+    }
+    seen = calls_.insert(seen, std::move(call));
+  }
+  seen->modes = std::move(outcome.modes);
+  latest_ = {static_cast<std::size_t>(seen - calls_.begin()), std::move(outcome.program),
+             Access::slot(generator()), context().no_grad};
 }
 
-std::vector<CallsSeen::Call> CallsSeen::all() {
+std::pair<std::vector<CallsSeen::Call>, CallsSeen::Latest> CallsSeen::all() {
   const std::scoped_lock lock(mutex_);
   if (has_missed_one_) fail_not_tensors();
   if (calls_.empty()) fail("export: the step has no shapes yet; call it, or its prepare, first");
@@ -101,12 +119,23 @@ std::vector<CallsSeen::Call> CallsSeen::all() {
         "ExportedStep::add",
         kMaxPrograms);
   }
-  return calls_;
+  return {calls_, latest_};
 }
 
-std::shared_ptr<Slot> CallsSeen::latest_generator() {
-  const std::scoped_lock lock(mutex_);
-  return generator_;
+void check_repeats(const CallsSeen::Latest& latest, Invocation& invocation,
+                   Trace::Options options) {
+  const ContextGuard guard({.no_grad = latest.no_grad});
+  Leaves arguments("an argument of an exported step", /*keyed=*/true);
+  invocation.walk_arguments(arguments);
+  options.fullgraph = true;
+  const Replay again(invocation, arguments, options);
+  const ir::Graph& before = latest.program->recorded();
+  const ir::Graph& after = *again.step().graph;
+  if (hash_of_ops(before) == hash_of_ops(after)) return;
+  fail(
+      "export: the step no longer does what it did in its latest call: {}. Undo that change, or "
+      "call the step or its prepare again to save it as it is now",
+      ir::first_difference(before, after));
 }
 
 }  // namespace gradatim::detail

@@ -66,7 +66,7 @@ void save_checkpoint(const fs::path& folder, const SharedState& state,
   ckpt::Manifest manifest;
   std::vector<StoragePtr> data;
   for (std::size_t i = 0; i < state.size(); ++i) {
-    if (state.spec(i).kind == TensorKind::constant) continue;
+    if (!state.is_checkpointed(i)) continue;
     if (state.slot(i)->frozen && !contents.keep_frozen) {
       manifest.omitted.push_back(state.spec(i).name);
       continue;
@@ -123,12 +123,14 @@ void load_checkpoint(const fs::path& folder, const SharedState& state,
       unused.emplace(entry.spec.name, &entry);
     for (std::size_t i = 0; i < state.size(); ++i) {
       const TensorSpec& spec = state.spec(i);
-      if (spec.kind == TensorKind::constant) continue;
+      if (!state.is_checkpointed(i)) continue;
       if (std::ranges::count(reader.manifest().omitted, spec.name) > 0) {
         if (state.slot(i)->frozen) continue;
         mismatch(folder, fmt::format("it leaves out {:?}, which was frozen and is not", spec.name));
       }
       const auto found = unused.extract(spec.name);
+      // Earlier releases saved no Tensor field.
+      if (found.empty() && spec.kind == TensorKind::constant) continue;
       if (found.empty()) mismatch(folder, fmt::format("it lacks {:?}", spec.name));
       const ir::Type type = gstep::type_of(spec);
       if (const ir::Type stored = gstep::type_of(found.mapped()->spec); stored != type)
@@ -146,7 +148,11 @@ void load_checkpoint(const fs::path& folder, const SharedState& state,
   for (std::size_t i = 0; i < state.size(); ++i) {
     if (!data[i]) continue;
     Slot& slot = *state.slot(i);
-    if (is_sharded(i)) {
+    if (state.spec(i).kind == TensorKind::constant) {
+      slot.current = make_leaf(type_of(slot.current), data[i]);
+      // A step that was recorded once has captured the old value.
+      advance_epoch();
+    } else if (is_sharded(i)) {
       slot.current = sharded_snapshot(slot, {job.ranks, data[i]});
     } else {
       slot.assign(make_snapshot(slot.id, type_of(slot.current), data[i]));

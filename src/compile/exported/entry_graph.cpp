@@ -34,8 +34,8 @@ std::vector<TensorSpec> specs_of(const AnyTree& tree, TensorKind kind, const std
   return specs;
 }
 
-// The values of the tensors that the function made or captured, in order.
-std::vector<StoragePtr> constants_of(const Replay& replay, int threads) {
+// The tensors that the function made or captured, in order.
+std::vector<Tensor> constants_of(const Replay& replay) {
   std::vector<Tensor> constants;
   for (const StepGraph::Source& source : replay.step().sources) {
     const Tensor* x = std::get_if<Tensor>(&source);
@@ -50,7 +50,7 @@ std::vector<StoragePtr> constants_of(const Replay& replay, int threads) {
     }
     constants.push_back(*x);
   }
-  return compute(constants, threads);
+  return constants;
 }
 
 // Oldest first, so that parameters come in the order in which they were made.
@@ -67,7 +67,7 @@ void add_slots(const Replay& replay, SharedState& state) {
 
 EntryGraph EntryGraph::record(std::string entry, Invocation& invocation,
                               const std::vector<Lineage>& lineage, const StepOptions& options,
-                              SharedState& state) {
+                              SharedState& state, TensorFields& fields) {
   Trace::Options tracing = options.trace;
   tracing.fullgraph = true;
   tracing.for_export = true;
@@ -90,13 +90,19 @@ EntryGraph EntryGraph::record(std::string entry, Invocation& invocation,
                           TensorKind::result, "output"),
       .step = replay.step(),
       .no_gradient = !replay.keeps_gradient()};
-  const std::vector<StoragePtr> constants = constants_of(replay, options.program.threads);
+  const std::vector<Tensor> constants = constants_of(replay);
+  const std::vector<StoragePtr> values = compute(constants, options.program.threads);
 
   add_slots(replay, state);
-  auto constant = constants.begin();
+  const std::map<Id, std::size_t> of_fields = fields.add_captured(constants, *replay.modes());
+  auto value = values.begin();
   for (StepGraph::Source& source : recorded.step.sources) {
-    if (const auto* x = std::get_if<Tensor>(&source))
-      source = state.slot(state.add_constant(type_of(*x), *constant++));
+    const auto* x = std::get_if<Tensor>(&source);
+    if (x == nullptr) continue;
+    const auto field = of_fields.find(id_of(*x));
+    source = state.slot(field != of_fields.end() ? field->second
+                                                 : state.add_constant(type_of(*x), *value));
+    ++value;
   }
   return recorded;
 }

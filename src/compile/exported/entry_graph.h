@@ -3,7 +3,7 @@
 
 #include <gradatim/invocation.h>
 
-#include "compile/exported/shared_state.h"
+#include "compile/exported/tensor_fields.h"
 #include "compile/run/options.h"
 #include "compile/trace/history_check.h"
 
@@ -13,7 +13,7 @@ struct EntryGraph {
   // Records the call twice, to see that it is pure. Only then does it add to `state`.
   static EntryGraph record(std::string entry, Invocation& invocation,
                            const std::vector<Lineage>& lineage, const StepOptions& options,
-                           SharedState& state);
+                           SharedState& state, TensorFields& fields);
   static EntryGraph restore(const gstep::StoredGraph& stored, ir::Graph graph,
                             const SharedState& state);
 

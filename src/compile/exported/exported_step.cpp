@@ -16,7 +16,7 @@ ExportedStep::~ExportedStep() = default;
 
 ExportedStep load(const std::filesystem::path& path, const CompileOptions& options) {
   ExportedStep step(options);
-  step.bundle_->load(path);
+  step.bundle_->load(path, options);
   return step;
 }
 
@@ -28,10 +28,14 @@ void ExportedStep::add_tree(std::string_view name, const AnyTree& tree) {
   bundle_->add_state(name, tree);
 }
 
-void ExportedStep::save(const std::filesystem::path& path) const { bundle_->save(path); }
+void ExportedStep::save(const std::filesystem::path& path) const {
+  bundle_->read_fields();
+  bundle_->save(path);
+}
 
 void ExportedStep::save_checkpoint(const std::filesystem::path& folder,
                                    const CheckpointOptions& options) const {
+  bundle_->read_fields();
   bundle_->save_checkpoint(folder, options);
 }
 

@@ -27,6 +27,12 @@ Hash hash_of(const ir::Type& type, const StoragePtr& data) {
   return hasher.finish();
 }
 
+// Whether `name_the_rest` would call a constant this.
+bool is_made_up(std::string_view name) {
+  name = name.substr(0, name.find_last_not_of("0123456789") + 1);
+  return name == "constant" || name == "constant_";
+}
+
 }  // namespace
 
 std::string take_name(std::set<std::string>& taken, const std::string& wanted) {
@@ -54,15 +60,41 @@ std::size_t SharedState::add_constant(const ir::Type& type, const StoragePtr& da
   return entry->second;
 }
 
+std::size_t SharedState::add_field(std::string_view path, const Tensor& value) {
+  const auto slot = std::make_shared<Slot>();
+  slot->current = value;
+  Item& item = items_[append(slot, TensorKind::constant)];
+  item.is_field = true;
+  name_state(item.handle, path);
+  return size() - 1;
+}
+
+std::size_t SharedState::replace_field(std::size_t i, const Tensor& value, bool keeps_old) {
+  Item& old = items_[i];
+  if (!keeps_old) {
+    old.slot->current = value;
+    old.spec.dtype = value.dtype();
+    old.spec.shape = value.shape();
+    return i;
+  }
+  const std::size_t position = add_field(old.slot->name.exchange(""), value);
+  items_[position].given_names.swap(old.given_names);
+  old.is_field = false;
+  return position;
+}
+
 void SharedState::restore(const gstep::StoredState& stored, StoragePtr data) {
   const ir::Type type = gstep::type_of(stored.spec);
-  if (stored.spec.kind == TensorKind::constant) constants_.emplace(hash_of(type, data), size());
+  const bool is_constant = stored.spec.kind == TensorKind::constant;
+  const bool is_field = is_constant && !is_made_up(stored.spec.name);
+  if (is_constant && !is_field) constants_.emplace(hash_of(type, data), size());
   const std::shared_ptr<Slot> slot = new_slot(stored.spec.kind, type, std::move(data));
   slot->is_parameter = stored.spec.kind == TensorKind::parameter;
   slot->is_random_counter = stored.is_random_counter;
   slot->frozen = stored.frozen;
   Item& item = items_[append(slot, stored.spec.kind)];
   name_state(item.handle, stored.spec.name);
+  item.is_field = is_field;
   item.given_names = stored.aliases;
   item.given_names.insert(item.given_names.begin(), stored.spec.name);
 }

@@ -21,6 +21,10 @@ class SharedState {
   // These return the position. A slot, or a constant's value, is held once.
   std::size_t add(const std::shared_ptr<Slot>& slot);
   std::size_t add_constant(const ir::Type& type, const StoragePtr& data);
+  // A constant that stands for a module's Tensor field, and so is shared with no equal one.
+  std::size_t add_field(std::string_view path, const Tensor& value);
+  // The field's names pass to the new value. The old one may stay, as a plain constant.
+  std::size_t replace_field(std::size_t i, const Tensor& value, bool keeps_old);
   void restore(const gstep::StoredState& stored, StoragePtr data);
   // Adds the state under these names, or else changes nothing. Tied state may have several.
   void add_named(const std::vector<std::pair<std::string, const State*>>& states);
@@ -30,6 +34,10 @@ class SharedState {
   std::size_t size() const { return items_.size(); }
   const TensorSpec& spec(std::size_t i) const { return items_[i].spec; }
   const std::shared_ptr<Slot>& slot(std::size_t i) const { return items_[i].slot; }
+  // Whether a checkpoint holds it: all but the constants that are no fields.
+  bool is_checkpointed(std::size_t i) const {
+    return spec(i).kind != TensorKind::constant || items_[i].is_field;
+  }
   // Another handle on the slot, whatever its kind.
   // Throws if the user has since moved it, or tied it to another.
   Parameter& handle(std::size_t i);
@@ -46,6 +54,7 @@ class SharedState {
     Parameter handle;
     TensorSpec spec;
     std::vector<std::string> given_names;
+    bool is_field = false;
   };
 
   std::size_t append(const std::shared_ptr<Slot>& slot, TensorKind kind);

@@ -1,4 +1,6 @@
 // The public ways to read a value.
+#include <gradatim/module_support.h>
+
 #include <ostream>
 
 #include "base/preview.h"
@@ -57,6 +59,14 @@ std::vector<Tensor> evaluate(const std::vector<Tensor>& xs, Site site) {
 }
 
 Tensor evaluate(const Input& x) { return evaluate(std::vector<Tensor>{x}, x.site)[0]; }
+
+void detail::peek(const State& state, std::span<std::byte> out) {
+  const Tensor& current = Access::slot(state)->current;
+  const Trace* trace = Trace::current();
+  const bool is_assigned_in_step =
+      trace != nullptr && id_of(current) >= trace->first_node() && !current_data(current);
+  compute(is_assigned_in_step ? trace->to_store(current) : current, /*threads=*/1)->read(0, out);
+}
 
 std::ostream& operator<<(std::ostream& out, const Input& x) {
   if (!x.defined()) return out << "undefined";

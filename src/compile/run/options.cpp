@@ -20,7 +20,7 @@ StepOptions resolve(const CompileOptions& options) {
   if (options.threads != 0) checked_threads(options.threads);
   if (options.memory_budget < 0) {
     fail("memory_budget is {}, but must be a number of bytes, or 0 for none",
-         options.memory_budget);
+         std::int64_t{options.memory_budget});
   }
   if (options.precision != DType::f32 && options.precision != DType::bf16)
     fail("precision is {}, but must be f32 or bf16", to_string(options.precision));

@@ -81,6 +81,7 @@ class Runner {
 // One call of a program, bound but not yet run. Until it runs, no state has changed its value.
 class Launch {
  public:
+  const ExecutablePtr& program() const { return program_; }
   // The tensors that were bound, which the launch then no longer holds.
   std::vector<Tensor> take_inputs() { return std::exchange(tensors_, {}); }
   const std::vector<StoragePtr>& input_data() const { return inputs_; }

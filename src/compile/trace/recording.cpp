@@ -97,9 +97,15 @@ void Recording::release(std::vector<Tensor> values) {
   constexpr std::string_view kReason = "a recorded tensor is kept in a plain attribute or variable";
   std::vector<const Tensor*> known;
   for (const std::shared_ptr<Slot>& slot : created) known.push_back(&slot->current);
-  for (const ir::Origin& origin : trace.escapes(std::move(known))) {
+  for (const auto& [origin, borrows] : trace.escapes(std::move(known))) {
     const ContextGuard guard({.origin = origin});
     if (trace.options().fullgraph) reject_break(kReason);
+    if (borrows) {
+      reject(
+          "{}, and would be computed later, from borrowed memory that may have changed; return it, "
+          "keep it in a Buffer, or evaluate it",
+          kReason);
+    }
     breaks.push_back({kReason, origin});
   }
 }

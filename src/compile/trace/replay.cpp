@@ -33,6 +33,7 @@ Replay::Replay(Invocation& invocation, const Leaves& arguments, const Trace::Opt
     reject("{}: the step's result must be one that can be copied", purpose_);
   result_signature_ = recording.result_signature;
   has_custom_rule_ = recording.trace.has_custom_rule;
+  modes_ = std::make_shared<const Modes>(std::move(recording.trace.modes));
   epoch_ = current_epoch();
 }
 

@@ -14,6 +14,7 @@ class Replay {
   static Hash key(const Invocation& invocation, const Leaves& arguments);
 
   const StepGraph& step() const { return step_; }
+  const std::shared_ptr<const Modes>& modes() const { return modes_; }
 
   // Whether the gradient of the graph is that of the function.
   bool keeps_gradient() const;
@@ -34,6 +35,7 @@ class Replay {
   std::optional<std::string> difference(const Replay& again) const;
 
   StepGraph step_;
+  std::shared_ptr<const Modes> modes_;
   // The inputs that a gradient of the results would reach.
   std::vector<std::size_t> differentiable_;
   std::vector<HistoryCheck> history_checks_;
