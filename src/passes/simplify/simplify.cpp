@@ -136,6 +136,7 @@ class Simplifier {
     if (const Rewrite folded = fold(op, type)) return folded;
     if (const Rewrite same = identity(op, type)) return same;
     if (const Rewrite smaller = before_broadcast(op, type)) return smaller;
+    if (op.kind == OpKind::select) return gate_before_product(op);
     if (op.kind != OpKind::add) return {};
     const Value a = op.operands[0];
     const Value b = op.operands[1];
@@ -211,6 +212,39 @@ class Simplifier {
                       : add(OpKind::broadcast, {operand}, {{"shape", shape}});
     }
     return add(OpKind::broadcast, {add(std::move(op))}, {{"shape", type.shape}});
+  }
+
+  // For one flag p, select(p, contract(a, b), 0) is the product of a and b under such selects: the
+  // gradient of a weight in some steps of a scan. Those products can then be made as one.
+  Rewrite gate_before_product(const Op& select) {
+    const std::optional<Op> flags = made_by(OpKind::broadcast, select.operands[0]);
+    if (!flags || graph_.type(flags->operands[0]).numel() != 1 ||
+        !is_constant(select.operands[2], 0) || !is_outer_product(select.operands[1])) {
+      return {};
+    }
+    Op product = *graph_.producer(select.operands[1]);
+    for (Value& operand : product.operands) {
+      const Type type = graph_.type(operand);
+      const Value flag = add(OpKind::reshape, flags->operands, {{"shape", Shape(type.rank(), 1)}});
+      const Value wide = add(OpKind::broadcast, {flag}, {{"shape", type.shape}});
+      operand = add(OpKind::select, {wide, operand, constant(type, zero_of(type.dtype))});
+    }
+    return add(std::move(product));
+  }
+
+  // Whether it is a product that is no smaller than its operands, or a view or a sum of such, and
+  // has one reader.
+  bool is_outer_product(Value value) const {
+    const Op* op = graph_.producer(value);
+    if (op == nullptr || shared_.contains(value)) return false;
+    if (op->kind == OpKind::contract) {
+      return std::ranges::all_of(op->operands, [&](Value operand) {
+        return graph_.type(operand).numel() <= graph_.type(value).numel();
+      });
+    }
+    return (op->kind == OpKind::add || op->kind == OpKind::transpose ||
+            op->kind == OpKind::reshape) &&
+           std::ranges::all_of(op->operands, [&](Value term) { return is_outer_product(term); });
   }
 
   // concat(x, 0) + concat(0, y) is concat(x, y): the gradient of a tensor that was cut in parts.
