@@ -27,6 +27,11 @@ Contraction Contraction::parse(std::string_view spec) {
   return terms;
 }
 
+char Contraction::unused_letter() const {
+  constexpr std::string_view kLetters = "tabcdefghijklmnopqrsuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  return kLetters[kLetters.find_first_not_of(spec())];
+}
+
 double multiply_adds(const Graph& graph, const Op& op) {
   const Contraction terms = Contraction::parse(op.attributes.text("spec"));
   const Type& a = graph.type(op.operands[0]);

@@ -16,6 +16,8 @@ struct Contraction {
   // Throws unless `spec` obeys the rules in op.h.
   static Contraction parse(std::string_view spec);
   std::string spec() const { return a + "," + b + "->" + out; }
+  // For one more axis. Two operands have at most 32, so a letter is left.
+  char unused_letter() const;
 };
 
 // Of a contract op, or of a composite with the same spec and first two operands.

@@ -8,6 +8,18 @@ using ir::Op;
 using ir::OpKind;
 using ir::Value;
 
+namespace {
+
+Value behind_reshapes(const ir::Graph& graph, Value value) {
+  for (const Op* op = graph.producer(value); op != nullptr && op->kind == OpKind::reshape;
+       op = graph.producer(value)) {
+    value = op->operands[0];
+  }
+  return value;
+}
+
+}  // namespace
+
 Placement::Placement(const ir::Graph& graph, CommandBuilder& out, Ports ports)
     : graph_(graph),
       out_(out),
@@ -49,10 +61,7 @@ void Placement::find_last_reads() {
 
 // The first wish for a value wins.
 void Placement::want(Value value, const Destination& destination) {
-  for (const Op* op = graph_.producer(value); op != nullptr && op->kind == OpKind::reshape;
-       op = graph_.producer(value)) {
-    value = op->operands[0];
-  }
+  value = behind_reshapes(graph_, value);
   if (destinations_[value].kind == Destination::Kind::none) destinations_[value] = destination;
 }
 
@@ -65,12 +74,30 @@ void Placement::find_destinations() {
     want(graph_.outputs()[i], {Destination::Kind::output, i});
   }
   for (const Op& op : graph_.ops()) {
-    if (op.kind != OpKind::concat) continue;
-    std::int64_t start = 0;
-    for (const Value part : op.operands) {
-      want(part, {concat, op.result(), part, start});
-      start += graph_.type(part).shape[op.attributes.integer("axis")];
-    }
+    if (op.kind == OpKind::concat) want_parts_in(op);
+  }
+}
+
+// A part that lies in a concat keeps all of it alive. So if the parts that are read after the
+// concat's last use are a small share of it, they get buffers of their own, and are copied.
+void Placement::want_parts_in(const Op& concat) {
+  constexpr std::int64_t kSmallShare = 8;
+  const auto outlives = [&](Value part) {
+    const Value made = behind_reshapes(graph_, part);
+    const Op* maker = graph_.producer(made);
+    return maker != nullptr && !is_alias(maker->kind) && maker->kind != OpKind::constant &&
+           value_last_read_[made] > value_last_read_[concat.result()];
+  };
+  std::int64_t outliving = 0;
+  for (const Value part : concat.operands)
+    outliving += outlives(part) ? graph_.type(part).bytes() : 0;
+  const bool keeps_apart = outliving * kSmallShare < graph_.type(concat.result()).bytes() &&
+                           destinations_[concat.result()].kind == Destination::Kind::none;
+  std::int64_t start = 0;
+  for (const Value part : concat.operands) {
+    if (!keeps_apart || !outlives(part))
+      want(part, {Destination::Kind::concat, concat.result(), part, start});
+    start += graph_.type(part).shape[concat.attributes.integer("axis")];
   }
 }
 

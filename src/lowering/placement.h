@@ -49,6 +49,7 @@ class Placement {
 
   void find_last_reads();
   void find_destinations();
+  void want_parts_in(const ir::Op& concat);
   void want(ir::Value value, const Destination& destination);
 
   std::optional<View> fitted(const View& there, ir::Value value) const;

@@ -17,6 +17,7 @@
 #include "passes/simplify/inline.h"
 #include "passes/simplify/marks.h"
 #include "passes/simplify/nan_checks.h"
+#include "passes/simplify/pieces.h"
 #include "passes/simplify/simplify.h"
 
 namespace gradatim::passes {
@@ -25,6 +26,8 @@ namespace {
 // A loss's chunks are tried at this many sizes, each smaller than the last by this factor.
 constexpr int kChunkSizes = 3;
 constexpr std::int64_t kLogitsRatio = 4;
+// Only a loop makes a chain of so many concats.
+constexpr int kLongChain = 8;
 
 // Like `run`, for a list that may be empty.
 ir::Graph run_any(const std::vector<Pass>& passes, ir::Graph graph) {
@@ -105,6 +108,8 @@ ir::Graph optimize(const ir::Graph& recorded, const DeviceSpec& device, bool che
   graph = run(graph, {in_bodies_too(expand)});
   if (devices.ranks == 1 && !devices.keeps_marks && has_marks(graph))
     graph = run(graph, {remove_marks});
+  graph =
+      run(graph, {in_bodies_too([](const ir::Graph& g) { return join_pieces(g, kLongChain); })});
   // Before simplifying: constant folding would turn log(-1) into a constant.
   if (check_nan) graph = run(graph, {merge_common_ops, add_nan_checks});
   graph = run(graph, {in_bodies_too(simplify), in_bodies_too(merge_common_ops)});

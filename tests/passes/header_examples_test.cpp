@@ -8,6 +8,7 @@
 #include "backends/cpu/passes/weights.h"
 #include "backends/cuda/passes/join_products.h"
 #include "passes/composites/accumulate.h"
+#include "passes/composites/long_products.h"
 #include "passes/composites/precision.h"
 #include "passes/expect_rewrite.h"
 #include "passes/fusion/duplicate.h"
@@ -30,6 +31,7 @@
 #include "passes/simplify/lift_constants.h"
 #include "passes/simplify/marks.h"
 #include "passes/simplify/nan_checks.h"
+#include "passes/simplify/pieces.h"
 #include "passes/simplify/rounding.h"
 #include "passes/simplify/simplify.h"
 
@@ -64,6 +66,7 @@ std::map<std::string, std::vector<Pass>> passes_with_examples() {
       {"backends/cuda/passes/join_products.h", {cuda::join_products}},
       {"passes/composites/accumulate.h", {accumulate_products}},
       {"passes/composites/composites.h", {[](G g) { return expand_composites(g, {}, 1); }}},
+      {"passes/composites/long_products.h", {split_long_products}},
       {"passes/composites/precision.h", {round_activations, round_operands}},
       {"passes/fusion/duplicate.h", {duplicate_cheap_ops}},
       {"passes/fusion/fuse.h", {[](G g) { return fuse(g, {}); }}},
@@ -91,6 +94,7 @@ std::map<std::string, std::vector<Pass>> passes_with_examples() {
        {[](G g) { return lift_constants(g, [](const ir::Op&) { return true; }); }}},
       {"passes/simplify/marks.h", {remove_marks}},
       {"passes/simplify/nan_checks.h", {add_nan_checks}},
+      {"passes/simplify/pieces.h", {[](G g) { return join_pieces(g, 2); }}},
       {"passes/simplify/rounding.h", {round_at_source}},
       {"passes/simplify/simplify.h", {simplify}},
   };

@@ -64,9 +64,7 @@ Value AllSteps::stacked(Value value) {
 
 Value AllSteps::product(const ir::Op& op, bool sums_steps) {
   ir::Contraction terms = ir::Contraction::parse(op.attributes.text("spec"));
-  // Two operands have at most 32 axes, so a letter is left.
-  constexpr std::string_view kLetters = "tabcdefghijklmnopqrsuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-  const char step = kLetters[kLetters.find_first_not_of(terms.spec())];
+  const char step = terms.unused_letter();
   const auto operand = [&](Value value, std::string& letters, bool is_needed) {
     if (!varies(value) && !is_needed) return fixed(value);
     letters.insert(letters.begin(), step);

@@ -7,6 +7,7 @@
 #include "backends/cpu/passes/weights.h"
 #include "backends/cpu/runtime/dnnl_multiplier.h"
 #include "passes/composites/accumulate.h"
+#include "passes/composites/long_products.h"
 #include "passes/pipeline.h"
 #include "passes/scan/lookups.h"
 #include "passes/scan/products.h"
@@ -76,7 +77,8 @@ DeviceSpec device_spec(int threads) {
           }},
           // The planner's model of memory must see that a sum of products has one buffer, and that
           // a widened weight has none.
-          .before_planning = {reduce_vector_products, fold_widened_operands, accumulate_products},
+          .before_planning = {reduce_vector_products, fold_widened_operands,
+                              in_bodies_too(split_long_products), accumulate_products},
           .before_fusion = {[threads](const ir::Graph& g) { return shape_loops(g, threads); }},
           .after_fusion = {[threads](const ir::Graph& g) {
             return has_loops(g) ? mark_native_loops(g, threads) : g;

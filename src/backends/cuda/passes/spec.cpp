@@ -3,6 +3,7 @@
 #include "backends/cuda/passes/attention.h"
 #include "backends/cuda/passes/join_products.h"
 #include "passes/composites/accumulate.h"
+#include "passes/composites/long_products.h"
 #include "passes/fusion/duplicate.h"
 #include "passes/pipeline.h"
 #include "passes/scan/lookups.h"
@@ -66,7 +67,7 @@ DeviceSpec device_spec() {
       .before_scan_splitting = {in_bodies_too(read_half_operands)},
       // Joining comes before planning, so that a product is recomputed as it was first computed.
       .before_planning = {read_half_operands, write_half_results, join_products,
-                          accumulate_products},
+                          in_bodies_too(split_long_products), accumulate_products},
       .before_fusion = {shorten_steps, in_bodies_too(inline_attention_chunks),
                         in_bodies_too(duplicate_cheap_ops), remove_dead_code}};
 }
