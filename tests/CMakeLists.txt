@@ -22,6 +22,7 @@ target_compile_definitions(passes_test PRIVATE GRADATIM_SOURCES="${PROJECT_SOURC
 gradatim_test(sharding)
 target_compile_definitions(sharding_test PRIVATE GRADATIM_FILES="${CMAKE_CURRENT_SOURCE_DIR}/export/files")
 gradatim_test(fuzz LINKS test_oracle)
+gradatim_test(numerics LINKS test_oracle)
 gradatim_test(ops LINKS test_oracle)
 set_property(SOURCE ops/ops_test.cpp PROPERTY COMPILE_DEFINITIONS
   GRADATIM_OPS_HEADER="${PROJECT_SOURCE_DIR}/include/gradatim/ops.h")
@@ -38,9 +39,10 @@ gradatim_retest_on(portable 2000)
 add_subdirectory(simulated_gpu)
 gradatim_test(cuda LINKS test_oracle dlpack::dlpack ${CMAKE_DL_LIBS})
 gradatim_add_test(ops_cuda ops_test --gtest_filter=Op.CompilesFaithfully/*)
+gradatim_add_test(numerics_cuda numerics_test)
 gradatim_add_test(fuzz_cuda fuzz_test --gtest_filter=Seed/Fuzz.Compiled*)
 set_property(TEST fuzz_cuda APPEND PROPERTY ENVIRONMENT GRADATIM_FUZZ_SEED=3000 GRADATIM_FUZZ_COUNT=150)
-set_property(TEST cuda ops_cuda fuzz_cuda APPEND PROPERTY ENVIRONMENT
+set_property(TEST cuda ops_cuda numerics_cuda fuzz_cuda APPEND PROPERTY ENVIRONMENT
   GRADATIM_TEST_DEVICE=cuda LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulated-gpu)
 # This one reads the simulator's counters, so it cannot run on a real GPU.
 gradatim_test(cuda_traffic LINKS ${CMAKE_DL_LIBS})

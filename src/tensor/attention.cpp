@@ -27,7 +27,7 @@ Tensor grouped_product(const Tensor& x, const Tensor& y, std::string spec) {
 
 // A softmax that gives zeros where every score is minus infinity.
 Tensor attention_weights(const Tensor& scores) {
-  const Tensor weights = exp(scores - exp_shift(scores, 3));
+  const Tensor weights = exp_weights(scores - exp_shift(scores, 3));
   const Tensor total = sum(weights, 3, /*keep_dims=*/true);
   return weights / where(total == 0, 1, total);
 }

@@ -1,6 +1,8 @@
 #include "tensor/reductions.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "tensor/primitives.h"
@@ -106,6 +108,12 @@ Tensor detail::exp_shift(const Tensor& x, const Axes& axes) {
   return where(isfinite(most), most, 0);
 }
 
+Tensor detail::exp_weights(const Tensor& scores, std::optional<double> cutoff) {
+  // By a sum, whose gradient needs nothing saved, as that of a select would.
+  const Tensor is_negligible = scores < cutoff.value_or(negligible_score(scores.dtype()));
+  return exp(scores + where(is_negligible, constant(type_of(scores), -HUGE_VAL), 0));
+}
+
 Tensor sum(const Input& x, const Axes& axes, bool keep_dims) {
   const Call call("sum", x.site);
   const Reducer over(x, axes);
@@ -153,7 +161,7 @@ Tensor logsumexp(const Input& x, const Axes& axes, bool keep_dims) {
   const DType dtype = floating_dtype(x.dtype());
   const Tensor wide = converted(x, compute_dtype(dtype));
   const Tensor shift = exp_shift(wide, axes);
-  return over.finish(log(over.sum(exp(wide - shift))) + shift, dtype, keep_dims);
+  return over.finish(log(over.sum(exp_weights(wide - shift))) + shift, dtype, keep_dims);
 }
 
 Tensor argmax(const Input& x, int axis, bool keep_dims) {
@@ -175,15 +183,20 @@ Tensor cumsum(const Input& x, int axis) {
 Tensor softmax(const Input& x, int axis) {
   const Call call("softmax", x.site);
   const Reducer over(x, axis);
-  const Tensor weights = exp(shifted(widened_floating(x), over));
-  return converted(weights / over.sum(weights), x.dtype());
+  const Tensor scores = shifted(widened_floating(x), over);
+  // The caller sees these weights, and may take their logarithm, so only subnormals are dropped.
+  const double least_normal = scores.dtype() == DType::f64 ? std::numeric_limits<double>::min()
+                                                           : std::numeric_limits<float>::min();
+  const Tensor weights = exp_weights(scores, std::log(least_normal));
+  const Tensor total = over.sum(weights);
+  return converted(where(weights < total * least_normal, 0, weights) / total, x.dtype());
 }
 
 Tensor log_softmax(const Input& x, int axis) {
   const Call call("log_softmax", x.site);
   const Reducer over(x, axis);
   const Tensor scores = shifted(widened_floating(x), over);
-  return converted(scores - log(over.sum(exp(scores))), x.dtype());
+  return converted(scores - log(over.sum(exp_weights(scores))), x.dtype());
 }
 
 }  // namespace gradatim

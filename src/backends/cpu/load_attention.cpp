@@ -6,6 +6,7 @@
 #include "backends/cpu/load.h"
 #include "backends/cpu/runtime/attention_task.h"
 #include "base/error.h"
+#include "tensor/reductions.h"
 
 namespace gradatim::cpu {
 namespace {
@@ -58,8 +59,10 @@ class Softmax {
     const Id zero = literal(0);
     const Id largest = apply(OpKind::reduce_max, score);
     const Id is_blind = apply(OpKind::eq, largest, lowest);
-    const Id power = apply(
-        OpKind::exp, apply(OpKind::sub, score, apply(OpKind::select, is_blind, zero, largest)));
+    const Id gap = apply(OpKind::sub, score, apply(OpKind::select, is_blind, zero, largest));
+    const Id is_negligible =
+        apply(OpKind::lt, gap, literal(detail::negligible_score(variant_.dtype)));
+    const Id power = apply(OpKind::exp, apply(OpKind::select, is_negligible, lowest, gap));
     const Id total = apply(OpKind::reduce_sum, power);
     const Id norm = apply(OpKind::select, is_blind, zero, apply(OpKind::div, literal(1), total));
     k_.store(power, Tensor::scores);

@@ -1,6 +1,7 @@
 #include "passes/composites/cross_entropy.h"
 
 #include "tensor/primitives.h"
+#include "tensor/reductions.h"
 
 namespace gradatim::passes {
 namespace {
@@ -63,7 +64,7 @@ Sweep sweep_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& l
     const Tensor logits = contract(inputs, weight, "nd,vd->nv");
     const Tensor picked = gather(logits, 1, row_target);
     const Tensor most = amax(logits, 1, /*keep_dims=*/true);
-    const Tensor weights = exp(logits - most);
+    const Tensor weights = exp_weights(logits - most);
     const Tensor total = sum(weights, 1, /*keep_dims=*/true);
     const Tensor margin = most - picked;
     losses.push_back(where(row_counted, log(total) + margin, 0));

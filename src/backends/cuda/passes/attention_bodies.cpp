@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "tensor/primitives.h"
+#include "tensor/reductions.h"
 
 namespace gradatim::cuda {
 namespace {
@@ -170,7 +171,7 @@ QueryChunk one_chunk(const ir::Attention& settings, const std::vector<Tensor>& o
 // Gives zeros where every score is minus infinity.
 Tensor softmax_or_zeros(const Tensor& scores) {
   const Tensor most = amax(scores, 3, /*keep_dims=*/true);
-  const Tensor powers = exp(scores - where(isfinite(most), most, 0));
+  const Tensor powers = exp_weights(scores - where(isfinite(most), most, 0));
   const Tensor total = sum(powers, 3, /*keep_dims=*/true);
   return powers * where(total == 0, 0, 1 / total);
 }
@@ -261,7 +262,7 @@ std::vector<Tensor> attention_forward(const ir::Attention& settings,
   const QueryChunk all = one_chunk(settings, operands);
   const Tensor scores = all.scores();
   const Tensor log_sum_exp = logsumexp(scores, 3, /*keep_dims=*/true);
-  const Tensor weights = all.rounded(exp(scores - log_sum_exp));
+  const Tensor weights = all.rounded(exp_weights(scores - log_sum_exp));
   return {all.rounded(all.sum_over_keys(weights, all.value())), log_sum_exp};
 }
 
@@ -269,7 +270,7 @@ std::vector<Tensor> attention_backward(const ir::Attention& settings,
                                        const std::vector<Tensor>& operands) {
   const Tensor &output = operands[3], &log_sum_exp = operands[4], &cotangent = operands[5];
   const QueryChunk all = one_chunk(settings, operands);
-  const Tensor weights = exp(all.scores() - log_sum_exp);
+  const Tensor weights = exp_weights(all.scores() - log_sum_exp);
   const Tensor mean = sum(converted(output, DType::f32) * converted(cotangent, DType::f32), 3,
                           /*keep_dims=*/true);
   const Tensor d_output = all.own_matrix(cotangent);
