@@ -100,7 +100,8 @@ Tensor simple_power(const Tensor& base, double exponent) {
   if (exponent == 0.5) return sqrt(base);
   if (exponent == -0.5) return rsqrt(base);
   if (exponent == -1) return 1 / base;
-  if (exponent == -2) return 1 / square(base);
+  // In the other order, the gradient would overflow long before the derivative does.
+  if (exponent == -2) return square(1 / base);
   if (exponent == 1 || exponent == 2 || exponent == 3) {
     return power_by_squaring(base, static_cast<std::int64_t>(exponent));
   }

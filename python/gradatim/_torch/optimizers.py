@@ -1,5 +1,6 @@
 """The updates of PyTorch's optimizers, on their own state."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from gradatim import _C
 from gradatim._C import Tensor
 from gradatim._torch.capture import Builder, Call
 from gradatim._torch.rules.table import cast
-from gradatim._torch.types import Type, Unsupported, working_dtype
+from gradatim._torch.types import TORCH_DTYPES, Type, Unsupported, working_dtype
 
 F64 = _C.DType.f64
 Group = dict[str, Any]
@@ -25,6 +26,14 @@ def numbers_of(group: Group) -> dict[str, float]:
     }
     numbers.update(zip(("beta1", "beta2"), group.get("betas", ()), strict=False))
     return {name: float(value) for name, value in numbers.items()}
+
+
+def zero_below(x: Tensor, floor: Tensor | float) -> Tensor:
+    """A moment that gets no gradient decays to a subnormal, where rounding holds it for ever.
+
+    Many processors multiply those a hundred times more slowly, so moments go to 0 before that.
+    """
+    return _C.where(_C.abs(x) < floor, 0, x)
 
 
 class Updater:
@@ -59,7 +68,7 @@ class Updater:
         tensor = self.numbers.setdefault((group, name), torch.empty((), dtype=torch.float64))
         return tensor.fill_(numbers_of(self.optimizer.param_groups[group])[name])
 
-    def state(self, parameter: torch.Tensor, name: str) -> torch.Tensor:
+    def state(self, parameter: torch.Tensor, name: str, is_damped: bool) -> torch.Tensor:
         """Made when it is first needed, as the optimizer would."""
         state = self.optimizer.state[parameter]
         if state.get(name) is None:
@@ -68,7 +77,11 @@ class Updater:
                 if name == "step"
                 else torch.zeros_like(parameter)
             )
-            self.is_new.setdefault(parameter, torch.tensor(True)).fill_(True)
+            if is_damped:
+                self.is_new.setdefault(parameter, torch.tensor(True)).fill_(True)
+        if not is_damped:
+            # Only a step with dampening clears the flag, and this one gives the first gradient.
+            self.is_new.pop(parameter, None)
         return state[name]
 
     def record(self, builder: Builder, loss: Tensor) -> None:
@@ -148,6 +161,11 @@ class Update:
         self.group = group
         self.numbers = numbers
         self.dtype = working_dtype(Type.of(parameter).dtype)
+        self.least_normal = torch.finfo(TORCH_DTYPES[self.dtype]).tiny
+
+    def flushed(self, moment: Tensor) -> Tensor:
+        """With room for the product with a learning rate."""
+        return zero_below(moment, self.least_normal * 2**23)
 
     def narrow(self, number: Tensor) -> Tensor:
         return cast(number, self.dtype)
@@ -163,8 +181,9 @@ class Update:
             if held is None
             else Type.of(held)
         )
+        is_damped = bool(self.group.get("dampening"))
         old = self.builder.add_buffer(
-            f"optimizer.{key}.{self.name}", like, lambda _: updater.state(parameter, key)
+            f"optimizer.{key}.{self.name}", like, lambda _: updater.state(parameter, key, is_damped)
         )
         new = function(cast(old, F64 if key == "step" else self.dtype))
         self.builder.stores[old] = cast(new, like.dtype)
@@ -182,7 +201,7 @@ class Update:
         if self.group["momentum"]:
             momentum = self.narrow(self.numbers["momentum"])
             direction = self.change(
-                "momentum_buffer", lambda old: momentum * old + self.damped(gradient)
+                "momentum_buffer", lambda old: self.flushed(momentum * old + self.damped(gradient))
             )
             if self.group["nesterov"]:
                 direction = gradient + momentum * direction
@@ -211,10 +230,18 @@ class Update:
             value = value * self.narrow(1 - lr * self.numbers["weight_decay"])
 
         steps = self.change("step", lambda old: old + 1)
-        mean = self.change("exp_avg", lambda old: old + self.narrow(1 - beta1) * (gradient - old))
+        mean = self.change(
+            "exp_avg", lambda old: self.flushed(old + self.narrow(1 - beta1) * (gradient - old))
+        )
+        # The mean square is a divisor, so it loses only what `eps` hides.
+        floor = _C.minimum(self.numbers["eps"] * 2**-12, math.sqrt(self.least_normal) * 32)
+        large = zero_below(gradient, self.narrow(floor))
+        square_floor = self.narrow(_C.minimum(floor * floor, self.least_normal))
         square = self.change(
             "exp_avg_sq",
-            lambda old: self.narrow(beta2) * old + self.narrow(1 - beta2) * gradient * gradient,
+            lambda old: zero_below(
+                self.narrow(beta2) * old + self.narrow(1 - beta2) * large * large, square_floor
+            ),
         )
         if self.group["amsgrad"]:
             square = self.change("max_exp_avg_sq", lambda old: _C.maximum(old, square))

@@ -56,14 +56,17 @@ def batch_norm(
         raise Unsupported("batch normalization of a tensor with no channels")
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
     var, mean = running_var, running_mean
-    if training:
+    if x.numel() == 0:
+        # Any finite statistics will do. Those of no values are NaN, and would reach the gradients.
+        var, mean = wide.new_ones(x.shape[1]), wide.new_zeros(x.shape[1])
+    elif training:
         var, mean = torch.var_mean(wide, [0, *range(2, x.dim())], correction=0)
-        count = x.numel() // max(x.shape[1], 1)
+        count = x.numel() // x.shape[1]
         for running, seen, factor in (
             (running_mean, mean, 1),
             (running_var, var, count / max(count - 1, 1)),
         ):
-            if running is not None and count > 0 and active.recorder:
+            if running is not None and active.recorder:
                 # As in PyTorch's kernel, so that an earlier use can still be differentiated.
                 with torch.no_grad(), active.recorder.memory.unannounced():
                     running.copy_((1 - momentum) * running + momentum * factor * seen)

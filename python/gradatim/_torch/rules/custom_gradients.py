@@ -4,7 +4,7 @@ import math
 
 from gradatim import _C
 from gradatim._C import Tensor, where
-from gradatim._torch.rules.table import Operand, cast, rule, widened
+from gradatim._torch.rules.table import MEAN, Operand, cast, reduced, rule, widened
 from gradatim._torch.types import Type, is_floating
 
 
@@ -60,7 +60,7 @@ def remainder(out: Type, a: Operand, b: Operand) -> Tensor:
 
 @rule("binary_cross_entropy")
 def binary_cross_entropy(
-    out: Type, a: Tensor, b: Tensor, weight: Tensor | None = None, reduction: int = 1
+    out: Type, a: Tensor, b: Tensor, weight: Tensor | None = None, reduction: int = MEAN
 ) -> Tensor:
     p, target = widened(a, out), widened(b, out)
     _C.check((p >= 0) & (p <= 1), "the input of binary_cross_entropy must be from 0 to 1")
@@ -70,9 +70,4 @@ def binary_cross_entropy(
         (p, (p - target) / _C.maximum(p * (1 - p), 1e-12)),
         (target, _C.log1p(-p) - _C.log(p)),
     )
-    losses = losses * weight if weight else losses
-    return (
-        losses
-        if reduction == 0
-        else (_C.mean if reduction == 1 else _C.sum)(losses, list(range(p.rank)))
-    )
+    return reduced(losses * weight if weight else losses, reduction)

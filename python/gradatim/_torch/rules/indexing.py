@@ -48,14 +48,16 @@ def overwrite(x: Tensor, axis: int, index: Tensor, updates: Tensor) -> Tensor:
     for bit in reversed(range((index.shape[axis] - 1).bit_length())):
         has_bit = wins & _C.ne(order & (1 << bit), 0)
         wins = has_bit | (wins & _C.eq(_C.gather(totals(has_bit), axis, index), 0))
-    winner = totals(where(wins, order + 1, 0))
-    result = where(winner > 0, _C.gather(updates, axis, _C.maximum(winner - 1, 0)), x)
+
+    # A gather would make a whole tensor for each write of a loop, and fusion keep them all.
+    # Adding -0 changes no float, not even the sign of a zero.
+    nothing, dtype = (-0.0, x.dtype) if is_floating(x.dtype) else (0, I64)
+    cleared, updates = where(totals(wins) > 0, nothing, cast(x, dtype)), cast(updates, dtype)
+    result = _C.scatter_add(cleared, axis, index, where(wins, updates, nothing))
     if not is_floating(x.dtype):
-        return result
+        return cast(result, x.dtype)
     # In PyTorch, updates that were overwritten get the gradient too.
-    return _C.redirect_gradient(
-        result, _C.scatter_add(where(winner > 0, 0, x), axis, index, updates)
-    )
+    return _C.redirect_gradient(result, _C.scatter_add(cleared, axis, index, updates))
 
 
 @rule("embedding")

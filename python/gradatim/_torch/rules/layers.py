@@ -7,10 +7,8 @@ import torch
 
 from gradatim import _C
 from gradatim._C import Tensor
-from gradatim._torch.rules.table import flat, positions, rule, with_extent
+from gradatim._torch.rules.table import MEAN, SUM, flat, rule, with_extent
 from gradatim._torch.types import TORCH_DTYPES, Declined, Type, working_dtype
-
-MEAN, SUM = 1, 2
 
 
 @rule("matmul mm bmm mv dot")
@@ -107,14 +105,20 @@ def attention(
     scale: float | None = None,
     **_: Any,
 ) -> Tensor:
-    scores = [q.shape[-2], k.shape[-2]]
     if causal and mask is not None:
         raise Declined("a mask beside is_causal")
-    if causal and scores[0] != scores[1]:
-        # PyTorch lines the first query up with the first key, and we the last with the last.
-        mask, causal = positions(scores, 1) <= positions(scores, 0), False
     q, k, v = (_C.reshape(x, [1, *x.shape]) if x.rank == 2 else x for x in (q, k, v))
-    return _C.attention(q, k, v, mask, causal, dropout, scale)
+    queries, keys = q.shape[-2], k.shape[-2]
+    if not causal or queries == keys:
+        return _C.attention(q, k, v, mask, causal, dropout, scale)
+    # PyTorch lines the first query up with the first key, and we the last with the last. The two
+    # agree on a square. No query sees the keys past it, and the queries past it see every key.
+    first, k, v = (_C.slice(x, -2, 0, min(queries, keys), 1) for x in (q, k, v))
+    y = _C.attention(first, k, v, None, True, dropout, scale)
+    if queries < keys:
+        return y
+    rest = _C.attention(_C.slice(q, -2, keys, queries, 1), k, v, None, False, dropout, scale)
+    return _C.concat([y, rest], -2)
 
 
 def pair(values: list[int], axes: int, filler: int) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from gradatim import _C
 from gradatim._C import Tensor, where
-from gradatim._torch.rules.table import Number, Operand, cast, rule, widened
+from gradatim._torch.rules.table import MEAN, Number, Operand, cast, reduced, rule, widened
 from gradatim._torch.types import Type, is_floating
 
 BOOL = _C.DType.bool
@@ -18,7 +18,24 @@ def trunc(x: Tensor) -> Tensor:
 
 
 def sinh(x: Tensor) -> Tensor:
-    return (_C.expm1(x) - _C.expm1(-x)) / 2
+    # It stays finite a little further than exp does.
+    size = where(x < 0, -x, x)
+    near, far = where(size > 20, 0, x), _C.exp(where(size > 20, size, 1) - 1) * (math.e / 2)
+    return where(size > 20, where(x < 0, -far, far), (_C.expm1(near) - _C.expm1(-near)) / 2)
+
+
+def cosh(x: Tensor) -> Tensor:
+    # The slope of a sum of two exponentials would cancel near 0.
+    is_near = _C.abs(x) < 20
+    half = sinh(where(is_near, x, 0) / 2)
+    return where(is_near, 1 + 2 * half * half, _C.abs(sinh(x)))
+
+
+def acosh(x: Tensor) -> Tensor:
+    # Near 1, the logarithm's argument would round away most of the result.
+    excess, far = where(x > 1e8, 1, x - 1), where(x > 1e8, x, 1)
+    near = _C.log1p(excess + _C.sqrt(excess) * _C.sqrt(excess + 2))
+    return where(x > 1e8, _C.log(far) + math.log(2), near)
 
 
 def asinh(x: Tensor) -> Tensor:
@@ -71,8 +88,8 @@ FLOATING: dict[str, Callable[[Tensor], Tensor]] = {
     "log2": lambda x: _C.log(x) / math.log(2),
     "log10": lambda x: _C.log(x) / math.log(10),
     "tan": lambda x: _C.sin(x) / _C.cos(x),
-    "cosh": lambda x: (_C.exp(x) + _C.exp(-x)) / 2,
-    "acosh": lambda x: 2 * _C.log(_C.sqrt((x + 1) / 2) + _C.sqrt((x - 1) / 2)),
+    "cosh": cosh,
+    "acosh": acosh,
     "atanh": lambda x: (_C.log1p(x) - _C.log1p(-x)) / 2,
 }
 ROUNDING: dict[str, Callable[[Tensor], Tensor]] = {
@@ -212,7 +229,11 @@ def gelu(out: Type, x: Tensor, *, approximate: str = "none") -> Tensor:
 
 @rule("elu")
 def elu(out: Type, x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Tensor:
-    return where(x > 0, x, alpha * _C.expm1(where(x > 0, 0, x) * input_scale)) * scale
+    x = widened(x, out)
+    negative = where(x > 0, 0, x) * input_scale
+    # The gradient of expm1 adds 1 to its result, which cancels far below 0.
+    tail = _C.redirect_gradient(_C.expm1(negative), _C.exp(negative))
+    return where(x > 0, x, alpha * tail) * scale
 
 
 @rule("celu")
@@ -225,3 +246,20 @@ def softplus(out: Type, x: Tensor, beta: float = 1, threshold: float = 20) -> Te
     scaled = x * beta
     is_linear = scaled > threshold
     return where(is_linear, x, _C.log1p(_C.exp(where(is_linear, 0, scaled))) / beta)
+
+
+@rule("binary_cross_entropy_with_logits")
+def binary_cross_entropy_with_logits(
+    out: Type,
+    logits: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    positive_weight: Tensor | None = None,
+    reduction: int = MEAN,
+) -> Tensor:
+    """As two terms of one sign, where PyTorch's decomposition cancels for a confident logit."""
+    x, target = widened(logits, out), widened(target, out)
+    tail = _C.log1p(_C.exp(where(x < 0, x, -x)))
+    share = target * positive_weight if positive_weight else target
+    losses = (1 - target) * (where(x < 0, 0, x) + tail) + share * (where(x < 0, -x, 0) + tail)
+    return reduced(losses * weight if weight else losses, reduction)

@@ -7,9 +7,10 @@ from typing import Any
 from gradatim import _C
 from gradatim._C import Tensor, where
 from gradatim._torch.rules.table import cast, flat, rule, widened, with_axis, with_extent
-from gradatim._torch.types import Type
+from gradatim._torch.types import Type, is_floating
 
 Dims = int | list[int] | None
+F64 = _C.DType.f64
 
 
 def axes_of(x: Tensor, dims: Dims) -> list[int]:
@@ -91,8 +92,9 @@ def root(x: Tensor, degree: float = 2) -> Tensor:
 
 
 @rule("std_mean.correction")
-def std_mean(*arguments: Any, **options: Any) -> tuple[Tensor, Tensor]:
-    variance, mean = var_mean(*arguments, **options)
+def std_mean(out: Type, *arguments: Any, **options: Any) -> tuple[Tensor, Tensor]:
+    # In f64, as in PyTorch: the variance may be out of range where its root is not.
+    variance, mean = var_mean(Type(F64, out.shape), *arguments, **options)
     return root(variance), mean
 
 
@@ -104,6 +106,8 @@ def std(*arguments: Any, **options: Any) -> Tensor:
 @rule("linalg_vector_norm")
 def norm(out: Type, x: Tensor, order: float = 2, dims: Dims = None, *_: Any, **__: Any) -> Tensor:
     x, axes = widened(x, out), axes_of(x, dims)
+    if order != 0 and all(x.shape[axis] == 1 for axis in axes):
+        return _C.abs(x)
     if order == 2:
         return root(_C.sum(x * x, axes))
     if order == 0:
@@ -126,6 +130,8 @@ def register_along(names: str, op: Callable[[Tensor, int], Tensor]) -> None:
 
 def cumprod(x: Tensor, axis: int) -> Tensor:
     """By doubling, for the same reason as `product`."""
+    # A product of some neighbours may be out of range in f32 though no result is.
+    x = cast(x, F64) if is_floating(x.dtype) else x
     extent, distance = x.shape[axis], 1
     while distance < extent:
         ones = _C.full(with_extent(x.shape, axis, distance), 1, x.dtype)

@@ -18,6 +18,9 @@ AnyRule = TypeVar("AnyRule", bound=Rule)
 Number = bool | int | float
 Operand = Tensor | Number
 
+# How a loss is reduced.
+NONE, MEAN, SUM = 0, 1, 2
+
 # By "add" for all overloads, or "max.dim" for one.
 RULES: dict[str, Rule] = {}
 
@@ -45,6 +48,12 @@ def conform(x: Tensor, out: Type) -> Tensor:
     if x.shape == out.shape:
         return x
     return (_C.reshape if prod(x.shape) == prod(out.shape) else _C.broadcast_to)(x, out.shape)
+
+
+def reduced(losses: Tensor, reduction: int) -> Tensor:
+    if reduction == NONE:
+        return losses
+    return (_C.mean if reduction == MEAN else _C.sum)(losses, list(range(losses.rank)))
 
 
 def with_axis(x: Tensor) -> Tensor:

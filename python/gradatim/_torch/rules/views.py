@@ -69,6 +69,11 @@ def select(out: Type, x: Tensor, dim: int, index: int) -> Tensor:
     return _C.reshape(_C.slice(x, dim, index, index + 1, 1), out.shape)
 
 
+def replace_range(x: Tensor, dim: int, start: int, part: Tensor) -> Tensor:
+    after = _C.slice(x, dim, start + part.shape[dim], x.shape[dim], 1)
+    return _C.concat([_C.slice(x, dim, 0, start, 1), part, after], dim)
+
+
 @rule("slice_scatter")
 def slice_scatter(
     out: Type,
@@ -83,15 +88,18 @@ def slice_scatter(
     taken = range(extent)[start:end:step]
     if not taken:
         return x
-    if step == 1:
-        return _C.concat(
-            [_C.slice(x, dim, 0, taken.start, 1), part, _C.slice(x, dim, taken.stop, extent, 1)],
-            dim,
-        )
-    offset = positions(x.shape, dim) - taken.start
-    row = _C.floor_divide(offset, step)
-    is_taken = (offset >= 0) & (row < len(taken)) & _C.eq(row * step, offset)
-    return _C.where(is_taken, _C.gather(part, dim, _C.where(is_taken, row, 0)), x)
+    if step == 1 or len(taken) == 1:
+        return replace_range(x, dim, taken.start, part)
+    # In rows of `step` elements, the slice is a part of one column.
+    dim, rows = dim % x.rank, -(-extent // step)
+    first, column = divmod(taken.start, step)
+    before, after = x.shape[:dim], x.shape[dim + 1 :]
+    padded = _C.pad(x, dim, 0, rows * step - extent, 0)
+    grid = _C.reshape(padded, [*before, rows, step, *after])
+    part = _C.reshape(part, [*before, len(taken), 1, *after])
+    part = replace_range(_C.slice(grid, dim + 1, column, column + 1, 1), dim, first, part)
+    grid = replace_range(grid, dim + 1, column, part)
+    return _C.slice(_C.reshape(grid, padded.shape), dim, 0, extent, 1)
 
 
 @rule("select_scatter")
