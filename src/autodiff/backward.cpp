@@ -11,14 +11,15 @@
 namespace gradatim::detail {
 
 Backward::Backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& cotangents,
-                   std::vector<Id> targets)
-    : targets_(std::move(targets)) {
+                   std::vector<Id> targets, Gates* gates)
+    : targets_(std::move(targets)), gates_(gates) {
   if (targets_.empty()) return;
   std::ranges::sort(targets_);
   reach_ = gradient_reach(outputs, targets_.front());
   mark_dependent_nodes();
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (needs_gradient(outputs[i])) accumulate(id_of(outputs[i]), cotangents[i]);
+    if (needs_gradient(outputs[i]))
+      accumulate(id_of(outputs[i]), cotangents[i], id_of(cotangents[i]));
   }
   for (int i = static_cast<int>(dependent_.size()) - 1; i >= 0; --i) {
     if (dependent_[i]) propagate(*reach_.nodes()[i]);
@@ -93,9 +94,13 @@ void Backward::check_not_copied(const Node& node) const {
   }
 }
 
-void Backward::accumulate(Id id, const Tensor& cotangent) {
+void Backward::accumulate(Id id, const Tensor& term, Id source) {
   Tensor& total = cotangents_[id];
-  total = total.defined() ? total + cotangent : cotangent;
+  if (gates_ != nullptr) {
+    total = gates_->accumulate(id, total, term, source);
+  } else {
+    total = total.defined() ? total + term : term;
+  }
 }
 
 void Backward::propagate(Node& node) {
@@ -115,14 +120,15 @@ void Backward::propagate(Node& node) {
   const Tensor cotangent = cotangent_of(node.id);
   if (!cotangent.defined()) return;
   if (node.role == Role::snapshot) {
-    accumulate(node.slot, cotangent);
+    accumulate(node.slot, cotangent, node.id);
     return;
   }
   const Rule rule = rule_for(node.kind);
   const Tensor output = Access::tensor(node.shared_from_this());
   for (int i = 0; i < std::ssize(node.inputs); ++i) {
     if (!needs_gradient(node.inputs[i])) continue;
-    accumulate(id_of(node.inputs[i]), rule({node.inputs, node.attributes, output, cotangent, i}));
+    accumulate(id_of(node.inputs[i]), rule({node.inputs, node.attributes, output, cotangent, i}),
+               node.id);
   }
 }
 
@@ -130,15 +136,28 @@ void Backward::propagate_barrier(const Node& node) {
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     const Tensor cotangent = cotangent_of(node.id + i);
     if (cotangent.defined() && needs_gradient(node.inputs[i])) {
-      accumulate(id_of(node.inputs[i]), cotangent);
+      accumulate(id_of(node.inputs[i]), cotangent, node.id + i);
     }
   }
 }
 
+// No gate can go inside a region, so results that get a gradient in different steps go apart.
 void Backward::propagate_region(Node& node) {
+  std::vector<Id> sources;
+  for (Id id = node.id; id < node.id + node.types.size(); ++id) {
+    const auto is_alike = [&](Id source) { return are_alike(id, source); };
+    if (cotangent_of(id).defined() && std::ranges::none_of(sources, is_alike))
+      sources.push_back(id);
+  }
+  for (const Id source : sources) propagate_results_like(node, source);
+}
+
+void Backward::propagate_results_like(Node& node, Id source) {
   std::vector<Tensor> cotangents(node.types.size());
-  for (std::size_t i = 0; i < cotangents.size(); ++i) cotangents[i] = cotangent_of(node.id + i);
-  if (std::ranges::none_of(cotangents, &Tensor::defined)) return;
+  for (std::size_t i = 0; i < cotangents.size(); ++i) {
+    const Tensor cotangent = cotangent_of(node.id + i);
+    if (cotangent.defined() && are_alike(node.id + i, source)) cotangents[i] = cotangent;
+  }
 
   const std::size_t inputs = node.inputs.size();
   std::vector<bool> wanted(inputs);
@@ -162,7 +181,7 @@ void Backward::propagate_region(Node& node) {
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (!wanted[i] || !gradients[i].defined()) continue;
     if (i < inputs) {
-      accumulate(id_of(node.inputs[i]), gradients[i]);
+      accumulate(id_of(node.inputs[i]), gradients[i], source);
     } else if (i < inputs + cotangents.size()) {
       cotangents_[inside[i - inputs]] = gradients[i];
     } else {

@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "autodiff/gates.h"
 #include "tensor/ancestry.h"
 
 namespace gradatim::detail {
@@ -12,8 +13,9 @@ namespace gradatim::detail {
 class Backward {
  public:
   // A target is the id of a value, or that of a state slot, which stands for all its snapshots.
+  // `gates` are for the body of a scan, and know the cotangents as their seeds.
   Backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& cotangents,
-           std::vector<Id> targets);
+           std::vector<Id> targets, Gates* gates = nullptr);
 
   // Undefined if no gradient reached the target.
   Tensor gradient(Id target) const;
@@ -26,12 +28,18 @@ class Backward {
   void mark_dependent_nodes();
   void check_not_compiled(const Node& node) const;
   void check_not_copied(const Node& node) const;
-  void accumulate(Id id, const Tensor& cotangent);
+  // The term comes from the cotangent of `source`.
+  void accumulate(Id id, const Tensor& term, Id source);
+  bool are_alike(Id a, Id b) const {
+    return gates_ == nullptr || gates_->kinds_of(a) == gates_->kinds_of(b);
+  }
   void propagate(Node& node);
   void propagate_barrier(const Node& node);
   void propagate_region(Node& node);
+  void propagate_results_like(Node& node, Id source);
 
   std::vector<Id> targets_;
+  Gates* gates_;
   Ancestry reach_;
   // For each node in `reach_`, whether it was computed from a target.
   std::vector<bool> dependent_;

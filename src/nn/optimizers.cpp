@@ -3,7 +3,9 @@
 #include <gradatim/ops.h>
 #include <gradatim/optimizers.h>
 
+#include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "nn/require.h"
 #include "nn/widen.h"
@@ -42,6 +44,20 @@ double decay_rate(const auto& options, const Tensor& value) {
   return options.decay_vectors || value.rank() > 1 ? options.weight_decay : 0;
 }
 
+// A moment that gets no gradient decays to a subnormal, where rounding holds it for ever, and many
+// processors multiply those a hundred times more slowly. So moments go to 0 before that.
+Tensor zero_below(const Tensor& x, double floor) { return where(abs(x) < floor, 0, x); }
+
+double least_normal(DType dtype) {
+  return dtype == DType::f64 ? std::numeric_limits<double>::min()
+                             : std::numeric_limits<float>::min();
+}
+
+// With room for the product with a learning rate.
+Tensor flushed(const Tensor& moment) {
+  return zero_below(moment, least_normal(moment.dtype()) * 0x1p23);
+}
+
 struct AdamWState {
   Tensor value, steps, mean, mean_square;
   void fields(auto& visit) {
@@ -55,12 +71,16 @@ struct AdamWState {
 AdamWState adamw(const AdamWState& old, const Tensor& gradient, const Tensor& lr, double beta1,
                  double beta2, double eps, double decay) {
   const Tensor steps = old.steps + 1;
-  const Tensor mean = old.mean + (1 - beta1) * (gradient - old.mean);
+  const Tensor mean = flushed(old.mean + (1 - beta1) * (gradient - old.mean));
+  // The mean square is a divisor, so it loses only what `eps` hides.
+  const DType dtype = old.value.dtype();
+  const double floor = std::min(std::sqrt(least_normal(dtype)) * 32, eps * 0x1p-12);
+  const Tensor large = zero_below(gradient, floor);
   // In this order it shares no square with the gradients' norm, which would have to be kept.
-  const Tensor mean_square = beta2 * old.mean_square + (1 - beta2) * gradient * gradient;
+  const Tensor mean_square = zero_below(beta2 * old.mean_square + (1 - beta2) * large * large,
+                                        std::min(least_normal(dtype), floor * floor));
 
   // These have rank 0, which leaves each element one square root and one division.
-  const DType dtype = old.value.dtype();
   const Tensor step_size = astype(lr / (1 - pow(beta1, steps)), dtype);
   const Tensor unbias = astype(rsqrt(1 - pow(beta2, steps)), dtype);
   const Tensor kept = astype(1 - lr * decay, dtype);
@@ -164,7 +184,7 @@ Tensor SGD::step(const Parameter& parameter, const Tensor& value, const Tensor& 
   const double decay = decay_rate(options_, value);
   Tensor direction = decay > 0 ? gradient + decay * value : gradient;
   if (options_.momentum > 0) {
-    direction = options_.momentum * velocity + direction;
+    direction = flushed(options_.momentum * velocity + direction);
     velocity = direction;
   }
   return value - astype(lr, value.dtype()) * direction;
