@@ -9,7 +9,7 @@ import time
 import gradatim
 import torch
 from gradatim._torch import hooks
-from gradatim._torch.training import signature_of_arguments
+from gradatim._torch.arguments import signature_of_arguments
 from transformers import LlamaConfig, LlamaForCausalLM
 
 LAYERS = 30
@@ -32,7 +32,7 @@ def main() -> None:
         hooks.refuse_on_optimizer(optimizer)
         replay = step._replays.find(step._setting(), signature_of_arguments(((), batch)))
         assert replay
-        hooks.refuse_on_tensors(replay.leaves)
+        replay.hooks.refuse()
         times.append((time.perf_counter() - start) * 1e3)
     print(f"{statistics.median(times):.2f} ms a call; the limit is {LIMIT_MS}")
     print(f"{step.captures} capture in {step.capture_seconds:.1f} s")

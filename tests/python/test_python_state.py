@@ -11,6 +11,7 @@ import functools
 import itertools
 import operator
 import pickle
+import queue
 import random
 import sys
 import threading
@@ -65,7 +66,11 @@ def nothing(_):
 # ---- Places that hold a value. Each gives a function that reads it, and one that writes it.
 
 PLACES = []
-place = PLACES.append
+
+
+def place(function):
+    PLACES.append(function)
+    return function
 
 
 @place
@@ -151,6 +156,47 @@ def by_a_given_name(_):
     options = argparse.Namespace()
     read = functools.partial(lambda name: getattr(options, name, 7), "scale")
     return read, lambda value: setattr(options, "scale", value)
+
+
+@place
+def by_nested_names(_):
+    options = argparse.Namespace(inner=argparse.Namespace())
+    key = "inner"
+    return (
+        lambda: getattr(getattr(options, key, None), "scale", getattr(options, "other", 7)),
+        lambda value: setattr(options.inner, "scale", value),
+    )
+
+
+@place
+def by_a_path(_):
+    options = argparse.Namespace(inner=argparse.Namespace())
+
+    def find(path):
+        return functools.reduce(getattr, path.split("."), options)
+
+    return lambda: find("inner.scale"), lambda value: setattr(options.inner, "scale", value)
+
+
+@place
+def in_a_loop_over_layers(_):
+    layers = nn.ModuleList([nn.Identity(), nn.Identity()])
+    layers[1].scale = 0
+
+    def read():
+        total = 0
+        for _, layer in enumerate(layers):
+            total = total + layer.scale
+        return total
+
+    return read, lambda value: setattr(layers[0], "scale", value)
+
+
+@place
+def behind_a_proxy(_):
+    options = argparse.Namespace()
+    proxy = weakref.proxy(options)
+    return lambda: proxy.scale, lambda value: setattr(options, "scale", value)
 
 
 @place
@@ -302,7 +348,12 @@ def test_random_changes_to_random_places(seed):
 
         return loss_fn, between
 
-    compare(scenario, steps=14)
+    # Fourteen steps amplify f32's rounding.
+    torch.set_default_dtype(torch.float64)
+    try:
+        compare(scenario, steps=14)
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 # ---- Other changes between steps
@@ -437,11 +488,15 @@ def test_what_the_step_never_read_captures_nothing():
         def __init__(self, model):
             self.model, self.step, self.losses = model, 0, []
             self.state = {"scale": 2.0, "step": 0}
+            self.scale0 = 1.0
+
+        def setting(self, key):
+            return self.state[key] * sum(getattr(self, f"scale{i}") for i in range(1))
 
         def loss(self, x):
             if not self.model.training:
                 x = x * np.random.uniform()
-            return self.model(x).square().mean() * self.state["scale"]
+            return self.model(x).square().mean() * self.state["scale"] * self.setting("scale")
 
     model = nn.Linear(3, 3)
     trainer = Trainer(model)
@@ -544,18 +599,29 @@ def test_each_step_draws_anew(source):
     assert compare(scenario).report().compilations == 2
 
 
+def test_a_generator_that_seeds_itself_draws_anew():
+    model = nn.ParameterList([torch.ones((), dtype=torch.float64)])
+    optimizer = optim.SGD(model.parameters(), lr=0)
+    step = gradatim.training_step(
+        model, optimizer, loss_fn=lambda: model[0] * random.Random().random()
+    )
+    assert step() != step()
+
+
 def test_logs_counters_arrays_and_printing(capsys):
     def scenario(model):
         log, counts, total = [], collections.Counter(), np.zeros(3, np.float32)
+        losses = queue.SimpleQueue()
         model.register_forward_hook(lambda module, inputs, y: log.append(y))
 
         def loss_fn(x):
             counts["calls"] += 1
-            torch.from_numpy(total).add_(x[0])
+            total[:] += random.Random(3).random()
+            losses.put(x.sum())
             print("called")
             return model(x).square().mean() + torch.from_numpy(np.zeros(1, np.float32)).add_(1)[0]
 
-        return loss_fn, nothing, lambda: (log, counts, total)
+        return loss_fn, nothing, lambda: (log, counts, total, losses.get())
 
     with pytest.warns(UserWarning, match=r"runs its Python again .* since it changes") as caught:
         compare(scenario)
@@ -630,6 +696,38 @@ def test_a_step_that_fails_undoes_its_writes(fault):
     assert sys.getprofile() is None
 
 
+def test_undoing_a_step_leaves_what_another_thread_added():
+    model, work = nn.Linear(1, 1), [1]
+    producer = threading.Thread(target=work.append, args=(2,))
+
+    def loss_fn():
+        scale = work[0]
+        producer.start()
+        producer.join()
+        return (model.bias * scale).item()
+
+    with pytest.raises(gradatim.Error):
+        gradatim.training_step(model, optim.SGD(model.parameters(), lr=0.1), loss_fn=loss_fn)()
+    assert work == [1, 2]
+
+
+ARRAY = np.zeros(1, np.float32)
+
+
+@pytest.mark.parametrize(
+    "action", [print, lambda x: f"{x:.3f}", lambda x: torch.from_numpy(ARRAY).add_(x)]
+)
+def test_what_needs_a_value_at_once_is_refused(action):
+    model = nn.ParameterList([torch.ones(())])
+    step = gradatim.training_step(
+        model,
+        optim.SGD(model.parameters(), lr=0.1),
+        loss_fn=lambda: (action(model[0] * 1), model[0] * 1)[1],
+    )
+    with pytest.raises(gradatim.Error, match=r"printing a tensor|changes a NumPy array"):
+        step()
+
+
 def forked():
     with torch.random.fork_rng(devices=[]):
         return torch.rand(())
@@ -664,6 +762,20 @@ def test_a_file_is_refused_for_what_it_cannot_repeat(tmp_path):
     ):
         with pytest.raises(gradatim.Error, match=r"random generator .* in every call"):
             write()
+
+
+def test_a_file_has_the_shape_whose_call_only_set_a_flag(tmp_path):
+    model = nn.Linear(1, 1)
+
+    def loss_fn(x):
+        model.was_called = True
+        return model(x).sum()
+
+    step = gradatim.training_step(model, optim.SGD(model.parameters(), lr=0), loss_fn=loss_fn)
+    losses = [step(torch.ones(rows, 1)).item() for rows in (2, 3)]
+    step.save(tmp_path / "file")
+    loaded = gradatim.load(tmp_path / "file")
+    assert [loaded(torch.ones(rows, 1)) for rows in (2, 3)] == losses
 
 
 def test_a_file_carries_a_hidden_state(tmp_path):

@@ -2,11 +2,13 @@
 
 import contextlib
 import copy
+import types
 
 import gradatim
 import pytest
 import torch
 from torch import distributed, nn, optim
+from torch.autograd.graph import get_gradient_edge
 from torch.nn.modules import module as modules
 from torch.optim import optimizer as optimizers
 from torch.testing import assert_close
@@ -32,7 +34,8 @@ def refused(model, message):
 
 @contextlib.contextmanager
 def replaced_step(optimizer):
-    optimizer.step = ignore
+    optimizer.step = types.MethodType(ignore, optimizer)
+    optim.lr_scheduler.StepLR(optimizer, 1)
     yield
     del optimizer.step
 
@@ -46,6 +49,7 @@ def replaced_step(optimizer):
         lambda *_: modules.register_module_full_backward_pre_hook(ignore),
         lambda model, _: model.weight.register_hook(ignore),
         lambda model, _: model.bias.register_post_accumulate_grad_hook(ignore),
+        lambda model, _: get_gradient_edge(model.bias).node.register_hook(ignore),
         lambda _, optimizer: optimizer.register_step_pre_hook(ignore),
         lambda *_: optimizers.register_optimizer_step_pre_hook(ignore),
         lambda *_: optimizers.register_optimizer_step_post_hook(ignore),
@@ -67,7 +71,7 @@ def test_hooks_that_the_optimizer_does_not_lead_to():
     with other.bias.register_hook(ignore), refused(model, "backward hook"):
         sgd_step(model, lambda x: other(model(x)).sum())[0](x)
 
-    accumulator = torch.autograd.graph.get_gradient_edge(model.weight).node
+    accumulator = get_gradient_edge(model.weight).node
     with accumulator.register_hook(ignore), refused(model, "accumulator"):
         sgd_step(model)[0](x)
 
@@ -77,6 +81,14 @@ def test_hooks_that_the_optimizer_does_not_lead_to():
 
     with refused(model, "hooks on saved tensors"):
         sgd_step(model, loss_fn)[0](x)
+
+
+def test_a_hook_in_a_pure_module_whose_python_need_not_run():
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(2, 2)) for _ in range(5)))
+    for block in list(model):
+        gradatim.mark_pure_modules(block, ["Sequential"])
+    with model[4][0].register_full_backward_hook(ignore), refused(model, "backward hook"):
+        sgd_step(model)[0](torch.ones(2))
 
 
 def test_distributed_data_parallel_is_refused(tmp_path):

@@ -1,4 +1,4 @@
-"""What captured code does to the lists and dicts among its arguments, of which it gets copies."""
+"""The arguments of captured code, of which it gets copies, and what it does to those."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -11,7 +11,18 @@ from gradatim._torch.python_state.holders import Contents, Elements, Entries
 from gradatim._torch.python_state.state import changes_in
 from gradatim._torch.python_state.values import is_same
 from gradatim._torch.regions import with_tensors
-from gradatim._torch.types import Unsupported
+from gradatim._torch.types import SETTINGS, Unsupported, signature_of
+
+
+def notes_on(x: torch.Tensor) -> dict[str, Any]:
+    """The plain attributes that the caller has given a tensor."""
+    return {name: value for name, value in vars(x).items() if isinstance(value, SETTINGS)}
+
+
+def signature_of_arguments(arguments: Any) -> Any:
+    leaves, structure = tree_flatten(arguments)
+    notes = [notes_on(x) for x in leaves if isinstance(x, torch.Tensor)]
+    return str(structure), notes, *map(signature_of, leaves)
 
 
 def containers_in(tree: Any) -> Iterator[Entries | Elements]:

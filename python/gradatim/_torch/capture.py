@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from gradatim import _C
-from gradatim._torch.arguments import ArgumentCopies
+from gradatim._torch.arguments import ArgumentCopies, containers_in, notes_on
 from gradatim._torch.escapes import Escapes, Tensors, fakes_in
 from gradatim._torch.modules import Scopes
 from gradatim._torch.python_state.holders import Contents, Site
@@ -148,17 +148,20 @@ class Builder:
             self.slots[argument.placeholder] = Slot(
                 name, "user_input", Type.of(tensor), partial(Call.argument, position=i)
             )
+            vars(argument.alias.fake).update(notes_on(tensor))
 
+        originals = [container.owner for container in containers_in((args, kwargs))]
         args, kwargs = with_tensors((args, kwargs), [argument.alias.fake for argument in given])
         copies = ArgumentCopies((args, kwargs))
         result = self._observe(partial(function, *args, **kwargs), check_module)
         self.argument_writes = copies.take_writes()
-
-        if not all(x.numpy().tobytes() == before for x, before in self.recorder.borrowed):
+        if any(id(originals[i]) in self.state.reached.references for i in self.argument_writes):
             raise Unsupported(
-                "the code changes a NumPy array after torch.from_numpy or as_tensor has shared it; "
-                "use torch.tensor, which copies"
+                "the code changes a list or dict that it has both as an argument and under another "
+                "name; use only one of the two"
             )
+
+        self._check_borrowed()
         for argument in given:
             if argument.is_written():
                 raise Unsupported(
@@ -183,6 +186,17 @@ class Builder:
         observer = self.recorder.observer = Observer(in_method, refuse_builtin)
         with self.recorder.listening(), observer.feeding(self.state.follower):
             return observer.call(function)
+
+    def _check_borrowed(self) -> None:
+        """The program reads and writes NumPy's memory only after all the Python has run."""
+        written = [given.real for given in self.recorder.memory.inputs if given.is_written()]
+        if any(x.numpy().tobytes() != before for x, before in self.recorder.borrowed) or any(
+            not x.untyped_storage().resizable() and self.state.shares_an_array(x) for x in written
+        ):
+            raise Unsupported(
+                "the code changes a NumPy array that shares its memory with a tensor, as after "
+                "torch.from_numpy; use torch.tensor, which copies"
+            )
 
     def _fakes_in(self, changes: list[Change]) -> list[tuple[Site, torch.Tensor]]:
         memory, old = self.recorder.memory, self.state.reached.references

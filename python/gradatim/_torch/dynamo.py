@@ -1,5 +1,6 @@
 """What Gradatim adds to Dynamo: it traces one step of a scan, and shows us recurrent layers."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -8,11 +9,16 @@ from torch._dynamo import variables
 from torch._dynamo.exc import unimplemented
 from torch._dynamo.symbolic_convert import tls
 from torch._dynamo.variables import higher_order_ops
+from torch._higher_order_ops import partitioner
 from torch._ops import HigherOrderOperator
 
 from gradatim._torch.loops import run_scan, scan_graph
 from gradatim._torch.regions import Cell, check_carry, tensors_in, with_tensors
 from gradatim._torch.types import untraced
+
+# PyTorch leaves it at DEBUG, and so prints graphs whenever Dynamo traces its own scan.
+if partitioner.logger.level == logging.DEBUG:
+    partitioner.logger.setLevel(logging.NOTSET)
 
 
 class ScanOperator(HigherOrderOperator):

@@ -12,7 +12,8 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from gradatim._torch.types import Unsupported
 
-gradient_hooks = operator.attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
+backward_hooks = operator.attrgetter("_backward_hooks")
+accumulation_hooks = operator.attrgetter("_post_accumulate_grad_hooks")
 USE_BACKEND = 'remove it, or train with torch.compile(backend="gradatim")'
 
 
@@ -35,21 +36,26 @@ def refuse_on_module(module: torch.nn.Module) -> None:
         refuse_backward_hook("every module")
 
 
-def refuse_on_tensors(leaves: list[torch.Tensor]) -> None:
-    for x, hooks in zip(leaves, map(gradient_hooks, leaves), strict=True):
-        if hooks[0] or hooks[1]:
+class GradientHooks:
+    """Those on tensors, and on the nodes that fill `.grad`, which libraries for parallelism use."""
+
+    def __init__(self, leaves: list[torch.Tensor]) -> None:
+        self._leaves = leaves
+        # While a node is held, it is the one that any later hook goes on.
+        self._nodes = [torch.autograd.graph.get_gradient_edge(x).node for x in leaves]
+        self._node_hooks = []
+        for node in self._nodes:
+            # A handle is the only way to a node's dict of hooks.
+            for register in (node.register_hook, node.register_prehook):
+                with register(print) as handle:
+                    self._node_hooks.append(handle.hooks_dict_ref())
+
+    def refuse(self) -> None:
+        if any(map(backward_hooks, self._leaves)) or any(map(accumulation_hooks, self._leaves)):
+            x = next(x for x in self._leaves if backward_hooks(x) or accumulation_hooks(x))
             refuse_backward_hook(f"a parameter of shape {list(x.shape)}")
-
-
-def refuse_on_accumulators(leaves: list[torch.Tensor]) -> None:
-    """Libraries for data parallelism hook the node that fills `.grad`."""
-    for x in leaves:
-        node = torch.autograd.graph.get_gradient_edge(x).node
-        # A handle is the only way to a node's dict of hooks.
-        for register in (node.register_hook, node.register_prehook):
-            with register(print) as handle:
-                if len(handle.hooks_dict_ref()) > 1:
-                    refuse_backward_hook(f"the accumulator of a parameter of shape {list(x.shape)}")
+        if any(self._node_hooks):
+            refuse_backward_hook("the gradient accumulator of a parameter")
 
 
 def refuse_on_optimizer(optimizer: torch.optim.Optimizer) -> None:
@@ -65,7 +71,8 @@ def refuse_on_optimizer(optimizer: torch.optim.Optimizer) -> None:
         )
     # A scheduler wraps the method only to note that it was called.
     step = vars(optimizer).get("step")
-    if step and not step.__dict__.get("_wrapped_by_lr_sched"):
+    is_schedulers = hasattr(step, "_wrapped_by_lr_sched")
+    if step and not (is_schedulers and step.__wrapped__ is type(optimizer).step):
         raise Unsupported(
             "the optimizer's step method has been replaced, and a compiled step does not call it; "
             "do that work between steps"

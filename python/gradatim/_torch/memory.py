@@ -167,6 +167,11 @@ class Memory:
             self._check_sharing(storage_of(tensor))
         return self._aliases[id(tensor)]
 
+    def release(self) -> None:
+        """Lets go of the real tensors at once, where a cycle would hold them until a collection."""
+        for held in (self.inputs, self._aliases, self._inputs_in):
+            held.clear()
+
     def input_of(self, alias: Alias) -> Input | None:
         return next((given for given in self.inputs if given.alias.storage is alias.storage), None)
 

@@ -15,6 +15,7 @@ from gradatim._torch.types import SETTINGS
 
 # The rest of a module's attributes are its settings.
 BOOKKEEPING = {*vars(torch.nn.Module()), "forward"} - {"training"}
+HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
 class Scopes:
@@ -61,7 +62,7 @@ def identity_of(module: torch.nn.Module, tensors: list[torch.Tensor]) -> Any:
     identity = []
     for path, part in module.named_modules(remove_duplicate=False):
         settings = {name: value for name, value in vars(part).items() if name not in BOOKKEEPING}
-        hooks = [*part._forward_hooks.values(), *part._forward_pre_hooks.values()]
+        hooks = [list(getattr(part, name).values()) for name in HOOKS]
         absent = [name for name, x in (part._parameters | part._buffers).items() if x is None]
         forward = part.forward.args[1] if is_pure_forward(part.forward) else part.forward
         code = forward.__func__ if getattr(forward, "__self__", None) is part else forward

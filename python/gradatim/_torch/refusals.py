@@ -20,6 +20,7 @@ REFUSED = {
     Tensor.data.__set__: "an assignment to .data; use copy_() under no_grad",
     Tensor.__deepcopy__: "a deep copy of a tensor; use clone()",
     **dict.fromkeys([Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__], READS),
+    **dict.fromkeys([Tensor.__repr__, Tensor.__format__], "printing a tensor; return it instead"),
     **dict.fromkeys(
         [
             Tensor.backward,

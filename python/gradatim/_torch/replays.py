@@ -8,6 +8,7 @@ import torch
 
 from gradatim import _C
 from gradatim._torch.capture import Captured
+from gradatim._torch.hooks import GradientHooks
 from gradatim._torch.python_state.guards import Guards
 from gradatim._torch.source_locations import users_line
 
@@ -33,7 +34,7 @@ class Replay:
     graph: _C.Graph
     # The graph's inputs beyond the capture's slots.
     numbers: list[torch.Tensor]
-    leaves: list[torch.Tensor]
+    hooks: GradientHooks
 
 
 class Replays:
@@ -65,7 +66,8 @@ class Replays:
         return object()
 
     def add(self, replay: Replay) -> None:
-        self._replays = [*(one for one in self._replays if one.guards), replay]
+        kept = (one for one in self._replays if one.guards or one.signature != replay.signature)
+        self._replays = [*kept, replay]
         alike = [one for one in self._replays if one.signature == replay.signature]
         if len(alike) > MAX_FOR_SIGNATURE:
             self._replays.remove(alike[0])
@@ -74,6 +76,15 @@ class Replays:
 
     def in_latest_mode(self) -> list[Replay]:
         return [one for one in self._replays if one.mode is self._replays[-1].mode]
+
+    def unsettled(self) -> list[Replay]:
+        """Earlier ones that served only their own call, if the state is still the latest one's."""
+        guards = self._replays[-1].guards
+        return (
+            [one for one in self._replays if not one.guards]
+            if guards and not guards.broken()
+            else []
+        )
 
     def _count(self, unsettled: str | None) -> None:
         self._captures_in_a_row += bool(unsettled or self._broken)

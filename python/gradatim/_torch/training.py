@@ -8,14 +8,14 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from gradatim import _C
 from gradatim._loaded import budget_in_bytes, precision_named
 from gradatim._lock import Lock
 from gradatim._torch import hooks
 from gradatim._torch.active import active
-from gradatim._torch.arguments import repeat_writes
+from gradatim._torch.arguments import repeat_writes, signature_of_arguments
 from gradatim._torch.assemble import assemble, refuse_unless_repeatable
 from gradatim._torch.capture import Builder, Call, Captured, used_state
 from gradatim._torch.escapes import Tensors, become, with_spent_graph
@@ -28,7 +28,7 @@ from gradatim._torch.recorder import Recorder, record
 from gradatim._torch.regions import tensors_in, with_tensors
 from gradatim._torch.replays import Replay, Replays
 from gradatim._torch.running import draw_key, run
-from gradatim._torch.types import Unsupported, modes, signature_of
+from gradatim._torch.types import Unsupported, modes
 
 # What a program raises before it has changed anything.
 FAILURES = (RuntimeError, TypeError, BufferError, MemoryError)
@@ -62,9 +62,8 @@ def refuse_lost_gradients(tensors: list[torch.Tensor], what: str) -> None:
             )
 
 
-def signature_of_arguments(arguments: Any) -> Any:
-    leaves, structure = tree_flatten(arguments)
-    return str(structure), *map(signature_of, leaves)
+def argument_types(captured: Captured) -> str:
+    return str([slot.like for slot in captured.slots if slot.kind == "user_input"])
 
 
 def on_device(arguments: Any, device: str) -> Any:
@@ -134,7 +133,7 @@ class TrainingStep:
             hooks.refuse_on_optimizer(self._updater.optimizer)
             setting, signature = self._setting(), signature_of_arguments(arguments)
             if replay := self._replays.find(setting, signature):
-                hooks.refuse_on_tensors(replay.leaves)
+                replay.hooks.refuse()
                 return self._run(replay, arguments)
             return self._capture_and_run(setting, signature, arguments)
 
@@ -147,17 +146,20 @@ class TrainingStep:
         state = used_state(self._model, self._loss_fn)
         with state.undone_on_error():
             captured, leaves = self._capture(state, arguments)
+            gradient_hooks = hooks.GradientHooks(leaves)
+            gradient_hooks.refuse()
             graph, numbers = self._programs.choose(captured.whole_graph)
             self._runner.prepare(graph, torch.get_num_threads())
         guards = None if captured.unsettled else Guards(state)
-        replay = Replay(setting, signature, mode, like, captured, guards, graph, numbers, leaves)
+        replay = Replay(
+            setting, signature, mode, like, captured, guards, graph, numbers, gradient_hooks
+        )
         result = self._run(replay, arguments, on_failure=state.undo)
         self._replays.add(replay)
         return result
 
     def _capture(self, state: UsedState, arguments: Any) -> tuple[Captured, Tensors]:
         """Also gives the tensors that eager mode would take a gradient for."""
-
         args, kwargs = arguments
 
         def capture(recorder: Recorder) -> tuple[Captured, Tensors]:
@@ -177,13 +179,13 @@ class TrainingStep:
             )
             self._updater.record(builder, value)
             leaves = [x for given in inputs if (x := given.real).is_leaf and x.requires_grad]
-            return builder.finish(result, self._counter), leaves
+            captured = builder.finish(result, self._counter)
+            recorder.memory.release()
+            return captured, leaves
 
         start = time.perf_counter()
         hooks.refuse_on_module(self._model)
         captured, leaves = record(capture)
-        hooks.refuse_on_tensors(leaves)
-        hooks.refuse_on_accumulators(leaves)
         self.captures += 1
         self.capture_seconds += time.perf_counter() - start
         return captured, leaves
@@ -241,15 +243,14 @@ class TrainingStep:
             replays = self._replays.in_latest_mode()
             if not replays:
                 raise _C.Error("the step has no program yet; call it first")
+            again = map(self._capture_only, self._replays.unsettled())
             # A file tells calls apart by their tensors alone: if numbers differ, the latest counts.
-            by_types = {
-                str([slot.like for slot in one.captured.slots if slot.kind == "user_input"]): one
-                for one in replays
-            }
-            for replay in by_types.values():
+            by_types = {argument_types(one): one for one in again if not one.unsettled}
+            for replay in replays:
                 refuse_unless_repeatable(replay.captured, partial(self._capture_only, replay))
+                by_types[argument_types(replay.captured)] = replay.captured
             with torch.no_grad():
-                graphs = [replay.captured for replay in by_types.values()]
+                graphs = list(by_types.values())
                 assemble(
                     self._model,
                     entry,

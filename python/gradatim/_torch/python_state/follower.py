@@ -4,6 +4,8 @@ import datetime
 import functools
 import io
 import operator
+import random
+import re
 import sys
 import types
 from collections import deque
@@ -15,7 +17,14 @@ from typing import Any
 
 import torch
 
-from gradatim._torch.python_state.mentions import Chain, Mentions, mentions_in_call, mentions_of
+from gradatim._torch.python_state.evaluation import evaluate
+from gradatim._torch.python_state.mentions import (
+    Chain,
+    Mentions,
+    analyze,
+    arguments_at,
+    mentions_of,
+)
 from gradatim._torch.python_state.reach import SHARED, Names, Reach, is_followed
 from gradatim._torch.python_state.values import Missing, is_a
 
@@ -30,6 +39,7 @@ BY_NAME = {"getattr", "hasattr", "setattr", "delattr"}
 BY_NAME_METHODS = {"__getattribute__", "__getattr__", "__setattr__", "__delattr__"}
 # They take attributes whose names the code does not show.
 BY_ANY_NAME = {"__reduce_ex__", "__getstate__", "attrgetter", "dir", "MATCH_CLASS"}
+MAX_PATH = 100
 STORES = {"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "IMPORT_NAME"}
 CONTAINERS = (dict, list, set, deque, ContextVar)
 FILLS = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "set"}
@@ -49,12 +59,14 @@ class Running:
     followed_at: int = -1
 
 
-def reaches_outside(builtin: Any) -> bool:
+def reaches_outside(builtin: Any, caller: FrameType) -> bool:
     """Whether it uses the clock, a file or the system, which no guard can stand in for."""
     owner, name = builtin.__self__, builtin.__name__
     if is_a(owner, types.ModuleType):
         module = owner.__name__
         return (module in ("time", "posix") and name != "fspath") or builtin in (print, input, open)
+    if caller.f_code is random.Random.seed.__code__:
+        return name == "seed" and caller.f_locals["a"] is None
     is_clock = is_a(owner, type) and issubclass(owner, datetime.date)
     return is_a(owner, io.IOBase) or (is_clock and name in ("now", "utcnow", "today"))
 
@@ -62,9 +74,17 @@ def reaches_outside(builtin: Any) -> bool:
 @functools.lru_cache(4096)
 def takes_any_attribute(code: CodeType) -> bool:
     mentions = mentions_of(code)
-    return ("__dict__" in mentions.loose and not code.co_filename.startswith(TORCH)) or not (
-        BY_ANY_NAME.isdisjoint([*code.co_names, *mentions.strings, *mentions.operations])
+    return bool(
+        ("__dict__" in mentions.loose and not code.co_filename.startswith(TORCH))
+        or BY_NAME & mentions.passed
+        or BY_ANY_NAME.intersection([*code.co_names, *mentions.strings, *mentions.operations])
     )
+
+
+def names_in(values: list[Any]) -> Names:
+    """The names in the strings among them, which may be paths such as "encoder.rate"."""
+    texts = (value for value in values if type(value) is str and len(value) < MAX_PATH)
+    return frozenset(name for text in texts for name in re.findall(r"\w+", text)) - {"__dict__"}
 
 
 def is_final(value: Any, found: list[Any]) -> bool:
@@ -107,27 +127,48 @@ class Follower:
         frame, name = running.frame, builtin.__name__
         if id(frame.f_code) in MODULE_ATTRIBUTE_METHODS:
             return
+        if is_a(builtin.__self__, CONTAINERS):
+            self.reach.called.add(id(builtin.__self__))
         if name == "setattr" or (name in FILLS and is_a(builtin.__self__, CONTAINERS)):
             running.stores = True
         if builtin is globals:
             self.reach.variable(frame.f_globals, "")
             self.reach.use([frame.f_globals], running.loose)
         elif builtin is vars or (name in BY_NAME and builtin.__module__ == "builtins"):
-            self._take_by_name(running, mentions_in_call(frame.f_code, frame.f_lasti, name))
-        elif not self.outside and reaches_outside(builtin):
+            self._take_by_name(running, name)
+        elif not self.outside and reaches_outside(builtin, frame):
             self.outside = f"{name}() at {frame.f_code.co_filename}:{frame.f_lineno}"
 
-    def _take_by_name(self, running: Running, arguments: Mentions) -> None:
-        variables = running.frame.f_locals
+    def _take_by_name(self, running: Running, function: str) -> None:
+        frame = running.frame
+        code = arguments_at(frame.f_code, frame.f_lasti, function)
+        arguments = code and evaluate(
+            code, functools.partial(self._variable, frame), self._attribute
+        )
+        if arguments and len(arguments) > 1 and type(arguments[1]) is str:
+            running.returned = self.reach.attribute(*arguments[:2])
+            self.reach.use(running.returned, running.loose)
+            return
         values = [running.returned]
-        for chain in arguments.chains:
-            values += self._follow(running, chain, variables)
-        names = {*arguments.strings, *(value for value in values if is_a(value, str))}
-        if not names or not arguments.only_loads():
-            self.reach.use(values, running.loose, opens=True)
-        for value in values:
-            for name in names:
-                self.reach.use(self.reach.attribute(value, name), running.loose)
+        for chain in (analyze(code) if code else running.mentions).chains:
+            values += self._follow(running, chain)
+        self.reach.use(values, running.loose, opens=True)
+        # The name is often at hand, though the object comes from a call.
+        running.loose |= names_in([*values, *running.mentions.strings])
+        self._visit(running)
+
+    def _variable(self, frame: FrameType, name: str, is_global: bool) -> Any:
+        variables = frame.f_locals
+        value = variables.get(name, Missing)
+        if is_global and (value is Missing or variables is frame.f_globals):
+            value = self.reach.variable(frame.f_globals, name)
+            if value is Missing:
+                value = self.reach.variable(frame.f_builtins, name)
+        return value
+
+    def _attribute(self, value: Any, name: str) -> Any:
+        found = self.reach.attribute(value, name)
+        return found[-1] if is_final(value, found) else Missing
 
     def _visit(self, running: Running) -> None:
         code, mentions, variables = running.frame.f_code, running.mentions, running.frame.f_locals
@@ -137,49 +178,58 @@ class Follower:
             self.reach.use(self.reach.attribute(variables["self"], variables["name"]))
             return
         # PyTorch's own code looks into `__dict__` only for names that it has at hand.
-        if BY_NAME_METHODS & {code.co_name, *mentions.attributes} or (
-            "__dict__" in mentions.attributes and code.co_filename.startswith(TORCH)
+        if (
+            BY_NAME_METHODS & {code.co_name, *mentions.attributes}
+            or BY_NAME & mentions.passed
+            or ("__dict__" in mentions.attributes and code.co_filename.startswith(TORCH))
         ):
-            at_hand = [value for value in variables.values() if type(value) is str]
-            running.loose |= {*filter(str.isidentifier, [*mentions.strings, *at_hand])} - {
-                "__dict__"
-            }
+            running.loose |= names_in([*mentions.strings, *variables.values()])
+        elif "format" in mentions.attributes:
+            running.loose |= names_in([text for text in mentions.strings if "{" in text])
 
-        values = [sys.modules.get(name) for name in mentions.imports]
+        values: list[Any] = [sys.modules.get(name) for name in mentions.imports]
         for chain in mentions.chains:
-            values += self._follow(running, chain, variables)
+            values += self._follow(running, chain)
         if "super" in code.co_names and code.co_argcount:
             values.append(variables.get(code.co_varnames[0]))
         if "__setattr__" in code.co_names:
             running.stores = True
-        if operator.attrgetter in map(type, values) or takes_any_attribute(code):
+        if getters := [repr(value) for value in values if type(value) is operator.attrgetter]:
+            running.loose |= names_in(getters)
+        # The `==` of two namespaces compares all their attributes, and runs no Python.
+        namespaces = [value for value in values if type(value) is types.SimpleNamespace]
+        if len(namespaces) > 1 and "COMPARE_OP" in mentions.operations:
+            self.reach.use(namespaces, running.loose, opens=True)
+        if takes_any_attribute(code):
             instances = [value for value in values if not is_a(value, SHARED)]
             self.reach.use(instances, running.loose, opens=True)
         self.reach.use(values, running.loose)
 
-    def _follow(self, running: Running, chain: Chain, variables: Any) -> list[Any]:
+    def _follow(self, running: Running, chain: Chain) -> list[Any]:
         """The chain's value, or else the values from which only running code would find it."""
         frame = running.frame
-        value = variables.get(chain.variable, Missing)
-        if chain.is_global and (value is Missing or variables is frame.f_globals):
-            value = self.reach.variable(frame.f_globals, chain.variable)
-            if value is Missing:
-                value = self.reach.variable(frame.f_builtins, chain.variable)
-
-        for i, (key, is_attribute) in enumerate(chain.steps):
+        value = self._variable(frame, chain.variable, chain.is_global)
+        for i, (key, is_attribute, is_parameter) in enumerate(chain.steps):
             if not is_followed(value):
                 break
-            if not is_attribute:
+            if is_parameter:
+                found = [self.reach.item(value, frame.f_locals.get(key, Missing))]
+            elif not is_attribute:
                 found = [self.reach.item(value, key)]
             elif key == "__dict__" and frame.f_code.co_filename.startswith(TORCH):
                 return [value]
+            elif key == "append" and type(value) in (list, deque):
+                self.reach.use_length(value)
+                return []
             else:
                 found = self.reach.attribute(value, key)
             if not is_final(value, found) or found[-1] is Missing:
-                later = {step.key for step in chain.steps[i + 1 :] if step.is_attribute}
+                later = {step.key for step in chain.steps[i + bool(found) :] if step.is_attribute}
                 running.loose |= (later if is_attribute else {"get", *later}) - {"__dict__"}
                 if "__dict__" in later:
                     self.reach.use(found, running.loose, opens=True)
-                return [value, *found]
+                # An observed `__getattr__` says for itself which items of a dict it takes.
+                is_observed = is_a(getattr(type(value), "__getattr__", None), types.FunctionType)
+                return [] if is_observed and is_a(value, dict) and not found else [value, *found]
             value = found[-1]
         return [value]

@@ -1,5 +1,6 @@
 """The kinds of mutable Python state. Each is seen as a dict, of which the code uses some keys."""
 
+import _random
 import contextlib
 import gc
 import pickle
@@ -263,6 +264,17 @@ class Cache(Holder):
         self.owner.cache_clear()
 
 
+class Queue(Holder):
+    """What was put in a `SimpleQueue`. Another thread may have taken it, so it stays there."""
+
+    def read(self) -> Contents:
+        parts = gc.get_referents(self.owner)
+        return {id(x): x for part in parts for x in (part if type(part) is list else [part])}
+
+    def restore(self) -> None:
+        pass
+
+
 class Buffer(Holder):
     """The bytes of an array."""
 
@@ -293,7 +305,7 @@ class RandomState(Holder):
     def read(self) -> Contents:
         owner = self.owner
         if is_a(owner, random.Random):
-            return {None: pickle.dumps(owner.getstate())}
+            return {None: pickle.dumps(_random.Random.getstate(owner))}
         is_legacy = is_a(owner, np.random.RandomState)
         return {None: pickle.dumps(owner.get_state(legacy=False) if is_legacy else owner.state)}
 
@@ -301,8 +313,10 @@ class RandomState(Holder):
         owner, state = self.owner, pickle.loads(value)
         if is_a(owner, np.random.BitGenerator):
             owner.state = state
+        elif is_a(owner, random.Random):
+            _random.Random.setstate(owner, state)
         else:
-            (owner.setstate if is_a(owner, random.Random) else owner.set_state)(state)
+            owner.set_state(state)
 
     def describe(self, key: Any) -> str:
         return f"the random generator of {self.name}"

@@ -12,6 +12,7 @@ Instructions = Sequence[dis.Instruction]
 ATTRIBUTE_OPS = {"LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR"}
 CONSTANT_OPS = {"LOAD_CONST", "LOAD_SMALL_INT"}
 GLOBAL_OPS = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
+LOCAL_OPS = {"LOAD_FAST", "LOAD_FAST_BORROW"}
 CALL_OPS = {"PRECALL", "CALL"}
 PADDING_OPS = {"EXTENDED_ARG", "NOP", "PUSH_NULL"}
 
@@ -21,6 +22,8 @@ class Step(NamedTuple):
 
     key: Any
     is_attribute: bool
+    # Whether `key` names a parameter of the function, which holds the key itself.
+    is_parameter: bool = False
 
 
 class Chain(NamedTuple):
@@ -43,16 +46,15 @@ class Mentions:
     operations: frozenset[str]
     # The variables that it assigns.
     assigned: frozenset[str]
-
-    def only_loads(self) -> bool:
-        return all(name.startswith("LOAD_") for name in self.operations)
+    # The globals that it uses other than by calling them, as in `reduce(getattr, ...)`.
+    passed: frozenset[str]
 
 
 def is_subscript(instruction: dis.Instruction) -> bool:
     return instruction.opname.endswith("_SUBSCR") or instruction.argrepr == "[]"
 
 
-def next_step(code: Instructions, at: int) -> tuple[Step, int] | None:
+def next_step(code: Instructions, at: int, assigned: set[str]) -> tuple[Step, int] | None:
     """What the instructions from `at` take from the value on the stack, and where they end."""
     ahead = code[at : at + 4]
     # Another path, with another value, may join at a jump's target.
@@ -61,6 +63,9 @@ def next_step(code: Instructions, at: int) -> tuple[Step, int] | None:
     kinds = ["constant" if one.opname in CONSTANT_OPS else one.opname for one in ahead]
     if len(ahead) > 1 and kinds[0] == "constant" and is_subscript(ahead[1]):
         return Step(ahead[0].argval, is_attribute=False), at + 2
+    if len(ahead) > 1 and kinds[0] in LOCAL_OPS and is_subscript(ahead[1]):
+        is_fixed = ahead[0].argval not in assigned
+        return (Step(ahead[0].argval, False, is_parameter=True), at + 2) if is_fixed else None
     if not ahead or kinds[0] not in ATTRIBUTE_OPS:
         return None
     if ahead[0].argval == "get" and kinds[1:2] == ["constant"]:
@@ -98,7 +103,7 @@ def analyze(instructions: Instructions) -> Mentions:
         if not loaded:
             continue
         start, steps = at, []
-        while found := next_step(code, at):
+        while found := next_step(code, at, assigned):
             step, at = found
             steps.append(step)
             if not code[at - 1].opname.startswith(("LOAD_", "BINARY_")):
@@ -117,7 +122,12 @@ def analyze(instructions: Instructions) -> Mentions:
         frozenset(one.argval for one in code if one.opname == "IMPORT_NAME"),
         frozenset(one.opname for one in code),
         frozenset(assigned),
+        frozenset(one.argval for one in code if is_passed(one)),
     )
+
+
+def is_passed(instruction: dis.Instruction) -> bool:
+    return instruction.opname == "LOAD_GLOBAL" and "NULL" not in instruction.argrepr
 
 
 def attributes_in(code: Instructions) -> set[str]:
@@ -130,10 +140,18 @@ def mentions_of(code: CodeType) -> Mentions:
 
 
 @functools.lru_cache(4096)
-def mentions_in_call(code: CodeType, offset: int, function: str) -> Mentions:
-    """Those in the arguments of the call at `offset`, or all if it does not name the function."""
-    before = [one for one in dis.get_instructions(code) if one.offset < offset]
-    starts = [i for i, one in enumerate(before) if variables_of(one)[0] == [function]]
-    if not starts:
-        return mentions_of(code)
-    return analyze([one for one in before[starts[-1] + 1 :] if one.opname != "PRECALL"])
+def arguments_at(code: CodeType, offset: int, function: str) -> Instructions | None:
+    """The instructions for the arguments of the call at `offset`, if that names the function."""
+    *before, call = (one for one in dis.get_instructions(code) if one.offset <= offset)
+    for i, one in reversed(list(enumerate(before))):
+        # An argument may hold another call of the same function.
+        if variables_of(one)[0] == [function] and start_of(one) == start_of(call):
+            return [one for one in before[i + 1 :] if one.opname != "PRECALL"]
+    return None
+
+
+def start_of(instruction: dis.Instruction) -> Any:
+    return instruction.positions and (
+        instruction.positions.lineno,
+        instruction.positions.col_offset,
+    )

@@ -1,7 +1,9 @@
 """For each kind of Python object: the state that it holds, and the objects that it leads to."""
 
 import array
+import contextlib
 import contextvars
+import ctypes
 import functools
 import gc
 import io
@@ -25,18 +27,20 @@ from gradatim._torch.python_state.values import is_a
 MAX_ARRAY_BYTES = 16 << 20
 IMMUTABLE_TYPE, HEAP_TYPE = 1 << 8, 1 << 9
 CACHED_FUNCTION = type(functools.cache(print))
-ARRAYS = (np.ndarray, array.array, bytearray, memoryview, mmap.mmap)
+ARRAYS = (np.ndarray, array.array, bytearray, memoryview, mmap.mmap, ctypes.Array)
 # They cannot change, but what they hold can.
 WRAPPERS: tuple[type, ...] = (
     *(tuple, frozenset, types.MappingProxyType, type({}.keys()), type({}.values())),
     *(type({}.items()), types.MethodType, functools.partial, property, staticmethod, classmethod),
 )
-HOLDERS: list[tuple[Any, type[Holder]]] = [
+HOLDERS: list[tuple[Any, type[Holder] | None]] = [
     (dict, holders.Entries),
     ((list, deque, set), holders.Elements),
     (types.CellType, holders.Variable),
     (contextvars.ContextVar, holders.ContextVariable),
     (CACHED_FUNCTION, holders.Cache),
+    (queue.SimpleQueue, holders.Queue),
+    (random.SystemRandom, None),
     (holders.RandomState.KINDS, holders.RandomState),
     (ARRAYS, holders.Buffer),
 ]
@@ -100,12 +104,14 @@ def why_opaque(value: Any) -> str | None:
     return "an iterator or a queue" if is_stream(value) else None
 
 
+def is_iterator(value: Any) -> bool:
+    is_native = type(getattr(type(value), "__next__", None)) is types.WrapperDescriptorType
+    return is_native and not is_a(value, (io.IOBase, *weakref.ProxyTypes))
+
+
 def is_stream(value: Any) -> bool:
     """Whether using it changes it in a way that cannot be seen. A file's methods can be."""
-    is_iterator = type(getattr(type(value), "__next__", None)) is types.WrapperDescriptorType
-    return (is_iterator and not is_a(value, io.IOBase)) or is_a(
-        value, (queue.SimpleQueue, random.SystemRandom)
-    )
+    return is_iterator(value) or is_a(value, (queue.SimpleQueue, random.SystemRandom))
 
 
 def contents_of(value: Any) -> Holder | None:
@@ -118,7 +124,12 @@ def parts_of(value: Any) -> list[Any]:
     """What using the value may use too, and stays the same."""
     if is_a(value, (tuple, frozenset)):
         return list((tuple if is_a(value, tuple) else frozenset).__iter__(value))
-    if is_a(value, WRAPPERS):
+    if is_a(value, weakref.ProxyTypes):
+        with contextlib.suppress(ReferenceError):
+            return [getattr(value.__init__, "__self__", None)]
+        return []
+    # What a generator gives is seen as it yields.
+    if is_a(value, WRAPPERS) or (is_iterator(value) and not is_a(value, types.GeneratorType)):
         return gc.get_referents(value)
     if is_a(value, (types.BuiltinMethodType, types.MethodWrapperType)):
         return [] if is_a(value.__self__, types.ModuleType) else [value.__self__]

@@ -33,7 +33,9 @@ class Node:
         self.native_fields = objects.native_fields_of(kind)
         self.parts = objects.parts_of(value)
         self.opaque = objects.why_opaque(value)
-        self.contents = None if self.opaque else objects.contents_of(value)
+        self.contents = (
+            None if self.opaque and not objects.is_stream(value) else objects.contents_of(value)
+        )
         self.dict = objects.instance_dict(value)
         self.attributes: Holder | None = None
         if is_a(value, type):
@@ -81,6 +83,8 @@ class Reach:
         self._lasting: dict[int, tuple[str, Any]] = {}
         # The ids of the code objects that ran.
         self.ran: set[int] = set()
+        # Those of the containers whose methods were called.
+        self.called: set[int] = set()
         self.stores = 0
 
     def node(self, value: Any) -> Node:
@@ -135,7 +139,11 @@ class Reach:
 
     def item(self, value: Any, key: Any) -> Any:
         """`value[key]`, or Missing if finding that may run code."""
-        if type(value) is not dict or type(key) not in IMMUTABLE - {slice}:
+        kind = type(value)
+        is_dict = (
+            is_a(value, dict) and kind.__getitem__ is dict.__getitem__ and kind.get is dict.get
+        )
+        if not is_dict or hasattr(kind, "__missing__") or type(key) not in IMMUTABLE - {slice}:
             return Missing
         found = self._entries(value).use(key)
         return None if found is Missing else found
@@ -201,10 +209,18 @@ class Reach:
             node = self.node(value)
             node.is_used = True
             inside = self._inside(node)
-            pending += [(part, opens) for part in inside]
+            # As in `partial(getattr, options)`.
+            opens_parts = opens or any(part is getattr for part in node.parts)
+            pending += [(part, opens_parts) for part in inside]
             if len(inside) > LONG or is_a(value, SHARED):
                 self._walked_for_good.add(key)
             pending += [(part, False) for part in self._named(node, names, opens)]
+
+    def use_length(self, value: Any) -> None:
+        """The code appends to it. A log may be long, so its elements are not followed."""
+        contents = self.node(value).contents
+        assert contents
+        contents.is_whole = True
 
     def note_store(self) -> None:
         """Objects may now lead to others than before."""
@@ -242,6 +258,7 @@ class Reach:
 
     def finish(self, roots: list[tuple[str, Any]]) -> Reached:
         """Leaves out what the code made for itself, which the roots did not lead to."""
+        self._use_variables()
         reached = Reached()
         for start in (roots, self._lasting.values()):
             pending = deque(start)
@@ -267,7 +284,7 @@ class Reach:
             reached.drawn_only.add(node.contents)
 
         if is_a(value, types.FunctionType):
-            yield from self._variables(node)
+            yield from zip(value.__code__.co_freevars, node.parts, strict=True)
         else:
             yield from ((name, part) for part in node.parts)
         yield name, node.dict
@@ -284,13 +301,11 @@ class Reach:
                     )
                     yield name, key
 
-    def _variables(self, node: Node) -> Iterator[tuple[str, Any]]:
-        function = node.value
-        assert node.attributes
-        if id(node.attributes.before["__code__"]) in self.ran:
-            node.attributes.is_whole = True
-            for cell in node.parts:
-                contents = self._nodes[id(cell)].contents
-                assert contents
-                contents.is_whole = True
-        yield from zip(function.__code__.co_freevars, node.parts, strict=True)
+    def _use_variables(self) -> None:
+        """Those of the functions that ran. One that did not may share them."""
+        for node in self._nodes.values():
+            code = is_a(node.value, types.FunctionType) and node.value.__code__
+            if code and id(code) in self.ran:
+                cells = (self._nodes[id(cell)].contents for cell in node.parts)
+                for holder in filter(None, (node.attributes, *cells)):
+                    holder.is_whole = True

@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+
 from gradatim._torch.python_state.follower import Follower
-from gradatim._torch.python_state.holders import Cache, Holder, Site
+from gradatim._torch.python_state.holders import Buffer, Cache, Elements, Holder, Site
 from gradatim._torch.python_state.reach import Reached
 from gradatim._torch.python_state.values import differences, tensors_at
 
@@ -65,9 +68,26 @@ class UsedState:
             return f"calls {self.follower.outside}"
         return next((f"uses {opaque}" for opaque in self.reached.opaque), None)
 
+    def shares_an_array(self, x: torch.Tensor) -> bool:
+        """Whether the tensor's storage is also that of an array which the run used."""
+        start = x.untyped_storage().data_ptr()
+        end = start + x.untyped_storage().nbytes()
+        arrays = (holder.array() for holder in self.reached.holders if isinstance(holder, Buffer))
+        return any(start - array.nbytes < array.ctypes.data < end for array in arrays)
+
     def undo(self) -> None:
         for holder in dict.fromkeys(change.site.holder for change in self.changes()):
-            holder.restore()
+            if not self._is_other_threads(holder):
+                holder.restore()
+
+    def _is_other_threads(self, holder: Holder) -> bool:
+        """Whether it is a list that grew or shrank, though the run called none of its methods."""
+        return (
+            isinstance(holder, Elements)
+            and len(holder.before) != len(holder.read())
+            and id(holder.owner) not in self.follower.reach.called
+            and not any(type(x) is FakeTensor for x in holder.read().values())
+        )
 
     @contextmanager
     def undone_on_error(self) -> Iterator[None]:
