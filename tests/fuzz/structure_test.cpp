@@ -232,7 +232,8 @@ TEST_P(StructureOnRanks, TrainsAsOneProcess) {
       const Mesh mesh = {{"data", size}};
       const Given given{mark_sharding(h, mesh, {"data"}), mark_sharding(x, mesh, {"data"}),
                         Tensors(weights.begin(), weights.end()), bias};
-      Tensor loss = sum(sin(model(given)));
+      // A random model may use no parameter, and an update with no gradients is an error.
+      Tensor loss = sum(sin(model(given))) + sum(square(bias));
       if (twice) loss = loss + sum(square(grad(loss, given.h, {.allow_unused = true})));
       return loss + optimizer.update(grad(loss, parameters));
     };
