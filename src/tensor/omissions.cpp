@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/fork.h"
+#include "base/heap.h"
 #include "tensor/branch_access.h"
 #include "tensor/primitives.h"
 #include "tensor/region.h"
@@ -20,11 +22,6 @@ bool lies_in(Extent extent, const void* address) {
   return reinterpret_cast<std::uintptr_t>(address) -
              reinterpret_cast<std::uintptr_t>(extent.data()) <
          extent.size();
-}
-
-// Stacks grow downwards, and the main thread's lies above the heap.
-bool is_local_variable(const void* address) {
-  return std::greater<const void*>()(address, __builtin_frame_address(0));
 }
 
 // The living modules that were seen to have members which `fields` leaves out.
@@ -110,53 +107,101 @@ thread_local std::vector<Branch*> calls;
 // What is younger than this was made by the outermost call itself.
 thread_local Id first_id_of_calls = 0;
 
-// The module that holds `part` and omits it, or null. `is_listed` is asked after new audits, since
-// a module may have gained fields since its last.
-Branch* omitted_by(const void* part, Id id, bool is_claimed, auto is_listed) {
+// The modules that this thread has called from outside any other.
+thread_local std::set<ModuleAnchor::weak_type, std::owner_less<>> called_roots;
+
+// A module that may hold something which it does not list.
+struct Suspect {
+  Branch* module = nullptr;
+  // If not, it may only have borrowed that.
+  bool is_holder = false;
+};
+
+// `is_listed` is asked after new audits, since a module may have gained fields since its last.
+Suspect suspect_for(const void* part, Id id, bool is_claimed, auto is_listed) {
   for (Branch* caller : calls) Auditor::run(*caller);
-  if (is_listed()) return nullptr;
+  if (is_listed()) return {};
   if (Branch* holder = PartlyListed::all().around(part)) {
     Auditor::run(*holder);
-    return is_listed() ? nullptr : holder;
+    return is_listed() ? Suspect() : Suspect{holder, true};
   }
-  if (calls.empty() || is_claimed || is_local_variable(part)) return nullptr;
+  if (calls.empty() || is_claimed || id > first_id_of_calls) return {};
   Branch* user = calls.back();
-  const bool was_made_for_it = Access::instance(*user) < id && id < first_id_of_calls;
-  return was_made_for_it && BranchAccess::has_unlisted(*user) ? user : nullptr;
+  if (!BranchAccess::has_unlisted(*user)) return {};
+  return {user, Access::instance(*user) < id && is_on_heap(part)};
 }
 
-// A parameter that was used outside any call, and that some module may have omitted.
+// A parameter in use that a module may have omitted, which is an error if its gradient reaches it.
 struct Stray {
   std::weak_ptr<Slot> slot;
-  // One is set: the module whose struct it lies in, or the unclaimed layer on the heap that has it.
-  ModuleAnchor holder;
+  // Null for a layer on the heap that was called outside any module.
+  ModuleAnchor suspect;
+  bool is_held = false;
+  // The unlisted layer that has it, if any.
   ModuleAnchor layer;
 
-  bool is_omitted_by(Branch& module) const {
+  // Whether it is gone, or has turned out to be listed or another's.
+  bool is_settled() const {
+    const std::shared_ptr<Slot> parameter = slot.lock();
+    if (!parameter || (suspect && *suspect == nullptr)) return true;
+    if (parameter->is_claimed && !is_held) return true;
+    if (!layer) return parameter->is_listed;
+    return *layer == nullptr || BranchAccess::is_listed(**layer) ||
+           BranchAccess::is_claimed(**layer);
+  }
+
+  // `part` is `root`, or a module in it.
+  bool is_omitted_by(const Branch& part, const Branch& root) const {
     const std::shared_ptr<Slot> parameter = slot.lock();
     if (!parameter || parameter->frozen) return false;
-    if (holder) return *holder == &module && !parameter->is_listed;
-    return *layer != nullptr && !parameter->is_claimed && !BranchAccess::is_listed(**layer) &&
-           !BranchAccess::is_claimed(**layer) &&
-           Access::instance(module) < Access::instance(**layer);
+    if (suspect) return *suspect == &part;
+    // Had the call operator of `root` used the layer, that would not have been outside any module.
+    return Access::instance(part) < Access::instance(**layer) &&
+           !called_roots.contains(BranchAccess::anchor(root));
   }
 };
 
 // By the ids of their slots.
 thread_local std::map<Id, Stray> strays;
 
-void add_stray(const State& parameter, ModuleAnchor holder, ModuleAnchor layer) {
-  if (strays.contains(parameter.id()) || (!holder && !layer)) return;
-  std::erase_if(strays, [](const auto& entry) { return entry.second.slot.expired(); });
-  strays[parameter.id()] = {Access::slot(parameter), std::move(holder), std::move(layer)};
+void drop_settled_strays() {
+  std::erase_if(strays, [](const auto& entry) { return entry.second.is_settled(); });
+}
+
+void add_stray(const State& parameter, Suspect suspect, ModuleAnchor layer = nullptr) {
+  ModuleAnchor module = suspect.module != nullptr ? BranchAccess::anchor(*suspect.module) : nullptr;
+  if (!module && !layer) return;
+  if (!strays.contains(parameter.id())) drop_settled_strays();
+  strays[parameter.id()] = {Access::slot(parameter), std::move(module), suspect.is_holder,
+                            std::move(layer)};
+}
+
+void add_strays_of(Branch& layer, Suspect suspect) {
+  const ModuleContents contents(layer);
+  for (const Parameter* parameter : contents.parameters)
+    add_stray(*parameter, suspect, BranchAccess::anchor(layer));
+}
+
+void note_root_call(Branch& module) {
+  first_id_of_calls = next_id();
+  const ModuleAnchor& anchor = BranchAccess::anchor(module);
+  if (!anchor || !called_roots.insert(anchor).second) return;
+  std::erase_if(called_roots, [](const auto& root) { return root.expired(); });
+  if (!BranchAccess::is_listed(module) && !BranchAccess::is_claimed(module) && is_on_heap(&module))
+    add_strays_of(module, {});
 }
 
 [[noreturn]] void reject_omission(const Branch& holder, const std::string& part) {
   reject(
       "the module {} has {} that is in use, but that its fields() leaves out, so training, eval() "
-      "and saving would skip it; list it there, and freeze what must not be trained",
+      "and saving would skip it; list it there, if need be by a pointer, and freeze what must not "
+      "be trained",
       fmt::format("{}", typeid(holder)), part);
 }
+
+// An export looks for Tensor fields in the modules whose modes were read, and a direct call of
+// `forward` reads none.
+void note_in_trace(const Branch& module) { static_cast<void>(module.training()); }
 
 std::string describe_state(const Slot& slot) {
   return (slot.is_parameter ? "a Parameter " : "a Buffer ") + describe(slot.current);
@@ -169,20 +214,18 @@ const std::vector<Branch*>& module_calls() { return calls; }
 void enter_module(Branch& module, const Site& site) {
   const auto is_listed = [&] { return BranchAccess::is_listed(module).load(); };
   if (!is_listed() && std::ranges::find(calls, &module) == calls.end()) {
-    if (const Branch* holder = omitted_by(&module, Access::instance(module),
-                                          BranchAccess::is_claimed(module), is_listed)) {
-      const Call call("", site);
-      reject_omission(*holder, "a layer of the class " + class_name(typeid(module)));
+    const Suspect suspect =
+        suspect_for(&module, Access::instance(module), BranchAccess::is_claimed(module), is_listed);
+    if (suspect.module != nullptr) {
+      const bool missed_eval = module.training() && !suspect.module->training();
+      if (suspect.is_holder || (missed_eval && is_on_heap(&module))) {
+        const Call call("", site);
+        reject_omission(*suspect.module, "a layer of the class " + class_name(typeid(module)));
+      }
+      add_strays_of(module, suspect);
     }
   }
-  if (calls.empty()) {
-    first_id_of_calls = next_id();
-    if (!is_listed() && !BranchAccess::is_claimed(module) && !is_local_variable(&module)) {
-      const ModuleContents contents(module);
-      for (const Parameter* parameter : contents.parameters)
-        add_stray(*parameter, nullptr, BranchAccess::anchor(module));
-    }
-  }
+  if (calls.empty()) note_root_call(module);
   calls.push_back(&module);
 }
 
@@ -193,21 +236,23 @@ void check_listed(const State& state) {
   const auto is_listed = [&] { return slot.is_listed.load(); };
   // A pure body refuses whatever it was not given.
   if (is_listed() || (context().region != nullptr && context().region->is_shared())) return;
-  const Branch* holder = omitted_by(&state, slot.id, slot.is_claimed, is_listed);
-  if (holder == nullptr) return;
-  if (!calls.empty() || Trace::current() != nullptr) reject_omission(*holder, describe_state(slot));
-  if (slot.is_parameter) add_stray(state, BranchAccess::anchor(*holder), nullptr);
+  const Suspect suspect = suspect_for(&state, slot.id, slot.is_claimed, is_listed);
+  if (suspect.is_holder && (!calls.empty() || Trace::current() != nullptr))
+    reject_omission(*suspect.module, describe_state(slot));
+  if (slot.is_parameter) add_stray(state, suspect);
 }
 
 void check_no_strays(Branch& module, const std::function<std::vector<Id>()>& reached) {
+  note_in_trace(module);
   if (strays.empty()) return;
   audit(module);
+  drop_settled_strays();
   const ModuleContents contents(module);
   std::map<Id, const Branch*> omitted;
   for (Branch* part : contents.modules) {
     if (!BranchAccess::has_unlisted(*part)) continue;
     for (const auto& [id, stray] : strays) {
-      if (stray.is_omitted_by(*part)) omitted.emplace(id, part);
+      if (stray.is_omitted_by(*part, module)) omitted.emplace(id, part);
     }
   }
   // It may have the parameter under another name.
@@ -220,6 +265,7 @@ void check_no_strays(Branch& module, const std::function<std::vector<Id>()>& rea
 }
 
 void audit(Branch& module) {
+  note_in_trace(module);
   claim(module);
   Auditor::run(module);
 }

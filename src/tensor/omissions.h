@@ -9,8 +9,10 @@
 //   made on the heap after that module, and nothing has claimed it. Asking a module for its
 //   parameters or setting its mode claims it, as does an optimizer or passing it as an argument.
 //
-// A direct call of `forward` enters no module, and so looks like any other code. What it uses is
-// only noted then, and is an error if it matters to the gradient of a module that omits it.
+// What is unclaimed but older, or not on the heap, may have been moved in or only borrowed. And a
+// direct call of `forward` enters no module, so it looks like any other code. In both cases a
+// parameter is only noted, and is an error once the module's gradient reaches it: nothing would
+// train it.
 #pragma once
 
 #include <gradatim/module_support.h>
@@ -22,8 +24,8 @@ namespace gradatim::detail {
 // Throws if a module or a step is using this state, and it is an omitted member.
 void check_listed(const State& state);
 
-// Throws if a parameter that the module omits was used outside any call, and is among the slots
-// that its gradient has `reached`.
+// Throws if a noted parameter that the module omits is among the slots that its gradient has
+// `reached`.
 void check_no_strays(Branch& module, const std::function<std::vector<Id>()>& reached);
 
 // For a module that is being destroyed.

@@ -118,6 +118,7 @@ struct Siblings : nn::Module<Siblings> {
 TEST(Omission, ALayerThatIsAnothersIsNone) {
   const Tensor x = ones({1});
   const auto older = std::make_unique<nn::Linear>(1, 1);
+  for (Parameter* parameter : {&older->weight, &older->bias}) parameter->freeze();
   Borrower borrower(older.get());
   EXPECT_EQ(grad(sum(borrower(x)), borrower).size(), 2);
 
@@ -131,13 +132,34 @@ TEST(Omission, ALayerThatIsAnothersIsNone) {
 
   Siblings siblings;
   EXPECT_EQ(grad(sum(siblings(x)), siblings).size(), 4);
+}
 
-// The sanitizer moves local variables off the stack.
-#ifndef __SANITIZE_ADDRESS__
+TEST(Omission, OfWhatWasMovedInOrBorrowedShowsOnceItMatters) {
+  const Tensor x = ones({1});
+  const auto older = std::make_unique<nn::Linear>(1, 1);
+  Borrower borrower(nullptr);
   nn::Linear local(1, 1);
-  borrower.other = &local;
+  static nn::Linear fixed(1, 1);
+  for (nn::Linear* layer : {older.get(), &local, &fixed}) {
+    borrower.other = layer;
+    const Tensor loss = sum(borrower(x));
+    EXPECT_THAT([&] { grad(loss, borrower); }, fails_with("fields()"));
+  }
+  borrower.other = older.get();
+  borrower.eval();
+  EXPECT_THAT([&] { borrower(x); }, fails_with("fields()"));
+  older->eval();
   EXPECT_EQ(grad(sum(borrower(x)), borrower).size(), 2);
-#endif
+}
+
+TEST(Omission, ATeacherBesideTheModelIsNone) {
+  const Tensor x = ones({1});
+  Borrower student(nullptr);
+  student.other = &student.own;
+  nn::Linear local(1, 1);
+  EXPECT_EQ(grad(sum(student.forward(x) - local(x)), student).size(), 2);
+  const auto on_heap = std::make_unique<nn::Linear>(1, 1);
+  EXPECT_EQ(grad(sum(student(x) - (*on_heap)(x)), student).size(), 2);
 }
 
 struct SelfTraining : nn::Module<SelfTraining> {
