@@ -19,6 +19,7 @@
 #include "passes/simplify/nan_checks.h"
 #include "passes/simplify/pieces.h"
 #include "passes/simplify/simplify.h"
+#include "passes/simplify/softmax_logs.h"
 
 namespace gradatim::passes {
 namespace {
@@ -102,7 +103,7 @@ ir::Graph optimize(const ir::Graph& recorded, const DeviceSpec& device, bool che
   const Pass expand = [&](const ir::Graph& g) {
     return expand_composites(g, device, device.max_logits / strategy.logits_divisor, devices.ranks);
   };
-  ir::Graph graph = run(recorded, {inline_calls});
+  ir::Graph graph = run(recorded, {inline_calls, in_bodies_too(keep_softmax_logs_finite)});
   if (precision == DType::bf16) graph = run(graph, {in_bodies_too(round_activations)});
   graph = run_any(device.before_expansion, std::move(graph));
   graph = run(graph, {in_bodies_too(expand)});

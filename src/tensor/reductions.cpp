@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numeric>
 
 #include "tensor/primitives.h"
@@ -184,12 +183,12 @@ Tensor softmax(const Input& x, int axis) {
   const Call call("softmax", x.site);
   const Reducer over(x, axis);
   const Tensor scores = shifted(widened_floating(x), over);
-  // The caller sees these weights, and may take their logarithm, so only subnormals are dropped.
-  const double least_normal = scores.dtype() == DType::f64 ? std::numeric_limits<double>::min()
-                                                           : std::numeric_limits<float>::min();
-  const Tensor weights = exp_weights(scores, std::log(least_normal));
+  // The caller sees these weights, so only subnormals are dropped. `keep_softmax_logs_finite`
+  // looks for these ops.
+  const double least = least_normal(scores.dtype());
+  const Tensor weights = exp_weights(scores, std::log(least));
   const Tensor total = over.sum(weights);
-  return converted(where(weights < total * least_normal, 0, weights) / total, x.dtype());
+  return converted(where(weights < total * least, 0, weights) / total, x.dtype());
 }
 
 Tensor log_softmax(const Input& x, int axis) {

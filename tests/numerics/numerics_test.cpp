@@ -83,6 +83,17 @@ TEST(Subnormals, AreNoWeightsOfASoftmaxOrItsRelatives) {
   EXPECT_NEAR(std::log(floats(weights[0])[340] / floats(weights[0])[0]), -85, 1e-4);
 }
 
+TEST(Subnormals, KeepTheLogarithmOfASoftmaxFinite) {
+  auto logs_of = compile_for_device([](const Tensor& scores, const Tensor& index) {
+    const Tensor weights = softmax(scores);
+    return Tensors{select(log(weights), 0, 1), log(select(weights, 0, 1)),
+                   log(gather(weights, 0, index)), weights};
+  });
+  const Tensors logs = logs_of(tensor({0.F, -95.F}), tensor({1}));
+  for (int i = 0; i < 3; ++i) EXPECT_THAT(floats(logs[i]), ElementsAre(FloatNear(-95, 1e-3F)));
+  EXPECT_THAT(floats(logs[3]), ElementsAre(1, 0));
+}
+
 TEST(Subnormals, AreNoMomentsOfAnOptimizer) {
   Parameter a(ones({2}));
   Parameter b(ones({2}));

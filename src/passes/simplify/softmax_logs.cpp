@@ -1,0 +1,82 @@
+#include "passes/simplify/softmax_logs.h"
+
+#include <cmath>
+#include <initializer_list>
+
+#include "passes/core/rewriter.h"
+#include "tensor/reductions.h"
+
+namespace gradatim::passes {
+namespace {
+
+using ir::OpKind;
+using ir::Value;
+
+// From an op to one of its operands.
+using Edge = std::pair<OpKind, int>;
+
+// Where the edges lead from `value`, or kNoValue if it was made by other ops.
+Value along(const ir::Graph& graph, Value value, std::initializer_list<Edge> edges) {
+  for (const auto& [kind, operand] : edges) {
+    const ir::Op* op = value == ir::kNoValue ? nullptr : graph.producer(value);
+    value = op != nullptr && op->kind == kind ? op->operands[operand] : ir::kNoValue;
+  }
+  return value;
+}
+
+bool is_softmax_cutoff(const ir::Graph& graph, Value value) {
+  if (value == ir::kNoValue) return false;
+  const ir::Op* op = graph.producer(behind_views(graph, value));
+  if (op == nullptr || op->kind != OpKind::constant) return false;
+  const double* cutoff = std::get_if<double>(op->attributes.find("value"));
+  const double exact = std::log(detail::least_normal(graph.type(value).dtype));
+  return cutoff != nullptr && static_cast<float>(*cutoff) == static_cast<float>(exact);
+}
+
+// The scores, less their maximum, if `value` is what `softmax` records. Else kNoValue.
+Value softmax_scores(const ir::Graph& graph, Value value) {
+  const Value exponent =
+      along(graph, value, {{OpKind::div, 0}, {OpKind::select, 2}, {OpKind::exp, 0}});
+  const Value cutoff =
+      along(graph, exponent, {{OpKind::add, 1}, {OpKind::select, 0}, {OpKind::lt, 1}});
+  return is_softmax_cutoff(graph, cutoff) ? along(graph, exponent, {{OpKind::add, 0}})
+                                          : ir::kNoValue;
+}
+
+bool only_selects(OpKind kind) {
+  return info(kind).op_class == ir::OpClass::view || kind == OpKind::gather ||
+         kind == OpKind::convert || kind == OpKind::stop_gradient;
+}
+
+// Adds the ops that give `value` with its subnormals, if it is taken from a softmax.
+Value with_subnormals(const ir::Graph& graph, Value value, Rewriter& out) {
+  const ir::Op* op = graph.producer(value);
+  if (op == nullptr) return ir::kNoValue;
+  Value first = ir::kNoValue;
+  if (only_selects(op->kind)) {
+    first = with_subnormals(graph, op->operands[0], out);
+  } else if (const Value scores = softmax_scores(graph, value); scores != ir::kNoValue) {
+    first = Builder(out.graph(), op->origin).add(OpKind::exp, {out[scores]});
+  }
+  if (first == ir::kNoValue) return first;
+  ir::Op copy = out.translate(*op);
+  copy.operands[0] = first;
+  return out.graph().add(std::move(copy)).result();
+}
+
+}  // namespace
+
+ir::Graph keep_softmax_logs_finite(const ir::Graph& graph) {
+  Rewriter out(graph);
+  for (const ir::Op& op : graph.ops()) {
+    ir::Op copy = out.translate(op);
+    if (op.kind == OpKind::log) {
+      const Value weights = with_subnormals(graph, op.operands[0], out);
+      if (weights != ir::kNoValue) copy.operands[0] = weights;
+    }
+    out.replace(op, std::move(copy));
+  }
+  return out.finish();
+}
+
+}  // namespace gradatim::passes
