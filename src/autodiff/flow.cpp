@@ -8,6 +8,28 @@ namespace {
 
 constexpr std::size_t kMaxSources = 4096;
 
+// What one result of a call or a scan was computed from, among the values of its body.
+std::unordered_set<Id> sources_in_body(const Node& node, std::size_t result,
+                                       NoGradOps no_grad_ops) {
+  const PureBody& body = *node.pure_body;
+  std::unordered_set<Id> sources = sources_of({body.outputs[result]}, no_grad_ops);
+  if (is_call(node)) return sources;
+  const auto carries = static_cast<std::size_t>(node.attributes.integer("carries"));
+  // A scan of no steps returns the carries that it got.
+  if (result < carries && node.attributes.integer("length") == 0)
+    return {id_of(body.inputs[result])};
+  // A carry comes from the step before. Each round finds another one, or is the last.
+  for (std::size_t known = 0; known < sources.size();) {
+    known = sources.size();
+    std::vector<Tensor> earlier;
+    for (std::size_t i = 0; i < carries; ++i) {
+      if (sources.contains(id_of(body.inputs[i]))) earlier.push_back(body.outputs[i]);
+    }
+    sources.merge(sources_of(std::move(earlier), no_grad_ops));
+  }
+  return sources;
+}
+
 }  // namespace
 
 bool passes_gradient(const Node& node) {
@@ -52,9 +74,9 @@ std::unordered_set<Id> sources_of(std::vector<Tensor> outputs, NoGradOps no_grad
       sources.insert(node.slot);
     } else if (node.no_grad && no_grad_ops == NoGradOps::skip) {
       continue;
-    } else if (is_call(node)) {
+    } else if (node.pure_body) {
       const PureBody& body = *node.pure_body;
-      const auto inside = sources_of({body.outputs[Access::result(x)]}, no_grad_ops);
+      const auto inside = sources_in_body(node, Access::result(x), no_grad_ops);
       for (std::size_t i = 0; i < node.inputs.size(); ++i) {
         if (inside.contains(id_of(body.inputs[i]))) pending.push_back(node.inputs[i]);
       }

@@ -4,11 +4,58 @@
 
 #include <algorithm>
 #include <functional>
+#include <span>
 
 #include "autodiff/backward.h"
 #include "autodiff/used_positions.h"
 
 namespace gradatim::detail {
+namespace {
+
+struct FlagRun {
+  bool flag;
+  std::int64_t count;
+
+  bool operator==(const FlagRun&) const = default;
+};
+
+// The first `period` runs of a list, `times` over.
+struct Repetition {
+  std::size_t period = 1, times = 1;
+
+  std::size_t size() const { return period * times; }
+};
+
+Repetition longest_repetition(std::span<const FlagRun> runs) {
+  constexpr std::size_t kLongestPeriod = 64;
+  Repetition best;
+  for (std::size_t period = 2; period <= std::min(kLongestPeriod, runs.size()); ++period) {
+    const auto alike = std::ranges::mismatch(runs, runs.subspan(period)).in1 - runs.begin();
+    const Repetition found{period, 1 + static_cast<std::size_t>(alike) / period};
+    if (found.times > 1 && found.size() > best.size()) best = found;
+  }
+  return best;
+}
+
+// As ops on constants, which `used_positions` can see through. A slice with a step makes a long
+// list that repeats, and so takes few ops.
+Tensor record_flags(std::span<const FlagRun> runs) {
+  std::vector<Tensor> parts;
+  while (!runs.empty()) {
+    const Repetition repetition = longest_repetition(runs);
+    if (repetition.times == 1) {
+      parts.push_back(full({runs[0].count}, runs[0].flag, DType::boolean));
+    } else {
+      const Tensor once = record_flags(runs.first(repetition.period));
+      const Shape rows = {static_cast<std::int64_t>(repetition.times), once.size(0)};
+      parts.push_back(reshape(broadcast_to(once, rows), {-1}));
+    }
+    runs = runs.subspan(repetition.size());
+  }
+  return concat(parts, 0);
+}
+
+}  // namespace
 
 ScanActivity::ScanActivity(const Node& scan, const std::vector<Tensor>& cotangents)
     : body_(*scan.pure_body),
@@ -112,21 +159,13 @@ void ScanActivity::add_switches(Gates& gates) const {
 }
 
 Tensor ScanActivity::positions_of(const StepKinds& kinds) const {
-  std::vector<Run> runs = runs_;
-  if (!is_reverse_) std::ranges::reverse(runs);
-  // `used_positions` can see through a concat of constants, but a long one is slow to record.
-  constexpr std::size_t kMostParts = 64;
-  if (runs.size() <= kMostParts) {
-    std::vector<Tensor> parts;
-    parts.reserve(runs.size());
-    for (const auto& [kind, count] : runs)
-      parts.push_back(full({count}, kinds[kind], DType::boolean));
-    return concat(parts, 0);
+  std::vector<FlagRun> runs;
+  for (const auto& [kind, count] : runs_) {
+    if (runs.empty() || runs.back().flag != kinds[kind]) runs.push_back({kinds[kind], 0});
+    runs.back().count += count;
   }
-  std::vector<std::byte> flags;
-  for (const auto& [kind, count] : runs)
-    flags.insert(flags.end(), count, static_cast<std::byte>(kinds[kind]));
-  return from_bytes(flags, DType::boolean, {std::ssize(flags)});
+  if (!is_reverse_) std::ranges::reverse(runs);
+  return record_flags(runs);
 }
 
 }  // namespace gradatim::detail

@@ -96,6 +96,28 @@ TEST(UnusedResults, MayAlternateForManySteps) {
   EXPECT_THAT(values(grad(sum(slice(roots, 0, 1, 200, 2)), w)), near({100}));
 }
 
+TEST(UnusedResults, ThatAlternateStayUnusedThroughAnotherScanOrDerivative) {
+  const Tensor w = scalar(1.0);
+  const auto root = [&](const Tensor& h, const Tensor& x) { return std::pair{h, sqrt(w * x)}; };
+  const auto twice = [](const Tensor& h, const Tensor& x) { return std::pair{h, x * 2}; };
+  const Tensor xs = astype(remainder(arange(301), 3) == 1, DType::f64) * 4;
+  const Tensor ys = scan(twice, scalar(0.0), scan(root, scalar(0.0), xs).second).second;
+  const Tensor gradient = grad(sum(slice(ys, 0, 1, 301, 3)), w);
+  EXPECT_THAT(values(gradient), near({200}));
+  EXPECT_THAT(values(grad(gradient, w)), near({-100}));
+}
+
+TEST(UnusedResults, AreAllThatATensorWentIntoIsAnError) {
+  const Tensor u = scalar(2.0);
+  const Tensor v = scalar(2.0);
+  const auto step = [&](const Tensors& h, const Tensor& x) {
+    return std::pair{Tensors{h[0] + h[1], floor(x * v)}, x * u};
+  };
+  const Tensor last = scan(step, Tensors{scalar(0.0), scalar(0.0)}, tensor({1.0, 2.0})).first[0];
+  EXPECT_THAT([&] { grad(last, u); }, fails_with("was not computed from"));
+  EXPECT_THAT(values(grad(last, v)), near({0}));
+}
+
 TEST(UnusedResults, OfNoStepsGiveNoNan) {
   const Tensor p = scalar(0.0);
   const Tensor w = sqrt(p);
