@@ -21,6 +21,51 @@ struct Offset : nn::Module<Offset> {
   Tensor table;
 };
 
+TEST_F(Saving, KeepsATensorFieldThatADirectCallOfForwardReads) {
+  enum class Known : std::uint8_t { named_before, named_after, by_its_gradient };
+  for (const Known known : {Known::named_before, Known::named_after, Known::by_its_gradient}) {
+    const auto step_of = [&](Offset& model) {
+      const auto forward = [&](const Tensor& x) {
+        const Tensor y = model.forward(x);
+        if (known == Known::by_its_gradient) grad(sum(y), model);
+        return y;
+      };
+      ExportedStep step;
+      if (known == Known::named_before) step.add_state("m", model);
+      step.add("main", forward, zeros({1}));
+      if (known == Known::named_after) step.add_state("m", model);
+      return step;
+    };
+    const std::filesystem::path state = folder / std::to_string(static_cast<int>(known));
+    Offset saved(1);
+    step_of(saved).save_checkpoint(state);
+    Offset loaded(5);
+    ExportedStep step = step_of(loaded);
+    step(zeros({1}));
+    step.load_checkpoint(state);
+    for (const Tensor& y : {loaded.table, step(zeros({1}))[0]})
+      EXPECT_THAT(values(y), ElementsAre(1));
+  }
+}
+
+TEST_F(Saving, RefusesTwoValuesForFieldsThatAGraphReadsAsOne) {
+  std::array saved = {Offset(1), Offset(1)};
+  ExportedStep from;
+  from.add_state("m", saved);
+  from.save_checkpoint(folder / "equal");
+  saved[1].table = tensor({2.0F});
+  from.save_checkpoint(folder / "unequal");
+
+  std::array loaded = {Offset(5), Offset(5)};
+  loaded[1].table = loaded[0].table;
+  ExportedStep to;
+  to.add_state("m", loaded);
+  to.add("main", [&](const Tensor& x) { return loaded[1](loaded[0](x)); }, zeros({1}));
+  to.load_checkpoint(folder / "equal");
+  EXPECT_THAT(values(to(zeros({1}))[0]), ElementsAre(2));
+  EXPECT_THAT([&] { to.load_checkpoint(folder / "unequal"); }, fails_with("held one tensor"));
+}
+
 TEST_F(Saving, KeepsATensorFieldAsItIsByThen) {
   Offset saved(1);
   ExportedStep from;

@@ -94,6 +94,7 @@ void Bundle::add_state(std::string_view name, const AnyTree& tree) {
   const Outline outline(tree, std::string(name));
   state_.add_named(outline.states());
   fields_.add_named(outline.tensors());
+  for (EntryGraph& graph : graphs_) graph.read_fields(state_, fields_);
   refresh();
 }
 

@@ -94,17 +94,25 @@ EntryGraph EntryGraph::record(std::string entry, Invocation& invocation,
   const std::vector<StoragePtr> values = compute(constants, options.program.threads);
 
   add_slots(replay, state);
-  const std::map<Id, std::size_t> of_fields = fields.add_captured(constants, *replay.modes());
+  fields.add_captured(constants, *replay.modes());
   auto value = values.begin();
-  for (StepGraph::Source& source : recorded.step.sources) {
+  for (std::size_t i = 0; i < recorded.step.sources.size(); ++i) {
+    StepGraph::Source& source = recorded.step.sources[i];
     const auto* x = std::get_if<Tensor>(&source);
     if (x == nullptr) continue;
-    const auto field = of_fields.find(id_of(*x));
-    source = state.slot(field != of_fields.end() ? field->second
-                                                 : state.add_constant(type_of(*x), *value));
+    const std::optional<std::size_t> field = fields.take_into_graph(id_of(*x));
+    if (!field) recorded.captured.emplace(i, id_of(*x));
+    source = state.slot(field ? *field : state.add_constant(type_of(*x), *value));
     ++value;
   }
   return recorded;
+}
+
+void EntryGraph::read_fields(const SharedState& state, TensorFields& fields) {
+  for (const auto& [source, tensor] : captured) {
+    if (const std::optional<std::size_t> field = fields.take_into_graph(tensor))
+      step.sources[source] = state.slot(*field);
+  }
 }
 
 EntryGraph EntryGraph::restore(const gstep::StoredGraph& stored, ir::Graph graph,

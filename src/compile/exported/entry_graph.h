@@ -14,6 +14,8 @@ struct EntryGraph {
   static EntryGraph record(std::string entry, Invocation& invocation,
                            const std::vector<Lineage>& lineage, const StepOptions& options,
                            SharedState& state, TensorFields& fields);
+  // Has it read the fields that have turned out to hold tensors which it captured.
+  void read_fields(const SharedState& state, TensorFields& fields);
   static EntryGraph restore(const gstep::StoredGraph& stored, ir::Graph graph,
                             const SharedState& state);
 
@@ -34,6 +36,8 @@ struct EntryGraph {
   // Each input is an argument, or a slot of the shared state.
   StepGraph step;
   bool no_gradient = false;
+  // By source: the captured tensors that were not known to be fields when it was recorded.
+  std::map<std::size_t, Id> captured;
 };
 
 }  // namespace gradatim::detail

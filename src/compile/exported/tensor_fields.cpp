@@ -1,5 +1,6 @@
 #include "compile/exported/tensor_fields.h"
 
+#include "base/block_reader.h"
 #include "base/error.h"
 #include "base/threads.h"
 #include "compile/run/compute.h"
@@ -40,24 +41,36 @@ void TensorFields::add_named(const std::vector<Outline::Field>& fields) {
   state_.add_named(named);
 }
 
-std::map<Id, std::size_t> TensorFields::add_captured(const std::vector<Tensor>& captured,
-                                                     const Modes& used) {
+void TensorFields::add_captured(const std::vector<Tensor>& captured, const Modes& used) {
   std::set<Id> ids;
   for (const Tensor& x : captured) ids.insert(id_of(x));
-  std::map<Id, std::size_t> positions;
+  // A module that was named earlier need not be among those that were used.
+  read_modules();
   std::set<const Branch*> seen;
-  // The outermost come first, and so give the fields their whole paths.
   for (const Modes::OfModule& mode : used.modules()) {
     Branch* module = *mode.module;
     if (ids.empty() || module == nullptr || !seen.insert(module).second) continue;
     const Outline outline(any_tree(*module), "");
     for (const Outline::Field& field : outline.tensors()) {
-      if (!ids.contains(id_of(*field.place))) continue;
-      Entry& entry = follow(field);
-      if (positions.emplace(entry.in_module, entry.position).second) entry.is_in_graph = true;
+      // It keeps the longest path, which is that from the outermost module.
+      if (ids.contains(id_of(*field.place)))
+        name_state(state_.handle(follow(field).position), field.path);
     }
   }
-  return positions;
+}
+
+std::optional<std::size_t> TensorFields::take_into_graph(Id tensor) {
+  std::map<std::size_t, Key> holders;
+  for (const auto& [key, entry] : entries_) {
+    if (entry.in_module == tensor) holders.emplace(entry.position, key);
+  }
+  if (holders.empty()) return std::nullopt;
+  Entry& first = entries_.at(holders.begin()->second);
+  first.is_in_graph = true;
+  for (const auto& [position, key] : holders) {
+    if (position != first.position) first.twins.insert(key);
+  }
+  return first.position;
 }
 
 std::vector<Outline::Field> TensorFields::living_fields() const {
@@ -95,6 +108,24 @@ void TensorFields::write_modules() {
     if (id_of(value) == entry.in_state) continue;
     *field.place = value;
     entry.in_module = entry.in_state = id_of(value);
+  }
+  check_twins();
+}
+
+void TensorFields::check_twins() const {
+  const auto hash_at = [&](std::size_t position) {
+    const StoragePtr data = compute(state_.slot(position)->current, default_threads());
+    return hash_blocks({data, data->size()});
+  };
+  for (const auto& [key, entry] : entries_) {
+    for (const Key& twin : entry.twins) {
+      const std::size_t other = entries_.at(twin).position;
+      if (hash_at(entry.position) == hash_at(other)) continue;
+      fail(
+          "the fields {:?} and {:?} held one tensor when a graph was recorded, so it cannot read "
+          "the two that the checkpoint has; give each its own tensor before adding the graph",
+          state_.spec(entry.position).name, state_.spec(other).name);
+    }
   }
 }
 

@@ -13,9 +13,10 @@ class TensorFields {
 
   // Names them after their paths.
   void add_named(const std::vector<Outline::Field>& fields);
-  // For each of the tensors that a graph captured, its position in the state if it is a field of
-  // one of the modules that the graph used.
-  std::map<Id, std::size_t> add_captured(const std::vector<Tensor>& captured, const Modes& used);
+  // Adds those of the tensors that a graph captured which are fields of the modules that it used.
+  void add_captured(const std::vector<Tensor>& captured, const Modes& used);
+  // The position in the state of the field that holds this tensor, if any. A graph then reads it.
+  std::optional<std::size_t> take_into_graph(Id tensor);
 
   // Takes up the tensors that were assigned to the fields since. A graph keeps the one that it was
   // recorded with. Returns whether there were any.
@@ -32,10 +33,13 @@ class TensorFields {
     Id in_module;
     Id in_state;
     bool is_in_graph = false;
+    // The other fields that held the same tensor, and so for which a graph reads this one.
+    std::set<Key> twins;
   };
 
   // Makes the entry, or brings it up to date.
   Entry& follow(const Outline::Field& field);
+  void check_twins() const;
   // Those of the entries, as far as they still exist.
   std::vector<Outline::Field> living_fields() const;
 
