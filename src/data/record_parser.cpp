@@ -29,6 +29,9 @@ constexpr std::array kContextNames = {
     "input",     "context", "passage", "reasoning", "thinking", "reasoning_content",
     "documents", "image",   "images",  "audio",     "audios",   "video",
     "videos"};
+// So are these, if the user has named another column as the prompt.
+constexpr std::array kPromptPartNames = {"prompt", "question", "instruction",
+                                         "query",  "choices",  "options"};
 // These always say how an example is to be written out or learned.
 constexpr std::array kControlNames = {"system",
                                       "system_prompt",
@@ -46,6 +49,10 @@ constexpr std::array kControlNames = {"system",
                                       "completion_mask",
                                       "assistant_masks"};
 
+// Labels that are no boolean, and may still reject a record.
+constexpr std::array kRejections = {"-1",        "no",       "bad",        "wrong",
+                                    "incorrect", "rejected", "undesirable"};
+
 // Records with keys of their own would otherwise make the list grow with the file.
 constexpr std::size_t kMaxIgnored = 100;
 
@@ -61,6 +68,10 @@ bool is_named_like_target(const Field& field) {
 
 // Data sets often keep the parts that a prompt was made from.
 bool repeats_part_of(const Record& record, const Json& value) {
+  if (value.is_array()) {
+    return std::ranges::all_of(value,
+                               [&](const Json& part) { return repeats_part_of(record, part); });
+  }
   if (!value.is_string()) return false;
   const std::string_view part = hub::trim_start(hub::trim_end(value.get_ref<const std::string&>()));
   const auto holds = [&](const std::string& text) { return text.find(part) != std::string::npos; };
@@ -70,6 +81,12 @@ bool repeats_part_of(const Record& record, const Json& value) {
   if (const auto* task = std::get_if<Instruction>(&record))
     return holds(task->instruction) || holds(task->input) || holds(task->output);
   return std::ranges::any_of(std::get<Chat>(record).messages, holds, &hub::Message::content);
+}
+
+bool may_reject(const Json& label) {
+  return as_switch(label) == false ||
+         is_among(label.is_string() ? plain_name(label.get<std::string>()) : label.dump(),
+                  kRejections);
 }
 
 // Saving a table as CSV turns its lists into strings.
@@ -229,7 +246,8 @@ bool RecordParser::take_is_wanted(Kind kind, Fields& fields) const {
     is_wanted &= *is_on;
   }
   if (kind == Kind::text) return is_wanted;
-  // A label that is no boolean may be a class. By naming the columns, the user says that it is.
+  // A label that is no boolean may be a class. By naming the columns, the user says that it is,
+  // unless it reads as a verdict.
   for (const Field& field : fields.rest()) {
     const Json& value = *field.value;
     if ((field.name != "label" && field.name != "kto_tag") || is_empty(value)) continue;
@@ -238,11 +256,11 @@ bool RecordParser::take_is_wanted(Kind kind, Fields& fields) const {
     if (is_on && (value.is_boolean() || is_word)) {
       fields.take(field.name);
       is_wanted &= *is_on;
-    } else if (!named_ && is_on != true) {
+    } else if (may_reject(value) || (!named_ && is_on != true)) {
       fail(
           "'{}' is {:.40}, and must be true or false to say whether the record is learned; to "
           "ignore it, {}",
-          field.key, value.dump(), naming_keys(kind));
+          field.key, value.dump(), may_reject(value) ? "rename it" : naming_keys(kind));
     }
   }
   return is_wanted;
@@ -252,13 +270,21 @@ void RecordParser::check_rest(Kind kind, const Record& record, const Fields& fie
   if (const auto* chat = std::get_if<Chat>(&record); chat != nullptr && !named_)
     refuse_reply_outside(*chat, fields);
   if (kind == Kind::text && named_) return;
+  // To name the columns that would be found anyway can only mean to ignore the rest. Others must be
+  // named to be read at all, which says nothing about the rest.
+  const bool names_others =
+      prompt_ != "prompt" || completion_ != "completion" || messages_ != "messages";
+  const auto is_context = [&](const std::string& name) {
+    if (names_others) return is_among(name, kContextNames) || is_among(name, kPromptPartNames);
+    return !named_ && kind != Kind::text && is_among(name, kContextNames);
+  };
   for (const Field& field : fields.rest()) {
     const bool is_control = is_among(field.name, kControlNames);
-    const bool is_context = !named_ && kind != Kind::text && is_among(field.name, kContextNames);
-    if (!is_control && !is_context) continue;
+    if (!is_control && !is_context(field.name)) continue;
     if (is_empty(*field.value) || repeats_part_of(record, *field.value)) continue;
     fail("'{}' is not supported here; write it into the example's text, or {}", field.key,
-         is_control && kind != Kind::text ? "remove it" : "to ignore it, " + naming_keys(kind));
+         named_ || (is_control && kind != Kind::text) ? "remove it"
+                                                      : "to ignore it, " + naming_keys(kind));
   }
 }
 

@@ -14,21 +14,27 @@ namespace fs = std::filesystem;
 enum class Split : std::uint8_t { train, valid, test, none };
 
 // Of several in one name, as in "train_val", the first of these counts.
-constexpr std::array<std::pair<std::string_view, Split>, 10> kSplitWords = {
-    {{"train", Split::train},
-     {"training", Split::train},
-     {"test", Split::test},
-     {"testing", Split::test},
-     {"valid", Split::valid},
-     {"validation", Split::valid},
-     {"val", Split::valid},
-     {"dev", Split::valid},
-     {"eval", Split::valid},
-     {"evaluation", Split::valid}}};
+constexpr auto kSplitWords =
+    std::to_array<std::pair<std::string_view, Split>>({{"train", Split::train},
+                                                       {"training", Split::train},
+                                                       {"test", Split::test},
+                                                       {"testing", Split::test},
+                                                       {"holdout", Split::test},
+                                                       {"heldout", Split::test},
+                                                       {"valid", Split::valid},
+                                                       {"validation", Split::valid},
+                                                       {"val", Split::valid},
+                                                       {"dev", Split::valid},
+                                                       {"eval", Split::valid},
+                                                       {"evaluation", Split::valid}});
 
+// A word also counts as in "testset" or "held_out".
 Split split_of(const std::vector<std::string>& words) {
   for (const auto& [word, split] : kSplitWords) {
-    if (std::ranges::count(words, word) > 0) return split;
+    for (std::size_t i = 0; i < words.size(); ++i) {
+      const bool is_in_two = i > 0 && words[i] == "out" && words[i - 1] + "out" == word;
+      if (words[i] == word || words[i] == std::string(word) + "set" || is_in_two) return split;
+    }
   }
   return Split::none;
 }
@@ -73,7 +79,8 @@ Splits find_splits(const fs::path& folder, std::vector<DataFile> files) {
       splits[i] = relative.has_parent_path() ? Split::none : split_by_name(relative);
     }
   }
-  if (!has(Split::train) && !has(Split::none)) return {.train = std::move(files)};
+  if (!has(Split::train) && !has(Split::none))
+    return {.train = std::move(files), .is_all_held_out = true};
 
   Splits found;
   for (std::size_t i = 0; i < files.size(); ++i) {

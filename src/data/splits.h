@@ -10,6 +10,8 @@ namespace gradatim::data {
 
 struct Splits {
   std::vector<DataFile> train, valid, test;
+  // Whether `train` holds the held-out files, for want of any other.
+  bool is_all_held_out = false;
 };
 
 // Sorts the files of `folder`. If their names show no splits, all are for training. A file of

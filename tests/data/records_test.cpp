@@ -164,6 +164,20 @@ TEST_F(Records, NamedColumnsDecideTheKind) {
   EXPECT_THAT([] { RecordParser({.prompt = "a", .text = "b"}); }, fails_with("only one of"));
 }
 
+TEST_F(Records, NamingColumnsDropsNoPartOfTheExample) {
+  const std::string pair = R"({"q": "a or b?", "r": "b", )";
+  parser = RecordParser({.prompt = "q", .completion = "r"});
+  expect_records({{pair + R"("label": "sport", "choices": ["a", "b"]})", "pair a or b?|b"},
+                  {pair + R"("label": false})", "unwanted"}});
+  expect_refusals("a.jsonl", {{pair + R"("context": "c"})", "line 1: 'context' is not"},
+                              {pair + R"("instruction": "c"})", "line 1: 'instruction' is not"},
+                              {pair + R"("choices": ["a", "c"]})", "line 1: 'choices' is not"},
+                              {pair + R"("label": 0})", "line 1: 'label' is 0, and must"},
+                              {pair + R"("label": "Bad"})", R"(line 1: 'label' is "Bad", and)"}});
+  parser = RecordParser({.prompt = "prompt", .completion = "completion"});
+  expect_records({{R"({"prompt": "a", "completion": "b", "context": "c"})", "pair a|b"}});
+}
+
 TEST_F(Records, TheFirstRulesReadOnlyTheTexts) {
   parser = RecordParser({}, Rules::first);
   expect_records(
@@ -193,12 +207,13 @@ TEST(Splits, AreToldByName) {
     for (const std::string& name : names)
       files.push_back(
           {"test/" + name, name.ends_with("txt") ? DataFormat::plain_text : DataFormat::json});
-    const auto [train, valid, test] = find_splits("test", files);
-    return fmt::format("{} {} {}", train.size(), valid.size(), test.size());
+    const Splits found = find_splits("test", files);
+    return fmt::format("{} {} {}", found.train.size(), found.valid.size(), found.test.size());
   };
   EXPECT_EQ(sort({"test.jsonl", "train.jsonl", "valid.jsonl"}), "1 1 1");
   EXPECT_EQ(sort({"a_Train-0.json", "a_Train-1.json", "dev/a.json"}), "2 1 0");
   EXPECT_EQ(sort({"data.jsonl", "test.jsonl"}), "1 0 1");
+  EXPECT_EQ(sort({"devset.json", "held_out.json", "holdout.json", "trainset.json"}), "1 1 2");
   EXPECT_EQ(sort({"wiki.train.txt", "wiki.valid.txt"}), "1 1 0");
   EXPECT_EQ(sort({"a.txt", "night train.txt", "the test of time.txt", "val.txt"}), "3 1 0");
   EXPECT_EQ(sort({"contest.jsonl", "interval.jsonl"}), "2 0 0");

@@ -136,14 +136,17 @@ void RunData::choose_files(const Settings& settings) {
       remove_files(train_files_, eval_files_);
     }
   }
-  if (train_files_.empty()) {
+  const auto refuse_overlap = [&] {
     fail(
-        "all of data.train ({}) is also in data.eval, which is never trained on; hold out other "
-        "data, or leave data.eval out",
+        "all the training data of {} is also in data.eval, which is never trained on; hold out "
+        "other data, or leave data.eval out",
         train_name_);
-  }
+  };
+  if (train_files_.empty()) refuse_overlap();
   if (is_directory(settings.data.train)) {
     data::Splits splits = data::find_splits(settings.data.train, std::move(train_files_));
+    if (splits.is_all_held_out && !data::find_splits(settings.data.train, all).is_all_held_out)
+      refuse_overlap();
     train_files_ = std::move(splits.train);
     if (eval_name_.empty() && !splits.valid.empty()) {
       eval_files_ = std::move(splits.valid);
