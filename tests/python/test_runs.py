@@ -182,6 +182,16 @@ def test_the_budget_that_a_refusal_names_has_room_to_merge():
     assert peak_mib(*train, f"train.memory_budget={budget}MiB") <= budget
 
 
+def test_the_budget_that_a_refusal_names_is_for_the_types_in_the_files():
+    edit_config(vocab_size=500_000, dtype="bfloat16")
+    wide = np.zeros((500_000, 16), "f")
+    embeddings = {"model.embed_tokens.weight": wide, "lm_head.weight": wide}
+    save_file(load_file(WEIGHTS) | embeddings, WEIGHTS)
+    train = [*LORA, "train.steps=1", "data.length=2"]
+    gradatim(*train, f"train.memory_budget={named_budget(*train)}MiB")
+    assert len(metrics("output")) == 1
+
+
 def test_the_exported_step_keeps_its_state_when_a_gradient_is_not_finite():
     weights = load_file(WEIGHTS)
     weights["model.embed_tokens.weight"][9] = np.inf

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "base/units.h"
+#include "hub/frozen_weights.h"
 #include "trainer/loop/gpu_memory.h"
 #include "trainer/loop/lora.h"
 
@@ -126,6 +127,11 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
   record_prompting();
 
   const RunState saved = state;
+  // A folder's files show the frozen weights' types at no cost, and config.json may be wrong.
+  if (learner.lora() && source.base().is_folder()) {
+    if (const auto weights = hub::Weights::find(source.base()))
+      hub::convert_frozen(learner.model(), *weights);
+  }
   // First, so that a step that cannot fit is refused before any weights are fetched.
   prepare(job, note);
   describe_run(job);
