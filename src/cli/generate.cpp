@@ -42,6 +42,7 @@ class Conversation {
   Conversation(const trainer::Settings& settings, const hub::ModelSource& source,
                const hub::GenerationConfig& config)
       : tokenizer_(source.for_text()),
+        bos_(hub::find_named_token("bos_token", source.for_text(), tokenizer_)),
         format_(prompt_format(settings.generate.chat, config)),
         template_(format_ == hub::PromptFormat::chat ? hub::ChatTemplate::find(source.for_text())
                                                      : std::nullopt),
@@ -78,8 +79,9 @@ class Conversation {
   }
 
   std::vector<hub::TokenId> text_tokens(const std::string& prompt) const {
-    return tokenizer_.encode(format_ == hub::PromptFormat::alpaca ? hub::alpaca_prompt(prompt, "")
-                                                                  : prompt);
+    return hub::encode_with_one_bos(
+        format_ == hub::PromptFormat::alpaca ? hub::alpaca_prompt(prompt, "") : prompt, tokenizer_,
+        bos_);
   }
 
   std::vector<hub::TokenId> chat_tokens(const hub::ChatTemplate& chat) {
@@ -93,6 +95,7 @@ class Conversation {
   }
 
   hub::Tokenizer tokenizer_;
+  std::optional<hub::TokenId> bos_;
   hub::PromptFormat format_;
   std::optional<hub::ChatTemplate> template_;
   Generator generator_;

@@ -26,15 +26,12 @@ Corpus::Corpus(std::string name, std::vector<DataFile> files, Encoder encoder,
       parser_(columns, encoder_.rules()) {}
 
 std::int64_t Corpus::fitting_length(std::int64_t usual, std::int64_t limit) {
-  saved_ = std::make_unique<Saved>();
   std::map<std::int64_t, std::int64_t, std::greater<>> count_by_length;
   read_files(limit, [&](const Sequence& example, const Origin& origin) {
-    saved_->examples.add(example);
-    saved_->origins.append(std::as_bytes(std::span(&origin, 1)));
+    save(example, origin);
     ++count_by_length[example.size()];
   });
-  saved_->examples.flush();
-  saved_->origins.flush();
+  if (!saved_) return usual;
 
   std::int64_t may_cut = few_of(saved_->examples.size());
   for (const auto& [length, count] : count_by_length) {
@@ -49,15 +46,30 @@ std::int64_t Corpus::fitting_length(std::int64_t usual, std::int64_t limit) {
 }
 
 void Corpus::read(std::int64_t length, const Visitor& visit) {
-  if (!saved_) return read_files(length, visit);
+  if (!saved_) {
+    // Only the whole corpus shows whether an added EOS stays, so examples wait from the first on.
+    read_files(length, [&](Sequence example, const Origin& origin) {
+      saved_ || origin.has_added_eos ? save(example, origin) : visit(std::move(example), origin);
+    });
+  }
+  if (!saved_) return;
+  saved_->examples.flush();
+  saved_->origins.flush();
   for (std::int64_t i = 0; i < saved_->examples.size(); ++i) {
     Origin origin;
     saved_->origins.read(i * std::int64_t{sizeof(origin)},
                          std::as_writable_bytes(std::span(&origin, 1)));
     Sequence example = saved_->examples.read(i);
-    example.truncate(length);
+    if (origin.has_added_eos && !encoder_.needs_added_eos()) --origin.tokens;
+    example.truncate(std::min(length, origin.tokens));
     visit(std::move(example), origin);
   }
+}
+
+void Corpus::save(const Sequence& example, const Origin& origin) {
+  if (!saved_) saved_ = std::make_unique<Saved>();
+  saved_->examples.add(example);
+  saved_->origins.append(std::as_bytes(std::span(&origin, 1)));
 }
 
 void Corpus::read_files(std::int64_t length, const Visitor& visit) {
@@ -69,7 +81,8 @@ void Corpus::read_files(std::int64_t length, const Visitor& visit) {
                           .line = line,
                           .tokens = example.sequence.size(),
                           .is_unwanted = std::holds_alternative<Unwanted>(record),
-                          .has_shortened_reply = example.has_shortened_reply};
+                          .has_shortened_reply = example.has_shortened_reply,
+                          .has_added_eos = example.has_added_eos};
       example.sequence.truncate(length);
       visit(std::move(example.sequence), origin);
     });

@@ -18,6 +18,7 @@ class Corpus {
     std::int64_t tokens = 0;
     bool is_unwanted = false;
     bool has_shortened_reply = false;
+    bool has_added_eos = false;
   };
   using Visitor = std::function<void(Sequence example, const Origin& origin)>;
 
@@ -47,6 +48,7 @@ class Corpus {
   };
 
   void read_files(std::int64_t length, const Visitor& visit);
+  void save(const Sequence& example, const Origin& origin);
 
   std::string name_;
   std::vector<DataFile> files_;

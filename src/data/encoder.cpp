@@ -45,9 +45,11 @@ Encoder::Encoder(hub::Repository repository, std::time_t now, Rules rules)
       now_(now),
       rules_(rules),
       tokenizer_(rules == Rules::first ? hub::Tokenizer(repository_.get("tokenizer.json"))
- : hub::Tokenizer(repository_)),
-      bos_(hub::find_named_token("bos_token", repository_, tokenizer_)),
-      eos_(hub::find_named_token("eos_token", repository_, tokenizer_)) {}
+                                       : hub::Tokenizer(repository_)) {
+  const auto find = rules == Rules::first ? hub::find_stated_token : hub::find_named_token;
+  bos_ = find("bos_token", repository_, tokenizer_);
+  eos_ = find("eos_token", repository_, tokenizer_);
+}
 
 Encoder::Example Encoder::encode(const Record& record, std::int64_t length) {
   if (const auto* text = std::get_if<Text>(&record))
@@ -61,23 +63,23 @@ Encoder::Example Encoder::encode(const Record& record, std::int64_t length) {
 }
 
 std::vector<TokenId> Encoder::encode_text(std::string_view text) const {
-  std::vector<TokenId> tokens = tokenizer_.encode(text);
-  // Text rendered from a template already starts with BOS, and the tokenizer has added another.
-  if (tokens.size() >= 2 && tokens[0] == bos_ && tokens[1] == bos_) tokens.erase(tokens.begin());
-  return tokens;
+  return hub::encode_with_one_bos(text, tokenizer_, bos_);
+}
+
+TokenId Encoder::require_eos() const {
+  if (eos_) return *eos_;
+  fail("the model '{}' has no token to end an example with; set eos_token_id in its config.json",
+       repository_.name());
 }
 
 Sequence Encoder::encode_completion(const std::string& prompt, const std::string& completion,
                                     std::optional<hub::PromptFormat> format) {
   if (is_blank(completion)) return {};
-  if (!eos_) {
-    fail("the model '{}' has no token to end an example with; set eos_token_id in its config.json",
-         repository_.name());
-  }
+  const TokenId eos = require_eos();
   if (format) note_format(*format);
-  prompting_.end_tokens.insert(*eos_);
+  prompting_.end_tokens.insert(eos);
   std::vector<TokenId> tokens = encode_text(prompt + completion);
-  if (tokens.empty() || tokens.back() != eos_) tokens.push_back(*eos_);
+  if (tokens.empty() || tokens.back() != eos) tokens.push_back(eos);
   const std::int64_t context =
       prompt.empty() ? 0 : find_boundary(encode_text(prompt), tokens, tokenizer_).ended;
   Sequence sequence;
@@ -119,43 +121,55 @@ Encoder::Example Encoder::encode_chat(const Chat& chat, std::int64_t length) {
     return find_boundary(tokenizer_.encode(start, SpecialTokens::omit), sequence.tokens,
                          tokenizer_);
   };
+  bool ends_in_text = false;
+  std::int64_t begin = 0;
   for (const hub::Reply& reply : written.replies) {
-    const std::int64_t begin = boundary_at(reply.begin).ended;
-    if (begin >= length) break;
+    // Replies past `length` are cut, but the last still shows how the template ends one.
+    const bool is_last = &reply == &written.replies.back();
+    if (begin >= length && !is_last) continue;
+    begin = boundary_at(reply.begin).ended;
     // Generation stops at the end marker, so a newline after it is not a target.
     const std::int64_t content_end = boundary_at(reply.content_end).started;
     const std::int64_t end = boundary_at(reply.end).started;
-    if (&reply == &written.replies.back())
-      note_end(written, std::span(sequence.tokens)
-                            .subspan(content_end, std::max(end, content_end) - content_end));
+    if (is_last) {
+      ends_in_text =
+          note_end(written, std::span(sequence.tokens)
+                                .subspan(content_end, std::max(end, content_end) - content_end));
+    }
     for (std::int64_t i = begin; i < end; ++i) {
       sequence.roles[i] = Role::target;
       if (i >= content_end && is_special(sequence.tokens[i], tokenizer_)) break;
     }
   }
-  return {std::move(sequence), written.has_shortened_reply};
+  const bool adds_eos =
+      ends_in_text && rules_ != Rules::first && eos_ && sequence.tokens.back() != eos_;
+  if (adds_eos) sequence.append({&*eos_, 1}, Role::target);
+  return {std::move(sequence), written.has_shortened_reply, adds_eos};
 }
 
 void Encoder::note_format(hub::PromptFormat format) {
   prompting_.format = std::max(format, prompting_.format.value_or(format));
 }
 
-// `closing_tokens` are those after the content of the last reply.
-void Encoder::note_end(const ChatText& chat, std::span<const TokenId> closing_tokens) {
+// `closing_tokens` are those after the content of the last reply. Returns whether the chat ends
+// there, with no special token.
+bool Encoder::note_end(const ChatText& chat, std::span<const TokenId> closing_tokens) {
   for (const TokenId id : closing_tokens) {
     if (!is_special(id, tokenizer_)) continue;
     prompting_.end_tokens.insert(id);
-    return;
+    return false;
   }
   const std::string_view text = chat.text;
   // Before another message, a closing of ordinary text has no sure end.
-  if (chat.replies.back().end < text.size()) return;
+  if (chat.replies.back().end < text.size()) return false;
   std::string_view marker = text.substr(chat.replies.back().content_end);
   if (!is_blank(marker)) marker = hub::trim_start(hub::trim_end(marker));
   for (const auto& [begin, content_end, end] : chat.replies) {
     has_plain_end_in_reply_ |=
         text.substr(begin, content_end - begin).find(marker) != std::string_view::npos;
   }
+  if (has_plain_end_in_reply_ && rules_ != Rules::first)
+    prompting_.end_tokens.insert(require_eos());
   const auto token = std::ranges::find(closing_tokens, marker,
                                        [&](TokenId id) { return tokenizer_.decode({&id, 1}); });
   if (token != closing_tokens.end()) {
@@ -163,6 +177,7 @@ void Encoder::note_end(const ChatText& chat, std::span<const TokenId> closing_to
   } else {
     plain_ends_.end_strings.emplace(marker);
   }
+  return true;
 }
 
 hub::Prompting Encoder::prompting() const {
@@ -214,7 +229,11 @@ std::set<std::string> Encoder::unused_fields() const {
 }
 
 const std::optional<hub::ChatTemplate>& Encoder::chat_template() {
-  if (!sought_template_) chat_template_ = hub::ChatTemplate::find(repository_, now_);
+  if (!sought_template_) {
+    chat_template_ = hub::ChatTemplate::find(
+        repository_, now_,
+        rules_ == Rules::first ? hub::read_stated_tokens : hub::read_named_tokens);
+  }
   sought_template_ = true;
   return chat_template_;
 }

@@ -20,6 +20,9 @@ class Encoder {
     Sequence sequence;
     // As in ChatText.
     bool has_shortened_reply = false;
+    // Whether its last token is an EOS that the template did not print. Keep that only if
+    // needs_added_eos() holds once all examples are encoded.
+    bool has_added_eos = false;
   };
 
   // `now` is for chat templates that print the date. A resumed run must pass the same one.
@@ -33,18 +36,22 @@ class Encoder {
   // The whole example. Roles past `length` may be wrong, since the caller truncates there.
   Example encode(const Record& record, std::int64_t length);
 
+  // Whether the template closes a reply with nothing, or with text that some reply holds too, so
+  // that only an EOS can teach the model to stop.
+  bool needs_added_eos() const { return has_plain_end_in_reply_; }
   // How the examples so far were prompted and ended.
   hub::Prompting prompting() const;
   // The fields of messages, and the variables, that have never changed what the template prints.
   std::set<std::string> unused_fields() const;
 
  private:
+  hub::TokenId require_eos() const;
   Sequence encode_completion(const std::string& prompt, const std::string& completion,
                              std::optional<hub::PromptFormat> format);
   Example encode_instruction(const Instruction& record, std::int64_t length);
   Example encode_chat(const Chat& chat, std::int64_t length);
   void note_format(hub::PromptFormat format);
-  void note_end(const ChatText& chat, std::span<const hub::TokenId> closing_tokens);
+  bool note_end(const ChatText& chat, std::span<const hub::TokenId> closing_tokens);
   void note_fields(const Chat& chat);
   std::vector<hub::TokenId> encode_text(std::string_view text) const;
   // Read on first use, so that an unsupported template is an error only for chat data.

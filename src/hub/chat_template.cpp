@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "hub/jinja/parser.h"
 #include "hub/jinja/renderer.h"
-#include "hub/named_tokens.h"
 #include "hub/text_file.h"
 
 namespace gradatim::hub {
@@ -35,8 +34,7 @@ std::optional<Source> find_source(const Repository& repository) {
   fail("{}: chat_template must be a string, or list one named 'default'", path->string());
 }
 
-// Nothing for a fraction, which a template has no value for, or a mapping, once parsing has lost
-// the order of its keys.
+// Nothing for an integer past 63 bits, or a mapping, once parsing has lost the order of its keys.
 std::optional<jinja::Value> exact_value(const nlohmann::json& value) {
   if (value.is_null()) return jinja::Value(nullptr);
   if (value.is_boolean()) return jinja::Value(value.get<bool>());
@@ -63,8 +61,7 @@ jinja::Mapping exact_fields(const nlohmann::json& object, std::string_view sourc
     } else if (source.find(name) != std::string_view::npos) {
       fail(
           "cannot pass '{}' to the chat template, since it holds an object or a huge number; write "
-          "it "
-          "as a string",
+          "it as a string",
           name);
     }
   }
@@ -80,14 +77,15 @@ struct ChatTemplate::Program {
   std::time_t now;
 };
 
-std::optional<ChatTemplate> ChatTemplate::find(const Repository& repository, std::time_t now) {
+std::optional<ChatTemplate> ChatTemplate::find(const Repository& repository, std::time_t now,
+                                               TokenNames (*read_tokens)(const Repository&)) {
   const std::optional<Source> source = find_source(repository);
   if (!source) return std::nullopt;
   Program program{.file = source->file,
                   .source = source->text,
                   .variables = {{"tools", nullptr}, {"documents", nullptr}},
                   .now = now};
-  for (const auto& [name, token] : read_named_tokens(repository)) program.variables[name] = token;
+  for (const auto& [name, token] : read_tokens(repository)) program.variables[name] = token;
   if (source->text.size() > kMaxSourceBytes) {
     fail("the chat template in {} is longer than {} MiB", source->file, kMaxSourceBytes >> 20);
   }

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "hub/named_tokens.h"
 #include "hub/repository.h"
 
 namespace gradatim::hub {
@@ -23,9 +24,11 @@ struct Message {
 class ChatTemplate {
  public:
   // From chat_template.jinja, or else tokenizer_config.json; nothing if the model has none.
-  // `now` is for templates that print the date, as Llama 3.2's does.
-  static std::optional<ChatTemplate> find(const Repository& repository,
-                                          std::time_t now = std::time(nullptr));
+  // `now` is for templates that print the date, as Llama 3.2's does. `read_tokens` gives it the
+  // named tokens.
+  static std::optional<ChatTemplate> find(
+      const Repository& repository, std::time_t now = std::time(nullptr),
+      TokenNames (*read_tokens)(const Repository&) = read_named_tokens);
 
   // The same template with more variables, which are an object or null: apply_chat_template's
   // keyword arguments.

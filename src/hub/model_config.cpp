@@ -36,11 +36,6 @@ void read_rope(const Section& file, std::int64_t max_positions, nn::LlamaConfig&
   rope.allow_only("partial_rotary_factor", {1});
   file.allow_only("rope_interleaved", {false});
 
-  // Each type of scaling reads its own among these, and ignores the others.
-  rope.ignore({"type", "rope_type", "factor", "low_freq_factor", "high_freq_factor",
-               "original_max_position_embeddings"});
-  rope.refuse_unread();
-
   const std::string type_key = rope.has("rope_type") ? "rope_type" : "type";
   rope.allow_only(type_key, {"default", "linear", "llama3"});
   if (!rope.has(type_key) && rope.has("factor")) rope.reject("rope_type", "a factor needs one");
@@ -59,6 +54,14 @@ void read_rope(const Section& file, std::int64_t max_positions, nn::LlamaConfig&
   const std::string original = "original_max_position_embeddings";
   scaling.original_max_position_embeddings =
       file.integer(original).value_or(rope.integer(original).value_or(max_positions));
+}
+
+void refuse_unknown_rope_keys(const Section& file) {
+  const Section rope = rope_section(file);
+  // Each type of scaling reads its own among these, and ignores the others.
+  rope.ignore({"type", "rope_type", "rope_theta", "partial_rotary_factor", "factor",
+               "low_freq_factor", "high_freq_factor", "original_max_position_embeddings"});
+  rope.refuse_unread();
 }
 
 // `config` and `max_positions` come in holding the architecture's defaults.
@@ -209,7 +212,9 @@ ModelConfig read_model_config(const std::filesystem::path& path, UnknownKeys unk
   }
   ModelConfig config = read(file);
   config.stored_dtype = read_stored_dtype(file);
-  if (unknown_keys == UnknownKeys::refuse) refuse_unknown_keys(file);
+  if (unknown_keys == UnknownKeys::ignore) return config;
+  refuse_unknown_keys(file);
+  refuse_unknown_rope_keys(file);
   return config;
 }
 

@@ -88,7 +88,7 @@ Companions ModelSource::companions() const {
     config->second = without_weights_name(config->second);
   // config.json may have picked the tokenizer's class, and a saved adapter has no such file.
   std::string& settings = files["tokenizer_config.json"];
-  settings = with_tokenizer_class(settings, find_tokenizer_class(for_text()));
+  settings = with_tokenizer_class(settings, for_text());
   if (settings.empty()) files.erase("tokenizer_config.json");
   return files;
 }

@@ -48,10 +48,10 @@ class Data : public ScratchTest {
         "special_tokens": {"<s>": {"ids": [256]}}})");
   }
 
-  Encoder encoder() const {
+  Encoder encoder(Rules rules = Rules::current) const {
     put("model/tokenizer.json", tokenizer.dump());
     put("model/tokenizer_config.json", config.dump());
-    return Encoder(hub::Repository(folder / "model"));
+    return Encoder(hub::Repository(folder / "model"), /*now=*/0, rules);
   }
 
   Corpus corpus(const std::filesystem::path& path) const {
@@ -308,7 +308,37 @@ TEST_F(Data, TheEndOfAReplyIsRemembered) {
   EXPECT_THAT(prompting(" <s>\n").end_tokens, ElementsAre(kBos));
   EXPECT_THAT(prompting("#\n").end_tokens, ElementsAre('#'));
   EXPECT_THAT(prompting(" [END]\n").end_strings, ElementsAre("[END]"));
-  EXPECT_THAT(prompting("b").end_tokens, ElementsAre());
+  EXPECT_THAT(prompting("b").end_tokens, ElementsAre(kEos));
+  EXPECT_THAT(prompting("").end_tokens, ElementsAre(kEos));
+}
+
+TEST_F(Data, RepliesWithNoEndMarkerOfTheirOwnGetAnEos) {
+  config["chat_template"] = "{% for m in messages %}{{ m.content }}#{% endfor %}";
+  const std::string ambiguous = std::string(kOneTurn) + R"({"text": "t"} {"messages": [
+      {"role": "user", "content": "long question"}, {"role": "assistant", "content": "d#e"}]})";
+  EXPECT_THAT(records(kOneTurn, {.length = 32}).sequence(0).tokens,
+              ElementsAre('q', '#', 'a', 'b', 'c', '#'));
+  EXPECT_EQ(records(kOneTurn, {.length = 6}).summary().cut.count, 0);
+  // The last record decides for the first, even if it is cut.
+  const Dataset dataset = records(ambiguous, {.length = 8});
+  EXPECT_THAT(dataset.sequence(0).tokens, ElementsAre('q', '#', 'a', 'b', 'c', '#', kEos));
+  EXPECT_EQ(dataset.sequence(0).roles.back(), Role::target);
+  EXPECT_THAT(dataset.sequence(1).tokens, ElementsAre('t', kEos));
+
+  config.erase("eos_token");
+  EXPECT_THAT([&] { records(ambiguous, {.length = 8}); }, fails_with("has no token to end"));
+}
+
+TEST_F(Data, TheFirstRulesKeepTheTokensThatWereStated) {
+  config = {{"eos_token", "</s>"},
+            {"eot_token", "<s>"},
+            {"chat_template", "{% for m in messages %}{{ m.content }}{{ eot_token }}{% endfor %}"}};
+  put("model/special_tokens_map.json", R"({"eos_token": {"content": "<s>"}})");
+  EXPECT_EQ(encoder().eos(), kBos);
+  Encoder first = encoder(Rules::first);
+  EXPECT_EQ(first.eos(), kEos);
+  const Chat chat{.messages = {{"user", "q"}, {"assistant", "a"}}};
+  EXPECT_THAT(first.encode(chat, 8).sequence.tokens, ElementsAre('q', 'a'));
 }
 
 TEST_F(Data, TheHashFollowsTokensAndMasks) {

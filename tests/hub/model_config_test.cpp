@@ -14,13 +14,14 @@ using testing::FloatEq;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-ModelConfig read_config(const std::string& type, const std::string& entries) {
+ModelConfig read_config(const std::string& type, const std::string& entries,
+                        UnknownKeys unknown_keys = UnknownKeys::refuse) {
   struct File {
     std::string path = testing::TempDir() + std::to_string(os::process_id()) + "-config.json";
     ~File() { std::remove(path.c_str()); }
   } file;
   std::ofstream(file.path) << R"({"model_type": ")" << type << R"(", )" << entries << "}";
-  return read_model_config(file.path);
+  return read_model_config(file.path, unknown_keys);
 }
 
 std::vector<float> frequencies(const std::string& entries) {
@@ -38,6 +39,12 @@ TEST(ModelConfig, FindsTheRopeBaseWhereverItIs) {
        }) {
     EXPECT_THAT(frequencies(entries), ElementsAre(1, FloatEq(0.001F))) << entries;
   }
+}
+
+TEST(ModelConfig, AResumedRunPassesOverUnknownRopeKeys) {
+  const std::string entries = R"("rope_parameters": {"finetuned": true})";
+  EXPECT_THAT([&] { read_config("llama", entries); }, ThrowsMessage<Error>(HasSubstr("finetuned")));
+  EXPECT_NO_THROW(read_config("llama", entries, UnknownKeys::ignore));
 }
 
 TEST(ModelConfig, ScalesRopeInBothSpellings) {

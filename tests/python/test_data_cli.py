@@ -47,6 +47,12 @@ def test_a_file_in_data_eval_is_never_trained_on():
     assert "not a held-out one" in gradatim(*train, "data.train=link.jsonl", "output=same")[1]
 
 
+def test_held_out_files_do_not_stand_in_for_a_training_file_in_data_eval():
+    write_splits(train=3, valid=2, test=1)
+    keys = ["data.train=data", "data.eval=data/train.jsonl"]
+    assert "never trained on" in refusal("train", MODEL, *keys)
+
+
 @pytest.mark.parametrize("output", ["data/runs/first", "data"])
 def test_the_output_may_lie_among_the_data(output):
     write_splits(all=3)
@@ -88,6 +94,8 @@ def test_a_run_under_the_first_rules_goes_on_with_the_data_that_it_had():
     Path("base").mkdir()
     for name in ("config.json", "tokenizer.json"):
         shutil.copy(Path("old/run/checkpoints/step-1", name), "base")
+    # A class that a new run refuses.
+    Path("base/tokenizer_config.json").write_text('{"tokenizer_class": "LlamaTokenizerFast"}')
     train = ["train", "model.name=base", "data.train=old/data", "output=old/run"]
     for steps in (2, 3):
         err = gradatim(*train, f"train.steps={steps}", "train.resume=true")[1]

@@ -147,6 +147,15 @@ def test_a_model_tuned_without_a_template_is_prompted_as_it_was_trained(names):
     assert generate("prompt=Ping", "tokens=10", name="output/model")[0] == expected + "\n"
 
 
+def test_a_prompt_that_starts_with_bos_gets_no_second_one():
+    tokenizer = make_model()
+    tokenizer.bos_token = tokenizer.eos_token
+    tokenizer.add_bos_token = True
+    tokenizer.save_pretrained("model")
+    keys = ["chat=false", "tokens=20"]
+    assert generate("prompt=<|end|>the", *keys) == generate("prompt=the", *keys)
+
+
 def test_the_seed_decides_what_is_sampled():
     make_model()
     first, again, other = (

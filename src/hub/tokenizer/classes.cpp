@@ -31,35 +31,41 @@ std::optional<TokenizerClass> class_named(const Json& name) {
   return std::nullopt;
 }
 
-std::optional<TokenizerClass> stated_class(const Section& file) {
-  if (!file.has(kClassKey)) return std::nullopt;
-  if (const auto kind = class_named(file.at(kClassKey))) return kind;
-  file.reject(kClassKey,
-              "Gradatim supports only the byte-level BPE of GPT2Tokenizer, GPTNeoXTokenizer, "
-              "Qwen2Tokenizer and PreTrainedTokenizerFast; the last takes tokenizer.json as it is");
+// Nothing if the class is one that we do not implement.
+std::optional<TokenizerClass> picked_class(const Section& config, const Section& model) {
+  const Json type = model.object().value("model_type", Json());
+  // transformers overrules the stated class for this architecture alone.
+  if (type == "qwen2") return TokenizerClass::qwen2;
+  for (const Section* file : {&config, &model}) {
+    if (file->has(kClassKey)) return class_named(file->at(kClassKey));
+  }
+  return type == "gpt2"    ? TokenizerClass::gpt2
+         : type == "qwen3" ? TokenizerClass::qwen2
+                           : TokenizerClass::plain;
 }
 
 }  // namespace
 
 TokenizerClass find_tokenizer_class(const Repository& repository) {
+  const SettingsFile config(repository, "tokenizer_config.json");
   const SettingsFile model(repository, "config.json");
-  const Json type = model->object().value("model_type", Json());
-  // transformers overrules the stated class for this architecture alone.
-  if (type == "qwen2") return TokenizerClass::qwen2;
-  if (const auto kind = stated_class(*SettingsFile(repository, "tokenizer_config.json")))
-    return *kind;
-  return stated_class(*model).value_or(type == "gpt2"    ? TokenizerClass::gpt2
-                                       : type == "qwen3" ? TokenizerClass::qwen2
-                                                         : TokenizerClass::plain);
+  if (const auto kind = picked_class(*config, *model)) return *kind;
+  const Section& file = config->has(kClassKey) ? *config : *model;
+  file.reject(kClassKey,
+              "Gradatim supports only the byte-level BPE of GPT2Tokenizer, GPTNeoXTokenizer, "
+              "Qwen2Tokenizer and PreTrainedTokenizerFast; the last takes tokenizer.json as it is");
 }
 
-std::string with_tokenizer_class(const std::string& config, TokenizerClass kind) {
+std::string with_tokenizer_class(const std::string& config, const Repository& repository) {
+  const std::optional<TokenizerClass> kind = picked_class(
+      *SettingsFile(repository, "tokenizer_config.json"), *SettingsFile(repository, "config.json"));
+  if (!kind) return config;
   // The order of the keys numbers any tokens that they add.
   auto settings = nlohmann::ordered_json::parse(config.empty() ? "{}" : config);
   const Json stated = settings.value(kClassKey, nlohmann::ordered_json());
   if (stated.is_null() ? kind == TokenizerClass::plain : class_named(stated) == kind) return config;
   const auto class_of = [](const auto& entry) { return entry.second; };
-  settings[kClassKey] = std::ranges::find(kClassNames, kind, class_of)->first;
+  settings[kClassKey] = std::ranges::find(kClassNames, *kind, class_of)->first;
   return settings.dump(2) + "\n";
 }
 

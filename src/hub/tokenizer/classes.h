@@ -16,9 +16,10 @@ enum class TokenizerClass : std::uint8_t { plain, gpt2, gpt_neox, qwen2 };
 // implement is an Error.
 TokenizerClass find_tokenizer_class(const Repository& repository);
 
-// The text of a tokenizer_config.json that picks the class with no config.json beside it.
-// `config` is the present text, or empty if there is no such file.
-std::string with_tokenizer_class(const std::string& config, TokenizerClass kind);
+// The text of a tokenizer_config.json that picks the same class with no config.json beside it.
+// `config` is the present text, or empty if there is no such file. It is left as it is for a class
+// that we do not implement.
+std::string with_tokenizer_class(const std::string& config, const Repository& repository);
 
 // From "eos_token" and the like to their spelling, where no file says otherwise.
 std::map<std::string, std::string> default_tokens(TokenizerClass kind);

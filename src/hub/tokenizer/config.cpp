@@ -1,6 +1,5 @@
 #include "hub/tokenizer/config.h"
 
-#include <array>
 #include <charconv>
 #include <set>
 
@@ -13,10 +12,6 @@ namespace {
 
 using Json = nlohmann::json;
 using OrderedJson = nlohmann::ordered_json;
-
-// In the order in which transformers adds those that the vocabulary lacks.
-constexpr auto kStandardNames = std::to_array<std::string_view>(
-    {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"});
 
 using NamedTokens = nlohmann::ordered_map<std::string, AddedToken>;
 using TokensById = std::map<TokenId, AddedToken>;
@@ -69,7 +64,7 @@ void declare_all(const OrderedJson& object, NamedTokens& tokens) {
 
 // Returns false if the key is no standard name.
 bool declare_standard(const std::string& key, const OrderedJson& value, Declarations& declared) {
-  if (std::ranges::count(kStandardNames, key) == 0) return false;
+  if (std::ranges::count(kStandardTokenNames, key) == 0) return false;
   declared.standard[key] =
       value.is_null() ? std::nullopt : std::optional(declared_token(key, value));
   return true;
@@ -150,7 +145,7 @@ TokensById read_ids(const OrderedJson& ids, const Declarations& declared) {
 NamedTokens all_named(const Declarations& declared,
                       const std::map<std::string, std::string>& defaults) {
   NamedTokens named;
-  for (const std::string_view view : kStandardNames) {
+  for (const std::string_view view : kStandardTokenNames) {
     const std::string name(view);
     if (const auto own = declared.strong.find(name); own != declared.strong.end()) {
       named[name] = own->second;

@@ -2,12 +2,17 @@
 // AutoTokenizer of transformers 5 reads them.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "hub/tokenizer/added_tokens.h"
 #include "hub/tokenizer/classes.h"
 
 namespace gradatim::hub {
+
+// In the order in which transformers adds those that the vocabulary lacks.
+inline constexpr auto kStandardTokenNames = std::to_array<std::string_view>(
+    {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"});
 
 struct TokenizerConfig {
   TokenizerClass kind = TokenizerClass::plain;
