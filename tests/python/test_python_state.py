@@ -26,6 +26,7 @@ from torch import nn, optim
 from torch.nn import functional
 from torch.nn.utils import parametrize, prune
 from torch.testing import assert_close
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 pytestmark = pytest.mark.filterwarnings("ignore:this step runs its Python again")
 
@@ -810,3 +811,5 @@ def test_threads_that_capture_one_model_leave_it_as_it_was():
         for done in [pool.submit(work), pool.submit(work)]:
             done.result()
     assert vars(model).keys() == attributes.keys()
+    # Otherwise Dynamo would compile nothing from now on.
+    assert not is_in_torch_dispatch_mode()

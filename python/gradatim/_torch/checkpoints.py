@@ -15,8 +15,8 @@ from torch.utils import checkpoint as torchs
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradatim import _C
-from gradatim._lock import Lock
 from gradatim._torch.active import active
+from gradatim._torch.process_wide import Shared
 from gradatim._torch.regions import record_checkpoint, tensors_in
 from gradatim._torch.types import autocast_as, modes
 
@@ -204,38 +204,25 @@ def record_call(
     return recorder.checkpoints.record(call, inputs, stops_early=stops_early(options)).result
 
 
-class Interception:
+original_checkpoint = torch.compiler.disable(torchs.checkpoint.__wrapped__)
+
+
+def intercept(*args: Any, **kwargs: Any) -> Any:
+    if active.recorder:
+        return record_call(active.recorder, *args, **kwargs)
+    return original_checkpoint(*args, **kwargs)
+
+
+@Shared
+@contextmanager
+def checkpoint_intercepted() -> Iterator[None]:
     """Sends a call to `checkpoint`, by whatever name, to the recorder of the thread that makes it.
 
-    That function is a wrapper, which looks up what to call in an attribute. The attribute is ours
-    while any thread captures.
+    That function is a wrapper, which looks up what to call in an attribute.
     """
-
-    ATTRIBUTE = "__dynamo_disable"
-
-    def __init__(self) -> None:
-        self.attributes = vars(torchs.checkpoint.__wrapped__)
-        self.original = torch.compiler.disable(torchs.checkpoint.__wrapped__)
-        self.captures = 0
-        self.lock = Lock()
-
-    def _call(self, *args: Any, **kwargs: Any) -> Any:
-        if active.recorder:
-            return record_call(active.recorder, *args, **kwargs)
-        return self.original(*args, **kwargs)
-
-    @contextmanager
-    def installed(self) -> Iterator[None]:
-        with self.lock:
-            self.captures += 1
-            self.attributes[self.ATTRIBUTE] = torch.compiler.disable(self._call)
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.captures -= 1
-                if self.captures == 0:
-                    del self.attributes[self.ATTRIBUTE]
-
-
-interception = Interception()
+    attributes = vars(torchs.checkpoint.__wrapped__)
+    attributes["__dynamo_disable"] = torch.compiler.disable(intercept)
+    try:
+        yield
+    finally:
+        del attributes["__dynamo_disable"]

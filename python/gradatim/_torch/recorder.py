@@ -16,9 +16,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gradatim import _C
 from gradatim._torch.active import active
-from gradatim._torch.checkpoints import Checkpoints, interception
+from gradatim._torch.checkpoints import Checkpoints, checkpoint_intercepted
 from gradatim._torch.loops import scan_graph
 from gradatim._torch.memory import Inverse, Memory
+from gradatim._torch.process_wide import mode_flags_restored
 from gradatim._torch.python_state.observer import Observer
 from gradatim._torch.refusals import Guard, no_autocast_cache, refuse_custom_function
 from gradatim._torch.rewrites import REWRITES
@@ -83,7 +84,7 @@ class Recorder(TorchDispatchMode):
                 # The mode that would hold without an enclosing autograd.Function.
                 torch.autograd.forward_ad._set_fwd_grad_enabled(True),
                 no_autocast_cache(),
-                interception.installed(),
+                checkpoint_intercepted,
                 Guard(self.memory, self.locations),
                 self,
             ):
@@ -322,5 +323,6 @@ class Recorder(TorchDispatchMode):
 def record(function: Callable[[Recorder], Result]) -> Result:
     """Calls `function` with a new recorder. Tensors of ours are good only until it returns."""
     results = []
-    _C.record(lambda key: results.append(function(Recorder(key))))
+    with mode_flags_restored:
+        _C.record(lambda key: results.append(function(Recorder(key))))
     return results[0]
