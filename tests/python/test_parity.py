@@ -47,8 +47,14 @@ CASES = {
 def check_parity(model, tmp_path, **options):
     text = tmp_path / "text.txt"
     text.write_text(small_models.make_text(), encoding="utf-8")
-    run = parity.Run(str(model), text, length=37, batch=3, lr=2e-3, weight_decay=0.5, **options)
-    data = parity.batches(run)
+    # Each tokenizer makes its own number of sequences.
+    for length in (37, 39):
+        run = parity.Run(
+            str(model), text, length=length, batch=3, lr=2e-3, weight_decay=0.5, **options
+        )
+        data = parity.batches(run)
+        if len(data[-1]) < run.batch:
+            break
     assert len(data) < run.steps, "the run must cross an epoch"
     assert len(data[-1]) < run.batch, "an epoch must end in a short batch"
 
