@@ -84,7 +84,6 @@ class Launch {
   const ExecutablePtr& program() const { return program_; }
   // The tensors that were bound, which the launch then no longer holds.
   std::vector<Tensor> take_inputs() { return std::exchange(tensors_, {}); }
-  const std::vector<StoragePtr>& input_data() const { return inputs_; }
   // These hold their values once the program has run.
   const std::vector<StoragePtr>& output_data() const { return outputs_; }
   // The first `count` outputs, as tensors.

@@ -134,8 +134,6 @@ Plan* create_plan(const Description* description, Message* message) {
   return is_supported ? new Plan{*description} : nullptr;
 }
 
-std::int64_t workspace_bytes(const Plan* plan) { return plan->description.workspace_limit; }
-
 bool run(Plan* plan, void* stream, const std::uint64_t* tensors, std::uint64_t workspace,
          Message* message) {
   return attempt(message, [&] {
@@ -157,7 +155,7 @@ bool run(Plan* plan, void* stream, const std::uint64_t* tensors, std::uint64_t w
 
 void destroy_plan(Plan* plan) { delete plan; }
 
-constexpr Wrapper kWrapper{kWrapperVersion, start, create_plan, workspace_bytes, run, destroy_plan};
+constexpr Wrapper kWrapper{kWrapperVersion, start, create_plan, run, destroy_plan};
 
 }  // namespace
 }  // namespace gradatim::cuda::cudnn

@@ -227,8 +227,6 @@ Plan* create_plan(const Description* description, Message* message) {
   return is_built ? plan.release() : nullptr;
 }
 
-std::int64_t workspace_bytes(const Plan* plan) { return plan->workspace_bytes; }
-
 bool run(Plan* plan, void* stream, const std::uint64_t* tensors, std::uint64_t workspace,
          Message* message) {
   return attempt(message, [&] {
@@ -245,7 +243,7 @@ bool run(Plan* plan, void* stream, const std::uint64_t* tensors, std::uint64_t w
 
 void destroy_plan(Plan* plan) { delete plan; }
 
-constexpr Wrapper kWrapper{kWrapperVersion, start, create_plan, workspace_bytes, run, destroy_plan};
+constexpr Wrapper kWrapper{kWrapperVersion, start, create_plan, run, destroy_plan};
 
 }  // namespace
 }  // namespace gradatim::cuda::cudnn

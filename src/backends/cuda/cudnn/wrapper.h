@@ -94,8 +94,6 @@ struct Wrapper {
   bool (*start)(OpenLibrary open, Message* message);
   // Takes the first engine that cuDNN's heuristics propose and that repeats its bits.
   Plan* (*create_plan)(const Description* description, Message* message);
-  // At most the description's limit.
-  std::int64_t (*workspace_bytes)(const Plan* plan);
   // Queues the work on a CUstream, which may be capturing. `tensors` has kMaxTensors device
   // addresses.
   bool (*run)(Plan* plan, void* stream, const std::uint64_t* tensors, std::uint64_t workspace,
