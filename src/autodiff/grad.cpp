@@ -161,8 +161,7 @@ Tensor grad(const Input& loss, const State& state, const GradOptions& options) {
   const Call call("grad", loss.site);
   const Tensor value = state.value();
   check_floating(value);
-  const Tensor gradient =
-      differentiate({loss}, {seed_for(loss)}, {state.id()}).gradient(state.id());
+  Tensor gradient = differentiate({loss}, {seed_for(loss)}, {state.id()}).gradient(state.id());
   if (gradient.defined()) return gradient;
   if (!options.allow_unused) check_used({{state.id(), "the state " + describe(value)}}, {loss});
   return constant(type_of(value), 0);

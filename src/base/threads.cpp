@@ -27,6 +27,7 @@ void open_region(int threads, const std::function<void()>& work) {
   const ForkGuard of_caller;
 #pragma omp parallel num_threads(threads)
   {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): a copy is a second guard.
     const ForkGuard of_thread(of_caller);
     if (are_threads_unbound) unbind_this_thread();
     work();

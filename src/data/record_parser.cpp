@@ -120,7 +120,7 @@ void refuse_reply_outside(const Chat& chat, const Fields& fields) {
 
 }  // namespace
 
-RecordParser::RecordParser(Columns columns, Rules rules)
+RecordParser::RecordParser(const Columns& columns, Rules rules)
     : prompt_(plain_name(columns.prompt.value_or("prompt"))),
       completion_(plain_name(columns.completion.value_or("completion"))),
       text_(plain_name(columns.text.value_or("text"))),

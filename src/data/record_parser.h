@@ -10,7 +10,7 @@ namespace gradatim::data {
 // and any other is ignored and remembered.
 class RecordParser {
  public:
-  explicit RecordParser(Columns columns = {}, Rules rules = Rules::current);
+  explicit RecordParser(const Columns& columns = {}, Rules rules = Rules::current);
 
   Record parse(const nlohmann::json& object);
 
