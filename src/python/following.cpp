@@ -6,7 +6,7 @@
 namespace gradatim::python {
 namespace {
 
-// A hash of the addresses that an object holds, in order.
+// A hash that changes when an object comes to hold other objects.
 class Fingerprint {
  public:
   explicit Fingerprint(PyObject* object) {
@@ -33,19 +33,30 @@ class Fingerprint {
     return 0;
   }
 
-  void add(const void* address) {
+  void add(const void* address) { add(reinterpret_cast<std::uintptr_t>(address)); }
+
+  void add(std::uint64_t word) {
     constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-    value_ = (value_ ^ reinterpret_cast<std::uintptr_t>(address)) * kGoldenRatio;
+    value_ = (value_ ^ word) * kGoldenRatio;
     value_ ^= value_ >> 32;
   }
 
   void add_items(PyObject* dict) {
+    if (dict == nullptr) return;
+#if PY_VERSION_HEX < 0x030d0000
+    // These versions count each dict's changes (PEP 509), which saves reading its items.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    add(reinterpret_cast<PyDictObject*>(dict)->ma_version_tag);
+#pragma GCC diagnostic pop
+#else
     PyObject* key = nullptr;
     PyObject* item = nullptr;
-    for (Py_ssize_t at = 0; dict != nullptr && PyDict_Next(dict, &at, &key, &item) != 0;) {
+    for (Py_ssize_t at = 0; PyDict_Next(dict, &at, &key, &item) != 0;) {
       add(key);
       add(item);
     }
+#endif
   }
 
   std::uint64_t value_ = 0;
@@ -53,11 +64,15 @@ class Fingerprint {
 
 class Fingerprints {
  public:
-  // The positions of the objects that hold other objects than at the last call; at first, all.
+  // The positions of the objects that may have changed since the last call; at first, all.
   std::vector<std::size_t> update(const nb::list& objects) {
     std::vector<std::size_t> changed;
     values_.resize(objects.size());
     for (std::size_t i = 0; i < values_.size(); ++i) {
+      // A step has run since the last call, so few of the objects are in the cache.
+      constexpr std::size_t kAhead = 16;
+      if (i + kAhead < values_.size())
+        __builtin_prefetch(PyList_GET_ITEM(objects.ptr(), i + kAhead));
       const std::uint64_t now = Fingerprint(PyList_GET_ITEM(objects.ptr(), i)).value();
       if (std::exchange(values_[i], now) != now) changed.push_back(i);
     }

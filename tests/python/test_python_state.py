@@ -381,12 +381,20 @@ def prune_a_column(model, i):
         prune.custom_from_mask(model, "weight", (torch.arange(3) != i // 2).expand(3, 3))
 
 
+def widen(model, i):
+    if i == 2:
+        for parameter in model.parameters():
+            parameter.data = torch.cat([parameter.data] * 2)
+
+
 def freeze(model, i):
     model.bias.requires_grad_(i % 2 == 1)
 
 
 @pytest.mark.parametrize(
-    "change", [add_hook, replace_forward, add_parametrization, prune_a_column, freeze], ids=by_name
+    "change",
+    [add_hook, replace_forward, add_parametrization, prune_a_column, widen, freeze],
+    ids=by_name,
 )
 def test_a_change_to_the_model(change):
     compare(lambda model: (lambda x: model(x).square().mean(), functools.partial(change, model)))

@@ -86,4 +86,6 @@ def refuse_on_optimizer(optimizer: torch.optim.Optimizer) -> None:
 
 def active_modes() -> tuple[Any, ...]:
     """The modes of this thread, which may change what an op does."""
+    if not (torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack()):
+        return ()
     return *_get_current_function_mode_stack(), *_get_current_dispatch_mode_stack()

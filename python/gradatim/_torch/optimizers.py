@@ -1,6 +1,7 @@
 """The updates of PyTorch's optimizers, on their own state."""
 
 import math
+from array import array
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,11 @@ from gradatim._torch.types import TORCH_DTYPES, Type, Unsupported, working_dtype
 
 F64 = _C.DType.f64
 Group = dict[str, Any]
-FLAGS = ("nesterov", "maximize", "amsgrad", "decoupled_weight_decay")
+# An update has other ops if one of these is off or 0.
+SWITCHES = (
+    *("nesterov", "maximize", "amsgrad", "decoupled_weight_decay"),
+    *("weight_decay", "momentum", "dampening"),
+)
 
 
 def numbers_of(group: Group) -> dict[str, float]:
@@ -53,16 +58,10 @@ class Updater:
 
     def signature(self) -> Any:
         """Covers all that decides the ops of an update."""
-        return tuple(
-            (
-                *(
-                    bool(group.get(name))
-                    for name in (*FLAGS, "weight_decay", "momentum", "dampening")
-                ),
-                *map(id, group["params"]),
-            )
+        return [
+            (list(map(bool, map(group.get, SWITCHES))), array("Q", map(id, group["params"])))
             for group in self.optimizer.param_groups
-        )
+        ]
 
     def number(self, group: int, name: str) -> torch.Tensor:
         tensor = self.numbers.setdefault((group, name), torch.empty((), dtype=torch.float64))

@@ -61,7 +61,12 @@ class Replays:
     def current_mode(self, setting: Any) -> object:
         # Trying the latest of each mode is enough.
         for replay in {one.mode: one for one in self._replays if one.guards}.values():
-            if replay.guards and replay.setting == setting and not replay.guards.broken():
+            guards = replay.guards
+            if (
+                guards
+                and replay.setting == setting
+                and not (guards.broken() or guards.have_inputs_changed())
+            ):
                 return replay.mode
         return object()
 
@@ -73,6 +78,9 @@ class Replays:
             self._replays.remove(alike[0])
         del self._replays[:-MAX_REPLAYS]
         self._count(replay.captured.unsettled)
+
+    def remove(self, replay: Replay) -> None:
+        self._replays.remove(replay)
 
     def in_latest_mode(self) -> list[Replay]:
         return [one for one in self._replays if one.mode is self._replays[-1].mode]

@@ -134,7 +134,12 @@ class TrainingStep:
             setting, signature = self._setting(), signature_of_arguments(arguments)
             if replay := self._replays.find(setting, signature):
                 replay.hooks.refuse()
-                return self._run(replay, arguments)
+                try:
+                    return self._run(replay, arguments)
+                except FAILURES:
+                    if not (replay.guards and replay.guards.have_inputs_changed()):
+                        raise
+                    self._replays.remove(replay)
             return self._capture_and_run(setting, signature, arguments)
 
     def _setting(self) -> Any:
@@ -150,7 +155,8 @@ class TrainingStep:
             gradient_hooks.refuse()
             graph, numbers = self._programs.choose(captured.whole_graph)
             self._runner.prepare(graph, torch.get_num_threads())
-        guards = None if captured.unsettled else Guards(state)
+        parameters = [slot.fetch(Call([])) for slot in captured.slots if slot.kind == "parameter"]
+        guards = None if captured.unsettled else Guards(state, parameters)
         replay = Replay(
             setting, signature, mode, like, captured, guards, graph, numbers, gradient_hooks
         )

@@ -1,5 +1,6 @@
 """Whether the state that a capture used is still as it was."""
 
+import operator
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from gradatim._torch.python_state.holders import Holder
 from gradatim._torch.python_state.state import Change, UsedState, changes_in
 from gradatim._torch.python_state.values import signature
 
+requires_grad = operator.attrgetter("requires_grad")
+
 
 def is_plain(value: Any) -> bool:
     return type(value) is torch.Tensor and not vars(value) and value.layout == torch.strided
@@ -17,7 +20,8 @@ def is_plain(value: Any) -> bool:
 class Guards:
     """A tensor with one site may be replaced by one like it, since a call takes it from there."""
 
-    def __init__(self, state: UsedState) -> None:
+    def __init__(self, state: UsedState, inputs: list[torch.Tensor]) -> None:
+        """The program checks the types of those `inputs` itself, which is quicker."""
         reached = state.reached
         self._polled = [
             holder
@@ -29,7 +33,11 @@ class Guards:
         self._fingerprints = _C.Fingerprints()
         # The positions of the holders that have changed in some way since they last passed.
         self._doubted: set[int] = set()
-        self._tensors = list(reached.tensors)
+        checked = set(map(id, inputs))
+        self._inputs = [x for x in reached.tensors if id(x) in checked]
+        self._input_signatures = list(map(signature, self._inputs))
+        self._input_flags = list(map(requires_grad, self._inputs))
+        self._tensors = [x for x in reached.tensors if id(x) not in checked]
         self._signatures = list(map(signature, self._tensors))
         self._replaceable = {
             state.sites[id(x)]: i for i, x in enumerate(self._tensors) if id(x) in state.sites
@@ -44,9 +52,16 @@ class Guards:
             self._doubted.remove(i)
         if cause := next(filter(None, map(self._compare, self._polled)), None):
             return cause
-        if list(map(signature, self._tensors)) != self._signatures:
+        if (
+            list(map(requires_grad, self._inputs)) != self._input_flags
+            or list(map(signature, self._tensors)) != self._signatures
+        ):
             return "the shape, dtype or requires_grad of a tensor"
         return None
+
+    def have_inputs_changed(self) -> bool:
+        """Whether that is why the program has refused them."""
+        return list(map(signature, self._inputs)) != self._input_signatures
 
     def _compare(self, holder: Holder) -> str | None:
         changes = list(changes_in(holder))

@@ -13,7 +13,7 @@ import random
 import threading
 import types
 import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from typing import Any
 
 import numpy as np
@@ -83,6 +83,9 @@ def native_fields_of(kind: type) -> dict[str, Any]:
 
 
 def instance_dict(value: Any) -> dict[str, Any] | None:
+    # A module has a dozen OrderedDicts for its hooks, and nobody gives one attributes.
+    if type(value) is OrderedDict:
+        return None
     if type(value).__dictoffset__ == 0 or is_a(value, (type, threading.local)):
         return None
     try:

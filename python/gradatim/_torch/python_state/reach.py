@@ -18,6 +18,12 @@ Names = frozenset[str]
 
 # Where a Module keeps the attributes that its `__getattr__` finds.
 REGISTRIES = ("_parameters", "_buffers", "_modules")
+# They change only along with the hooks that they are for.
+HOOK_OPTIONS = {
+    "_forward_hooks_always_called",
+    "_forward_hooks_with_kwargs",
+    "_forward_pre_hooks_with_kwargs",
+}
 IMPLICIT_FIELDS = {"__class__", "__dict__"}
 SHARED = (type, types.ModuleType, types.FunctionType)
 # A container this long is walked once for each set of names, and not once for each call.
@@ -176,6 +182,8 @@ class Reach:
         if name == "__dict__":
             return [*found, node.dict]
         attributes = self._entries(node.dict)
+        if name in HOOK_OPTIONS:
+            return found
         if is_a(node.value, torch.nn.Module) and name not in node.dict:
             for registry in map(attributes.use, REGISTRIES):
                 if is_a(registry, dict):
