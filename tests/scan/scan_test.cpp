@@ -64,8 +64,9 @@ TEST(Scan, GivesNoGradientThroughAnUnusedResult) {
     return std::pair{std::pair{2 * c.first, c.second + c.first * unused}, None()};
   };
   const Tensor loss = scan(cell, first, {}, {.length = 2}).first.first;
-  EXPECT_THAT(values(stack({loss, grad(loss, first.first), grad(loss, first.second)}, 0)),
-              ElementsAre(12, 4, 0));
+  const Tensor none = grad(loss, first.second, {.allow_unused = true});
+  EXPECT_THAT(values(stack({loss, grad(loss, first.first), none}, 0)), ElementsAre(12, 4, 0));
+  EXPECT_THAT([&] { grad(loss, first.second); }, fails_with("was not computed from"));
   EXPECT_TRUE(grad(loss, {&unused}).empty());
 }
 
