@@ -35,6 +35,7 @@ ScratchFile::ScratchFile() {
 }
 
 void ScratchFile::append(std::span<const std::byte> bytes) {
+  if (bytes.empty()) return;
   check(std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) == bytes.size());
   size_ += std::ssize(bytes);
 }
@@ -42,6 +43,7 @@ void ScratchFile::append(std::span<const std::byte> bytes) {
 void ScratchFile::flush() { check(std::fflush(file_.get()) == 0); }
 
 void ScratchFile::read(std::int64_t offset, std::span<std::byte> bytes) const {
+  if (bytes.empty()) return;
   check(std::fseek(file_.get(), offset, SEEK_SET) == 0 &&
         std::fread(bytes.data(), 1, bytes.size(), file_.get()) == bytes.size());
 }

@@ -48,6 +48,9 @@ def with_gradient(example: torch.Tensor) -> torch.Tensor:
 
 
 class ScanVariable(higher_order_ops.TorchHigherOrderOperatorVariable):
+    # Newer versions of PyTorch require it, for their messages.
+    _HOP_NAME = "gradatim.scan"
+
     def _call_function(self, tx: Any, args: Any, kwargs: Any) -> Any:
         step, init, xs, length, reverse = variables.LazyVariableTracker.realize_all(tuple(args))
         first = variables.ConstantVariable.create(0)
