@@ -73,6 +73,8 @@ class ScanVariable(higher_order_ops.TorchHigherOrderOperatorVariable):
                 source_target=self.value,
                 set_subgraph_inputs="flatten_manual",
                 should_flatten_outputs=True,
+                supports_aliasing=True,
+                supports_input_mutation=True,
             )
         if len(tx.output.random_calls) > draws:
             unimplemented(
