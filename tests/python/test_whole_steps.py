@@ -11,7 +11,7 @@ import gradatim
 import numpy as np
 import pytest
 import torch
-from gradatim._torch import training
+from gradatim._torch import captured_loss
 from torch import nn, optim
 from torch.nn import functional
 from torch.testing import assert_close
@@ -493,13 +493,13 @@ def test_ctrl_c_during_a_step_leaves_its_whole_update(monkeypatch):
     x = torch.randn(1, 2, 4, 4)
     eager(x).sum().backward()
     optim.SGD(eager.parameters(), lr=0.1).step()
-    run = training.run
+    run = captured_loss.run
 
     def run_and_press(*args):
         run(*args)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(training, "run", run_and_press)
+    monkeypatch.setattr(captured_loss, "run", run_and_press)
     optimizer = optim.SGD(model.parameters(), lr=0.1)
     step = gradatim.training_step(model, optimizer, loss_fn=lambda x: model(x).sum())
     with pytest.raises(KeyboardInterrupt):

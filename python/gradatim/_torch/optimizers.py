@@ -122,6 +122,15 @@ class Updater:
                 rule(value, -gradient if group["maximize"] else gradient), placeholder.dtype
             )
 
+    def run_uncompiled(self, loss: torch.Tensor) -> None:
+        self.optimizer.zero_grad()
+        loss.backward()
+        if self.clip is not None:
+            parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+            torch.nn.utils.clip_grad_norm_(parameters, self.clip)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
     def _shrink(self, gradients: list[Tensor]) -> Tensor | None:
         if self.clip is None:
             return None

@@ -1,0 +1,244 @@
+"""A loss and what follows it as one program, which is captured again when its Python changes."""
+
+import operator
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from gradatim import _C
+from gradatim._torch import hooks
+from gradatim._torch.arguments import repeat_writes, signature_of_arguments
+from gradatim._torch.assemble import refuse_unless_repeatable
+from gradatim._torch.capture import Builder, Call, Captured, used_state
+from gradatim._torch.escapes import Tensors, become, with_spent_graph
+from gradatim._torch.overlap import refuse_overlaps
+from gradatim._torch.programs import Programs
+from gradatim._torch.python_state.guards import Guards
+from gradatim._torch.python_state.state import UsedState
+from gradatim._torch.recorder import Recorder, record
+from gradatim._torch.regions import tensors_in, with_tensors
+from gradatim._torch.replays import Replay, Replays
+from gradatim._torch.running import draw_key, run
+from gradatim._torch.types import Unsupported, modes
+
+# What a program raises before it has changed anything.
+FAILURES = (RuntimeError, TypeError, BufferError, MemoryError)
+
+
+def split_result(result: Any) -> tuple[torch.Tensor, Any]:
+    """The loss, and what the step returns."""
+    if hasattr(result, "loss"):
+        result = result.loss
+    loss = result[0] if isinstance(result, tuple) and len(result) == 2 else result
+    if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.is_floating_point():
+        found = (
+            f"a tensor {loss.dtype}{list(loss.shape)}"
+            if isinstance(loss, torch.Tensor)
+            else type(loss).__name__
+        )
+        raise _C.Error(
+            f"the loss is {found}, but must be one floating-point number. "
+            "Return it alone, as (loss, aux) or as the attribute .loss; "
+            "pass the labels, or give training_step a loss_fn"
+        )
+    return loss, result
+
+
+def refuse_lost_gradients(tensors: list[torch.Tensor], what: str) -> None:
+    for x in tensors:
+        if x.requires_grad:
+            raise Unsupported(
+                f"{what} of shape {list(x.shape)} requires a gradient, which would not go "
+                "beyond the step; compute it inside loss_fn, or detach() it"
+            )
+
+
+def argument_types(captured: Captured) -> str:
+    return str([slot.like for slot in captured.slots if slot.kind == "user_input"])
+
+
+def on_device(arguments: Any, device: str) -> Any:
+    """Arguments of the same signature, whose tensors are empty."""
+    return tree_map_only(
+        torch.Tensor,
+        lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device),
+        arguments,
+    )
+
+
+def write_back(captured: Captured, targets: Tensors, inputs: Tensors) -> None:
+    written = []
+    for slot, x, dense in zip(captured.slots, targets, inputs, strict=True):
+        if slot.is_written:
+            written.append(x if dense is x else x.copy_(dense))
+        if assignment := slot.assignment:
+            assignment.site.set(with_spent_graph(x) if assignment.has_gradient else x)
+    # Autograd must notice if it saved one of them.
+    torch.autograd.graph.increment_version(written)
+
+
+def keep_escapes(captured: Captured, tensors: Tensors, arguments: Any) -> None:
+    for (_, fake), real in zip(captured.kept, tensors, strict=False):
+        become(fake, real)
+    if captured.argument_writes:
+        repeat_writes(captured.argument_writes, tensors[len(captured.kept) :], arguments)
+
+
+class Epilogue(Protocol):
+    """What a call does with its loss, such as an update."""
+
+    def signature(self) -> Any:
+        """Covers all that decides the ops which `record` adds."""
+
+    def record(self, builder: Builder, loss: _C.Tensor) -> None:
+        """Adds its buffers and its stores to the graph."""
+
+    def run_uncompiled(self, loss: torch.Tensor) -> None:
+        """Does the same in PyTorch, for a call that has no program."""
+
+
+class CapturedLoss:
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        loss_fn: Callable[..., Any],
+        epilogue: Epilogue,
+        runner: _C.Runner,
+        memory_budget: int,
+    ) -> None:
+        self._model = model
+        self._loss_fn = loss_fn
+        self._epilogue = epilogue
+        self._runner = runner
+        self._memory_budget = memory_budget
+        self._replays = Replays()
+        self._programs = Programs()
+        self._counter = torch.zeros((), dtype=torch.int64, device="cpu")
+        self.captures = 0
+        self.capture_seconds = 0.0
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Returns the loss, or `(loss, aux)`. A call that fails changes nothing."""
+        arguments = args, kwargs
+        refuse_lost_gradients(tensors_in(arguments), "an argument")
+        setting, signature = self._setting(), signature_of_arguments(arguments)
+        if replay := self._replays.find(setting, signature):
+            replay.hooks.refuse()
+            try:
+                return self._run(replay, arguments)
+            except FAILURES:
+                if not (replay.guards and replay.guards.have_inputs_changed()):
+                    raise
+                self._replays.remove(replay)
+        return self._capture_and_run(setting, signature, arguments)
+
+    def _setting(self) -> Any:
+        """All that decides the graph, beside the arguments and the Python state."""
+        return self._epilogue.signature(), modes(), hooks.active_modes()
+
+    def _capture_and_run(self, setting: Any, signature: Any, arguments: Any) -> Any:
+        mode, like = self._replays.current_mode(setting), on_device(arguments, "meta")
+        state = used_state(self._model, self._loss_fn)
+        with state.undone_on_error():
+            captured, leaves = self._capture(state, arguments)
+            gradient_hooks = hooks.GradientHooks(leaves)
+            gradient_hooks.refuse()
+            graph, numbers = self._programs.choose(captured.whole_graph)
+            self._runner.prepare(graph, torch.get_num_threads())
+        parameters = [slot.fetch(Call([])) for slot in captured.slots if slot.kind == "parameter"]
+        guards = None if captured.unsettled else Guards(state, parameters)
+        replay = Replay(
+            setting, signature, mode, like, captured, guards, graph, numbers, gradient_hooks
+        )
+        result = self._run(replay, arguments, on_failure=state.undo)
+        self._replays.add(replay)
+        return result
+
+    def _capture(self, state: UsedState, arguments: Any) -> tuple[Captured, Tensors]:
+        """Also gives the tensors that eager mode would take a gradient for."""
+        args, kwargs = arguments
+
+        def capture(recorder: Recorder) -> tuple[Captured, Tensors]:
+            builder = Builder(recorder, self._model, state)
+
+            def forward(*args: Any, **kwargs: Any) -> tuple[torch.Tensor, Any]:
+                loss, result = split_result(self._loss_fn(*args, **kwargs))
+                recorder.checkpoints.repeat_effects(loss)
+                return loss, result
+
+            loss, result = builder.call(forward, args, kwargs, hooks.refuse_on_module)
+            value, inputs = recorder.memory.read(loss), recorder.memory.inputs
+            computed = [given for given in inputs if not given.real.is_leaf]
+            refuse_lost_gradients(
+                [given.real for given in computed if _C.has_gradient(value, [given.placeholder])],
+                "a tensor that was computed beforehand",
+            )
+            self._epilogue.record(builder, value)
+            leaves = [x for given in inputs if (x := given.real).is_leaf and x.requires_grad]
+            captured = builder.finish(result, self._counter)
+            recorder.memory.release()
+            return captured, leaves
+
+        start = time.perf_counter()
+        hooks.refuse_on_module(self._model)
+        captured, leaves = record(capture)
+        self.captures += 1
+        self.capture_seconds += time.perf_counter() - start
+        return captured, leaves
+
+    def _run(
+        self, replay: Replay, arguments: Any, on_failure: Callable[[], None] = lambda: None
+    ) -> Any:
+        captured, call = replay.captured, Call(tensors_in(arguments))
+        outputs = [like.empty() for _, like in captured.outputs]
+        extras = [like.empty() for like in captured.escapes.output_types]
+        with torch.no_grad():
+            tensors = [slot.fetch(call) for slot in captured.slots]
+            if tensors[-1] is self._counter:
+                self._counter.copy_(draw_key())
+            # An assignment leaves the old tensor as it is, for whoever else holds it.
+            targets = [
+                x.clone() if slot.assignment else x
+                for slot, x in zip(captured.slots, tensors, strict=True)
+            ]
+            inputs = [x.contiguous() for x in targets]
+            has_failed = False
+            try:
+                if any(map(operator.is_not, inputs, targets)):
+                    refuse_overlaps(captured.slots, targets, for_file=False)
+                run(self._runner, replay.graph, inputs + replay.numbers, outputs + extras)
+            except FAILURES:
+                has_failed = True
+                on_failure()
+                raise
+            finally:
+                # Ctrl-C is raised as the program returns, when the update has been made.
+                if not has_failed:
+                    write_back(captured, targets, inputs)
+                    keep_escapes(captured, captured.escapes.realize(tensors, extras), arguments)
+        return with_tensors(captured.result, outputs)
+
+    def graphs_to_save(self) -> list[Captured]:
+        """One for each set of shapes that has run in the latest mode."""
+        replays = self._replays.in_latest_mode()
+        if not replays:
+            raise _C.Error("the step has no program yet; call it first")
+        again = map(self._capture_only, self._replays.unsettled())
+        # A file tells calls apart by their tensors alone: if numbers differ, the latest counts.
+        by_types = {argument_types(one): one for one in again if not one.unsettled}
+        for replay in replays:
+            refuse_unless_repeatable(replay.captured, partial(self._capture_only, replay))
+            by_types[argument_types(replay.captured)] = replay.captured
+        return list(by_types.values())
+
+    def _capture_only(self, replay: Replay) -> Captured:
+        state = used_state(self._model, self._loss_fn)
+        try:
+            with torch.enable_grad():
+                return self._capture(state, on_device(replay.arguments, "cpu"))[0]
+        finally:
+            state.undo()
