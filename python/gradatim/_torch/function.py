@@ -21,6 +21,7 @@ from gradatim._torch.types import (
     TORCH_DTYPES,
     Type,
     autocast_as,
+    device_among,
     has_storage,
     is_floating,
     memory_order,
@@ -55,7 +56,10 @@ class Layout:
         if self.strides is None:
             return self.like.empty()
         return torch.empty_strided(
-            self.like.shape, self.strides, dtype=TORCH_DTYPES[self.like.dtype], device="cpu"
+            self.like.shape,
+            self.strides,
+            dtype=TORCH_DTYPES[self.like.dtype],
+            device=self.like.device,
         )
 
 
@@ -70,8 +74,8 @@ def stand_in(x: Any, index: int | None) -> Callable[[Tensors], Any]:
         return lambda inputs: inputs[index]
     if not isinstance(x, torch.Tensor):
         return lambda _: x
-    shape, dtype = x.shape, x.dtype
-    return lambda _: torch.empty(shape, dtype=dtype, device="cpu")
+    shape, dtype, device = x.shape, x.dtype, x.device
+    return lambda _: torch.empty(shape, dtype=dtype, device=device)
 
 
 class Function:
@@ -258,7 +262,11 @@ class Function:
 
         cotangents = [_C.placeholder(values[i].dtype, values[i].shape) for i in sources]
         gradients = _C.gradients([values[i] for i in sources], leaves, cotangents)
-        reached = [i for i, gradient in zip(wanted, gradients, strict=True) if gradient]
+        reached = {
+            i: Type.of(inputs[i].real)
+            for i, gradient in zip(wanted, gradients, strict=True)
+            if gradient
+        }
         joint = _C.make_graph(arguments + cotangents, results + list(filter(None, gradients)), [])
         # The caller may change any input that eager mode would not save.
         transient = self._transient(given)
@@ -266,7 +274,10 @@ class Function:
         self.forward, backward, self.kept = _C.separate(
             joint, len(arguments), len(results), sorted(transient)
         )
-        self.saved_types = output_types(self.forward)[len(results) :]
+        device = device_among(
+            x.device for x in [*(x.real for x in inputs), *(y.like for y in self.layouts)]
+        )
+        self.saved_types = output_types(self.forward, device)[len(results) :]
         self.backward = Backward(backward, len(self.kept) + len(self.saved_types), reached, sources)
         self.routes = Routes(sources)
 
@@ -292,7 +303,11 @@ class Function:
         """The results of `run_forward`, with their history. It writes to no input."""
         inputs = [x.clone() if i in self.written else x for i, x in enumerate(inputs)]
         arguments = [make(inputs) for make in self.stand_ins]
-        with torch.set_grad_enabled(self.modes[0]), autocast_as(self.modes), undone_on_error():
+        with (
+            torch.set_grad_enabled(self.modes.is_grad_enabled),
+            autocast_as(self.modes),
+            undone_on_error(),
+        ):
             leaves = tree_leaves(self.piece.run(arguments))
         results = []
         for (i, is_base), layout in zip(self.result_leaves, self.layouts, strict=False):

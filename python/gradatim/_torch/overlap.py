@@ -1,12 +1,14 @@
 """Tensors that share memory. A program checks its own inputs, but gets copies of strided ones."""
 
+from types import SimpleNamespace
+from typing import Any
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from gradatim import _C
 from gradatim._torch.capture import Slot
-
-OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def span_of(x: torch.Tensor) -> tuple[int, int]:
@@ -14,10 +16,21 @@ def span_of(x: torch.Tensor) -> tuple[int, int]:
     return x.data_ptr(), x.data_ptr() + (last + 1) * x.element_size()
 
 
+def footprint(x: torch.Tensor) -> NDArray[Any]:
+    """An array at the tensor's addresses, which may be a GPU's. It must not be read."""
+    size = x.element_size()
+    interface = {
+        "data": (x.data_ptr(), True),
+        "shape": tuple(x.shape),
+        "strides": tuple(stride * size for stride in x.stride()),
+        "typestr": f"|V{size}",
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
 def share_memory(*pair: torch.Tensor) -> bool:
     """Exactly: two columns of one matrix do not."""
-    first, second = (x.detach().view(OF_SIZE[x.element_size()]).numpy() for x in pair)
-    return bool(np.shares_memory(first, second))
+    return pair[0].device == pair[1].device and bool(np.shares_memory(*map(footprint, pair)))
 
 
 def conflict(first: Slot, second: Slot, for_file: bool) -> bool:

@@ -1,14 +1,16 @@
 """What the importer knows of a PyTorch tensor."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
 
 from gradatim import _C
+from gradatim._torch import cuda
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,6 +25,7 @@ DTYPES: dict[torch.dtype, _C.DType] = {
     torch.float64: _C.DType.f64,
 }
 TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
+CPU = torch.device("cpu")
 HUGE_BYTES = 4 << 20
 CACHE_LINE = 64
 SETTINGS = (type(None), bool, int, float, str, torch.dtype, torch.device, torch.memory_format)
@@ -43,29 +46,39 @@ class Declined(Unsupported):
 class Type:
     dtype: _C.DType
     shape: list[int]
+    device: torch.device = CPU
 
     @staticmethod
     def of(tensor: torch.Tensor) -> "Type":
         if tensor.dtype not in DTYPES:
             raise Unsupported(f"the dtype {tensor.dtype}")
-        if tensor.device.type != "cpu":
+        if tensor.device.type not in ("cpu", cuda.DEVICE_TYPE):
             raise Unsupported(f"the device {tensor.device}")
         if not has_storage(tensor) or tensor.is_nested or tensor.is_neg():
             raise Unsupported("a sparse, nested, transformed or lazily negated tensor")
-        return Type(DTYPES[tensor.dtype], list(tensor.shape))
+        return Type(DTYPES[tensor.dtype], list(tensor.shape), tensor.device)
 
     def empty(self) -> torch.Tensor:
-        return torch.empty(self.shape, dtype=TORCH_DTYPES[self.dtype], device="cpu")
+        return torch.empty(self.shape, dtype=TORCH_DTYPES[self.dtype], device=self.device)
 
     def empty_on_huge_pages(self) -> torch.Tensor:
         """By NumPy, which asks for huge pages. Small pages cost more to map than to fill."""
         dtype = TORCH_DTYPES[self.dtype]
         size = math.prod(self.shape) * dtype.itemsize
-        if size < HUGE_BYTES:
+        if size < HUGE_BYTES or self.device != CPU:
             return self.empty()
         memory = np.empty(size + CACHE_LINE, np.uint8)
         start = -memory.ctypes.data % CACHE_LINE
         return torch.from_numpy(memory[start : start + size]).view(dtype).view(self.shape)
+
+
+def device_among(devices: Iterable[torch.device]) -> torch.device:
+    """Where a program over tensors on these devices runs: on their GPU, if they have one."""
+    gpus = set(devices) - {CPU}
+    if len(gpus) > 1:
+        names = " and ".join(sorted(map(str, gpus)))
+        raise Unsupported(f"a way to use {names} in one program; keep the model on one GPU")
+    return gpus.pop() if gpus else CPU
 
 
 def is_floating(dtype: _C.DType) -> bool:
@@ -107,10 +120,31 @@ def signature_of(leaf: Any) -> Any:
     return type(leaf), repr(leaf) if isinstance(leaf, (*SETTINGS, torch.Size, slice)) else None
 
 
-def modes() -> tuple[Any, ...]:
-    """The settings of this thread that decide which ops a function runs."""
-    casts_to = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
-    return torch.is_grad_enabled(), casts_to, torch.get_default_dtype()
+class Modes(NamedTuple):
+    """The settings that decide which ops a function runs."""
+
+    is_grad_enabled: bool
+    # For each type of device, the dtype that autocast gives, if it is on.
+    casts_to: tuple[tuple[str, torch.dtype | None], ...]
+    default_dtype: torch.dtype
+    allows_tf32: tuple[bool, bool]
+
+
+def allows_tf32() -> tuple[bool, bool]:
+    """In a GPU's products, and in its convolutions.
+
+    Each of PyTorch's ways to say so shows here, while reading `allow_tf32` may raise an error.
+    """
+    precision = torch._C._get_fp32_precision_getter
+    return precision("cuda", "matmul") == "tf32", precision("cuda", "conv") == "tf32"
+
+
+def modes() -> Modes:
+    casts_to = tuple(
+        (kind, torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None)
+        for kind in ("cpu", cuda.DEVICE_TYPE)
+    )
+    return Modes(torch.is_grad_enabled(), casts_to, torch.get_default_dtype(), allows_tf32())
 
 
 def untraced(function: Function) -> Function:
@@ -118,7 +152,13 @@ def untraced(function: Function) -> Function:
     return cast("Function", torch.compiler.disable(function))
 
 
-def autocast_as(earlier: tuple[Any, ...]) -> torch.autocast:
+@contextmanager
+def autocast_as(earlier: Modes) -> Iterator[None]:
     """Autocast as it was when `modes` gave `earlier`, but with no cache to leave a tensor in."""
-    _, casts_to, _ = earlier
-    return torch.autocast("cpu", casts_to, enabled=casts_to is not None, cache_enabled=False)
+    with ExitStack() as stack:
+        for kind, dtype in earlier.casts_to:
+            if dtype is not None or torch.is_autocast_enabled(kind):
+                stack.enter_context(
+                    torch.autocast(kind, dtype, enabled=dtype is not None, cache_enabled=False)
+                )
+        yield
