@@ -2,8 +2,9 @@
 
 import operator
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import repeat
 from typing import Any, Protocol
 
 import torch
@@ -22,7 +23,7 @@ from gradatim._torch.python_state.state import UsedState
 from gradatim._torch.recorder import Recorder, record
 from gradatim._torch.regions import tensors_in, with_tensors
 from gradatim._torch.replays import Replay, Replays
-from gradatim._torch.running import draw_key, run
+from gradatim._torch.running import draw_key, prepare, run
 from gradatim._torch.types import Unsupported, modes
 
 # What a program raises before it has changed anything.
@@ -61,11 +62,11 @@ def argument_types(captured: Captured) -> str:
     return str([slot.like for slot in captured.slots if slot.kind == "user_input"])
 
 
-def on_device(arguments: Any, device: str) -> Any:
+def on_devices(arguments: Any, devices: Iterator[Any]) -> Any:
     """Arguments of the same signature, whose tensors are empty."""
     return tree_map_only(
         torch.Tensor,
-        lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device),
+        lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=next(devices)),
         arguments,
     )
 
@@ -141,14 +142,15 @@ class CapturedLoss:
         return self._epilogue.signature(), modes(), hooks.active_modes()
 
     def _capture_and_run(self, setting: Any, signature: Any, arguments: Any) -> Any:
-        mode, like = self._replays.current_mode(setting), on_device(arguments, "meta")
+        mode, like = self._replays.current_mode(setting), on_devices(arguments, repeat("meta"))
         state = used_state(self._model, self._loss_fn)
         with state.undone_on_error():
             captured, leaves = self._capture(state, arguments)
             gradient_hooks = hooks.GradientHooks(leaves)
             gradient_hooks.refuse()
             graph, numbers = self._programs.choose(captured.whole_graph)
-            self._runner.prepare(graph, torch.get_num_threads())
+            types = [slot.like for slot in captured.slots]
+            prepare(self._runner, graph, types, len(tensors_in(arguments)))
         parameters = [slot.fetch(Call([])) for slot in captured.slots if slot.kind == "parameter"]
         guards = None if captured.unsettled else Guards(state, parameters)
         replay = Replay(
@@ -210,7 +212,13 @@ class CapturedLoss:
             try:
                 if any(map(operator.is_not, inputs, targets)):
                     refuse_overlaps(captured.slots, targets, for_file=False)
-                run(self._runner, replay.graph, inputs + replay.numbers, outputs + extras)
+                run(
+                    self._runner,
+                    replay.graph,
+                    inputs + replay.numbers,
+                    outputs + extras,
+                    len(call.arguments),
+                )
             except FAILURES:
                 has_failed = True
                 on_failure()
@@ -239,6 +247,7 @@ class CapturedLoss:
         state = used_state(self._model, self._loss_fn)
         try:
             with torch.enable_grad():
-                return self._capture(state, on_device(replay.arguments, "cpu"))[0]
+                devices = (slot.like.device for slot in replay.captured.slots)
+                return self._capture(state, on_devices(replay.arguments, devices))[0]
         finally:
             state.undo()

@@ -18,7 +18,7 @@ from gradatim import _C
 from gradatim._torch.active import active
 from gradatim._torch.process_wide import Shared
 from gradatim._torch.regions import record_checkpoint, tensors_in
-from gradatim._torch.types import autocast_as, modes
+from gradatim._torch.types import Modes, autocast_as, modes
 
 if TYPE_CHECKING:
     from gradatim._torch.recorder import Recorder
@@ -103,7 +103,7 @@ class Checkpoint:
     end: Moment
     # Where the second run stops early, if it does.
     stop: Moment | None
-    modes: tuple[Any, ...]
+    modes: Modes
     random_key: _C.Tensor
 
 

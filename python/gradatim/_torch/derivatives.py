@@ -9,7 +9,7 @@ import torch
 from torch.autograd import forward_ad
 
 from gradatim import _C
-from gradatim._torch.running import output_types, run
+from gradatim._torch.running import run
 from gradatim._torch.types import Type, has_storage, untraced
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Backward:
     """The backward passes of a function. All of them can do with what its forward pass saves."""
 
     def __init__(
-        self, graph: _C.Graph, saved: int, reached: list[int], sources: dict[int, set[int]]
+        self, graph: _C.Graph, saved: int, reached: dict[int, Type], sources: dict[int, set[int]]
     ) -> None:
         """`graph` takes `saved` values, and then a cotangent for each result in `sources`.
 
@@ -45,7 +45,7 @@ class Backward:
         self.whole = Program(
             graph,
             list(range(saved + len(sources))),
-            list(zip(reached, output_types(graph), strict=True)),
+            list(reached.items()),
         )
         self.programs = {tuple(sources): self.whole}
 

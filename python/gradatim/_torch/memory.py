@@ -16,7 +16,15 @@ from torch.utils._mode_utils import no_dispatch
 from gradatim import _C
 from gradatim._torch.rules.indexing import overwrite
 from gradatim._torch.rules.table import flat
-from gradatim._torch.types import TORCH_DTYPES, Type, Unsupported, is_floating, storage_of
+from gradatim._torch.types import (
+    CPU,
+    TORCH_DTYPES,
+    Type,
+    Unsupported,
+    device_among,
+    is_floating,
+    storage_of,
+)
 
 View = Callable[[_C.Tensor], _C.Tensor]
 # From the whole and a new value for the part, to the new whole.
@@ -95,6 +103,8 @@ class Memory:
         self.fake_mode = FakeTensorMode()
         self.inputs: list[Input] = []
         self.depth = 0
+        # The GPU that the code has used, if any.
+        self.device = CPU
         self.announces_writes = True
         # By the id of a fake or real tensor, which an alias or an input keeps alive.
         self._aliases: dict[int, Alias] = {}
@@ -105,16 +115,17 @@ class Memory:
             meta = torch.empty(like.shape, dtype=TORCH_DTYPES[like.dtype], device="meta")
             if strides is not None:
                 meta = meta.new_empty_strided(like.shape, strides)
-            return FakeTensor(self.fake_mode, meta, torch.device("cpu"))
+            return FakeTensor(self.fake_mode, meta, like.device)
 
     def add(self, fake: torch.Tensor, value: _C.Tensor, depth: int | None = None) -> Alias:
         """Makes `fake` a tensor with a storage of its own."""
+        self.device = device_among([self.device, fake.device])
         return self.bind(fake, Alias(fake, Storage(self.depth if depth is None else depth), value))
 
     def fresh(
         self, value: _C.Tensor, strides: tuple[int, ...] | None = None, *, writable: bool = True
     ) -> torch.Tensor:
-        fake = self.blank(Type(value.dtype, value.shape), strides)
+        fake = self.blank(Type(value.dtype, value.shape, self.device), strides)
         return self.add(fake, value, None if writable else -1).fake
 
     def add_view(
