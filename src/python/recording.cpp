@@ -6,7 +6,10 @@
 
 #include "autodiff/backward.h"
 #include "autodiff/flow.h"
+#include "base/float_mode.h"
 #include "compile/trace/scan_body.h"
+#include "ir/interpreter.h"
+#include "passes/core/cost.h"
 #include "python/bindings.h"
 #include "tensor/capture.h"
 #include "tensor/random.h"
@@ -134,6 +137,37 @@ Graph make_graph(const Tensors& inputs, const Tensors& outputs,
   return Graph(tape.graph());
 }
 
+// The graph behind one value, without the effects recorded so far; the positions of its inputs
+// among the candidates; and roughly how long it takes. Nothing if it needs any other input.
+std::optional<std::tuple<Graph, std::vector<std::size_t>, double>> make_probe(
+    const Tensor& value, const Tensors& candidates) {
+  const Tape tape({.outputs = {value}});
+  const std::vector<Id> ids = ids_of(candidates);
+  std::vector<std::size_t> positions;
+  for (const Tensor& input : tape.inputs()) {
+    const auto found = std::ranges::find(ids, id_of(input));
+    if (found == ids.end()) return std::nullopt;
+    positions.push_back(static_cast<std::size_t>(found - ids.begin()));
+  }
+  ir::Graph graph = tape.graph();
+  const double seconds = passes::estimate_seconds(graph);
+  return std::tuple{Graph(std::move(graph)), std::move(positions), seconds};
+}
+
+// Runs a graph with one output, on the host, with nothing to compile.
+void interpret(const Graph& graph, const std::vector<Array>& inputs, const Array& output) {
+  const DefaultFloatMode float_mode;
+  std::vector<ir::Array> values;
+  for (const CallersTensor& input : memory_of(inputs, "input"))
+    values.push_back({input.type, {input.bytes.begin(), input.bytes.end()}});
+  const ir::Graph& ops = *graph.step.graph;
+  const auto type_of_input = [&](ir::Value input) { return ops.type(input); };
+  if (!std::ranges::equal(values, ops.inputs(), {}, &ir::Array::type, type_of_input))
+    reject("a tensor has another shape or dtype than when it was captured");
+  const std::vector<ir::Array> results = ir::interpret(ops, values);
+  std::ranges::copy(results.at(0).bytes, memory_of({output}, "output")[0].bytes.begin());
+}
+
 }  // namespace
 
 void bind_recording(nb::module_& module) {
@@ -142,6 +176,7 @@ void bind_recording(nb::module_& module) {
   module.def("next_random_key", next_random_key).def("make_graph", make_graph);
   module.def("gradients", gradients).def("has_gradient", has_gradient).def("scan", scan);
   module.def("gradient_sources", gradient_sources).def("set_random_key", set_random_key);
+  module.def("make_probe", make_probe).def("interpret", interpret);
   module.def("checkpoint",
              [](const std::function<Tensors()>& function) { return checkpoint(function)(); });
   module.def("check",

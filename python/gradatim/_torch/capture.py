@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -18,9 +18,11 @@ from gradatim._torch.modules import Scopes
 from gradatim._torch.python_state.holders import Contents, Site
 from gradatim._torch.python_state.observer import Observer
 from gradatim._torch.python_state.state import Change, UsedState
+from gradatim._torch.reads import Reads
 from gradatim._torch.recorder import Recorder
 from gradatim._torch.refusals import refuse_builtin
 from gradatim._torch.regions import tensors_in, with_tensors
+from gradatim._torch.running import draw_key
 from gradatim._torch.types import SETTINGS, Type, Unsupported
 
 
@@ -29,6 +31,11 @@ class Call:
     """The tensors of one call."""
 
     arguments: Tensors
+
+    @cached_property
+    def key(self) -> torch.Tensor:
+        """Drawn once, so that every probe and every attempt gets the same random numbers."""
+        return draw_key()
 
     def argument(self, position: int) -> torch.Tensor:
         return self.arguments[position]
@@ -184,7 +191,7 @@ class Builder:
             return scopes.inside(module)
 
         observer = self.recorder.observer = Observer(in_method, refuse_builtin)
-        with self.recorder.listening(), observer.feeding(self.state.follower):
+        with self.recorder.listening(), Reads(), observer.feeding(self.state.follower):
             return observer.call(function)
 
     def _check_borrowed(self) -> None:
@@ -234,6 +241,20 @@ class Builder:
         return next(
             given.placeholder for given in self.recorder.memory.inputs if given.alias is alias
         )
+
+    def sources(self) -> dict[_C.Tensor, Callable[[Call], torch.Tensor]]:
+        """How a call gets each input of the graph so far, whichever tensor it is by then."""
+
+        def fetch(call: Call, placeholder: _C.Tensor, real: torch.Tensor) -> torch.Tensor:
+            return slots[placeholder].fetch(call) if placeholder in slots else real
+
+        slots = self.slots
+        inputs = {given.placeholder: given.real for given in self.recorder.memory.inputs}
+        return {
+            **{one: partial(fetch, placeholder=one, real=real) for one, real in inputs.items()},
+            **{one: slot.fetch for one, slot in slots.items()},
+            self.recorder.key: lambda call: call.key,
+        }
 
     def add_buffer(self, name: str, like: Type, fetch: Callable[[Call], torch.Tensor]) -> _C.Tensor:
         placeholder = _C.placeholder(like.dtype, like.shape)

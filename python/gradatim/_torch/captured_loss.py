@@ -3,6 +3,7 @@
 import operator
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import repeat
 from typing import Any, Protocol
@@ -16,18 +17,23 @@ from gradatim._torch.arguments import repeat_writes, signature_of_arguments
 from gradatim._torch.assemble import refuse_unless_repeatable
 from gradatim._torch.capture import Builder, Call, Captured, used_state
 from gradatim._torch.escapes import Tensors, become, with_spent_graph
+from gradatim._torch.numbers import settle
 from gradatim._torch.overlap import refuse_overlaps
+from gradatim._torch.paths import Paths
 from gradatim._torch.programs import Programs
 from gradatim._torch.python_state.guards import Guards
-from gradatim._torch.python_state.state import UsedState
+from gradatim._torch.python_state.state import Change, UsedState
 from gradatim._torch.recorder import Recorder, record
 from gradatim._torch.regions import tensors_in, with_tensors
 from gradatim._torch.replays import Replay, Replays
-from gradatim._torch.running import draw_key, prepare, run
+from gradatim._torch.running import prepare, run
+from gradatim._torch.speculation import Decision, Prober, Speculation
 from gradatim._torch.types import Unsupported, modes
 
 # What a program raises before it has changed anything.
 FAILURES = (RuntimeError, TypeError, BufferError, MemoryError)
+# What a replay gives for a call that decides otherwise than its capture did.
+OTHER_PATH = object()
 
 
 def split_result(result: Any) -> tuple[torch.Tensor, Any]:
@@ -89,6 +95,16 @@ def keep_escapes(captured: Captured, tensors: Tensors, arguments: Any) -> None:
         repeat_writes(captured.argument_writes, tensors[len(captured.kept) :], arguments)
 
 
+def settle_numbers(changes: list[Change], old: set[int]) -> None:
+    for site, _, new in changes:
+        if (plain := settle(new, old)) is not new:
+            site.set(plain)
+
+
+class StandInRefused(Exception):
+    """The code has failed after it got a stand-in for a value. `json.dumps` takes none, for one."""
+
+
 class Epilogue(Protocol):
     """What a call does with its loss, such as an update."""
 
@@ -118,6 +134,8 @@ class CapturedLoss:
         self._memory_budget = memory_budget
         self._replays = Replays()
         self._programs = Programs()
+        self._prober = Prober(runner)
+        self._defers = True
         self._counter = torch.zeros((), dtype=torch.int64, device="cpu")
         self.captures = 0
         self.capture_seconds = 0.0
@@ -127,52 +145,123 @@ class CapturedLoss:
         arguments = args, kwargs
         refuse_lost_gradients(tensors_in(arguments), "an argument")
         setting, signature = self._setting(), signature_of_arguments(arguments)
-        if replay := self._replays.find(setting, signature):
-            replay.hooks.refuse()
-            try:
-                return self._run(replay, arguments)
-            except FAILURES:
-                if not (replay.guards and replay.guards.have_inputs_changed()):
-                    raise
-                self._replays.remove(replay)
-        return self._capture_and_run(setting, signature, arguments)
+        call, paths = Call(tensors_in(arguments)), self._replays.paths(setting, signature)
+        if not paths.are_abandoned or self._memory_budget:
+            # The call's decisions, as far as probes have found them.
+            path: list[bytes] = []
+            for replay in self._replays.candidates(setting, signature, path):
+                try:
+                    result = self._replay(replay, arguments, call, path)
+                except FAILURES:
+                    if not (replay.guards and replay.guards.have_inputs_changed()):
+                        raise
+                    self._replays.remove(replay)
+                    break
+                if result is not OTHER_PATH:
+                    self._replays.note_use(replay)
+                    return result
+        if paths.are_too_many:
+            paths.report_uncompiled(bool(self._memory_budget))
+            return self._run_uncompiled(args, kwargs)
+        capture = partial(self._capture_and_run, setting, signature, arguments, call, paths)
+        with suppress(StandInRefused):
+            return capture()
+        self._defers = False
+        try:
+            return capture()
+        except BaseException:
+            self._defers = True
+            raise
+
+    def _replay(self, replay: Replay, arguments: Any, call: Call, path: list[bytes]) -> Any:
+        replay.hooks.refuse()
+        if not replay.decisions:
+            return self._run(replay, arguments, call)
+        is_first_choice = not path
+        if is_first_choice and replay.paths.is_steady:
+            # Off its path a program can fail in any way, so only the probes can tell why it did.
+            with suppress(*FAILURES):
+                return self._run(replay, arguments, call)
+        is_followed = self._prober.follows(replay.decisions, call, path)
+        replay.paths.is_steady = is_followed and is_first_choice
+        if not is_followed:
+            return OTHER_PATH
+        with self._prober.on_known_path():
+            return self._run(replay, arguments, call)
+
+    def _run_uncompiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        loss, result = split_result(self._loss_fn(*args, **kwargs))
+        self._epilogue.run_uncompiled(loss)
+        return tree_map_only(torch.Tensor, torch.Tensor.detach, result)
 
     def _setting(self) -> Any:
         """All that decides the graph, beside the arguments and the Python state."""
         return self._epilogue.signature(), modes(), hooks.active_modes()
 
-    def _capture_and_run(self, setting: Any, signature: Any, arguments: Any) -> Any:
+    def _capture_and_run(
+        self, setting: Any, signature: Any, arguments: Any, call: Call, paths: Paths
+    ) -> Any:
         mode, like = self._replays.current_mode(setting), on_devices(arguments, repeat("meta"))
         state = used_state(self._model, self._loss_fn)
         with state.undone_on_error():
-            captured, leaves = self._capture(state, arguments)
+            captured, leaves, decisions = self._capture(state, arguments, call)
             gradient_hooks = hooks.GradientHooks(leaves)
             gradient_hooks.refuse()
             graph, numbers = self._programs.choose(captured.whole_graph)
+            if decisions:
+                paths.add(decisions, _C.split_constants(captured.whole_graph)[0])
             types = [slot.like for slot in captured.slots]
-            prepare(self._runner, graph, types, len(tensors_in(arguments)))
+            prepare(self._runner, graph, types, len(call.arguments))
         parameters = [slot.fetch(Call([])) for slot in captured.slots if slot.kind == "parameter"]
         guards = None if captured.unsettled else Guards(state, parameters)
         replay = Replay(
-            setting, signature, mode, like, captured, guards, graph, numbers, gradient_hooks
+            setting,
+            signature,
+            mode,
+            like,
+            captured,
+            guards,
+            graph,
+            numbers,
+            gradient_hooks,
+            decisions,
+            paths,
         )
-        result = self._run(replay, arguments, on_failure=state.undo)
+        with self._prober.on_known_path():
+            result = self._run(replay, arguments, call, on_failure=state.undo)
+        settle_numbers(captured.changes, set(state.reached.references))
         self._replays.add(replay)
         return result
 
-    def _capture(self, state: UsedState, arguments: Any) -> tuple[Captured, Tensors]:
+    def _capture(
+        self, state: UsedState, arguments: Any, call: Call, earlier: list[Decision] | None = None
+    ) -> tuple[Captured, Tensors, list[Decision]]:
         """Also gives the tensors that eager mode would take a gradient for."""
         args, kwargs = arguments
 
-        def capture(recorder: Recorder) -> tuple[Captured, Tensors]:
+        def capture(recorder: Recorder) -> tuple[Captured, Tensors, list[Decision]]:
             builder = Builder(recorder, self._model, state)
+            speculation = recorder.speculation = Speculation(
+                recorder.memory,
+                builder.sources,
+                recorder.key,
+                self._prober,
+                call,
+                earlier,
+                defers=self._defers,
+            )
 
             def forward(*args: Any, **kwargs: Any) -> tuple[torch.Tensor, Any]:
                 loss, result = split_result(self._loss_fn(*args, **kwargs))
                 recorder.checkpoints.repeat_effects(loss)
                 return loss, result
 
-            loss, result = builder.call(forward, args, kwargs, hooks.refuse_on_module)
+            try:
+                loss, result = builder.call(forward, args, kwargs, hooks.refuse_on_module)
+            except Exception as error:
+                if speculation.has_deferred:
+                    raise StandInRefused from error
+                raise
             value, inputs = recorder.memory.read(loss), recorder.memory.inputs
             computed = [given for given in inputs if not given.real.is_leaf]
             refuse_lost_gradients(
@@ -183,25 +272,29 @@ class CapturedLoss:
             leaves = [x for given in inputs if (x := given.real).is_leaf and x.requires_grad]
             captured = builder.finish(result, self._counter)
             recorder.memory.release()
-            return captured, leaves
+            return captured, leaves, speculation.decisions
 
         start = time.perf_counter()
         hooks.refuse_on_module(self._model)
-        captured, leaves = record(capture)
+        found = record(capture)
         self.captures += 1
         self.capture_seconds += time.perf_counter() - start
-        return captured, leaves
+        return found
 
     def _run(
-        self, replay: Replay, arguments: Any, on_failure: Callable[[], None] = lambda: None
+        self,
+        replay: Replay,
+        arguments: Any,
+        call: Call,
+        on_failure: Callable[[], None] = lambda: None,
     ) -> Any:
-        captured, call = replay.captured, Call(tensors_in(arguments))
+        captured = replay.captured
         outputs = [like.empty() for _, like in captured.outputs]
         extras = [like.empty() for like in captured.escapes.output_types]
         with torch.no_grad():
             tensors = [slot.fetch(call) for slot in captured.slots]
             if tensors[-1] is self._counter:
-                self._counter.copy_(draw_key())
+                self._counter.copy_(call.key)
             # An assignment leaves the old tensor as it is, for whoever else holds it.
             targets = [
                 x.clone() if slot.assignment else x
@@ -248,6 +341,7 @@ class CapturedLoss:
         try:
             with torch.enable_grad():
                 devices = (slot.like.device for slot in replay.captured.slots)
-                return self._capture(state, on_devices(replay.arguments, devices))[0]
+                arguments = on_devices(replay.arguments, devices)
+                return self._capture(state, arguments, Call([]), replay.decisions)[0]
         finally:
             state.undo()

@@ -26,6 +26,7 @@ from gradatim._torch.rewrites import REWRITES
 from gradatim._torch.rules import RULES, layers, views
 from gradatim._torch.rules.table import Rule, conform
 from gradatim._torch.source_locations import SourceLocations
+from gradatim._torch.speculation import Speculation
 from gradatim._torch.types import Declined, Type, Unsupported, memory_order, storage_of
 
 Result = TypeVar("Result")
@@ -69,6 +70,8 @@ class Recorder(TorchDispatchMode):
         self.borrowed: list[tuple[torch.Tensor, bytes]] = []
         # None under Dynamo, which follows the Python itself.
         self.observer: Observer | None = None
+        # None where no Python will be there to take another path: under Dynamo, and in an export.
+        self.speculation: Speculation | None = None
         self.checkpoints = Checkpoints(self)
         # The ops that are being decomposed.
         self._open: list[Any] = []
@@ -168,10 +171,6 @@ class Recorder(TorchDispatchMode):
             self._open.pop()
 
     def _decompose(self, op: Any, args: Arguments, kwargs: Options) -> Any:
-        if op is aten._local_scalar_dense.default:
-            raise Unsupported(
-                "a way to read a value in mid-graph; return the tensor, or use torch.where"
-            )
         # First the form that PyTorch's own gradient is taken through.
         function = (
             op.decompose

@@ -1,6 +1,7 @@
 """The captures of a step, and which of them may serve a call."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +10,10 @@ import torch
 from gradatim import _C
 from gradatim._torch.capture import Captured
 from gradatim._torch.hooks import GradientHooks
+from gradatim._torch.paths import MAX_PATHS, Paths
 from gradatim._torch.python_state.guards import Guards
 from gradatim._torch.source_locations import users_line
+from gradatim._torch.speculation import Decision
 
 MAX_REPLAYS = 64
 # A call may have to try the guards of all that have its signature.
@@ -35,6 +38,16 @@ class Replay:
     # The graph's inputs beyond the capture's slots.
     numbers: list[torch.Tensor]
     hooks: GradientHooks
+    decisions: list[Decision]
+    # Shared by all captures for its setting and signature.
+    paths: Paths
+
+    def fork(self, path: list[bytes]) -> str | None:
+        """Names the first of its decisions that differs from the path's."""
+        for decision, bits in zip(self.decisions, path, strict=False):
+            if decision.bits != bits:
+                return "the value that it reads at {}:{}".format(*decision.place)
+        return None
 
 
 class Replays:
@@ -45,18 +58,28 @@ class Replays:
         self._broken: str | None = None
         self._has_warned = False
 
-    def find(self, setting: Any, signature: Any) -> Replay | None:
+    def _alike(self, setting: Any, signature: Any) -> Iterator[Replay]:
+        for replay in self._replays[::-1]:
+            if replay.signature == signature and replay.setting == setting:
+                yield replay
+
+    def paths(self, setting: Any, signature: Any) -> Paths:
+        return next((one.paths for one in self._alike(setting, signature)), None) or Paths()
+
+    def candidates(self, setting: Any, signature: Any, path: list[bytes]) -> Iterator[Replay]:
+        """Those whose guards hold, and that agree with `path`, which may grow meanwhile."""
         self._broken = None
-        for replay in reversed(self._replays):
-            if replay.guards and replay.signature == signature and replay.setting == setting:
+        for replay in self._alike(setting, signature):
+            if replay.guards and not replay.fork(path):
                 cause = replay.guards.broken()
                 if cause is None:
-                    self._replays.remove(replay)
-                    self._replays.append(replay)
-                    self._captures_in_a_row = 0
-                    return replay
-                self._broken = self._broken or cause
-        return None
+                    yield replay
+                self._broken = self._broken or cause or replay.fork(path)
+
+    def note_use(self, replay: Replay) -> None:
+        self._replays.remove(replay)
+        self._replays.append(replay)
+        self._captures_in_a_row = 0
 
     def current_mode(self, setting: Any) -> object:
         # Trying the latest of each mode is enough.
@@ -74,7 +97,7 @@ class Replays:
         kept = (one for one in self._replays if one.guards or one.signature != replay.signature)
         self._replays = [*kept, replay]
         alike = [one for one in self._replays if one.signature == replay.signature]
-        if len(alike) > MAX_FOR_SIGNATURE:
+        if len(alike) > MAX_FOR_SIGNATURE + MAX_PATHS * bool(replay.decisions):
             self._replays.remove(alike[0])
         del self._replays[:-MAX_REPLAYS]
         self._count(replay.captured.unsettled)

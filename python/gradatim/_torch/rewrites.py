@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from gradatim._torch.active import active
 from gradatim._torch.control import scan
+from gradatim._torch.reads import SCALAR_READS
 from gradatim._torch.types import Unsupported
 
 # A recurrent layer's next state, from its state, the input's part and the state's part.
@@ -153,6 +154,7 @@ def recurrent(cell: Cell) -> Callable[..., tuple[Tensor, ...]]:
 
 # Named as rules are.
 REWRITES: dict[str, Callable[..., Any]] = {
+    **SCALAR_READS,
     "split_with_sizes": split_with_sizes,
     "unbind.int": unbind,
     "lift_fresh": lift_fresh,

@@ -18,8 +18,17 @@ LIBRARIES = (
     str(Path(__file__).parents[1]) + "/",
     str(Path(sys.modules["contextlib"].__file__ or "")),
 )
+GO_BETWEENS = (LIBRARIES[1], LIBRARIES[0] + "overrides.py", LIBRARIES[0] + "utils/_device.py")
 # This many runs of one op, from one line of one module, count as an unrolled loop.
 LONG_LOOP = 64
+
+
+def calling_frame() -> FrameType:
+    """The nearest that is not ours, and does not just pass a call on to a mode."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(GO_BETWEENS):
+        frame = frame.f_back
+    return frame
 
 
 def users_line() -> tuple[str, int]:
