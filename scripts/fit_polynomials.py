@@ -44,6 +44,8 @@ def fit_vector_math() -> None:
         fit(name, lambda r: (mp.expm1(r) - r) / r**2, abs, (-0.347, 0.347), terms)
     for name, terms in (("kLog32", 3), ("kLog64", 7)):
         fit(name, lambda z: (2 * mp.atanh(z**0.5) / z**0.5 - 2) / z, abs, (0, 0.0295), terms)
+    for name, terms in (("kAtan32", 5), ("kAtan64", 13)):
+        fit(name, lambda z: (mp.atan(z**0.5) / z**0.5 - 1) / z, abs, (0, 0.25), terms)
     fit("kSin", lambda z: mp.sinc(z**0.5), lambda _: 1, (0, 2.468), 6)
     fit("kErfNear32", lambda z: mp.erf(z**0.5) / z**0.5 - 1, lambda _: 1, (0, 1), 7)
     fit("kErfFar32", lambda t: mp.log(mp.erfc(1 + t)), lambda t: mp.erfc(1 + t), (0, 3), 7)

@@ -63,6 +63,16 @@ Tensor pow_vjp(const VjpArgs& a) {
   return a.cotangent * where(at_zero & (exponent >= 0), 0, slope);
 }
 
+// The origin has no angle, and gets no gradient.
+Tensor atan2_vjp(const VjpArgs& a) {
+  const Tensor& y = a.inputs[0];
+  const Tensor& x = a.inputs[1];
+  const Tensor squared_radius = square(x) + square(y);
+  const Tensor at_origin = squared_radius == 0;
+  const Tensor scale = where(at_origin, 0, 1 / where(at_origin, 1, squared_radius));
+  return a.cotangent * (a.wanted == 0 ? x : -y) * scale;
+}
+
 Tensor share_unless(const Tensor& lost, const VjpArgs& a) {
   const Tensor tied = a.inputs[0] == a.inputs[1];
   return where(lost, 0, where(tied, a.cotangent * 0.5, a.cotangent));
@@ -193,6 +203,7 @@ Rule rule_for(ir::OpKind kind) {
     case Kind::div: return div_vjp;
     case Kind::rem: return rem_vjp;
     case Kind::pow: return pow_vjp;
+    case Kind::atan2: return atan2_vjp;
     case Kind::maximum: return maximum_vjp;
     case Kind::minimum: return minimum_vjp;
     case Kind::select: return select_vjp;
@@ -223,6 +234,7 @@ Rule rule_for(ir::OpKind kind) {
     case Kind::ne:
     case Kind::lt:
     case Kind::le:
+    case Kind::sort:
     case Kind::stop_gradient:
     case Kind::optimization_barrier:
     case Kind::store:

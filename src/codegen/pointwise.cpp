@@ -128,6 +128,7 @@ Lanes apply(ir::OpKind kind, std::span<const Lanes> operands, DType to) {
     case OpKind::div: return divide(x, y);
     case OpKind::rem: return remainder(x, y);
     case OpKind::pow: return pow(x, y);
+    case OpKind::atan2: return atan2(x, y);
     case OpKind::maximum:
       return has_native_extremes(x) ? native_maximum(x, y) : extreme(at_least, x, y);
     case OpKind::minimum:

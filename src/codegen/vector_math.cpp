@@ -32,6 +32,13 @@ constexpr std::array kLog32 = {0.666667819, 0.399769813, 0.29884991};
 constexpr std::array kLog64 = {0.6666666666666737,  0.39999999999397445, 0.28571428745996863,
                                0.22222198213077984, 0.18183582853289504, 0.15313576213346528,
                                0.14800731001529535};
+// (atan(r) - r) / r^3 in powers of r^2, for |r| <= 1 / 2.
+constexpr std::array kAtan32 = {-0.3333323, 0.199940845, -0.141734555, 0.101530984, -0.0512179621};
+constexpr std::array kAtan64 = {-0.3333333333333331,  0.19999999999992635,   -0.14285714284910192,
+                                0.11111111066428682,  -0.09090907615596884,  0.07692276188497078,
+                                -0.06666209084514126, 0.05877695309127961,   -0.05229417389451318,
+                                0.04587304380953037,  -0.037068883058935596, 0.02358740602442868,
+                                -0.008325065145661724};
 // sin(r) / r in powers of r^2, for |r| <= pi / 2. Evaluated in f64 for results in f32.
 constexpr std::array kSin = {0.9999999999829446,    -0.1666666661685729,
                              0.008333330975235153,  -0.00019840861259070742,
@@ -49,6 +56,9 @@ constexpr std::array<std::uint64_t, 5> kTurnsPerRadian = {0, 0x28be60db9391054a,
 // ln(2) in two parts, the first so short that its product with any exponent is exact.
 constexpr double kLn2High = 0x1.62ep-1;
 constexpr double kLn2Low = 3.1946184945309415e-05;
+// Likewise pi / 4, for multiples up to 4.
+constexpr double kOctantHigh = 0x1.921fbp-1;
+constexpr double kOctantLow = 1.5695823932524066e-07;
 
 // What the algorithms need to know of f32 or f64.
 struct Format {
@@ -57,6 +67,7 @@ struct Format {
   int bias;
   std::span<const double> exp;
   std::span<const double> log;
+  std::span<const double> atan;
   // Beyond these, e^x rounds to 0 or to infinity.
   double exp_underflow;
   double exp_overflow;
@@ -67,6 +78,7 @@ constexpr Format kF32 = {.bits = DType::i32,
                          .bias = 127,
                          .exp = kExp32,
                          .log = kLog32,
+                         .atan = kAtan32,
                          .exp_underflow = -104,
                          .exp_overflow = 89};
 constexpr Format kF64 = {.bits = DType::i64,
@@ -74,6 +86,7 @@ constexpr Format kF64 = {.bits = DType::i64,
                          .bias = 1023,
                          .exp = kExp64,
                          .log = kLog64,
+                         .atan = kAtan64,
                          .exp_underflow = -746,
                          .exp_overflow = 710};
 
@@ -212,6 +225,28 @@ Lanes tanh(Lanes x) {
 Lanes sigmoid(Lanes x) {
   const Lanes e = bounded_exp(-abs(x));
   return select(x < 0, e, 1) / (1 + e);
+}
+
+Lanes atan2(Lanes y, Lanes x) {
+  // Reflections bring the point to (run, rise), which is on or below the diagonal.
+  const Lanes is_steep = abs(y) > abs(x);
+  const Lanes is_left = bits_of(x) < 0;
+  const Lanes rise = select(is_steep, abs(x), abs(y));
+  const Lanes run = select(is_steep, abs(y), abs(x));
+
+  // Near the diagonal the angle is measured from it. Halving keeps the sum finite.
+  const Lanes is_near = (rise + rise > run) | (rise == kInfinity);
+  const Lanes scale = select(run > 1, 0.5, constant(x, 1));
+  const Lanes slope = select(is_near, (rise - run) * scale, rise) /
+                      select(is_near, mul_add(rise, scale, run * scale), run);
+  const Lanes r = select(rise == run, 0, select(is_steep ^ is_left, -slope, slope));
+
+  // The angle is octants * pi / 4 + atan(r). Small terms are added first.
+  const Lanes axis = select(is_steep, 2, select(is_left, 4, constant(x, 0)));
+  const Lanes octants = select(is_near, select(is_left, 3, constant(x, 1)), axis);
+  const Lanes small =
+      mul_add(r * r * r, polynomial(r * r, format_of(x).atan), octants * kOctantLow);
+  return copy_sign(mul_add(octants, kOctantHigh, r + small), y);
 }
 
 Lanes erf(Lanes x) {

@@ -17,6 +17,7 @@ Lanes log(Lanes x);
 Lanes log1p(Lanes x);
 Lanes tanh(Lanes x);
 Lanes sigmoid(Lanes x);
+Lanes atan2(Lanes y, Lanes x);
 
 // On f64, these call the C library lane by lane.
 Lanes erf(Lanes x);

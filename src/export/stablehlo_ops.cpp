@@ -191,6 +191,30 @@ Value slice(Writer& out, Value x, const ir::Attributes& attributes, const ir::Ty
                              spell(limits), spell(steps)));
 }
 
+// The comparison is spelled out, since StableHLO's total order tells -0 from 0 and NaNs apart.
+Value sort(Writer& out, const Value& x, const ir::Attributes& attributes, const ir::Type& type) {
+  const std::int64_t axis = attributes.integer("axis");
+  const bool descending = attributes.integer("descending") != 0;
+  const auto precedes = [&](const Values& elements) {
+    const Value& a = elements[descending ? 1 : 0];
+    const Value& b = elements[descending ? 0 : 1];
+    const Value is_less = out.compare("LT", a, b);
+    if (!is_floating(x.type.dtype)) return Values{is_less};
+    const Value is_number = out.compare("EQ", a, a);
+    return Values{out.select(out.compare("NE", b, b), is_number, is_less)};
+  };
+  const Value order = out.iota(x.type.shape, axis);
+  const ir::Type element{x.type.dtype, {}};
+  const ir::Type position{DType::i64, {}};
+  const Values sorted = out.add({"sort",
+                                 {x, order},
+                                 {x.type, order.type},
+                                 fmt::format("dimension = {} : i64, is_stable = true", axis),
+                                 {precedes},
+                                 {element, element, position, position}});
+  return slice(out, sorted[1], {{"axis", axis}, {"start", 0}, {"step", 1}}, type);
+}
+
 Value concat(Writer& out, Values parts, std::int64_t axis, const ir::Type& type) {
   return out.add("concatenate", std::move(parts), type, fmt::format("dimension = {} : i64", axis));
 }
@@ -253,6 +277,7 @@ Value translate_plain(Writer& out, const ir::Op& op, const Values& operands, con
     case OpKind::cumsum:
       return out.convert(cumsum(out, widened(out, operands[0]), attributes.integer("axis")),
                          type.dtype);
+    case OpKind::sort: return sort(out, operands[0], attributes, type);
     case OpKind::contract:
       return contract(out, ir::Contraction::parse(attributes.text("spec")), operands, type);
     case OpKind::reshape: return out.reshape(operands[0], type.shape);

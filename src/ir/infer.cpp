@@ -91,6 +91,17 @@ Type infer_reduction(OpKind kind, Type type, const Attributes& attributes) {
   return type;
 }
 
+Type infer_sort(const Type& x, const Attributes& attributes) {
+  Type type{DType::i64, x.shape};
+  std::int64_t& extent = type.shape[axis_of(attributes, x)];
+  const std::int64_t descending = attributes.integer("descending");
+  const std::int64_t size = attributes.integer("size");
+  require(descending == 0 || descending == 1, "descending must be 0 or 1");
+  require(size >= 0 && size <= extent, "the size must be from 0 to the extent of the axis");
+  extent = size;
+  return type;
+}
+
 DType contract_dtype(DType a, DType b, const Attributes& attributes) {
   if (attributes.find("dtype") != nullptr) {
     require(is_half(a) && a == b && attributes.dtype("dtype") == a,
@@ -287,6 +298,7 @@ Type infer_single(OpKind kind, Operands operands, const Attributes& attributes) 
     case OpKind::reduce_scatter:
     case OpKind::exchange: return infer_collective(kind, x, attributes);
     case OpKind::cumsum: axis_of(attributes, x); return x;
+    case OpKind::sort: return infer_sort(x, attributes);
     default: return x;
   }
 }

@@ -1,7 +1,9 @@
 #include "ir/interpreter.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/float_mode.h"
@@ -200,6 +202,28 @@ void cumsum(const Op& op, const Array& x, Array& out) {
   }
 }
 
+template <class Number>
+void sort(const Op& op, const Array& x, Array& out) {
+  const std::int64_t axis = op.attributes.integer("axis");
+  const bool descending = op.attributes.integer("descending") != 0;
+  const std::int64_t stride = contiguous_strides(x.type.shape)[axis];
+  Shape rows = x.type.shape;
+  rows[axis] = 1;
+  const Offsets from = part_offsets(x, rows, axis, 0);
+  const Offsets to = part_offsets(out, rows, axis, 0);
+  Offsets order(x.type.shape[axis]);
+  for (std::size_t row = 0; row < from.size(); ++row) {
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, [&](std::int64_t i, std::int64_t j) {
+      const auto a = get<Number>(x, from[row] + ((descending ? j : i) * stride));
+      const auto b = get<Number>(x, from[row] + ((descending ? i : j) * stride));
+      return a < b || (std::isnan(b) && !std::isnan(a));
+    });
+    for (std::int64_t i = 0; i < out.type.shape[axis]; ++i)
+      set(out, to[row] + (i * stride), order[i]);
+  }
+}
+
 // The offsets into `x`, whose axes are called `term`, as `labels` run over `extents`.
 Offsets labelled_offsets(const Array& x, std::string_view term, std::string_view labels,
                          const Shape& extents) {
@@ -258,6 +282,7 @@ void compute(const Op& op, const Operands& in, Array& out) {
     case OpKind::reduce_max: reduce<Number>(OpKind::maximum, *in[0], out); break;
     case OpKind::reduce_min: reduce<Number>(OpKind::minimum, *in[0], out); break;
     case OpKind::cumsum: cumsum<Number>(op, *in[0], out); break;
+    case OpKind::sort: sort<Number>(op, *in[0], out); break;
     case OpKind::contract: contract<Number>(op, *in[0], *in[1], out); break;
     case OpKind::scatter_add: scatter_add<Number>(op, in, out); break;
     default: pointwise<Number>(op.kind, *in.front(), *in.back(), out);

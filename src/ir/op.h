@@ -49,6 +49,8 @@ enum class OpKind : std::uint8_t {
   div,
   rem,
   pow,
+  // (y, x): the angle of the point (x, y), as C's atan2 gives it.
+  atan2,
   // NaN wins. Between 0 and -0 the choice is free.
   maximum,
   minimum,
@@ -69,6 +71,9 @@ enum class OpKind : std::uint8_t {
   reduce_min,
   // [axis]: inclusive. Floats are summed in f64.
   cumsum,
+  // [axis, descending, size]: i64, the positions along `axis` of the first `size` elements in
+  // sorted order. Equal elements keep their order. NaN is the largest, and 0 equals -0.
+  sort,
   // (a, b) [spec]: a sum of products, as in einsum: "bmk,bkn->bmn". Labels are letters, and each
   // occurs in at least two of the three terms, once in each. In place of f32 either operand may be
   // f16 or bf16, and the sum and the result are f32 all the same. If both have that type, [dtype]

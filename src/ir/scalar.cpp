@@ -52,6 +52,7 @@ double apply(OpKind kind, double a, double b) {
     case OpKind::div: return a / b;
     case OpKind::rem: return std::fmod(a, b);
     case OpKind::pow: return std::pow(a, b);
+    case OpKind::atan2: return std::atan2(a, b);
     case OpKind::maximum: return std::isnan(a) || a > b ? a : b;
     case OpKind::minimum: return std::isnan(a) || a < b ? a : b;
     default: return compare(kind, a, b);

@@ -22,6 +22,7 @@ std::vector<std::string_view> attribute_names(OpKind kind) {
     case OpKind::broadcast: return {"shape"};
     case OpKind::transpose: return {"order"};
     case OpKind::slice: return {"axis", "start", "size", "step"};
+    case OpKind::sort: return {"axis", "descending", "size"};
     case OpKind::cumsum:
     case OpKind::concat: return {"axis"};
     case OpKind::gather:

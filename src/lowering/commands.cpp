@@ -36,6 +36,8 @@ Accesses accesses_of(const Matmul& m) {
   return {m.accumulate ? Views{m.a, m.b, m.result} : Views{m.a, m.b}, {m.result}};
 }
 
+Accesses accesses_of(const GroupedMatmul& m) { return {{m.a, m.b, m.offsets}, {m.result}}; }
+
 Accesses accesses_of(const Attention& a) {
   if (!a.d_output) {
     return {present({a.query, a.key, a.value, a.mask, a.documents, a.random_key}),
@@ -53,6 +55,7 @@ Accesses accesses_of(const Convolution& c) {
 Accesses accesses_of(const Gather& g) { return {{g.table, g.indices}, {g.result}}; }
 Accesses accesses_of(const ScatterAdd& s) { return {{s.table, s.indices, s.updates}, {s.table}}; }
 Accesses accesses_of(const Cumsum& c) { return {{c.operand}, {c.result}}; }
+Accesses accesses_of(const Sort& s) { return {{s.operand}, {s.result}}; }
 Accesses accesses_of(const Collective& c) { return {present({c.sent}), present({c.received})}; }
 Accesses accesses_of(const Check& check) { return {{check.condition}, {}}; }
 Accesses accesses_of(const Print& print) { return {{print.value}, {}}; }

@@ -28,6 +28,19 @@ struct Matmul {
   bool accumulate = false;
 };
 
+// A matrix product for each group. `offsets` is an i64 list of where each group ends along one
+// axis. An offset counts as at least the one before it, and at most the extent. The result's rows
+// are dense, and it is zero where no group adds to it.
+struct GroupedMatmul {
+  enum class Axis : std::uint8_t {
+    rows,   // result[m, n] = a[m, k] b[group, k, n]
+    depth,  // result[group, m, n] = a[m, k] b[k, n]
+  };
+
+  Axis axis;
+  View a, b, offsets, result;
+};
+
 // Attention, or with `d_output` its gradient. Tensors are [batch, heads, length, width].
 struct Attention {
   View query, key, value;
@@ -80,6 +93,13 @@ struct Cumsum {
   int axis;
 };
 
+// The sort op. The result's extent along the axis says how many positions are wanted.
+struct Sort {
+  View operand, result;
+  int axis;
+  bool descending;
+};
+
 // Between ranks. An exchange only starts: both its tensors are in use until the wait. After an
 // error all-reduce, if any rank's run has failed, every rank's has.
 struct Collective {
@@ -126,8 +146,8 @@ struct Repeat {
 };
 
 struct Command {
-  using Operation = std::variant<LoopNest, Matmul, Attention, Convolution, Gather, ScatterAdd,
-                                 Cumsum, Collective, Check, Print, Repeat>;
+  using Operation = std::variant<LoopNest, Matmul, GroupedMatmul, Attention, Convolution, Gather,
+                                 ScatterAdd, Cumsum, Sort, Collective, Check, Print, Repeat>;
 
   // All the memory that it uses, but for its scratch. A tensor that it updates is in both.
   std::vector<View> reads() const;

@@ -110,6 +110,11 @@ class Lowering {
         out_.add(Cumsum{operand(op, 0), places_.place(op.result(), op.operands), axis_of(op)},
                  "cumsum");
         break;
+      case OpKind::sort:
+        out_.add(Sort{operand(op, 0), places_.place(op.result()), axis_of(op),
+                      op.attributes.integer("descending") != 0},
+                 "sort");
+        break;
       case OpKind::concat: lower_concat(op); break;
       case OpKind::stack: lower_stack(op); break;
       case OpKind::optimization_barrier:

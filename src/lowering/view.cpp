@@ -94,4 +94,13 @@ Loops loops_over(const Shape& shape, std::span<const View> views) {
   return loops;
 }
 
+Rows rows_along(int axis, const View& operand, const View& result) {
+  Loops rows;
+  for (int i = 0; i < operand.type.rank(); ++i)
+    rows.push_back({operand.type.shape[i], {operand.strides[i], result.strides[i]}});
+  Loop along = rows[axis];
+  rows.erase(rows.begin() + axis);
+  return {coalesce(rows), std::move(along)};
+}
+
 }  // namespace gradatim::lowering

@@ -40,4 +40,12 @@ struct View {
 // One loop for each axis of `shape`, to which the views broadcast.
 Loops loops_over(const Shape& shape, std::span<const View> views);
 
+// A walk over the rows of an operand and of a result, which match on all axes but one.
+struct Rows {
+  Loops rows;
+  // It has the operand's extent.
+  Loop along;
+};
+Rows rows_along(int axis, const View& operand, const View& result);
+
 }  // namespace gradatim::lowering

@@ -51,15 +51,6 @@ std::vector<Tensor> operands_of(const Operand& a, const Operand& b, const ir::Ty
   return {as_widened(a, type), as_widened(b, type)};
 }
 
-Tensor arithmetic(OpKind kind, const Operand& a, const Operand& b) {
-  const Call call(ir::info(kind).name, a.site);
-  ir::Type type = common_type(a, b);
-  if (kind == OpKind::div || kind == OpKind::pow) type.dtype = floating_dtype(type.dtype);
-  if (type.dtype == DType::boolean && kind == OpKind::add) kind = OpKind::bit_or;
-  if (type.dtype == DType::boolean && kind == OpKind::mul) kind = OpKind::bit_and;
-  return converted(record(kind, operands_of(a, b, type)), type.dtype);
-}
-
 // Here a number is rounded to the tensor's dtype, so that a bf16 0.1 equals 0.1.
 Tensor compare(std::string_view name, OpKind kind, const Operand& a, const Operand& b,
                bool swapped = false) {
@@ -114,6 +105,16 @@ T number_as(const Scalar& number) {
 }
 
 }  // namespace
+
+Tensor detail::arithmetic(OpKind kind, const Operand& a, const Operand& b) {
+  const Call call(ir::info(kind).name, a.site);
+  ir::Type type = common_type(a, b);
+  if (kind == OpKind::div || kind == OpKind::pow || kind == OpKind::atan2)
+    type.dtype = floating_dtype(type.dtype);
+  if (type.dtype == DType::boolean && kind == OpKind::add) kind = OpKind::bit_or;
+  if (type.dtype == DType::boolean && kind == OpKind::mul) kind = OpKind::bit_and;
+  return converted(record(kind, operands_of(a, b, type)), type.dtype);
+}
 
 Tensor operator+(const Operand& a, const Operand& b) { return arithmetic(OpKind::add, a, b); }
 Tensor operator-(const Operand& a, const Operand& b) { return arithmetic(OpKind::sub, a, b); }

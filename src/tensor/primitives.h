@@ -17,6 +17,10 @@ Tensor contract(const Tensor& a, const Tensor& b, std::string spec);
 Tensor strided(const Tensor& x, int axis, std::int64_t start, std::int64_t size,
                std::int64_t step = 1);
 
+// A pointwise op of two operands as a public function records it: this one does promote and
+// broadcast. `div`, `pow` and `atan2` take integers to f32.
+Tensor arithmetic(ir::OpKind kind, const Operand& a, const Operand& b);
+
 // These return `x` itself if it already has the type asked for.
 Tensor converted(const Tensor& x, DType dtype);
 Tensor reshaped(const Tensor& x, const Shape& shape);

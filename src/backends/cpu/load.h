@@ -46,14 +46,17 @@ struct Loader {
 void legalize_matmul(CommandBuilder& out, Command command, const Setting& setting);
 void legalize_attention(CommandBuilder& out, Command command, const Setting& setting);
 void legalize_convolution(CommandBuilder& out, Command command, const Setting& setting);
+void legalize_sort(CommandBuilder& out, Command command, const Setting& setting);
 
 void load(Loader& loader, Command& command, const lowering::LoopNest& nest);
 void load(Loader& loader, Command& command, const lowering::Matmul& matmul);
+void load(Loader& loader, Command& command, const lowering::GroupedMatmul& matmul);
 void load(Loader& loader, Command& command, const lowering::Attention& attention);
 void load(Loader& loader, Command& command, const lowering::Convolution& convolution);
 void load(Loader& loader, Command& command, const lowering::Gather& gather);
 void load(Loader& loader, Command& command, const lowering::ScatterAdd& scatter);
 void load(Loader& loader, Command& command, const lowering::Cumsum& cumsum);
+void load(Loader& loader, Command& command, const lowering::Sort& sort);
 
 // Register tiles for products with about this many columns. With `exact`, all have just so many.
 Tiles add_tiles(Loader& loader, DType dtype, std::int64_t columns, bool exact);

@@ -2,6 +2,7 @@
 #include "backends/cpu/load.h"
 #include "backends/cpu/runtime/cumsum_task.h"
 #include "backends/cpu/runtime/index_tasks.h"
+#include "backends/cpu/runtime/sort_task.h"
 
 namespace gradatim::cpu {
 namespace {
@@ -18,7 +19,24 @@ IndexedCall indexed_call(const Command& command, const std::array<View, 3>& tens
           .origin = command.origin};
 }
 
+SortCall sort_call(const lowering::Sort& sort) {
+  const auto& [x, result, axis, descending] = sort;
+  auto [rows, along] = lowering::rows_along(axis, x, result);
+  return {.tensors = {x.address, result.address},
+          .rows = std::move(rows),
+          .along = std::move(along),
+          .size = result.type.shape[axis],
+          .descending = descending,
+          .dtype = x.type.dtype};
+}
+
 }  // namespace
+
+void legalize_sort(CommandBuilder& out, Command command, const Setting& setting) {
+  const SortCall call = sort_call(std::get<lowering::Sort>(command.operation));
+  out.add_scratch(command, sort_scratch_bytes(call, setting.threads));
+  out.add(std::move(command));
+}
 
 void load(Loader& loader, Command& command, const lowering::Gather& gather) {
   IndexedCall call =
@@ -33,12 +51,14 @@ void load(Loader& loader, Command& command, const lowering::ScatterAdd& scatter)
 
 void load(Loader& loader, Command& /*command*/, const lowering::Cumsum& cumsum) {
   const auto& [x, result, axis] = cumsum;
-  Loops rows = loops_over(x.type.shape, std::array{x, result});
-  CumsumCall call{
-      .tensors = {x.address, result.address}, .along = rows[axis], .dtype = x.type.dtype};
-  rows.erase(rows.begin() + axis);
-  call.rows = coalesce(rows);
+  auto [rows, along] = lowering::rows_along(axis, x, result);
+  CumsumCall call{{x.address, result.address}, std::move(rows), std::move(along), x.type.dtype};
   loader.tasks.push_back(make_cumsum_task(std::move(call), loader.setting.threads));
+}
+
+void load(Loader& loader, Command& command, const lowering::Sort& sort) {
+  loader.tasks.push_back(
+      make_sort_task(sort_call(sort), command.scratch->address, loader.setting.threads));
 }
 
 }  // namespace gradatim::cpu

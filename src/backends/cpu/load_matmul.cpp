@@ -6,6 +6,7 @@
 #include "backends/cpu/load.h"
 #include "backends/cpu/passes/weights.h"
 #include "backends/cpu/runtime/dnnl_multiplier.h"
+#include "backends/cpu/runtime/grouped_matmul_task.h"
 #include "backends/cpu/runtime/matmul_task.h"
 #include "base/dtype.h"
 #include "ir/contraction.h"
@@ -151,12 +152,10 @@ bool gains_from_copies(Terms terms) {
   return count_products(terms) < products;
 }
 
-Reading reading_of(Loader& loader, const Terms& terms, const MatmulCall& call,
-                   std::size_t operand) {
+Reading reading_of(Loader& loader, const MatmulCall& call, std::size_t operand, DType dtype) {
   const Loop& across = operand == 0 ? call.rows : call.columns;
   const bool is_nearer = std::abs(call.depth.strides[operand]) <= std::abs(across.strides[operand]);
   Reading reading{.along_depth = across.extent == 1 || (call.depth.extent > 1 && is_nearer)};
-  const DType dtype = terms[operand].view->type.dtype;
   if (!is_half(dtype)) return reading;
 
   const Loop& along = reading.along_depth ? call.depth : across;
@@ -166,6 +165,14 @@ Reading reading_of(Loader& loader, const Terms& terms, const MatmulCall& call,
   reading.widen = loader.kernels.add(
       loop_kernel_source(std::move(kernel), Vectors::inner, strides, loader.target));
   return reading;
+}
+
+// The dtypes are those of a, b and c.
+std::unique_ptr<TileMultiplier> make_tile_multiplier(Loader& loader, const MatmulCall& call,
+                                                     const std::array<DType, 3>& dtypes) {
+  const Tiles tiles = add_tiles(loader, dtypes[2], call.columns.extent, /*exact=*/false);
+  const Reading of_a = reading_of(loader, call, 0, dtypes[0]);
+  return std::make_unique<TileMultiplier>(tiles, of_a, reading_of(loader, call, 1, dtypes[1]));
 }
 
 // The tiles were measured to be the quicker on Zen 3 (AVX2), and about level on Ice Lake (AVX-512).
@@ -226,13 +233,34 @@ void load(Loader& loader, Command& command, const Matmul& matmul) {
     multiplier = make_dnnl_multiplier(matmul.a.type.dtype);
     command.name += " (oneDNN)";
   } else {
-    const Tiles tiles = add_tiles(loader, dtype, product.columns, /*exact=*/false);
-    const Reading of_a = reading_of(loader, terms, call, 0);
-    multiplier = std::make_unique<TileMultiplier>(tiles, of_a, reading_of(loader, terms, call, 1));
+    multiplier = make_tile_multiplier(
+        loader, call, {terms[0].view->type.dtype, terms[1].view->type.dtype, dtype});
     command.name += " (tiles)";
   }
   loader.tasks.push_back(
       std::make_unique<MatmulTask>(std::move(call), std::move(multiplier), loader.setting.threads));
+}
+
+// Always by tiles: oneDNN would need each group's extents beforehand.
+void load(Loader& loader, Command& /*command*/, const lowering::GroupedMatmul& matmul) {
+  const auto& [axis, a, b, offsets, c] = matmul;
+  const bool splits_rows = axis == lowering::GroupedMatmul::Axis::rows;
+  const View one_b = splits_rows ? b.row(0) : b;
+  const View one_c = splits_rows ? c : c.row(0);
+  GroupedMatmulCall call{
+      .whole = {.tensors = {a.address, b.address, c.address},
+                .rows = {a.type.shape[0], {a.strides[0], 0, one_c.strides[0]}},
+                .columns = {one_b.type.shape[1], {0, one_b.strides[1], c.element_bytes()}},
+                .depth = {a.type.shape[1], {a.strides[1], one_b.strides[0], 0}}},
+      .splits_rows = splits_rows,
+      .groups = {offsets.type.shape[0],
+                 {0, splits_rows ? b.strides[0] : 0, splits_rows ? 0 : c.strides[0],
+                  offsets.strides[0]}},
+      .offsets = offsets.address};
+  auto multiplier =
+      make_tile_multiplier(loader, call.whole, {a.type.dtype, b.type.dtype, c.type.dtype});
+  loader.tasks.push_back(
+      make_grouped_matmul_task(std::move(call), std::move(multiplier), loader.setting.threads));
 }
 
 }  // namespace gradatim::cpu

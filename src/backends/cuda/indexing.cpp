@@ -109,11 +109,8 @@ void load(Loader& loader, Command& command, const ScatterAdd& scatter) {
 
 void load(Loader& loader, Command& command, const lowering::Cumsum& cumsum) {
   const auto& [x, result, axis] = cumsum;
-  Loops rows = loops_over(x.type.shape, std::array{x, result});
-  const Loop along = rows[axis];
-  rows.erase(rows.begin() + axis);
-  loader.launch(command,
-                cumsum_kernel(x.type.dtype, coalesce(rows), along, loader.is_predicated(command)),
+  const auto [rows, along] = lowering::rows_along(axis, x, result);
+  loader.launch(command, cumsum_kernel(x.type.dtype, rows, along, loader.is_predicated(command)),
                 {x.address, result.address});
 }
 

@@ -52,6 +52,7 @@ std::optional<AxisLabels> label_axes(const ir::Graph& graph, const ir::Op& op) {
       break;
     case OpKind::slice:
     case OpKind::concat:
+    case OpKind::sort:
     case OpKind::cumsum:
       for (std::vector<int>& operand : operands) operand[op.attributes.integer("axis")] = kNoLabel;
       result[op.attributes.integer("axis")] = kNoLabel;

@@ -1,5 +1,7 @@
 #include "passes/core/cost.h"
 
+#include <cmath>
+
 #include "base/dtype.h"
 #include "ir/contraction.h"
 
@@ -10,7 +12,7 @@ using ir::OpKind;
 
 // The cost of one element, where that of an addition is 1.
 double weight_of(OpKind kind) {
-  if (kind == OpKind::random || kind == OpKind::pow) return 10;
+  if (kind == OpKind::random || kind == OpKind::pow || kind == OpKind::atan2) return 10;
   return kind >= OpKind::sqrt && kind <= OpKind::sigmoid ? 4 : 1;
 }
 
@@ -19,6 +21,14 @@ double product_seconds(const ir::Graph& graph, const ir::Op& op, const Rates& ra
   const bool is_half_pair = is_half(a) && graph.type(op.operands[1]).dtype == a;
   const double rate = is_half_pair ? rates.half_multiply_adds : rates.multiply_adds;
   return ir::multiply_adds(graph, op) * (1 / rate) * (size_of(a) == 8 ? 2 : 1);
+}
+
+// Each element is compared with about log2 of the number that are kept, and not in vectors.
+double sort_seconds(const ir::Graph& graph, const ir::Op& op, const Rates& rates) {
+  constexpr double kComparisonWeight = 16;
+  const double comparisons = static_cast<double>(graph.type(op.operands[0]).numel()) *
+                             std::log2(2 + op.attributes.integer("size"));
+  return comparisons * (1 / rates.elements) * kComparisonWeight;
 }
 
 double traffic_seconds(const ir::Graph& graph, const std::vector<ir::Value>& values,
@@ -46,6 +56,7 @@ double estimate_seconds(const ir::Graph& graph, const ir::Op& op, const Rates& r
   double seconds = traffic_seconds(graph, op.results, rates);
   switch (op.kind) {
     case OpKind::contract: return seconds + product_seconds(graph, op, rates);
+    case OpKind::sort: return seconds + sort_seconds(graph, op, rates);
     case OpKind::scan: return seconds + times("length");
     case OpKind::parallel: return times("parts");
     case OpKind::fusion: return estimate_seconds(op.body->graph, rates);

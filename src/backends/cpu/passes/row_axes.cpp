@@ -97,6 +97,7 @@ class AxisClasses {
       case OpKind::slice:
       case OpKind::concat:
       case OpKind::cumsum:
+      case OpKind::sort:
       case OpKind::gather:
       case OpKind::scatter_add:
         for (const Value operand : op.operands) {

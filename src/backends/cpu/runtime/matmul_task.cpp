@@ -25,19 +25,48 @@ Product MatmulCall::product() const {
           .accumulate = accumulate};
 }
 
+int count_product_parts(std::int64_t results, std::int64_t depth, int threads) {
+  const double work =
+      static_cast<double>(results) / kProductsPerElement * static_cast<double>(depth);
+  return count_parts(static_cast<std::int64_t>(std::min<double>(work, kMaxElements)), results,
+                     threads);
+}
+
+// The squarest blocks read the least of a and b.
+std::vector<ProductBlock> cut_into_blocks(const MatmulCall& call, int count) {
+  int down = 1;
+  std::int64_t least = std::numeric_limits<std::int64_t>::max();
+  for (int candidate = 1; candidate <= count; ++candidate) {
+    if (count % candidate != 0) continue;
+    const std::int64_t read =
+        ceil_div(call.rows.extent, candidate) + ceil_div(call.columns.extent, count / candidate);
+    if (read < least) {
+      least = read;
+      down = candidate;
+    }
+  }
+  const int across = count / down;
+  std::vector<ProductBlock> blocks;
+  for (int i = 0; i < count; ++i) {
+    const ProductBlock block{share(call.rows.extent, down, i / across, kRowGrain),
+                             share(call.columns.extent, across, i % across, kColumnGrain)};
+    if (block.rows.size() > 0 && block.columns.size() > 0) blocks.push_back(block);
+  }
+  return blocks;
+}
+
 MatmulTask::MatmulTask(MatmulCall call, std::unique_ptr<Multiplier> multiplier, int threads)
     : call_(std::move(call)), multiplier_(std::move(multiplier)) {
   const std::int64_t batches = iterations(call_.batch);
   const std::int64_t results = batches * call_.rows.extent * call_.columns.extent;
-  const double work = static_cast<double>(results) / kProductsPerElement *
-                      static_cast<double>(call_.depth.extent * iterations(call_.summed));
-  const int wanted = count_parts(static_cast<std::int64_t>(std::min<double>(work, kMaxElements)),
-                                 results, threads);
+  const int wanted =
+      count_product_parts(results, call_.depth.extent * iterations(call_.summed), threads);
   // As few blocks as give every thread the same number.
-  cut_into_blocks(wanted / static_cast<int>(std::gcd<std::int64_t>(batches, wanted)));
+  blocks_ =
+      cut_into_blocks(call_, wanted / static_cast<int>(std::gcd<std::int64_t>(batches, wanted)));
   parts_ = static_cast<int>(std::min<std::int64_t>(wanted, batches * std::ssize(blocks_)));
 
-  for (const Block& block : blocks_) {
+  for (const ProductBlock& block : blocks_) {
     for (const bool later : {false, true}) {
       if (later && call_.summed.empty()) continue;
       const std::int64_t bytes = multiplier_->prepare(product(block, call_.accumulate || later));
@@ -46,28 +75,7 @@ MatmulTask::MatmulTask(MatmulCall call, std::unique_ptr<Multiplier> multiplier, 
   }
 }
 
-// The squarest blocks read the least of a and b.
-void MatmulTask::cut_into_blocks(int count) {
-  int down = 1;
-  std::int64_t least = std::numeric_limits<std::int64_t>::max();
-  for (int candidate = 1; candidate <= count; ++candidate) {
-    if (count % candidate != 0) continue;
-    const std::int64_t read =
-        ceil_div(call_.rows.extent, candidate) + ceil_div(call_.columns.extent, count / candidate);
-    if (read < least) {
-      least = read;
-      down = candidate;
-    }
-  }
-  const int across = count / down;
-  for (int i = 0; i < count; ++i) {
-    const Block block{share(call_.rows.extent, down, i / across, kRowGrain),
-                      share(call_.columns.extent, across, i % across, kColumnGrain)};
-    if (block.rows.size() > 0 && block.columns.size() > 0) blocks_.push_back(block);
-  }
-}
-
-Product MatmulTask::product(const Block& block, bool accumulate) const {
+Product MatmulTask::product(const ProductBlock& block, bool accumulate) const {
   Product product = call_.product();
   product.rows = block.rows.size();
   product.columns = block.columns.size();
@@ -79,7 +87,7 @@ void MatmulTask::run(const Frame& frame, int part) const {
   const Range items = share(iterations(call_.batch) * std::ssize(blocks_), parts_, part);
   const std::int64_t terms = iterations(call_.summed);
   for (std::int64_t item = items.begin; item < items.end; ++item) {
-    const Block& block = blocks_[item % std::ssize(blocks_)];
+    const ProductBlock& block = blocks_[item % std::ssize(blocks_)];
     for (std::int64_t term = 0; term < terms; ++term) {
       std::array<std::intptr_t, 3> offsets{};
       advance(call_.batch, item / std::ssize(blocks_), offsets);

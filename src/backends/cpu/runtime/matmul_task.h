@@ -24,6 +24,18 @@ struct MatmulCall {
   Product product() const;
 };
 
+// A rectangle of c.
+struct ProductBlock {
+  Range rows;
+  Range columns;
+};
+
+// How many parts are worth making of so many results, each a sum of `depth` products.
+int count_product_parts(std::int64_t results, std::int64_t depth, int threads);
+
+// A grid of at most `count` blocks that covers c.
+std::vector<ProductBlock> cut_into_blocks(const MatmulCall& call, int count);
+
 class MatmulTask final : public Task {
  public:
   MatmulTask(MatmulCall call, std::unique_ptr<Multiplier> multiplier, int threads);
@@ -33,17 +45,11 @@ class MatmulTask final : public Task {
   void run(const Frame& frame, int part) const override;
 
  private:
-  // Each product is cut into a grid of blocks of c.
-  struct Block {
-    Range rows;
-    Range columns;
-  };
-  void cut_into_blocks(int count);
-  Product product(const Block& block, bool accumulate) const;
+  Product product(const ProductBlock& block, bool accumulate) const;
 
   MatmulCall call_;
   std::unique_ptr<Multiplier> multiplier_;
-  std::vector<Block> blocks_;
+  std::vector<ProductBlock> blocks_;
   int parts_ = 1;
   std::int64_t scratch_bytes_ = 0;
 };

@@ -104,6 +104,16 @@ TileMultiplier::Blocking TileMultiplier::blocking_for(const Product& product) co
 
 std::int64_t TileMultiplier::prepare(const Product& product) { return blocking_for(product).bytes; }
 
+// A vast product of whole blocks has the largest blocks, and makes every copy that any does.
+std::int64_t TileMultiplier::scratch_bound() const {
+  constexpr std::int64_t kBlocks = 1024;
+  const std::int64_t depth = kPanelBytes / (tiles_.width * tiles_.element_bytes);
+  return blocking_for({.rows = kBlocks * kBlockRows,
+                       .columns = kBlocks * kBlockColumns,
+                       .depth = kBlocks * depth})
+      .bytes;
+}
+
 // Into panels, each as wide as a tile.
 void TileMultiplier::pack_b(const Frame& frame, const Blocking& blocking,
                             const Product& block) const {

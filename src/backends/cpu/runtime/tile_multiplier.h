@@ -41,6 +41,8 @@ class TileMultiplier final : public Multiplier {
       : tiles_(tiles), a_(a), b_(b) {}
 
   std::int64_t prepare(const Product& product) override;
+  // The scratch that is enough for products of any extents.
+  std::int64_t scratch_bound() const;
   void multiply(const Frame& frame, const Product& product) const override;
 
  private:
