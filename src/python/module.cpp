@@ -74,6 +74,7 @@ NB_MODULE(_C, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("parse_bytes", parse_bytes);
 
   bind_ops(module);
+  bind_sorting(module);
   bind_recording(module);
   bind_programs(module);
   bind_following(module);

@@ -6,6 +6,7 @@ from gradatim._torch.rules import (
     layers,
     pointwise,
     reductions,
+    sorting,
     sources,
     views,
 )
@@ -18,6 +19,7 @@ __all__ = [
     "layers",
     "pointwise",
     "reductions",
+    "sorting",
     "sources",
     "views",
 ]
