@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from gradatim._torch.active import active
 from gradatim._torch.control import scan
+from gradatim._torch.foreach import FOREACH
 from gradatim._torch.reads import SCALAR_READS
 from gradatim._torch.types import Unsupported
 
@@ -155,6 +156,7 @@ def recurrent(cell: Cell) -> Callable[..., tuple[Tensor, ...]]:
 # Named as rules are.
 REWRITES: dict[str, Callable[..., Any]] = {
     **SCALAR_READS,
+    **FOREACH,
     "split_with_sizes": split_with_sizes,
     "unbind.int": unbind,
     "lift_fresh": lift_fresh,
