@@ -106,6 +106,8 @@ class Memory:
         # The GPU that the code has used, if any.
         self.device = CPU
         self.announces_writes = True
+        # By id, the fake tensors that get their shape and value when something first needs them.
+        self.deferred: dict[int, Callable[[], Alias]] = {}
         # By the id of a fake or real tensor, which an alias or an input keeps alive.
         self._aliases: dict[int, Alias] = {}
         self._inputs_in: dict[int, list[Input]] = {}
@@ -171,6 +173,9 @@ class Memory:
         return self.inputs[-1]
 
     def alias(self, tensor: torch.Tensor) -> Alias:
+        if id(tensor) in self.deferred:
+            self.deferred[id(tensor)]()
+            del self.deferred[id(tensor)]
         if id(tensor) not in self._aliases:
             given = self.add_input(tensor)
             self._inputs_in.setdefault(storage_of(tensor), []).append(given)

@@ -5,7 +5,13 @@ from typing import Any
 
 import torch
 
-from gradatim._torch.numbers import is_lazy, map_numbers, numbers_in, with_plain_numbers
+from gradatim._torch.numbers import (
+    call_with_plain_numbers,
+    is_lazy,
+    map_numbers,
+    numbers_in,
+    with_plain_numbers,
+)
 
 Arguments = tuple[Any, ...]
 Options = dict[str, Any]
@@ -34,7 +40,7 @@ def plain_name(function: Any) -> str:
 def as_operand(number: Any, beside: list[torch.Tensor]) -> torch.Tensor:
     """A scalar tensor that takes part in type promotion as the Python number would."""
     x = max(beside, key=lambda x: (x.is_floating_point(), x.dim() > 0, x.element_size()))
-    dtype = torch.result_type(x, number.kind())
+    dtype = torch.result_type(x, number.kind() if is_lazy(number) else number)
     if dtype.is_floating_point and x.is_floating_point() and x.dim() > 0:
         # PyTorch's kernels keep a number in f32, even beside 16-bit tensors.
         dtype = torch.promote_types(dtype, torch.float32)
@@ -73,7 +79,7 @@ def call_with_numbers(function: Callable[..., Any], args: Arguments, kwargs: Opt
     """A function that needs a number's value, as for a shape, reads it."""
     name, numbers = plain_name(function), numbers_in((args, kwargs))
     if not numbers or not all(map(is_lazy, numbers)) or "out" in kwargs:
-        return function(*with_plain_numbers(args), **with_plain_numbers(kwargs))
+        return call_with_plain_numbers(function, (), args, kwargs)
     if name.startswith("foreach_") and isinstance(args[0], list | tuple):
         method = function.__name__.removeprefix("_foreach_")
         if method.rstrip("_") in {*TAKE_TENSORS, *FACTORS}:
@@ -96,7 +102,7 @@ def call_with_numbers(function: Callable[..., Any], args: Arguments, kwargs: Opt
     operands = [*args, *kwargs.values()][1 if name == "where" else 0 :]
     beside = [x for x in operands if isinstance(x, torch.Tensor)]
     if name not in TAKE_TENSORS or not beside:
-        return function(*with_plain_numbers(args), **with_plain_numbers(kwargs))
+        return call_with_plain_numbers(function, (), args, kwargs)
 
     def converted(x: Any) -> Any:
         # Both bounds of a clamp are tensors, or neither is.

@@ -22,6 +22,10 @@ DIVISIONS = ("truediv", "floordiv", "mod")
 ARITHMETIC = ("add", "sub", "mul", "pow", *DIVISIONS)
 
 
+class Extent(int, torch.SymInt):
+    """What a lazy integer passes for. PyTorch's parser takes a SymInt in `view(n, -1)`."""
+
+
 class Number:
     __slots__ = ("tensor",)
 
@@ -37,7 +41,8 @@ class Number:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """For `isinstance`. `torch._check` takes a SymBool, and asks its node to expect true."""
-        return torch.SymBool if self.kind is bool else self.kind
+        disguises: dict[type, type] = {bool: torch.SymBool, int: Extent} if is_lazy(self) else {}
+        return disguises.get(self.kind, self.kind)
 
     @property
     def node(self) -> SimpleNamespace:
@@ -48,6 +53,9 @@ class Number:
         return value
 
     def __getattr__(self, name: str) -> Any:
+        # With this the parser takes it for any one argument, even for a whole shape.
+        if name == "__torch_function__" and self.__class__ is not Extent:
+            return call_with_plain_numbers
         # Libraries look for marks on their arguments, which must not count as reading the value.
         getattr(self.kind, name)
         return getattr(self.plain(), name)
@@ -66,12 +74,6 @@ class Number:
 
     def __reduce_ex__(self, _: Any) -> Any:
         return self.kind, (self.plain(),)
-
-    @classmethod
-    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """Lets PyTorch's parser take it for any argument. In a capture a mode comes first."""
-        args, kwargs = with_plain_numbers((args, kwargs or {}))
-        return function(*args, **kwargs)
 
 
 def is_number(x: Any) -> bool:
@@ -163,38 +165,42 @@ register_pytree_node(
 )
 
 
-def map_numbers(function: Callable[[Number], Any], value: Any) -> Any:
-    """Over the arguments of a PyTorch function."""
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """Over the arguments of a PyTorch function. Unlike in a pytree, a `Number` is a leaf."""
     kind = type(value)
-    if kind is Number:
-        return function(value)
     if kind is slice:
-        return slice(*map_numbers(function, (value.start, value.stop, value.step)))
+        return slice(*map_leaves(function, (value.start, value.stop, value.step)))
     if kind is dict:
-        return {key: map_numbers(function, part) for key, part in value.items()}
-    if kind in (list, tuple, Shape):
-        parts = (map_numbers(function, part) for part in value)
-        return list(parts) if kind is list else tuple(parts)
-    return value
+        return {key: map_leaves(function, part) for key, part in value.items()}
+    if not issubclass(kind, list | tuple):
+        return function(value)
+    parts = [map_leaves(function, part) for part in value]
+    if all(map(operator.is_, parts, value)):
+        return value
+    return parts if issubclass(kind, list) else tuple(parts)
+
+
+def leaves_of(value: Any) -> list[Any]:
+    leaves: list[Any] = []
+    map_leaves(leaves.append, value)
+    return leaves
+
+
+def map_numbers(function: Callable[[Number], Any], value: Any) -> Any:
+    return map_leaves(lambda x: function(x) if is_number(x) else x, value)
 
 
 def numbers_in(value: Any) -> list[Number]:
-    found: list[Number] = []
-    map_numbers(found.append, value)
-    return found
+    return list(filter(is_number, leaves_of(value)))
 
 
 def with_plain_numbers(value: Any) -> Any:
     return map_numbers(Number.plain, value)
 
 
-class Shape(tuple[Any, ...]):
-    """A `torch.Size` that can hold a `Number`."""
-
-    __slots__ = ()
-
-    def numel(self) -> Any:
-        return math.prod(self)
+def call_with_plain_numbers(function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+    args, kwargs = with_plain_numbers((args, kwargs or {}))
+    return function(*args, **kwargs)
 
 
 def settle(value: Any, old: set[int]) -> Any:

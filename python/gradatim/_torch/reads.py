@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -16,6 +16,9 @@ from gradatim._torch.numbers import fail_unless, number_of, numbers_in
 from gradatim._torch.source_locations import calling_frame, users_line
 from gradatim._torch.speculation import on_real_tensors
 from gradatim._torch.types import Unsupported
+
+if TYPE_CHECKING:
+    from gradatim._torch.recorder import Recorder
 
 ARRAYS = (Tensor.numpy, Tensor.__array__)
 WHOLE_READS = (*ARRAYS, Tensor.tolist, Tensor.__repr__, Tensor.__format__)
@@ -33,9 +36,8 @@ def may_defer() -> bool:
     return not speculation or speculation.defers
 
 
-def value_of(x: Tensor) -> Tensor:
+def value_of(x: Tensor, recorder: "Recorder | None") -> Tensor:
     """A real tensor, which is not to be written."""
-    recorder = active.recorder
     if not (recorder and recorder.speculation):
         raise Unsupported(
             "a way to read a value in mid-graph; return the tensor, or use torch.where"
@@ -47,7 +49,7 @@ def value_of(x: Tensor) -> Tensor:
 def scalar_of(x: Tensor) -> Any:
     if x.numel() != 1:
         raise RuntimeError(f"a Tensor with {x.numel()} elements cannot be converted to Scalar")
-    value = value_of(x)
+    value = value_of(x, active.recorder)
     with on_real_tensors():
         return value.item()
 
@@ -61,7 +63,7 @@ def truth_of(x: Tensor) -> bool:
 
 def read_whole(function: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:
     has_gradient = x.requires_grad
-    value = value_of(x)
+    value = value_of(x, active.recorder)
     with on_real_tensors():
         copy = value.clone().requires_grad_(has_gradient and function in ARRAYS)
     with on_real_tensors(), torch.set_grad_enabled(has_gradient and torch.is_grad_enabled()):

@@ -121,7 +121,9 @@ class Recorder(TorchDispatchMode):
                 raise Unsupported("this operator")
             return self._reenter(op, scan_graph, args, kwargs)
         if rewrite := look_up(REWRITES, op):
-            return self._reenter(op, rewrite, args, kwargs)
+            result = self._reenter(op, rewrite, args, kwargs)
+            if result is not NotImplemented:
+                return result
         if op._schema.is_mutable:
             return self._write(op, args, kwargs)
         if op is aten.dropout.default and not (args[1] and args[2]):

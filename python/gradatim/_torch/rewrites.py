@@ -11,6 +11,7 @@ from torch.nn import functional
 from gradatim._torch.active import active
 from gradatim._torch.control import scan
 from gradatim._torch.foreach import FOREACH
+from gradatim._torch.masks.counted import COUNTED
 from gradatim._torch.reads import SCALAR_READS
 from gradatim._torch.types import Unsupported
 
@@ -153,10 +154,11 @@ def recurrent(cell: Cell) -> Callable[..., tuple[Tensor, ...]]:
     return run
 
 
-# Named as rules are.
+# Named as rules are. One that returns NotImplemented leaves those arguments to the rule.
 REWRITES: dict[str, Callable[..., Any]] = {
     **SCALAR_READS,
     **FOREACH,
+    **COUNTED,
     "split_with_sizes": split_with_sizes,
     "unbind.int": unbind,
     "lift_fresh": lift_fresh,
