@@ -3,6 +3,7 @@
 #include <initializer_list>
 
 #include "ir/verify.h"
+#include "passes/composites/full_precision.h"
 #include "passes/composites/precision.h"
 #include "passes/core/rewriter.h"
 #include "passes/fusion/fuse.h"
@@ -98,10 +99,15 @@ std::vector<Strategy> strategies_for(const ir::Graph& recorded, const DeviceSpec
 
 ir::Graph optimize(const ir::Graph& recorded, const DeviceSpec& device, bool check_nan,
                    const Strategy& strategy, const Devices& devices, DType precision) {
+  DeviceSpec at_first = device;
+  at_first.has_kernel = [&](const ir::Graph& g, const ir::Op& op) {
+    return is_full_precision(op) || device.has_kernel(g, op);
+  };
   // Expand before CSE, so that the forward ops that a composite's gradient repeats are merged with
   // those of the composite.
   const Pass expand = [&](const ir::Graph& g) {
-    return expand_composites(g, device, device.max_logits / strategy.logits_divisor, devices.ranks);
+    return expand_composites(g, at_first, device.max_logits / strategy.logits_divisor,
+                             devices.ranks);
   };
   ir::Graph graph = run(recorded, {inline_calls, in_bodies_too(keep_softmax_logs_finite)});
   if (precision == DType::bf16) graph = run(graph, {in_bodies_too(round_activations)});
@@ -117,6 +123,10 @@ ir::Graph optimize(const ir::Graph& recorded, const DeviceSpec& device, bool che
   // Before sharding, so that weights travel as bf16.
   if (precision == DType::bf16)
     graph = run(graph, {in_bodies_too(round_operands), in_bodies_too(merge_common_ops)});
+  if (has_full_precision(graph)) {
+    graph = run(graph, {remove_dead_code, in_bodies_too(expand_full_precision),
+                        in_bodies_too(simplify), in_bodies_too(merge_common_ops)});
+  }
   if (devices.ranks > 1) {
     // Drop unused results first: one that mixes rows of the batch would make sharding fail.
     graph = run(graph, {remove_dead_results,
