@@ -1,6 +1,7 @@
 #include <llvm/IR/Module.h>
 
 #include "backends/cpu/codegen/jit.h"
+#include "backends/cpu/codegen/unmask.h"
 #include "codegen/lanes.h"
 
 namespace gradatim::cpu {
@@ -28,6 +29,7 @@ std::string compile_object(const KernelSource& source, const Target& target) {
   compiler.verify();
   set_attributes(module, target);
   compiler.tidy();
+  unmask_short_accesses(module);
   return compiler.object_file();
 }
 
