@@ -30,7 +30,7 @@ void check_op(const ir::Graph& graph, const ir::Op& op, bool in_composite) {
     fail("only the compiler makes a contract of f16 or bf16 operands");
   if (op.kind == OpKind::composite) {
     check_composite(graph, op);
-  } else if (op.body && in_composite) {
+  } else if (op.body && in_composite && op.kind != OpKind::scan) {
     fail("a composite may hold no {}", info(op.kind).name);
   }
 }
@@ -50,7 +50,7 @@ double check_region(const ir::Graph& graph, bool in_composite) {
     if (!op.body) continue;
     const std::int64_t repeats = op.kind == OpKind::scan ? op.attributes.integer("length") : 1;
     bytes += static_cast<double>(std::max<std::int64_t>(repeats, 1)) *
-             (1 + check_region(op.body->graph, op.kind == OpKind::composite));
+             (1 + check_region(op.body->graph, in_composite || op.kind == OpKind::composite));
   }
   return bytes;
 }

@@ -39,6 +39,7 @@ std::vector<detail::CallersTensor> memory_of(const std::vector<Array>& arrays,
 
 void bind_ops(nb::module_& module);
 void bind_sorting(nb::module_& module);
+void bind_linalg(nb::module_& module);
 void bind_recording(nb::module_& module);
 void bind_programs(nb::module_& module);
 void bind_following(nb::module_& module);

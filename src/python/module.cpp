@@ -75,6 +75,7 @@ NB_MODULE(_C, module) {  // NOLINT(performance-unnecessary-value-param)
 
   bind_ops(module);
   bind_sorting(module);
+  bind_linalg(module);
   bind_recording(module);
   bind_programs(module);
   bind_following(module);

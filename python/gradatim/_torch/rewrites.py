@@ -13,6 +13,7 @@ from gradatim._torch.control import scan
 from gradatim._torch.foreach import FOREACH
 from gradatim._torch.masks.counted import COUNTED
 from gradatim._torch.reads import SCALAR_READS
+from gradatim._torch.rules.linalg import failure_of
 from gradatim._torch.types import Unsupported
 
 # A recurrent layer's next state, from its state, the input's part and the state's part.
@@ -168,6 +169,9 @@ REWRITES: dict[str, Callable[..., Any]] = {
     ),
     "bernoulli_": lambda x, p=0.5, **options: x.copy_(
         torch.bernoulli(torch.zeros_like(x, dtype=torch.float32) + p, **options)
+    ),
+    "_linalg_check_errors": lambda info, function, **_: torch._assert_async(
+        (info == 0).all(), failure_of(function)
     ),
     "lstm.input": recurrent(lstm_cell),
     "gru.input": recurrent(gru_cell),
