@@ -27,7 +27,7 @@ class Paths:
             return
         pairs = zip(decisions, self._latest, strict=False)
         self._fork = next((new for new, old in pairs if new.bits != old), self._fork)
-        self._is_random |= bool(self._fork and self._fork.is_random)
+        self._is_random |= any(decision.is_random for decision in decisions)
         self._programs.add(outline)
         self._latest = path
 
