@@ -122,20 +122,79 @@ def take(arg0: Tensor, arg1: Tensor, arg2: int, /) -> Tensor: ...
 def scatter_add(arg0: Tensor, arg1: int, arg2: Tensor, arg3: Tensor, /) -> Tensor: ...
 def matmul(arg0: Tensor, arg1: Tensor, /) -> Tensor: ...
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor: ...
-def conv2d(
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+) -> Tensor: ...
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    output_padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+) -> Tensor: ...
+def max_pool(
     arg0: Tensor,
-    arg1: Tensor,
-    arg2: tuple[int, int],
-    arg3: tuple[int, int],
-    arg4: tuple[int, int],
-    arg5: int,
+    arg1: Sequence[int],
+    arg2: Sequence[int],
+    arg3: Sequence[int],
+    arg4: Sequence[int],
+    arg5: bool,
     /,
 ) -> Tensor: ...
-def max_pool2d(
-    arg0: Tensor, arg1: tuple[int, int], arg2: tuple[int, int], arg3: tuple[int, int], /
+def max_pool_with_indices(
+    arg0: Tensor,
+    arg1: Sequence[int],
+    arg2: Sequence[int],
+    arg3: Sequence[int],
+    arg4: Sequence[int],
+    arg5: bool,
+    /,
+) -> tuple[Tensor, Tensor]: ...
+def avg_pool(
+    x: Tensor,
+    window: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: int | None,
 ) -> Tensor: ...
-def avg_pool2d(
-    arg0: Tensor, arg1: tuple[int, int], arg2: tuple[int, int], arg3: tuple[int, int], /
+def adaptive_avg_pool(arg0: Tensor, arg1: Sequence[int], /) -> Tensor: ...
+def adaptive_max_pool_with_indices(
+    arg0: Tensor, arg1: Sequence[int], /
+) -> tuple[Tensor, Tensor]: ...
+
+class Interpolation(enum.Enum):
+    nearest = 0
+    nearest_exact = 1
+    linear = 2
+    cubic = 3
+
+class GridPadding(enum.Enum):
+    zeros = 0
+    border = 1
+    reflection = 2
+
+def interpolate(
+    arg0: Tensor,
+    arg1: Sequence[int],
+    arg2: Interpolation,
+    arg3: bool,
+    arg4: bool,
+    arg5: Sequence[float],
+    /,
+) -> Tensor: ...
+def grid_sample(
+    arg0: Tensor, arg1: Tensor, arg2: Interpolation, arg3: GridPadding, arg4: bool, /
 ) -> Tensor: ...
 def rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor: ...
 def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor: ...

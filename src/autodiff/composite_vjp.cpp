@@ -1,5 +1,6 @@
 #include <gradatim/autodiff.h>
 
+#include "autodiff/convolution_vjp.h"
 #include "autodiff/linalg_vjp.h"
 #include "autodiff/regions.h"
 #include "tensor/composite.h"
@@ -10,6 +11,8 @@ namespace gradatim::detail {
 std::vector<Tensor> composite_vjp(const Node& node, const std::vector<Tensor>& cotangents,
                                   const std::vector<bool>& wanted) {
   if (auto gradients = linalg::closed_form_vjp(node, cotangents)) return *std::move(gradients);
+  if (node.attributes.text("name") == "convolution_grad")
+    return convolution_grad_vjp(node, cotangents, wanted);
   const auto body = [&](const std::vector<Tensor>& operands) {
     const auto first_cotangent = operands.begin() + std::ssize(wanted);
     const std::vector<Tensor> inputs(operands.begin(), first_cotangent);

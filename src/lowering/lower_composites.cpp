@@ -76,6 +76,11 @@ std::vector<View> lower_attention(CommandBuilder& out, const ir::Attributes& att
   return results;
 }
 
+bool convolution_reads(const ir::Attributes& attributes, std::size_t operand) {
+  return attributes.text("name") != "convolution_grad" || operand > 1 ||
+         attributes.integers("wanted")[1 - operand] != 0;
+}
+
 void lower_convolution(CommandBuilder& out, const ir::Attributes& attributes,
                        std::span<const View> operands, std::span<const View> results) {
   using enum Convolution::Kind;

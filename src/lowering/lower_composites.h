@@ -12,8 +12,12 @@ namespace gradatim::lowering {
 std::vector<View> lower_attention(CommandBuilder& out, const ir::Attributes& attributes,
                                   std::span<const View> operands, std::optional<int> rank);
 
-// For convolution, pooling and their gradients. All the views are dense.
+// For convolution, pooling and their gradients. All the views that it uses are dense.
 void lower_convolution(CommandBuilder& out, const ir::Attributes& attributes,
                        std::span<const View> operands, std::span<const View> results);
+
+// False for an operand that gives only a shape: a convolution's gradient for its input does not
+// read that input, nor the one for its weight that weight.
+bool convolution_reads(const ir::Attributes& attributes, std::size_t operand);
 
 }  // namespace gradatim::lowering

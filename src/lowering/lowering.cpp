@@ -247,7 +247,9 @@ class Lowering {
       for (std::size_t i = 0; i < results.size(); ++i) places_.bind(op.results[i], results[i]);
     } else if (op.attributes.find("window") != nullptr) {
       std::vector<View> operands = views(op.operands);
-      for (View& view : operands) view = out_.dense(view);
+      for (std::size_t i = 0; i < operands.size(); ++i) {
+        if (convolution_reads(op.attributes, i)) operands[i] = out_.dense(operands[i]);
+      }
       for (const Value result : op.results) places_.place(result);
       lower_convolution(out_, op.attributes, operands, views(op.results));
     } else {

@@ -78,6 +78,7 @@ NB_MODULE(_C, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_linalg(module);
   bind_recording(module);
   bind_programs(module);
+  bind_spatial(module);
   bind_following(module);
   bind_bundles(module);
 }

@@ -11,7 +11,6 @@ namespace {
 using Number = std::variant<bool, std::int64_t, double>;
 using Either = std::variant<Tensor, bool, std::int64_t, double>;
 using Maybe = std::optional<Tensor>;
-using Two = std::pair<std::int64_t, std::int64_t>;
 using Unary = Tensor (*)(const Input&);
 using Binary = Tensor (*)(const Operand&, const Operand&);
 
@@ -21,7 +20,6 @@ Scalar scalar_of(const Number& number) {
 Operand operand_of(const Either& x) {
   return std::visit([](const auto& value) { return Operand(value); }, x);
 }
-Extents extents_of(const Two& two) { return {two.first, two.second}; }
 
 void bind_tensor(nb::module_& module) {
   // The importer notes on a tensor how it was made.
@@ -158,18 +156,6 @@ void bind_layers(nb::module_& module) {
         return linear(x, weight, bias.value_or(Tensor()));
       },
       "x"_a, "weight"_a, "bias"_a.none());
-  module.def("conv2d", [](const Tensor& x, const Tensor& weight, const Two& stride,
-                          const Two& padding, const Two& dilation, std::int64_t groups) {
-    return conv2d(x, weight, {},
-                  {extents_of(stride), extents_of(padding), extents_of(dilation), groups});
-  });
-  for (const auto& [name, op] :
-       {std::pair("max_pool2d", &max_pool2d), std::pair("avg_pool2d", &avg_pool2d)}) {
-    module.def(name,
-               [op](const Tensor& x, const Two& window, const Two& stride, const Two& padding) {
-                 return op(x, extents_of(window), {extents_of(stride), extents_of(padding)});
-               });
-  }
   module.def(
       "rms_norm",
       [](const Tensor& x, const Maybe& weight, double eps) {

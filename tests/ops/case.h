@@ -74,6 +74,7 @@ std::vector<Case> reduction_cases();
 std::vector<Case> product_cases();
 std::vector<Case> einsum_cases();
 std::vector<Case> window_cases();
+std::vector<Case> spatial_cases();
 std::vector<Case> movement_cases();
 std::vector<Case> composite_cases();
 

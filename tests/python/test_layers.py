@@ -16,6 +16,7 @@ FOLDERS = {
         "ops",
         "scope",
         "sharding",
+        "spatial",
         "state",
         "tensor",
         "tree",

@@ -9,12 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from gradatim._torch.active import active
+from gradatim._torch.batch_norm import BATCH_NORMS
 from gradatim._torch.control import scan
+from gradatim._torch.ctc import ctc_loss
 from gradatim._torch.foreach import FOREACH
 from gradatim._torch.masks.counted import COUNTED
 from gradatim._torch.reads import SCALAR_READS
 from gradatim._torch.rules.linalg import failure_of
-from gradatim._torch.types import Unsupported
 
 # A recurrent layer's next state, from its state, the input's part and the state's part.
 Cell = Callable[[list[Tensor], Tensor, Tensor], list[Tensor]]
@@ -43,44 +44,6 @@ def lift_fresh(x: Tensor) -> Tensor:
     return (
         x.clone() if number is None else torch.full(x.shape, number, dtype=x.dtype, device=x.device)
     )
-
-
-def batch_norm(
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    training: bool,
-    momentum: float,
-    eps: float,
-    *_: Any,
-) -> Tensor:
-    if x.dim() < 2:
-        raise Unsupported("batch normalization of a tensor with no channels")
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    var, mean = running_var, running_mean
-    if x.numel() == 0:
-        # Any finite statistics will do. Those of no values are NaN, and would reach the gradients.
-        var, mean = wide.new_ones(x.shape[1]), wide.new_zeros(x.shape[1])
-    elif training:
-        var, mean = torch.var_mean(wide, [0, *range(2, x.dim())], correction=0)
-        count = x.numel() // x.shape[1]
-        for running, seen, factor in (
-            (running_mean, mean, 1),
-            (running_var, var, count / max(count - 1, 1)),
-        ):
-            if running is not None and active.recorder:
-                # As in PyTorch's kernel, so that an earlier use can still be differentiated.
-                with torch.no_grad(), active.recorder.memory.unannounced():
-                    running.copy_((1 - momentum) * running + momentum * factor * seen)
-    if var is None or mean is None:
-        raise RuntimeError("batch_norm needs running statistics in evaluation mode")
-
-    shape = [x.shape[1]] + [1] * (x.dim() - 2)
-    scale = torch.rsqrt(var + eps) if weight is None else weight * torch.rsqrt(var + eps)
-    y = (wide - mean.view(shape)) * scale.view(shape)
-    return (y if bias is None else y + bias.view(shape)).to(x.dtype)
 
 
 def lstm_cell(state: list[Tensor], from_input: Tensor, from_state: Tensor) -> list[Tensor]:
@@ -163,7 +126,8 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "split_with_sizes": split_with_sizes,
     "unbind.int": unbind,
     "lift_fresh": lift_fresh,
-    "batch_norm": batch_norm,
+    **BATCH_NORMS,
+    "ctc_loss": ctc_loss,
     "normal_": lambda x, *settings, **options: x.copy_(
         torch.ops.aten.normal_functional(x, *settings, **options)
     ),

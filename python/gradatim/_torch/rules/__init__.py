@@ -9,6 +9,7 @@ from gradatim._torch.rules import (
     reductions,
     sorting,
     sources,
+    spatial,
     views,
 )
 from gradatim._torch.rules.table import RULES
@@ -23,5 +24,6 @@ __all__ = [
     "reductions",
     "sorting",
     "sources",
+    "spatial",
     "views",
 ]
