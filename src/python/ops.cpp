@@ -123,6 +123,11 @@ void bind_movement(nb::module_& module) {
   module.def("reshape", [](const Tensor& x, const Shape& shape) { return reshape(x, shape); });
   module.def("broadcast_to",
              [](const Tensor& x, const Shape& shape) { return broadcast_to(x, shape); });
+  // What a broadcast repeats, which has the same rank. Any other tensor is its own result.
+  module.def("before_broadcast", [](const Tensor& x) {
+    const detail::Node& node = detail::node_of(x);
+    return node.role == detail::Role::op && node.kind == ir::OpKind::broadcast ? node.inputs[0] : x;
+  });
   module.def("permute",
              [](const Tensor& x, const std::vector<int>& order) { return permute(x, order); });
   module.def("slice", [](const Tensor& x, int axis, std::int64_t start, std::int64_t stop,
@@ -188,8 +193,8 @@ void bind_layers(nb::module_& module) {
 }  // namespace
 
 void bind_ops(nb::module_& module) {
-  for (const auto bind :
-       {bind_tensor, bind_pointwise, bind_sources, bind_reductions, bind_movement, bind_layers})
+  for (const auto bind : {bind_tensor, bind_pointwise, bind_sources, bind_reductions, bind_movement,
+                          bind_layers, bind_formulas})
     bind(module);
 }
 
