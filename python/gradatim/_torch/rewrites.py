@@ -7,18 +7,97 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils._pytree import tree_map_only
 
+from gradatim import _C
 from gradatim._torch.active import active
 from gradatim._torch.batch_norm import BATCH_NORMS
 from gradatim._torch.control import scan
 from gradatim._torch.ctc import ctc_loss
 from gradatim._torch.foreach import FOREACH
+from gradatim._torch.lookups import LOOKUPS
 from gradatim._torch.masks.counted import COUNTED
 from gradatim._torch.reads import SCALAR_READS
+from gradatim._torch.rules import distributions
 from gradatim._torch.rules.linalg import failure_of
+from gradatim._torch.rules.table import cast
+from gradatim._torch.types import Type, Unsupported, memory_order
 
 # A recurrent layer's next state, from its state, the input's part and the state's part.
 Cell = Callable[[list[Tensor], Tensor, Tensor], list[Tensor]]
+
+
+def directly(function: Callable[..., _C.Tensor]) -> Callable[..., Tensor]:
+    """A function of our tensors as a rewrite, for an op that PyTorch cannot run on fake ones."""
+
+    def rewrite(first: Tensor, *arguments: Any) -> Tensor:
+        assert active.recorder
+        memory = active.recorder.memory
+        value = function(*tree_map_only(Tensor, memory.read, (first, *arguments)))
+        value = value if torch.is_grad_enabled() else _C.stop_gradient(value)
+        return memory.add(memory.blank(Type(value.dtype, value.shape, first.device)), value).fake
+
+    return rewrite
+
+
+def bincount(x: Tensor, weights: Tensor | None = None, least: int = 0) -> Tensor:
+    def count(x: _C.Tensor, weights: _C.Tensor | None) -> _C.Tensor:
+        if weights is None:
+            return _C.bincount(x, length)
+        dtype = _C.DType.f32 if weights.dtype == _C.DType.f32 else _C.DType.f64
+        return _C.bincount(x, length, _C.stop_gradient(cast(weights, dtype)))
+
+    if x.dim() != 1 or x.is_floating_point():
+        raise RuntimeError("bincount only supports 1-d non-negative integral inputs")
+    # One value is read, which stays the same while the length does.
+    length = int((x.max().long() + 1).clamp(min=least)) if x.numel() else least
+    return directly(count)(x, weights if x.numel() else None)
+
+
+def tensor_split(x: Tensor, at: Tensor, dim: int = 0) -> Any:
+    return x.tensor_split([int(index) for index in at.unbind()] if at.dim() else int(at), dim)
+
+
+def as_strided_scatter(
+    x: Tensor, source: Tensor, shape: list[int], strides: list[int], offset: int | None = None
+) -> Tensor:
+    assert active.recorder
+    memory = active.recorder.memory
+    # An input's offset is no part of its signature.
+    is_input = memory.input_of(memory.alias(x)) is not None
+    if memory_order(x) is None or (offset is not None and (is_input or x.storage_offset())):
+        raise Unsupported("offsets into the storage of an input or a view")
+    result = x.clone()
+    result.as_strided(shape, strides, offset).copy_(source)
+    return result
+
+
+def addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """One product, which sums over the batch too."""
+    if a.dim() != 3 or b.dim() != 3 or (a.shape[0], a.shape[2]) != b.shape[:2]:
+        raise RuntimeError(f"addbmm cannot multiply {list(a.shape)} and {list(b.shape)}")
+    return torch.addmm(x, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)
+
+
+def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if weight.dim() != 3 or a.shape[:-1] != b.shape[:-1] or b.shape[-1] != weight.shape[2]:
+        raise RuntimeError(f"bilinear cannot combine {[list(x.shape) for x in (a, b, weight)]}")
+    halfway = functional.linear(a, weight.transpose(1, 2).flatten(0, 1))
+    y = (halfway.unflatten(-1, (weight.shape[0], weight.shape[2])) * b.unsqueeze(-2)).sum(-1)
+    return y if bias is None else y + bias
+
+
+def rrelu(
+    x: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    generator: torch.Generator | None = None,
+) -> Tensor:
+    if not training:
+        return functional.leaky_relu(x, (lower + upper) / 2)
+    slopes = torch.empty_like(x).uniform_(lower, upper, generator=generator)
+    return torch.where(x <= 0, x * slopes, x)
 
 
 def split_with_sizes(x: Tensor, sizes: list[int], dim: int = 0) -> list[Tensor]:
@@ -123,6 +202,19 @@ REWRITES: dict[str, Callable[..., Any]] = {
     **SCALAR_READS,
     **FOREACH,
     **COUNTED,
+    **LOOKUPS,
+    "bincount.default": bincount,
+    "tensor_split.tensor_indices_or_sections": tensor_split,
+    "as_strided_scatter.default": as_strided_scatter,
+    "addbmm.default": addbmm,
+    "addbmm_": lambda x, *factors, **scales: x.copy_(addbmm(x, *factors, **scales)),
+    "bilinear": bilinear,
+    "rrelu": rrelu,
+    "rrelu_": lambda x, *settings: x.copy_(rrelu(x, *settings)),
+    "_standard_gamma.default": directly(distributions.standard_gamma),
+    "_standard_gamma_grad.default": directly(distributions.gamma_derivative),
+    "_sample_dirichlet.default": directly(distributions.dirichlet),
+    "_dirichlet_grad.default": directly(distributions.dirichlet_derivative),
     "split_with_sizes": split_with_sizes,
     "unbind.int": unbind,
     "lift_fresh": lift_fresh,

@@ -1,10 +1,12 @@
 """Ops that read or write at indices. An index out of range is an error when the step runs."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
 from gradatim import _C
 from gradatim._C import Tensor, where
+from gradatim._torch.rules.masked_writes import MASKS, put_under_mask, without_masks
 from gradatim._torch.rules.table import (
     Operand,
     cast,
@@ -12,13 +14,15 @@ from gradatim._torch.rules.table import (
     inverse,
     positions,
     rule,
+    unbroadcast,
     with_axis,
     with_extent,
 )
 from gradatim._torch.types import Declined, Type, is_floating
 
 I64 = _C.DType.i64
-MASKS = (_C.DType.bool, _C.DType.u8)
+# As `scatter_add`: from a tensor, an axis, indices and updates to the new tensor.
+Write = Callable[[Tensor, int, Tensor, Tensor], Tensor]
 
 
 def corner(x: Tensor, shape: list[int], but: int | None = None) -> Tensor:
@@ -69,9 +73,12 @@ def embedding(
     by_frequency: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    if by_frequency or sparse:
-        raise Declined("scale_grad_by_freq or sparse gradients")
+    if sparse:
+        raise Declined("sparse gradients")
     rows = _C.take(weight, index, 0)
+    if by_frequency:
+        counts = _C.take(_C.bincount(index, weight.shape[0]), index, 0)
+        rows = _C.redirect_gradient(rows, rows / _C.reshape(counts, [*index.shape, 1]))
     if padding < 0:
         return rows
     is_padding = _C.reshape(_C.eq(index, padding), [*index.shape, 1])
@@ -83,6 +90,11 @@ def index_select(out: Type, x: Tensor, dim: int, index: Tensor) -> Tensor:
     return _C.take(with_axis(x), flat(index), dim)
 
 
+@rule("take")
+def take(out: Type, x: Tensor, index: Tensor) -> Tensor:
+    return _C.take(flat(x), where(index < 0, index + prod(x.shape), index), 0)
+
+
 @rule("gather")
 def gather(out: Type, x: Tensor, dim: int, index: Tensor, **_: Any) -> Tensor:
     if prod(out.shape) == 0:
@@ -91,10 +103,8 @@ def gather(out: Type, x: Tensor, dim: int, index: Tensor, **_: Any) -> Tensor:
     return _C.gather(corner(x, index.shape, but=dim % x.rank), dim, index)
 
 
-@rule("scatter.src scatter.value")
-def scatter(
-    out: Type, x: Tensor, dim: int, index: Tensor, source: Operand, *, adds: bool = False
-) -> Tensor:
+def scattered(write: Write, x: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
+    """By the rules of PyTorch's scatters, whose index may be smaller than their other operands."""
     if prod(index.shape) == 0:
         return x
     x, index, updates = with_axis(x), with_axis(index), cast(source, x.dtype)
@@ -102,9 +112,7 @@ def scatter(
     updates = (
         corner(updates, index.shape) if updates.rank else _C.broadcast_to(updates, index.shape)
     )
-    part = (_C.scatter_add if adds else overwrite)(
-        corner(x, index.shape, but=dim), dim, index, updates
-    )
+    part = write(corner(x, index.shape, but=dim), dim, unbroadcast(index, but=dim), updates)
     for axis in range(x.rank):
         if part.shape[axis] != x.shape[axis]:
             rest = corner(x, part.shape, but=axis)
@@ -112,9 +120,14 @@ def scatter(
     return part
 
 
+@rule("scatter.src scatter.value")
+def scatter(out: Type, x: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
+    return scattered(overwrite, x, dim, index, source)
+
+
 @rule("scatter_add")
 def scatter_add(out: Type, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    return scatter(out, x, dim, index, source, adds=True)
+    return scattered(_C.scatter_add, x, dim, index, source)
 
 
 @rule("index_fill")
@@ -122,8 +135,7 @@ def index_fill(out: Type, x: Tensor, dim: int, index: Tensor, value: Operand) ->
     """Unlike in a scatter, a place that is named twice counts once for the value's gradient."""
     x, index = with_axis(x), flat(index)
     extent = x.shape[dim]
-    places, ones = where(index < 0, index + extent, index), _C.full(index.shape, 1, I64)
-    is_filled = _C.scatter_add(_C.full([extent], 0, I64), 0, places, ones) > 0
+    is_filled = _C.bincount(where(index < 0, index + extent, index), extent) > 0
     return where(
         _C.reshape(is_filled, with_extent([1] * x.rank, dim, extent)), cast(value, x.dtype), x
     )
@@ -170,12 +182,12 @@ def index_put(
     out: Type, x: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool = False
 ) -> Tensor:
     values = cast(values, x.dtype)
-    *skipped, mask = indices
-    if mask is not None and mask.dtype in MASKS and prod(values.shape) == 1 and not any(skipped):
-        after = x.rank - len(skipped) - mask.rank
-        chosen = _C.reshape(cast(mask, _C.DType.bool), mask.shape + [1] * after)
-        value = _C.reshape(values, [])
-        return where(chosen, x + value if accumulate else value, x)
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    if any(index.dtype in MASKS for index in given.values()):
+        if len(given) == 1:
+            ((before, mask),) = given.items()
+            return put_under_mask(x, before, cast(mask, _C.DType.bool), values, accumulate)
+        indices = without_masks(x, indices, values)
 
     at = Indexed(x, indices)
     shape, count = at.rows.shape + at.rest, prod(at.rows.shape)

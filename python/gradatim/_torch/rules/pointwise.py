@@ -17,37 +17,9 @@ def trunc(x: Tensor) -> Tensor:
     return where(x < 0, _C.ceil(x), _C.floor(x))
 
 
-def sinh(x: Tensor) -> Tensor:
-    # It stays finite a little further than exp does.
-    size = where(x < 0, -x, x)
-    near, far = where(size > 20, 0, x), _C.exp(where(size > 20, size, 1) - 1) * (math.e / 2)
-    return where(size > 20, where(x < 0, -far, far), (_C.expm1(near) - _C.expm1(-near)) / 2)
-
-
-def cosh(x: Tensor) -> Tensor:
-    # The slope of a sum of two exponentials would cancel near 0.
-    is_near = _C.abs(x) < 20
-    half = sinh(where(is_near, x, 0) / 2)
-    return where(is_near, 1 + 2 * half * half, _C.abs(sinh(x)))
-
-
-def acosh(x: Tensor) -> Tensor:
-    # Near 1, the logarithm's argument would round away most of the result.
-    excess, far = where(x > 1e8, 1, x - 1), where(x > 1e8, x, 1)
-    near = _C.log1p(excess + _C.sqrt(excess) * _C.sqrt(excess + 2))
-    return where(x > 1e8, _C.log(far) + math.log(2), near)
-
-
-def asinh(x: Tensor) -> Tensor:
-    # By a select and not by abs, which has no slope at 0.
-    size = where(x < 0, -x, x)
-    near, far = where(size < 1e4, size, 0), where(size < 1e4, 1e4, size)
-    y = where(
-        size < 1e4,
-        _C.log1p(near + near * near / (1 + _C.sqrt(1 + near * near))),
-        _C.log(far) + math.log(2) + 0.25 / far / far,
-    )
-    return where(x < 0, -y, y)
+def signbit(x: Tensor) -> Tensor:
+    """The sign of a NaN is unspecified, and counts as positive."""
+    return (x < 0) | (1 / x < 0) if is_floating(x.dtype) else x < 0
 
 
 def log_sigmoid(x: Tensor) -> Tensor:
@@ -76,8 +48,26 @@ FLOATING: dict[str, Callable[[Tensor], Tensor]] = {
     "erf": _C.erf,
     "sigmoid": _C.sigmoid,
     "silu": _C.silu,
-    "sinh": sinh,
-    "asinh": asinh,
+    "tan": _C.tan,
+    "asin": _C.asin,
+    "acos": _C.acos,
+    "atan": _C.atan,
+    "sinh": _C.sinh,
+    "cosh": _C.cosh,
+    "asinh": _C.asinh,
+    "acosh": _C.acosh,
+    "atanh": _C.atanh,
+    "lgamma": _C.lgamma,
+    "erfc": _C.erfc,
+    "erfinv": _C.erfinv,
+    "special_erfcx": _C.erfcx,
+    "special_log_ndtr": _C.log_ndtr,
+    "special_ndtri": _C.ndtri,
+    "i0 special_modified_bessel_i0": _C.i0,
+    "special_modified_bessel_i1": _C.i1,
+    "special_i0e": _C.i0e,
+    "special_i1e": _C.i1e,
+    "angle": lambda x: where(_C.isnan(x), x, cast(x < 0, x.dtype) * math.pi),
     "sinc": sinc,
     "log_sigmoid": log_sigmoid,
     "hardsigmoid": hardsigmoid,
@@ -87,10 +77,6 @@ FLOATING: dict[str, Callable[[Tensor], Tensor]] = {
     "exp2": lambda x: _C.pow(2.0, x),
     "log2": lambda x: _C.log(x) / math.log(2),
     "log10": lambda x: _C.log(x) / math.log(10),
-    "tan": lambda x: _C.sin(x) / _C.cos(x),
-    "cosh": cosh,
-    "acosh": acosh,
-    "atanh": lambda x: (_C.log1p(x) - _C.log1p(-x)) / 2,
 }
 ROUNDING: dict[str, Callable[[Tensor], Tensor]] = {
     "floor": _C.floor,
@@ -102,6 +88,7 @@ PLAIN: dict[str, Callable[..., Tensor]] = {
     "neg": operator.neg,
     "abs": _C.abs,
     "relu": _C.relu,
+    "signbit": signbit,
     "isnan": _C.isnan,
     "isinf": lambda x: ~(_C.isfinite(x) | _C.isnan(x)),
     "isfinite": _C.isfinite,
@@ -202,6 +189,22 @@ def fmod(out: Type, a: Operand, b: Operand) -> Tensor:
 @rule("pow")
 def power(out: Type, base: Operand, exponent: Operand) -> Tensor:
     return _C.pow(as_tensor(base, out), exponent)
+
+
+@rule("hypot")
+def hypot(out: Type, a: Tensor, b: Tensor) -> Tensor:
+    return _C.hypot(widened(a, out), widened(b, out))
+
+
+@rule("atan2")
+def atan2(out: Type, y: Tensor, x: Tensor) -> Tensor:
+    return _C.atan2(widened(y, out), widened(x, out))
+
+
+@rule("copysign")
+def copysign(out: Type, a: Tensor, b: Operand) -> Tensor:
+    size = _C.abs(widened(a, out))
+    return where(signbit(widened(b, out)), -size, size)
 
 
 @rule("clamp clamp_min")

@@ -6,11 +6,14 @@ from typing import Any
 
 from gradatim import _C
 from gradatim._C import Tensor, where
-from gradatim._torch.rules.table import cast, flat, rule, widened, with_axis, with_extent
-from gradatim._torch.types import Type, is_floating
+from gradatim._torch.rules.table import cast, flat, rule, widened, with_axis
+from gradatim._torch.types import Type
 
 Dims = int | list[int] | None
 F64 = _C.DType.f64
+# How `cdist` finds Euclidean distances. By default it uses a product for more than so many rows.
+BY_PRODUCT, BY_DIFFERENCES = 1, 2
+FEW_ROWS = 25
 
 
 def axes_of(x: Tensor, dims: Dims) -> list[int]:
@@ -42,6 +45,11 @@ register("prod", product)
 register("logsumexp", _C.logsumexp)
 register("amax max.default", _C.amax)
 register("amin min.default", _C.amin)
+
+
+@rule("count_nonzero")
+def count_nonzero(out: Type, x: Tensor, dims: Dims = None) -> Tensor:
+    return _C.count_nonzero(x, axes_of(x, dims))
 
 
 @rule("any")
@@ -85,17 +93,13 @@ def var(*arguments: Any, **options: Any) -> Tensor:
     return var_mean(*arguments, **options)[0]
 
 
-def root(x: Tensor, degree: float = 2) -> Tensor:
-    """With a slope of 0 at 0, as PyTorch's norms and deviations have."""
-    safe = where(_C.eq(x, 0), 1, x)
-    return where(_C.eq(x, 0), 0, _C.sqrt(safe) if degree == 2 else _C.pow(safe, 1 / degree))
-
-
 @rule("std_mean.correction")
 def std_mean(out: Type, *arguments: Any, **options: Any) -> tuple[Tensor, Tensor]:
     # In f64, as in PyTorch: the variance may be out of range where its root is not.
     variance, mean = var_mean(Type(F64, out.shape), *arguments, **options)
-    return root(variance), mean
+    # The slope at 0 is 0, as in PyTorch.
+    is_zero = _C.eq(variance, 0)
+    return where(is_zero, 0, _C.sqrt(where(is_zero, 1, variance))), mean
 
 
 @rule("std.correction")
@@ -108,40 +112,37 @@ def norm(out: Type, x: Tensor, order: float = 2, dims: Dims = None, *_: Any, **_
     x, axes = widened(x, out), axes_of(x, dims)
     if order != 0 and all(x.shape[axis] == 1 for axis in axes):
         return _C.abs(x)
-    if order == 2:
-        return root(_C.sum(x * x, axes))
-    if order == 0:
-        return _C.sum(_C.ne(x, 0), axes)
-    if math.isinf(order):
-        return (_C.amax if order > 0 else _C.amin)(_C.abs(x), axes)
-    if order == 1:
-        return _C.sum(_C.abs(x), axes)
-    if order < 0:
-        sizes = where(_C.eq(x, 0), 1, _C.abs(x))
-        return where(
-            _C.any(_C.eq(x, 0), axes), 0, _C.pow(_C.sum(_C.pow(sizes, order), axes), 1 / order)
-        )
-    return root(_C.sum(root(_C.abs(x), 1 / order), axes), order)
+    return _C.vector_norm(x, order, axes)
 
 
-def register_along(names: str, op: Callable[[Tensor, int], Tensor]) -> None:
+@rule("cdist _cdist_forward")
+def cdist(out: Type, a: Tensor, b: Tensor, p: float = 2, mode: int | None = None) -> Tensor:
+    has_many_rows = max(a.shape[-2], b.shape[-2]) > FEW_ROWS
+    if p == 2 and mode != BY_DIFFERENCES and (mode == BY_PRODUCT or has_many_rows):
+        return _C.cdist_by_product(a, b)
+    return _C.cdist(a, b, p)
+
+
+@rule("pdist _pdist_forward")
+def pdist(out: Type, x: Tensor, p: float = 2) -> Tensor:
+    """The distances above the diagonal, row by row."""
+    count, pairs = x.shape[0], _C.arange(out.shape[0])
+    rows = _C.arange(count)
+    row_ends = _C.cumsum(count - 1 - rows, 0)
+    row = _C.searchsorted(row_ends, pairs, True)
+    skipped = _C.floor_divide((row + 1) * (row + 2), 2)
+    return _C.take(flat(_C.cdist(x, x, p)), pairs + skipped, 0)
+
+
+def register_along(names: str, op: Callable[[Tensor, int], Any]) -> None:
     rule(names)(lambda out, x, dim, *_, **__: op(with_axis(cast(x, out.dtype)), dim))
 
 
-def cumprod(x: Tensor, axis: int) -> Tensor:
-    """By doubling, for the same reason as `product`."""
-    # A product of some neighbours may be out of range in f32 though no result is.
-    x = cast(x, F64) if is_floating(x.dtype) else x
-    extent, distance = x.shape[axis], 1
-    while distance < extent:
-        ones = _C.full(with_extent(x.shape, axis, distance), 1, x.dtype)
-        x = x * _C.concat([ones, _C.slice(x, axis, 0, extent - distance, 1)], axis)
-        distance *= 2
-    return x
-
-
 register_along("cumsum", _C.cumsum)
-register_along("cumprod", cumprod)
+register_along("cumprod", _C.cumprod)
+register_along("cummax", _C.cummax)
+register_along("cummin", _C.cummin)
+register_along("logcumsumexp", _C.logcumsumexp)
 register_along("_softmax", _C.softmax)
 register_along("_log_softmax", _C.log_softmax)
 

@@ -34,20 +34,20 @@ def arange(out: Type, *bounds: Number, **_: Any) -> Tensor:
     return counts * int(step) + int(start)
 
 
-def refuse_generator(options: dict[str, Any]) -> None:
-    if options.get("generator") is not None:
+def refuse_generator(generator: object = None, **_: Any) -> None:
+    if generator is not None:
         raise Declined("a generator of the caller's")
 
 
 @rule("rand rand_like")
 def rand(out: Type, *_: Any, **options: Any) -> Tensor:
-    refuse_generator(options)
+    refuse_generator(**options)
     return _C.rand(out.shape, out.dtype)
 
 
 @rule("randn randn_like")
 def randn(out: Type, *_: Any, **options: Any) -> Tensor:
-    refuse_generator(options)
+    refuse_generator(**options)
     return _C.randn(out.shape, out.dtype)
 
 
@@ -61,16 +61,44 @@ def normal(out: Type, _: Tensor, mean: float = 0, std: float = 1, **options: Any
     return randn(out, **options) * std + mean
 
 
+@rule("exponential")
+def exponential(out: Type, _: Tensor, rate: float = 1, **options: Any) -> Tensor:
+    """From f64, or one in 2^24 would be 0, whose logarithm spoils a Gumbel-softmax."""
+    refuse_generator(**options)
+    return -_C.log1p(-_C.rand(out.shape, _C.DType.f64)) / rate
+
+
+@rule("randperm")
+def randperm(out: Type, count: int, **options: Any) -> Tensor:
+    refuse_generator(**options)
+    return _C.randperm(count)
+
+
+@rule("multinomial")
+def multinomial(
+    out: Type, weights: Tensor, count: int, replacement: bool = False, **options: Any
+) -> Tensor:
+    refuse_generator(**options)
+    return _C.multinomial(weights, count, replacement)
+
+
 @rule("randint randint_like")
 def randint(out: Type, *arguments: Any, **options: Any) -> Tensor:
-    refuse_generator(options)
+    refuse_generator(**options)
     *_, low, high = [0, *(argument for argument in arguments if isinstance(argument, int))]
     return _C.randint(low, high, out.shape)
 
 
+@rule("random.from random.to")
+def random(out: Type, _: Tensor, *bounds: int | None, **options: Any) -> Tensor:
+    if bounds[-1] is None:
+        raise Declined("random integers with no upper bound")
+    return randint(out, *bounds, **options)
+
+
 @rule("bernoulli")
 def bernoulli(out: Type, x: Tensor, p: Operand | None = None, **options: Any) -> Tensor:
-    refuse_generator(options)
+    refuse_generator(**options)
     return _C.rand(out.shape, working_dtype(out.dtype)) < widened(x if p is None else p, out)
 
 

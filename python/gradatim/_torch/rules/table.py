@@ -76,5 +76,11 @@ def positions(shape: list[int], axis: int) -> Tensor:
     return _C.reshape(_C.arange(shape[axis]), with_extent([1] * len(shape), axis, shape[axis]))
 
 
+def unbroadcast(x: Tensor, but: int) -> Tensor:
+    """`x` with an extent of 1 on each axis along which it only repeats itself, but one."""
+    compact = _C.before_broadcast(x)
+    return _C.broadcast_to(compact, with_extent(compact.shape, but, x.shape[but]))
+
+
 def inverse(order: list[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
