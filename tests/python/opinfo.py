@@ -1,10 +1,11 @@
 """Runs PyTorch's OpInfo suite through the backend in strict mode: values and gradients, in f32.
 
-python tests/python/opinfo.py [--table docs/pytorch-ops.md] [NAME...]
+python tests/python/opinfo.py [--samples N] [--write] [NAME...]
 """
 
 import argparse
 import functools
+import json
 import logging
 import multiprocessing
 import re
@@ -18,6 +19,15 @@ from torch.testing._internal import common_methods_invocations as suite
 from torch.testing._internal.opinfo.core import SampleInput, UnaryUfuncInfo
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+OUTCOMES = Path(__file__).with_suffix(".json")
+PAGE = Path(__file__).parents[2] / "docs/pytorch-ops.md"
+MEANINGS = {
+    "passes": "Every sample that reaches the backend is compiled, and agrees",
+    "partly": "Some samples are refused, and the rest agree",
+    "refused": "Left to PyTorch, or an error in strict mode",
+    "uncaptured": "Dynamo hands no graph to the backend",
+    "wrong": "A value or gradient differs",
+}
 TOLERANCE = {"rtol": 1e-3, "atol": 1e-4, "equal_nan": True}
 # Their elements are unspecified, or are drawn from another generator than ours.
 UNCOMPARABLE = {
@@ -147,17 +157,7 @@ def check(op, most_samples=None):
     return "passes" if passed else "uncaptured", ""
 
 
-def table(outcomes, most):
-    meanings = {
-        "passes": "Every sample that reaches the backend is compiled, and agrees",
-        "partly": "Some samples are refused, and the rest agree",
-        "refused": "Left to PyTorch, or an error in strict mode",
-        "uncaptured": "Dynamo hands no graph to the backend",
-        "wrong": "A value or gradient differs",
-    }
-    groups = {
-        outcome: [name for name in outcomes if outcomes[name] == outcome] for outcome in meanings
-    }
+def page(groups, most):
     extent, flag = (
         (f"up to {most} samples of each op, spread evenly", f"--samples {most} ")
         if most
@@ -168,16 +168,27 @@ def table(outcomes, most):
         f"strict mode: {extent}, and further ones "
         "of zeros, of ones, and for unary ops of kinks and tails. Values and gradients "
         "are compared, to a relative 1e-3 and an absolute 1e-4; "
-        "of random and uninitialized results, only the shapes and dtypes. This writes the page:"
+        "of random and uninitialized results, only the shapes and dtypes. This writes the page "
+        "and [the outcome of each op](../tests/python/opinfo.json), from which the tests take the "
+        "ops that pass:"
     )
-    command = f"scripts/with-env python tests/python/opinfo.py {flag}--table docs/pytorch-ops.md"
-    lines = ["# PyTorch's ops", "", textwrap.fill(method, 100), "", "```sh", command, "```", ""]
+    command = f"scripts/with-env python tests/python/opinfo.py {flag}--write"
+    lines = [
+        "# PyTorch's ops",
+        "",
+        textwrap.fill(method, 100, break_on_hyphens=False),
+        "",
+        "```sh",
+        command,
+        "```",
+        "",
+    ]
     lines += ["| Outcome | Ops | Meaning |", "|---|---|---|"]
     lines += [
-        f"| {outcome} | {len(names)} | {meanings[outcome]} |" for outcome, names in groups.items()
+        f"| {outcome} | {len(names)} | {MEANINGS[outcome]} |" for outcome, names in groups.items()
     ]
     for outcome, names in groups.items():
-        if names:
+        if names and outcome != "passes":
             lines += [
                 "",
                 f"## {outcome.capitalize()}",
@@ -187,10 +198,25 @@ def table(outcomes, most):
     return "\n".join(lines) + "\n"
 
 
+def recorded_outcomes():
+    """Of the ops that this version of PyTorch has."""
+    groups = json.loads(OUTCOMES.read_text())
+    return {name: outcome for outcome, names in groups.items() for name in names if name in OPS}
+
+
 def listed_as_passing():
-    page = (Path(__file__).parents[2] / "docs/pytorch-ops.md").read_text()
-    section = page.partition("## Passes")[2].partition("##")[0]
-    return [name for name in section.replace("`", "").split() if name in OPS]
+    return [name for name, outcome in recorded_outcomes().items() if outcome == "passes"]
+
+
+def write(outcomes, most):
+    """The ops that did not run keep their outcomes."""
+    outcomes = recorded_outcomes() | outcomes
+    groups = {
+        outcome: sorted(name for name in outcomes if outcomes[name] == outcome)
+        for outcome in MEANINGS
+    }
+    OUTCOMES.write_text(json.dumps(groups, indent=1) + "\n")
+    PAGE.write_text(page(groups, most))
 
 
 def quieten():
@@ -207,9 +233,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(OPS))
     parser.add_argument("--samples", type=int, help="at most so many for each op")
-    parser.add_argument("--table", type=Path, help="the page to write")
+    parser.add_argument(
+        "--write", action="store_true", help=f"updates {OUTCOMES.name} and {PAGE.name}"
+    )
     parser.add_argument("--jobs", type=int, help="processes; by default one for each core")
     args = parser.parse_args()
+    if unknown := sorted(set(args.names) - set(OPS)):
+        parser.error(f"PyTorch {torch.__version__} has no f32 op {', '.join(unknown)}")
     outcomes = {}
     # Each process takes one core.
     with multiprocessing.get_context("spawn").Pool(args.jobs, quieten) as pool:
@@ -217,8 +247,8 @@ def main():
         for name, (outcome, reason) in zip(args.names, results, strict=True):
             outcomes[name] = outcome
             print(outcome, name, " ".join(reason.split())[-600:], flush=True)
-    if args.table:
-        args.table.write_text(table(outcomes, args.samples))
+    if args.write:
+        write(outcomes, args.samples)
     raise SystemExit("wrong" in outcomes.values())
 
 
