@@ -22,20 +22,6 @@ def one_hot(x: Tensor, classes: int = -1) -> Tensor:
     return (x.unsqueeze(-1) == torch.arange(classes, device=x.device)).long()
 
 
-def repeated_positions(repeats: Tensor, *, output_size: int | None = None) -> Tensor:
-    """Each position of `repeats`, as many times as that says."""
-    if repeats.dim() != 1 or repeats.is_floating_point():
-        raise RuntimeError("repeat_interleave only accepts a vector of integers as repeats")
-    torch._assert_async((repeats >= 0).all(), "the repeats must not be negative")
-    if output_size is None:
-        output_size = int(repeats.sum())
-    else:
-        torch._assert_async(repeats.sum() == output_size, "the repeats must add up to output_size")
-    places = torch.arange(output_size, device=repeats.device)
-    # Without the last end, not even a wrong size leads to an index out of range.
-    return torch.searchsorted(repeats.cumsum(0)[:-1], places, right=True).to(repeats.dtype)
-
-
 def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     if index.dtype is not torch.int64 or index.numel() != source.numel():
         raise IndexError("put needs a long index with as many elements as the source")
@@ -103,7 +89,6 @@ def embedding_bag(
 
 LOOKUPS: dict[str, Callable[..., Any]] = {
     "one_hot": one_hot,
-    "repeat_interleave.Tensor": repeated_positions,
     "put.default": put,
     "put_": lambda x, *arguments: x.copy_(put(x, *arguments)),
     "embedding_renorm_": renormalize_rows,

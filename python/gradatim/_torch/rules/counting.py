@@ -58,6 +58,16 @@ def isin(
     return ~found if invert else found
 
 
+@rule("repeat_interleave.Tensor")
+def repeat_interleave(out: Type, repeats: Tensor, *, output_size: int) -> Tensor:
+    """Each position of `repeats`, as many times as that says."""
+    _C.check(repeats >= 0, "the repeats must not be negative")
+    _C.check(_C.eq(_C.sum(repeats, [0]), output_size), "the repeats must add up to output_size")
+    # Without the last end, not even a wrong size leads to an index out of range.
+    ends = _C.slice(_C.cumsum(repeats, 0), 0, 0, -1, 1)
+    return _C.searchsorted(ends, _C.arange(output_size), True)
+
+
 @rule("histc")
 def histc(out: Type, x: Tensor, bins: int = 100, low: Number = 0, high: Number = 0) -> Tensor:
     dtype = working_dtype(x.dtype) if is_floating(x.dtype) else _C.DType.f64

@@ -6,7 +6,6 @@ from typing import Any
 
 from gradatim import _C
 from gradatim._C import Tensor, where
-from gradatim._torch.rules.masked_writes import MASKS, put_under_mask, without_masks
 from gradatim._torch.rules.table import (
     Operand,
     cast,
@@ -21,6 +20,7 @@ from gradatim._torch.rules.table import (
 from gradatim._torch.types import Declined, Type, is_floating
 
 I64 = _C.DType.i64
+MASKS = (_C.DType.bool, _C.DType.u8)
 # As `scatter_add`: from a tensor, an axis, indices and updates to the new tensor.
 Write = Callable[[Tensor, int, Tensor, Tensor], Tensor]
 
@@ -141,6 +141,26 @@ def index_fill(out: Type, x: Tensor, dim: int, index: Tensor, value: Operand) ->
     )
 
 
+@rule("masked_scatter")
+def masked_scatter(out: Type, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    if prod(out.shape) == 0:
+        return x
+    # A mask that repeats along the last axes, as one for image tokens does, chooses whole rows.
+    mask = _C.before_broadcast(mask)
+    shape = [1] * (len(out.shape) - mask.rank) + mask.shape
+    outer = max((axis + 1 for axis, extent in enumerate(shape) if extent != 1), default=0)
+    row, places = out.shape[outer:], out.shape[:outer]
+    chosen = flat(_C.broadcast_to(_C.reshape(mask, shape[:outer]), places))
+    count = prod(source.shape) // prod(row)
+    _C.check(_C.sum(chosen, [0]) <= count, "masked_scatter has fewer values than the mask chooses")
+    if count == 0:
+        return x
+    rows = _C.reshape(_C.slice(flat(source), 0, 0, count * prod(row), 1), [count, *row])
+    ranks = _C.minimum(_C.maximum(_C.cumsum(chosen, 0), 1), count) - 1
+    values = _C.take(rows, _C.reshape(ranks, places), 0)
+    return where(_C.reshape(chosen, places + shape[outer:]), values, x)
+
+
 class Indexed:
     """`x[indices]` as a choice of rows from a table, whose first axis is all the indexed ones."""
 
@@ -182,13 +202,6 @@ def index_put(
     out: Type, x: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool = False
 ) -> Tensor:
     values = cast(values, x.dtype)
-    given = {axis: index for axis, index in enumerate(indices) if index is not None}
-    if any(index.dtype in MASKS for index in given.values()):
-        if len(given) == 1:
-            ((before, mask),) = given.items()
-            return put_under_mask(x, before, cast(mask, _C.DType.bool), values, accumulate)
-        indices = without_masks(x, indices, values)
-
     at = Indexed(x, indices)
     shape, count = at.rows.shape + at.rest, prod(at.rows.shape)
     values = _C.reshape(values, values.shape[max(values.rank - len(shape), 0) :])
