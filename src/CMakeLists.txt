@@ -30,6 +30,7 @@ gradatim_layer(backends APART codegen EXCEPT cuda/cudnn
   LINKS gradatim_llvm gradatim_cuda_headers DNNL::dnnl OpenMP::OpenMP_CXX)
 gradatim_layer(export LINKS nlohmann_json::nlohmann_json PkgConfig::libzip)
 gradatim_layer(compile LINKS nlohmann_json::nlohmann_json)
+gradatim_layer(formulas)
 gradatim_layer(c_api LINKS dlpack::dlpack)
 gradatim_layer(nn)
 gradatim_hash_sources(base ir lowering codegen backends)

@@ -38,6 +38,7 @@ std::vector<detail::CallersTensor> memory_of(const std::vector<Array>& arrays,
                                              std::string_view role);
 
 void bind_ops(nb::module_& module);
+void bind_formulas(nb::module_& module);
 void bind_sorting(nb::module_& module);
 void bind_linalg(nb::module_& module);
 void bind_recording(nb::module_& module);

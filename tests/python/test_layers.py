@@ -58,6 +58,7 @@ FOLDERS = {
     "compile/exported": [],
     "compile/report": [],
     "compile": [],
+    "formulas": ["counting", "cumulative", "distances", "sampling", "special", "trigonometry"],
     "c_api": ["c_api"],
     "nn": ["ema", "gradatim", "lora", "models", "module", "nn", "optimizers"],
     "hub": [],

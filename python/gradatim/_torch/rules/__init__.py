@@ -1,12 +1,14 @@
 """ATen's ops in terms of ours. Those that have no rule here go through PyTorch's decompositions."""
 
 from gradatim._torch.rules import (
+    counting,
     custom_gradients,
     indexing,
     layers,
     linalg,
     pointwise,
     reductions,
+    scatter_reductions,
     sorting,
     sources,
     spatial,
@@ -16,12 +18,14 @@ from gradatim._torch.rules.table import RULES
 
 __all__ = [
     "RULES",
+    "counting",
     "custom_gradients",
     "indexing",
     "layers",
     "linalg",
     "pointwise",
     "reductions",
+    "scatter_reductions",
     "sorting",
     "sources",
     "spatial",
