@@ -1,12 +1,11 @@
 #include "backends/backend.h"
 
-#include "lowering/lowering.h"
-
 namespace gradatim::backends {
 
-Commands commands_for(const Backend& backend, const ir::Graph& fused, std::optional<int> rank,
-                      std::vector<bool> resident) {
-  Commands commands{lowering::lower(fused, {backend.spec().alignment, rank, std::move(resident)})};
+Commands commands_for(const Backend& backend, const ir::Graph& fused,
+                      lowering::LoweringOptions options) {
+  options.alignment = backend.spec().alignment;
+  Commands commands{lowering::lower(fused, options)};
   backend.legalize(commands.list);
   commands.live = lowering::plan_memory(commands.list);
   return commands;

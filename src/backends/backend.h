@@ -3,17 +3,25 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <span>
 
 #include "base/storage.h"
 #include "distributed/communicator.h"
+#include "lowering/lowering.h"
 #include "lowering/memory_plan.h"
 #include "passes/core/device_spec.h"
 
 namespace gradatim::backends {
 
 using Time = std::chrono::steady_clock::time_point;
+
+// Which f32 operands a GPU may round to TF32, so that its tensor cores can multiply them.
+struct Tf32 {
+  bool products = false;
+  bool convolutions = false;
+};
 
 // A list of commands, ready to run. Any thread may run it.
 class Program {
@@ -25,10 +33,10 @@ class Program {
 
   // Inputs and outputs are dense. An input that is stored to overlaps no other, and no other input
   // is written. The workspace has room for the arena and the scratch, and need not be kept between
-  // runs. It and the resident inputs are in the back end's memory; on a GPU the rest may also be
-  // on the host. A failed check or index throws an Error with its code, and no input has then
-  // changed. Unless `times` is empty, it gets the start of each command, and then the end of the
-  // last.
+  // runs. It and the resident tensors are in the back end's memory; on a GPU the rest may also be
+  // on the host, and such an output may be an input too. A failed check or index throws an Error
+  // with its code, and no input has then changed. Unless `times` is empty, it gets the start of
+  // each command, and then the end of the last.
   virtual void run(std::span<const StoragePtr> inputs, std::span<const StoragePtr> outputs,
                    const Storage& workspace, std::span<Time> times) const = 0;
 };
@@ -69,16 +77,25 @@ struct Commands {
   lowering::LiveBytes live;
 };
 
-// Lowers a fused graph, legalizes it and plans its memory. The last two are as in LoweringOptions.
+// Lowers a fused graph, legalizes it and plans its memory. The alignment is the back end's.
 Commands commands_for(const Backend& backend, const ir::Graph& fused,
-                      std::optional<int> rank = std::nullopt, std::vector<bool> resident = {});
+                      lowering::LoweringOptions options = {});
 
 // The CPU's programs run on `threads` threads, and a GPU's are compiled on so many. The
 // communicator is null for one rank. The device need not be there.
 std::unique_ptr<Backend> backend_for(Device device, int threads,
-                                     distributed::CommunicatorPtr communicator = nullptr);
+                                     distributed::CommunicatorPtr communicator = nullptr,
+                                     Tf32 tf32 = {});
 
 // Null for the CPU. Throws, with the remedy, if the device cannot be used.
 DeviceMemory* memory_of(Device device);
+
+// Throws, with the remedy, unless the GPU and all the libraries that a program may need can be
+// used.
+void require_gpu(Device gpu);
+
+// While `work` runs, the GPU's queue is `stream`, a CUstream of the caller's. It stays one queue:
+// the stream first waits for earlier work, and later work waits for the stream.
+void run_on_stream(Device gpu, void* stream, const std::function<void()>& work);
 
 }  // namespace gradatim::backends

@@ -79,6 +79,12 @@ void check_dense(const Shape& shape, const std::int64_t* strides) {
 
 CallersTensor::CallersTensor(const gradatim_tensor& given, std::string_view role,
                              std::size_t position)
+    : CallersTensor(given, nullptr, role, position) {
+  if (!bytes.empty()) memory = known_gpus().holding(given.data);
+}
+
+CallersTensor::CallersTensor(const gradatim_tensor& given, DeviceMemory* memory,
+                             std::string_view role, std::size_t position)
     : role(role), position(position) {
   try {
     if (given.dtype < GRADATIM_BOOL || given.dtype > GRADATIM_F64) {
@@ -91,7 +97,7 @@ CallersTensor::CallersTensor(const gradatim_tensor& given, std::string_view role
       fail("its data is not aligned to {} bytes", size_of(type.dtype));
     }
     bytes = {static_cast<std::byte*>(given.data), static_cast<std::size_t>(type.bytes())};
-    memory = known_gpus().holding(given.data);
+    this->memory = memory;
   } catch (const Error& error) {
     throw Error(fmt::format("{}: {}", name(), error.what()), error.code());
   }

@@ -12,6 +12,9 @@ namespace gradatim::detail {
 struct CallersTensor {
   // Errors name it by its role and position, as in "argument 0".
   CallersTensor(const gradatim_tensor& given, std::string_view role, std::size_t position = 0);
+  // For data that is known to lie in `memory`.
+  CallersTensor(const gradatim_tensor& given, DeviceMemory* memory, std::string_view role,
+                std::size_t position);
 
   // Throws if it is a bool with an element other than 0 or 1.
   void check_elements() const;

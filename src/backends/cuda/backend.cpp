@@ -14,7 +14,8 @@ namespace {
 
 class CudaBackend final : public backends::Backend {
  public:
-  CudaBackend(Device device, int threads) : device_(device), threads_(threads) {}
+  CudaBackend(Device device, int threads, backends::Tf32 tf32)
+      : device_(device), threads_(threads), tf32_(tf32) {}
 
   const passes::DeviceSpec& spec() const override { return spec_; }
   bool has_native_bf16() const override { return true; }
@@ -26,7 +27,7 @@ class CudaBackend final : public backends::Backend {
   }
 
   backends::Loaded load(lowering::CommandList& list) const override {
-    Needs needs;
+    Needs needs{tf32_};
     Plan plan = make_plan(list, needs);
     backends::Loaded loaded{.scratch_bytes = plan.layout.bytes - list.arena_bytes,
                             .kernels = static_cast<int>(needs.kernels.size())};
@@ -66,12 +67,13 @@ class CudaBackend final : public backends::Backend {
   passes::DeviceSpec spec_ = device_spec();
   Device device_;
   int threads_;
+  backends::Tf32 tf32_;
 };
 
 }  // namespace
 
-std::unique_ptr<backends::Backend> make_backend(Device device, int threads) {
-  return std::make_unique<CudaBackend>(device, threads);
+std::unique_ptr<backends::Backend> make_backend(Device device, int threads, backends::Tf32 tf32) {
+  return std::make_unique<CudaBackend>(device, threads, tf32);
 }
 
 }  // namespace gradatim::cuda

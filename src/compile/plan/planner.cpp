@@ -209,14 +209,18 @@ class Planner {
 }  // namespace
 
 std::unique_ptr<backends::Backend> backend_of(const ProgramOptions& options) {
-  return backends::backend_for(options.device, options.threads, options.communicator);
+  return backends::backend_for(options.device, options.threads, options.communicator, options.tf32);
 }
 
 backends::Commands commands_of(const backends::Backend& backend, const ir::Graph& fused,
                                const ProgramOptions& options) {
   const auto rank =
       options.communicator ? std::optional(options.communicator->rank()) : std::nullopt;
-  return commands_for(backend, fused, rank, options.resident);
+  return commands_for(backend, fused,
+                      {.rank = rank,
+                       .resident = options.resident,
+                       .resident_outputs = options.resident_outputs,
+                       .alignments = options.alignments});
 }
 
 Plan make_plan(const ir::Graph& recorded, const ProgramOptions& options) {

@@ -2,6 +2,7 @@
 
 #include <gradatim/device.h>
 
+#include "backends/backend.h"
 #include "distributed/communicator.h"
 #include "ir/input_sharding.h"
 
@@ -26,6 +27,11 @@ struct ProgramOptions {
   // On a device, for each input: whether it stays in the device's memory from run to run, as state
   // does. The program copies any other into a buffer of its own. If the list is empty, none stays.
   std::vector<bool> resident;
+  // Likewise, whether each output is computed where the caller wants it.
+  std::vector<bool> resident_outputs;
+  // Of each input, for memory that is the caller's. If the list is empty, it is the device's.
+  std::vector<std::int64_t> alignments;
+  backends::Tf32 tf32;
 
   int ranks() const { return communicator ? communicator->size() : 1; }
 };

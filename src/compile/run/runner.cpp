@@ -24,22 +24,17 @@ Hash program_key(const StepGraph& step, const ProgramOptions& options) {
     hasher.add(is_state);
     hasher.add(is_sharded);
   }
-  for (const bool is_resident : options.resident) hasher.add(is_resident);
+  hasher.add(options.resident);
+  hasher.add(options.resident_outputs);
+  hasher.add(options.alignments);
+  hasher.add(options.tf32.products);
+  hasher.add(options.tf32.convolutions);
   return hasher.finish();
 }
 
 // Whether the program depends on where its inputs lie.
 bool depends_on_placement(const ProgramOptions& options) {
   return options.device != Device::cpu() || options.communicator;
-}
-
-// Another program's workspace may be too small, or too large beside this one's inputs.
-bool can_reuse(const Storage& workspace, const Executable& program) {
-  const std::int64_t budget = program.options().memory_budget;
-  const auto spare = static_cast<std::int64_t>(workspace.size()) -
-                     static_cast<std::int64_t>(program.workspace_bytes());
-  return workspace.memory() == program.memory() && spare >= 0 &&
-         (budget == 0 || program.report().peak_bytes() + spare <= budget);
 }
 
 const Storage& fit(std::unique_ptr<Storage>& workspace, const Executable& program) {
@@ -50,6 +45,14 @@ const Storage& fit(std::unique_ptr<Storage>& workspace, const Executable& progra
 }
 
 }  // namespace
+
+bool can_reuse(const Storage& workspace, const Executable& program) {
+  const std::int64_t budget = program.options().memory_budget;
+  const auto spare = static_cast<std::int64_t>(workspace.size()) -
+                     static_cast<std::int64_t>(program.workspace_bytes());
+  return workspace.memory() == program.memory() && spare >= 0 &&
+         (budget == 0 || program.report().peak_bytes() + spare <= budget);
+}
 
 // ---- Finding a program
 
@@ -141,13 +144,15 @@ Launch Runner::bind(const StepGraph& step, std::span<const Tensor> arguments,
 
 void Runner::run_in_place(const StepGraph& step, std::vector<StoragePtr> inputs,
                           std::vector<StoragePtr> outputs, const ProgramOptions& options,
-                          Profiler profiler) {
+                          Profiler profiler, std::optional<Lent> lent) {
   Launch launch(*this, step, std::move(profiler));
   launch.program_ = find_or_compile(launch.lock_, step, options, launch.profiler_);
   if (policy_ != Workspace::own) launch.lock_.unlock();
   launch.inputs_ = std::move(inputs);
   launch.outputs_ = std::move(outputs);
-  launch.execute();
+  if (!lent) return launch.execute();
+  backends::run_on_stream(options.device, lent->stream, [&] { launch.execute(*lent->workspace); });
+  launch.keep_profile();
 }
 
 Launch::Launch(Runner& runner, const StepGraph& step, Profiler profiler)
@@ -184,8 +189,15 @@ void Launch::execute() {
   std::unique_ptr<Storage>* workspace = &runner_.workspace_;
   if (runner_.policy_ == Runner::Workspace::per_thread) workspace = &of_thread;
   if (runner_.policy_ == Runner::Workspace::per_run) workspace = &of_run;
-  program_->run(inputs_, outputs_, fit(*workspace, *program_), profiler_.times_for(*program_));
+  execute(fit(*workspace, *program_));
+  keep_profile();
+}
 
+void Launch::execute(const Storage& workspace) {
+  program_->run(inputs_, outputs_, workspace, profiler_.times_for(*program_));
+}
+
+void Launch::keep_profile() {
   if (!profiler_.is_on()) return;
   if (!lock_.owns_lock()) lock_.lock();
   runner_.profiler_ = std::move(profiler_);

@@ -13,6 +13,9 @@ inline constexpr std::size_t kMaxPrograms = 64;
 
 class Launch;
 
+// Another program's workspace may be too small, or too large beside this one's inputs.
+bool can_reuse(const Storage& workspace, const Executable& program);
+
 // Holds compiled programs, by graph and options. Any thread may call it.
 class Runner {
  public:
@@ -26,6 +29,13 @@ class Runner {
     per_run,
   };
 
+  // What the caller of a GPU's program provides, in place of the runner's workspace and the
+  // device's own stream.
+  struct Lent {
+    const Storage* workspace;
+    void* stream;
+  };
+
   explicit Runner(Workspace workspace = Workspace::own, std::size_t max_programs = kMaxPrograms);
 
   // Compiles for these arguments, and computes and moves nothing.
@@ -37,12 +47,12 @@ class Runner {
               const ProgramOptions& options, Profiler profiler = Profiler(false),
               std::vector<StoragePtr> destinations = {});
 
-  // The same two for a graph on the CPU whose inputs are all the caller's memory. Its stores write
+  // The same two for a graph whose inputs are all the caller's memory. Its stores write
   // to that memory.
   ExecutablePtr prepare(const StepGraph& step, const ProgramOptions& options);
   void run_in_place(const StepGraph& step, std::vector<StoragePtr> inputs,
                     std::vector<StoragePtr> outputs, const ProgramOptions& options,
-                    Profiler profiler);
+                    Profiler profiler, std::optional<Lent> lent = std::nullopt);
 
   // Drops the programs, the workspace and the profile.
   void clear();
@@ -99,6 +109,8 @@ class Launch {
 
   Launch(Runner& runner, const StepGraph& step, Profiler profiler);
   void execute();
+  void execute(const Storage& workspace);
+  void keep_profile();
 
   Runner& runner_;
   // Held to the end if runs take turns.

@@ -10,6 +10,7 @@
 
 #include "base/half.h"
 #include "host_work.h"
+#include "tf32.h"
 
 namespace gradatim::simulated_gpu {
 namespace {
@@ -104,6 +105,12 @@ void multiply_in(const Problem& problem, const Operands& operands) {
     result.write(d);
     DeviceMatrix("A", problem.a, operands.a, index).read(a);
     DeviceMatrix("B", problem.b, operands.b, index).read(b);
+    if constexpr (std::is_same_v<Real, float>) {
+      if (problem.uses_tf32()) {
+        round_to_tf32(a);
+        round_to_tf32(b);
+      }
+    }
 
     dense_product(problem, a.data(), b.data(), d.data());
     for (std::size_t i = 0; i < d.size(); ++i) {

@@ -30,11 +30,13 @@ void check_types(const Problem& problem) {
   reject_unless(problem.c.type == result, CUBLAS_STATUS_NOT_SUPPORTED, "C and D differ in type");
   reject_unless(result == operand || (!wide && result == CUDA_R_32F), CUBLAS_STATUS_NOT_SUPPORTED,
                 "D must have the type of A, or be f32 where A is bf16 or f16");
+  const bool is_tf32 = operand == CUDA_R_32F && problem.uses_tf32();
   reject_unless(
-      problem.operation.compute_type == (wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F) &&
+      (is_tf32 ||
+       problem.operation.compute_type == (wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F)) &&
           problem.operation.scale_type == (wide ? CUDA_R_64F : CUDA_R_32F),
       CUBLAS_STATUS_NOT_SUPPORTED,
-      "the compute and scale types must be 64F for f64, and 32F otherwise");
+      "the compute and scale types must be 64F for f64, and 32F otherwise; only f32 may use TF32");
 }
 
 void check_shapes(const Problem& problem) {

@@ -55,6 +55,9 @@ struct Problem {
 
   [[nodiscard]] bool transposes_a() const { return operation.transpose_a != CUBLAS_OP_N; }
   [[nodiscard]] bool transposes_b() const { return operation.transpose_b != CUBLAS_OP_N; }
+  [[nodiscard]] bool uses_tf32() const {
+    return operation.compute_type == CUBLAS_COMPUTE_32F_FAST_TF32;
+  }
   // The length of each sum.
   [[nodiscard]] std::int64_t depth() const { return transposes_a() ? a.rows : a.columns; }
 };

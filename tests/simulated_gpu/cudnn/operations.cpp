@@ -9,6 +9,7 @@
 
 #include "base/half.h"
 #include "host_work.h"
+#include "tf32.h"
 
 namespace gradatim::simulated_gpu {
 namespace {
@@ -32,6 +33,7 @@ class HostTensor {
   }
 
   Index extent(int axis) const { return layout_.shape[axis]; }
+  std::span<float> elements() { return elements_; }
   float* row(Index i, Index j, Index k) {
     return &elements_[((i * extent(1) + j) * extent(2) + k) * extent(3)];
   }
@@ -203,6 +205,10 @@ void run_convolution(const Description& description, const Addresses& addresses)
     result.poison();
     a.load();
     b.load();
+    if (description.allows_tf32) {
+      round_to_tf32(a.elements());
+      round_to_tf32(b.elements());
+    }
     for_each_tap(description, image, filters, features, visit);
     result.store();
   };

@@ -62,7 +62,15 @@ Context::Context(Device device) : device_(device) {
   }
   succeed(cuda.cuDevicePrimaryCtxRetain(&context_, card), "starting");
   const Current current(*this);
-  succeed(cuda.cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "starting");
+  succeed(cuda.cuStreamCreate(&own_stream_, CU_STREAM_NON_BLOCKING), "starting");
+  succeed(cuda.cuEventCreate(&between_streams_, CU_EVENT_DISABLE_TIMING), "starting");
+  stream_ = own_stream_;
+}
+
+CUresult Context::order(CUstream first, CUstream second) const {
+  const CUresult recorded = driver().cuEventRecord(between_streams_, first);
+  return recorded == CUDA_SUCCESS ? driver().cuStreamWaitEvent(second, between_streams_, 0)
+                                  : recorded;
 }
 
 DeviceInfo Context::info() const {
@@ -79,6 +87,22 @@ Context::Current::Current(const Context& context) { driver().cuCtxPushCurrent(co
 Context::Current::~Current() {
   CUcontext popped = nullptr;
   driver().cuCtxPopCurrent(&popped);
+}
+
+void Context::Queue::order(CUstream first, CUstream second) const {
+  succeed(context_.order(first, second), "ordering streams");
+}
+
+Context::OnStream::OnStream(Context& context, CUstream stream)
+    : context_(context), outer_(context) {
+  outer_.order(outer_.stream(), stream);
+  context.stream_ = stream;
+}
+
+// If this fails, the context has broken, and the next call says so.
+Context::OnStream::~OnStream() {
+  context_.order(context_.stream_, outer_.stream());
+  context_.stream_ = outer_.stream();
 }
 
 }  // namespace gradatim::cuda

@@ -33,26 +33,48 @@ class Context {
   class Queue {
    public:
     explicit Queue(Context& context)
-        : lock_(context.mutex_), current_(context), stream_(context.stream_) {}
+        : lock_(context.mutex_), current_(context), context_(context), stream_(context.stream_) {}
 
     CUstream stream() const { return stream_; }
+    // For captures, which a caller's default stream does not allow.
+    CUstream own_stream() const { return context_.own_stream_; }
+    // Makes later work on `second` wait for what is on `first` now.
+    void order(CUstream first, CUstream second) const;
     void wait() const { succeed(driver().cuStreamSynchronize(stream_), "running its work"); }
 
    private:
     std::scoped_lock<std::recursive_mutex> lock_;
     Current current_;
+    const Context& context_;
     CUstream stream_;
+  };
+
+  // While one lives, the queue is a stream of the caller's, in order with the work around it.
+  class OnStream {
+   public:
+    OnStream(Context& context, CUstream stream);
+    OnStream(const OnStream&) = delete;
+    OnStream& operator=(const OnStream&) = delete;
+    ~OnStream();
+
+   private:
+    Context& context_;
+    Queue outer_;
   };
 
  private:
   explicit Context(Device device);
+  CUresult order(CUstream first, CUstream second) const;
 
   Device device_;
   std::string name_;
   int capability_;
   CUcontext context_ = nullptr;
-  CUstream stream_ = nullptr;
+  CUstream own_stream_ = nullptr;
+  CUevent between_streams_ = nullptr;
   std::recursive_mutex mutex_;
+  // Where the queue is now. Guarded by the mutex.
+  CUstream stream_ = nullptr;
 };
 
 }  // namespace gradatim::cuda

@@ -57,6 +57,8 @@ cudaDataType_t data_type(DType dtype) {
 
 }  // namespace
 
+void require_cublas() { cublas(); }
+
 // cuBLASLt is column-major, so it is asked for the transpose: c' = b' a'.
 struct Product::Descriptors {
   Descriptors() = default;
@@ -101,8 +103,9 @@ void Product::prepare(Context& context) {
 
   // CUBLAS_COMPUTE_32F never uses TF32.
   const bool is_double = shape_.operands == DType::f64;
-  describing(lt.cublasLtMatmulDescCreate(&d.product,
-                                         is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+  const cublasComputeType_t single =
+      shape_.uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  describing(lt.cublasLtMatmulDescCreate(&d.product, is_double ? CUBLAS_COMPUTE_64F : single,
                                          is_double ? CUDA_R_64F : CUDA_R_32F));
   const auto transpose_unless_dense_rows = [&](cublasLtMatmulDescAttributes_t which,
                                                const MatrixLayout& matrix) {

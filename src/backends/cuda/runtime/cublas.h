@@ -27,9 +27,13 @@ struct ProductShape {
   DType operands, result;
   MatrixLayout a, b, c;
   std::int64_t workspace_bytes;
+  bool uses_tf32 = false;
 
   auto operator<=>(const ProductShape&) const = default;
 };
+
+// Loads the library, or throws with the remedy.
+void require_cublas();
 
 // The algorithm is the first that cuBLASLt's heuristic proposes among those that add in a fixed
 // order, so the bits repeat.

@@ -68,9 +68,9 @@ Hash key_of(const Description& d) {
   add_all(d.stride);
   add_all(d.padding);
   add_all(d.dilation);
-  add_all(std::array<std::int64_t, 6>{static_cast<int>(d.operation), static_cast<int>(d.dtype),
+  add_all(std::array<std::int64_t, 7>{static_cast<int>(d.operation), static_cast<int>(d.dtype),
                                       d.workspace_limit, std::bit_cast<std::int32_t>(d.scale),
-                                      d.causal, d.window});
+                                      d.causal, d.window, d.allows_tf32});
   return hasher.finish();
 }
 
@@ -102,6 +102,8 @@ struct CudnnPlanCache {
 };
 
 }  // namespace
+
+void require_cudnn() { cudnn_wrapper(); }
 
 void CudnnOperation::prepare(Context& context) {
   auto& cache = per_device<CudnnPlanCache>(context.device(), [] { return new CudnnPlanCache; });

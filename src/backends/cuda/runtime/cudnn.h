@@ -6,6 +6,9 @@
 
 namespace gradatim::cuda {
 
+// Loads the libraries, or throws with the remedy.
+void require_cudnn();
+
 // One operation on tensors of given layouts. Its bits repeat.
 class CudnnOperation {
  public:

@@ -4,20 +4,21 @@
 
 namespace gradatim::cuda {
 
-Graph::Graph(Context& context, const std::function<void()>& enqueue) : context_(context) {
+Graph::Graph(Context& context, const std::function<void(CUstream)>& enqueue) : context_(context) {
   constexpr std::string_view kDoing = "capturing a graph";
   const Driver& cuda = driver();
   const Context::Queue queue(context);
-  succeed(cuda.cuStreamBeginCapture(queue.stream(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), kDoing);
+  succeed(cuda.cuStreamBeginCapture(queue.own_stream(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
+          kDoing);
   // The capture must end whatever happens, or the stream would be of no more use.
   std::exception_ptr error;
   try {
-    enqueue();
+    enqueue(queue.own_stream());
   } catch (...) {
     error = std::current_exception();
   }
   CUgraph graph = nullptr;
-  const CUresult ended = cuda.cuStreamEndCapture(queue.stream(), &graph);
+  const CUresult ended = cuda.cuStreamEndCapture(queue.own_stream(), &graph);
   const std::unique_ptr<CUgraph_st, decltype(cuda.cuGraphDestroy)> owner(graph,
                                                                          cuda.cuGraphDestroy);
   if (error) std::rethrow_exception(error);
@@ -48,10 +49,10 @@ void Stopwatch::make_marks(std::size_t count) {
   }
 }
 
-void Stopwatch::mark(std::size_t which, const Context::Queue& queue, bool is_capturing) const {
+void Stopwatch::mark(std::size_t which, CUstream stream, bool is_capturing) const {
   // Without this flag, a capture takes an event for a dependency and does not record it.
   const unsigned flags = is_capturing ? CU_EVENT_RECORD_EXTERNAL : CU_EVENT_RECORD_DEFAULT;
-  succeed(driver().cuEventRecordWithFlags(events_[which], queue.stream(), flags), "timing");
+  succeed(driver().cuEventRecordWithFlags(events_[which], stream, flags), "timing");
 }
 
 double Stopwatch::seconds_between(std::size_t first, std::size_t second) const {

@@ -10,8 +10,8 @@ namespace gradatim::cuda {
 
 class Graph {
  public:
-  // Captures what `enqueue` puts on the queue, and runs none of it.
-  Graph(Context& context, const std::function<void()>& enqueue);
+  // Captures what `enqueue` puts on the stream that it is given, and runs none of it.
+  Graph(Context& context, const std::function<void(CUstream)>& enqueue);
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
   ~Graph();
@@ -31,7 +31,7 @@ class Stopwatch {
   ~Stopwatch();
 
   void make_marks(std::size_t count);
-  void mark(std::size_t which, const Context::Queue& queue, bool is_capturing) const;
+  void mark(std::size_t which, CUstream stream, bool is_capturing) const;
   // The queue must have passed both marks.
   double seconds_between(std::size_t first, std::size_t second) const;
 

@@ -121,12 +121,12 @@ class GpuMemory final : public DeviceMemory {
 
   void wait_for_stream(void* stream) override {
     const Context::Queue queue(context_);
-    order(static_cast<CUstream>(stream), queue.stream());
+    queue.order(static_cast<CUstream>(stream), queue.stream());
   }
 
   void make_stream_wait(void* stream) override {
     const Context::Queue queue(context_);
-    order(queue.stream(), static_cast<CUstream>(stream));
+    queue.order(queue.stream(), static_cast<CUstream>(stream));
   }
 
  private:
@@ -144,11 +144,6 @@ class GpuMemory final : public DeviceMemory {
     uploads_[0].used = 0;
   }
 
-  void order(CUstream first, CUstream second) {
-    succeed(driver().cuEventRecord(between_streams_, first), "ordering streams");
-    succeed(driver().cuStreamWaitEvent(second, between_streams_, 0), "ordering streams");
-  }
-
   [[noreturn]] void refuse(std::size_t size) const {
     const DeviceInfo info = context_.info();
     throw OutOfMemory(fmt::format(
@@ -163,7 +158,6 @@ class GpuMemory final : public DeviceMemory {
   CUmemoryPool pool_;
   std::array<UploadBlock, 2> uploads_;
   std::byte* downloads_ = make_pinned_block();
-  CUevent between_streams_ = make_event();
 };
 
 }  // namespace

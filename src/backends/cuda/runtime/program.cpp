@@ -6,6 +6,7 @@
 #include "backends/cuda/runtime/graph.h"
 #include "backends/cuda/runtime/memory.h"
 #include "base/error.h"
+#include "base/lru.h"
 #include "base/preview.h"
 
 namespace gradatim::cuda {
@@ -14,9 +15,12 @@ namespace {
 using backends::Time;
 using lowering::Buffer;
 
-// A scan adds nodes for each of its steps. Past this many, a graph would take more memory than its
-// allowance, and the launches go straight to the stream.
+// A scan adds nodes for each of its steps. Past this many, a program's graphs would take more
+// memory than their allowance, and the launches go straight to the stream.
 constexpr std::int64_t kMostNodes = 20'000;
+// A caching allocator, such as PyTorch's, takes turns among a few sets of addresses.
+constexpr std::int64_t kMostGraphs = 8;
+constexpr std::size_t kMostStagedBytes = 4096;
 
 class GpuProgram final : public backends::Program {
  public:
@@ -24,31 +28,28 @@ class GpuProgram final : public backends::Program {
       : plan_(std::move(plan)),
         context_(context),
         memory_(memory_of(context.device())),
-        nodes_(count_nodes(plan_.launches)),
-        stopwatch_(context) {}
+        stopwatch_(context),
+        graphs_(std::min(kMostGraphs,
+                         kMostNodes / std::max(count_nodes(plan_.launches), std::int64_t{1}))) {}
 
   void run(std::span<const StoragePtr> inputs, std::span<const StoragePtr> outputs,
            const Storage& workspace, std::span<Time> times) const override {
     const Context::Queue queue(context_);
-    Binding binding = bind(inputs, workspace, /*is_timed=*/!times.empty());
-    const auto each_copy = [&](Buffer::Space space, const auto& visit) {
-      for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
-        const Buffer& buffer = plan_.buffers[i];
-        if (buffer.space != space || buffer.is_resident) continue;
-        visit(buffer.at,
-              Storage({to_pointer(binding.buffers[i]), static_cast<std::size_t>(buffer.bytes)},
-                      &memory_));
-      }
+    const Binding binding = bind(inputs, outputs, workspace, /*is_timed=*/!times.empty());
+    const auto copy_outputs = [&](bool to_host) {
+      for_each_copy(Buffer::Space::output, [&](std::int64_t i, std::int64_t offset) {
+        if ((outputs[i]->memory() == nullptr) == to_host)
+          outputs[i]->copy_from(part_of(workspace, offset, outputs[i]->size()));
+      });
     };
 
-    workspace.write(plan_.layout.status, plan_.layout.header);
-    each_copy(Buffer::Space::input,
-              [&](auto i, const Storage& copy) { copy.copy_from(*inputs[i]); });
+    copy_inputs(inputs, workspace);
     launch(queue, binding);
-    each_copy(Buffer::Space::output,
-              [&](auto i, const Storage& copy) { outputs[i]->copy_from(copy); });
+    copy_outputs(/*to_host=*/false);
     if (!times.empty()) read_times(queue, times);
     report(workspace);
+    // Only if the run has succeeded, since they may replace inputs.
+    copy_outputs(/*to_host=*/true);
   }
 
  private:
@@ -58,12 +59,19 @@ class GpuProgram final : public backends::Program {
     CUdeviceptr status = 0;
     bool is_timed = false;
 
-    bool operator==(const Binding&) const = default;
+    Hash key() const {
+      Hasher hasher;
+      hasher.add(buffers);
+      hasher.add(status);
+      hasher.add(is_timed);
+      return hasher.finish();
+    }
   };
 
-  Binding bind(std::span<const StoragePtr> inputs, const Storage& workspace, bool is_timed) const {
+  Binding bind(std::span<const StoragePtr> inputs, std::span<const StoragePtr> outputs,
+               const Storage& workspace, bool is_timed) const {
     const auto address_of = [&](const Storage& storage) {
-      if (storage.memory() != &memory_ || !storage.owned())
+      if (storage.memory() != &memory_)
         fail("internal error: state or a workspace is not on {}", to_string(context_.device()));
       return to_number(storage.address());
     };
@@ -71,32 +79,67 @@ class GpuProgram final : public backends::Program {
     Binding binding{.status = start + plan_.layout.status, .is_timed = is_timed};
     binding.buffers.reserve(plan_.buffers.size());
     for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
+      const Buffer& buffer = plan_.buffers[i];
       const std::optional<std::int64_t>& offset = plan_.layout.offsets[i];
-      binding.buffers.push_back(offset ? start + *offset
-                                       : address_of(*inputs[plan_.buffers[i].at]));
+      const auto tensors = buffer.space == Buffer::Space::input ? inputs : outputs;
+      binding.buffers.push_back(offset ? start + *offset : address_of(*tensors[buffer.at]));
     }
     return binding;
   }
 
-  // A program that runs once, or whose state keeps moving, would gain nothing from a capture. And
+  // Visits the number of each input or output that passes through the workspace, and its offset.
+  void for_each_copy(Buffer::Space space, const auto& visit) const {
+    for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
+      const std::optional<std::int64_t>& offset = plan_.layout.offsets[i];
+      if (plan_.buffers[i].space == space && offset) visit(plan_.buffers[i].at, *offset);
+    }
+  }
+
+  Storage part_of(const Storage& workspace, std::int64_t offset, std::size_t bytes) const {
+    return Storage({workspace.address() + offset, bytes}, &memory_);
+  }
+
+  // An optimizer may have a number on the host for each parameter, so neighbours share an upload.
+  void copy_inputs(std::span<const StoragePtr> inputs, const Storage& workspace) const {
+    std::int64_t start = plan_.layout.status;
+    std::vector<std::byte> staged = plan_.layout.header;
+    const auto flush = [&] { workspace.write(start, std::exchange(staged, {})); };
+    for_each_copy(Buffer::Space::input, [&](std::int64_t i, std::int64_t offset) {
+      const Storage& input = *inputs[i];
+      if (input.memory() != nullptr || input.size() > kMostStagedBytes) {
+        flush();
+        return part_of(workspace, offset, input.size()).copy_from(input);
+      }
+      if (staged.empty()) start = offset;
+      staged.resize(offset - start);
+      staged.insert(staged.end(), input.data(), input.data() + input.size());
+    });
+    flush();
+  }
+
+  // A program that runs once, or whose tensors keep moving, would gain nothing from a capture. And
   // the libraries get to load their kernels outside one.
   void launch(const Context::Queue& queue, const Binding& binding) const {
     if (binding.is_timed) stopwatch_.make_marks(plan_.first_launches.size());
-    if (binding != latest_ || nodes_ > kMostNodes) {
-      graph_.reset();
-      latest_ = binding;
-      return enqueue(queue, /*is_capturing=*/false);
+    const Hash key = binding.key();
+    const std::shared_ptr<std::optional<Graph>> graph = graphs_.find(key);
+    if (!graph) {
+      graphs_.add(key, std::make_shared<std::optional<Graph>>());
+      return enqueue(binding, queue.stream(), /*is_capturing=*/false);
     }
-    if (!graph_) graph_.emplace(context_, [&] { enqueue(queue, /*is_capturing=*/true); });
-    graph_->launch(queue);
+    if (!*graph) {
+      graph->emplace(context_,
+                     [&](CUstream stream) { enqueue(binding, stream, /*is_capturing=*/true); });
+    }
+    (*graph)->launch(queue);
   }
 
-  void enqueue(const Context::Queue& queue, bool is_capturing) const {
-    const Frame frame{queue.stream(), latest_.buffers, plan_.functions, latest_.status};
+  void enqueue(const Binding& binding, CUstream stream, bool is_capturing) const {
+    const Frame frame{stream, binding.buffers, plan_.functions, binding.status};
     std::size_t next = 0;
     for (std::size_t command = 0; command < plan_.first_launches.size(); ++command) {
       while (next < plan_.first_launches[command]) plan_.launches[next++]->enqueue(frame);
-      if (latest_.is_timed) stopwatch_.mark(command, queue, is_capturing);
+      if (binding.is_timed) stopwatch_.mark(command, stream, is_capturing);
     }
   }
 
@@ -129,11 +172,10 @@ class GpuProgram final : public backends::Program {
   Plan plan_;
   Context& context_;
   DeviceMemory& memory_;
-  std::int64_t nodes_;
   // Guarded by the context's queue.
   mutable Stopwatch stopwatch_;
-  mutable Binding latest_;
-  mutable std::optional<Graph> graph_;
+  // By binding. One that has run only once has no graph yet.
+  mutable Lru<std::shared_ptr<std::optional<Graph>>> graphs_;
 };
 
 }  // namespace
