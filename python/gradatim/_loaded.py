@@ -40,7 +40,7 @@ def to_array(value: tuple[Array, _C.DType, list[int]]) -> Array:
 def from_value(value: Any, dtype: str | None) -> Any:
     """An array keeps its dtype. Python's numbers and lists take the one that is expected."""
     if hasattr(value, "detach"):
-        return value.detach().contiguous()
+        return value.detach().cpu().contiguous()
     is_plain = isinstance(value, bool | int | float | list | tuple) and not isinstance(
         value, np.generic
     )
@@ -131,11 +131,13 @@ def load(
     threads: int = 0,
     memory_budget: int | str | None = None,
     precision: str | None = None,
+    device: str = "cpu",
 ) -> ExportedStep:
     """Reads and checks a step file. Each graph is compiled when it first runs.
 
-    The budget and the precision default to the file's. A budget of 0 means none.
+    The budget and the precision default to the file's. A budget of 0 means none. With the device
+    "cuda" or "cuda:1" the state stays on that GPU, and arguments and results are still NumPy's.
     """
     budget = None if memory_budget is None else budget_in_bytes(memory_budget)
     dtype = None if precision is None else precision_named(precision)
-    return ExportedStep(_C.load(path, threads, budget, dtype))
+    return ExportedStep(_C.load(path, threads, budget, dtype, str(device)))

@@ -23,7 +23,7 @@ namespace nb = nanobind;
 using Tensors = std::vector<Tensor>;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 // Anything that has DLPack or a buffer. It is never copied to make it fit.
-using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using Array = nb::ndarray<nb::ro, nb::c_contig>;
 
 // A graph whose inputs are all arguments. PyTorch owns the state, so stores write to arguments.
 struct Graph {

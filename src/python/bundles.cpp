@@ -15,8 +15,9 @@ BundlePtr empty_bundle(const CompileOptions& options) {
 }
 
 BundlePtr load(const std::filesystem::path& path, int threads,
-               std::optional<std::int64_t> memory_budget, std::optional<DType> precision) {
-  CompileOptions options{.threads = threads};
+               std::optional<std::int64_t> memory_budget, std::optional<DType> precision,
+               std::string_view device) {
+  CompileOptions options{.threads = threads, .device = Device::parse(device)};
   if (memory_budget) options.memory_budget = *memory_budget;
   if (precision) options.precision = *precision;
   BundlePtr bundle = empty_bundle(options);
@@ -71,12 +72,15 @@ Signature signature_of(const std::string& entry, const GivenGraph& given,
 }
 
 // Without `copies`, it reads the state where it lies, and is good only for saving that at once.
+// If any state is on a GPU, whose work must have ended, the bundle runs there.
 BundlePtr assemble(const std::string& entry, const std::vector<GivenGraph>& graphs,
                    const std::vector<GivenState>& state, bool copies, std::int64_t memory_budget,
                    DType precision) {
   gstep::Contents contents;
+  Device device;
   for (const GivenState& given : state) {
     const CallersTensor tensor = memory_of({given.value}, "state").front();
+    if (tensor.memory != nullptr) device = tensor.memory->device();
     contents.manifest.state.push_back(
         {{given.name, given.kind, tensor.type.dtype, tensor.type.shape},
          given.aliases,
@@ -90,7 +94,8 @@ BundlePtr assemble(const std::string& entry, const std::vector<GivenGraph>& grap
   }
   // Refuses now what no file could hold, such as a name that is used twice.
   gstep::parse_manifest(print(contents.manifest));
-  BundlePtr bundle = empty_bundle({.memory_budget = memory_budget, .precision = precision});
+  BundlePtr bundle =
+      empty_bundle({.memory_budget = memory_budget, .precision = precision, .device = device});
   bundle->adopt(std::move(contents));
   return bundle;
 }
@@ -114,12 +119,14 @@ std::vector<Value> run(Bundle& bundle, std::string_view entry,
     argument.check_elements();
     inputs.push_back(make_leaf(types.emplace_back(argument.type), argument.borrowed()));
   }
-  const Tensors results = [&] {
+  std::vector<std::pair<ir::Type, StoragePtr>> results;
+  {
     const nb::gil_scoped_release unlocked;
-    return bundle.run(bundle.find(entry, types), std::move(inputs));
-  }();
+    for (const Tensor& x : bundle.run(bundle.find(entry, types), std::move(inputs)))
+      results.emplace_back(type_of(x), on_host(data_of(x)));
+  }
   std::vector<Value> values;
-  for (const Tensor& x : results) values.push_back(value_of(type_of(x), data_of(x)));
+  for (auto& [type, data] : results) values.push_back(value_of(type, std::move(data)));
   return values;
 }
 
@@ -152,7 +159,7 @@ void bind_bundles(nb::module_& module) {
       .def("ir", &Bundle::ir, Unlocked())
       .def("save", &Bundle::save, Unlocked());
   module.def("load", load, nb::arg("path"), nb::arg("threads"), nb::arg("memory_budget").none(),
-             nb::arg("precision").none(), Unlocked());
+             nb::arg("precision").none(), nb::arg("device"), Unlocked());
   module.def("assemble", assemble);
 }
 

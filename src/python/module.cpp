@@ -1,6 +1,7 @@
 #include <dlpack/dlpack.h>
 #include <gradatim/compile.h>
 
+#include "backends/backend.h"
 #include "base/units.h"
 #include "python/bindings.h"
 
@@ -44,12 +45,16 @@ std::vector<detail::CallersTensor> memory_of(const std::vector<Array>& arrays,
   tensors.reserve(arrays.size());
   for (const Array& array : arrays) {
     const nb::dlpack::dtype dtype = array.dtype();
-    const DLTensor described{.data = const_cast<void*>(array.data()),
-                             .device = {kDLCPU, 0},
-                             .ndim = static_cast<std::int32_t>(array.ndim()),
-                             .dtype = {dtype.code, dtype.bits, dtype.lanes},
-                             .shape = const_cast<std::int64_t*>(array.shape_ptr())};
-    tensors.emplace_back(detail::from_dlpack(&described), role, tensors.size());
+    const DLTensor described{
+        .data = const_cast<void*>(array.data()),
+        .device = {static_cast<DLDeviceType>(array.device_type()), array.device_id()},
+        .ndim = static_cast<std::int32_t>(array.ndim()),
+        .dtype = {dtype.code, dtype.bits, dtype.lanes},
+        .shape = const_cast<std::int64_t*>(array.shape_ptr())};
+    const Device device =
+        array.device_type() == kDLCUDA ? Device::cuda(array.device_id()) : Device::cpu();
+    tensors.emplace_back(detail::from_dlpack(&described), backends::memory_of(device), role,
+                         tensors.size());
   }
   return tensors;
 }

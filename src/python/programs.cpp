@@ -1,5 +1,6 @@
 // Compiling graphs, and running them on Python's memory.
 #include <algorithm>
+#include <bit>
 #include <sstream>
 
 #include "backends/backend.h"
@@ -10,6 +11,7 @@
 #include "passes/memory/partition.h"
 #include "passes/memory/unused_results.h"
 #include "python/bindings.h"
+#include "python/gpu_runner.h"
 
 namespace gradatim::python {
 namespace {
@@ -50,6 +52,15 @@ void check_overlaps(const std::vector<CallersTensor>& inputs, const std::vector<
   }
 }
 
+std::pair<std::vector<StoragePtr>, std::vector<StoragePtr>> borrow_all(
+    const Graph& graph, const std::vector<Array>& inputs, const std::vector<Array>& outputs) {
+  const ir::Graph& ops = *graph.step.graph;
+  const std::vector<CallersTensor> from = memory_of(inputs, "input");
+  std::vector<StoragePtr> in = borrow(from, ops, ops.inputs());
+  if (std::ranges::count(graph.is_stored, true) > 0) check_overlaps(from, graph.is_stored);
+  return {std::move(in), borrow(memory_of(outputs, "output"), ops, ops.outputs())};
+}
+
 // A runner with the options that stay the same. PyTorch's number of threads comes with each call.
 class TorchRunner {
  public:
@@ -57,7 +68,8 @@ class TorchRunner {
   TorchRunner(std::int64_t memory_budget, DType precision, bool is_step)
       : options_{.memory_budget = memory_budget, .precision = precision},
         is_timed_(is_step),
-        runner_(is_step ? Runner::Workspace::own : Runner::Workspace::per_thread) {}
+        runner_(is_step ? Runner::Workspace::own : Runner::Workspace::per_thread),
+        gpu_runner_(runner_, is_step) {}
 
   void prepare(const Graph& graph, int threads) {
     runner_.prepare(graph.step, options_with(threads));
@@ -65,22 +77,32 @@ class TorchRunner {
 
   void run(const Graph& graph, const std::vector<Array>& inputs, const std::vector<Array>& outputs,
            int threads) {
-    const ir::Graph& ops = *graph.step.graph;
-    const std::vector<CallersTensor> from = memory_of(inputs, "input");
-    std::vector<StoragePtr> in = borrow(from, ops, ops.inputs());
-    std::vector<StoragePtr> out = borrow(memory_of(outputs, "output"), ops, ops.outputs());
-    if (std::ranges::count(graph.is_stored, true) > 0) check_overlaps(from, graph.is_stored);
-
+    auto [in, out] = borrow_all(graph, inputs, outputs);
     const nb::gil_scoped_release unlocked;
     runner_.run_in_place(graph.step, std::move(in), std::move(out), options_with(threads),
                          Profiler(is_timed_));
   }
 
+  void prepare_on_gpu(const Graph& graph, const std::vector<bool>& is_on_host, int threads,
+                      const Gpu& gpu) {
+    gpu_runner_.prepare(graph, is_on_host, gpu, options_with(threads));
+  }
+
+  void run_on_gpu(const Graph& graph, const std::vector<Array>& inputs,
+                  const std::vector<Array>& outputs, int threads, const Gpu& gpu,
+                  std::uintptr_t stream, const GpuRunner::Allocate& allocate) {
+    auto [in, out] = borrow_all(graph, inputs, outputs);
+    gpu_runner_.run(graph, std::move(in), std::move(out), gpu, options_with(threads),
+                    std::bit_cast<void*>(stream), allocate);
+  }
+
   Report report() const { return runner_.report_on(*latest()); }
   std::string ir(std::string_view stage) const { return latest()->ir(stage); }
 
-  // Of the latest run. Returns the table of scopes.
-  std::string save_profile(const std::filesystem::path& path) const {
+  // Of the latest run that was timed. Returns the table of scopes.
+  std::string save_profile(const std::filesystem::path& path) {
+    gpu_runner_.time_next_call();
+    const nb::gil_scoped_release unlocked;
     latest();
     const std::optional<Profile> profile = runner_.profile();
     if (!profile) fail("the step has no profile yet; call it first");
@@ -104,6 +126,7 @@ class TorchRunner {
   ProgramOptions options_;
   bool is_timed_;
   Runner runner_;
+  GpuRunner gpu_runner_;
 };
 
 std::vector<std::pair<DType, Shape>> output_types(const Graph& graph) {
@@ -116,9 +139,10 @@ std::vector<std::pair<DType, Shape>> output_types(const Graph& graph) {
 
 std::tuple<Graph, Graph, std::vector<std::size_t>> separate(
     const Graph& joint, std::size_t arguments, std::size_t results,
-    const std::vector<std::size_t>& transient) {
+    const std::vector<std::size_t>& transient, bool is_for_gpu) {
   const DefaultFloatMode float_mode;
-  const auto backend = backends::backend_for(Device::cpu(), /*threads=*/1);
+  const auto backend = backends::backend_for(
+      is_for_gpu ? Device::cuda_for_planning() : Device::cpu(), /*threads=*/1);
   auto [forward, backward, kept] = passes::partition(
       passes::optimize(*joint.step.graph, backend->spec()), arguments, results, transient);
   return {Graph(std::move(forward)), Graph(std::move(backward)), std::move(kept)};
@@ -151,14 +175,20 @@ void bind_programs(nb::module_& module) {
       .def_prop_ro("peak_bytes", &Report::peak_bytes)
       .def("__repr__", [](const Report& report) { return (std::ostringstream() << report).str(); });
   nb::class_<Graph>(module, "Graph").def("output_types", output_types);
+  nb::class_<backends::Tf32>(module, "Tf32").def(nb::init<bool, bool>());
+  nb::class_<Gpu>(module, "Gpu").def(nb::init<int, backends::Tf32, std::size_t>());
+  module.def(
+      "require_gpu", [](int index) { backends::require_gpu(Device::cuda(index)); }, Unlocked());
   nb::class_<TorchRunner>(module, "Runner")
       .def(nb::init<std::int64_t, DType, bool>(), "memory_budget"_a, "precision"_a, "is_step"_a)
       .def("prepare", &TorchRunner::prepare, Unlocked())
       .def("run", &TorchRunner::run, "graph"_a, "inputs"_a.noconvert(), "outputs"_a.noconvert(),
            "threads"_a)
+      .def("prepare_on_gpu", &TorchRunner::prepare_on_gpu)
+      .def("run_on_gpu", &TorchRunner::run_on_gpu)
       .def("report", &TorchRunner::report, Unlocked())
       .def("ir", &TorchRunner::ir, Unlocked())
-      .def("save_profile", &TorchRunner::save_profile, Unlocked());
+      .def("save_profile", &TorchRunner::save_profile);
   module.def("separate", separate, Unlocked());
   module.def("drop_cotangents", drop_cotangents, Unlocked());
 }

@@ -5,7 +5,7 @@ from torch.utils.dlpack import to_dlpack
 
 from gradatim import _C
 
-__all__ = ["DEVICE_TYPE", "current_stream", "to_dlpack"]
+__all__ = ["DEVICE_TYPE", "current_stream", "synchronize", "to_dlpack"]
 
 DEVICE_TYPE = "cuda"
 
@@ -18,3 +18,7 @@ def current_stream(device: torch.device) -> int:
             "random numbers and learning rate; call it directly, and it makes a CUDA graph itself"
         )
     return int(torch.cuda.current_stream(device).cuda_stream)
+
+
+def synchronize(device: torch.device) -> None:
+    torch.cuda.synchronize(device)

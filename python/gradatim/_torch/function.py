@@ -15,13 +15,13 @@ from gradatim._torch.memory import Alias, SharedMemory
 from gradatim._torch.piece import Piece
 from gradatim._torch.recorder import Recorder, record
 from gradatim._torch.routing import Routes
-from gradatim._torch.running import draw_key, output_types, run
+from gradatim._torch.running import draw_key, output_types, refuse_unusable_gpus, run
 from gradatim._torch.switches import undone_on_error
 from gradatim._torch.types import (
+    CPU,
     TORCH_DTYPES,
     Type,
     autocast_as,
-    device_among,
     has_storage,
     is_floating,
     memory_order,
@@ -88,6 +88,7 @@ class Function:
     backward: Backward
 
     def __init__(self, piece: Piece, arguments: list[Any]) -> None:
+        refuse_unusable_gpus(x.device for x in arguments if isinstance(x, torch.Tensor))
         self.piece = piece
         self.modes = modes()
         self.runner = _C.Runner(memory_budget=0, precision=_C.DType.f32, is_step=False)
@@ -271,11 +272,9 @@ class Function:
         # The caller may change any input that eager mode would not save.
         transient = self._transient(given)
         self.held = [i for i in range(len(arguments)) if i not in transient]
+        device = recorder.memory.device
         self.forward, backward, self.kept = _C.separate(
-            joint, len(arguments), len(results), sorted(transient)
-        )
-        device = device_among(
-            x.device for x in [*(x.real for x in inputs), *(y.like for y in self.layouts)]
+            joint, len(arguments), len(results), sorted(transient), device != CPU
         )
         self.saved_types = output_types(self.forward, device)[len(results) :]
         self.backward = Backward(backward, len(self.kept) + len(self.saved_types), reached, sources)
