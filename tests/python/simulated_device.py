@@ -13,11 +13,10 @@ from ctypes import byref, c_size_t, c_uint64, c_void_p
 from functools import partial
 
 import torch
+from gradatim._torch import cuda
 from torch.utils._pytree import tree_map, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 from torch.utils.dlpack import to_dlpack
-
-from gradatim._torch import cuda
 
 aten = torch.ops.aten
 DRIVER = ctypes.CDLL("libcuda.so.1")

@@ -9,13 +9,12 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import gradatim
 import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
-
-import gradatim
 
 DRIVER = ctypes.CDLL("libcuda.so.1")
 IS_SIMULATED = hasattr(DRIVER, "gradatim_simulated_counters")
@@ -273,7 +272,7 @@ def test_tf32_is_used_only_where_pytorch_allows_it(function, shapes, backend):
     exact = function(*(x.cpu().double() for x in operands))
     compiled = torch.compile(lambda *xs: function(*xs), backend="gradatim")
     errors = []
-    for backend.allow_tf32 in (False, True, False):  # noqa: B020
+    for backend.allow_tf32 in (False, True, False):
         errors.append(((compiled(*operands).cpu() - exact).norm() / exact.norm()).item())
     assert errors[0] == errors[2] < 1e-5
     # A library may find that plain f32 is faster.
