@@ -292,15 +292,20 @@ CommandList lower(const ir::Graph& graph, const LoweringOptions& options) {
   CommandBuilder out(list);
   Ports ports;
   for (int i = 0; i < std::ssize(graph.inputs()); ++i) {
-    const Buffer input{.space = Buffer::Space::input,
-                       .at = i,
-                       .alignment = options.alignment,
-                       .is_guarded = true,
-                       .is_resident = !options.resident.empty() && options.resident[i]};
+    const Buffer input{
+        .space = Buffer::Space::input,
+        .at = i,
+        .alignment = options.alignments.empty() ? options.alignment : options.alignments[i],
+        .is_guarded = true,
+        .is_resident = !options.resident.empty() && options.resident[i]};
     ports.inputs.push_back(out.add_buffer(input, graph.type(graph.inputs()[i])));
   }
   for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
-    const Buffer output{.space = Buffer::Space::output, .at = i, .alignment = options.alignment};
+    const Buffer output{
+        .space = Buffer::Space::output,
+        .at = i,
+        .alignment = options.alignment,
+        .is_resident = !options.resident_outputs.empty() && options.resident_outputs[i]};
     ports.outputs.push_back(out.add_buffer(output, graph.type(graph.outputs()[i])));
   }
   lower_into(out, graph, std::move(ports), options.rank);

@@ -12,6 +12,10 @@ struct LoweringOptions {
   std::optional<int> rank;
   // For each input, or empty for none: see Buffer::is_resident.
   std::vector<bool> resident;
+  // Likewise for each output.
+  std::vector<bool> resident_outputs;
+  // Of each input, or empty if all have `alignment`.
+  std::vector<std::int64_t> alignments;
 };
 
 // The commands of a graph that passes::form_kernels made. Its temporaries have no places yet.

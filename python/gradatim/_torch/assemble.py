@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 import torch
-from torch.utils.dlpack import to_dlpack
 
 from gradatim import _C
+from gradatim._torch import cuda
 from gradatim._torch.capture import Call, Captured, Slot, state_of
 from gradatim._torch.overlap import refuse_overlaps
 from gradatim._torch.python_state.holders import Cache, Site
+from gradatim._torch.running import wait_for
 
 
 def refuse_unless_repeatable(captured: Captured, capture_again: Callable[[], Captured]) -> None:
@@ -75,7 +76,7 @@ def assemble(
     ]
     given_state = [
         _C.GivenState(
-            to_dlpack(tensor.detach().contiguous()),
+            cuda.to_dlpack(tensor.detach().contiguous()),
             name,
             _C.TensorKind[slot.kind],
             slot.aliases,
@@ -86,4 +87,5 @@ def assemble(
     ]
     # What is not contiguous has to be copied in any case.
     copies |= not all(tensor.is_contiguous() for tensor, _, _ in state)
+    wait_for([tensor for tensor, _, _ in state])
     return _C.assemble(entry, given_graphs, given_state, copies, memory_budget, precision)

@@ -5,6 +5,6 @@
 namespace gradatim::cuda {
 
 // Its kernels are compiled on `threads` threads.
-std::unique_ptr<backends::Backend> make_backend(Device device, int threads);
+std::unique_ptr<backends::Backend> make_backend(Device device, int threads, backends::Tf32 tf32);
 
 }  // namespace gradatim::cuda

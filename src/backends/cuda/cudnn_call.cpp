@@ -70,6 +70,8 @@ void load_cudnn_call(Loader& loader, Command& command, cudnn::Description descri
                                              : cudnn::DataType::f16;
   std::ranges::transform(tensors, description.tensors, cudnn_layout);
   description.workspace_limit = command.scratch->type.bytes();
+  // Only convolutions come in f32.
+  description.allows_tf32 = loader.needs.tf32.convolutions && dtype == DType::f32;
 
   std::shared_ptr<CudnnOperation>& operation = loader.needs.cudnn_operations[description];
   if (!operation) {
@@ -81,7 +83,7 @@ void load_cudnn_call(Loader& loader, Command& command, cudnn::Description descri
   }
   loader.launches.push_back(
       std::make_unique<CudnnLaunch>(operation, tensors, command.scratch->address));
-  command.name += " (cuDNN)";
+  command.name += description.allows_tf32 ? " (cuDNN, TF32)" : " (cuDNN)";
 }
 
 }  // namespace gradatim::cuda

@@ -15,6 +15,8 @@ using lowering::View;
 
 // What must be done on a GPU before a plan can run there. Nothing is listed twice.
 struct Needs {
+  // Decides which algorithms the libraries may choose.
+  backends::Tf32 tf32;
   // In the order of Plan::functions.
   std::vector<GpuKernel> kernels;
   // Those of the libraries, which may run on any threads.

@@ -230,16 +230,18 @@ void legalize_matmul(const Legalizer& legalizer, Command command) {
 
 void load(Loader& loader, Command& command, const Matmul& matmul) {
   const Shape& result = matmul.result.type.shape;
-  const ProductShape shape{.batch = result[0],
-                           .m = result[1],
-                           .n = result[2],
-                           .k = matmul.a.type.shape[2],
-                           .operands = matmul.a.type.dtype,
-                           .result = matmul.result.type.dtype,
-                           .a = *layout_of(loader.list, matmul.a),
-                           .b = *layout_of(loader.list, matmul.b),
-                           .c = *layout_of(loader.list, matmul.result),
-                           .workspace_bytes = command.scratch->type.bytes()};
+  const ProductShape shape{
+      .batch = result[0],
+      .m = result[1],
+      .n = result[2],
+      .k = matmul.a.type.shape[2],
+      .operands = matmul.a.type.dtype,
+      .result = matmul.result.type.dtype,
+      .a = *layout_of(loader.list, matmul.a),
+      .b = *layout_of(loader.list, matmul.b),
+      .c = *layout_of(loader.list, matmul.result),
+      .workspace_bytes = command.scratch->type.bytes(),
+      .uses_tf32 = loader.needs.tf32.products && matmul.a.type.dtype == DType::f32};
   std::shared_ptr<Product>& product = loader.needs.products[shape];
   if (!product) {
     product = std::make_shared<Product>(shape);
@@ -248,7 +250,7 @@ void load(Loader& loader, Command& command, const Matmul& matmul) {
   }
   loader.launches.push_back(
       std::make_unique<ProductLaunch>(product, matmul, command.scratch->address));
-  command.name += " (cuBLASLt)";
+  command.name += shape.uses_tf32 ? " (cuBLASLt, TF32)" : " (cuBLASLt)";
 }
 
 }  // namespace gradatim::cuda

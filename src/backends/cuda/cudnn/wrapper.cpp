@@ -166,13 +166,13 @@ void choose_engine(const Description& description, Plan& plan) {
   if (description.operation < Operation::convolution_forward) {
     check(graph.create_execution_plans({fe::HeurMode_t::A}));
   } else {
-    // The fallback list has the plain engines, in case the rest are struck off. Tensor cores would
-    // round f32 to TF32.
+    // The fallback list has the plain engines, in case the rest are struck off.
     check(graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}));
     graph.deselect_numeric_notes({fe::NumericalNote_t::NONDETERMINISTIC,
-                                  fe::NumericalNote_t::TENSOR_CORE,
                                   fe::NumericalNote_t::DOWN_CONVERT_INPUTS,
                                   fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION});
+    // Tensor cores round f32 to TF32.
+    if (!description.allows_tf32) graph.deselect_numeric_notes({fe::NumericalNote_t::TENSOR_CORE});
   }
   graph.deselect_workspace_greater_than(description.workspace_limit);
   check(graph.check_support());

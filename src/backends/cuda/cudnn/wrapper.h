@@ -11,7 +11,7 @@ namespace gradatim::cuda::cudnn {
 
 inline constexpr const char* kWrapperFile = "libgradatim_cudnn.so";
 // Changes with anything in this file.
-inline constexpr int kWrapperVersion = 1;
+inline constexpr int kWrapperVersion = 2;
 
 // Of every tensor's address, and of the strides of attention's tensors, in bytes.
 inline constexpr std::int64_t kTensorAlignment = 16;
@@ -71,6 +71,8 @@ struct Description {
   std::int64_t stride[2] = {};
   std::int64_t padding[2] = {};
   std::int64_t dilation[2] = {};
+  // Whether an engine may round f32 operands to TF32.
+  bool allows_tf32 = false;
 
   auto operator<=>(const Description&) const = default;
 };
