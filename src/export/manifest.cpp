@@ -235,6 +235,7 @@ int least_version(const ir::Graph& graph) {
   int version = 1;
   for (const ir::Op& op : graph.ops()) {
     if (op.kind == ir::OpKind::mark_sharding) version = std::max(version, 2);
+    if (op.kind == ir::OpKind::atan2 || op.kind == ir::OpKind::sort) version = std::max(version, 3);
     if (op.body) version = std::max(version, least_version(op.body->graph));
     const auto has = [&](const char* name) { return op.attributes.find(name) != nullptr; };
     if (op.kind == ir::OpKind::composite && op.attributes.text("name").starts_with("attention") &&

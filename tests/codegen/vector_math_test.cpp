@@ -20,7 +20,7 @@ struct Function {
 };
 
 // clang-format off
-constexpr std::array<Function, 10> kFunctions = {{
+constexpr std::array<Function, 11> kFunctions = {{
     {OpKind::exp,     [](Exact x, Exact) { return std::exp(x); },            1.5, 1.5},
     {OpKind::expm1,   [](Exact x, Exact) { return std::expm1(x); },          2.5, 2.5},
     {OpKind::log,     [](Exact x, Exact) { return std::log(x); },            1.5, 1.5},
@@ -31,6 +31,7 @@ constexpr std::array<Function, 10> kFunctions = {{
     {OpKind::sin,     [](Exact x, Exact) { return std::sin(x); },            0.6, 1.0},
     {OpKind::cos,     [](Exact x, Exact) { return std::cos(x); },            0.6, 1.0},
     {OpKind::pow,     [](Exact x, Exact y) { return std::pow(x, y); },       0.6, 1.0},
+    {OpKind::atan2,   [](Exact y, Exact x) { return std::atan2(y, x); },     2.0, 2.0},
 }};
 // clang-format on
 

@@ -6,6 +6,7 @@
 #include <gradatim/ops.h>
 #include <gradatim/pure.h>
 #include <gradatim/scan.h>
+#include <gradatim/sorting.h>
 
 #include <algorithm>
 #include <array>
@@ -16,6 +17,10 @@ namespace gradatim::oracle {
 namespace {
 
 Tensor straight_through(const Input& x) { return detail::redirect_gradient(floor(x), x); }
+
+Tensor angle(const Operand& y, const Operand& x) {
+  return detail::arithmetic(ir::OpKind::atan2, y, x);
+}
 
 using Unary = Tensor (*)(const Input&);
 using Binary = Tensor (*)(const Operand&, const Operand&);
@@ -56,7 +61,7 @@ Tensor binary(Pool& pool) {
   switch (pool.below(12)) {
     case 0: return a / (pool.chance(0.8) ? positive(b) : b);
     case 1: return pool.pick<Binary>({floor_divide, remainder})(a, b);
-    case 2: return pow(positive(a), bounded(b));
+    case 2: return pool.pick<Binary>({pow, angle})(positive(a), bounded(b));
     case 3: return pool.pick<Binary>({maximum, minimum})(a, b);
     default: return pool.pick<Binary>({operator+, operator-, operator*})(a, b);
   }
@@ -163,7 +168,9 @@ Tensor reduction(Pool& pool) {
 Tensor along_axis(Pool& pool) {
   const Tensor x = pool.any(1);
   const int axis = pool.axis(x);
-  if (x.numel() == 0 || pool.chance(0.5)) return cumsum(x, axis);
+  if (x.numel() == 0 || pool.chance(0.4)) return cumsum(x, axis);
+  if (pool.chance(0.25))
+    return topk(x, 1 + pool.below(x.size(axis)), axis, pool.chance(0.5)).values;
   return pool.pick({softmax, log_softmax})(as_floating(x), axis);
 }
 

@@ -41,6 +41,25 @@ TEST(Shard, MakesAReductionOverTheBatchCollective) {
       return %shaped })");
 }
 
+TEST(Shard, SortsEachRowOnItsOwnRank) {
+  expect_rewrite(on_two_ranks<false>, R"(
+    graph(%x: f32[6,4], %w: f32[4]) {
+      %top = sort[axis=1, descending=1, size=2] %x
+      %most = reduce_max[axes=[0]] %top
+      return %most })",
+                 R"(
+    graph(%x: f32[3,4], %w: f32[4]) {
+      %top = sort[axis=1, descending=1, size=2] %x
+      %own = reduce_max[axes=[0]] %top
+      %all = all_gather[ranks=2] %own
+      %most = reduce_max[axes=[0]] %all
+      %shaped = reshape[shape=[1,2]] %most
+      return %shaped })");
+  const ir::Graph across_rows = ir::parse(R"(
+    graph(%x: f32[6,4], %w: f32[4]) { %i = sort[axis=0, descending=0, size=6] %x; return %i })");
+  EXPECT_THROW(on_two_ranks<false>(across_rows), Error);
+}
+
 TEST(Shard, ScattersAGradientAndUpdatesThePart) {
   expect_rewrite(on_two_ranks<true>, R"(
     graph(%x: f32[6,5], %w: f32[5]) {

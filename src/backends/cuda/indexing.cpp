@@ -65,7 +65,29 @@ Address failure_of(const Loader& loader, const Command& command, const Indexing&
       });
 }
 
+SortPass first_pass_of(const lowering::Sort& sort) {
+  auto [rows, along] = lowering::rows_along(sort.axis, sort.operand, sort.result);
+  return {.dtype = sort.operand.type.dtype,
+          .rows = std::move(rows),
+          .along = std::move(along),
+          .size = sort.result.type.shape[sort.axis],
+          .descending = sort.descending};
+}
+
+// No later pass writes more than the first.
+std::int64_t list_bytes(const SortPass& first) {
+  return first.is_last()
+             ? 0
+             : iterations(first.rows) * first.per_row() * std::int64_t{sizeof(std::int64_t)};
+}
+
 }  // namespace
+
+void legalize_sort(const Legalizer& legalizer, Command command) {
+  const std::int64_t bytes = list_bytes(first_pass_of(std::get<lowering::Sort>(command.operation)));
+  if (bytes > 0) legalizer.out.add_scratch(command, 2 * bytes);
+  legalizer.out.add(std::move(command));
+}
 
 void legalize_scatter_add(const Legalizer& legalizer, Command command) {
   const Indexing indexing =
@@ -112,6 +134,19 @@ void load(Loader& loader, Command& command, const lowering::Cumsum& cumsum) {
   const auto [rows, along] = lowering::rows_along(axis, x, result);
   loader.launch(command, cumsum_kernel(x.type.dtype, rows, along, loader.is_predicated(command)),
                 {x.address, result.address});
+}
+
+void load(Loader& loader, Command& command, const lowering::Sort& sort) {
+  SortPass pass = first_pass_of(sort);
+  Address lists = command.scratch ? command.scratch->address : Address{};
+  Address spare{lists.buffer, lists.offset + list_bytes(pass)};
+  for (; !pass.is_last(); pass.run *= 2) {
+    loader.launch(command, sort_kernel(pass, /*is_predicated=*/false),
+                  {sort.operand.address, lists, spare});
+    std::swap(lists, spare);
+  }
+  loader.launch(command, sort_kernel(pass, loader.is_predicated(command)),
+                {sort.operand.address, lists, sort.result.address});
 }
 
 }  // namespace gradatim::cuda

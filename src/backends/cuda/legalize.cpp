@@ -35,6 +35,8 @@ void legalize_list(CommandList& list, bool may_fail) {
       return legalize_convolution(legalizer, std::move(command));
     if (std::holds_alternative<ScatterAdd>(operation))
       return legalize_scatter_add(legalizer, std::move(command));
+    if (std::holds_alternative<Sort>(operation))
+      return legalize_sort(legalizer, std::move(command));
     if (const auto* repeat = std::get_if<Repeat>(&operation))
       legalize_list(*repeat->body, may_fail);
     out.add(std::move(command));

@@ -29,7 +29,8 @@ void legalize_matmul(const Legalizer& legalizer, lowering::Command command);
 // attention takes several.
 void legalize_attention(const Legalizer& legalizer, lowering::Command command);
 void legalize_convolution(const Legalizer& legalizer, lowering::Command command);
-// Gives it room to sort its indices.
+// Each gets room for the lists that it merges.
 void legalize_scatter_add(const Legalizer& legalizer, lowering::Command command);
+void legalize_sort(const Legalizer& legalizer, lowering::Command command);
 
 }  // namespace gradatim::cuda

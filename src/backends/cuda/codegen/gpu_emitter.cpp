@@ -78,6 +78,20 @@ std::vector<Value*> GpuEmitter::offsets(const Loops& loops, Value* index, std::s
   return found;
 }
 
+Value* GpuEmitter::partition_point(Value* begin, Value* end,
+                                   llvm::function_ref<Value*(Value*)> holds) {
+  llvm::AllocaInst* low = variable(begin);
+  llvm::AllocaInst* high = variable(end);
+  const auto halve = [&] {
+    Value* middle = CreateLShr(CreateAdd(read(low), read(high)), 1);
+    Value* is_before = holds(middle);
+    CreateStore(CreateSelect(is_before, CreateAdd(middle, number(1)), read(low)), low);
+    CreateStore(CreateSelect(is_before, read(high), middle), high);
+  };
+  while_loop([&] { return CreateICmpULT(read(low), read(high)); }, halve);
+  return read(low);
+}
+
 void GpuEmitter::return_if(Value* condition) {
   auto* exit = llvm::BasicBlock::Create(getContext(), "", function());
   auto* rest = llvm::BasicBlock::Create(getContext(), "", function());

@@ -27,6 +27,9 @@ class GpuEmitter : public codegen::Emitter {
                                                std::int64_t bound);
   // For each of `tensors` tensors, its distance from the loops' first iteration to number `index`.
   std::vector<llvm::Value*> offsets(const Loops& loops, llvm::Value* index, std::size_t tensors);
+  // By binary search, the first place from `begin` to `end` at which `holds` is false, or `end`.
+  llvm::Value* partition_point(llvm::Value* begin, llvm::Value* end,
+                               llvm::function_ref<llvm::Value*(llvm::Value* place)> holds);
 
   void return_if(llvm::Value* condition);
   // Ends the threads from `count` on.

@@ -1,8 +1,7 @@
 // The kernels of gather, scatter_add, cumsum and check.
 #include <bit>
 
-#include "backends/cuda/codegen/gpu_emitter.h"
-#include "backends/cuda/codegen/kernels.h"
+#include "backends/cuda/codegen/flat_kernel.h"
 #include "codegen/nodes.h"
 
 namespace gradatim::cuda {
@@ -11,28 +10,8 @@ namespace {
 using llvm::Value;
 using enum codegen::Emitter::Parameter;
 
-constexpr int kBlock = 256;
-
 // The order of an Indexing's strides.
 enum Tensor : std::uint8_t { kTable, kIndices, kElements, kTensors };
-
-// One thread for each of `count` items. `key` covers all else that `body` depends on.
-GpuKernel flat_kernel(std::string kind, Hasher key,
-                      std::vector<codegen::Emitter::Parameter> parameters, std::int64_t count,
-                      bool is_predicated, std::function<void(GpuEmitter&, Value* item)> body) {
-  key.add(std::string_view(kind));
-  key.add(count);
-  key.add(is_predicated);
-  const auto threads = static_cast<int>(std::min<std::int64_t>(kBlock, round_up(count, kWarpSize)));
-  const auto emit = [=, parameters = std::move(parameters), body = std::move(body)](
-                        llvm::Module& module, const std::string& name) {
-    GpuEmitter out(module, name, parameters, threads);
-    if (is_predicated) out.return_if_failed();
-    body(out, out.thread_below(count));
-    out.CreateRetVoid();
-  };
-  return {std::move(kind), {key.finish(), emit}, ceil_div(count, threads), threads};
-}
 
 Hasher key_of(const Indexing& indexing) {
   Hasher hasher;
@@ -130,20 +109,11 @@ GpuKernel merge_kernel(std::int64_t lists, std::int64_t length) {
     Value* own_start = out.CreateAnd(position, out.CreateNeg(run));
     Value* other_start = at_most_length(out.CreateXor(own_start, run));
 
-    llvm::AllocaInst* low = out.variable(other_start);
-    llvm::AllocaInst* high = out.variable(at_most_length(out.CreateAdd(other_start, run)));
-    out.while_loop(
-        [&] { return out.CreateICmpULT(out.read(low), out.read(high)); },
-        [&] {
-          Value* middle = out.CreateLShr(out.CreateAdd(out.read(low), out.read(high)), 1);
-          Value* is_smaller = out.CreateICmpULT(key_at(middle), key);
-          out.CreateStore(
-              out.CreateSelect(is_smaller, out.CreateAdd(middle, out.number(1)), out.read(low)),
-              low);
-          out.CreateStore(out.CreateSelect(is_smaller, out.read(high), middle), high);
-        });
+    Value* first_larger =
+        out.partition_point(other_start, at_most_length(out.CreateAdd(other_start, run)),
+                            [&](Value* place) { return out.CreateICmpULT(key_at(place), key); });
     Value* in_pair = out.CreateAnd(position, out.CreateNot(run));
-    Value* place = out.CreateAdd(in_pair, out.CreateSub(out.read(low), other_start));
+    Value* place = out.CreateAdd(in_pair, out.CreateSub(first_larger, other_start));
     out.store(key, key_address(out, out.parameter(1), out.CreateAdd(list, place)));
   };
   Hasher key;

@@ -59,6 +59,31 @@ GpuKernel scatter_add_kernel(const Indexing& indexing);
 // (operand, result)
 GpuKernel cumsum_kernel(DType dtype, const Loops& rows, const Loop& along, bool is_predicated);
 
+// One pass of a merge sort. It leaves each run of a row in order: as a list of the positions of its
+// first `size` elements. Loops have strides for the operand and the result.
+struct SortPass {
+  // The first pass sorts runs of this length, and each later one merges pairs of runs.
+  static constexpr std::int64_t kFirstRun = 128;
+
+  DType dtype;
+  Loops rows;
+  Loop along;
+  std::int64_t size;
+  bool descending;
+  std::int64_t run = kFirstRun;
+
+  // That one writes the result, in place of lists.
+  bool is_last() const { return run >= along.extent; }
+  // How many positions the list of a whole run holds, and all those of a row.
+  std::int64_t per_run() const { return std::min(run, size); }
+  std::int64_t per_row() const {
+    return along.extent / run * per_run() + std::min(along.extent % run, size);
+  }
+};
+
+// (operand, the lists of the pass before, its own lists or the result)
+GpuKernel sort_kernel(const SortPass& pass, bool is_predicated);
+
 // (condition, failure)
 GpuKernel check_kernel();
 
