@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "ir/attention.h"
 #include "tensor/capture.h"
+#include "tensor/grouped_products.h"
 #include "tensor/region.h"
 
 namespace gradatim::gstep {
@@ -65,13 +66,26 @@ Tensor record_pool(const Tensors& x, const ir::Attributes& a) {
   return Pool(operand(x, 0), extents(a, "window"), {extents(a, "stride"), extents(a, "padding")});
 }
 
+// The body's own ops reject operands whose dtypes or widths do not fit.
+Tensor record_grouped(const Tensors& x, const ir::Attributes& a) {
+  const Tensor& offsets = operand(x, 2);
+  const bool splits_rows = a.text("name") == ir::kGroupedRows;
+  if (x[0].rank() != 2 || x[1].rank() != (splits_rows ? 3 : 2) || offsets.rank() != 1 ||
+      offsets.dtype() != DType::i64 || !is_floating(x[0].dtype()) ||
+      x[1].size(0) != (splits_rows ? offsets : x[0]).size(0)) {
+    fail("its operands are not two matrices and the offsets of their groups");
+  }
+  return grouped_product(a.text("name"), x[0], x[1], offsets);
+}
+
 using Record = Tensor (*)(const Tensors& operands, const ir::Attributes& attributes);
 
 // The composites that passes/composites/composites.cpp knows by name. It knows their gradients too.
 const std::map<std::string_view, Record> kTuned = {
     {"attention", record_attention},       {"linear_cross_entropy", record_loss},
     {"convolution", record_convolution},   {"max_pool", record_pool<max_pool2d>},
-    {"avg_pool", record_pool<avg_pool2d>},
+    {"avg_pool", record_pool<avg_pool2d>}, {ir::kGroupedRows, record_grouped},
+    {ir::kGroupedDepth, record_grouped},
 };
 
 struct Head {

@@ -37,7 +37,9 @@ void add_counts(const CommandList& list, CommandCounts& counts) {
   for (const Command& command : list.commands) {
     ++counts.all;
     if (std::holds_alternative<LoopNest>(command.operation)) ++counts.loop_nests;
-    if (std::holds_alternative<Matmul>(command.operation)) ++counts.matmuls;
+    if (std::holds_alternative<Matmul>(command.operation) ||
+        std::holds_alternative<GroupedMatmul>(command.operation))
+      ++counts.matmuls;
     if (const auto* repeat = std::get_if<Repeat>(&command.operation))
       add_counts(*repeat->body, counts);
   }

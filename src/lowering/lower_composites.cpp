@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/attention.h"
+#include "ir/grouped_product.h"
 
 namespace gradatim::lowering {
 namespace {
@@ -74,6 +75,16 @@ std::vector<View> lower_attention(CommandBuilder& out, const ir::Attributes& att
   }
   out.add(attention, name, flops_of(attention, settings));
   return results;
+}
+
+void lower_grouped_product(CommandBuilder& out, const std::string& name,
+                           std::span<const View> operands, const View& result) {
+  using enum GroupedMatmul::Axis;
+  const View& a = operands[0];
+  const bool splits_rows = name == ir::kGroupedRows;
+  out.add(GroupedMatmul{splits_rows ? rows : depth, splits_rows ? a : a.transposed({1, 0}),
+                        operands[1], operands[2], result},
+          name, 2 * a.type.numel() * result.type.shape.back());
 }
 
 bool convolution_reads(const ir::Attributes& attributes, std::size_t operand) {

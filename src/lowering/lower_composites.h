@@ -12,6 +12,10 @@ namespace gradatim::lowering {
 std::vector<View> lower_attention(CommandBuilder& out, const ir::Attributes& attributes,
                                   std::span<const View> operands, std::optional<int> rank);
 
+// For the composites of ir/grouped_product.h. The result is dense.
+void lower_grouped_product(CommandBuilder& out, const std::string& name,
+                           std::span<const View> operands, const View& result);
+
 // For convolution, pooling and their gradients. All the views that it uses are dense.
 void lower_convolution(CommandBuilder& out, const ir::Attributes& attributes,
                        std::span<const View> operands, std::span<const View> results);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ir/contraction.h"
+#include "ir/grouped_product.h"
 #include "ir/scan.h"
 #include "lowering/lower_composites.h"
 #include "lowering/lower_fusion.h"
@@ -241,6 +242,8 @@ class Lowering {
     const std::string& name = op.attributes.text("name");
     if (name == "contract_add") {
       lower_product(op, starting_from(op, 2), /*accumulate=*/true);
+    } else if (ir::is_grouped_product(name)) {
+      lower_grouped_product(out_, name, views(op.operands), places_.place(op.result()));
     } else if (name.starts_with("attention")) {
       const std::vector<View> results =
           lower_attention(out_, op.attributes, views(op.operands), rank_);

@@ -1,4 +1,7 @@
 // Files that are damaged, or made to mislead, are refused with the cause.
+#include <gradatim/grouped_matmul.h>
+#include <gradatim/sorting.h>
+
 #include <map>
 
 #include "base/files.h"
@@ -48,6 +51,22 @@ class Damaged : public StepFileTest {
 
   std::map<std::string, std::string> members;
 };
+
+TEST_F(Damaged, ASortInAnOlderVersionOrPastItsAxis) {
+  start_with([](const Tensor& x) { return topk(x, 2).values; }, ones({3}));
+  EXPECT_THAT(with("manifest.json", R"("version": 3)", R"("version": 2)"),
+              fails_with("ops of version 3"));
+  EXPECT_THAT(with("graphs/0.ir", "size=2", "size=4"), fails_with("the extent of the axis"));
+}
+
+TEST_F(Damaged, AGroupedProductOfTheOtherForm) {
+  start_with([](const Tensor& x,
+                const Tensor& w) { return grad(sum(sin(grouped_matmul(x, w, arange(2) + 2))), w); },
+             ones({3, 4}), ones({2, 4, 5}));
+  EXPECT_NO_THROW(load_members(members));
+  EXPECT_THAT(with("graphs/0.ir", "grouped_rows", "grouped_depth"), fails_with("its operands"));
+  EXPECT_THAT(with("graphs/0.ir", "grouped_depth", "grouped_rows"), fails_with("its operands"));
+}
 
 TEST_F(Damaged, AWindowOrDocumentsInAnOlderVersion) {
   const Tensor x = ones({1, 1, 3, 2});

@@ -35,7 +35,7 @@ const std::vector<Case>& all_cases() {
     std::vector<Case> all;
     for (const auto group :
          {source_cases, pointwise_cases, reduction_cases, product_cases, einsum_cases, window_cases,
-          spatial_cases, movement_cases, composite_cases}) {
+          spatial_cases, movement_cases, composite_cases, sorting_cases, grouped_cases}) {
       std::ranges::move(group(), std::back_inserter(all));
     }
     return all;

@@ -5,7 +5,12 @@
 
 #include "ir/attention.h"
 #include "ir/contraction.h"
+#include "ir/grouped_product.h"
 #include "passes/core/rewriter.h"
+#include "passes/simplify/half_products.h"
+#include "tensor/context.h"
+#include "tensor/grouped_products.h"
+#include "tensor/node.h"
 
 namespace gradatim::passes {
 namespace {
@@ -80,6 +85,21 @@ class Rounder {
   std::unordered_map<Value, Value> rounded_;
 };
 
+// Unlike a contract, it takes the bf16 values at once, so that a body which gathers them moves no
+// f32.
+void narrow_grouped_product(Op& op, Rounder& rounder, const ir::Graph& graph) {
+  for (Value& operand : op.operands | std::views::take(2)) {
+    if (graph.type(operand).dtype == DType::f32)
+      operand = before_widening(graph, rounder.round(operand, op.origin));
+  }
+  // The caller may be in the middle of recording something else.
+  const detail::ContextGuard guard(detail::Context{});
+  const auto leaf = [&](int i) { return detail::make_leaf(graph.type(op.operands[i])); };
+  op.body = detail::node_of(
+                detail::grouped_product(op.attributes.text("name"), leaf(0), leaf(1), leaf(2)))
+                .body;
+}
+
 }  // namespace
 
 ir::Graph round_activations(const ir::Graph& graph) {
@@ -92,8 +112,11 @@ ir::Graph round_activations(const ir::Graph& graph) {
         operand = rounder.round(operand, op.origin);
       op.attributes.set("half", DType::bf16);
     }
+    const bool is_grouped = is_grouped_product(old) && old.origin.phase != Phase::update &&
+                            graph.type(old.result()).dtype == DType::f32;
+    if (is_grouped) narrow_grouped_product(op, rounder, out.graph());
     out.replace(old, std::move(op));
-    if (is_rounded_product(graph, old) && old.origin.phase != Phase::backward)
+    if ((is_grouped || is_rounded_product(graph, old)) && old.origin.phase != Phase::backward)
       out.bind(old.result(), rounder.round(out[old.result()], old.origin));
   }
   return out.finish();

@@ -1,6 +1,7 @@
 // The members of Sharder that go into bodies.
 #include <algorithm>
 
+#include "ir/grouped_product.h"
 #include "passes/core/sums.h"
 #include "passes/sharding/sharder.h"
 #include "passes/simplify/dead_code.h"
@@ -83,6 +84,8 @@ void Sharder::visit_composite(const ir::Op& op) {
       Layout::batch_sharded(is_attention && graph_.type(op.operands[0]).shape[0] == 1 ? 1 : 0);
   const bool is_split =
       std::ranges::any_of(op.operands, [&](Value v) { return home(v).is_batch_sharded(); });
+  // Its offsets count the rows of the whole batch.
+  if (is_split && is_grouped_product(op)) refuse(op);
 
   ir::Op local = op;
   std::vector<Input> inputs;
