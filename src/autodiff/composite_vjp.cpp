@@ -1,8 +1,10 @@
 #include <gradatim/autodiff.h>
 
 #include "autodiff/convolution_vjp.h"
+#include "autodiff/grouped_product_vjp.h"
 #include "autodiff/linalg_vjp.h"
 #include "autodiff/regions.h"
+#include "ir/grouped_product.h"
 #include "tensor/composite.h"
 #include "tensor/graph_importer.h"
 
@@ -13,6 +15,8 @@ std::vector<Tensor> composite_vjp(const Node& node, const std::vector<Tensor>& c
   if (auto gradients = linalg::closed_form_vjp(node, cotangents)) return *std::move(gradients);
   if (node.attributes.text("name") == "convolution_grad")
     return convolution_grad_vjp(node, cotangents, wanted);
+  if (ir::is_grouped_product(node.attributes.text("name")))
+    return grouped_product_vjp(node, cotangents[0], wanted);
   const auto body = [&](const std::vector<Tensor>& operands) {
     const auto first_cotangent = operands.begin() + std::ssize(wanted);
     const std::vector<Tensor> inputs(operands.begin(), first_cotangent);

@@ -81,6 +81,7 @@ NB_MODULE(_C, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_ops(module);
   bind_sorting(module);
   bind_linalg(module);
+  bind_grouped_matmul(module);
   bind_recording(module);
   bind_programs(module);
   bind_spatial(module);

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from gradatim import _C
 from gradatim._torch.active import active
 from gradatim._torch.checkpoints import Checkpoints, checkpoint_intercepted
+from gradatim._torch.fakes import FAKES
 from gradatim._torch.loops import scan_graph
 from gradatim._torch.memory import Inverse, Memory
 from gradatim._torch.process_wide import mode_flags_restored
@@ -50,9 +51,9 @@ NOT_DECOMPOSED = {"native_batch_norm", "_native_batch_norm_legit", "_batch_norm_
 
 def look_up(table: dict[str, Result], op: Any) -> Result | None:
     name = op.overloadpacket.__name__
-    return (
-        table.get(f"{name}.{op._overloadname}", table.get(name)) if op.namespace == "aten" else None
-    )
+    if op.namespace != "aten":
+        name = f"{op.namespace}::{name}"
+    return table.get(f"{name}.{op._overloadname}", table.get(name))
 
 
 class Recorder(TorchDispatchMode):
@@ -155,7 +156,7 @@ class Recorder(TorchDispatchMode):
         args, kwargs = self._fakes((args, kwargs))
         try:
             with self.memory.fake_mode:
-                return op(*args, **kwargs)
+                return (look_up(FAKES, op) or op)(*args, **kwargs)
         except DATA_DEPENDENT as error:
             raise Unsupported("shapes that depend on values") from error
 

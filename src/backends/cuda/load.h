@@ -52,5 +52,6 @@ void load(Loader& loader, Command& command, const lowering::Convolution& convolu
 void load(Loader& loader, Command& command, const lowering::Gather& gather);
 void load(Loader& loader, Command& command, const lowering::ScatterAdd& scatter);
 void load(Loader& loader, Command& command, const lowering::Cumsum& cumsum);
+void load(Loader& loader, Command& command, const lowering::Sort& sort);
 
 }  // namespace gradatim::cuda

@@ -3,6 +3,7 @@
 from gradatim._torch.rules import (
     counting,
     custom_gradients,
+    grouped_products,
     indexing,
     layers,
     linalg,
@@ -20,6 +21,7 @@ __all__ = [
     "RULES",
     "counting",
     "custom_gradients",
+    "grouped_products",
     "indexing",
     "layers",
     "linalg",

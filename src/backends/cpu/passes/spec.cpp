@@ -6,6 +6,7 @@
 #include "backends/cpu/passes/vector_products.h"
 #include "backends/cpu/passes/weights.h"
 #include "backends/cpu/runtime/dnnl_multiplier.h"
+#include "ir/grouped_product.h"
 #include "passes/composites/accumulate.h"
 #include "passes/composites/long_products.h"
 #include "passes/pipeline.h"
@@ -22,6 +23,7 @@ using namespace passes;
 // Such a kernel trusts the attributes, so export/check_composite.cpp must know each of these names.
 bool has_kernel(const ir::Graph& graph, const ir::Op& op) {
   constexpr int kMaskOperand = 3;
+  if (is_grouped_product(op)) return true;
   const std::string& name = op.attributes.text("name");
   for (const std::string known : {"convolution", "max_pool", "avg_pool"}) {
     if (name == known || name == known + "_grad")
