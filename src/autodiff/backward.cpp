@@ -2,13 +2,40 @@
 
 #include <gradatim/ops.h>
 
+#include "autodiff/callbacks.h"
 #include "autodiff/flow.h"
 #include "autodiff/regions.h"
 #include "autodiff/rules.h"
 #include "tensor/primitives.h"
+#include "tensor/pure_body.h"
 #include "tensor/trace.h"
 
 namespace gradatim::detail {
+namespace {
+
+// Whether another result of the call was computed from this one.
+bool feeds_another_result(const Node& call, std::size_t result) {
+  std::vector<Tensor> others = call.pure_body->outputs;
+  const Id id = id_of(others[result]);
+  others.erase(others.begin() + static_cast<std::ptrdiff_t>(result));
+  return std::ranges::count(ids_reached(others), id) > 0;
+}
+
+// A hook needs the whole cotangent of its value, but a call propagates its own part of that itself.
+void check_hooks_of_call(const Node& call, const Callbacks& callbacks) {
+  const auto is_hooked = [&](Id id) { return callbacks.is_hooked(id); };
+  bool is_missed =
+      std::ranges::any_of(call.repeats, is_hooked) || std::ranges::any_of(call.copied, is_hooked);
+  for (std::size_t i = 0; i < call.types.size(); ++i)
+    is_missed = is_missed || (is_hooked(call.id + i) && feeds_another_result(call, i));
+  if (is_missed) {
+    reject(
+        "a hook would miss the part of a gradient that arises inside a checkpoint or a pure "
+        "function; register the hook inside that function");
+  }
+}
+
+}  // namespace
 
 Backward::Backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& cotangents,
                    std::vector<Id> targets, Gates* gates)
@@ -22,6 +49,8 @@ Backward::Backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>
       accumulate(id_of(outputs[i]), cotangents[i], id_of(cotangents[i]));
   }
   for (int i = static_cast<int>(dependent_.size()) - 1; i >= 0; --i) {
+    if (const Callbacks* callbacks = Callbacks::current())
+      call_hooks(*reach_.nodes()[i], *callbacks);
     if (dependent_[i]) propagate(*reach_.nodes()[i]);
   }
 }
@@ -103,6 +132,17 @@ void Backward::accumulate(Id id, const Tensor& term, Id source) {
   }
 }
 
+void Backward::call_hooks(const Node& node, const Callbacks& callbacks) {
+  if (is_call(node)) check_hooks_of_call(node, callbacks);
+  for (Id id = node.id; id < node.id + node.types.size(); ++id) {
+    if (!callbacks.is_hooked(id) || !cotangent_of(id).defined()) continue;
+    Context backward = context();
+    backward.origin.phase = Phase::backward;
+    const ContextGuard guard(backward);
+    cotangents_[id] = callbacks.call_hook(id, cotangent_of(id));
+  }
+}
+
 void Backward::propagate(Node& node) {
   Context backward = context();
   backward.origin = node.origin;
@@ -171,6 +211,8 @@ void Backward::propagate_results_like(Node& node, Id source) {
     gradients = call_vjp(node, cotangents, wanted);
   } else if (node.pure_body) {
     gradients = scan_vjp(node, cotangents, wanted);
+  } else if (node.role == Role::custom && !node.rule) {
+    gradients = given_vjp(node, cotangents, wanted);
   } else {
     for (std::size_t i = 0; i < cotangents.size(); ++i) {
       if (!cotangents[i].defined()) cotangents[i] = constant(node.types[i], 0);

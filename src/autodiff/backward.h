@@ -8,6 +8,8 @@
 
 namespace gradatim::detail {
 
+class Callbacks;
+
 // One backward pass. It visits nodes youngest first, and records the ops of each gradient with the
 // scope and line of the forward op.
 class Backward {
@@ -33,6 +35,7 @@ class Backward {
   bool are_alike(Id a, Id b) const {
     return gates_ == nullptr || gates_->kinds_of(a) == gates_->kinds_of(b);
   }
+  void call_hooks(const Node& node, const Callbacks& callbacks);
   void propagate(Node& node);
   void propagate_barrier(const Node& node);
   void propagate_region(Node& node);

@@ -68,7 +68,10 @@ std::vector<Id> values_in(const Node& call) {
 
 std::vector<Tensor> call_vjp(const Node& node, const std::vector<Tensor>& cotangents,
                              const std::vector<bool>& wanted) {
-  const auto& [body, reached] = gradient_of(*node.pure_body, cotangents, wanted);
+  // A checkpoint's body serves one call, and may hold rules that each backward pass must run.
+  const auto [body, reached] = node.kind == ir::OpKind::checkpoint
+                                   ? derive(*node.pure_body, cotangents, wanted)
+                                   : gradient_of(*node.pure_body, cotangents, wanted);
   std::vector<Tensor> operands;
   operands.reserve(body->inputs.size());
   operands = node.inputs;
