@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from gradatim import _C
 from gradatim._torch.active import active
 from gradatim._torch.process_wide import Shared
-from gradatim._torch.regions import record_checkpoint, tensors_in
+from gradatim._torch.regions import is_transformed, record_checkpoint, tensors_in
 from gradatim._torch.types import Modes, autocast_as, modes
 
 if TYPE_CHECKING:
@@ -126,8 +126,7 @@ class Checkpoints:
             originals.extend(map(recorder.memory.read, tensors_in(result)))
             return result
 
-        if self.open:
-            self.open[-1].savers.append((self.open[-1].now(), tensors_in(inputs)))
+        self.note_save(tensors_in(inputs))
         self.open.append(progress)
         try:
             with progress:
@@ -148,6 +147,11 @@ class Checkpoints:
         if recorder.memory.depth == 0:
             self.finished.append(checkpoint)
         return checkpoint
+
+    def note_save(self, tensors: list[torch.Tensor]) -> None:
+        """Eager mode saves something here, if one of these has a gradient."""
+        if self.open:
+            self.open[-1].savers.append((self.open[-1].now(), tensors))
 
     def repeat_effects(self, loss: torch.Tensor) -> None:
         """Runs each function again, as eager mode would in `loss.backward()`.
@@ -183,7 +187,7 @@ def record_call(
     recorder: "Recorder", function: Callable[..., Any], *args: Any, **kwargs: Any
 ) -> Any:
     options, kwargs = TagActivationCheckpoint.divide_kwargs(kwargs)
-    if not torch.is_grad_enabled():
+    if not torch.is_grad_enabled() or is_transformed():
         return function(*args, **kwargs)
     given = [x for x in args if isinstance(x, torch.Tensor)]
     # In the body of a scan or a pure function, any tensor may come to have a gradient.

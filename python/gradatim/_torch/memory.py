@@ -40,6 +40,23 @@ def keeping_history(new: _C.Tensor, old: _C.Tensor) -> _C.Tensor:
     return _C.redirect_gradient(new, old) if is_floating(new.dtype) else new
 
 
+def distinct(value: _C.Tensor) -> _C.Tensor:
+    """An equal value with a gradient of its own, which each of PyTorch's tensors needs."""
+    if not is_floating(value.dtype):
+        return value
+    copy = _C.reshape(value, value.shape)
+    vars(copy).update(vars(value))
+    return copy
+
+
+def take_flag(fake: torch.Tensor) -> bool:
+    """Clears the `requires_grad` that a factory or `Variable` has set, unseen, on a new tensor."""
+    with torch._C.DisableTorchFunction():
+        if is_set := fake.requires_grad and fake.is_leaf:
+            fake.requires_grad = False
+    return bool(is_set)
+
+
 @dataclass(eq=False)
 class Storage:
     # The nesting depth of the body that made it. Only that body may write it.
@@ -66,6 +83,8 @@ class Alias:
     inverse: Inverse | None = None
     # Whether it shares its parent's memory, but has a history of its own.
     detaches: bool = False
+    # Its value before the writes that autograd has not tracked, if there were any.
+    tracked: _C.Tensor | None = None
 
     def root(self) -> "Alias":
         return self.parent.root() if self.parent else self
@@ -75,6 +94,16 @@ class Alias:
             return self.value
         value = self.view(self.parent.read())
         return keeping_history(value, self.value) if self.detaches else value
+
+    def refresh(self) -> None:
+        """Makes all later reads of this version give one value, which then gets their gradients."""
+        if self.parent and self.version != self.storage.version:
+            self.parent.refresh()
+            self.tracked = (self.tracked or self.value) if self.detaches else None
+            self.value, self.version = self.read(), self.storage.version
+
+    def history_owner(self) -> "Alias":
+        return self.parent.history_owner() if self.parent and not self.detaches else self
 
     def is_detached(self) -> bool:
         return self.detaches or (self.parent is not None and self.parent.is_detached())
@@ -102,6 +131,8 @@ class Memory:
     def __init__(self) -> None:
         self.fake_mode = FakeTensorMode()
         self.inputs: list[Input] = []
+        # The values that the code has made to require a gradient.
+        self.leaves: list[_C.Tensor] = []
         self.depth = 0
         # The GPU that the code has used, if any.
         self.device = CPU
@@ -192,11 +223,38 @@ class Memory:
         return next((given for given in self.inputs if given.alias.storage is alias.storage), None)
 
     def read(self, tensor: torch.Tensor) -> _C.Tensor:
-        return self.alias(tensor).read()
+        alias = self.alias(tensor)
+        if take_flag(alias.fake):
+            self.leaves.append(alias.value)
+        # A value from a body is of no use after it.
+        if alias.storage.depth == self.depth:
+            alias.refresh()
+        return alias.read()
+
+    def history(self, tensor: torch.Tensor) -> _C.Tensor:
+        """The value that gets the tensor's gradient."""
+        value = self.read(tensor)
+        return self.alias(tensor).tracked or value
+
+    def set_history(self, tensor: torch.Tensor, value: _C.Tensor) -> None:
+        """`value` equals the tensor's, and gets its gradient from now on."""
+        alias = self.alias(tensor)
+        alias.value, alias.version, alias.tracked = value, alias.storage.version, None
+        alias.detaches = alias.parent is not None
+
+    def _all_leaves(self) -> list[_C.Tensor]:
+        return [x.placeholder for x in self.inputs if x.real.requires_grad] + self.leaves
 
     def has_gradient(self, tensor: torch.Tensor) -> bool:
-        leaves = [given.placeholder for given in self.inputs if given.real.requires_grad]
-        return _C.has_gradient(self.read(tensor), leaves)
+        return _C.requires_gradient(self.read(tensor), self._all_leaves())
+
+    def is_leaf(self, tensor: torch.Tensor) -> bool:
+        return self.history(tensor) in self._all_leaves()
+
+    def forget_factors(self) -> None:
+        """No later loss goes around the result of a product."""
+        for alias in self._aliases.values():
+            vars(alias.value).pop("factors", None)
 
     def write(self, tensor: torch.Tensor, value: _C.Tensor) -> None:
         alias = self.alias(tensor)
@@ -207,11 +265,12 @@ class Memory:
             )
         # Autograd tracks the write up the chain of views, as far as the first detached one.
         is_tracked = torch.is_grad_enabled()
-        updates = [(alias, value)] if is_tracked else []
+        updates = [(alias, distinct(value))] if is_tracked and alias is not root else []
         step: Alias | None = alias
         while step:
             if step.detaches or step is root:
                 updates.append((step, value if is_tracked else keeping_history(value, step.read())))
+                step.tracked = None if is_tracked else step.tracked or step.value
                 storage.is_tracked |= is_tracked and step is root
                 is_tracked = False
             value = step.put_back(step.parent.read(), value) if step.parent else value

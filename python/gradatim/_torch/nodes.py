@@ -7,12 +7,14 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._functorch.autograd_function import autograd_function_apply
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils.checkpoint import checkpoint
 
 from gradatim._torch import switches
 from gradatim._torch.checkpoints import stops_early
+from gradatim._torch.gradients.operators import record_traced_function
 from gradatim._torch.loops import scan_graph
 from gradatim._torch.recorder import Recorder
 from gradatim._torch.regions import tensors_in
@@ -123,6 +125,14 @@ def record_node(recorder: Recorder, node: Node, values: Values, outer_scope: str
     # A body's scopes must lie within that of its op.
     scope = scope if (scope := scope_of(node)).startswith(outer_scope) else outer_scope
     locations.scope, locations.line = scope, line_of(node)
+
+    def record_graph(graph: GraphModule, *given: Any) -> Any:
+        with locations.inside(scope):
+            return interpret(graph, partial(record_node, recorder, outer_scope=scope), *given)
+
+    if node.target is autograd_function_apply:
+        args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+        return record_traced_function(recorder, record_graph, *args, **kwargs)
     if isinstance(node.target, torch._ops.HigherOrderOperator):
         raise Unsupported(
             f"Gradatim cannot compile the operator {node.target.name()} {locations.locate()}"
@@ -131,11 +141,7 @@ def record_node(recorder: Recorder, node: Node, values: Values, outer_scope: str
         return run(node, values)
 
     body, *args = map_arg(node.args, values.__getitem__)
-
-    def call(*given: Any) -> Any:
-        with locations.inside(scope):
-            return interpret(body, partial(record_node, recorder, outer_scope=scope), *given)
-
+    call = partial(record_graph, body)
     if node.target is scan_graph:
         return scan_graph(call, *args)
     if not torch.is_grad_enabled():

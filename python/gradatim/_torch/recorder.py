@@ -18,8 +18,10 @@ from gradatim import _C
 from gradatim._torch.active import active
 from gradatim._torch.checkpoints import Checkpoints, checkpoint_intercepted
 from gradatim._torch.fakes import FAKES
+from gradatim._torch.gradients.backward_ops import BACKWARD_OPS
+from gradatim._torch.gradients.engine import Engine
 from gradatim._torch.loops import scan_graph
-from gradatim._torch.memory import Inverse, Memory
+from gradatim._torch.memory import Inverse, Memory, distinct
 from gradatim._torch.process_wide import mode_flags_restored
 from gradatim._torch.python_state.observer import Observer
 from gradatim._torch.refusals import Guard, no_autocast_cache, refuse_custom_function
@@ -74,6 +76,7 @@ class Recorder(TorchDispatchMode):
         # None where no Python will be there to take another path: under Dynamo, and in an export.
         self.speculation: Speculation | None = None
         self.checkpoints = Checkpoints(self)
+        self.engine = Engine(self)
         # The ops that are being decomposed.
         self._open: list[Any] = []
 
@@ -106,7 +109,8 @@ class Recorder(TorchDispatchMode):
             return self._record(op, args, kwargs)
         place = self.locations.locate(op)
         try:
-            refuse_custom_function()
+            if not self.observer:
+                refuse_custom_function()
             # No user code runs under PyTorch's own ops, and observing ours would be slow.
             if self.observer and op.namespace == "aten":
                 return _C.call_unobserved(self._record, op, args, kwargs)
@@ -121,7 +125,7 @@ class Recorder(TorchDispatchMode):
             if op.name() != "scan":
                 raise Unsupported("this operator")
             return self._reenter(op, scan_graph, args, kwargs)
-        if rewrite := look_up(REWRITES, op):
+        if rewrite := look_up(REWRITES, op) or look_up(BACKWARD_OPS, op):
             result = self._reenter(op, rewrite, args, kwargs)
             if result is not NotImplemented:
                 return result
@@ -147,6 +151,9 @@ class Recorder(TorchDispatchMode):
             if not op._can_decompose():
                 raise
         return self._decompose(op, args, kwargs)
+
+    def has_rule(self, op: Any) -> bool:
+        return bool(look_up(REWRITES, op) or look_up(RULES, op))
 
     def _fakes(self, tree: Any) -> Any:
         return tree_map_only(torch.Tensor, lambda x: self.memory.alias(x).fake, tree)
@@ -213,6 +220,8 @@ class Recorder(TorchDispatchMode):
             raise Declined(f"these arguments ({str(error).splitlines()[0]})") from error
         for fake, like, output in zip(fakes, types, outputs, strict=True):
             value = conform(output, like)
+            if any(value is operand for operand in tree_leaves(values)):
+                value = distinct(value)
             if not torch.is_grad_enabled():
                 value = _C.stop_gradient(value)
             elif not self.fuses_losses:
@@ -233,7 +242,7 @@ class Recorder(TorchDispatchMode):
             y = rule(like, x, *args[1:], **kwargs)
             if rule is views.reshape:
                 layers.keep_factors(x, y)
-            return _C.stop_gradient(y) if detaches else y
+            return _C.stop_gradient(y) if detaches else distinct(y) if y is x else y
 
         inverse: Inverse | None = None
         if undo := views.INVERSES.get(rule):
@@ -250,9 +259,12 @@ class Recorder(TorchDispatchMode):
         if len(args) > 3 and not self._open and self.memory.input_of(root):
             raise Unsupported("offsets into the storage of an input")
         fake = self._on_fakes(aten.as_strided.default, args, kwargs)
-        self.add_strided(
-            fake, root.fake, detaches=source.is_detached() or self._stops_gradient(args[0])
-        )
+        detaches = self._stops_gradient(args[0])
+        if source.is_detached() and self.memory.has_gradient(args[0]):
+            root = source.history_owner()
+        elif source.is_detached():
+            detaches = True
+        self.add_strided(fake, root.fake, detaches=detaches)
         return fake
 
     def add_strided(
@@ -262,13 +274,13 @@ class Recorder(TorchDispatchMode):
         like, strides, offset, order = (
             Type.of(fake),
             list(fake.stride()),
-            fake.storage_offset(),
+            fake.storage_offset() - base.storage_offset(),
             memory_order(base),
         )
         last = offset + sum(
             (extent - 1) * stride for extent, stride in zip(like.shape, strides, strict=True)
         )
-        if order is None or (fake.numel() > 0 and last >= base.numel()):
+        if order is None or (fake.numel() > 0 and not 0 <= offset <= last < base.numel()):
             raise Unsupported("strides over a tensor that is not dense, or past its end")
 
         def view(x: _C.Tensor) -> _C.Tensor:
