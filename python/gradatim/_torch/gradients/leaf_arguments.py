@@ -1,4 +1,4 @@
-"""The arguments of a step that require a gradient. It is added to their `.grad`, as in eager mode."""
+"""The arguments of a step that require a gradient, which is added to their `.grad`."""
 
 from collections.abc import Callable
 from functools import partial
