@@ -43,6 +43,7 @@ void bind_sorting(nb::module_& module);
 void bind_linalg(nb::module_& module);
 void bind_grouped_matmul(nb::module_& module);
 void bind_recording(nb::module_& module);
+void bind_gradients(nb::module_& module);
 void bind_programs(nb::module_& module);
 void bind_spatial(nb::module_& module);
 void bind_following(nb::module_& module);

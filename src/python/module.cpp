@@ -83,6 +83,7 @@ NB_MODULE(_C, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_linalg(module);
   bind_grouped_matmul(module);
   bind_recording(module);
+  bind_gradients(module);
   bind_programs(module);
   bind_spatial(module);
   bind_following(module);

@@ -51,8 +51,9 @@ std::optional<Tensor> next_random_key() {
 void set_random_key(const Tensor& key) { generator() = key; }
 
 void locate(std::string_view scope, std::string_view file, int line, bool is_update) {
-  context().origin = {ir::intern(scope), ir::intern(file), line,
-                      is_update ? Phase::update : Phase::forward};
+  // A backward pass may call Python.
+  const Phase phase = context().origin.phase == Phase::backward ? Phase::backward : Phase::forward;
+  context().origin = {ir::intern(scope), ir::intern(file), line, is_update ? Phase::update : phase};
   context().user_line = true;
 }
 

@@ -14,6 +14,7 @@ from torch.utils._pytree import keystr, tree_flatten_with_path
 from gradatim import _C
 from gradatim._torch.arguments import ArgumentCopies, containers_in, notes_on
 from gradatim._torch.escapes import Escapes, Tensors, fakes_in
+from gradatim._torch.gradients.calls import gradients_followed
 from gradatim._torch.masks.mode import Masks
 from gradatim._torch.modules import Scopes
 from gradatim._torch.python_state.holders import Contents, Site
@@ -191,9 +192,9 @@ class Builder:
             check_module(module)
             return scopes.inside(module)
 
-        masks = Masks(self.recorder)
+        modes = gradients_followed(self.recorder, Reads(), Masks(self.recorder))
         observer = self.recorder.observer = Observer(in_method, refuse_builtin)
-        with self.recorder.listening(), Reads(), masks, observer.feeding(self.state.follower):
+        with self.recorder.listening(), modes, observer.feeding(self.state.follower):
             return observer.call(function)
 
     def _check_borrowed(self) -> None:

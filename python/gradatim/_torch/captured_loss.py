@@ -17,6 +17,7 @@ from gradatim._torch.arguments import repeat_writes, signature_of_arguments
 from gradatim._torch.assemble import refuse_unless_repeatable
 from gradatim._torch.capture import Builder, Call, Captured, used_state
 from gradatim._torch.escapes import Tensors, become, with_spent_graph
+from gradatim._torch.gradients.leaf_arguments import check_leaves, store_gradients
 from gradatim._torch.numbers import settle
 from gradatim._torch.overlap import refuse_overlaps
 from gradatim._torch.paths import Paths
@@ -72,7 +73,9 @@ def on_devices(arguments: Any, devices: Iterator[Any]) -> Any:
     """Arguments of the same signature, whose tensors are empty."""
     return tree_map_only(
         torch.Tensor,
-        lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=next(devices)),
+        lambda x: torch.empty_strided(
+            x.shape, x.stride(), dtype=x.dtype, device=next(devices), requires_grad=x.requires_grad
+        ),
         arguments,
     )
 
@@ -111,6 +114,9 @@ class Epilogue(Protocol):
     def signature(self) -> Any:
         """Covers all that decides the ops which `record` adds."""
 
+    def trains(self, x: torch.Tensor) -> bool:
+        """Whether it is one of the parameters."""
+
     def record(self, builder: Builder, loss: _C.Tensor) -> None:
         """Adds its buffers and its stores to the graph."""
 
@@ -143,9 +149,9 @@ class CapturedLoss:
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Returns the loss, or `(loss, aux)`. A call that fails changes nothing."""
         arguments = args, kwargs
-        refuse_lost_gradients(tensors_in(arguments), "an argument")
         setting, signature = self._setting(), signature_of_arguments(arguments)
         call, paths = Call(tensors_in(arguments)), self._replays.paths(setting, signature)
+        check_leaves(call.arguments, self._epilogue.trains)
         if not paths.are_abandoned or self._memory_budget:
             # The call's decisions, as far as probes have found them.
             path: list[bytes] = []
@@ -175,6 +181,7 @@ class CapturedLoss:
 
     def _replay(self, replay: Replay, arguments: Any, call: Call, path: list[bytes]) -> Any:
         replay.hooks.refuse()
+        check_leaves(call.arguments, replay.hooks.covers)
         if not replay.decisions:
             return self._run(replay, arguments, call)
         is_first_choice = not path
@@ -207,6 +214,7 @@ class CapturedLoss:
             captured, leaves, decisions = self._capture(state, arguments, call)
             gradient_hooks = hooks.GradientHooks(leaves)
             gradient_hooks.refuse()
+            check_leaves(call.arguments, gradient_hooks.covers)
             graph, numbers = self._programs.choose(captured.whole_graph)
             if decisions:
                 paths.add(decisions, _C.split_constants(captured.whole_graph)[0])
@@ -254,6 +262,7 @@ class CapturedLoss:
             def forward(*args: Any, **kwargs: Any) -> tuple[torch.Tensor, Any]:
                 loss, result = split_result(self._loss_fn(*args, **kwargs))
                 recorder.checkpoints.repeat_effects(loss)
+                recorder.engine.backward(loss)
                 return loss, result
 
             try:
@@ -268,8 +277,10 @@ class CapturedLoss:
                 [given.real for given in computed if _C.has_gradient(value, [given.placeholder])],
                 "a tensor that was computed beforehand",
             )
+            others = [given.real for given in inputs if given.placeholder not in builder.slots]
+            leaves = [x for x in others if x.is_leaf and x.requires_grad]
+            store_gradients(builder)
             self._epilogue.record(builder, value)
-            leaves = [x for given in inputs if (x := given.real).is_leaf and x.requires_grad]
             captured = builder.finish(result, self._counter)
             recorder.memory.release()
             return captured, leaves, speculation.decisions

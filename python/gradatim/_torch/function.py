@@ -262,7 +262,8 @@ class Function:
             return
 
         cotangents = [_C.placeholder(values[i].dtype, values[i].shape) for i in sources]
-        gradients = _C.gradients([values[i] for i in sources], leaves, cotangents)
+        with recorder.listening():
+            gradients = recorder.engine.gradients([values[i] for i in sources], leaves, cotangents)
         reached = {
             i: Type.of(inputs[i].real)
             for i, gradient in zip(wanted, gradients, strict=True)

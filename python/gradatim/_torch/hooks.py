@@ -41,6 +41,7 @@ class GradientHooks:
 
     def __init__(self, leaves: list[torch.Tensor]) -> None:
         self._leaves = leaves
+        self._captured = self._tensor_hooks()
         # While a node is held, it is the one that any later hook goes on.
         self._nodes = [torch.autograd.graph.get_gradient_edge(x).node for x in leaves]
         self._node_hooks = []
@@ -50,9 +51,20 @@ class GradientHooks:
                 with register(print) as handle:
                     self._node_hooks.append(handle.hooks_dict_ref())
 
+    def _tensor_hooks(self) -> list[dict[int, Any]]:
+        found = list(map(backward_hooks, self._leaves))
+        return [dict(hooks or {}) for hooks in found] if any(found) else []
+
+    def covers(self, x: torch.Tensor) -> bool:
+        return id(x) in map(id, self._leaves)
+
+    def have_changed(self) -> bool:
+        """Whether the tensors have other hooks than those that the program has compiled."""
+        return self._tensor_hooks() != self._captured
+
     def refuse(self) -> None:
-        if any(map(backward_hooks, self._leaves)) or any(map(accumulation_hooks, self._leaves)):
-            x = next(x for x in self._leaves if backward_hooks(x) or accumulation_hooks(x))
+        if any(map(accumulation_hooks, self._leaves)):
+            x = next(filter(accumulation_hooks, self._leaves))
             refuse_backward_hook(f"a parameter of shape {list(x.shape)}")
         if any(self._node_hooks):
             refuse_backward_hook("the gradient accumulator of a parameter")

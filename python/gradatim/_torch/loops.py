@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_map, tree_map_only
 
 from gradatim._torch.active import active
 from gradatim._torch.python_state.state import UsedState
-from gradatim._torch.regions import Cell, check_carry, record_scan
+from gradatim._torch.regions import Cell, check_carry, is_transformed, record_scan
 from gradatim._torch.types import Unsupported
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def record_if_stateless(recorder: "Recorder", cell: Cell, *scan: Any) -> tuple[A
 
 
 def run_scan(cell: Cell, init: Any, xs: Any, length: int, reverse: bool) -> tuple[Any, Any]:
-    recorder = active.recorder
+    recorder = None if is_transformed() else active.recorder
     if recorder and (result := record_if_stateless(recorder, cell, init, xs, length, reverse)):
         return result
     carry, steps = init, []

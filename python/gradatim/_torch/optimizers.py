@@ -63,6 +63,9 @@ class Updater:
             for group in self.optimizer.param_groups
         ]
 
+    def trains(self, x: torch.Tensor) -> bool:
+        return any(id(x) in map(id, group["params"]) for group in self.optimizer.param_groups)
+
     def number(self, group: int, name: str) -> torch.Tensor:
         tensor = self.numbers.setdefault((group, name), torch.empty((), dtype=torch.float64))
         return tensor.fill_(numbers_of(self.optimizer.param_groups[group])[name])
@@ -94,9 +97,7 @@ class Updater:
         ]
         if len({id(parameter) for _, parameter in chosen}) < len(chosen):
             raise _C.Error("the optimizer lists a parameter twice; list each once")
-        found = _C.gradients(
-            [loss], [used[id(p)] for _, p in chosen], [_C.full(loss.shape, 1, loss.dtype)]
-        )
+        found = [builder.recorder.engine.gradient_of(used[id(p)]) for _, p in chosen]
         gradients = {
             p: (i, cast(g, working_dtype(g.dtype)))
             for (i, p), g in zip(chosen, found, strict=True)

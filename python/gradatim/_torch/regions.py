@@ -1,6 +1,7 @@
 """Scans, checkpoints and pure calls under a recorder. Each records a body of PyTorch code."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from torch.utils._pytree import (
 )
 
 from gradatim import _C
+from gradatim._torch.gradients.engine import Unshareable
 from gradatim._torch.memory import Storage
 from gradatim._torch.types import SETTINGS, Unsupported, modes, signature_of
 
@@ -30,6 +32,11 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
 def with_tensors(tree: Any, tensors: list[torch.Tensor]) -> Any:
     remaining = iter(tensors)
     return tree_map_only(torch.Tensor, lambda _: next(remaining), tree)
+
+
+def is_transformed() -> bool:
+    """Whether a transform of `torch.func` is at work. It must see each op, so no body is made."""
+    return bool(torch._C._are_functorch_transforms_active())
 
 
 def check_carry(before: Any, after: Any) -> None:
@@ -65,11 +72,13 @@ def record_scan(
             returned.extend(cell(*with_tensors((init, xs), fakes)))
             check_carry(init, returned[0])
             recorder.locations.locate()
-            return [memory.read(x) for x in tensors_in(returned)]
+            values = [memory.read(x) for x in tensors_in(returned)]
+            recorder.engine.check_carries(firsts, given[: len(firsts)], values)
+            return values
 
     recorder.locations.locate()
-    operands = ([memory.read(x) for x in tensors_in(tree)] for tree in (init, xs))
-    results = _C.scan(step, next(operands), next(operands), length, reverse)
+    firsts, rows = ([memory.read(x) for x in tensors_in(tree)] for tree in (init, xs))
+    results = _C.scan(step, firsts, rows, length, reverse)
     carry, ys = with_tensors(returned, [memory.fresh(value) for value in results])
     return carry, ys
 
@@ -79,7 +88,11 @@ def record_checkpoint(recorder: "Recorder", function: Callable[[], Any]) -> Any:
     returned, replaced = [], []
 
     def body() -> list[_C.Tensor]:
+        hooked = len(recorder.engine.hooks)
         returned.append(function())
+        # The hooks are on the values that the function made, and would miss their copies.
+        if len(recorder.engine.hooks) > hooked:
+            return []
         # A result that aliases other memory is returned unchanged, outside the checkpoint.
         storages = [memory.alias(x).storage for x in tensors_in(returned)]
         for x, storage in zip(tensors_in(returned), storages, strict=True):
@@ -119,6 +132,8 @@ def record_pure(
 
     `state` is what `function` uses beside `(args, kwargs)`.
     """
+    if is_transformed():
+        return function(*arguments[0], **arguments[1])
     memory = recorder.memory
     leaves, structure = tree_flatten(arguments)
     for leaf in leaves:
@@ -147,8 +162,10 @@ def record_pure(
             return [memory.read(x) for x in tensors_in(pure.result)]
 
     recorder.locations.locate()
-    values = pure.body.call(body, [memory.read(x) for x in tensors + state])
-    if pure.has_aliases:
+    values = None
+    with suppress(Unshareable):
+        values = pure.body.call(body, [memory.read(x) for x in tensors + state])
+    if values is None or pure.has_aliases:
         return function(*arguments[0], **arguments[1])
     fakes = [
         memory.fresh(value, old.stride())

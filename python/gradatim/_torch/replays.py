@@ -71,7 +71,7 @@ class Replays:
         self._broken = None
         for replay in self._alike(setting, signature):
             if replay.guards and not replay.fork(path):
-                cause = replay.guards.broken()
+                cause = "a hook" if replay.hooks.have_changed() else replay.guards.broken()
                 if cause is None:
                     yield replay
                 self._broken = self._broken or cause or replay.fork(path)
@@ -88,7 +88,9 @@ class Replays:
             if (
                 guards
                 and replay.setting == setting
-                and not (guards.broken() or guards.have_inputs_changed())
+                and not (
+                    guards.broken() or guards.have_inputs_changed() or replay.hooks.have_changed()
+                )
             ):
                 return replay.mode
         return object()

@@ -47,7 +47,9 @@ HOLDERS: list[tuple[Any, type[Holder] | None]] = [
 
 
 def is_mutable_class(kind: type) -> bool:
-    return kind.__flags__ & (IMMUTABLE_TYPE | HEAP_TYPE) == HEAP_TYPE
+    # A capture itself changes that one, for as long as it lasts.
+    is_patched = kind is torch.autograd.function.FunctionMeta
+    return kind.__flags__ & (IMMUTABLE_TYPE | HEAP_TYPE) == HEAP_TYPE and not is_patched
 
 
 @functools.lru_cache(1024)

@@ -24,7 +24,10 @@ STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen ")
 # They count handles and modules, or pass calls on to modes or past Dynamo.
 BOOKKEEPING = {
     TORCH + file
-    for file in ("utils/hooks.py", "_dynamo/mutation_guard.py", "overrides.py", "_compile.py")
+    for file in (
+        *("utils/hooks.py", "_dynamo/mutation_guard.py", "overrides.py", "_compile.py"),
+        "_library/simple_registry.py",
+    )
 }
 
 
@@ -100,6 +103,11 @@ class Observer:
         """Counts all their attributes as used, though no observed code names them."""
         for follower in self._followers:
             follower.reach.use(values, opens=True)
+
+    def add_root(self, name: str, value: Any) -> None:
+        """The code is about to get at this, though no name leads there."""
+        for follower in self._followers:
+            follower.reach.add_root(name, value)
 
     def call(self, function: Callable[[], Result]) -> Result:
         hook, outer = self._on_event, sys.getprofile()

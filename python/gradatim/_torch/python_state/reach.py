@@ -136,6 +136,10 @@ class Reach:
         assert isinstance(entries, Entries)
         return entries
 
+    def add_root(self, name: str, value: Any) -> None:
+        self._lasting[id(value)] = name, value
+        self.use([value])
+
     def variable(self, scope: dict[str, Any], name: str) -> Any:
         """A global of the module with that dict."""
         entries = self._entries(scope)

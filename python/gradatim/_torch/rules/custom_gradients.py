@@ -15,7 +15,12 @@ def with_derivatives(value: Tensor, *derivatives: tuple[Tensor, Tensor]) -> Tens
     They count as constants, so a second derivative is 0.
     """
     first, *rest = (x * _C.stop_gradient(derivative) for x, derivative in derivatives)
-    return _C.redirect_gradient(value, _C.broadcast_to(sum(rest, first), value.shape))
+    # A step file keeps only this form, which is right for a first derivative.
+    y = _C.redirect_gradient(value, _C.broadcast_to(sum(rest, first), value.shape))
+    xs, slopes = (
+        [_C.broadcast_to(x, y.shape) for x in part] for part in zip(*derivatives, strict=True)
+    )
+    return _C.with_derivatives(y, xs, slopes)
 
 
 def piecewise(
