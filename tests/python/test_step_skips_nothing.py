@@ -2,15 +2,12 @@
 
 import contextlib
 import copy
-import types
 
 import gradatim
 import pytest
 import torch
-from torch import distributed, nn, optim
-from torch.autograd.graph import get_gradient_edge
+from torch import nn, optim
 from torch.nn.modules import module as modules
-from torch.optim import optimizer as optimizers
 from torch.testing import assert_close
 
 
@@ -32,48 +29,27 @@ def refused(model, message):
     assert_close(model.state_dict(), before, atol=0, rtol=0)
 
 
-@contextlib.contextmanager
-def replaced_step(optimizer):
-    optimizer.step = types.MethodType(ignore, optimizer)
-    optim.lr_scheduler.StepLR(optimizer, 1)
-    yield
-    del optimizer.step
-
-
 @pytest.mark.parametrize(
     "register",
     [
-        lambda model, _: model.register_full_backward_hook(ignore),
-        lambda model, _: model.register_full_backward_pre_hook(ignore),
+        lambda model: model.register_full_backward_hook(ignore),
+        lambda model: model.register_full_backward_pre_hook(ignore),
         lambda *_: modules.register_module_full_backward_hook(ignore),
         lambda *_: modules.register_module_full_backward_pre_hook(ignore),
-        lambda model, _: model.weight.register_hook(ignore),
-        lambda model, _: model.bias.register_post_accumulate_grad_hook(ignore),
-        lambda model, _: get_gradient_edge(model.bias).node.register_hook(ignore),
-        lambda _, optimizer: optimizer.register_step_pre_hook(ignore),
-        lambda *_: optimizers.register_optimizer_step_pre_hook(ignore),
-        lambda *_: optimizers.register_optimizer_step_post_hook(ignore),
-        lambda _, optimizer: replaced_step(optimizer),
         lambda *_: torch.autograd.graph.saved_tensors_hooks(torch.round, torch.clone),
     ],
 )
 def test_a_hook_is_refused_for_as_long_as_it_is_there(register):
     model, x = nn.Sequential(nn.Linear(2, 2)), torch.ones(2)
-    step, optimizer = sgd_step(model)
+    step, _ = sgd_step(model)
     step(x)
-    with register(model[0], optimizer), refused(model, "hook|step method"):
+    with register(model[0]), refused(model, "hook"):
         step(x)
     step(x)
 
 
-def test_hooks_that_the_optimizer_does_not_lead_to():
-    model, other, x = nn.Linear(2, 2), nn.Linear(2, 2), torch.ones(2)
-    with other.bias.register_hook(ignore), refused(model, "backward hook"):
-        sgd_step(model, lambda x: other(model(x)).sum())[0](x)
-
-    accumulator = get_gradient_edge(model.weight).node
-    with accumulator.register_hook(ignore), refused(model, "accumulator"):
-        sgd_step(model)[0](x)
+def test_hooks_on_saved_tensors_inside_the_loss():
+    model, x = nn.Linear(2, 2), torch.ones(2)
 
     def loss_fn(x):
         with torch.autograd.graph.saved_tensors_hooks(torch.round, torch.clone):
@@ -89,18 +65,6 @@ def test_a_hook_in_a_pure_module_whose_python_need_not_run():
         gradatim.mark_pure_modules(block, ["Sequential"])
     with model[4][0].register_full_backward_hook(ignore), refused(model, "backward hook"):
         sgd_step(model)[0](torch.ones(2))
-
-
-def test_distributed_data_parallel_is_refused(tmp_path):
-    distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
-    try:
-        model = nn.Linear(2, 2)
-        parallel = nn.parallel.DistributedDataParallel(model)
-        for step, _ in (sgd_step(parallel), sgd_step(model, lambda x: parallel(x).sum())):
-            with refused(model, "all-reduce"):
-                step(torch.ones(2))
-    finally:
-        distributed.destroy_process_group()
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

@@ -356,7 +356,7 @@ def assign_data(self):
         (keep_in_list, r"a tensor in middle\.0\.history\['losses'\]\[0\]"),
         (grow, r"middle\.0\.a is torch.float32\[\], and cannot be assigned torch.float32\[2\]"),
         (read, r"test_whole_steps\.py:\d+, in middle\.0: .* read a value"),
-        (lambda self: self.a.sort(), "aten.sort"),
+        (lambda self: torch.special.airy_ai(self.a), "aten.special_airy_ai"),
         (lambda self: Identity.apply(self.a), "Function, as of Identity.forward"),
         (lambda self: Reversal.apply(self.a), "torch.autograd.Function"),
         (assign_data, r"assignment to \.data"),

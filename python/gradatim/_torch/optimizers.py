@@ -1,17 +1,18 @@
-"""The updates of PyTorch's optimizers, on their own state."""
+"""The updates of SGD, Adam and AdamW as our own ops, on the optimizer's state."""
 
 import math
-from array import array
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
 from gradatim import _C
 from gradatim._C import Tensor
-from gradatim._torch.capture import Builder, Call
+from gradatim._torch.capture import Builder
 from gradatim._torch.rules.table import cast
-from gradatim._torch.types import TORCH_DTYPES, Type, Unsupported, working_dtype
+from gradatim._torch.types import TORCH_DTYPES, Type, working_dtype
+from gradatim._torch.update import Commit, Gradients, Spares, names_of
 
 F64 = _C.DType.f64
 Group = dict[str, Any]
@@ -41,134 +42,95 @@ def zero_below(x: Tensor, floor: Tensor | float) -> Tensor:
     return _C.where(_C.abs(x) < floor, 0, x)
 
 
-class Updater:
-    def __init__(self, optimizer: torch.optim.Optimizer, clip: float | None) -> None:
-        if type(optimizer) not in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW):
-            raise Unsupported(
-                "training_step takes torch.optim.SGD, Adam or AdamW, not "
-                f"{type(optimizer).__name__}"
-            )
-        if clip is not None and not clip > 0:
-            raise ValueError(f"clip is {clip}, but must be above 0, or None")
+class Formulas:
+    """The update of SGD, Adam or AdamW.
+
+    Unlike a capture of their `step`, it keeps moments from becoming subnormal, and takes no time.
+    """
+
+    KINDS = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
+
+    def __init__(self, optimizer: torch.optim.Optimizer, name: str) -> None:
         self.optimizer = optimizer
-        self.clip = clip
-        self.numbers: dict[tuple[int, str], torch.Tensor] = {}
-        # For each momentum that we made, whether it still waits for its first gradient.
-        self.is_new: dict[torch.Tensor, torch.Tensor] = {}
+        self.name = name
+        self.failure: str | None = None
+        self.spares = Spares()
+        # The state that calls have lacked. It is the optimizer's once one of them has succeeded.
+        self._made: dict[tuple[torch.Tensor, str], torch.Tensor] = {}
 
     def signature(self) -> Any:
-        """Covers all that decides the ops of an update."""
-        return [
-            (list(map(bool, map(group.get, SWITCHES))), array("Q", map(id, group["params"])))
-            for group in self.optimizer.param_groups
-        ]
+        return [list(map(bool, map(group.get, SWITCHES))) for group in self.optimizer.param_groups]
 
-    def trains(self, x: torch.Tensor) -> bool:
-        return any(id(x) in map(id, group["params"]) for group in self.optimizer.param_groups)
+    def held(self, parameter: torch.Tensor, key: str) -> torch.Tensor | None:
+        state = self.optimizer.state.get(parameter)
+        return state.get(key) if state else None
 
-    def number(self, group: int, name: str) -> torch.Tensor:
-        tensor = self.numbers.setdefault((group, name), torch.empty((), dtype=torch.float64))
-        return tensor.fill_(numbers_of(self.optimizer.param_groups[group])[name])
-
-    def state(self, parameter: torch.Tensor, name: str, is_damped: bool) -> torch.Tensor:
-        """Made when it is first needed, as the optimizer would."""
-        state = self.optimizer.state[parameter]
-        if state.get(name) is None:
-            state[name] = (
-                torch.zeros((), dtype=torch.float32)
-                if name == "step"
+    def state(self, parameter: torch.Tensor, key: str) -> torch.Tensor:
+        held = self.held(parameter, key)
+        if held is not None:
+            return held
+        if (parameter, key) not in self._made:
+            self._made[parameter, key] = (
+                torch.zeros((), dtype=torch.float32, device="cpu")
+                if key == "step"
                 else torch.zeros_like(parameter)
             )
-            if is_damped:
-                self.is_new.setdefault(parameter, torch.tensor(True)).fill_(True)
-        if not is_damped:
-            # Only a step with dampening clears the flag, and this one gives the first gradient.
-            self.is_new.pop(parameter, None)
-        return state[name]
+        return self._made[parameter, key]
 
-    def record(self, builder: Builder, loss: Tensor) -> None:
-        names = {id(parameter): name for name, parameter in builder.model.named_parameters()}
-        used = {id(given.real): given.placeholder for given in builder.recorder.memory.inputs}
-        chosen = [
-            (i, parameter)
-            for i, group in enumerate(self.optimizer.param_groups)
-            for parameter in group["params"]
-            if parameter.requires_grad and id(parameter) in used
-        ]
-        if len({id(parameter) for _, parameter in chosen}) < len(chosen):
-            raise _C.Error("the optimizer lists a parameter twice; list each once")
-        found = [builder.recorder.engine.gradient_of(used[id(p)]) for _, p in chosen]
-        gradients = {
-            p: (i, cast(g, working_dtype(g.dtype)))
-            for (i, p), g in zip(chosen, found, strict=True)
-            if g
-        }
-        if not gradients:
-            raise _C.Error(
-                "the loss depends on none of the optimizer's parameters that require a gradient"
-            )
+    def record(self, builder: Builder, gradients: Gradients) -> Commit:
+        name_of = names_of(builder.model)
+        placeholders = {given.real: given.placeholder for given in builder.recorder.memory.inputs}
+        keys: list[tuple[torch.Tensor, str]] = []
+        for i, group in enumerate(self.optimizer.param_groups):
+            numbers = {name: self._add_number(builder, i, name) for name in numbers_of(group)}
+            for parameter in filter(gradients.__contains__, group["params"]):
+                placeholder, gradient = placeholders[parameter], gradients[parameter]
+                update = ParameterUpdate(
+                    self, builder, parameter, name_of(parameter), group, numbers
+                )
+                value = cast(builder.stores.get(placeholder, placeholder), gradient.dtype)
+                rule = update.sgd if type(self.optimizer) is torch.optim.SGD else update.adam
+                builder.stores[placeholder] = cast(
+                    rule(value, -gradient if group["maximize"] else gradient), placeholder.dtype
+                )
+                keys += [(parameter, key) for key in update.keys]
+        return partial(self._keep_state, keys)
 
-        _C.locate("optimizer", "", 0, True)
-        shrink = self._shrink([gradient for _, gradient in gradients.values()])
-        numbers = [self._add_numbers(builder, i) for i in range(len(self.optimizer.param_groups))]
-        for parameter, (i, gradient) in gradients.items():
-            placeholder, group = used[id(parameter)], self.optimizer.param_groups[i]
-            update = Update(
-                self, builder, parameter, names.get(id(parameter), "parameter"), group, numbers[i]
-            )
-            gradient = gradient * cast(shrink, gradient.dtype) if shrink else gradient
-            value = cast(builder.stores.get(placeholder, placeholder), gradient.dtype)
-            rule = update.sgd if type(self.optimizer) is torch.optim.SGD else update.adam
-            builder.stores[placeholder] = cast(
-                rule(value, -gradient if group["maximize"] else gradient), placeholder.dtype
-            )
+    def _keep_state(self, keys: list[tuple[torch.Tensor, str]]) -> None:
+        if self._made:
+            for parameter, key in keys:
+                self.optimizer.state[parameter][key] = self.state(parameter, key)
+            self._made.clear()
 
-    def run_uncompiled(self, loss: torch.Tensor) -> None:
-        self.optimizer.zero_grad()
-        loss.backward()
-        if self.clip is not None:
-            parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
-            torch.nn.utils.clip_grad_norm_(parameters, self.clip)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-
-    def _shrink(self, gradients: list[Tensor]) -> Tensor | None:
-        if self.clip is None:
-            return None
-        squares = [_C.reshape(_C.sum(g * g, list(range(g.rank))), [1]) for g in gradients]
-        norm = _C.reshape(_C.sqrt(_C.sum(_C.concat(squares, 0), [0])), [])
-        return _C.minimum(self.clip / (norm + 1e-6), 1.0)
-
-    def _add_numbers(self, builder: Builder, group: int) -> dict[str, Tensor]:
-        def fetch(name: str) -> Callable[[Call], torch.Tensor]:
-            return lambda _: self.number(group, name)
-
-        suffix = f".{group}" if group > 0 else ""
-        names = numbers_of(self.optimizer.param_groups[group])
-        return {
-            name: builder.add_buffer(f"optimizer.{name}{suffix}", Type(F64, []), fetch(name))
-            for name in names
-        }
+    def _add_number(self, builder: Builder, group: int, name: str) -> Tensor:
+        spare, suffix = self.spares.at((group, name), Type(F64, [])), f".{group}" if group else ""
+        return builder.add_buffer(
+            f"{self.name}.{name}{suffix}",
+            spare.like,
+            lambda _: spare.get().fill_(numbers_of(self.optimizer.param_groups[group])[name]),
+        )
 
 
-class Update:
-    """That of one parameter. `sgd` and `adam` return its next value."""
+class ParameterUpdate:
+    """`sgd` and `adam` return the parameter's next value."""
 
     def __init__(
         self,
-        updater: Updater,
+        formulas: Formulas,
         builder: Builder,
         parameter: torch.Tensor,
         name: str,
         group: Group,
         numbers: dict[str, Tensor],
     ) -> None:
-        self.updater = updater
+        self.formulas = formulas
         self.builder = builder
         self.parameter = parameter
         self.name = name
         self.group = group
         self.numbers = numbers
+        # Those of the optimizer's state that it has changed.
+        self.keys: list[str] = []
         self.dtype = working_dtype(Type.of(parameter).dtype)
         self.least_normal = torch.finfo(TORCH_DTYPES[self.dtype]).tiny
 
@@ -181,8 +143,8 @@ class Update:
 
     def change(self, key: str, function: Callable[[Tensor], Tensor]) -> Tensor:
         """Stores and returns `function` of one tensor of the optimizer's state."""
-        updater, parameter = self.updater, self.parameter
-        held = updater.optimizer.state.get(parameter, {}).get(key)
+        formulas, parameter = self.formulas, self.parameter
+        held = formulas.held(parameter, key)
         like = (
             Type.of(parameter)
             if key != "step"
@@ -190,9 +152,9 @@ class Update:
             if held is None
             else Type.of(held)
         )
-        is_damped = bool(self.group.get("dampening"))
+        self.keys.append(key)
         old = self.builder.add_buffer(
-            f"optimizer.{key}.{self.name}", like, lambda _: updater.state(parameter, key, is_damped)
+            f"{formulas.name}.{key}.{self.name}", like, lambda _: formulas.state(parameter, key)
         )
         new = function(cast(old, F64 if key == "step" else self.dtype))
         self.builder.stores[old] = cast(new, like.dtype)
@@ -220,19 +182,19 @@ class Update:
         """The momentum starts as the first gradient, undamped."""
         if not self.group["dampening"]:
             return gradient
-        updater, parameter, like = self.updater, self.parameter, Type(_C.DType.bool, [])
+        formulas, parameter = self.formulas, self.parameter
+        spare = formulas.spares.at(id(parameter), Type(_C.DType.bool, []))
         is_new = self.builder.add_buffer(
-            f"optimizer.is_new.{self.name}",
-            like,
-            lambda _: updater.is_new.setdefault(parameter, torch.tensor(False)),
+            f"{formulas.name}.is_new.{self.name}",
+            spare.like,
+            lambda _: spare.get().fill_(formulas.held(parameter, "momentum_buffer") is None),
         )
-        self.builder.stores[is_new] = _C.full([], False, like.dtype)
         return gradient * self.narrow(_C.where(is_new, 1, 1 - self.numbers["dampening"]))
 
     def adam(self, value: Tensor, gradient: Tensor) -> Tensor:
         lr, beta1, beta2 = self.numbers["lr"], self.numbers["beta1"], self.numbers["beta2"]
         if not self.group.get(
-            "decoupled_weight_decay", type(self.updater.optimizer) is torch.optim.AdamW
+            "decoupled_weight_decay", type(self.formulas.optimizer) is torch.optim.AdamW
         ):
             gradient = self.decayed(value, gradient)
         elif self.group["weight_decay"]:
