@@ -84,6 +84,8 @@ class Captured:
     # Says why a later call might not go as this one did, though every guard holds.
     unsettled: str | None
     uses_stream: bool
+    # Called after each run that succeeds.
+    commit: Callable[[], None] = lambda: None
 
 
 def state_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
@@ -139,6 +141,8 @@ class Builder:
         self.slots: dict[_C.Tensor, Slot] = {}
         # The new value for each input that is written.
         self.stores: dict[_C.Tensor, _C.Tensor] = {}
+        # Why the graph serves only this call, if what follows the loss is the cause.
+        self.unsettled: str | None = None
 
     def call(
         self,
@@ -310,7 +314,7 @@ class Builder:
         for given in self.recorder.memory.inputs:
             if given.is_written() and id(given.real) not in self.state.reached.references:
                 return "writes to a tensor that it makes from a NumPy array"
-        return self.state.hidden_use()
+        return self.state.hidden_use() or self.unsettled
 
     def _add_state(self) -> None:
         changed = {(site.holder, site.key) for site, _, _ in self.changes}

@@ -117,11 +117,11 @@ class Epilogue(Protocol):
     def trains(self, x: torch.Tensor) -> bool:
         """Whether it is one of the parameters."""
 
-    def record(self, builder: Builder, loss: _C.Tensor) -> None:
-        """Adds its buffers and its stores to the graph."""
+    def record(self, builder: Builder, loss: _C.Tensor) -> Callable[[], None]:
+        """Adds its buffers and its stores to the graph. Returns what follows a run's success."""
 
-    def run_uncompiled(self, loss: torch.Tensor) -> None:
-        """Does the same in PyTorch, for a call that has no program."""
+    def run_uncompiled(self, forward: Callable[[], tuple[torch.Tensor, Any]]) -> Any:
+        """Does the same in PyTorch. `forward` gives the loss, and the result to return."""
 
 
 class CapturedLoss:
@@ -180,7 +180,6 @@ class CapturedLoss:
             raise
 
     def _replay(self, replay: Replay, arguments: Any, call: Call, path: list[bytes]) -> Any:
-        replay.hooks.refuse()
         check_leaves(call.arguments, replay.hooks.covers)
         if not replay.decisions:
             return self._run(replay, arguments, call)
@@ -197,8 +196,7 @@ class CapturedLoss:
             return self._run(replay, arguments, call)
 
     def _run_uncompiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        loss, result = split_result(self._loss_fn(*args, **kwargs))
-        self._epilogue.run_uncompiled(loss)
+        result = self._epilogue.run_uncompiled(lambda: split_result(self._loss_fn(*args, **kwargs)))
         return tree_map_only(torch.Tensor, torch.Tensor.detach, result)
 
     def _setting(self) -> Any:
@@ -213,7 +211,6 @@ class CapturedLoss:
         with state.undone_on_error():
             captured, leaves, decisions = self._capture(state, arguments, call)
             gradient_hooks = hooks.GradientHooks(leaves)
-            gradient_hooks.refuse()
             check_leaves(call.arguments, gradient_hooks.covers)
             graph, numbers = self._programs.choose(captured.whole_graph)
             if decisions:
@@ -280,8 +277,9 @@ class CapturedLoss:
             others = [given.real for given in inputs if given.placeholder not in builder.slots]
             leaves = [x for x in others if x.is_leaf and x.requires_grad]
             store_gradients(builder)
-            self._epilogue.record(builder, value)
+            commit = self._epilogue.record(builder, value)
             captured = builder.finish(result, self._counter)
+            captured.commit = commit
             recorder.memory.release()
             return captured, leaves, speculation.decisions
 
@@ -331,6 +329,7 @@ class CapturedLoss:
                 # Ctrl-C is raised as the program returns, when the update has been made.
                 if not has_failed:
                     write_back(captured, targets, inputs)
+                    captured.commit()
                     keep_escapes(captured, captured.escapes.realize(tensors, extras), arguments)
         return with_tensors(captured.result, outputs)
 

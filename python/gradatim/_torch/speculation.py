@@ -129,6 +129,8 @@ class Speculation:
         self.defers = defers
         self.has_deferred = False
         self.decisions: list[Decision] = []
+        # Raises for a value that is not to be read.
+        self.check: Callable[[_C.Tensor], None] = lambda _: None
         self._values: dict[_C.Tensor, torch.Tensor] = {}
 
     def read(self, x: torch.Tensor, place: tuple[str, int]) -> torch.Tensor:
@@ -136,6 +138,7 @@ class Speculation:
         value = self._memory.read(x)
         if value in self._values:
             return self._values[value]
+        self.check(value)
         sources = self._sources()
         found = _C.make_probe(value, list(sources))
         if found is None:

@@ -75,9 +75,9 @@ class UsedState:
         arrays = (holder.array() for holder in self.reached.holders if isinstance(holder, Buffer))
         return any(start - array.nbytes < array.ctypes.data < end for array in arrays)
 
-    def undo(self) -> None:
+    def undo(self, but: tuple[type[Holder], ...] = ()) -> None:
         for holder in dict.fromkeys(change.site.holder for change in self.changes()):
-            if not self._is_other_threads(holder):
+            if not (isinstance(holder, but) or self._is_other_threads(holder)):
                 holder.restore()
 
     def _is_other_threads(self, holder: Holder) -> bool:
