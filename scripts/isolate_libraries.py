@@ -73,7 +73,7 @@ def main() -> None:
     for link in [file for file in folder.iterdir() if file.is_symlink()]:
         link.unlink()
     carried = {patchelf(file, "--print-soname"): file for file in folder.iterdir()}
-    ours = [*tree.glob("_C.*.so"), *tree.glob("lib/libgradatim*.so"), tree / "bin/gradatim"]
+    ours = [*tree.glob("_C.*.so"), *tree.glob("lib/libgradatim*.so"), *tree.glob("bin/*")]
     rename_symbols(carried, ours)
     rename_libraries(carried, ours)
 

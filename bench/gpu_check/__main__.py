@@ -1,6 +1,6 @@
 """Runs Gradatim's device tests, compute-sanitizer and GPU benchmarks, and prints one table.
 
-It takes under eight minutes, and exits with status 1 if a row failed. The logs have every command
+It takes under ten minutes, and exits with status 1 if a row failed. The logs have every command
 with its output.
 """
 
@@ -10,6 +10,7 @@ import importlib.util
 import os
 import shutil
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -28,6 +29,7 @@ RANDOM_GRAPHS = GoogleTests(
     ON_THE_GPU | {"GRADATIM_FUZZ_COUNT": "800"},
 )
 TRAINER_TESTS = PythonTests(ROOT / "tests/python/test_device_cuda.py")
+PYTORCH_TESTS = PythonTests(ROOT / "tests/python/torch_cuda_checks.py")
 # Of each suite.
 SANITIZED_TESTS, QUICK_TESTS = 24, 4
 # The names of generated kernels. Instrumenting NVIDIA's too would be slow, and blame us for theirs.
@@ -54,8 +56,20 @@ def find_sanitizer() -> str | None:
     )
 
 
+def why_no_pytorch_tests(is_simulated: bool) -> str | None:
+    for name in ("pytest", "torch"):
+        if importlib.util.find_spec(name) is None:
+            return f"{sys.executable} has no {name}"
+    built = next(ROOT.glob("python/gradatim/_C.*.so"), None)
+    if built and not built.name.endswith(sysconfig.get_config_var("EXT_SUFFIX")):
+        return f"{built.name} is for another version of Python; name that one in PYTHON"
+    if not is_simulated and importlib.import_module("torch").version.cuda is None:
+        return f"the PyTorch of {sys.executable} has no CUDA"
+    return None
+
+
 def make_parts(card: Card | None, jobs: int, quick: bool) -> list[Part]:
-    """The limits add up to 450 s. The benchmarks come first, while the card is cool and empty."""
+    """The limits add up to 540 s. The benchmarks come first, while the card is cool and empty."""
     is_simulated = card is not None and card.is_simulated
     workload, steps = ("llama-tiny", 3) if quick else ("llama-135m-8k", 40)
     benchmark = Benchmark(workload, steps, is_simulated)
@@ -67,6 +81,10 @@ def make_parts(card: Card | None, jobs: int, quick: bool) -> list[Part]:
         if importlib.util.find_spec("pytest") is None:
             return Result(Status.SKIPPED, f"{sys.executable} has no pytest")
         return test(session, TRAINER_TESTS)
+
+    def test_pytorch(session: Session) -> Result:
+        cause = why_no_pytorch_tests(is_simulated)
+        return Result(Status.SKIPPED, cause) if cause else test(session, PYTORCH_TESTS)
 
     def sanitize(session: Session, tool: str, *options: str) -> Result:
         sanitizer = find_sanitizer()
@@ -91,6 +109,7 @@ def make_parts(card: Card | None, jobs: int, quick: bool) -> list[Part]:
         Part("Op cases", 70, lambda session: test(session, OPS)),
         Part("Random graphs", 55, lambda session: test(session, RANDOM_GRAPHS)),
         Part("Trainer tests", 60, test_trainer),
+        Part("PyTorch tests", 90, test_pytorch),
         # Some tests make the driver refuse a call, which memcheck would count as an error.
         Part("memcheck", 35, lambda s: sanitize(s, "memcheck", "--report-api-errors", "no")),
         Part("racecheck", 35, lambda session: sanitize(session, "racecheck")),

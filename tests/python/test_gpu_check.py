@@ -145,7 +145,7 @@ def test_an_absent_sanitizer_is_skipped_and_the_limits_fit(session, monkeypatch)
     assert [part.run(session).status for part in parts if "check" in part.name] == [
         Status.SKIPPED
     ] * 2
-    assert sum(part.limit_s for part in parts) < 8 * 60
+    assert sum(part.limit_s for part in parts) < 10 * 60
 
 
 def test_a_slower_or_larger_step_fails(session):
@@ -192,5 +192,5 @@ def test_with_no_gpu_every_row_fails_with_the_cause(tmp_path):
     env = {"PATH": os.defpath, "PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": ""}
     result = subprocess.run([launcher], cwd=tmp_path, env=env, capture_output=True, text=True)
     rows = [line for line in result.stdout.splitlines() if line.startswith("|")][2:]
-    assert (result.returncode, len(rows)) == (1, 10)
+    assert (result.returncode, len(rows)) == (1, 11)
     assert all("FAILED" in row and ("libcuda.so.1" in row or "cuInit" in row) for row in rows)
