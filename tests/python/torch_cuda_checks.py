@@ -20,6 +20,10 @@ DRIVER = ctypes.CDLL("libcuda.so.1")
 IS_SIMULATED = hasattr(DRIVER, "gradatim_simulated_counters")
 only_simulated = pytest.mark.skipif(not IS_SIMULATED, reason="it reads the simulated GPU")
 only_real = pytest.mark.skipif(IS_SIMULATED, reason="it needs PyTorch's own CUDA")
+needs_cublas = pytest.mark.skipif(
+    IS_SIMULATED and torch.version.cuda is not None,
+    reason="this PyTorch has loaded NVIDIA's cuBLASLt, which cannot use the simulated GPU",
+)
 
 if IS_SIMULATED:
     from simulated_device import DEVICE, allocated_bytes, counters, on_new_stream
@@ -116,6 +120,7 @@ def test_convolution_and_running_statistics():
     assert_trains_as_eager(make, batches, optimizer=torch.optim.SGD)
 
 
+@needs_cublas
 def test_parameters_and_arguments_may_start_at_any_element():
     def make():
         model, flat = perceptron(64), randn(5000) / 8
@@ -267,6 +272,7 @@ def test_autocast_selects_a_capture():
         (functional.conv2d, [(2, 32, 8, 8), (32, 32, 3, 3)], torch.backends.cudnn),
     ],
 )
+@needs_cublas
 def test_tf32_is_used_only_where_pytorch_allows_it(function, shapes, backend):
     operands = [randn(*shape) for shape in shapes]
     exact = function(*(x.cpu().double() for x in operands))
