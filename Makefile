@@ -63,8 +63,7 @@ bench: python
 	$(DEV) python bench/compare.py $(WORKLOADS)
 
 # The development environment has cuDNN's front end.
-gpu-check:
-	$(DEV) cmake --preset release
+gpu-check: python
 	$(BUILD) release --target gradatim-cli cuda_test ops_test fuzz_test
 	$(RUN) scripts/pack-gpu-check build/gpu-check
 

@@ -156,9 +156,14 @@ class Memory:
         return self.bind(fake, Alias(fake, Storage(self.depth if depth is None else depth), value))
 
     def fresh(
-        self, value: _C.Tensor, strides: tuple[int, ...] | None = None, *, writable: bool = True
+        self,
+        value: _C.Tensor,
+        strides: tuple[int, ...] | None = None,
+        *,
+        writable: bool = True,
+        device: torch.device | None = None,
     ) -> torch.Tensor:
-        fake = self.blank(Type(value.dtype, value.shape, self.device), strides)
+        fake = self.blank(Type(value.dtype, value.shape, device or self.device), strides)
         return self.add(fake, value, None if writable else -1).fake
 
     def add_view(

@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gradatim import _C
 from gradatim._torch.active import active
+from gradatim._torch.autocast import autocasting, autocasts_inside
 from gradatim._torch.checkpoints import Checkpoints, checkpoint_intercepted
 from gradatim._torch.fakes import FAKES
 from gradatim._torch.gradients.backward_ops import BACKWARD_OPS
@@ -155,6 +156,14 @@ class Recorder(TorchDispatchMode):
     def has_rule(self, op: Any) -> bool:
         return bool(look_up(REWRITES, op) or look_up(RULES, op))
 
+    def _autocasts_inside(self, op: Any) -> list[Any]:
+        """A rewrite chooses its own dtypes."""
+        if any(
+            look_up(REWRITES, one) for one in self._open if isinstance(one, torch._ops.OpOverload)
+        ):
+            return []
+        return autocasts_inside([*self._open, op])
+
     def _fakes(self, tree: Any) -> Any:
         return tree_map_only(torch.Tensor, lambda x: self.memory.alias(x).fake, tree)
 
@@ -191,7 +200,8 @@ class Recorder(TorchDispatchMode):
         if function is None or name in NOT_DECOMPOSED:
             raise Unsupported(f"a rule for {op}")
         fake_args, fake_kwargs = self._fakes((args, kwargs))
-        result = self._reenter(op, function, fake_args, fake_kwargs)
+        with autocasting(self._autocasts_inside(op)):
+            result = self._reenter(op, function, fake_args, fake_kwargs)
         if name in WITH_STATISTICS:
             return result[0], *(self._reenter(op, torch.detach, (x,), {}) for x in result[1:])
         return (
@@ -201,7 +211,8 @@ class Recorder(TorchDispatchMode):
         )
 
     def _apply(self, rule: Rule, op: Any, args: Arguments, kwargs: Options) -> Any:
-        result = self._on_fakes(op, args, kwargs)
+        with autocasting(self._autocasts_inside(op), takes_apart=True):
+            result = self._on_fakes(op, args, kwargs)
         source = self.memory.alias(args[0]) if args and isinstance(args[0], torch.Tensor) else None
         if source and result is source.fake:
             return args[0]

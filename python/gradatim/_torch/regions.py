@@ -68,7 +68,10 @@ def record_scan(
 
     def step(given: list[_C.Tensor]) -> list[_C.Tensor]:
         with memory.body():
-            fakes = [memory.fresh(value, writable=False) for value in given]
+            fakes = [
+                memory.fresh(value, writable=False, device=x.device)
+                for value, x in zip(given, tensors_in((init, xs)), strict=True)
+            ]
             returned.extend(cell(*with_tensors((init, xs), fakes)))
             check_carry(init, returned[0])
             recorder.locations.locate()
@@ -79,7 +82,13 @@ def record_scan(
     recorder.locations.locate()
     firsts, rows = ([memory.read(x) for x in tensors_in(tree)] for tree in (init, xs))
     results = _C.scan(step, firsts, rows, length, reverse)
-    carry, ys = with_tensors(returned, [memory.fresh(value) for value in results])
+    carry, ys = with_tensors(
+        returned,
+        [
+            memory.fresh(value, device=x.device)
+            for value, x in zip(results, tensors_in(returned), strict=True)
+        ],
+    )
     return carry, ys
 
 
@@ -107,7 +116,8 @@ def record_checkpoint(recorder: "Recorder", function: Callable[[], Any]) -> Any:
     recorder.locations.locate()
     values = _C.checkpoint(body)
     fresh = {
-        id(x): memory.fresh(value, x.stride()) for x, value in zip(replaced, values, strict=True)
+        id(x): memory.fresh(value, x.stride(), device=x.device)
+        for x, value in zip(replaced, values, strict=True)
     }
     return tree_map_only(torch.Tensor, lambda x: fresh.get(id(x), x), returned[0])
 
@@ -148,7 +158,7 @@ def record_pure(
 
     def body(given: list[_C.Tensor]) -> list[_C.Tensor]:
         fakes = [
-            memory.fresh(value, x.stride(), writable=False)
+            memory.fresh(value, x.stride(), writable=False, device=x.device)
             for value, x in zip(given, tensors + state, strict=True)
         ]
         stand_ins = {
@@ -168,7 +178,7 @@ def record_pure(
     if values is None or pure.has_aliases:
         return function(*arguments[0], **arguments[1])
     fakes = [
-        memory.fresh(value, old.stride())
+        memory.fresh(value, old.stride(), device=old.device)
         for value, old in zip(values, tensors_in(pure.result), strict=True)
     ]
     return with_tensors(pure.result, fakes)

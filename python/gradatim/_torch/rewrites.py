@@ -116,7 +116,7 @@ def lift_fresh(x: Tensor) -> Tensor:
     """`torch.tensor(...)`. One number becomes part of the graph, and more stay an input."""
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
         # `from_numpy` comes here too, and a write to its result goes to the array.
-        if active.recorder and not x.untyped_storage().resizable():
+        if active.recorder and x.is_cpu and not x.untyped_storage().resizable():
             active.recorder.borrowed.append((x, x.numpy().tobytes()))
             return x
         number = x.item() if x.numel() == 1 else None
@@ -135,6 +135,18 @@ def gru_cell(state: list[Tensor], from_input: Tensor, from_state: Tensor) -> lis
     (xr, xz, xn), (hr, hz, hn) = from_input.chunk(3, -1), from_state.chunk(3, -1)
     new = (xn + (xr + hr).sigmoid() * hn).tanh()
     return [new + (xz + hz).sigmoid() * (state[0] - new)]
+
+
+def fused(cell: Cell, states: int) -> Callable[..., tuple[Tensor, ...]]:
+    """The op that a cell's module runs on a GPU. Its last result is only for its own gradient."""
+
+    def run(from_input: Tensor, from_state: Tensor, state: Tensor, *biases: Tensor | None) -> Any:
+        parts = [from_input, from_state]
+        for i, bias in enumerate(biases):
+            parts[i] = parts[i] if bias is None else parts[i] + bias
+        return *cell([state] * states, *parts), state.new_empty(0)
+
+    return run
 
 
 def recurrent_layer(
@@ -229,6 +241,9 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "_linalg_check_errors": lambda info, function, **_: torch._assert_async(
         (info == 0).all(), failure_of(function)
     ),
+    "_thnn_fused_lstm_cell.default": fused(lstm_cell, 2),
+    "_thnn_fused_gru_cell.default": fused(gru_cell, 1),
+    "cudnn_grid_sampler.default": lambda x, grid: torch.grid_sampler_2d(x, grid, 0, 0, True),
     "lstm.input": recurrent(lstm_cell),
     "gru.input": recurrent(gru_cell),
     "rnn_tanh.input": recurrent(lambda _, a, b: [(a + b).tanh()]),
