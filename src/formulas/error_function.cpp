@@ -109,7 +109,11 @@ Tensor erfcx(const Input& x) {
   return in_f64("erfcx", x, [](const Tensor& v) {
     const Tensor is_negative = v < 0;
     const Tensor tail = positive_erfcx(magnitude(v));
-    return where(is_negative, 2 * exp_of_square(where(is_negative, -v, 0), 1) - tail, tail);
+    // Once the result overflows, so does the derivative, which the formula would make NaN.
+    const Tensor overflows = v < -26.63;
+    const Tensor growth = 2 * exp_of_square(where(is_negative & ~overflows, -v, 0), 1);
+    const Tensor finite = where(is_negative, growth - tail, tail);
+    return where(overflows, v * where(overflows, -HUGE_VAL, 0), finite);
   });
 }
 

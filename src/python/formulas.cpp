@@ -1,4 +1,5 @@
 // The functions of src/formulas, under their C++ names.
+#include <gradatim/autodiff.h>
 #include <gradatim/counting.h>
 #include <gradatim/cumulative.h>
 #include <gradatim/distances.h>
@@ -6,10 +7,34 @@
 #include <gradatim/special.h>
 #include <gradatim/trigonometry.h>
 
+#include <cmath>
+
 #include "python/bindings.h"
+#include "tensor/region.h"
 
 namespace gradatim::python {
 namespace {
+
+// PyTorch sums each sign of the cotangent in log space. For large arguments that rounds differently
+// from the derivative of our formula, by up to a thousandth at 10^4.
+Tensor logcumsumexp_as_in_pytorch(const Tensor& x, int axis) {
+  // A body that several calls share can hold no custom rule.
+  const detail::Region* region = detail::context().region;
+  if (region != nullptr && region->is_shared()) return logcumsumexp(x, axis);
+
+  const auto forward = [axis](const Tensors& xs) { return Tensors{logcumsumexp(xs[0], axis)}; };
+  const auto rule = [axis](const Tensors& xs, const Tensors& ys, const Tensors& cotangents) {
+    const auto from_positive = [&](const Tensor& cotangent) {
+      const Tensor is_left_out = cotangent <= 0;
+      const Tensor logs = log(where(is_left_out, 1, cotangent)) - ys[0];
+      const Tensor sums = logcumsumexp(flip(where(is_left_out, -HUGE_VAL, logs), axis), axis);
+      return exp(flip(sums, axis) + xs[0]);
+    };
+    const Tensor positive = from_positive(cotangents[0]);
+    return Tensors{positive - from_positive(-cotangents[0])};
+  };
+  return custom_vjp(forward, rule)({x})[0];
+}
 
 void bind_pointwise_formulas(nb::module_& module) {
   const std::pair<const char*, Tensor (*)(const Input&)> unary[] = {
@@ -27,7 +52,7 @@ void bind_pointwise_formulas(nb::module_& module) {
 // The reductions keep their axes.
 void bind_formulas_along_axes(nb::module_& module) {
   module.def("cumprod", [](const Tensor& x, int axis) { return cumprod(x, axis); });
-  module.def("logcumsumexp", [](const Tensor& x, int axis) { return logcumsumexp(x, axis); });
+  module.def("logcumsumexp", logcumsumexp_as_in_pytorch);
   for (const auto& [name, op] : {std::pair("cummax", &cummax), std::pair("cummin", &cummin)}) {
     module.def(name, [op](const Tensor& x, int axis) {
       const RunningExtremes found = op(x, axis);
