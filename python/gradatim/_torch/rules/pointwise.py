@@ -64,7 +64,6 @@ FLOATING: dict[str, Callable[[Tensor], Tensor]] = {
     "special_log_ndtr": _C.log_ndtr,
     "special_ndtri": _C.ndtri,
     "i0 special_modified_bessel_i0": _C.i0,
-    "special_modified_bessel_i1": _C.i1,
     "special_i0e": _C.i0e,
     "special_i1e": _C.i1e,
     "angle": lambda x: where(_C.isnan(x), x, cast(x < 0, x.dtype) * math.pi),
