@@ -193,6 +193,8 @@ class Memory:
 
     def add_input(self, real: torch.Tensor) -> Input:
         """Gives a placeholder for `real`, but does not bind `real` itself to it."""
+        if isinstance(real, FakeTensor) and real.dtype.is_complex:
+            raise Unsupported(f"a way to return or keep a {real.dtype}; use view_as_real")
         if isinstance(real, FakeTensor):
             raise Unsupported(
                 "the value of a tensor that a cache or a global has kept from an earlier capture"
@@ -251,6 +253,8 @@ class Memory:
         return [x.placeholder for x in self.inputs if x.real.requires_grad] + self.leaves
 
     def has_gradient(self, tensor: torch.Tensor) -> bool:
+        if tensor.dtype.is_complex:
+            return any(map(self.has_gradient, getattr(tensor, "complex_parts", ())))
         return _C.requires_gradient(self.read(tensor), self._all_leaves())
 
     def is_leaf(self, tensor: torch.Tensor) -> bool:

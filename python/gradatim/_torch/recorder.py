@@ -21,6 +21,7 @@ from gradatim._torch.checkpoints import Checkpoints, checkpoint_intercepted
 from gradatim._torch.fakes import FAKES
 from gradatim._torch.gradients.backward_ops import BACKWARD_OPS
 from gradatim._torch.gradients.engine import Engine
+from gradatim._torch.complex_parts import ComplexParts
 from gradatim._torch.loops import scan_graph
 from gradatim._torch.memory import Inverse, Memory, distinct
 from gradatim._torch.process_wide import mode_flags_restored
@@ -77,6 +78,7 @@ class Recorder(TorchDispatchMode):
         # None where no Python will be there to take another path: under Dynamo, and in an export.
         self.speculation: Speculation | None = None
         self.checkpoints = Checkpoints(self)
+        self._complex = ComplexParts(self.memory)
         self.engine = Engine(self)
         # The ops that are being decomposed.
         self._open: list[Any] = []
@@ -126,6 +128,8 @@ class Recorder(TorchDispatchMode):
             if op.name() != "scan":
                 raise Unsupported("this operator")
             return self._reenter(op, scan_graph, args, kwargs)
+        if self.observer and self._complex.concerns(op, args):
+            return self._reenter(op, self._complex.record, (op, *args), kwargs)
         if rewrite := look_up(REWRITES, op) or look_up(BACKWARD_OPS, op):
             result = self._reenter(op, rewrite, args, kwargs)
             if result is not NotImplemented:
