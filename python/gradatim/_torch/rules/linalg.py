@@ -5,6 +5,7 @@ call those, and then `_linalg_check_errors`.
 """
 
 import math
+from typing import Any
 
 from gradatim import _C
 from gradatim._C import Tensor, where
@@ -39,6 +40,11 @@ def info_of(fails: Tensor, function: str, checks: bool) -> Tensor:
 
 def zero_pivots(packed: Tensor) -> Tensor:
     return _C.eq(_C.matrix_diagonal(packed), 0)
+
+
+@rule("eye")
+def eye(out: Type, *_: Any, **__: Any) -> Tensor:
+    return _C.identity_like(_C.full(out.shape, 0, out.dtype))
 
 
 @rule("diagonal")
