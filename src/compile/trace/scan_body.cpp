@@ -7,6 +7,19 @@
 #include "tensor/random.h"
 
 namespace gradatim::detail {
+namespace {
+
+// What a check's condition is `all` of, if that has at most `most` elements. Reducing it after the
+// loop keeps the rows of a batch apart, so that each thread can have its own.
+Tensor before_reduction(const Tensor& condition, std::int64_t most) {
+  const Node& node = node_of(condition);
+  const bool reduces = node.role == Role::op &&
+                       (node.kind == ir::OpKind::reduce_min || node.kind == ir::OpKind::reshape);
+  return reduces && node.inputs[0].numel() <= most ? before_reduction(node.inputs[0], most)
+                                                   : condition;
+}
+
+}  // namespace
 
 ScanBody::ScanBody(std::int64_t length, bool reverse)
     : scan_{.length = length, .reverse = reverse, .origin = context().origin},
@@ -42,8 +55,14 @@ std::vector<Tensor> ScanBody::finish(const std::vector<Tensor*>& next_carries,
   for (const Tensor* next : next_carries) scan_.next_carries.push_back(region_->admit(*next));
   for (const Tensor* y : ys) scan_.ys.push_back(region_->admit(*y));
   std::vector<Observation> observations;
-  for (const Tensor& effect : region_->effects())
-    scan_.ys.push_back(observations.emplace_back(Observation::of(effect)).value);
+  // A condition is stacked for every step, so it should be small beside the carries.
+  std::int64_t carried = 0;
+  for (const Tensor& carry : scan_.next_carries) carried += carry.numel();
+  for (const Tensor& effect : region_->effects()) {
+    const Observation& seen = observations.emplace_back(Observation::of(effect));
+    scan_.ys.push_back(seen.kind == ir::OpKind::check ? before_reduction(seen.value, carried)
+                                                      : seen.value);
+  }
   for (const auto& [outside, placeholder] : region_->captures()) {
     scan_.consts.add(outside, placeholder);
   }

@@ -1,5 +1,8 @@
 #include "backends/cpu/passes/native_loops.h"
 
+#include <algorithm>
+#include <set>
+
 #include "backends/cpu/passes/weights.h"
 #include "passes/composites/accumulate.h"
 #include "passes/core/cost.h"
@@ -12,21 +15,38 @@ using ir::OpKind;
 
 // A step that takes longer than this gains more from threads than it loses to their barriers.
 constexpr double kShortStep = 15e-6;
-// More kernels than this would take too long to compile, each for its own extents.
-constexpr std::int64_t kMostInlineCalls = 200;
+// A shorter call is not shared between threads anyway, however many of them a step makes.
+constexpr double kShortCall = 3e-6;
+// More kernels than this would take too long to compile, each for its own extents. Equal calls, such
+// as the steps of an elimination, mostly share their code.
+constexpr std::size_t kMostDistinctCalls = 200;
+constexpr int kMostCalls = 600;
 // A product larger than this does better with a kernel that packs its operands.
 constexpr double kLongProduct = 100e-6;
 
+Hash code_of(const ir::Graph& body, const ir::Op& call) {
+  Hasher hasher;
+  call.attributes.hash_into(hasher);
+  if (call.body) hasher.add(call.body->hash);
+  for (const ir::Value operand : call.operands) hasher.add(body.type(operand).shape);
+  return hasher.finish();
+}
+
 bool suits_native_loop(const ir::Graph& body, int threads) {
-  std::int64_t calls = 0;
+  int calls = 0;
+  std::set<Hash> distinct;
+  double longest = 0;
   for (const ir::Op& op : body.ops()) {
     if (is_alias(op.kind) || op.kind == OpKind::constant) continue;
+    const double seconds = passes::estimate_seconds(body, op);
     const bool is_product = op.kind == OpKind::contract || passes::is_contract_add(op);
-    const bool can_inline = is_product ? passes::estimate_seconds(body, op) < kLongProduct
+    const bool can_inline = is_product ? seconds < kLongProduct
                                        : op.kind == OpKind::fusion || op.kind == OpKind::concat;
-    if (!can_inline || ++calls > kMostInlineCalls) return false;
+    distinct.insert(code_of(body, op));
+    if (!can_inline || ++calls > kMostCalls || distinct.size() > kMostDistinctCalls) return false;
+    longest = std::max(longest, seconds);
   }
-  return threads == 1 || passes::estimate_seconds(body) < kShortStep;
+  return threads == 1 || longest < kShortCall || passes::estimate_seconds(body) < kShortStep;
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Marks the scans that are to be one generated function each: those whose body is a few small
+// Marks the scans that are to be one generated function each: those whose body is made of small
 // kernels and products, which gain less from threads than their barriers cost.
 //
 //   %r = scan[length=512, ...] ... { %h = fusion ... }
