@@ -17,8 +17,8 @@ using ir::OpKind;
 constexpr double kShortStep = 15e-6;
 // A shorter call is not shared between threads anyway, however many of them a step makes.
 constexpr double kShortCall = 3e-6;
-// More kernels than this would take too long to compile, each for its own extents. Equal calls, such
-// as the steps of an elimination, mostly share their code.
+// More kernels than this would take too long to compile, each for its own extents. Equal calls,
+// such as the steps of an elimination, mostly share their code.
 constexpr std::size_t kMostDistinctCalls = 200;
 constexpr int kMostCalls = 600;
 // A product larger than this does better with a kernel that packs its operands.
