@@ -239,7 +239,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
         torch.bernoulli(torch.zeros_like(x, dtype=torch.float32) + p, **options)
     ),
     "_linalg_check_errors": lambda info, function, **_: torch._assert_async(
-        (info == 0).all(), failure_of(function)
+        info == 0, failure_of(function)
     ),
     "_thnn_fused_lstm_cell.default": fused(lstm_cell, 2),
     "_thnn_fused_gru_cell.default": fused(gru_cell, 1),
