@@ -270,7 +270,9 @@ Tensor max_pool(const Input& x, const Extents& window, const MaxPoolOptions& opt
 
 Maxima max_pool_with_indices(const Input& x, const Extents& window, const MaxPoolOptions& options) {
   const Call call("max_pool_with_indices", x.site);
-  return sliding_maxima(x, pooling_window(x, window, options), options.ceil_mode);
+  // A composite is faster where one serves, and indices that go unused then cost nothing.
+  return {largest(x, window, options),
+          sliding_maxima(x, pooling_window(x, window, options), options.ceil_mode).indices};
 }
 
 Tensor avg_pool(const Input& x, const Extents& window, const AvgPoolOptions& options) {

@@ -49,6 +49,11 @@ def normalize(
     return y, mean, inverse
 
 
+def batch_norm(x: Tensor, *arguments: Any) -> Tensor:
+    # PyTorch lets an empty tensor have no axis for the channels.
+    return x.clone() if x.shape == (0,) else normalize(x, *arguments[:7])[0]
+
+
 def with_statistics(*arguments: Any) -> tuple[Tensor, ...]:
     x, weight, *_, training, _, _ = arguments
     y, *statistics = normalize(*arguments)
@@ -67,7 +72,7 @@ def with_update(*arguments: Any) -> tuple[Tensor, ...]:
 
 
 BATCH_NORMS: dict[str, Callable[..., Any]] = {
-    "batch_norm": lambda *arguments: normalize(*arguments[:8])[0],
+    "batch_norm": batch_norm,
     "native_batch_norm.default": with_statistics,
     "_native_batch_norm_legit.default": with_statistics,
     "_native_batch_norm_legit.no_stats": lambda x, weight, bias, *settings: with_statistics(
