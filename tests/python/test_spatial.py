@@ -195,3 +195,20 @@ def test_ctc_loss_ignores_what_follows_its_targets_and_checks_its_lengths():
         step(padded, STEPS + 1, LENGTHS)
     with pytest.raises(gradatim.Error, match="target_lengths do not fit"):
         step(padded, STEPS, LENGTHS + 1)
+
+
+def test_a_transposed_convolution_trains_with_no_plain_product(tmp_path):
+    model = torch.nn.Sequential(torch.nn.Conv1d(2, 3, 3), torch.nn.ConvTranspose1d(3, 2, 4, 2))
+    x = torch.randn(2, 2, 6)
+
+    def loss_fn(x):
+        return model(x).square().mean()
+
+    step = gradatim.training_step(model, torch.optim.SGD(model.parameters(), 0.1), loss_fn=loss_fn)
+    step(x)
+    assert "convolution" in step.ir("plan")
+    assert "matmul" not in step.ir("plan")
+    step.save(tmp_path / "step.gstep")
+    loaded = gradatim.load(tmp_path / "step.gstep")
+    for _ in range(2):
+        assert loaded(x.numpy()) == pytest.approx(step(x).item())
