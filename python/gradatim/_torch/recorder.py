@@ -49,8 +49,6 @@ WITH_STATISTICS = {
     "_weight_norm_interface",
     "_fused_rms_norm",
 }
-# Their decompositions would give the running statistics a gradient. `batch_norm` has a rewrite.
-NOT_DECOMPOSED = {"native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update"}
 
 
 def look_up(table: dict[str, Result], op: Any) -> Result | None:
@@ -201,7 +199,7 @@ class Recorder(TorchDispatchMode):
             else decomposition_table.get(op, getattr(op, "impl_aten", None))
         )
         name = op.overloadpacket.__name__
-        if function is None or name in NOT_DECOMPOSED:
+        if function is None:
             raise Unsupported(f"a rule for {op}")
         fake_args, fake_kwargs = self._fakes((args, kwargs))
         with autocasting(self._autocasts_inside(op)):

@@ -22,15 +22,21 @@ void read_from(std::byte* table, std::byte* elements, std::int64_t count) {
 
 template <class T>
 void add_to(std::byte* table, std::byte* elements, std::int64_t count) {
+  if (count == 1) {
+    *reinterpret_cast<T*>(table) += *reinterpret_cast<const T*>(elements);
+    return;
+  }
 #pragma omp simd
   for (std::int64_t i = 0; i < count; ++i) {
     reinterpret_cast<T*>(table)[i] += reinterpret_cast<const T*>(elements)[i];
   }
 }
 
+// The move is inlined, since along the last axis it handles one element at a time.
+template <Move MoveRun>
 class IndexedTask final : public Task {
  public:
-  IndexedTask(IndexedCall call, Move move, int threads) : call_(std::move(call)), move_(move) {
+  IndexedTask(IndexedCall call, int threads) : call_(std::move(call)) {
     const std::int64_t elements = iterations(call_.loops);
     // An embedding moves a whole row for each index.
     const auto size = static_cast<std::int64_t>(size_of(call_.dtype));
@@ -53,25 +59,29 @@ class IndexedTask final : public Task {
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {
       std::array<std::intptr_t, 3> offsets{};
       advance(call_.loops, row, offsets);
-      for (std::int64_t i = inner.begin; i < inner.end; ++i) {
-        const auto at = [&](std::size_t tensor) {
-          return frame.at(call_.tensors[tensor]) + offsets[tensor] + i * inner_.strides[tensor];
-        };
-        const std::int64_t index = checked(*reinterpret_cast<const std::int64_t*>(at(1)));
-        move_(at(0) + index * call_.axis_stride, at(2), run_);
-      }
+      const auto start = [&](std::size_t tensor) {
+        return frame.at(call_.tensors[tensor]) + offsets[tensor];
+      };
+      move_row(start(0), start(1), start(2), inner);
     }
   }
 
  private:
-  std::int64_t checked(std::int64_t index) const {
-    if (index < 0 || index >= call_.axis_extent)
-      throw lowering::index_error(index, call_.axis_extent, call_.origin);
-    return index;
+  void move_row(std::byte* table, const std::byte* indices, std::byte* elements,
+                Range inner) const {
+    // Local copies, which the writes cannot alias.
+    const std::array steps{inner_.strides[0], inner_.strides[1], inner_.strides[2]};
+    const std::int64_t extent = call_.axis_extent;
+    const std::int64_t stride = call_.axis_stride;
+    const std::int64_t run = run_;
+    for (std::int64_t i = inner.begin; i < inner.end; ++i) {
+      const std::int64_t index = *reinterpret_cast<const std::int64_t*>(indices + i * steps[1]);
+      if (index < 0 || index >= extent) throw lowering::index_error(index, extent, call_.origin);
+      MoveRun(table + i * steps[0] + index * stride, elements + i * steps[2], run);
+    }
   }
 
   IndexedCall call_;
-  Move move_;
   std::int64_t run_ = 1;
   Loop inner_;
   bool splits_inner_;
@@ -81,17 +91,18 @@ class IndexedTask final : public Task {
 }  // namespace
 
 std::unique_ptr<Task> make_gather_task(IndexedCall call, int threads) {
-  const std::size_t size = size_of(call.dtype);
-  const Move move = size == 1   ? read_from<1>
-                    : size == 2 ? read_from<2>
-                    : size == 4 ? read_from<4>
-                                : read_from<8>;
-  return std::make_unique<IndexedTask>(std::move(call), move, threads);
+  switch (size_of(call.dtype)) {
+    case 1: return std::make_unique<IndexedTask<read_from<1>>>(std::move(call), threads);
+    case 2: return std::make_unique<IndexedTask<read_from<2>>>(std::move(call), threads);
+    case 4: return std::make_unique<IndexedTask<read_from<4>>>(std::move(call), threads);
+    default: return std::make_unique<IndexedTask<read_from<8>>>(std::move(call), threads);
+  }
 }
 
 std::unique_ptr<Task> make_scatter_add_task(IndexedCall call) {
-  const Move move = with_number_type(call.dtype, []<class T>(T) -> Move { return add_to<T>; });
-  return std::make_unique<IndexedTask>(std::move(call), move, 1);
+  return with_number_type(call.dtype, [&]<class T>(T) -> std::unique_ptr<Task> {
+    return std::make_unique<IndexedTask<add_to<T>>>(std::move(call), 1);
+  });
 }
 
 }  // namespace gradatim::cpu
