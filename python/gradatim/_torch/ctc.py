@@ -1,5 +1,7 @@
 """`ctc_loss`. PyTorch's fake kernel reads the lengths, so the arguments are checked here."""
 
+from typing import TypeAlias
+
 import torch
 
 from gradatim import _C
@@ -7,7 +9,7 @@ from gradatim._torch.active import active
 from gradatim._torch.rules import ctc
 from gradatim._torch.rules.table import MEAN, NONE
 
-Lengths = torch.Tensor | list[int]
+Lengths: TypeAlias = torch.Tensor | list[int]
 
 
 def as_tensor(name: str, lengths: Lengths, batch: int) -> torch.Tensor:
