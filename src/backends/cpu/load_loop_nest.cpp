@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <array>
+#include <tuple>
 
 #include "backends/cpu/codegen/loop_kernel.h"
 #include "backends/cpu/load.h"
 #include "backends/cpu/runtime/kernel_task.h"
+#include "base/shape.h"
 
 namespace gradatim::cpu {
 namespace {
@@ -45,6 +47,18 @@ KernelCall choose_loops(const lowering::LoopNest& nest) {
   return call;
 }
 
+// A short loop that runs many times is worth a kernel of its own. Threads never share one.
+ShortLoop short_loop_of(const KernelCall& call, const Target& target) {
+  const auto& [vectorized, other] =
+      call.vectors_on_outer ? std::tie(call.outer, call.inner) : std::tie(call.inner, call.outer);
+  if (vectorized.extent <= 1 || vectorized.extent > kVectorGrain || other.extent < kVectorGrain)
+    return {};
+  return {.tail = static_cast<int>(vectorized.extent % target.lanes),
+          .vectors = call.vectors_on_outer
+                         ? static_cast<int>(ceil_div(vectorized.extent, target.lanes))
+                         : 0};
+}
+
 }  // namespace
 
 void load(Loader& loader, Command& command, const lowering::LoopNest& nest) {
@@ -52,9 +66,9 @@ void load(Loader& loader, Command& command, const lowering::LoopNest& nest) {
   const Vectors vectors = call.vectors_on_outer    ? Vectors::outer
                           : call.inner.extent == 1 ? Vectors::none
                                                    : Vectors::inner;
-  KernelSource source =
-      loop_kernel_source(nest.kernel, vectors,
-                         (call.vectors_on_outer ? call.outer : call.inner).strides, loader.target);
+  const Loop& vectorized = call.vectors_on_outer ? call.outer : call.inner;
+  KernelSource source = loop_kernel_source(nest.kernel, vectors, vectorized.strides, loader.target,
+                                           short_loop_of(call, loader.target));
   for (const View& view : nest.tensors) call.tensors.push_back(view.address);
   if (loader.setting.is_native) {
     loader.inline_calls.push_back(

@@ -167,10 +167,22 @@ Reading reading_of(Loader& loader, const MatmulCall& call, std::size_t operand, 
   return reading;
 }
 
+// Only the kernels that can be called are compiled.
+Tiles add_kernels(Loader& loader, const Tile& tile, std::int64_t columns, bool exact) {
+  const bool has_full = columns >= tile.columns();
+  const bool has_partial = !exact || columns % tile.columns() != 0;
+  return {.full = loader.kernels.add(tile_kernel_source(tile, !has_full)),
+          .partial = loader.kernels.add(tile_kernel_source(tile, has_partial)),
+          .width = tile.columns(),
+          .element_bytes = static_cast<std::int64_t>(size_of(tile.dtype))};
+}
+
 // The dtypes are those of a, b and c.
 std::unique_ptr<TileMultiplier> make_tile_multiplier(Loader& loader, const MatmulCall& call,
                                                      const std::array<DType, 3>& dtypes) {
-  const Tiles tiles = add_tiles(loader, dtypes[2], call.columns.extent, /*exact=*/false);
+  const std::int64_t columns = call.columns.extent;
+  const Tiles tiles =
+      add_kernels(loader, Tile::span(dtypes[2], columns, loader.target), columns, /*exact=*/false);
   const Reading of_a = reading_of(loader, call, 0, dtypes[0]);
   return std::make_unique<TileMultiplier>(tiles, of_a, reading_of(loader, call, 1, dtypes[1]));
 }
@@ -189,14 +201,7 @@ bool is_for_dnnl(const Terms& terms, const Product& product, const Target& targe
 }  // namespace
 
 Tiles add_tiles(Loader& loader, DType dtype, std::int64_t columns, bool exact) {
-  const Tile tile = Tile::choose(dtype, columns, loader.target);
-  // Only the kernels that can be called are compiled.
-  const bool has_full = columns >= tile.columns();
-  const bool has_partial = !exact || columns % tile.columns() != 0;
-  return {.full = loader.kernels.add(tile_kernel_source(tile, !has_full)),
-          .partial = loader.kernels.add(tile_kernel_source(tile, has_partial)),
-          .width = tile.columns(),
-          .element_bytes = static_cast<std::int64_t>(size_of(dtype))};
+  return add_kernels(loader, Tile::choose(dtype, columns, loader.target), columns, exact);
 }
 
 void legalize_matmul(CommandBuilder& out, Command command, const Setting& setting) {

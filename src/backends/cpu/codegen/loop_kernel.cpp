@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <utility>
 
 #include "codegen/emitter.h"
 #include "codegen/nodes.h"
@@ -50,23 +51,27 @@ struct Lanes {
 class LoopEmitter {
  public:
   LoopEmitter(llvm::Module& module, const std::string& name, const Kernel& kernel, Vectors vectors,
-              std::span<const Step> steps, int lanes)
+              std::span<const Step> steps, int lanes, const ShortLoop& known)
       : out_(module, name, std::array{integer, integer, pointer, pointer, pointer}),
         kernel_(kernel),
         nodes_(kernel.nodes()),
         vectors_(vectors),
         steps_(steps),
         lanes_(lanes),
-        last_pass_(kernel.last_pass()),
-        values_(nodes_.size()) {}
+        known_(known),
+        last_pass_(kernel.last_pass()) {}
 
   void run() {
     for (const Node& node : nodes_) {
       if (node.tensor >= 0) load_arguments(node.tensor);
     }
     for (const Kernel::Store& store : kernel_.stores()) load_arguments(store.tensor);
-    loop(Vectors::outer, out_.argument(0), {},
-         [&](Value* row, Lanes lanes) { emit_row(row, lanes); });
+    if (known_.vectors > 0) {
+      emit_rows(all_rows());
+    } else {
+      loop(Vectors::outer, out_.argument(0),
+           [&](Value* row, Lanes lanes) { emit_rows({{row, lanes}}); });
+    }
     out_.CreateRetVoid();
   }
 
@@ -79,6 +84,36 @@ class LoopEmitter {
     Value* row = nullptr;
   };
 
+  // One row, or a vector of them.
+  struct Row {
+    Value* index;
+    Lanes lanes;
+    // What `values_` holds for it, and the totals of the current pass.
+    std::vector<Value*> values;
+    std::map<std::size_t, llvm::AllocaInst*> totals;
+  };
+
+  std::vector<Row> all_rows() {
+    std::vector<Row> rows;
+    for (std::int64_t v = 0; v < known_.vectors; ++v)
+      rows.push_back({out_.getInt64(v * lanes_), {lanes_}});
+    if (known_.tail > 0)
+      rows.back().lanes.mask = out_.first_lanes(out_.getInt64(known_.tail), lanes_);
+    return rows;
+  }
+
+  void for_each_row(std::vector<Row>& rows, llvm::function_ref<void(Row&)> body) {
+    for (Row& row : rows) {
+      for (auto& [number, tensor] : tensors_)
+        tensor.row =
+            out_.CreatePtrAdd(tensor.start, out_.CreateMul(row.index, tensor.outer_stride));
+      row.values.resize(nodes_.size());
+      values_.swap(row.values);
+      body(row);
+      values_.swap(row.values);
+    }
+  }
+
   void load_arguments(int tensor) {
     const auto entry = [&](unsigned argument) {
       llvm::Type* type = out_.getInt64Ty();
@@ -88,17 +123,18 @@ class LoopEmitter {
   }
 
   // The vectorized loop runs whole vectors, and then one with a mask.
-  void loop(Vectors which, Value* count, Lanes around,
-            llvm::function_ref<void(Value*, Lanes)> body) {
+  void loop(Vectors which, Value* count, llvm::function_ref<void(Value*, Lanes)> body) {
     if (which != vectors_) {
-      out_.loop(count, 1, [&](Value* index) { body(index, around); });
+      out_.loop(count, 1, [&](Value* index) { body(index, {}); });
       return;
     }
     Value* left = out_.CreateAnd(count, lanes_ - 1);
     Value* whole = out_.CreateSub(count, left);
     out_.loop(whole, lanes_, [&](Value* index) { body(index, {lanes_}); });
-    out_.when(out_.CreateIsNotNull(left),
-              [&] { body(whole, {lanes_, out_.first_lanes(left, lanes_)}); });
+    out_.when(out_.CreateIsNotNull(left), [&] {
+      body(whole,
+           {lanes_, out_.first_lanes(known_.tail > 0 ? out_.getInt64(known_.tail) : left, lanes_)});
+    });
   }
 
   // A tensor that stands still along the inner loop is read once for the row.
@@ -107,27 +143,27 @@ class LoopEmitter {
                             steps_[node.tensor] == Step::zero);
   }
 
-  void emit_row(Value* row, Lanes lanes) {
-    for (auto& [number, tensor] : tensors_) {
-      tensor.row = out_.CreatePtrAdd(tensor.start, out_.CreateMul(row, tensor.outer_stride));
-    }
+  // The rows share each pass of the inner loop.
+  void emit_rows(std::vector<Row> rows) {
     for (int pass = 0; pass <= last_pass_ + 1; ++pass) {
-      for (std::size_t id = 0; id < nodes_.size(); ++id) {
-        if (nodes_[id].stage == pass && once_per_row(nodes_[id]) && !nodes_[id].reduces()) {
-          values_[id] = compute(nodes_[id], nullptr, lanes);
+      for_each_row(rows, [&](const Row& row) {
+        for (std::size_t id = 0; id < nodes_.size(); ++id) {
+          if (nodes_[id].stage == pass && once_per_row(nodes_[id]) && !nodes_[id].reduces())
+            values_[id] = compute(nodes_[id], nullptr, row.lanes);
         }
+      });
+      if (pass <= last_pass_) emit_pass(pass, rows);
+    }
+    for_each_row(rows, [&](const Row& row) {
+      for (const auto& [node, tensor] : kernel_.stores()) {
+        if (nodes_[node].per_row) store(node, tensor, nullptr, row.lanes);
       }
-      if (pass <= last_pass_) emit_pass(pass, lanes);
-    }
-    for (const auto& [node, tensor] : kernel_.stores()) {
-      if (nodes_[node].per_row) store(node, tensor, nullptr, lanes);
-    }
+    });
   }
 
-  void emit_pass(int pass, Lanes row_lanes) {
+  void emit_pass(int pass, std::vector<Row>& rows) {
     const int width = vectors_ == Vectors::none ? 1 : lanes_;
     std::vector<bool> needed(nodes_.size());
-    std::map<std::size_t, llvm::AllocaInst*> totals;
     std::vector<Kernel::Store> stores;
     for (const Kernel::Store& store : kernel_.stores()) {
       if (pass != last_pass_ || nodes_[store.node].per_row) continue;
@@ -137,20 +173,29 @@ class LoopEmitter {
     for (std::size_t id = nodes_.size(); id-- > 0;) {
       const Node& node = nodes_[id];
       const bool is_due = node.reduces() && nodes_[id].stage == pass + 1;
-      if (is_due) totals[id] = out_.variable(splat(Reducer(out_, node).identity(), width));
+      if (is_due) {
+        for (Row& row : rows)
+          row.totals[id] = out_.variable(splat(Reducer(out_, node).identity(), width));
+      }
       if (once_per_row(node)) needed[id] = false;
       if (!is_due && !needed[id]) continue;
       for (const int operand : node.operands) needed[operand] = true;
     }
 
-    loop(Vectors::inner, out_.argument(1), row_lanes, [&](Value* column, Lanes lanes) {
-      for (std::size_t id = 0; id < nodes_.size(); ++id) {
-        if (needed[id]) values_[id] = compute(nodes_[id], column, lanes);
-      }
-      for (const auto& [id, total] : totals) accumulate(nodes_[id], total, lanes);
-      for (const auto& [node, tensor] : stores) store(node, tensor, column, lanes);
+    loop(Vectors::inner, out_.argument(1), [&](Value* column, Lanes column_lanes) {
+      for_each_row(rows, [&](const Row& row) {
+        const Lanes lanes = vectors_ == Vectors::inner ? column_lanes : row.lanes;
+        for (std::size_t id = 0; id < nodes_.size(); ++id) {
+          if (needed[id]) values_[id] = compute(nodes_[id], column, lanes);
+        }
+        for (const auto& [id, total] : row.totals) accumulate(nodes_[id], total, lanes);
+        for (const auto& [node, tensor] : stores) store(node, tensor, column, lanes);
+      });
     });
-    for (const auto& [id, total] : totals) values_[id] = finish(nodes_[id], out_.read(total));
+    for_each_row(rows, [&](Row& row) {
+      for (const auto& [id, total] : std::exchange(row.totals, {}))
+        values_[id] = finish(nodes_[id], out_.read(total));
+    });
   }
 
   Value* splat(Value* value, int width) { return codegen::widened(out_, value, width); }
@@ -254,6 +299,7 @@ class LoopEmitter {
   Vectors vectors_;
   std::span<const Step> steps_;
   int lanes_;
+  ShortLoop known_;
   int last_pass_;
   std::map<int, Tensor> tensors_;
   // Each node's latest value. It is a scalar where all its lanes would be equal.
@@ -263,16 +309,19 @@ class LoopEmitter {
 }  // namespace
 
 KernelSource loop_kernel_source(Kernel kernel, Vectors vectors,
-                                std::span<const std::int64_t> strides, const Target& target) {
+                                std::span<const std::int64_t> strides, const Target& target,
+                                const ShortLoop& known) {
   std::vector<Step> steps =
       vectors == Vectors::none ? std::vector(strides.size(), Step::any) : classify(kernel, strides);
   Hasher hasher;
   hasher.add(kernel.hash());
   hasher.add(vectors);
   hasher.add(steps);
-  return {hasher.finish(), [kernel = std::move(kernel), vectors, steps = std::move(steps),
-                            lanes = target.lanes](llvm::Module& module, const std::string& name) {
-            LoopEmitter(module, name, kernel, vectors, steps, lanes).run();
+  hasher.add(std::vector{known.tail, known.vectors});
+  return {hasher.finish(),
+          [kernel = std::move(kernel), vectors, steps = std::move(steps), lanes = target.lanes,
+           known](llvm::Module& module, const std::string& name) {
+            LoopEmitter(module, name, kernel, vectors, steps, lanes, known).run();
           }};
 }
 

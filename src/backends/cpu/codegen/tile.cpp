@@ -32,6 +32,9 @@ class TileEmitter {
           out_.CreateSub(argument(kColumns), out_.getInt64(std::int64_t{v} * tile_.lanes));
       masks_[v] = out_.first_lanes(left, tile_.lanes);
     }
+    // A constant mask becomes a narrower access, which is much quicker than a masked store.
+    if (!masked && tile_.spare_lanes > 0)
+      masks_.back() = out_.first_lanes(out_.getInt64(tile_.lanes - tile_.spare_lanes), tile_.lanes);
   }
 
   void run() {
@@ -143,6 +146,17 @@ Tile Tile::choose(DType dtype, std::int64_t columns, const Target& target) {
   return {dtype, lanes, vectors == widest ? 6 : 8, vectors};
 }
 
+Tile Tile::span(DType dtype, std::int64_t columns, const Target& target) {
+  // Sixteen registers hold four rows of three vectors, a row of b and an element of a.
+  constexpr int kVectorsOfShortTile = 3;
+  Tile tile = choose(dtype, columns, target);
+  if (columns > tile.columns() && columns <= std::int64_t{kVectorsOfShortTile} * tile.lanes)
+    tile = {dtype, tile.lanes, 4, kVectorsOfShortTile};
+  if (0 < columns && columns < tile.columns())
+    tile.spare_lanes = static_cast<int>(tile.columns() - columns);
+  return tile;
+}
+
 Tile Tile::fit(DType dtype, std::int64_t rows, std::int64_t columns, const Target& target) {
   // More rows than this would need more pointers into `a` than there are registers.
   constexpr int kMostRows = 8;
@@ -169,7 +183,7 @@ KernelSource tile_kernel_source(const Tile& tile, bool masked) {
   Hasher hasher;
   hasher.add(std::string_view("tile"));
   hasher.add(tile.dtype);
-  hasher.add(std::vector{tile.lanes, tile.rows, tile.vectors});
+  hasher.add(std::vector{tile.lanes, tile.rows, tile.vectors, masked ? 0 : tile.spare_lanes});
   hasher.add(masked);
   return {hasher.finish(), [tile, masked](llvm::Module& module, const std::string& name) {
             TileEmitter(module, name, tile, masked).run();

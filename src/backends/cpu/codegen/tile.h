@@ -13,14 +13,19 @@ struct Tile {
   int lanes;
   int rows;
   int vectors;
+  // The lanes of the last vector that lie past the last column.
+  int spare_lanes = 0;
 
   // The widest that fits the registers, and that products with so many columns fill.
   static Tile choose(DType dtype, std::int64_t columns, const Target& target);
 
+  // As `choose`, but where one tile can hold so many columns, a tile of just that width.
+  static Tile span(DType dtype, std::int64_t columns, const Target& target);
+
   // The quickest for products of just this size.
   static Tile fit(DType dtype, std::int64_t rows, std::int64_t columns, const Target& target);
 
-  int columns() const { return vectors * lanes; }
+  int columns() const { return vectors * lanes - spare_lanes; }
 };
 
 // A TileKernel. If `masked` it takes any number of columns up to the tile's.

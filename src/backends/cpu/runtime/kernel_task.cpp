@@ -5,8 +5,6 @@
 namespace gradatim::cpu {
 namespace {
 
-// Threads that share a vectorized loop get whole vectors and whole cache lines.
-constexpr std::int64_t kVectorGrain = 64;
 // With fewer rows than this for each thread, whole rows would share out unevenly.
 constexpr std::int64_t kRowsPerThread = 4;
 

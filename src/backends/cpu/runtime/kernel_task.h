@@ -6,6 +6,9 @@
 
 namespace gradatim::cpu {
 
+// Threads that share a vectorized loop get whole vectors and whole cache lines.
+constexpr std::int64_t kVectorGrain = 64;
+
 // Two nested loops. Each array has an entry for each tensor, and strides are in bytes.
 using LoopKernel = void(std::int64_t outer, std::int64_t inner, const std::intptr_t* addresses,
                         const std::int64_t* outer_strides, const std::int64_t* inner_strides);

@@ -39,7 +39,8 @@ std::vector<ProductBlock> cut_into_blocks(const MatmulCall& call, int count) {
   for (int candidate = 1; candidate <= count; ++candidate) {
     if (count % candidate != 0) continue;
     const std::int64_t read =
-        ceil_div(call.rows.extent, candidate) + ceil_div(call.columns.extent, count / candidate);
+        ceil_div(call.rows.extent, candidate) +
+        std::max(ceil_div(call.columns.extent, count / candidate), kColumnGrain);
     if (read < least) {
       least = read;
       down = candidate;

@@ -32,6 +32,12 @@ std::int64_t block_extent(std::int64_t extent, std::int64_t most, std::int64_t g
   return round_up(ceil_div(extent, ceil_div(extent, most)), grain);
 }
 
+// Panels narrower than a vector are no deeper for it, so that a copy of a stays small.
+std::int64_t panel_depth(const Tiles& tiles) {
+  constexpr std::int64_t kVectorBytes = 32;
+  return kPanelBytes / std::max(tiles.width * tiles.element_bytes, kVectorBytes);
+}
+
 // Converts the rows of `from` into the dense rows of `to`.
 void widen(const Frame& frame, KernelId kernel, const Matrix& from, const Matrix& to,
            std::int64_t rows, std::int64_t columns) {
@@ -84,7 +90,7 @@ TileMultiplier::Blocking TileMultiplier::blocking_for(const Product& product) co
   Blocking of{
       .rows = is_small ? product.rows : block_extent(product.rows, kBlockRows, kBlockRowGrain),
       .columns = block_extent(product.columns, kBlockColumns, width),
-      .depth = block_extent(product.depth, kPanelBytes / (width * size), kDepthGrain),
+      .depth = block_extent(product.depth, panel_depth(tiles_), kDepthGrain),
       .packs_a =
           a_.widen || (!a_.along_depth && !is_small && product.columns >= kTilesToPay * width),
       .packs_b = b_.widen || product.rows >= kBlockRowGrain ||
@@ -107,10 +113,9 @@ std::int64_t TileMultiplier::prepare(const Product& product) { return blocking_f
 // A vast product of whole blocks has the largest blocks, and makes every copy that any does.
 std::int64_t TileMultiplier::scratch_bound() const {
   constexpr std::int64_t kBlocks = 1024;
-  const std::int64_t depth = kPanelBytes / (tiles_.width * tiles_.element_bytes);
   return blocking_for({.rows = kBlocks * kBlockRows,
                        .columns = kBlocks * kBlockColumns,
-                       .depth = kBlocks * depth})
+                       .depth = kBlocks * panel_depth(tiles_)})
       .bytes;
 }
 
