@@ -45,7 +45,6 @@ IGNORED = {"_assert_tensor_metadata", "sym_constrain_range_for_size"}
 # In PyTorch only their first result has a gradient, which their decompositions do not say.
 WITH_STATISTICS = {
     "native_layer_norm",
-    "native_group_norm",
     "_weight_norm_interface",
     "_fused_rms_norm",
 }
