@@ -225,6 +225,17 @@ def test_second_derivatives_of_attention():
         follows_eager(penalty, layer, (2, 3, 4))
 
 
+def test_fake_quantization_passes_gradients_that_are_in_range():
+    def loss(model, x):
+        h, scales, zeros = model(x), torch.tensor([0.1, 0.2]), torch.tensor([0, 1]).int()
+        whole = torch.fake_quantize_per_tensor_affine(h, 0.1, 1, -2, 3)
+        return (
+            (whole + torch.fake_quantize_per_channel_affine(h, scales, zeros, 1, -2, 2)) * x
+        ).sum()
+
+    follows_eager(loss)
+
+
 def test_a_leaf_argument_collects_its_gradient(tmp_path):
     def loss(model, x):
         return slope(model(x), x).square().sum()

@@ -15,22 +15,16 @@ from gradatim._torch.source_locations import SourceLocations, users_line
 from gradatim._torch.types import Unsupported
 
 READS = "reading a value; return the tensor, or use torch.where"
-GRADIENTS = "a gradient or a backward hook of the code's own"
+FILLS_GRAD = "backward() or retain_grad(); use torch.autograd.grad or register_hook"
 REFUSED = {
     Tensor.data.__set__: "an assignment to .data; use copy_() under no_grad",
     Tensor.__deepcopy__: "a deep copy of a tensor; use clone()",
     **dict.fromkeys([Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__], READS),
     **dict.fromkeys([Tensor.__repr__, Tensor.__format__], "printing a tensor; return it instead"),
-    **dict.fromkeys(
-        [
-            Tensor.backward,
-            Tensor.register_hook,
-            Tensor.retain_grad,
-            torch.autograd.grad,
-            torch.autograd.backward,
-        ],
-        GRADIENTS,
-    ),
+    **dict.fromkeys([Tensor.backward, torch.autograd.backward, Tensor.retain_grad], FILLS_GRAD),
+    # `GradientCalls` takes these first where the Python is followed.
+    torch.autograd.grad: "a gradient of the code's own",
+    Tensor.register_hook: "a new backward hook on a tensor that outlasts the program",
 }
 GENERATOR_STATE = ("seed", "manual_seed", "initial_seed", "get_state", "set_state")
 SETS_FLAG = (Tensor.requires_grad_, Tensor.requires_grad.__set__)
