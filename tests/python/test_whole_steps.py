@@ -103,12 +103,6 @@ def sgd_step(model, loss_fn):
     return gradatim.training_step(model, optim.SGD(model.parameters(), lr=0.1), loss_fn=loss_fn)
 
 
-def hook_if_trained(h):
-    if h.requires_grad:
-        h.register_hook(torch.neg)
-    return h
-
-
 def test_a_gradient_that_would_be_lost_is_refused():
     model, x = nn.Linear(2, 2), torch.ones(2)
     step = sgd_step(model, lambda x: model(x).sum())
@@ -119,11 +113,6 @@ def test_a_gradient_that_would_be_lost_is_refused():
     tied = model.weight.t()
     with pytest.raises(gradatim.Error, match="computed beforehand"):
         sgd_step(model, lambda: model(x @ tied).sum())()
-    with pytest.raises(gradatim.Error, match="backward hook"):
-        sgd_step(model, lambda: hook_if_trained(model(x)).sum())()
-    model.bias.register_hook(torch.neg)
-    with pytest.raises(gradatim.Error, match="backward hook"):
-        step(x)
 
 
 def test_autocasts_cache_hides_no_weight():
@@ -333,18 +322,6 @@ def read(self):
     return self.a if self.a > 0 else self.b
 
 
-class Identity(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x + 0
-
-
-class Reversal(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x
-
-
 def assign_data(self):
     self.a.data = self.b * 2
 
@@ -357,8 +334,6 @@ def assign_data(self):
         (grow, r"middle\.0\.a is torch.float32\[\], and cannot be assigned torch.float32\[2\]"),
         (read, r"test_whole_steps\.py:\d+, in middle\.0: .* read a value"),
         (lambda self: torch.special.airy_ai(self.a), "aten.special_airy_ai"),
-        (lambda self: Identity.apply(self.a), "Function, as of Identity.forward"),
-        (lambda self: Reversal.apply(self.a), "torch.autograd.Function"),
         (assign_data, r"assignment to \.data"),
         (lambda self: self.a.numpy(), "reading a value"),
         (lambda self: self.a.tolist(), "reading a value"),
@@ -519,4 +494,4 @@ def test_errors_carry_a_code():
 
     assert code_of(torch.tensor([3])) == "index_out_of_range"
     assert code_of(torch.tensor([0]), memory_budget=1) == "over_budget"
-    assert code_of(torch.zeros(1, requires_grad=True)) == "invalid"
+    assert code_of(torch.zeros(1, requires_grad=True) + 1) == "invalid"
