@@ -5,6 +5,7 @@
 #include "base/fork.h"
 #include "compile/exported/bundle.h"
 #include "compile/exported/calls_seen.h"
+#include "compile/report/recompilation_watch.h"
 #include "compile/run/compute.h"
 #include "compile/trace/replay.h"
 #include "tensor/random.h"
@@ -40,8 +41,15 @@ struct StepCore::Impl {
   void call(Invocation& invocation, KeepCall keep, bool runs) {
     Profiler profiler(options.profile && runs);
     CallsSeen::Call seen = calls.look_at(invocation, keep);
-    calls.add(std::move(seen), record_once ? replay(invocation, runs, profiler)
-                                           : record(invocation, runs, profiler));
+    const RecompilationWatch::Shapes shapes = watch.look_at(invocation);
+    CallsSeen::Outcome outcome =
+        record_once ? replay(invocation, runs, profiler) : record(invocation, runs, profiler);
+    if (runs) {
+      watch.add(shapes, outcome.program);
+    } else {
+      watch.expect(outcome.program);
+    }
+    calls.add(std::move(seen), std::move(outcome));
   }
 
   CallsSeen::Outcome record(Invocation& invocation, bool runs, Profiler& profiler) {
@@ -124,6 +132,7 @@ struct StepCore::Impl {
   StepOptions options;
   bool record_once;
   CallsSeen calls;
+  RecompilationWatch watch;
   Runner runner;
   // Guards the rest. It is not held while the user's function runs.
   Mutex mutex;
