@@ -1,31 +1,32 @@
 """A module's call as one graph that stores to its state, for `training_step` and `export`."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from types import CodeType
 from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from gradatim import _C
-from gradatim._torch.arguments import ArgumentCopies, containers_in, notes_on
+from gradatim._torch.arguments import ArgumentCopies, Arguments, Writes, notes_on
 from gradatim._torch.escapes import Escapes, Tensors, fakes_in
 from gradatim._torch.gradients.calls import gradients_followed
 from gradatim._torch.masks.mode import Masks
-from gradatim._torch.modules import Scopes
-from gradatim._torch.python_state.holders import Contents, Site
+from gradatim._torch.modules import Scopes, initialized_if_lazy
+from gradatim._torch.python_state.decoys import call_without_using, report_uses_in
+from gradatim._torch.python_state.holders import Site
 from gradatim._torch.python_state.observer import Observer
 from gradatim._torch.python_state.state import Change, UsedState
 from gradatim._torch.reads import Reads
 from gradatim._torch.recorder import Recorder
 from gradatim._torch.refusals import refuse_builtin
-from gradatim._torch.regions import tensors_in, with_tensors
 from gradatim._torch.running import draw_key
-from gradatim._torch.types import SETTINGS, Type, Unsupported
+from gradatim._torch.trees import Path, Template, Tree, is_container
+from gradatim._torch.types import Type, Unsupported
 
 
 @dataclass
@@ -70,15 +71,15 @@ class Slot:
 class Captured:
     graph: _C.Graph
     slots: list[Slot]
-    # Empty tensors stand for the graph's outputs, which have these names and types.
-    result: Any
+    # Its tensors are the graph's outputs, which have these names and types.
+    result: Template
     outputs: list[tuple[str, Type]]
     # The graph with the extra outputs that `escapes` needs, for these fake tensors and then for
     # those in `argument_writes`.
     whole_graph: _C.Graph
     escapes: Escapes
     kept: list[tuple[Site, torch.Tensor]]
-    argument_writes: dict[int, Contents]
+    argument_writes: Writes | None
     # What the code changed, other than by the assignments that the graph repeats.
     changes: list[Change]
     # Says why a later call might not go as this one did, though every guard holds.
@@ -101,23 +102,15 @@ def used_state(model: torch.nn.Module, function: Callable[..., Any]) -> UsedStat
     return UsedState({"": model, "self" if hasattr(function, "__self__") else "loss_fn": function})
 
 
-def named_tensors(tree: Any, stem: str) -> list[tuple[str, torch.Tensor]]:
-    """Named as in C++: a key gives its own name, and a position follows the stem."""
-    named = []
-    for path, leaf in tree_flatten_with_path(tree)[0]:
-        if isinstance(leaf, torch.Tensor):
-            name = ".".join(keystr((key,)).strip("[].'") for key in path)
-            named.append((name if name[:1].isalpha() or name[:1] == "_" else stem + name, leaf))
-        elif not isinstance(leaf, SETTINGS):
-            raise Unsupported(
-                f"the {stem} holds a {type(leaf).__name__}; use tensors, numbers and "
-                "strings, in tuples, lists and dicts. In transformers, set use_cache=False"
-            )
-    return named
+def name_of(keys: list[str], stem: str) -> str:
+    """As in C++: a key gives its own name, and a position follows the stem."""
+    name = ".".join(keys)
+    return name if name[:1].isalpha() or name[:1] == "_" else stem + name
 
 
-def blank(tree: Any) -> Any:
-    return with_tensors(tree, [torch.empty(0)] * len(tensors_in(tree)))
+def input_name(arguments: Arguments, path: Path) -> str:
+    is_only = path[0] == 0 and len(arguments.args) == 1
+    return name_of(arguments.names(path)[is_only:], "input")
 
 
 def is_like(old: Any, new: Any) -> bool:
@@ -137,7 +130,10 @@ class Builder:
         self.state = state
         self.assignments: dict[_C.Tensor, Assignment] = {}
         self.changes: list[Change] = []
-        self.argument_writes: dict[int, Contents] = {}
+        self.argument_writes: Writes | None = None
+        # The new tensors in those, and by id the paths of the arguments' values.
+        self._passed: Tensors = []
+        self._value_paths: dict[int, Path] = {}
         self.slots: dict[_C.Tensor, Slot] = {}
         # The new value for each input that is written.
         self.stores: dict[_C.Tensor, _C.Tensor] = {}
@@ -147,34 +143,25 @@ class Builder:
     def call(
         self,
         function: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        arguments: Arguments,
         check_module: Callable[[torch.nn.Module], None] = lambda _: None,
     ) -> Any:
         """Records `function`, which uses the model. Its result has fake tensors in it."""
         memory = self.recorder.memory
-        named = named_tensors(args[0] if len(args) == 1 else args, "input") + named_tensors(
-            kwargs, "input"
-        )
-        given = [memory.add_input(tensor) for _, tensor in named]
-        for i, (argument, (name, tensor)) in enumerate(zip(given, named, strict=True)):
-            self.slots[argument.placeholder] = Slot(
-                name, "user_input", Type.of(tensor), partial(Call.argument, position=i)
-            )
-            vars(argument.alias.fake).update(notes_on(tensor))
+        given = [memory.add_input(tensor) for tensor in arguments.tensors]
+        for i, (path, tensor) in enumerate(arguments.tree.tensors.items()):
+            name, fetch = input_name(arguments, path), partial(Call.argument, position=i)
+            self.slots[given[i].placeholder] = Slot(name, "user_input", Type.of(tensor), fetch)
+            vars(given[i].alias.fake).update(notes_on(tensor))
 
-        originals = [container.owner for container in containers_in((args, kwargs))]
-        args, kwargs = with_tensors((args, kwargs), [argument.alias.fake for argument in given])
-        copies = ArgumentCopies((args, kwargs))
-        result = self._observe(partial(function, *args, **kwargs), check_module)
-        self.argument_writes = copies.take_writes()
-        if any(id(originals[i]) in self.state.reached.references for i in self.argument_writes):
-            raise Unsupported(
-                "the code changes a list or dict that it has both as an argument and under another "
-                "name; use only one of the two"
-            )
-
+        copies = ArgumentCopies(arguments, [argument.alias.fake for argument in given])
+        self.state.add_roots(copies.shared_values())
+        self._value_paths = copies.value_paths()
+        run = partial(function, *copies.arguments.args, **copies.arguments.kwargs)
+        result = self._observe(partial(call_without_using, copies.decoys(), run), check_module)
+        self._take_argument_writes(arguments, copies)
         self._check_borrowed()
+        self.recorder.freezer.refuse_early_uses()
         for argument in given:
             if argument.is_written():
                 raise Unsupported(
@@ -192,14 +179,41 @@ class Builder:
     ) -> Any:
         scopes = Scopes(self.model, self.recorder.locations)
 
-        def in_method(module: torch.nn.Module) -> AbstractContextManager[None]:
+        def in_method(module: torch.nn.Module, code: CodeType) -> AbstractContextManager[None]:
             check_module(module)
-            return scopes.inside(module)
+            return initialized_if_lazy(code) or scopes.inside(module)
 
         modes = gradients_followed(self.recorder, Reads(), Masks(self.recorder))
         observer = self.recorder.observer = Observer(in_method, refuse_builtin)
         with self.recorder.listening(), modes, observer.feeding(self.state.follower):
             return observer.call(function)
+
+    def _is_new(self, value: Any) -> bool:
+        return id(value) not in self.state.reached.references
+
+    def _take_argument_writes(self, arguments: Arguments, copies: ArgumentCopies) -> None:
+        self.argument_writes, contents = copies.take_writes(self._is_new)
+        self._refuse_hidden_tensors(contents, copies.paths, "puts in its argument")
+        self._passed = list(contents.tensors.values())
+        nodes = [node for node, _ in Tree.of(arguments.tree.root, is_container).branches.values()]
+        for path, _ in self.argument_writes.targets if self.argument_writes else ():
+            node = arguments.node_at(path)
+            if not self._is_new(node) or sum(node is other for other in nodes) > 1:
+                raise Unsupported(
+                    f"the code changes a {type(node).__name__} that it has both as an argument and "
+                    "under another name; use only one of the two"
+                )
+
+    def _refuse_hidden_tensors(self, tree: Tree, given: Container[int], verb: str) -> None:
+        """Later calls share the tree's values, which must therefore hold nothing of this one."""
+        values = [value for value in tree.values.values() if id(value) not in given]
+        report_uses_in(filter(self._is_new, values))
+        for value in values:
+            if list(fakes_in(value, self.recorder.memory, self.state.reached.references)):
+                raise Unsupported(
+                    f"the code {verb} a {type(value).__name__}, whose tensors cannot be taken out; "
+                    "keep them in tuples, lists, dicts or plain objects"
+                )
 
     def _check_borrowed(self) -> None:
         """The program reads and writes NumPy's memory only after all the Python has run."""
@@ -218,7 +232,9 @@ class Builder:
 
     def _sort_changes(self) -> None:
         """An assignment of a tensor like the one before becomes a store, and so is repeated."""
-        memory, changes = self.recorder.memory, self.state.changes()
+        memory = self.recorder.memory
+        changes = [one for one in self.state.changes() if not self.state.accept_if_renewal(one)]
+        report_uses_in(new for _, _, new in changes)
         keepers = Counter(memory.alias(fake).storage for _, fake in self._fakes_in(changes))
         stores = {}
         for change in changes:
@@ -271,13 +287,14 @@ class Builder:
     def finish(self, result: Any, counter: torch.Tensor) -> Captured:
         """`counter` is where the graph keeps its random key, if it draws any numbers."""
         memory = self.recorder.memory
-        outputs = named_tensors(result, "output")
+        tree = Tree.of(result, self._is_new, self._value_paths)
+        self._refuse_hidden_tensors(tree, self._value_paths, "returns")
+        outputs = [(name_of(tree.names(path), "output"), x) for path, x in tree.tensors.items()]
         values = [memory.read(tensor) for _, tensor in outputs]
         kept = list(
             {id(fake): (site, fake) for site, fake in self._fakes_in(self.changes)}.values()
         )
-        passed = [x for _, x in named_tensors(self.argument_writes, "argument")]
-        escaping = [memory.alias(x).fake for x in passed]
+        escaping = [memory.alias(x).fake for x in self._passed]
         self._add_state()
         if next_key := _C.next_random_key():
             self.stores[self.recorder.key] = next_key
@@ -297,12 +314,12 @@ class Builder:
         return Captured(
             graph,
             list(self.slots.values()),
-            blank(result),
+            Template(tree, self._value_paths),
             [(name, Type.of(tensor)) for name, tensor in outputs],
             _C.make_graph(inputs, values + extras, stores) if extras else graph,
             escapes,
             kept,
-            blank(self.argument_writes),
+            self.argument_writes,
             self.changes,
             self._why_unsettled(),
             self.state.reached.has_stream,

@@ -4,13 +4,16 @@ import functools
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from types import CodeType
 from typing import Any
 
 import torch
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from gradatim._torch.active import active
 from gradatim._torch.regions import record_pure
 from gradatim._torch.source_locations import SourceLocations
+from gradatim._torch.speculation import on_real_tensors
 from gradatim._torch.types import SETTINGS
 
 # The rest of a module's attributes are its settings.
@@ -31,6 +34,11 @@ class Scopes:
             for path, part in module.named_modules():
                 self._paths.setdefault(id(part), path)
         return self._locations.inside(self._paths.get(id(module)) or self._locations.scope)
+
+
+def initialized_if_lazy(code: CodeType) -> AbstractContextManager[None] | None:
+    """A lazy module makes real parameters, from the shapes of its inputs."""
+    return on_real_tensors() if code is LazyModuleMixin._infer_parameters.__code__ else None
 
 
 def contents_of(container: Any) -> dict[Any, Any]:

@@ -17,7 +17,9 @@ from torch.utils._pytree import (
 from gradatim import _C
 from gradatim._torch.gradients.engine import Unshareable
 from gradatim._torch.memory import Storage
-from gradatim._torch.types import SETTINGS, Unsupported, modes, signature_of
+from gradatim._torch.python_state.values import is_a
+from gradatim._torch.trees import Tree, is_container
+from gradatim._torch.types import SETTINGS, modes, signature_of
 
 if TYPE_CHECKING:
     from gradatim._torch.recorder import Recorder
@@ -126,7 +128,7 @@ def record_checkpoint(recorder: "Recorder", function: Callable[[], Any]) -> Any:
 class PureBody:
     body: _C.Pure = field(default_factory=_C.Pure)
     # The first call's result, which gives the structure and strides of later ones.
-    result: Any = None
+    result: Tree = field(default_factory=Tree)
     # Whether a result aliases an operand or another result, which a body cannot express.
     has_aliases: bool = False
 
@@ -146,12 +148,9 @@ def record_pure(
         return function(*arguments[0], **arguments[1])
     memory = recorder.memory
     leaves, structure = tree_flatten(arguments)
-    for leaf in leaves:
-        if not isinstance(leaf, (torch.Tensor, *SETTINGS)):
-            raise Unsupported(
-                f"a pure function or module cannot take a {type(leaf).__name__}; pass "
-                "tensors and numbers. In transformers, set use_cache=False"
-            )
+    # The function may change an object, such as a cache, and a body could not repeat that.
+    if not all(is_a(leaf, (torch.Tensor, *SETTINGS)) for leaf in leaves):
+        return function(*arguments[0], **arguments[1])
     tensors = tensors_in(leaves)
     key = (identity, str(structure), modes(), *map(signature_of, [*leaves, *state]))
     pure = recorder.bodies.setdefault(key, PureBody())
@@ -166,10 +165,11 @@ def record_pure(
         }
         with memory.body(stand_ins):
             args, kwargs = with_tensors(arguments, fakes)
-            pure.result = function(*args, **kwargs)
-            storages = [memory.alias(x).storage for x in fakes + tensors_in(pure.result)]
+            pure.result = Tree.of(function(*args, **kwargs), is_container)
+            results = list(pure.result.tensors.values())
+            storages = [memory.alias(x).storage for x in fakes + results]
             pure.has_aliases = len(set(storages)) < len(storages)
-            return [memory.read(x) for x in tensors_in(pure.result)]
+            return [memory.read(x) for x in results]
 
     recorder.locations.locate()
     values = None
@@ -179,6 +179,6 @@ def record_pure(
         return function(*arguments[0], **arguments[1])
     fakes = [
         memory.fresh(value, old.stride(), device=old.device)
-        for value, old in zip(values, tensors_in(pure.result), strict=True)
+        for value, old in zip(values, pure.result.tensors.values(), strict=True)
     ]
-    return with_tensors(pure.result, fakes)
+    return pure.result.with_leaves(fakes, {}).root

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 from gradatim._torch.python_state.evaluation import evaluate
+from gradatim._torch.python_state.holders import RequiresGrad
 from gradatim._torch.python_state.mentions import (
     Chain,
     Mentions,
@@ -98,6 +99,8 @@ class Follower:
         self.reach = Reach()
         # The first call that reached outside the process, and where.
         self.outside: str | None = None
+        # By the id of each tensor whose `requires_grad` the code has set.
+        self.flags: dict[int, RequiresGrad] = {}
         self._stack: list[Running] = []
 
     def enter(self, frame: FrameType) -> None:
@@ -121,6 +124,11 @@ class Follower:
         if self._stack:
             self._stack[-1].returned = result
             self.reach.use([result], self._stack[-1].loose)
+
+    def watch_flag(self, x: torch.Tensor) -> None:
+        if id(x) not in self.flags:
+            self.flags[id(x)] = RequiresGrad(x)
+            self.flags[id(x)].is_whole = True
 
     def call_builtin(self, builtin: Any) -> None:
         running = self._stack[-1]

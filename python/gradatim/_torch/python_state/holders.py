@@ -85,6 +85,10 @@ class Holder:
         for key, old, _ in self.changes():
             self.write(key, old)
 
+    def fill(self, contents: Contents) -> None:
+        for key in self.read() | contents:
+            self.write(key, contents.get(key, Missing))
+
 
 class Entries(Holder):
     """A dict. The methods of a subclass are passed over, since they are code that is observed."""
@@ -201,8 +205,14 @@ class Fields(Attributes):
         contents = {}
         for name, descriptor in self.descriptors.items():
             with contextlib.suppress(AttributeError):
-                contents[name] = descriptor.__get__(self.owner)
+                contents[name] = self._read_field(name, descriptor)
         return contents
+
+    def _read_field(self, name: str, descriptor: Any) -> Any:
+        # A lazy module and its parameters change their class, and with it this descriptor.
+        if name == "__dict__" and not is_a(self.owner, descriptor.__objclass__):
+            return object.__getattribute__(self.owner, name)
+        return descriptor.__get__(self.owner)
 
     def use(self, key: Any) -> Any:
         return super().use(key) if key in self.descriptors else Missing
@@ -244,6 +254,19 @@ class ContextVariable(Holder):
         # Only the token of the code's own `set` could unset it.
         if value is not Missing:
             self.owner.set(value)
+
+
+class RequiresGrad(Holder):
+    def read(self) -> Contents:
+        with torch._C.DisableTorchFunction():
+            return {None: self.owner.requires_grad}
+
+    def write(self, key: Any, value: Any) -> None:
+        with torch._C.DisableTorchFunction():
+            self.owner.requires_grad = value
+
+    def describe(self, key: Any) -> str:
+        return f"the requires_grad of a tensor of shape {list(self.owner.shape)}"
 
 
 class Cache(Holder):

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 import torch
@@ -21,12 +21,12 @@ Result = TypeVar("Result")
 
 PACKAGE = f"{Path(__file__).parents[2]}/"
 STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen ")
-# They count handles and modules, or pass calls on to modes or past Dynamo.
+# They count handles and modules, label profiles, or pass calls on to modes or past Dynamo.
 BOOKKEEPING = {
     TORCH + file
     for file in (
         *("utils/hooks.py", "_dynamo/mutation_guard.py", "overrides.py", "_compile.py"),
-        "_library/simple_registry.py",
+        *("_library/simple_registry.py", "autograd/profiler.py"),
     )
 }
 
@@ -79,7 +79,7 @@ class Observer:
 
     def __init__(
         self,
-        in_method: Callable[[torch.nn.Module], AbstractContextManager[Any]],
+        in_method: Callable[[torch.nn.Module, CodeType], AbstractContextManager[Any]],
         check: Callable[[Any], None],
     ) -> None:
         self._in_method = in_method
@@ -109,6 +109,11 @@ class Observer:
         for follower in self._followers:
             follower.reach.add_root(name, value)
 
+    def watch_flag(self, x: torch.Tensor) -> None:
+        """Before its `requires_grad` is set."""
+        for follower in self._followers:
+            follower.watch_flag(x)
+
     def call(self, function: Callable[[], Result]) -> Result:
         hook, outer = self._on_event, sys.getprofile()
 
@@ -119,6 +124,8 @@ class Observer:
             finally:
                 is_hooked = sys.getprofile() is hook
                 sys.setprofile(outer)
+                while self._frames:
+                    self._frames.pop()[1].close()
                 # Python removes a hook that raises, and the code may have caught the error.
                 if not is_hooked:
                     raise self._fault or Unsupported(
@@ -158,7 +165,7 @@ class Observer:
         if code.co_argcount and is_a(
             first := frame.f_locals.get(code.co_varnames[0]), torch.nn.Module
         ):
-            stack.enter_context(self._in_method(first))
+            stack.enter_context(self._in_method(first, code))
         self._frames.append((frame, stack))
         self._top = frame
         if id(code) in MODULE_ATTRIBUTE_METHODS:

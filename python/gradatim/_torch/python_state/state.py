@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from gradatim._torch.python_state.follower import Follower
 from gradatim._torch.python_state.holders import Buffer, Cache, Elements, Holder, Site
 from gradatim._torch.python_state.reach import Reached
-from gradatim._torch.python_state.values import differences, tensors_at
+from gradatim._torch.python_state.values import IMMUTABLE, differences, is_same, tensors_at
 
 
 class Change(NamedTuple):
@@ -26,6 +26,15 @@ def changes_in(holder: Holder) -> Iterator[Change]:
             yield Change(Site(holder, key, path), old, new)
 
 
+def is_renewal(old: Any, new: Any) -> bool:
+    return (
+        type(old) is type(new) is list
+        and bool(new)
+        and IMMUTABLE.issuperset(map(type, new))
+        and is_same(tuple(old), tuple(new))
+    )
+
+
 class UsedState:
     """Its follower must see the run, which can get only at what `roots` and globals lead to."""
 
@@ -33,6 +42,10 @@ class UsedState:
         self.follower = Follower()
         self._roots = roots
         self.follower.reach.use(roots.values())
+
+    def add_roots(self, roots: dict[str, Any]) -> None:
+        """Objects that the run is given, and that count only as far as it names them."""
+        self._roots |= roots
 
     @functools.cached_property
     def reached(self) -> Reached:
@@ -60,7 +73,19 @@ class UsedState:
         return all(self.reached.references[id(value)] == 1 for value in around)
 
     def changes(self) -> list[Change]:
-        return [change for holder in self.reached.holders for change in changes_in(holder)]
+        holders = [*self.reached.holders, *self.follower.flags.values()]
+        return [change for holder in holders for change in changes_in(holder)]
+
+    def accept_if_renewal(self, change: Change) -> bool:
+        """A new list of the same strings or numbers is no change. Guards then watch that one."""
+        site, old, new = change
+        if site.path or id(new) in self.reached.references or not is_renewal(old, new):
+            return False
+        holder = Elements(new)
+        holder.is_whole, holder.name = True, str(site)
+        site.holder.before[site.key] = new
+        self.reached.holders.append(holder)
+        return True
 
     def hidden_use(self) -> str | None:
         """Says what the run used that no guard can compare, if anything."""

@@ -1,8 +1,9 @@
 """When two Python values would be captured alike."""
 
+import gc
 import operator
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ IMMUTABLE = frozenset(
 )
 # What code can learn about a tensor without an op.
 signature = operator.attrgetter("shape", "dtype", "requires_grad", "is_cpu")
+NOT_SEARCHED = (type, types.ModuleType, types.FrameType, torch.Tensor, torch.nn.Module)
 Path = tuple[int, ...]
 
 
@@ -58,6 +60,22 @@ def tensors_at(value: Any, path: Path = ()) -> Iterator[tuple[Path, torch.Tensor
     elif is_a(value, tuple):
         for i, part in enumerate(value):
             yield from tensors_at(part, (*path, i))
+
+
+def held_in(values: Iterable[Any], kinds: Any) -> Iterator[Any]:
+    """The objects of those classes among the values, or in them at any depth short of a module."""
+    pending, seen = list(values), set()
+    while pending:
+        value = pending.pop()
+        if type(value) in IMMUTABLE or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if is_a(value, kinds):
+            yield value
+        elif is_a(value, types.FunctionType):
+            pending += value.__closure__ or ()
+        elif not is_a(value, NOT_SEARCHED):
+            pending += gc.get_referents(value)
 
 
 def with_part(value: Any, path: Path, part: Any) -> Any:

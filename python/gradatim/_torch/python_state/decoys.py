@@ -1,0 +1,146 @@
+"""Finding out that code does not read a value, by giving it a decoy which reports any use.
+
+The names that code mentions cannot show that: a file name goes wherever its batch goes.
+"""
+
+import dis
+import enum
+import functools
+import itertools
+import sys
+import types
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, TypeVar
+
+from gradatim._torch.python_state.observer import Role, role_of
+from gradatim._torch.python_state.values import held_in, is_a
+
+Result = TypeVar("Result")
+
+# Special methods that do not use an instance's value.
+NOT_USES = {
+    *("__class__", "__class_getitem__", "__init_subclass__", "__subclasshook__", "__set_name__"),
+    *("__new__", "__init__", "__del__", "__getattribute__", "__getattr__", "__get__"),
+}
+# They tell objects apart, and call no method of theirs.
+IDENTIFIERS = {"type", "id", "is_", "is_not"}
+IDENTIFYING_OPS = {"MATCH_SEQUENCE", "MATCH_MAPPING"}
+SINGLETONS = (type(None), bool, type(...))
+
+
+class ValuesRead(BaseException):
+    """Ends a run that needs the values behind decoys. `except Exception` lets it pass."""
+
+    def __init__(self, keys: Iterable[Any]) -> None:
+        self.keys = set(keys)
+
+
+class Decoy:
+    """It shows only its value's class. No built-in function takes it for a string or a number."""
+
+    __slots__ = ("facts",)
+
+    def __getattribute__(self, name: str) -> Any:
+        kind, _, _ = facts_of(self)
+        if name == "__class__":
+            return kind
+        if kind.__dictoffset__ or hasattr(kind, name) or hasattr(kind, "__getattr__"):
+            report_use(self)
+        raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
+
+
+def facts_of(decoy: Decoy) -> tuple[type, Any, set[Any]]:
+    """The class of the value, its key, and where to note that key if it is used."""
+    facts: tuple[type, Any, set[Any]] = object.__getattribute__(decoy, "facts")
+    return facts
+
+
+def report_use(decoy: Decoy, *_: Any, **__: Any) -> NoReturn:
+    _kind, key, used = facts_of(decoy)
+    # An extension may swallow the exception.
+    used.add(key)
+    raise ValuesRead(used)
+
+
+@functools.lru_cache(256)
+def decoy_class(kind: type) -> type:
+    """It has the same special methods, by which abstract base classes go."""
+    members = {name: one for base in reversed(kind.__mro__) for name, one in vars(base).items()}
+    methods = {
+        name: report_use if callable(member) else None
+        for name, member in members.items()
+        if name.startswith("__")
+        and name not in NOT_USES
+        and (callable(member) or name == "__hash__")
+    }
+    return type("Decoy", (Decoy,), {"__slots__": (), **methods})
+
+
+def can_be_hidden(value: Any) -> bool:
+    return not (is_a(value, (*SINGLETONS, enum.Enum)) or callable(value))
+
+
+def decoys_for(values: dict[Any, Any]) -> dict[Any, Decoy]:
+    used: set[Any] = set()
+    decoys = {key: decoy_class(type(value))() for key, value in values.items()}
+    for key, decoy in decoys.items():
+        object.__setattr__(decoy, "facts", (type(values[key]), key, used))
+    return decoys
+
+
+def report_uses_in(values: Iterable[Any]) -> None:
+    """Counts each decoy that they hold as used."""
+    for decoy in (found := list(held_in(values, Decoy))):
+        _, key, used = facts_of(decoy)
+        used.add(key)
+    if found:
+        report_use(found[0])
+
+
+@functools.lru_cache(4096)
+def identifies_objects(code: types.CodeType) -> bool:
+    """Whether it may tell a decoy from its value, as by `is` or `type`, and not use it."""
+    return any(
+        now.opname in IDENTIFYING_OPS
+        or (now.opname == "LOAD_GLOBAL" and now.argval in IDENTIFIERS)
+        or (now.opname.startswith("LOAD_") and now.argval in ("is_", "is_not"))
+        or (now.opname == "IS_OP" and not is_singleton(before))
+        for before, now in itertools.pairwise(dis.get_instructions(code))
+    )
+
+
+def is_singleton(instruction: dis.Instruction) -> bool:
+    return instruction.opname == "LOAD_CONST" and is_a(instruction.argval, SINGLETONS)
+
+
+def on_event(frame: types.FrameType, event: str, argument: Any) -> Any:
+    """Sees the uses that call no method of a decoy. A built-in's refusal is a TypeError."""
+    if event == "call":
+        # As for the observer, a library counts only while it works for the user's code.
+        role, caller = role_of(frame), frame.f_back
+        if not (role is Role.USER or (role is Role.LIBRARY and caller and caller.f_trace)):
+            return None
+        frame.f_trace_lines = False
+    is_refused = event == "exception" and issubclass(argument[0], TypeError)
+    if is_refused or identifies_objects(frame.f_code):
+        report_uses_in(frame.f_locals.values())
+    return on_event
+
+
+def call_without_using(decoys: list[Decoy], function: Callable[[], Result]) -> Result:
+    """Raises `ValuesRead` unless the function goes as it would with any values in their place."""
+    if not decoys:
+        return function()
+    _, _, used = facts_of(decoys[0])
+    outer = sys.gettrace()
+    sys.settrace(on_event)
+    try:
+        return function()
+    except Exception:
+        # With the real values it may succeed, or else fail with its own message.
+        used.update(() if used else (facts_of(one)[1] for one in decoys))
+        raise
+    finally:
+        sys.settrace(outer)
+        if used:
+            raise ValuesRead(used)
