@@ -9,7 +9,7 @@ DEV := scripts/with-env --dev
 BUILD := $(RUN) cmake --build --parallel $(JOBS) --preset
 CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.[ch]')
 
-.PHONY: build cuda python demo test test-pip sanitize fuzz lint format bench gpu-check install dist wheel clean
+.PHONY: build cuda python demo test test-pip test-pip-suite sanitize fuzz lint format bench gpu-check install dist wheel clean
 .NOTPARALLEL:
 
 build: build/release/build.ninja
@@ -34,8 +34,12 @@ test: python
 
 # Building first fills ccache for pip's builds. The two Pythons run side by side.
 test-pip: python
-	$(BUILD) release --target gradatim-cli gradatim-make-step
+	$(BUILD) release
 	printf '%s\n' conda system | xargs -n 1 -P $(JOBS) $(DEV) pytest -q tests/python/test_wheel.py -k
+
+test-pip-suite: python
+	$(BUILD) release
+	GRADATIM_TEST_WHOLE_SUITE=1 $(DEV) pytest -s tests/python/test_wheel.py -k the_suite
 
 sanitize:
 	$(DEV) cmake --preset sanitize

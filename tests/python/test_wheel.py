@@ -24,6 +24,9 @@ x = torch.ones(3, requires_grad=True)
 torch.compile(lambda x: (x * x).sum(), backend="gradatim", options={"strict": True})(x).backward()
 print(x.grad.tolist())
 """
+# What the Python tests need beside PyTorch, JAX and NumPy.
+FOR_TESTS = ["pytest-xdist", "expecttest", "torchvision", "transformers", "peft", "lightning"]
+CAPTURES = re.compile(r'gradatim\.(training_step|export|scan)\b|backend="gradatim"|from twins ')
 # With the flags of `make test`, the build finds most of its objects in ccache.
 SAME_FLAGS = "--config-settings=cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON"
 
@@ -94,6 +97,25 @@ def test_the_examples_in_the_readme_run(programs, tmp_path):
 
 def test_pytorch_finds_the_backend(programs, tmp_path):
     assert run(programs / "python", "-c", BACKEND, folder=tmp_path) == "[2.0, 2.0, 2.0]\n"
+
+
+def files_that_capture_pytorch():
+    files = sorted(set(ROOT.glob("tests/python/test_*.py")) - {Path(__file__)})
+    return [file for file in files if CAPTURES.search(file.read_text())]
+
+
+@pytest.mark.parametrize("programs", ["system"], indirect=True)
+def test_the_suite_passes_with_the_newest_packages(programs, tmp_path):
+    """The part that captures PyTorch, or all of it for `make test-pip-suite`."""
+    run(programs / "pip", "install", "--no-compile", *FOR_TESTS, folder=tmp_path)
+    files = [] if os.getenv("GRADATIM_TEST_WHOLE_SUITE") else files_that_capture_pytorch()
+    # The package is the wheel's. The other programs, MPI and the compilers are the checkout's.
+    env = without("PYTHONPATH") | {
+        "PATH": f"{programs}:{os.environ['PATH']}",
+        "OMP_WAIT_POLICY": "passive",
+    }
+    options = ["-q", "-n", "2", "--dist=loadfile", "-p", "no:cacheprovider"]
+    subprocess.run([programs / "pytest", *options, *files], cwd=ROOT, env=env, check=True)
 
 
 def test_the_command_trains(programs, tmp_path):
