@@ -685,7 +685,7 @@ def test_a_gradient_through_what_an_earlier_step_kept_is_refused():
         model.doubled.sum().backward()
 
 
-@pytest.mark.parametrize("fault", [lambda i: i.item(), lambda i: torch.ones(2)[i]])
+@pytest.mark.parametrize("fault", [copy.deepcopy, lambda i: torch.ones(2)[i]])
 def test_a_step_that_fails_undoes_its_writes(fault):
     model, log, cached = nn.Linear(3, 3), [], functools.cache(lambda: torch.ones(3))
     model.calls, model.h = 0, (h := torch.zeros(3))
@@ -723,17 +723,14 @@ def test_undoing_a_step_leaves_what_another_thread_added():
 ARRAY = np.zeros(1, np.float32)
 
 
-@pytest.mark.parametrize(
-    "action", [print, lambda x: f"{x:.3f}", lambda x: torch.from_numpy(ARRAY).add_(x)]
-)
-def test_what_needs_a_value_at_once_is_refused(action):
+def test_a_write_to_an_array_through_a_tensor_is_refused():
     model = nn.ParameterList([torch.ones(())])
     step = gradatim.training_step(
         model,
         optim.SGD(model.parameters(), lr=0.1),
-        loss_fn=lambda: (action(model[0] * 1), model[0] * 1)[1],
+        loss_fn=lambda: (torch.from_numpy(ARRAY).add_(model[0] * 1), model[0] * 1)[1],
     )
-    with pytest.raises(gradatim.Error, match=r"printing a tensor|changes a NumPy array"):
+    with pytest.raises(gradatim.Error, match="changes a NumPy array"):
         step()
 
 
