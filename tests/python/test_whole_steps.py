@@ -337,7 +337,6 @@ def assign_data(self):
         (assign_data, r"assignment to \.data"),
         (lambda self: self.a.numpy(), "reading a value"),
         (lambda self: self.a.tolist(), "reading a value"),
-        (lambda self: self.a.requires_grad_(), "change to requires_grad"),
         (lambda self: copy.deepcopy(self.a), "deep copy"),
         (lambda self: self.recent.append(self.a + 1), r"a tensor in middle\.0\.recent\[0\]"),
         (gradatim.compiler.disable(new_value), "new_value is disabled"),

@@ -22,6 +22,7 @@ from gradatim._torch.boundaries import boundaries, chains_results
 from gradatim._torch.dynamo import allow_recurrent_layers
 from gradatim._torch.function import Function
 from gradatim._torch.piece import Piece
+from gradatim._torch.recompilations import GraphRecompilations
 from gradatim._torch.types import Unsupported, has_storage, modes, signature_of, storage_of
 
 MAX_PIECES = 256
@@ -73,6 +74,8 @@ class Compiled:
         self.taken: dict[int, list[Node]] = {}
         # For each piece, by start and signature: its end, and what runs it.
         self.pieces: OrderedDict[Any, tuple[int, Step]] = OrderedDict()
+        self.plans = 0
+        self.recompilations = GraphRecompilations()
         self.warned: set[str] = set()
         self.lock = Lock()
 
@@ -93,7 +96,10 @@ class Compiled:
             values = dict(zip(self.placeholders, arguments, strict=True))
             for node in self.prologue:
                 values[node] = nodes.run(node, values)
-            return self._run(values)
+            plans, result = self.plans, self._run(values)
+            if self.plans > plans:
+                self.recompilations.note_compilation(values, [*self.placeholders, *self.prologue])
+            return result
 
     def _run(self, values: nodes.Values) -> Any:
         start = 0
@@ -134,6 +140,7 @@ class Compiled:
         with self.lock:
             if key not in self.pieces:
                 self.pieces[key] = self._plan(start, leaves, structure)
+                self.plans += 1
                 if len(self.pieces) > MAX_PIECES + len(self.body):
                     self.pieces.popitem(last=False)
             self.pieces.move_to_end(key)

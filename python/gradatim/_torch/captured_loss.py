@@ -2,7 +2,7 @@
 
 import operator
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import repeat
@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 from gradatim import _C
 from gradatim._torch import hooks
-from gradatim._torch.arguments import repeat_writes, signature_of_arguments
+from gradatim._torch.arguments import Arguments, ChangingValues
 from gradatim._torch.assemble import refuse_unless_repeatable
 from gradatim._torch.capture import Builder, Call, Captured, used_state
 from gradatim._torch.escapes import Tensors, become, with_spent_graph
@@ -24,8 +24,8 @@ from gradatim._torch.paths import Paths
 from gradatim._torch.programs import Programs
 from gradatim._torch.python_state.guards import Guards
 from gradatim._torch.python_state.state import Change, UsedState
+from gradatim._torch.recompilations import StepRecompilations
 from gradatim._torch.recorder import Recorder, record
-from gradatim._torch.regions import tensors_in, with_tensors
 from gradatim._torch.replays import Replay, Replays
 from gradatim._torch.running import prepare, run
 from gradatim._torch.speculation import Decision, Prober, Speculation
@@ -69,17 +69,6 @@ def argument_types(captured: Captured) -> str:
     return str([slot.like for slot in captured.slots if slot.kind == "user_input"])
 
 
-def on_devices(arguments: Any, devices: Iterator[Any]) -> Any:
-    """Arguments of the same signature, whose tensors are empty."""
-    return tree_map_only(
-        torch.Tensor,
-        lambda x: torch.empty_strided(
-            x.shape, x.stride(), dtype=x.dtype, device=next(devices), requires_grad=x.requires_grad
-        ),
-        arguments,
-    )
-
-
 def write_back(captured: Captured, targets: Tensors, inputs: Tensors) -> None:
     written = []
     for slot, x, dense in zip(captured.slots, targets, inputs, strict=True):
@@ -91,11 +80,11 @@ def write_back(captured: Captured, targets: Tensors, inputs: Tensors) -> None:
     torch.autograd.graph.increment_version(written)
 
 
-def keep_escapes(captured: Captured, tensors: Tensors, arguments: Any) -> None:
+def keep_escapes(captured: Captured, tensors: Tensors, arguments: Arguments) -> None:
     for (_, fake), real in zip(captured.kept, tensors, strict=False):
         become(fake, real)
     if captured.argument_writes:
-        repeat_writes(captured.argument_writes, tensors[len(captured.kept) :], arguments)
+        captured.argument_writes.repeat(tensors[len(captured.kept) :], arguments)
 
 
 def settle_numbers(changes: list[Change], old: set[int]) -> None:
@@ -140,6 +129,8 @@ class CapturedLoss:
         self._memory_budget = memory_budget
         self._replays = Replays()
         self._programs = Programs()
+        self._changing = ChangingValues()
+        self._recompilations = StepRecompilations(loss_fn)
         self._prober = Prober(runner)
         self._defers = True
         self._counter = torch.zeros((), dtype=torch.int64, device="cpu")
@@ -148,9 +139,9 @@ class CapturedLoss:
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Returns the loss, or `(loss, aux)`. A call that fails changes nothing."""
-        arguments = args, kwargs
-        setting, signature = self._setting(), signature_of_arguments(arguments)
-        call, paths = Call(tensors_in(arguments)), self._replays.paths(setting, signature)
+        arguments = Arguments(args, kwargs)
+        setting, signature = self._setting(), arguments.signature()
+        call, paths = Call(arguments.tensors), self._replays.paths(setting, signature)
         check_leaves(call.arguments, self._epilogue.trains)
         if not paths.are_abandoned or self._memory_budget:
             # The call's decisions, as far as probes have found them.
@@ -169,7 +160,9 @@ class CapturedLoss:
         if paths.are_too_many:
             paths.report_uncompiled(bool(self._memory_budget))
             return self._run_uncompiled(args, kwargs)
-        capture = partial(self._capture_and_run, setting, signature, arguments, call, paths)
+        mode = self._replays.current_mode(setting)
+        attempt = partial(self._capture_and_run, setting, mode, call, paths)
+        capture = partial(self._changing.capture, mode, arguments, attempt)
         with suppress(StandInRefused):
             return capture()
         self._defers = False
@@ -179,7 +172,7 @@ class CapturedLoss:
             self._defers = True
             raise
 
-    def _replay(self, replay: Replay, arguments: Any, call: Call, path: list[bytes]) -> Any:
+    def _replay(self, replay: Replay, arguments: Arguments, call: Call, path: list[bytes]) -> Any:
         check_leaves(call.arguments, replay.hooks.covers)
         if not replay.decisions:
             return self._run(replay, arguments, call)
@@ -204,9 +197,9 @@ class CapturedLoss:
         return self._epilogue.signature(), modes(), hooks.active_modes()
 
     def _capture_and_run(
-        self, setting: Any, signature: Any, arguments: Any, call: Call, paths: Paths
+        self, setting: Any, mode: object, call: Call, paths: Paths, arguments: Arguments
     ) -> Any:
-        mode, like = self._replays.current_mode(setting), on_devices(arguments, repeat("meta"))
+        signature, like = arguments.lasting_signature(), arguments.on_devices(repeat("meta"))
         state = used_state(self._model, self._loss_fn)
         with state.undone_on_error():
             captured, leaves, decisions = self._capture(state, arguments, call)
@@ -217,6 +210,7 @@ class CapturedLoss:
                 paths.add(decisions, _C.split_constants(captured.whole_graph)[0])
             types = [slot.like for slot in captured.slots]
             prepare(self._runner, graph, types, len(call.arguments))
+            self._recompilations.note_capture(arguments, self._runner, captured.unsettled)
         parameters = [slot.fetch(Call([])) for slot in captured.slots if slot.kind == "parameter"]
         guards = None if captured.unsettled else Guards(state, parameters)
         replay = Replay(
@@ -239,10 +233,13 @@ class CapturedLoss:
         return result
 
     def _capture(
-        self, state: UsedState, arguments: Any, call: Call, earlier: list[Decision] | None = None
+        self,
+        state: UsedState,
+        arguments: Arguments,
+        call: Call,
+        earlier: list[Decision] | None = None,
     ) -> tuple[Captured, Tensors, list[Decision]]:
         """Also gives the tensors that eager mode would take a gradient for."""
-        args, kwargs = arguments
 
         def capture(recorder: Recorder) -> tuple[Captured, Tensors, list[Decision]]:
             builder = Builder(recorder, self._model, state)
@@ -263,7 +260,7 @@ class CapturedLoss:
                 return loss, result
 
             try:
-                loss, result = builder.call(forward, args, kwargs, hooks.refuse_on_module)
+                loss, result = builder.call(forward, arguments, hooks.refuse_on_module)
             except Exception as error:
                 if speculation.has_deferred:
                     raise StandInRefused from error
@@ -293,7 +290,7 @@ class CapturedLoss:
     def _run(
         self,
         replay: Replay,
-        arguments: Any,
+        arguments: Arguments,
         call: Call,
         on_failure: Callable[[], None] = lambda: None,
     ) -> Any:
@@ -331,7 +328,7 @@ class CapturedLoss:
                     write_back(captured, targets, inputs)
                     captured.commit()
                     keep_escapes(captured, captured.escapes.realize(tensors, extras), arguments)
-        return with_tensors(captured.result, outputs)
+        return captured.result.fill(outputs, arguments.value_at)
 
     def graphs_to_save(self) -> list[Captured]:
         """One for each set of shapes that has run in the latest mode."""
@@ -351,7 +348,7 @@ class CapturedLoss:
         try:
             with torch.enable_grad():
                 devices = (slot.like.device for slot in replay.captured.slots)
-                arguments = on_devices(replay.arguments, devices)
+                arguments = replay.arguments.on_devices(devices)
                 return self._capture(state, arguments, Call([]), replay.decisions)[0]
         finally:
             state.undo()

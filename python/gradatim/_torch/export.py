@@ -8,6 +8,7 @@ import torch
 
 from gradatim import _C
 from gradatim._loaded import ExportedStep
+from gradatim._torch.arguments import Arguments, refuse_lost_inputs
 from gradatim._torch.assemble import assemble, refuse_unless_repeatable
 from gradatim._torch.capture import Builder, Captured, used_state
 from gradatim._torch.python_state.holders import Cache
@@ -61,6 +62,8 @@ def export(
     if isinstance(example_inputs, Mapping):
         example_inputs, kwargs = (), {**example_inputs, **(kwargs or {})}
     args = (example_inputs,) if isinstance(example_inputs, torch.Tensor) else tuple(example_inputs)
+    arguments = Arguments(args, kwargs or {})
+    refuse_lost_inputs(arguments)
     with torch.random.fork_rng(devices=[]):
         counter = draw_key()
 
@@ -68,7 +71,7 @@ def export(
         state = used_state(module, module)
         undo.callback(state.undo)
         builder = Builder(recorder, module, state)
-        return builder.finish(builder.call(module, args, kwargs or {}), counter)
+        return builder.finish(builder.call(module, arguments), counter)
 
     # A no_grad around the export must not apply to the exported module.
     with torch.enable_grad(), ExitStack() as undo:

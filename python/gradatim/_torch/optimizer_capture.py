@@ -317,7 +317,7 @@ class CapturedUpdate:
         step = step.__wrapped__ if getattr(step, "hooked", False) else step
         used = UsedState({"optimizer": optimizer, "step": step})
         recorder.locations = UpdateLocations()
-        observer = recorder.observer = Observer(lambda _: nullcontext(), refuse_builtin)
+        observer = recorder.observer = Observer(lambda *_: nullcontext(), refuse_builtin)
         given, attributes = dict(own), vars(optimizer)
         with used.undone_on_error(), ExitStack() as stack:
             self._real = dict(attributes)

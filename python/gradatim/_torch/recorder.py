@@ -19,6 +19,7 @@ from gradatim._torch.active import active
 from gradatim._torch.autocast import autocasting, autocasts_inside
 from gradatim._torch.checkpoints import Checkpoints, checkpoint_intercepted
 from gradatim._torch.fakes import FAKES
+from gradatim._torch.freezing import Freezer
 from gradatim._torch.gradients.backward_ops import BACKWARD_OPS
 from gradatim._torch.gradients.engine import Engine
 from gradatim._torch.complex_parts import ComplexParts
@@ -77,6 +78,7 @@ class Recorder(TorchDispatchMode):
         self.checkpoints = Checkpoints(self)
         self._complex = ComplexParts(self.memory)
         self.engine = Engine(self)
+        self.freezer = Freezer(self)
         # The ops that are being decomposed.
         self._open: list[Any] = []
 
@@ -103,7 +105,7 @@ class Recorder(TorchDispatchMode):
         self, op: Any, types: Any, args: Arguments = (), kwargs: Options | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if op.namespace == "prim":
+        if op.namespace in ("prim", "profiler"):
             return op(*args, **kwargs)
         if self._open:
             return self._record(op, args, kwargs)

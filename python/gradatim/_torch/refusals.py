@@ -10,6 +10,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 
+from gradatim._torch.active import active
 from gradatim._torch.memory import Memory
 from gradatim._torch.source_locations import SourceLocations, users_line
 from gradatim._torch.types import Unsupported
@@ -45,7 +46,9 @@ class Guard(TorchFunctionMode):
             flag = next(iter([*args[1:], *kwargs.values()]), True)
             if isinstance(args[0], FakeTensor) and flag:
                 return args[0]
-            if flag != self._requires_grad(args[0]):
+            if not isinstance(args[0], FakeTensor) and active.recorder:
+                active.recorder.freezer.set_flag(args[0], flag)
+            elif flag != self._requires_grad(args[0]):
                 fault = "a change to requires_grad; use detach(), or make the change between steps"
         if fault:
             raise Unsupported(f"Gradatim cannot compile {fault}, {self.locations.locate()}")

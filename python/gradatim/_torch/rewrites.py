@@ -119,7 +119,7 @@ def lift_fresh(x: Tensor) -> Tensor:
         if active.recorder and x.is_cpu and not x.untyped_storage().resizable():
             active.recorder.borrowed.append((x, x.numpy().tobytes()))
             return x
-        number = x.item() if x.numel() == 1 else None
+        number = None if x.numel() > 1 else x.item() if x.numel() else 0
     return (
         x.clone() if number is None else torch.full(x.shape, number, dtype=x.dtype, device=x.device)
     )

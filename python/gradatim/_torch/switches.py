@@ -47,9 +47,11 @@ def leave() -> None:
 
 def track(node: Node) -> None:
     """Makes a node that enters or leaves a context note that, so that an error can leave it."""
-    if node.target in CONTEXTS:
-        node.target, node.args = enter, (CONTEXTS.index(node.target), *node.args)
-    elif node.target in EXITS:
+    # By name, since newer versions of PyTorch put wrappers of these functions in the graph.
+    name = getattr(node.target, "__name__", None)
+    if name in (names := [context.__name__ for context in CONTEXTS]):
+        node.target, node.args = enter, (names.index(name), *node.args)
+    elif name in (function.__name__ for function in EXITS):
         node.target, node.args, node.kwargs = leave, (), {}
 
 
