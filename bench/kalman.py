@@ -123,7 +123,6 @@ def jax_step(problem: Problem, way: str) -> Step:
     def loss_of(p: Arrays, ys: jax.Array) -> Any:
         return negative_log_likelihood(jnp, jax.lax.scan, JAX_SOLVERS[way], p, ys)
 
-    @jax.jit
     def adam(state: Any, ys: jax.Array) -> tuple[Any, jax.Array]:
         p, m, v, t = state
         loss, g = jax.value_and_grad(loss_of)(p, ys)
@@ -135,10 +134,11 @@ def jax_step(problem: Problem, way: str) -> Step:
     start, ys = jax.tree.map(jnp.asarray, (problem.parameters, problem.observations))
     zeros = jax.tree.map(jnp.zeros_like, start)
     state = start, zeros, zeros, jnp.ones(())
+    compiled = jax.jit(adam)
 
     def step() -> float:
         nonlocal state
-        state, loss = jax.block_until_ready(adam(state, ys))
+        state, loss = jax.block_until_ready(compiled(state, ys))
         return float(loss)
 
     return step
