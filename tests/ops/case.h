@@ -77,6 +77,7 @@ std::vector<Case> window_cases();
 std::vector<Case> spatial_cases();
 std::vector<Case> movement_cases();
 std::vector<Case> composite_cases();
+std::vector<Case> linalg_cases();
 std::vector<Case> formula_cases();
 std::vector<Case> sorting_cases();
 std::vector<Case> grouped_cases();

@@ -33,9 +33,10 @@ constexpr std::int64_t kLarge = 10'000;
 const std::vector<Case>& all_cases() {
   static const std::vector<Case> cases = [] {
     std::vector<Case> all;
-    for (const auto group : {source_cases, pointwise_cases, reduction_cases, product_cases,
-                             einsum_cases, window_cases, spatial_cases, movement_cases,
-                             composite_cases, sorting_cases, grouped_cases, formula_cases}) {
+    for (const auto group :
+         {source_cases, pointwise_cases, reduction_cases, product_cases, einsum_cases, window_cases,
+          spatial_cases, movement_cases, composite_cases, sorting_cases, grouped_cases,
+          formula_cases, linalg_cases}) {
       std::ranges::move(group(), std::back_inserter(all));
     }
     return all;

@@ -45,6 +45,8 @@ UNCOMPARABLE = {
     "geometric",
     "multinomial",
 }
+# At a singular matrix, as one of zeros or ones is, a result or a gradient of theirs is undefined.
+NEED_FULL_RANK = {"cholesky_ex", "inv_ex", "solve_ex", "slogdet", "logdet", "qr"}
 OPS = {op.full_name: op for op in suite.op_db if torch.float32 in op.supported_dtypes("cpu")}
 # Ops that may draw numbers come wrapped in code that seeds them, at which Dynamo would stop.
 suite.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **kwargs)
@@ -63,6 +65,8 @@ def samples_of(op, most):
     samples = list(op.sample_inputs("cpu", torch.float32, requires_grad=differentiable))
     count = min(most or len(samples), len(samples))
     yield from (samples[i * len(samples) // count] for i in range(count))
+    if op.name.removeprefix("linalg.") in NEED_FULL_RANK:
+        return
     # Ties and ends of a domain, where a decomposition's gradient most often differs from the op's.
     for sample in [
         s
