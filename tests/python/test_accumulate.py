@@ -126,3 +126,16 @@ def test_evaluate_changes_nothing(mode, tmp_path):
     x = torch.randn(3, 4)
     close(gradatim.load(tmp_path / "file")(x.numpy())[0].item(), step(x)[0].item())
     assert step.captures == 3
+
+
+def test_evaluate_may_take_gradients_but_keeps_none():
+    model, x = nn.Linear(1, 1), torch.randn(3, 1, requires_grad=True)
+
+    def loss_fn(x):
+        return torch.autograd.grad(model(x).tanh().sum(), x, create_graph=True)[0].square().mean()
+
+    step = gradatim.training_step(model, optim.SGD(model.parameters()), loss_fn=loss_fn)
+    with torch.no_grad():
+        loss = step.evaluate(x)
+    close(loss, loss_fn(x))
+    assert x.grad is None

@@ -244,13 +244,16 @@ def test_pytorch_finishes_what_is_not_tensor_code(make, reason, tmp_path):
         pair.step.save(tmp_path / "file")
 
 
-@pytest.mark.filterwarnings("ignore:this step fills")
 def test_an_optimizer_that_never_settles_is_left_to_pytorch():
     pair = Pair(nn.Linear(4, 1, bias=False), Lion)
-    for i in range(12):
-        pair.optimizers[0].param_groups[0]["note"] = f"update {i}"
-        pair(batch())
-    assert "changes with every update" in pair.step.fallback
+
+    def train():
+        for i in range(12):
+            pair.optimizers[0].param_groups[0]["note"] = f"update {i}"
+            pair(batch())
+
+    with pytest.warns(UserWarning, match="changes with every update"):
+        train()
     assert pair.step.captures == 9
 
 
@@ -282,6 +285,9 @@ def replace_step(optimizer):
 )
 def test_pytorch_finishes_for_as_long_as_there_is_a_hook(register):
     pair = Pair(nn.Linear(4, 3), optim.Adam)
+    # This one is compiled, and must not run a second time.
+    for model in pair.models:
+        model.weight.register_hook(lambda gradient: gradient * 3)
     pair(batch())
     handles = list(map(register, pair.models, pair.optimizers))
     pair(batch())

@@ -14,11 +14,13 @@ from torch.overrides import TorchFunctionMode
 from gradatim import _C
 from gradatim._lock import Lock
 from gradatim._torch.capture import Builder
+from gradatim._torch.escapes import fakes_in
 from gradatim._torch.lazy_math import lazy_globals
 from gradatim._torch.number_operands import FACTORS
 from gradatim._torch.numbers import Number, number_of
 from gradatim._torch.optimizer_state import Cells, Source, States, Table, layout_of
 from gradatim._torch.python_state.guards import Guards
+from gradatim._torch.python_state.holders import Cache
 from gradatim._torch.python_state.observer import Observer
 from gradatim._torch.python_state.state import UsedState
 from gradatim._torch.python_state.values import Missing
@@ -72,7 +74,10 @@ class ParameterAccess(TorchFunctionMode):
         self._gradients = gradients
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        # No code of the optimizer's runs under PyTorch's functions, and observing ours is slow.
+        return _C.call_unobserved(self._call, function, args, kwargs or {})
+
+    def _call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if function in (Tensor.grad.__get__, Tensor.grad.__set__):
             if args[0] not in self._gradients:
                 raise Unsupported("it uses the .grad of a tensor that is not its parameter")
@@ -87,7 +92,7 @@ class ParameterAccess(TorchFunctionMode):
         factors = {k: x for k, x in kwargs.items() if k in FACTORS.values() and torch.is_tensor(x)}
         result = function(*args, **kwargs | {k: number_of(x) for k, x in factors.items()})
         position = FILLED_FROM.get(function, len(args))
-        fill = args[position] if position < len(args) else FILLED_WITH.get(function)
+        fill: Any = args[position] if position < len(args) else FILLED_WITH.get(function)
         if type(fill) in (int, float):
             self._cells.fills[self._memory.alias(result)] = fill
         return result
@@ -341,8 +346,11 @@ class CapturedUpdate:
                     own[key] = attributes.pop(key)
 
         with used.undone_on_error():
-            if changes := used.changes():
-                raise Unsupported(f"it changes {changes[0].site}")
+            for site, _, new in used.changes():
+                # A cache may fill, though not with a tensor of this call.
+                fakes = fakes_in(new, recorder.memory, used.reached.references)
+                if not isinstance(site.holder, Cache) or next(fakes, None) is not None:
+                    raise Unsupported(f"it changes {site}")
             if cause := used.hidden_use():
                 raise Unsupported(f"it {cause}")
             shared = [optimizer.state, *optimizer.param_groups]

@@ -49,7 +49,8 @@ def layout_of(value: Any, varies: bool) -> Any:
 
 
 def flatten(value: Any) -> tuple[list[Any], TreeSpec]:
-    return tree_flatten(value, is_leaf=lambda part: type(part) not in (tuple, list, dict))
+    leaves, tree = tree_flatten(value, is_leaf=lambda part: type(part) not in (tuple, list, dict))
+    return leaves, tree
 
 
 @dataclass

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.optim import Optimizer
 
 from gradatim import _C
 from gradatim._torch import hooks
@@ -30,8 +31,6 @@ from gradatim._torch.update import (
     parameters_of,
     without_autocast,
 )
-
-Optimizer = torch.optim.Optimizer
 
 
 @dataclass
@@ -98,6 +97,7 @@ class Updater:
         self._hooks: weakref.WeakValueDictionary[str, hooks.AccumulatorHooks] = (
             weakref.WeakValueDictionary()
         )
+        # This one lives on when a capture starts again.
         self._latest_hooks: hooks.AccumulatorHooks | None = None
         self._needs_autograd: str | None = None
         # Of the latest call that has succeeded.
@@ -198,7 +198,7 @@ class Updater:
                 "an optimizer that needs a closure computes the whole loss several times, so it "
                 "must be the step's only one, with accumulate=1"
             )
-        results = []
+        results: list[Any] = []
 
         def closure() -> torch.Tensor:
             with torch.enable_grad():
