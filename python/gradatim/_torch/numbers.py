@@ -14,6 +14,8 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._pytree import SequenceKey, register_pytree_node
 
+from gradatim import _C
+from gradatim._torch.real_arithmetic import REAL_OPERATORS, record_real
 from gradatim._torch.source_locations import calling_frame
 
 Plain = bool | int | float
@@ -112,6 +114,9 @@ def calculate(name: str, a: Any, b: Any) -> Any:
         and (is_real or name != "pow")
     ):
         return function(*with_plain_numbers((a, b)))
+    if is_real and name in REAL_OPERATORS:
+        operands = (x.tensor if is_number(x) else x for x in (a, b))
+        return Number(_C.call_unobserved(record_real, name, *operands))
     dtype = torch.float64 if is_real else torch.int64
     x, y = (
         one.tensor.to(dtype) if is_number(one) else torch.full((), one, dtype=dtype, device="cpu")
