@@ -8,8 +8,7 @@ import time
 
 import gradatim
 import torch
-from gradatim._torch import hooks
-from gradatim._torch.arguments import signature_of_arguments
+from gradatim._torch.arguments import Arguments
 from transformers import LlamaConfig, LlamaForCausalLM
 
 LAYERS = 30
@@ -29,10 +28,9 @@ def main() -> None:
         # So that the guards find the caches as a step leaves them.
         step(**batch)
         start = time.perf_counter()
-        hooks.refuse_on_optimizer(optimizer)
-        replay = step._replays.find(step._setting(), signature_of_arguments(((), batch)))
-        assert replay
-        replay.hooks.refuse()
+        step._updater._choose_route()
+        setting, signature = step._training._setting(), Arguments((), batch).signature()
+        assert next(step._training._replays.candidates(setting, signature, []))
         times.append((time.perf_counter() - start) * 1e3)
     print(f"{statistics.median(times):.2f} ms a call; the limit is {LIMIT_MS}")
     print(f"{step.captures} capture in {step.capture_seconds:.1f} s")

@@ -6,8 +6,13 @@
 #include <gradatim/checkpoint.h>
 #include <gradatim/compile.h>
 #include <gradatim/compiler.h>
+#include <gradatim/counting.h>
+#include <gradatim/cumulative.h>
+#include <gradatim/distances.h>
 #include <gradatim/ema.h>
 #include <gradatim/export.h>
+#include <gradatim/grouped_matmul.h>
+#include <gradatim/linalg.h>
 #include <gradatim/lora.h>
 #include <gradatim/models.h>
 #include <gradatim/module.h>
@@ -17,8 +22,13 @@
 #include <gradatim/profile.h>
 #include <gradatim/pure.h>
 #include <gradatim/ranks.h>
+#include <gradatim/sampling.h>
 #include <gradatim/scan.h>
 #include <gradatim/scope.h>
 #include <gradatim/sharding.h>
+#include <gradatim/sorting.h>
+#include <gradatim/spatial.h>
+#include <gradatim/special.h>
 #include <gradatim/state.h>
 #include <gradatim/tensor.h>
+#include <gradatim/trigonometry.h>

@@ -6,10 +6,10 @@ import gradatim
 import pytest
 import torch
 import transformers
+from eager import assert_as_eager
 from torch.nn import functional
 
 import experts
-from eager import assert_as_eager
 
 
 def offsets(*ends):

@@ -4,7 +4,6 @@ import math
 
 import pytest
 import torch
-
 from eager import assert_as_eager
 
 

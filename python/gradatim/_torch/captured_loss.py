@@ -97,6 +97,14 @@ class StandInRefused(Exception):
     """The code has failed after it got a stand-in for a value. `json.dumps` takes none, for one."""
 
 
+class GuessFailed(Exception):
+    """A program has failed, and changed nothing, before probes had shown it to be the right one."""
+
+    @classmethod
+    def raise_one(cls) -> None:
+        raise cls
+
+
 class Epilogue(Protocol):
     """What a call does with its loss, such as an update."""
 
@@ -179,8 +187,8 @@ class CapturedLoss:
         is_first_choice = not path
         if is_first_choice and replay.paths.is_steady:
             # Off its path a program can fail in any way, so only the probes can tell why it did.
-            with suppress(*FAILURES):
-                return self._run(replay, arguments, call)
+            with suppress(GuessFailed):
+                return self._run(replay, arguments, call, on_failure=GuessFailed.raise_one)
         is_followed = self._prober.follows(replay.decisions, call, path)
         replay.paths.is_steady = is_followed and is_first_choice
         if not is_followed:

@@ -18,11 +18,11 @@ from gradatim import _C
 from gradatim._torch.active import active
 from gradatim._torch.autocast import autocasting, autocasts_inside
 from gradatim._torch.checkpoints import Checkpoints, checkpoint_intercepted
+from gradatim._torch.complex_parts import ComplexParts
 from gradatim._torch.fakes import FAKES
 from gradatim._torch.freezing import Freezer
 from gradatim._torch.gradients.backward_ops import BACKWARD_OPS
 from gradatim._torch.gradients.engine import Engine
-from gradatim._torch.complex_parts import ComplexParts
 from gradatim._torch.loops import scan_graph
 from gradatim._torch.memory import Inverse, Memory, distinct
 from gradatim._torch.process_wide import mode_flags_restored
