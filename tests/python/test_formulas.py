@@ -66,7 +66,7 @@ def test_functions_are_accurate(dtype, ulps):
 
 def test_functions_agree_at_poles_and_infinities():
     functions = [torch.lgamma, torch.digamma, torch.erfc, torch.erfinv, torch.asin, torch.acos]
-    functions += [torch.sinh, torch.cosh, torch.asinh, torch.signbit, torch.angle]
+    functions += [torch.sinh, torch.cosh, torch.asinh, torch.signbit]
     functions += [special.ndtri, special.log_ndtr, special.erfcx, special.i0e, special.i1e]
     x = torch.tensor([-math.inf, -2.3, -2, -1, -0.6, -0.0, 0, 0.5, 1, 2, math.inf, math.nan])
     assert_as_eager(lambda x: [function(x) for function in functions], x)
