@@ -139,6 +139,20 @@ def dirty(model, x):
     return (Doubled.apply(h).sin() + h).sum()
 
 
+class Tracked(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        with torch.enable_grad():
+            return x.sin()
+
+
+def under_no_grad(model, x):
+    h = model(x)
+    with torch.no_grad():
+        first, second = Tracked.apply(h), Doubled.apply(h.clone())
+    return (h * first * second).sum()
+
+
 def twice(model, x):
     x = leaf(x)
     return slope(Exp.apply(model(x)), x).square().sum()
@@ -190,6 +204,7 @@ def hooks_in_bodies(model, x):
         lambda model, x: Recomputed.apply(model(x)).sum(),
         lambda model, x: mixed([model(x), model[2].bias], 0.5, scale=3).square().sum(),
         lambda model, x: torch.func.vmap(torch.func.grad(Exp.apply))(model(x)[0]).sum(),
+        under_no_grad,
         *(many, dirty, twice, cast, in_bodies, hooks, hooks_in_bodies),
     ],
 )

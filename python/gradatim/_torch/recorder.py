@@ -4,7 +4,7 @@ It listens below PyTorch's autograd, so it gets ops such as attention whole, and
 ones.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -51,7 +51,7 @@ WITH_STATISTICS = {
 }
 
 
-def look_up(table: dict[str, Result], op: Any) -> Result | None:
+def look_up(table: Mapping[str, Result], op: Any) -> Result | None:
     name = op.overloadpacket.__name__
     if op.namespace != "aten":
         name = f"{op.namespace}::{name}"

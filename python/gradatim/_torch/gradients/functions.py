@@ -73,7 +73,8 @@ class Application:
         self._args = args
         needs = (isinstance(x, Tensor) and self._memory.has_gradient(x) for x in args)
         self._ctx = Context(tuple(needs))
-        self._wanted = [i for i, needs in enumerate(self._ctx.needs_input_grad) if needs]
+        flags = self._ctx.needs_input_grad if torch.is_grad_enabled() else ()
+        self._wanted = [i for i, needs in enumerate(flags) if needs]
         self._outputs: list[Any] = []
         # The positions of the outputs that have a gradient.
         self._differentiable: list[int] = []
@@ -153,7 +154,7 @@ class Application:
                 for x, value in zip(self._results + self._held, copies, strict=True)
             }
             ctx = copy.copy(ctx)
-            vars(ctx).update(tree_map_only(Tensor, lambda x: twins[id(x)], vars(ctx)))
+            ctx.__dict__.update(tree_map_only(Tensor, lambda x: twins[id(x)], vars(ctx)))
         elif memory.depth > 0:
             # A cell's gradient is recorded several times.
             ctx = copy.copy(ctx)
@@ -235,6 +236,8 @@ class Applying(threading.local):
     # The function whose `forward` it will look up next, and the one whose `setup_context`.
     starting: type[Function] | None = None
     finishing: type[Function] | None = None
+    # The caller's grad mode.
+    had_gradients = False
 
 
 applying = Applying()
@@ -263,7 +266,10 @@ def record_forward(
     assert recorder.observer
     recorder.observer.use_wholly([function])
     backward = partial(call_backward, function)
-    with torch.enable_grad(), torch.autograd.forward_ad._set_fwd_grad_enabled(True):
+    with (
+        torch.set_grad_enabled(applying.had_gradients),
+        torch.autograd.forward_ad._set_fwd_grad_enabled(True),
+    ):
         inputs = args if has_setup else args[1:]
         result = Application(recorder, function.__qualname__, backward, inputs).run(forward)
     if has_setup:
@@ -278,7 +284,8 @@ def attribute_of(function: type[Function], name: str) -> Any:
     if recorder and recorder.observer:
         # PyTorch looks this up first, and turns both modes of gradient off for the rest.
         if name == "_backward_cls":
-            is_recorded = torch.is_grad_enabled() and not is_transformed()
+            is_recorded = not (is_transformed() or torch.is_inference_mode_enabled())
+            applying.had_gradients = torch.is_grad_enabled()
             applying.starting = function if is_recorded else None
         elif name == "forward" and applying.starting is function:
             if not torch._C._is_fwd_grad_enabled():
