@@ -2,6 +2,7 @@
 
 import math
 
+import gradatim
 import pytest
 import torch
 from eager import assert_as_eager
@@ -26,7 +27,9 @@ def test_ties_and_nans_come_in_eager_order(nans):
             x.argsort(stable=True),
             x.msort(),
             x.median(1),
-            x.nanmedian(1, keepdim=True),
+            # In a row of NaNs alone, eager mode's position is arbitrary.
+            x.detach().nanmedian(1).values,
+            x[1:].nanmedian(1, keepdim=True),
             x.median(),
             x.nanmedian(),
         )
@@ -35,20 +38,44 @@ def test_ties_and_nans_come_in_eager_order(nans):
 
 
 def test_selections_of_distinct_values():
-    def selections(x, q):
+    def selections(x):
         return (
             x.topk(3),
             x.topk(2, dim=0, largest=False),
             x.topk(50, sorted=False).values.sum(-1),
             x.kthvalue(40),
             x.kthvalue(2, 0, keepdim=True),
-            x.quantile(0.3, dim=1),
-            x.quantile(q, interpolation="higher"),
-            x.nanquantile(q, dim=0),
         )
 
     torch.manual_seed(0)
-    assert_as_eager(selections, torch.randn(4, 900, requires_grad=True), torch.tensor([0, 0.4, 1]))
+    assert_as_eager(selections, torch.randn(4, 900, requires_grad=True))
+
+
+def test_quantiles_in_a_step():
+    """Dynamo does not hand them to a backend."""
+
+    def quantiles(x, q):
+        ways = ["linear", "lower", "higher", "midpoint", "nearest"]
+        return [
+            x.quantile(0.3, dim=-1, keepdim=True),
+            x[1].quantile(q),
+            *(x.nanquantile(q, dim=0, interpolation=way) for way in ways),
+        ]
+
+    model = torch.nn.ParameterList([with_ties(6, 9, nans=True)])
+    x, q = model[0], torch.tensor([0, 0.37, 0.5, 1])
+
+    def loss_and_quantiles(q):
+        found = quantiles(x, q)
+        return found[1].sum() + found[2].sum(), found
+
+    loss, expected = loss_and_quantiles(q)
+    updated = x - torch.autograd.grad(loss, x)[0]
+    optimizer = torch.optim.SGD(model.parameters(), lr=1)
+    step = gradatim.training_step(model, optimizer, loss_fn=loss_and_quantiles)
+    torch.testing.assert_close((step(q)[1], x), (expected, updated), equal_nan=True)
+    with pytest.raises(gradatim.Error, match="q from 0 to 1"):
+        step(q + 0.5)
 
 
 def test_the_mode_is_the_smallest_of_the_commonest():

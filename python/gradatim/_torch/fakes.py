@@ -24,5 +24,28 @@ def grouped_mm(
     return a.new_empty([*groups, a.shape[-2], b.shape[-1]])
 
 
+def quantile(
+    x: torch.Tensor,
+    q: torch.Tensor | float,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> torch.Tensor:
+    """PyTorch's reads the values of `q`."""
+    levels = q if isinstance(q, torch.Tensor) else x.new_empty([])
+    if x.dtype not in (torch.float32, torch.float64) or x.numel() == 0:
+        raise RuntimeError("quantile takes float32 or float64, and at least one element")
+    if levels.dtype != x.dtype or levels.dim() > 1:
+        raise RuntimeError("quantile takes a number, or a vector of the input's dtype, as q")
+    if interpolation not in ("linear", "lower", "higher", "midpoint", "nearest"):
+        raise RuntimeError(f"quantile has no interpolation {interpolation!r}")
+    return x.new_empty([*levels.shape, *x.sum(dim, keepdim).shape])
+
+
 # Named as rules are.
-FAKES: dict[str, Callable[..., Any]] = {"_grouped_mm.default": grouped_mm}
+FAKES: dict[str, Callable[..., Any]] = {
+    "_grouped_mm.default": grouped_mm,
+    "quantile": quantile,
+    "nanquantile": quantile,
+}

@@ -4,10 +4,11 @@ import math
 
 from gradatim import _C
 from gradatim._C import Tensor, where
-from gradatim._torch.rules.table import Rule, cast, flat, rule, with_axis
+from gradatim._torch.rules.table import Operand, Rule, cast, flat, rule, with_axis
 from gradatim._torch.types import Type, is_floating
 
 I64 = _C.DType.i64
+ROUNDINGS = {"lower": _C.floor, "higher": _C.ceil, "nearest": _C.round}
 # Values, and where along the axis they came from.
 Found = tuple[Tensor, Tensor]
 
@@ -89,3 +90,50 @@ def mode(out: Type, x: Tensor, dim: int = -1, keepdim: bool = False) -> Found:
     lengths = _C.scatter_add(_C.full(x.shape, 0, I64), dim, runs, _C.full(x.shape, 1, I64))
     last = _C.gather(_C.cumsum(lengths, dim), dim, _C.argmax(lengths, dim)) - 1
     return found_at(x, dim, _C.gather(order, dim, last))
+
+
+def quantiles(
+    x: Tensor, q: Operand, dim: int | None, interpolation: str, *, skips_nans: bool
+) -> Tensor:
+    """They lie along the first axis."""
+    x, dim = (flat(x), 0) if dim is None else (with_axis(x), dim % max(x.rank, 1))
+    x = _C.permute(x, [dim, *(axis for axis in range(x.rank) if axis != dim)])
+    levels = flat(cast(q, x.dtype))
+    _C.check((levels >= 0) & (levels <= 1), "quantile takes q from 0 to 1")
+    levels = _C.reshape(levels, levels.shape + [1] * (x.rank - 1))
+
+    last = x.shape[0] - 1
+    numbers = _C.sum(~_C.isnan(x), [0])
+    ranks = levels * _C.maximum(numbers - 1, 0)
+    if not skips_nans:
+        ranks = where(numbers > last, ranks, last)
+    ordered, _ = found_at(x, 0, _C.argsort(x, 0, False))
+
+    def at(places: Tensor) -> Tensor:
+        return _C.gather(ordered, 0, _C.minimum(_C.maximum(cast(places, I64), 0), last))
+
+    if interpolation in ROUNDINGS:
+        return at(ROUNDINGS[interpolation](ranks))
+    below, above = at(_C.floor(ranks)), at(_C.ceil(ranks))
+    weight = ranks - _C.floor(ranks) if interpolation == "linear" else cast(0.5, x.dtype)
+    # As `lerp` does, from the nearer end.
+    gap = above - below
+    return where(weight < 0.5, below + weight * gap, above - (1 - weight) * gap)
+
+
+def register_quantile(name: str, *, skips_nans: bool) -> None:
+    @rule(name)
+    def quantile(
+        out: Type,
+        x: Tensor,
+        q: Operand,
+        dim: int | None = None,
+        keepdim: bool = False,
+        *,
+        interpolation: str = "linear",
+    ) -> Tensor:
+        return quantiles(x, q, dim, interpolation, skips_nans=skips_nans)
+
+
+register_quantile("quantile", skips_nans=False)
+register_quantile("nanquantile", skips_nans=True)
