@@ -164,7 +164,7 @@ def appending(h):
 @pytest.mark.parametrize(
     "part",
     [
-        lambda h: h.sort().values,
+        lambda h: torch.linalg.svdvals(h.diag()),
         Reversed.apply,
         lambda h: h.add_(1) * 2,
         lambda h: h if h.sum() > 0 else -h,
@@ -191,7 +191,7 @@ def test_a_cell_that_cannot_be_compiled_runs_in_a_plain_loop(part):
 def test_pytorchs_operator_is_not_left_to_run_its_own_scan():
     def function(scan, xs, w):
         def cell(h, x):
-            return (h @ w + x).sort().values, h.clone()
+            return torch.linalg.svdvals((h @ w + x).diag()), h.clone()
 
         return scan(cell, torch.zeros(3), xs)[1].sum(), ()
 
