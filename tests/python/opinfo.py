@@ -47,6 +47,8 @@ UNCOMPARABLE = {
 }
 # At a singular matrix, as one of zeros or ones is, a result or a gradient of theirs is undefined.
 NEED_FULL_RANK = {"cholesky_ex", "inv_ex", "solve_ex", "slogdet", "logdet", "qr"}
+# PyTorch promises no order among equal elements here, and its own differs between devices.
+UNSTABLE = {"kthvalue", "msort", "sort", "topk"}
 OPS = {op.full_name: op for op in suite.op_db if torch.float32 in op.supported_dtypes("cpu")}
 # Ops that may draw numbers come wrapped in code that seeds them, at which Dynamo would stop.
 suite.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **kwargs)
@@ -65,7 +67,7 @@ def samples_of(op, most):
     samples = list(op.sample_inputs("cpu", torch.float32, requires_grad=differentiable))
     count = min(most or len(samples), len(samples))
     yield from (samples[i * len(samples) // count] for i in range(count))
-    if op.name.removeprefix("linalg.") in NEED_FULL_RANK:
+    if op.name.removeprefix("linalg.") in NEED_FULL_RANK | UNSTABLE:
         return
     # Ties and ends of a domain, where a decomposition's gradient most often differs from the op's.
     for sample in [

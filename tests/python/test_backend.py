@@ -270,7 +270,7 @@ class Doubled(torch.autograd.Function):
 @pytest.mark.parametrize(
     ("lacking", "name"),
     [
-        (lambda x: x.sort().values, "sort"),
+        (lambda x: torch.linalg.svdvals(x.diag()).clone(), "svd"),
         (lambda x: x * x.detach().to(torch.int16), "int16"),
         (lambda x: x + 0 * torch.ones(3, device="meta").dim(), "meta"),
         (lambda x: Doubled.apply(x), "autograd_function"),

@@ -354,7 +354,7 @@ def fails_in_modes(x, i):
 def fails_in_a_body(x, i):
     def block(x):
         with torch.autocast("cpu"), torch.no_grad():
-            return x.sort().values[i]
+            return torch.linalg.svdvals(x.diag())[i]
 
     return checkpoint(block, x, use_reentrant=False)
 
