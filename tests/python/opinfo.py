@@ -23,6 +23,7 @@ OUTCOMES = Path(__file__).with_suffix(".json")
 PAGE = Path(__file__).parents[2] / "docs/pytorch-ops.md"
 MEANINGS = {
     "passes": "Every sample that reaches the backend is compiled, and agrees",
+    "unspecified": "They agree, but for ties or a singular matrix, where PyTorch promises nothing",
     "partly": "Some samples are refused, and the rest agree",
     "refused": "Left to PyTorch, or an error in strict mode",
     "uncaptured": "Dynamo hands no graph to the backend",
@@ -67,8 +68,6 @@ def samples_of(op, most):
     samples = list(op.sample_inputs("cpu", torch.float32, requires_grad=differentiable))
     count = min(most or len(samples), len(samples))
     yield from (samples[i * len(samples) // count] for i in range(count))
-    if op.name.removeprefix("linalg.") in NEED_FULL_RANK | UNSTABLE:
-        return
     # Ties and ends of a domain, where a decomposition's gradient most often differs from the op's.
     for sample in [
         s
@@ -76,9 +75,8 @@ def samples_of(op, most):
         if isinstance(s.input, torch.Tensor) and s.input.requires_grad and s.input.numel() > 1
     ][:1]:
         for fill in (torch.zeros_like, torch.ones_like):
-            yield SampleInput(
-                fill(sample.input, requires_grad=True), args=sample.args, kwargs=sample.kwargs
-            )
+            filled = fill(sample.input, requires_grad=True)
+            yield SampleInput(filled, args=sample.args, kwargs=sample.kwargs, name="filled")
     if isinstance(op, UnaryUfuncInfo) and op.domain == (None, None):
         # Likewise kinks and tails.
         points = torch.tensor(
@@ -123,9 +121,16 @@ class Backend:
         return torch._dynamo.lookup_backend("gradatim")(graph, inputs, options={"strict": True})
 
 
+def may_differ(op, sample, actual, expected):
+    name = op.name.removeprefix("linalg.")
+    if name in UNSTABLE:
+        return sample.name == "filled" and torch.equal(actual[0][0], expected[0][0])
+    return sample.name == "filled" and name in NEED_FULL_RANK
+
+
 def check(op, most_samples=None):
-    """Returns "passes", "partly", "refused", "uncaptured" or "wrong", and why."""
-    passed, refusals = 0, []
+    """Returns one of the outcomes in `MEANINGS`, and why."""
+    passed, refusals, unspecified = 0, [], ""
     for sample in samples_of(op, most_samples):
         try:
             expected = run(lambda x, args, kwargs: op.op(x, *args, **kwargs), sample)
@@ -156,10 +161,14 @@ def check(op, most_samples=None):
                 )
             torch.testing.assert_close(actual, expected, **TOLERANCE)
         except (AssertionError, TypeError, ValueError) as error:
-            return "wrong", f"{sample.summary()}\n{error}"
+            if not may_differ(op, sample, actual, expected):
+                return "wrong", f"{sample.summary()}\n{error}"
+            unspecified = f"{sample.summary()}\n{error}"
         passed += backend.was_used
     if refusals:
         return "partly" if passed else "refused", refusals[0]
+    if unspecified:
+        return "unspecified", unspecified
     return "passes" if passed else "uncaptured", ""
 
 

@@ -282,3 +282,13 @@ def test_dynamic_rope_grows_and_shrinks():
     ids = torch.arange(6)[None]
     twins = Twins(transformers.LlamaForCausalLM(config), loss)
     twins.compare([(ids, ids + start) for start in (0, 0, 6, 4, 9, 9, 0, 1)])
+
+
+@pytest.mark.filterwarnings("error")
+def test_addresses_tell_aliases_apart():
+    def loss(model, x):
+        y, z = model(x), model(x)
+        same = [y.data_ptr() == other.data_ptr() for other in (y.T, y[1], z)]
+        return y.sum(), [*same, model.weight.T.data_ptr() == model.weight.data_ptr()]
+
+    assert Twins(nn.Linear(4, 3), loss).compare(batches(1))[1] == [True, False, False, True]

@@ -52,9 +52,18 @@ class Guard(TorchFunctionMode):
                 fault = "a change to requires_grad; use detach(), or make the change between steps"
         if fault:
             raise Unsupported(f"Gradatim cannot compile {fault}, {self.locations.locate()}")
+        if function is Tensor.data_ptr and isinstance(args[0], FakeTensor):
+            return self._address(args[0])
         if function == Tensor.requires_grad.__get__:
             return self._requires_grad(args[0])
         return function(*args, **kwargs)
+
+    def _address(self, x: Tensor) -> int:
+        """A made-up one, for code that asks whether a tensor is aligned, or is another's alias."""
+        alias = self.memory.alias(x)
+        given = self.memory.input_of(alias)
+        start = given.real.data_ptr() if given else (2**20 + alias.storage.serial) << 40
+        return int(start + x.storage_offset() * x.element_size())
 
     def _requires_grad(self, x: Tensor) -> bool:
         return self.memory.has_gradient(x) if isinstance(x, FakeTensor) else bool(x.requires_grad)
