@@ -96,8 +96,14 @@ void GpuRunner::prepare(const Graph& graph, const std::vector<bool>& is_on_host,
   all.resize(ops.inputs().size(), true);
   for (std::size_t i = 0; i < all.size(); ++i)
     all[i] = all[i] || ops.type(ops.inputs()[i]).numel() == 0;
+  ProgramOptions own = options_for(graph, all, gpu, options);
+  const std::shared_ptr<const Split> parts = split(graph, all);
+  if (!is_step_) {
+    for (const ir::Value y : ops.outputs()) own.resident_outputs.push_back(ops.type(y).numel() > 0);
+    if (parts) own.resident_outputs.resize(ops.outputs().size() + parts->downloaded.size());
+  }
   time_next_call();
-  compile(graph, split(graph, all).get(), options_for(graph, all, gpu, options));
+  compile(graph, parts.get(), own);
 }
 
 void GpuRunner::run(const Graph& graph, std::vector<StoragePtr> inputs,

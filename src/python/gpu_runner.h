@@ -26,7 +26,8 @@ class GpuRunner {
 
   GpuRunner(detail::Runner& runner, bool is_step) : runner_(runner), is_step_(is_step) {}
 
-  // For inputs that are as aligned as new tensors are.
+  // For inputs that are as aligned as new tensors are, and outputs on the GPU. Inputs past the
+  // end of the list are on the host.
   void prepare(const Graph& graph, const std::vector<bool>& is_on_host, const Gpu& gpu,
                const detail::ProgramOptions& options);
   void run(const Graph& graph, std::vector<StoragePtr> inputs, std::vector<StoragePtr> outputs,

@@ -8,6 +8,7 @@ import ctypes
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 
 import gradatim
 import numpy as np
@@ -110,6 +111,23 @@ def test_a_step_trains_in_place_and_keeps_adams_count_on_the_cpu():
     step = assert_trains_as_eager(perceptron, [randn(4, 8) for _ in range(4)])
     assert step.report().compilations == step.captures == 1
     assert ".target sm_" in step.ir("ptx")
+
+
+def test_a_captured_optimizer_and_one_that_counts_on_the_gpu():
+    batches = [randn(4, 8) for _ in range(3)]
+    assert_trains_as_eager(perceptron, batches, optimizer=torch.optim.RMSprop)
+    step, optimizer = make_step(perceptron(), optimizer=partial(torch.optim.Adam, capturable=True))
+    step(batches[0])
+    assert {state["step"].device for state in optimizer.state.values()} == {DEVICE}
+
+
+def test_branches_on_the_values_of_either_device():
+    def loss(model, x):
+        y = model(x)[x[:, 0] > 0]
+        return y.sum() if x.mean() > 0 and torch.rand([]) < 2 else y.square().sum()
+
+    x = randn(4, 8)
+    assert_trains_as_eager(perceptron, [x, -x, x], loss, optimizer=torch.optim.SGD)
 
 
 def test_convolution_and_running_statistics():
