@@ -5,6 +5,7 @@ of its own.
 """
 
 import ctypes
+import gc
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -170,6 +171,7 @@ def test_a_step_is_one_graph_launch_with_no_wait_and_no_memory_of_its_own():
     losses = [step(x) for _ in range(3)]
     batches = [randn(4, 32) for _ in range(3)]
     losses[-1].item()
+    gc.collect()
     before, pytorchs = counters(), allocated_bytes()
     losses += map(step, batches)
     change = {name: count - before[name] for name, count in counters().items()}
@@ -183,6 +185,7 @@ def test_a_step_is_one_graph_launch_with_no_wait_and_no_memory_of_its_own():
 def test_the_arena_is_pytorchs_and_holds_no_parameter():
     model = nn.ModuleList([nn.Linear(256, 256).requires_grad_(False), nn.PReLU()]).to(DEVICE)
     step, _ = make_step(model, lambda m, x: m[1](x * m[0].weight).sum(), torch.optim.SGD)
+    gc.collect()
     x, before = randn(256), allocated_bytes()
     step(x)
     assert 1024 < allocated_bytes() - before < model[0].weight.nbytes // 4
