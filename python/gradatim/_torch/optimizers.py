@@ -11,7 +11,7 @@ from gradatim import _C
 from gradatim._C import Tensor
 from gradatim._torch.capture import Builder
 from gradatim._torch.rules.table import cast
-from gradatim._torch.types import TORCH_DTYPES, Type, working_dtype
+from gradatim._torch.types import CPU, TORCH_DTYPES, Type, working_dtype
 from gradatim._torch.update import Commit, Gradients, Spares, names_of
 
 F64 = _C.DType.f64
@@ -65,13 +65,14 @@ class Formulas:
         state = self.optimizer.state.get(parameter)
         return state.get(key) if state else None
 
-    def state(self, parameter: torch.Tensor, key: str) -> torch.Tensor:
+    def state(self, parameter: torch.Tensor, key: str, device: torch.device = CPU) -> torch.Tensor:
+        """`device` is where a new count of steps goes."""
         held = self.held(parameter, key)
         if held is not None:
             return held
         if (parameter, key) not in self._made:
             self._made[parameter, key] = (
-                torch.zeros((), dtype=torch.float32, device="cpu")
+                torch.zeros((), dtype=torch.float32, device=device)
                 if key == "step"
                 else torch.zeros_like(parameter)
             )
@@ -145,16 +146,22 @@ class ParameterUpdate:
         """Stores and returns `function` of one tensor of the optimizer's state."""
         formulas, parameter = self.formulas, self.parameter
         held = formulas.held(parameter, key)
+        # As PyTorch does, so that its own `step` can take over.
+        counts_on = (
+            parameter.device if self.group.get("fused") or self.group.get("capturable") else CPU
+        )
         like = (
             Type.of(parameter)
             if key != "step"
-            else Type(_C.DType.f32, [])
+            else Type(_C.DType.f32, [], counts_on)
             if held is None
             else Type.of(held)
         )
         self.keys.append(key)
         old = self.builder.add_buffer(
-            f"{formulas.name}.{key}.{self.name}", like, lambda _: formulas.state(parameter, key)
+            f"{formulas.name}.{key}.{self.name}",
+            like,
+            lambda _: formulas.state(parameter, key, like.device),
         )
         new = function(cast(old, F64 if key == "step" else self.dtype))
         self.builder.stores[old] = cast(new, like.dtype)

@@ -94,7 +94,9 @@ def grad(
         )
         # Two gradients may be one value, and each needs a history of its own.
         own = (lambda g: _C.reshape(g, g.shape)) if create_graph else _C.stop_gradient
-        return [g and memory.fresh(own(g)) for g in found]
+        return [
+            g and memory.fresh(own(g), device=x.device) for g, x in zip(found, inputs, strict=True)
+        ]
 
     with torch.set_grad_enabled(create_graph):
         if is_grads_batched:

@@ -150,7 +150,7 @@ class Application:
         if copies:
             del copies[len(self._results) : len(self._results) + len(self._wanted)]
             twins = {
-                id(x): memory.fresh(value)
+                id(x): memory.fresh(value, device=x.device)
                 for x, value in zip(self._results + self._held, copies, strict=True)
             }
             ctx = copy.copy(ctx)
@@ -169,7 +169,7 @@ class Application:
         if not isinstance(y, Tensor) or not (value or self._ctx.materialize_grads):
             return None
         cotangent = (
-            self._memory.fresh(value)
+            self._memory.fresh(value, device=y.device)
             if value
             else torch.zeros(y.shape, dtype=y.dtype, device=y.device)
         )
