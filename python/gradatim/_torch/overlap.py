@@ -28,9 +28,9 @@ def footprint(x: torch.Tensor) -> NDArray[Any]:
     return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-def share_memory(*pair: torch.Tensor) -> bool:
+def share_memory(x: torch.Tensor, y: torch.Tensor) -> bool:
     """Exactly: two columns of one matrix do not."""
-    return pair[0].device == pair[1].device and bool(np.shares_memory(*map(footprint, pair)))
+    return x.device == y.device and bool(np.shares_memory(footprint(x), footprint(y)))
 
 
 def conflict(first: Slot, second: Slot, for_file: bool) -> bool:
