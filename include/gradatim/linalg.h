@@ -3,20 +3,9 @@
 // precision.
 #pragma once
 
-#include <gradatim/tensor.h>
+#include <gradatim/linalg_types.h>
 
 namespace gradatim::linalg {
-
-struct TriangularOptions {
-  bool upper = false;
-  // Takes the diagonal to be ones, and does not read it.
-  bool unit_diagonal = false;
-
-  void fields(auto& visit) {
-    visit("upper", upper);
-    visit("unit_diagonal", unit_diagonal);
-  }
-};
 
 // The x with a x = b. It reads one triangle of `a`, and the other gets a gradient of zero.
 Tensor solve_triangular(const Input& a, const Tensor& b, const TriangularOptions& options = {});
@@ -34,17 +23,6 @@ Tensor inv(const Input& a);
 
 // At a singular matrix larger than 1 x 1 the gradient is zero, as in PyTorch.
 Tensor det(const Input& a);
-
-// A determinant as sign * exp(log_abs), which does not overflow.
-struct SignedLog {
-  Tensor sign;
-  Tensor log_abs;
-
-  void fields(auto& visit) {
-    visit("sign", sign);
-    visit("log_abs", log_abs);
-  }
-};
 
 // 0 and -inf for a singular matrix.
 SignedLog slogdet(const Input& a);

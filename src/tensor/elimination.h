@@ -6,7 +6,7 @@
 // a scan for a large one. No gradient is taken through them.
 #pragma once
 
-#include <gradatim/linalg.h>
+#include <gradatim/linalg_types.h>
 
 namespace gradatim::linalg {
 

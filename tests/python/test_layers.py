@@ -12,6 +12,7 @@ FOLDERS = {
     "ir": [],
     "tensor": [
         "invocation",
+        "linalg_types",
         "module_support",
         "ops",
         "scope",
