@@ -66,10 +66,11 @@ class Number:
         return bool(self.tensor)
 
     def __neg__(self) -> Any:
-        return self * -1
+        return calculate("mul", self, -1)
 
     def __abs__(self) -> Any:
-        return number_of((self * 1).tensor.abs()) if is_lazy(self) else abs(self.plain())
+        is_recorded = is_lazy(self) and self.kind is not bool
+        return number_of(self.tensor.abs()) if is_recorded else abs(self.plain())
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(self.plain(), dtype)
@@ -143,6 +144,7 @@ def reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return lambda a, b: function(b, a)
 
 
+reader: Callable[..., Any]
 for operation in (*COMPARISONS, *ARITHMETIC):
     add_operators(operation)
 for reader in (float, int, hash, repr, str, format, round, divmod, math.floor, math.ceil):

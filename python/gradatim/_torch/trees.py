@@ -68,7 +68,8 @@ def holders_of(node: Any) -> list[Holder]:
 
 
 def attribute_holders_of(node: Any) -> list[Holder]:
-    attributes, slots = instance_dict(node), slots_of(type(node))
+    kind: type = type(node)
+    attributes, slots = instance_dict(node), slots_of(kind)
     # Some dicts are their own `__dict__`.
     holders: list[Holder] = (
         [] if attributes is None or attributes is node else [Entries(attributes)]
@@ -78,7 +79,7 @@ def attribute_holders_of(node: Any) -> list[Holder]:
 
 def parts_of(node: Any) -> dict[Any, Any] | None:
     """By key, what the node holds. None for a leaf."""
-    kind = type(node)
+    kind: type = type(node)
     if kind is dict:
         return node  # type: ignore[no-any-return]
     if kind in SEQUENCES:
@@ -111,7 +112,7 @@ def context_of(node: Any) -> Any:
 
 def with_parts(node: Any, parts: dict[Any, Any]) -> Any:
     """A copy of the node, whose parts have the same keys."""
-    kind = type(node)
+    kind: type = type(node)
     if kind is dict:
         return parts
     if kind in SEQUENCES:

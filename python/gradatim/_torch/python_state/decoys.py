@@ -82,7 +82,8 @@ def can_be_hidden(value: Any) -> bool:
 
 def decoys_for(values: dict[Any, Any]) -> dict[Any, Decoy]:
     used: set[Any] = set()
-    decoys = {key: decoy_class(type(value))() for key, value in values.items()}
+    kinds: dict[Any, type] = {key: type(value) for key, value in values.items()}
+    decoys = {key: decoy_class(kind)() for key, kind in kinds.items()}
     for key, decoy in decoys.items():
         object.__setattr__(decoy, "facts", (type(values[key]), key, used))
     return decoys
