@@ -6,11 +6,15 @@ import random
 from pathlib import Path
 
 import pytest
+import transformers
 from command_line import gradatim, refusal
+from packaging.version import Version
 from test_chat_template import CHATS, render
 from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers, processors, trainers
 from transformers import AutoTokenizer
 
+# Beside an `extra_special_tokens` that is empty or a dict. Later versions keep them, as 4 did.
+DROPS_ADDITIONAL = Version(transformers.__version__) < Version("5.27")
 SPELLINGS = ["<s>", "</s>", "<a>", "<b>", "<c>", "<é>", "s>", " x", "<|endoftext|>", "<|padding|>"]
 PLAIN = "Hello x\n\n1. It'S 2024 cafe\u0301 <e\u0301> "
 TEXT = PLAIN + "".join(f"a{token}b  {token} x" for token in SPELLINGS)
@@ -136,6 +140,9 @@ def random_files(rng):
         additional_special_tokens=spellings(),
         extra_special_tokens=extra(),
     )
+    given = settings.get("extra_special_tokens", ["none"])
+    if DROPS_ADDITIONAL and (not given or isinstance(given, dict)):
+        settings.pop("additional_special_tokens", None)
     padding = {"strategy": "BatchLongest", "direction": "Left", "pad_id": 0, "pad_type_id": 0}
     return {
         "kind": rng.choice(["llama", "qwen2", "qwen3", "gpt2"]),
@@ -154,6 +161,13 @@ def test_tokens_equal_those_of_transformers_for_random_settings():
         files = random_files(random.Random(seed))
         folder = save(folder=str(seed), **files)
         assert ours(folder) == theirs(folder), (seed, files | {"tokenizer": "..."})
+
+
+@pytest.mark.parametrize("extra", [{}, []])
+def test_empty_extra_tokens_do_not_hide_the_additional_ones(extra):
+    additional = {"additional_special_tokens": ["<c>", "s>"]}
+    both = save(folder="both", tokenizer_config=additional | {"extra_special_tokens": extra})
+    assert ours(both) == theirs(save(tokenizer_config=additional)) != theirs(save(folder="none"))
 
 
 @pytest.mark.parametrize("keys", [[], ["lora.rank=2"]])

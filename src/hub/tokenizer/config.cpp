@@ -76,14 +76,15 @@ void declare_from_config(const OrderedJson& config, Declarations& declared) {
     if (value.is_string()) declared.strong[key] = declared_token(key, value);
     if (value.contains("__type")) declared.weak[key] = declared_token(key, value);
   }
-  const char* key = config.contains("extra_special_tokens") ? "extra_special_tokens"
-                                                            : "additional_special_tokens";
-  if (const auto extra = config.find(key); extra != config.end()) {
-    if (extra->is_object()) {
-      declare_all(*extra, declared.strong);
-    } else {
-      declared.unnamed = declared_list(key, *extra);
-    }
+  const auto extra = config.find("extra_special_tokens");
+  const bool has_extra = extra != config.end();
+  if (has_extra && extra->is_object()) declare_all(*extra, declared.strong);
+  if (has_extra && !extra->is_object()) declared.unnamed = declared_list(extra.key(), *extra);
+  if (const auto older = config.find("additional_special_tokens"); older != config.end()) {
+    // It takes the place of an empty `extra_special_tokens`, which transformers 4 wrote beside it.
+    const bool replaces = !has_extra || extra->empty();
+    if (replaces || extra->is_object())
+      (replaces ? declared.unnamed : declared.additional) = declared_list(older.key(), *older);
   }
   if (declared.strong.empty())
     declare_all(config.value("model_specific_special_tokens", OrderedJson()), declared.strong);
