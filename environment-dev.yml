@@ -11,6 +11,7 @@ dependencies:
   - torchvision
   - transformers
   - accelerate  # for PEFT
+  - lightning  # for the example in the manual
   - nanobind
   - jax
   - jaxlib=*=cpu*
