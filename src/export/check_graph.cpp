@@ -9,6 +9,7 @@
 #include "export/check_composite.h"
 #include "export/manifest.h"
 #include "ir/text.h"
+#include "passes/composites/full_precision.h"
 
 namespace gradatim::gstep {
 namespace {
@@ -17,6 +18,13 @@ using ir::OpKind;
 
 // Leaves room for what the passes add.
 constexpr double kMaxBytes = 0x1p56;
+
+// Whether the graph or one of its scans holds a composite.
+bool holds_composite(const ir::Graph& graph) {
+  return std::ranges::any_of(graph.ops(), [](const ir::Op& op) {
+    return op.kind == OpKind::composite || (op.body && holds_composite(op.body->graph));
+  });
+}
 
 void check_op(const ir::Graph& graph, const ir::Op& op, bool in_composite) {
   if (op.kind == OpKind::fusion || op.kind == OpKind::parallel || needs_ranks(op.kind))
@@ -30,6 +38,9 @@ void check_op(const ir::Graph& graph, const ir::Op& op, bool in_composite) {
     fail("only the compiler makes a contract of f16 or bf16 operands");
   if (op.kind == OpKind::composite) {
     check_composite(graph, op);
+    // It is expanded after the others, so one inside it would never be.
+    if (passes::is_full_precision(op) && holds_composite(op.body->graph))
+      fail("a composite of full precision may hold no composite");
   } else if (op.body && in_composite && op.kind != OpKind::scan) {
     fail("a composite may hold no {}", info(op.kind).name);
   }

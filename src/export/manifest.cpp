@@ -237,6 +237,10 @@ int least_version(const ir::Graph& graph) {
     if (op.kind == ir::OpKind::mark_sharding) version = std::max(version, 2);
     if (op.kind == ir::OpKind::atan2 || op.kind == ir::OpKind::sort) version = std::max(version, 3);
     if (op.body) version = std::max(version, least_version(op.body->graph));
+    if (op.kind == ir::OpKind::composite &&
+        std::ranges::count(op.body->graph.ops(), ir::OpKind::scan, &ir::Op::kind) > 0) {
+      version = std::max(version, 3);
+    }
     const auto has = [&](const char* name) { return op.attributes.find(name) != nullptr; };
     if (op.kind == ir::OpKind::composite && op.attributes.text("name").starts_with("attention") &&
         (has("sliding_window") || has("packed") || has("half"))) {

@@ -111,18 +111,20 @@ void GpuRunner::run(const Graph& graph, std::vector<StoragePtr> inputs,
                     void* stream, const Allocate& allocate) {
   // A tensor with no elements counts as the host's.
   std::vector<bool> is_on_host;
-  std::vector<StoragePtr> host_inputs;
-  for (const StoragePtr& input : inputs) {
-    is_on_host.push_back(input->memory() == nullptr);
-    if (is_on_host.back()) host_inputs.push_back(input);
-  }
+  for (const StoragePtr& input : inputs) is_on_host.push_back(input->memory() == nullptr);
   ProgramOptions own = options_for(graph, is_on_host, gpu, options);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (own.resident[i]) own.alignments[i] = alignment_of(*inputs[i]);
   }
   const std::shared_ptr<const Split> parts = split(graph, is_on_host);
+  std::vector<StoragePtr> host_inputs;
   if (parts) {
-    for (const std::size_t i : parts->downloaded) outputs.push_back(inputs[i]);
+    // The host's graph runs last, and must still see the old values.
+    for (const std::size_t i : parts->downloaded)
+      outputs.push_back(std::exchange(inputs[i], copy_of(*inputs[i])));
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (is_on_host[i]) host_inputs.push_back(inputs[i]);
+    }
   }
   if (!is_step_) {
     for (const StoragePtr& y : outputs)

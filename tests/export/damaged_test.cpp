@@ -1,5 +1,6 @@
 // Files that are damaged, or made to mislead, are refused with the cause.
 #include <gradatim/grouped_matmul.h>
+#include <gradatim/linalg.h>
 #include <gradatim/sorting.h>
 
 #include <map>
@@ -66,6 +67,23 @@ TEST_F(Damaged, AGroupedProductOfTheOtherForm) {
   EXPECT_NO_THROW(load_members(members));
   EXPECT_THAT(with("graphs/0.ir", "grouped_rows", "grouped_depth"), fails_with("its operands"));
   EXPECT_THAT(with("graphs/0.ir", "grouped_depth", "grouped_rows"), fails_with("its operands"));
+}
+
+TEST_F(Damaged, AScanInACompositeOfAnOlderVersion) {
+  start_with([](const Tensor& a) { return linalg::solve_triangular(a, a); }, ones({65, 65}));
+  EXPECT_THAT(with("manifest.json", R"("version": 3)", R"("version": 2)"),
+              fails_with("ops of version 3"));
+}
+
+TEST_F(Damaged, ACompositeInsideOneOfFullPrecision) {
+  EXPECT_THAT(with_ops(R"(  %outer = composite[full_precision=1, name="outer"]() {
+    %inner = composite[name="contract_add"]() {
+      %one = constant[value=1.0] : f32[]
+      yield %one
+    }
+    yield %inner
+  })"),
+              fails_with("may hold no composite"));
 }
 
 TEST_F(Damaged, AWindowOrDocumentsInAnOlderVersion) {

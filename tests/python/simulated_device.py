@@ -177,7 +177,7 @@ def register_kernels():
     for names, kernel in [
         (VIEWS, lambda op, *args: op.redispatch(ON_THE_CPU, *args)),
         (("empty.memory_format", "empty_strided"), empty),
-        (("convolution", "convolution_backward"), run_on_the_host),
+        (("convolution", "convolution_backward", "_local_scalar_dense"), run_on_the_host),
     ]:
         for name in names:
             kernels.impl(name, partial(kernel, overload(name)), "PrivateUse1")
