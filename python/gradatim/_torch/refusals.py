@@ -41,6 +41,9 @@ class Guard(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        # As `module.to()` does, where the module already has that dtype and device.
+        if function == Tensor.data.__set__ and args[0] is args[1]:
+            return None
         fault = REFUSED.get(function)
         if function in SETS_FLAG:
             flag = next(iter([*args[1:], *kwargs.values()]), True)

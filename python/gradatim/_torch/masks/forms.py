@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gradatim._torch.masks import functions
-from gradatim._torch.masks.compaction import spread
+from gradatim._torch.masks.compaction import coordinates_of, spread
 from gradatim._torch.masks.counted import check_fit, is_mask
 from gradatim._torch.masks.functions import padding_for
 from gradatim._torch.masks.padded_call import PaddedCall, require
@@ -53,7 +53,7 @@ class Forms:
         self._prepare = partial(PaddedCall, memory, stand_ins)
 
     def call(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
-        require("out" not in kwargs)
+        require("out" not in kwargs and getattr(function, "__name__", "") not in functions.CHANGES)
         name = name_of(function)
         if name in ("max", "min") and isinstance(argument(args, kwargs, 1, "other"), Tensor):
             name = "maximum"
@@ -62,12 +62,14 @@ class Forms:
         if name in ("shape", "size", "len", "numel", "nelement"):
             return self._extents(name, args, kwargs)
         if functions.is_pointwise(name):
-            return self._row_wise(function, args, kwargs)
+            return self._pointwise(function, args, kwargs)
 
         args, kwargs = self._with_plain_numbers(name, (args, kwargs))
         for names, form in (
             (functions.SHAPED | functions.VIEWS, self._view),
             (functions.ROW_WISE, self._row_wise),
+            (("embedding",), self._embedding),
+            (("cat", "concat", "concatenate"), self._join),
             (functions.NEUTRAL, self._reduction),
             (("mean",), self._mean),
             (("var", "std"), self._variance),
@@ -106,12 +108,43 @@ class Forms:
             require(type(dim) is int and dim % ragged.padded.dim() != ragged.axis)
         require(name not in functions.DIMS or args)
 
+    def _pointwise(self, function: Function, args: Arguments, kwargs: Options) -> Any:
+        """Here an integer is no index, and may be a divisor."""
+        call = self._prepare(function, (args, kwargs))
+        require(call.keeps_rows)
+        return call.run(lambda _: 1)
+
     def _row_wise(self, function: Function, args: Arguments, kwargs: Options) -> Any:
-        # A table that is ragged would be read in its padding, past the indices that eager allows.
-        require(not (name_of(function) == "embedding" and self._ragged(args[1])))
         call = self._prepare(function, (args, kwargs))
         require(call.keeps_rows)
         return call.run(usual_padding)
+
+    def _embedding(self, function: Function, args: Arguments, kwargs: Options) -> Any:
+        # A table that is ragged would be read in its padding, past the indices that eager allows.
+        require(function is functional.embedding and not self._ragged(args[1]))
+        # These would take the padding for a use of the first row.
+        require(kwargs["max_norm"] is None and not kwargs["scale_grad_by_freq"])
+        return self._row_wise(function, args, kwargs)
+
+    def _join(self, function: Function, args: Arguments, kwargs: Options) -> Any:
+        """Along the ragged axis, the padding of all parts moves to the end."""
+        parts = argument(args, kwargs, 0, "tensors")
+        dim = argument(args, kwargs, 1, "dim", kwargs.get("axis", 0))
+        padded, operands = list(map(self._padded, parts)), list(map(self._ragged, parts))
+        require(all(x.dim() == padded[0].dim() for x in padded))
+        axis = dim % padded[0].dim()
+        if any(ragged.axis != axis for ragged in operands if ragged):
+            return self._row_wise(function, args, kwargs)
+        flags = []
+        for x, ragged in zip(padded, operands, strict=True):
+            if ragged:
+                ragged.is_used = True
+                flags.append(ragged.is_valid(ragged.selection.capacity))
+            else:
+                flags.append(x.new_ones(x.shape[axis], dtype=torch.bool))
+        is_valid = torch.cat(flags)
+        rows = torch.cat(padded, dim).index_select(axis, *coordinates_of(is_valid))
+        return self._stand_ins.add(rows, axis, self._stand_ins.selection_of(is_valid))
 
     def _view(self, function: Function, args: Arguments, kwargs: Options) -> Any:
         name = name_of(function)
@@ -227,6 +260,8 @@ class Forms:
     def _write(self, function: Function, args: Arguments, kwargs: Options) -> Any:
         name, target = name_of(function), args[0]
         require("reduce" not in kwargs)
+        if name == "setitem" and self._ragged(target) and is_mask(args[1]):
+            return self._fill(*args)
         if name == "setitem" and self._ragged(target):
             require(not any(isinstance(x, Tensor) for x in leaves_of(args[1])))
             part = self.call(Tensor.__getitem__, target, args[1])
@@ -235,6 +270,8 @@ class Forms:
         require(not self._ragged(target))
         if name == "setitem" and any(map(is_mask, leaves_of(args[1]))):
             return self._spread(*args)
+        if name == "index_put":
+            require(not any(map(is_mask, argument(args, kwargs, 1, "indices"))))
         if name in functions.ADDS or (
             name == "index_put" and argument(args, kwargs, 3, "accumulate")
         ):
@@ -261,6 +298,17 @@ class Forms:
         if has_gradient:
             return not any(x.requires_grad for x in tensors if not self._ragged(x))
         return all(map(self._ragged, tensors))
+
+    def _fill(self, target: Tensor, mask: Tensor, value: Any) -> None:
+        """`target[mask] = number`, where both are ragged."""
+        rows, flags = self._ragged(target), self._ragged(mask)
+        require(flags and mask.dtype is torch.bool and not isinstance(value, Tensor))
+        assert rows
+        assert flags
+        require(flags.padded.shape == rows.padded.shape[: flags.padded.dim()])
+        require(flags.axis == rows.axis and rows.selection.has_count_of(flags.selection))
+        index = (..., *[None] * (rows.padded.dim() - flags.padded.dim()))
+        self.call(Tensor.masked_fill_, target, self.call(Tensor.__getitem__, mask, index), value)
 
     def _spread(self, target: Tensor, index: Any, values: Any) -> None:
         """`target[mask] = values`, perhaps after whole axes."""

@@ -18,6 +18,8 @@ FACTS = names("""
     dtype device layout ndim dim ndimension requires_grad is_floating_point is_complex is_cpu
     is_cuda is_meta is_sparse is_nested is_leaf element_size result_type get_device hash
 """)
+# They change a tensor's shape or history in place, which must happen to the one that the code holds.
+CHANGES = names("requires_grad_ detach_ squeeze_ unsqueeze_ t_ transpose_")
 # They compute nothing from the padding, and their result may share its memory.
 VIEWS = names("""
     unsqueeze squeeze view reshape flatten unflatten view_as reshape_as expand expand_as
@@ -37,8 +39,8 @@ ROW_WISE = names("""
     where masked_fill fill zero copy lerp clip and or xor iand ior ixor invert neg abs dropout relu
     relu6 leaky_relu elu selu celu gelu silu mish softplus softsign logsigmoid log_sigmoid hardtanh
     hardswish hardsigmoid prelu glu zeros_like ones_like empty_like full_like rand_like randn_like
-    isfinite isclose linear layer_norm rms_norm embedding one_hot gather take_along_dim index_select
-    cat concat concatenate stack repeat topk pairwise_distance cdist
+    isfinite isclose linear layer_norm rms_norm one_hot gather take_along_dim index_select
+    stack repeat topk pairwise_distance cdist
 """)
 # For those of them that are not row-wise along a `dim`: its position, and its default.
 DIMS: dict[str, tuple[int, int | None]] = {

@@ -58,11 +58,14 @@ class Ragged:
         is_whole = capacity == self.selection.capacity
         return self.padded if is_whole else self.padded.narrow(self.axis, 0, capacity)
 
+    def is_valid(self, capacity: int) -> Tensor:
+        """For each row, whether it lies before the padding."""
+        return torch.arange(capacity, device=self.padded.device) < self.selection.count.tensor
+
     def filled(self, capacity: int, padding: Any) -> Tensor:
         """A copy with that in the padding, through which no gradient goes back, not even NaN."""
         rows = self.rows(capacity)
-        is_valid = torch.arange(capacity, device=rows.device) < self.selection.count.tensor
-        is_valid = is_valid.view(capacity, *[1] * (rows.dim() - self.axis - 1))
+        is_valid = self.is_valid(capacity).view(capacity, *[1] * (rows.dim() - self.axis - 1))
         if not isinstance(padding, Tensor):
             padding = rows.new_full((), padding)
         return torch.where(is_valid, rows, padding)
