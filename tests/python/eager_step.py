@@ -16,14 +16,16 @@ class EagerStep:
     def __init__(self, model, optimizer, *, loss_fn, clip=None, accumulate=1):
         self.model, self.loss_fn, self.clip, self.accumulate = model, loss_fn, clip, accumulate
         self.optimizers = optimizer if isinstance(optimizer, list) else [optimizer]
-        self.count, self.grad_norm = 0, None
+        self.count, self.divisor, self.grad_norm = 0, 1, None
 
     def __call__(self, *args):
         is_last = self.count + 1 >= self.accumulate
+        if self.count == 0:
+            self.divisor = self.accumulate
         no_sync = getattr(self.model, "no_sync", contextlib.nullcontext)
         with contextlib.nullcontext() if is_last else no_sync():
             loss = self.loss_fn(*args)
-            loss.backward()
+            (loss / self.divisor).backward()
         self.count += 1
         if is_last:
             self.flush()
@@ -32,7 +34,7 @@ class EagerStep:
     def flush(self):
         for p in self.model.parameters():
             if p.grad is not None:
-                p.grad /= self.count
+                p.grad *= self.divisor / self.count
         self.grad_norm = nn.utils.clip_grad_norm_(self.model.parameters(), self.clip or torch.inf)
         for optimizer in self.optimizers:
             optimizer.step()

@@ -7,7 +7,7 @@ import gradatim
 import pytest
 import torch
 from eager_step import Pair, close, squares
-from gradatim._torch import paths
+from gradatim._torch import paths, updater
 from torch import nn, optim
 
 
@@ -79,6 +79,57 @@ def test_uncompiled_calls_join_in(monkeypatch):
     assert "uncompiled" in pair.step.fallback
 
 
+@pytest.mark.parametrize("make", [optim.SGD, with_a_hook])
+def test_hooks_see_the_gradient_of_the_divided_loss(make):
+    def loss(model, x):
+        y = model(x)
+        y.register_hook(lambda gradient: gradient.clamp(-0.1, 0.1))
+        return y.square().sum()
+
+    pair = Pair(nn.Linear(4, 2), make, loss)
+    for calls in (1, 3, 3, 3, 4, 2):
+        pair.step.accumulate = pair.eager.accumulate = calls
+        pair(torch.randn(3, 4))
+
+
+def test_a_hook_that_fails_leaves_no_gradient_for_the_next_call():
+    pair = Pair(nn.Linear(4, 2), optim.SGD)
+    hook = pair.models[0].weight.register_post_accumulate_grad_hook(lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        pair.step(torch.randn(3, 4))
+    hook.remove()
+    pair(torch.randn(3, 4))
+
+
+def test_sums_for_ever_other_parameters_stop_compiling(monkeypatch):
+    monkeypatch.setattr(updater, "MAX_SUMMED_SETS", 1)
+    pair = Pair(Heads(), optim.SGD, through_a_head, accumulate=2)
+    for head in (0, 0, 1, 0):
+        pair(torch.randint(5, (3,)), head)
+    assert "sets of parameters" in pair.step.fallback
+    for head in (0, 0):
+        pair(torch.randint(5, (3,)), head)
+    assert pair.step.fallback is None
+
+
+@pytest.mark.filterwarnings("ignore:this step has compiled")
+def test_the_calls_of_a_group_share_the_cap_of_paths(monkeypatch):
+    monkeypatch.setattr(paths, "MAX_PATHS", 2)
+    model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(6)))
+
+    def loss_fn(x):
+        for i, layer in enumerate(model):
+            if i == 0 or torch.rand(()) < 0.5:
+                x = layer(x)
+        return x.sum()
+
+    optimizer = optim.SGD(model.parameters())
+    step = gradatim.training_step(model, optimizer, loss_fn=loss_fn, accumulate=2)
+    for _ in range(30):
+        step(torch.ones(2))
+    assert step.captures <= 3
+
+
 def test_the_norm_keeps_no_gradient_alive():
     model = nn.Sequential(*(nn.Linear(128, 128, bias=False) for _ in range(8)))
     step = gradatim.training_step(
@@ -126,6 +177,34 @@ def test_evaluate_changes_nothing(mode, tmp_path):
     x = torch.randn(3, 4)
     close(gradatim.load(tmp_path / "file")(x.numpy())[0].item(), step(x)[0].item())
     assert step.captures == 3
+
+
+def test_evaluate_runs_no_backward_pass():
+    model = nn.Linear(1, 1)
+    model.weight.register_hook(lambda _: 1 / 0)
+    step = gradatim.training_step(model, optim.SGD(model.parameters()))
+    close(step.evaluate(torch.ones(1)), model(torch.ones(1)))
+
+
+@pytest.mark.filterwarnings("ignore:this step has compiled")
+def test_evaluate_changes_nothing_when_it_runs_uncompiled(monkeypatch):
+    monkeypatch.setattr(paths, "MAX_PATHS", 0)
+    model, teacher = nn.Embedding(3, 2, max_norm=0.1), nn.BatchNorm1d(2)
+    log, calls = [], 0
+
+    def loss_fn(tokens):
+        nonlocal calls
+        calls += 1
+        loss = torch.tensor(0.0)
+        loss += teacher(model(tokens)).exp().mean()
+        log.append(loss)
+        return loss, teacher.running_mean
+
+    step = gradatim.training_step(model, optim.SGD(model.parameters()), loss_fn=loss_fn)
+    before = copy.deepcopy([model.state_dict(), teacher.state_dict(), log, calls])
+    result = step.evaluate(torch.arange(3))
+    close([model.state_dict(), teacher.state_dict(), log, calls], before, rtol=0, atol=0)
+    close(result, loss_fn(torch.arange(3)))
 
 
 def test_evaluate_may_take_gradients_but_keeps_none():

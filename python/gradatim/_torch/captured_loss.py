@@ -114,6 +114,9 @@ class Epilogue(Protocol):
     def trains(self, x: torch.Tensor) -> bool:
         """Whether it is one of the parameters."""
 
+    def backward(self, builder: Builder, loss: torch.Tensor) -> None:
+        """Records the backward pass, if there is one. Its Python is followed as the loss's is."""
+
     def record(self, builder: Builder, loss: _C.Tensor) -> Callable[[], None]:
         """Adds its buffers and its stores to the graph. Returns what follows a run's success."""
 
@@ -149,7 +152,7 @@ class CapturedLoss:
         """Returns the loss, or `(loss, aux)`. A call that fails changes nothing."""
         arguments = Arguments(args, kwargs)
         setting, signature = self._setting(), arguments.signature()
-        call, paths = Call(arguments.tensors), self._replays.paths(setting, signature)
+        call, paths = Call(arguments.tensors), self._replays.paths(signature)
         check_leaves(call.arguments, self._epilogue.trains)
         if not paths.are_abandoned or self._memory_budget:
             # The call's decisions, as far as probes have found them.
@@ -263,8 +266,7 @@ class CapturedLoss:
 
             def forward(*args: Any, **kwargs: Any) -> tuple[torch.Tensor, Any]:
                 loss, result = split_result(self._loss_fn(*args, **kwargs))
-                recorder.checkpoints.repeat_effects(loss)
-                recorder.engine.backward(loss)
+                self._epilogue.backward(builder, loss)
                 return loss, result
 
             try:

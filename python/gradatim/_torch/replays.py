@@ -39,7 +39,7 @@ class Replay:
     numbers: list[torch.Tensor]
     hooks: GradientHooks
     decisions: list[Decision]
-    # Shared by all captures for its setting and signature.
+    # Shared by all captures for its signature, so that no change of setting lifts the cap.
     paths: Paths
 
     def fork(self, path: list[bytes]) -> str | None:
@@ -63,8 +63,9 @@ class Replays:
             if replay.signature == signature and replay.setting == setting:
                 yield replay
 
-    def paths(self, setting: Any, signature: Any) -> Paths:
-        return next((one.paths for one in self._alike(setting, signature)), None) or Paths()
+    def paths(self, signature: Any) -> Paths:
+        alike = (one.paths for one in self._replays[::-1] if one.signature == signature)
+        return next(alike, None) or Paths()
 
     def candidates(self, setting: Any, signature: Any, path: list[bytes]) -> Iterator[Replay]:
         """Those whose guards hold, and that agree with `path`, which may grow meanwhile."""

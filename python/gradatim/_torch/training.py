@@ -46,7 +46,8 @@ class TrainingStep:
         self._runner = _C.Runner(memory_budget, precision, is_step=True)
         self._training = CapturedLoss(model, loss_fn, updater, self._runner, memory_budget)
         runner = _C.Runner(memory_budget, precision, is_step=False)
-        self._evaluation = CapturedLoss(model, loss_fn, Evaluation(model), runner, memory_budget)
+        evaluation = Evaluation(model, loss_fn)
+        self._evaluation = CapturedLoss(model, loss_fn, evaluation, runner, memory_budget)
         self._evaluated_wrappers = Wrappers(communicates=False)
         self._has_warned = False
         self._lock = Lock()

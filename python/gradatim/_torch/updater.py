@@ -32,6 +32,9 @@ from gradatim._torch.update import (
     without_autocast,
 )
 
+# Each set of parameters with sums takes a program of its own. Past this many, PyTorch updates.
+MAX_SUMMED_SETS = 4
+
 
 @dataclass
 class LeftToPyTorch:
@@ -93,6 +96,9 @@ class Updater:
         # The calls since the last update, and the sum of their gradients.
         self.count = 0
         self._sums: RealGradients = {}
+        # Each loss is divided by the length that its group began with. Hooks can tell.
+        self._divisor = 1
+        self._summed_sets: set[frozenset[int]] = set()
         # By the ids of its leaves. Each lives as long as a graph that has those.
         self._hooks: weakref.WeakValueDictionary[str, hooks.AccumulatorHooks] = (
             weakref.WeakValueDictionary()
@@ -118,6 +124,18 @@ class Updater:
     def _is_last(self) -> bool:
         return self.count + 1 >= self.accumulate
 
+    def _summed(self) -> frozenset[int]:
+        return frozenset(map(id, self._sums))
+
+    def _why_sums_are_left(self) -> str | None:
+        if self._sums and self._is_last() and self._summed() not in self._summed_sets:
+            if len(self._summed_sets) >= MAX_SUMMED_SETS:
+                return (
+                    f"the accumulated calls have reached over {MAX_SUMMED_SETS} sets of parameters"
+                )
+            self._summed_sets.add(self._summed())
+        return None
+
     def _choose_route(self) -> None:
         if self.wrappers.used:
             self._needs_autograd = "DistributedDataParallel averages the gradients"
@@ -129,6 +147,7 @@ class Updater:
             self._needs_autograd,
             *map(hooks.why_python_must_step, self._optimizers),
             *(update.failure for update in self._updates),
+            self._why_sums_are_left(),
         )
         self.fallback = next(filter(None, reasons), None)
 
@@ -149,6 +168,9 @@ class Updater:
             return run()
 
         is_first, is_last, self._backward = self.count == 0, self._is_last(), None
+        if is_first:
+            # A backward pass that failed in a hook may have left some.
+            self._sums, self._divisor = {}, self.accumulate
         result = self.wrappers.call(attempt, averages=is_last)
         self._has_accumulated, self._has_fallen_back = not (is_first and is_last), self.fallback
         if self._backward:
@@ -185,8 +207,8 @@ class Updater:
     def _average_and_clip(self, count: int) -> None:
         parameters = [x for x in self._parameters() if x.grad is not None]
         gradients = [x.grad for x in parameters]
-        if count > 1 and gradients:
-            torch._foreach_div_(gradients, count)
+        if count != self._divisor and gradients:
+            torch._foreach_mul_(gradients, self._divisor / count)
         self.grad_norm = torch.nn.utils.get_total_norm(gradients)
         if self._clip is not None:
             torch.nn.utils.clip_grads_with_norm_(parameters, self._clip, self.grad_norm)
@@ -239,12 +261,12 @@ class Updater:
             for optimizer in self._optimizers
             for group in optimizer.param_groups
         ]
+        common = parameters, self._divisor > 1
         if self.fallback:
-            return parameters, "hand over", bool(self._needs_autograd), self.wrappers.signature()
+            return common, "hand over", bool(self._needs_autograd), self.wrappers.signature()
         if not self._is_last():
-            return parameters, "accumulate"
-        updates = [update.signature() for update in self._updates]
-        return parameters, "update", frozenset(map(id, self._sums)), updates
+            return common, "accumulate"
+        return common, "update", self._summed(), [update.signature() for update in self._updates]
 
     def trains(self, x: torch.Tensor) -> bool:
         return id(x) in map(id, self._parameters())
@@ -252,8 +274,21 @@ class Updater:
     def run_uncompiled(self, forward: Callable[[], tuple[torch.Tensor, Any]]) -> Any:
         loss, result = forward()
         self.fallback = self.fallback or "the call has run uncompiled"
-        self._backward = [], partial(backward, loss), self.wrappers.forwards
+        self._backward = [], partial(backward, loss / self._divisor), self.wrappers.forwards
         return result
+
+    def backward(self, builder: Builder, loss: torch.Tensor) -> None:
+        builder.recorder.checkpoints.repeat_effects(loss)
+        scale = None
+        if self._divisor > 1:
+            scale = self._add_number(builder, "loss_scale", lambda: 1 / self._divisor)
+        builder.recorder.engine.backward(loss, scale)
+
+    def _add_number(self, builder: Builder, name: str, value: Callable[[], float]) -> _C.Tensor:
+        spare = self._spares.at(name, Type(_C.DType.f64, []))
+        return builder.add_buffer(
+            f"optimizer.{name}", spare.like, lambda _: spare.get().fill_(value())
+        )
 
     def record(self, builder: Builder, loss: _C.Tensor) -> Commit:
         state = [
@@ -361,10 +396,8 @@ class Updater:
 
     def _means(self, builder: Builder, gradients: Gradients) -> Gradients:
         """Over this call and the earlier ones of its group, which may reach other parameters."""
-        name_of, spare = names_of(builder.model), self._spares.at("share", Type(_C.DType.f64, []))
-        share = builder.add_buffer(
-            "optimizer.share", spare.like, lambda _: spare.get().fill_(1 / (self.count + 1))
-        )
+        name_of = names_of(builder.model)
+        share = self._add_number(builder, "share", lambda: self._divisor / (self.count + 1))
         means = {}
         for x in self._parameters():
             total = gradients.get(x)

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradatim import _C
 from gradatim._torch.python_state.state import UsedState
+from gradatim._torch.rules.table import cast
 from gradatim._torch.types import Unsupported
 
 if TYPE_CHECKING:
@@ -110,12 +111,15 @@ class Engine:
                 outputs, xs, cotangents, self._call_rule, self._call_hooks, list(self.hooks)
             )
 
-    def backward(self, loss: torch.Tensor, scale: float = 1) -> None:
+    def backward(self, loss: torch.Tensor, scale: _C.Tensor | None) -> None:
         """As `(loss * scale).backward()`, while the Python that it runs can still be followed."""
         value = self._memory.read(loss)
         xs = [given.placeholder for given in self._memory.inputs if given.real.requires_grad]
         xs += self._hooked_leaves
-        found = self.gradients([value], xs, [_C.full(value.shape, scale, value.dtype)])
+        seed = _C.full(value.shape, 1, value.dtype)
+        if scale is not None:
+            seed = seed * cast(scale, value.dtype)
+        found = self.gradients([value], xs, [seed])
         self._final = dict(zip(map(_C.id_of, xs), found, strict=True))
 
     def gradient_of(self, placeholder: _C.Tensor) -> _C.Tensor | None:

@@ -25,6 +25,7 @@ NOT_USES = {
 # They tell objects apart, and call no method of theirs.
 IDENTIFIERS = {"type", "id", "is_", "is_not"}
 IDENTIFYING_OPS = {"MATCH_SEQUENCE", "MATCH_MAPPING"}
+REFUSALS = (TypeError, ValueError, RuntimeError)
 SINGLETONS = (type(None), bool, type(...))
 
 
@@ -115,14 +116,14 @@ def is_singleton(instruction: dis.Instruction) -> bool:
 
 
 def on_event(frame: types.FrameType, event: str, argument: Any) -> Any:
-    """Sees the uses that call no method of a decoy. A built-in's refusal is a TypeError."""
+    """Sees the uses that call no method of a decoy. A built-in refuses it with an error."""
     if event == "call":
         # As for the observer, a library counts only while it works for the user's code.
         role, caller = role_of(frame), frame.f_back
         if not (role is Role.USER or (role is Role.LIBRARY and caller and caller.f_trace)):
             return None
         frame.f_trace_lines = False
-    is_refused = event == "exception" and issubclass(argument[0], TypeError)
+    is_refused = event == "exception" and issubclass(argument[0], REFUSALS)
     if is_refused or identifies_objects(frame.f_code):
         report_uses_in(frame.f_locals.values())
     return on_event
