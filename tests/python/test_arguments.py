@@ -122,6 +122,8 @@ def matching(name):
         lambda name: len(f"{name}"),
         lambda name: bool(re.match("b", name)),
         lambda name: len(json.dumps([name], default=str)),
+        lambda name: len(json.dumps([name], default=lambda _: None)),
+        lambda name: len(list(filter("bb".__eq__, [name]))),
         lambda name: name is NAME,
         lambda name: type(name) is str and name.startswith("b"),
         lambda name: np.array([name]).itemsize,
@@ -132,6 +134,11 @@ def matching(name):
 def test_a_string_that_is_read_is_followed(read):
     twins = twins_of(lambda model, x, name: model(x).square().sum() * (1.0 + read(name)))
     twins.compare([(torch.randn(3), name) for name in ("a", "d", NAME, "ccc", "a")])
+
+
+def test_c_code_that_goes_by_a_numbers_class_gets_the_number():
+    twins = twins_of(lambda model, x, n: model(x).square().sum() * (np.array(n).dtype.kind == "i"))
+    twins.compare([(torch.randn(3), n) for n in range(3)])
 
 
 def test_one_value_may_be_read_and_another_not():

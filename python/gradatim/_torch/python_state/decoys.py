@@ -12,6 +12,7 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
 
+from gradatim._torch.python_state.follower import Follower
 from gradatim._torch.python_state.observer import Role, role_of
 from gradatim._torch.python_state.values import held_in, is_a
 
@@ -24,8 +25,18 @@ NOT_USES = {
 }
 # They tell objects apart, and call no method of theirs.
 IDENTIFIERS = {"type", "id", "is_", "is_not"}
+# A built-in type's comparisons give `NotImplemented` for a decoy, if they are called by name.
+IDENTIFYING_ATTRIBUTES = {
+    *("is_", "is_not", "__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"),
+}
 IDENTIFYING_OPS = {"MATCH_SEQUENCE", "MATCH_MAPPING"}
 REFUSALS = (TypeError, ValueError, RuntimeError)
+# Their C code passes a decoy on, calls its methods or refuses it. That of others, such as json's,
+# may take it for an object of an unknown class, and go on.
+KNOWN_PACKAGES = {
+    *("builtins", "torch", "math", "itertools", "typing", "types", "_abc"),
+    *("collections", "_collections", "functools", "_functools", "operator", "_operator"),
+}
 SINGLETONS = (type(None), bool, type(...))
 
 
@@ -105,7 +116,7 @@ def identifies_objects(code: types.CodeType) -> bool:
     return any(
         now.opname in IDENTIFYING_OPS
         or (now.opname == "LOAD_GLOBAL" and now.argval in IDENTIFIERS)
-        or (now.opname.startswith("LOAD_") and now.argval in ("is_", "is_not"))
+        or (now.opname.startswith("LOAD_") and now.argval in IDENTIFYING_ATTRIBUTES)
         or (now.opname == "IS_OP" and not is_singleton(before))
         for before, now in itertools.pairwise(dis.get_instructions(code))
     )
@@ -113,6 +124,36 @@ def identifies_objects(code: types.CodeType) -> bool:
 
 def is_singleton(instruction: dis.Instruction) -> bool:
     return instruction.opname == "LOAD_CONST" and is_a(instruction.argval, SINGLETONS)
+
+
+def is_known(module: Any) -> bool:
+    return str(module).partition(".")[0] in KNOWN_PACKAGES
+
+
+@functools.lru_cache(4096)
+def is_unknown_c_class(kind: type) -> bool:
+    native = (types.BuiltinFunctionType, types.WrapperDescriptorType)
+    return not is_known(kind.__module__) and any(
+        is_a(vars(base).get(name), native) and not is_known(base.__module__)
+        for base in kind.__mro__
+        for name in ("__new__", "__call__")
+    )
+
+
+def runs_unknown_c_code(value: Any) -> bool:
+    """If it is called."""
+    if is_a(value, functools.partial):
+        return runs_unknown_c_code(value.func)
+    if is_a(value, types.BuiltinFunctionType):
+        owner = value.__self__ if is_a(value.__self__, type) else type(value.__self__)
+        return not is_known(value.__module__) if value.__module__ else is_unknown_c_class(owner)
+    return callable(value) and is_unknown_c_class(value if is_a(value, type) else type(value))
+
+
+def on_use(frame: types.FrameType, values: list[Any]) -> None:
+    """No hook shows the arguments of C code, so it may get whatever its caller has at hand."""
+    if any(map(runs_unknown_c_code, values)):
+        report_uses_in(frame.f_locals.values())
 
 
 def on_event(frame: types.FrameType, event: str, argument: Any) -> Any:
@@ -129,12 +170,14 @@ def on_event(frame: types.FrameType, event: str, argument: Any) -> Any:
     return on_event
 
 
-def call_without_using(decoys: list[Decoy], function: Callable[[], Result]) -> Result:
+def call_without_using(
+    decoys: list[Decoy], follower: Follower, function: Callable[[], Result]
+) -> Result:
     """Raises `ValuesRead` unless the function goes as it would with any values in their place."""
     if not decoys:
         return function()
     _, _, used = facts_of(decoys[0])
-    outer = sys.gettrace()
+    outer, follower.on_use = sys.gettrace(), on_use
     sys.settrace(on_event)
     try:
         return function()

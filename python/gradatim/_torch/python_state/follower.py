@@ -9,6 +9,7 @@ import re
 import sys
 import types
 from collections import deque
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,6 +102,8 @@ class Follower:
         self.outside: str | None = None
         # By the id of each tensor whose `requires_grad` the code has set.
         self.flags: dict[int, RequiresGrad] = {}
+        # Gets a running frame, and objects that its code names, calls or is given by a call.
+        self.on_use: Callable[[FrameType, list[Any]], None] = lambda *_: None
         self._stack: list[Running] = []
 
     def enter(self, frame: FrameType) -> None:
@@ -124,6 +127,7 @@ class Follower:
         if self._stack:
             self._stack[-1].returned = result
             self.reach.use([result], self._stack[-1].loose)
+            self.on_use(self._stack[-1].frame, [result])
 
     def watch_flag(self, x: torch.Tensor) -> None:
         if id(x) not in self.flags:
@@ -135,6 +139,7 @@ class Follower:
         frame, name = running.frame, builtin.__name__
         if id(frame.f_code) in MODULE_ATTRIBUTE_METHODS:
             return
+        self.on_use(frame, [builtin])
         if is_a(builtin.__self__, CONTAINERS):
             self.reach.called.add(id(builtin.__self__))
         if name == "setattr" or (name in FILLS and is_a(builtin.__self__, CONTAINERS)):
@@ -212,6 +217,7 @@ class Follower:
             instances = [value for value in values if not is_a(value, SHARED)]
             self.reach.use(instances, running.loose, opens=True)
         self.reach.use(values, running.loose)
+        self.on_use(running.frame, values)
 
     def _follow(self, running: Running, chain: Chain) -> list[Any]:
         """The chain's value, or else the values from which only running code would find it."""
