@@ -244,6 +244,24 @@ def test_pytorch_finishes_what_is_not_tensor_code(make, reason, tmp_path):
         pair.step.save(tmp_path / "file")
 
 
+class CatchesAZero(Lion):
+    def update(self, p, grad, group, state):
+        try:
+            p.data -= grad * (0.01 / group["lr"])
+        except ZeroDivisionError:
+            p.data -= grad
+
+
+def test_pytorch_makes_an_update_that_divides_by_zero():
+    pair = Pair(nn.Linear(4, 1), CatchesAZero, accumulate=2)
+    for rate in (0.0, 0.1, 0.0, 0.2):
+        for optimizer in pair.optimizers:
+            optimizer.param_groups[0]["lr"] = rate
+        pair(batch())
+        pair(batch())
+        assert pair.step.fallback is None if rate else "divided by zero" in pair.step.fallback
+
+
 def test_an_optimizer_that_never_settles_is_left_to_pytorch():
     pair = Pair(nn.Linear(4, 1, bias=False), Lion)
 

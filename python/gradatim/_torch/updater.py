@@ -34,6 +34,8 @@ from gradatim._torch.update import (
 
 # Each set of parameters with sums takes a program of its own. Past this many, PyTorch updates.
 MAX_SUMMED_SETS = 4
+# How the error of a program names the scope of the update.
+IN_UPDATE = "in optimizer (update)"
 
 
 @dataclass
@@ -163,9 +165,20 @@ class Updater:
         return result
 
     def _add_gradients(self, run: Callable[[], Any]) -> Any:
+        failed_check: str | None = None
+
         def attempt() -> Any:
+            nonlocal failed_check
             self._choose_route()
-            return run()
+            self.fallback = self.fallback or failed_check
+            try:
+                return run()
+            except _C.Error as error:
+                if self.fallback or IN_UPDATE not in str(error) or error.code != "check_failed":
+                    raise
+                # In Python this is an exception, which the optimizer's code may catch.
+                failed_check = f"in the compiled update, a {str(error).splitlines()[0]}"
+                raise Retry from error
 
         is_first, is_last, self._backward = self.count == 0, self._is_last(), None
         if is_first:
