@@ -179,6 +179,14 @@ def test_evaluate_changes_nothing(mode, tmp_path):
     assert step.captures == 3
 
 
+def test_evaluate_leaves_a_lazy_module_for_the_step_to_initialize():
+    model, x = nn.LazyLinear(1), torch.ones(2)
+    step = gradatim.training_step(model, optim.SGD(model.parameters(), 0))
+    with pytest.raises(gradatim.Error, match="cannot initialize a lazy module"):
+        step.evaluate(x)
+    close(step(x), step.evaluate(x))
+
+
 def test_evaluate_runs_no_backward_pass():
     model = nn.Linear(1, 1)
     model.weight.register_hook(lambda _: 1 / 0)

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
@@ -70,6 +71,11 @@ class Evaluation:
         """The Python's writes go too, since a flag may say that a buffer has been filled."""
         builder.stores.clear()
         builder.state.undo(but=KEPT)
+        if any(is_lazy(given.real) for given in builder.recorder.memory.inputs):
+            raise _C.Error(
+                "step.evaluate changes nothing, so it cannot initialize a lazy module; call the "
+                "model or the step once first"
+            )
         builder.changes = [one for one in builder.changes if isinstance(one.site.holder, KEPT)]
         return lambda: None
 
