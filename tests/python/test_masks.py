@@ -74,7 +74,25 @@ def gathered(m, x, y, mask):
     )
 
 
+def filled(m, x, y, mask):
+    h = m(x)[mask]
+    h[h < 0] = 0.5
+    h[h[:, 0] > 0.6] = 2
+    return (h * x[mask]).sum()
+
+
 MASKED = {
+    "divisor": lambda m, x, y, mask: (m(x)[mask][:, 0] * (9 // (y + 1)[mask])).sum(),
+    "embedding": lambda m, x, y, mask: functional.embedding(y[mask], m.weight).square().sum(),
+    "cat": lambda m, x, y, mask: torch.cat([m(x)[mask], x[:2], m(x)[~mask]]).cumsum(0).sin().mean(),
+    "cat columns": lambda m, x, y, mask: (
+        torch.cat([m(x)[mask].T, x.T], axis=1).softmax(1)[0].square().sum()
+    ),
+    "cosine": lambda m, x, y, mask: (
+        functional.cosine_similarity(m(x)[mask], m.bias[None]).sum()
+        + functional.cosine_similarity(m(x)[mask], x[mask], dim=0).sum()
+    ),
+    "moved": lambda m, x, y, mask: m.to("cpu").float()(x)[mask].square().sum(),
     "sum": lambda m, x, y, mask: m(x)[mask].square().sum(),
     "elements": lambda m, x, y, mask: m(x)[x > 0].exp().mean(),
     "columns": lambda m, x, y, mask: m(x).T[:, mask].softmax(0)[0].sum(),
@@ -94,12 +112,13 @@ MASKED = {
     ),
     "distribution": lambda m, x, y, mask: m(x)[mask].sigmoid().log1p().prod(),
     **{f.__name__: f for f in (spread_back, experts, overwritten, in_place, by_count, nested)},
-    **{f.__name__: f for f in (mask_token, gathered)},
+    **{f.__name__: f for f in (mask_token, gathered, filled)},
 }
 # These are NaN or an error for no rows.
 NOT_EMPTY = {
     "mean": lambda m, x, y, mask: m(x)[mask].mean(0).square().sum(),
     "std": lambda m, x, y, mask: m(x)[mask].std() + m(x)[mask].var(0, unbiased=False).sum(),
+    "axis": lambda m, x, y, mask: m(x)[mask].var(axis=0, keepdims=True, unbiased=False)[0, 1],
     "max": lambda m, x, y, mask: m(x)[mask].max() + m(x)[mask].min(0).values.sum(),
     "cross entropy": lambda m, x, y, mask: nn.CrossEntropyLoss()(m(x)[mask], y[mask]),
     "mse": lambda m, x, y, mask: functional.mse_loss(m(x)[mask], x[mask]),
@@ -132,7 +151,43 @@ def exact_after_padded(m, x, y, mask):
     return (h * 2).square().sum()
 
 
+def changed_in_place(m, x, y, mask):
+    a, b, c = (m(x * i)[mask] for i in (1, 2, 3))
+    a.unsqueeze_(0)
+    b.t_()
+    c.detach_()
+    return a.sum(1).square().sum() + (b * c.T).sum()
+
+
+def listed_columns(m, x, y, mask):
+    h = m(x)[mask]
+    h[:, [0, 2]] = 0
+    return h.square().sum()
+
+
+def block(m, x, y, mask):
+    out, (rows,) = m(x) @ x.T, mask.nonzero(as_tuple=True)
+    out = out.index_put((rows[:, None], rows), m(x)[mask][:, 0], accumulate=True)
+    return out.square().mean()
+
+
+def one_row_for_all(m, x, y, mask):
+    out = x.clone()
+    out[torch.arange(ROWS)] = m(x)[x[:, 0] == x[:, 0].max()]
+    return (out * x).sum()
+
+
 COUNTED = {
+    "max norm": lambda m, x, y, mask: (
+        functional.embedding(y[mask].clamp(min=1), m.weight, max_norm=0.1).square().sum()
+    ),
+    "cosine": lambda m, x, y, mask: functional.cosine_similarity(m(x)[mask], x[:1], dim=0).sum(),
+    "two dims": lambda m, x, y, mask: m(x)[mask][:, None].squeeze(1, 0).sum(0).square().sum(),
+    "room for one": lambda m, x, y, mask: (m(x)[:1][x[:1, 0] > 9].squeeze() + 1).sum(),
+    "no eps": lambda m, x, y, mask: functional.layer_norm(m(x)[mask], [4], m.bias, eps=0).sum(),
+    "kl": lambda m, x, y, mask: functional.kl_div(
+        m.bias.log_softmax(0), x[mask].softmax(1), reduction="batchmean"
+    ),
     "first": lambda m, x, y, mask: m(x)[mask][-1].sum() + m(x)[mask][:2].sum(),
     "rows": lambda m, x, y, mask: sum(row.sum() * i for i, row in enumerate(m(x)[mask])),
     "flip": lambda m, x, y, mask: (m(x)[mask].flip(0) * x[mask]).sum(),
@@ -147,7 +202,8 @@ COUNTED = {
     "len": lambda m, x, y, mask: m(x)[mask].sum() / len(x[mask]),
     "list": lambda m, x, y, mask: m(x).sum() * sum(y[mask].tolist()),
     "runs": lambda m, x, y, mask: m(x).sum() * y.unique_consecutive(return_counts=True)[1].max(),
-    **{f.__name__: f for f in (values_given, exact_after_padded)},
+    **{f.__name__: f for f in (values_given, exact_after_padded, changed_in_place)},
+    **{f.__name__: f for f in (listed_columns, block, one_row_for_all)},
 }
 
 

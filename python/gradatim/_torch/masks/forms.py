@@ -43,6 +43,12 @@ def usual_padding(ragged: Ragged) -> Any:
     return padding_for(None, ragged.padded.dtype)
 
 
+def gives_view(index: Any) -> bool:
+    """A list or an array among the indices gives a copy, as a tensor does."""
+    parts = index if type(index) is tuple else (index,)
+    return all(x is None or x is Ellipsis or type(x) in (int, slice) for x in parts)
+
+
 class Forms:
     """Each gives a call's result, or raises `NoMaskedForm` before it has written anything."""
 
@@ -55,6 +61,7 @@ class Forms:
     def call(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         require("out" not in kwargs and getattr(function, "__name__", "") not in functions.CHANGES)
         name = name_of(function)
+        kwargs = {functions.NUMPY_KEYWORDS.get(key, key): x for key, x in kwargs.items()}
         if name in ("max", "min") and isinstance(argument(args, kwargs, 1, "other"), Tensor):
             name = "maximum"
         if name in functions.FACTS:
@@ -115,6 +122,8 @@ class Forms:
         return call.run(lambda _: 1)
 
     def _row_wise(self, function: Function, args: Arguments, kwargs: Options) -> Any:
+        # A row of padding has no variance.
+        require(function is not functional.layer_norm or kwargs["eps"] > 0)
         call = self._prepare(function, (args, kwargs))
         require(call.keeps_rows)
         return call.run(usual_padding)
@@ -129,7 +138,7 @@ class Forms:
     def _join(self, function: Function, args: Arguments, kwargs: Options) -> Any:
         """Along the ragged axis, the padding of all parts moves to the end."""
         parts = argument(args, kwargs, 0, "tensors")
-        dim = argument(args, kwargs, 1, "dim", kwargs.get("axis", 0))
+        dim = argument(args, kwargs, 1, "dim", 0)
         padded, operands = list(map(self._padded, parts)), list(map(self._ragged, parts))
         require(all(x.dim() == padded[0].dim() for x in padded))
         axis = dim % padded[0].dim()
@@ -164,8 +173,9 @@ class Forms:
         call = self._prepare(function, (args, kwargs), takes_counts=True)
         require(call.keeps_rows or name == "type")
         if name == "squeeze" and source:
-            dims = leaves_of(argument(args, kwargs, 1, "dim", source.axis))
+            dims = leaves_of(args[1:] or kwargs.get("dim", source.axis))
             if source.axis in [dim % source.padded.dim() for dim in dims]:
+                require(source.selection.capacity != 1)
                 require(can_read() and scalar_of(source.selection.count.tensor != 1))
         require(name not in functions.RESHAPES or source)
         return call.run(None, merges=name in functions.RESHAPES)
@@ -176,6 +186,10 @@ class Forms:
             order = argument(args, kwargs, 1, "p", kwargs.get("ord", 2))
             require(order in ("fro", None) or (order != "nuc" and order >= 0))
         call = self._prepare(function, (args, kwargs))
+        if name == "cosine_similarity":
+            # Its norms would count an operand that is broadcast along the padding.
+            places = {x.axis - x.padded.dim() for x in call.operands}
+            require(len(places) == 1 and (call.keeps_rows or len(call.operands) == 2))
         result = call.run(lambda x: padding_for(functions.NEUTRAL[name], x.padded.dtype))
         if name in functions.EXTREMES and not call.keeps_rows:
             message = f"{name} needs an element, but the mask chooses none"
@@ -220,6 +234,7 @@ class Forms:
         # There the weights change the mean's divisor.
         require(name not in ("mse_loss", "l1_loss", "huber_loss") or kwargs.get("weight") is None)
         source = self._ragged(args[0])
+        require(source or reduction != "batchmean")
         if name in functions.CLASS_LOSSES:
             require(source and source.axis == 0 and source.padded.dim() > 1)
             if not self._padded(args[1]).is_floating_point():
@@ -231,7 +246,7 @@ class Forms:
         if reduction == "none":
             return losses
         total = self.call(torch.mean if reduction == "mean" else torch.sum, losses)
-        return total / self.call(Tensor.size, losses, 0) if reduction == "batchmean" else total
+        return total / self.call(Tensor.size, args[0], 0) if reduction == "batchmean" else total
 
     def _prefix(self, function: Function, args: Arguments, kwargs: Options) -> Any:
         """For a function that reads only the first elements of one operand, and knows how many."""
@@ -263,7 +278,7 @@ class Forms:
         if name == "setitem" and self._ragged(target) and is_mask(args[1]):
             return self._fill(*args)
         if name == "setitem" and self._ragged(target):
-            require(not any(isinstance(x, Tensor) for x in leaves_of(args[1])))
+            require(gives_view(args[1]))
             part = self.call(Tensor.__getitem__, target, args[1])
             self.call(Tensor.copy_ if isinstance(args[2], Tensor) else Tensor.fill_, part, args[2])
             return None
@@ -271,7 +286,11 @@ class Forms:
         if name == "setitem" and any(map(is_mask, leaves_of(args[1]))):
             return self._spread(*args)
         if name == "index_put":
-            require(not any(map(is_mask, argument(args, kwargs, 1, "indices"))))
+            indices = argument(args, kwargs, 1, "indices")
+            require(not any(map(is_mask, indices)))
+            self._require_row_for_row(target, tuple(indices), argument(args, kwargs, 2, "values"))
+        if name == "setitem":
+            self._require_row_for_row(*args)
         if name in functions.ADDS or (
             name == "index_put" and argument(args, kwargs, 3, "accumulate")
         ):
@@ -291,6 +310,14 @@ class Forms:
             return written
         target.copy_(written)
         return None if result is None else target
+
+    def _require_row_for_row(self, target: Tensor, index: Any, values: Any) -> None:
+        """On fake tensors, a write at indices does not check that the values fit them."""
+
+        def fitted(target: Tensor, index: Any, values: Any) -> Tensor:
+            return values.expand_as(target[index]) if isinstance(values, Tensor) else target[index]
+
+        require(self._prepare(fitted, ((target, index, values), {})).keeps_rows)
 
     def _are_values_ragged(self, args: Arguments, kwargs: Options, *, has_gradient: bool) -> bool:
         """Whether all their tensors are; or, if so asked, all that have a gradient."""

@@ -13,6 +13,8 @@ def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+# PyTorch takes these in place of its own.
+NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 # They tell nothing of the extents.
 FACTS = names("""
     dtype device layout ndim dim ndimension requires_grad is_floating_point is_complex is_cpu
