@@ -64,6 +64,26 @@ def test_a_step_follows_the_values_that_it_reads(name):
     Twins(nn.Linear(4, 3), READS[name]).compare(batches() * 2)
 
 
+def test_a_bool_is_plain_beside_a_check_that_is_not_pytorchs():
+    def loss(model, x):
+        model._check_input(x)
+        return model(x).sum() * (2 if (x.mean() > 0).item() is True else 3)
+
+    model = nn.Linear(4, 3)
+    model._check_input = torch.is_tensor
+    Twins(model, loss).compare(batches(2))
+
+
+def test_captures_with_and_without_stand_ins_share_no_decisions():
+    def loss(model, x, numbers):
+        first, second = numbers[0].item(), int(numbers[1])
+        # That takes no stand-in, so from then on `first` is a decision too.
+        return model(x).sum() * (len(json.dumps(first)) + 5 if second == 0 else second)
+
+    twins, x = Twins(nn.Linear(4, 3), loss), batches(1)[0]
+    twins.compare((x, torch.tensor(pair)) for pair in [(7, 1), (7, 0), (1, 2), (7, 1)])
+
+
 def test_each_path_is_captured_once():
     twins = Twins(nn.Linear(4, 3), either)
     twins.compare(batches(12))
@@ -93,6 +113,9 @@ ARITHMETIC = {
     "full": lambda m, x: (m(x) - torch.full((3,), x.mean().item())).square().mean(),
     "tensor": lambda m, x: (m(x) * torch.tensor([x.min().item(), 1, x.max().item()])).sum(),
     "where": lambda m, x: torch.where(m(x) > 0, m(x), x.mean().item()).square().sum(),
+    "bytes": lambda m, x: (m(x) * ((x > 0).byte() / (x.argmax().item() + 300))).sum(),
+    "half": lambda m, x: m(x).sum() * ((x.max().half() / (1e5 + x.mean().item())).float() * 1e4),
+    "double": lambda m, x: (m(x).double().where(x > 9, 1 + x.mean().item() / 1e9) - 1).sum() * 1e9,
     "long": lambda m, x: (m(x) * (x.argmax(1, True) * x.mean().item())).mean(),
 }
 

@@ -22,6 +22,7 @@ TAKE_TENSORS = {
     *("floordiv", "floor_divide", "mod", "remainder", "pow", "eq", "ne", "lt", "le", "gt", "ge"),
     *("where", "masked_fill", "fill", "lerp", "clamp", "clip", "clamp_min", "clamp_max"),
 }
+TRUE_DIVISIONS = ("div", "divide", "truediv", "true_divide")
 # For those that scale their second operand by a number: its keyword.
 FACTORS = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}
 # For those that fill a new tensor with a number: its position.
@@ -37,11 +38,11 @@ def plain_name(function: Any) -> str:
     return name[3:-2] if is_variant else name.strip("_")
 
 
-def as_operand(number: Any, beside: list[torch.Tensor]) -> torch.Tensor:
-    """A scalar tensor that takes part in type promotion as the Python number would."""
-    x = max(beside, key=lambda x: (x.is_floating_point(), x.dim() > 0, x.element_size()))
-    dtype = torch.result_type(x, number.kind() if is_lazy(number) else number)
-    if dtype.is_floating_point and x.is_floating_point() and x.dim() > 0:
+def as_operand(number: Any, x: torch.Tensor, *, scales: bool, divides: bool) -> torch.Tensor:
+    """A scalar tensor that takes part in type promotion with `x` as the Python number would."""
+    # A quotient is a float, so its number need not fit the integers of `x`.
+    dtype = torch.result_type(x, 1.0 if divides else number.kind() if is_lazy(number) else number)
+    if x.is_floating_point() and (x.dim() > 0 or scales):
         # PyTorch's kernels keep a number in f32, even beside 16-bit tensors.
         dtype = torch.promote_types(dtype, torch.float32)
     return (number.tensor if is_lazy(number) else torch.tensor(number, dtype=dtype)).to(
@@ -99,14 +100,22 @@ def call_with_numbers(function: Callable[..., Any], args: Arguments, kwargs: Opt
     if name == "setitem" and is_lazy(args[2]):
         return function(args[0], with_plain_numbers(args[1]), stacked(args[2], args[0]))
 
-    operands = [*args, *kwargs.values()][1 if name == "where" else 0 :]
+    operands = [*args, *(x for key, x in kwargs.items() if key != "condition")]
+    if name == "where" and "condition" not in kwargs:
+        del operands[1 if function is torch.Tensor.where else 0]
     beside = [x for x in operands if isinstance(x, torch.Tensor)]
     if name not in TAKE_TENSORS or not beside:
         return call_with_plain_numbers(function, (), args, kwargs)
+    widest = max(beside, key=lambda x: (x.is_floating_point(), x.dim() > 0, x.element_size()))
+    divides = name in TRUE_DIVISIONS and not kwargs.get("rounding_mode")
+    scales = divides or name in ("mul", "multiply")
 
     def converted(x: Any) -> Any:
         # Both bounds of a clamp are tensors, or neither is.
         is_bound = name in ("clamp", "clip") and type(x) in (int, float)
-        return as_operand(x, beside) if is_lazy(x) or is_bound else x
+        is_operand = is_lazy(x) or is_bound
+        return as_operand(x, widest, scales=scales, divides=divides) if is_operand else x
 
-    return function(*map(converted, args), **{key: converted(x) for key, x in kwargs.items()})
+    result = function(*map(converted, args), **{key: converted(x) for key, x in kwargs.items()})
+    # A 16-bit scalar has been promoted by the number's f32.
+    return result.to(widest.dtype) if scales and widest.is_floating_point() else result

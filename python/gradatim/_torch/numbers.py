@@ -22,6 +22,7 @@ Plain = bool | int | float
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 DIVISIONS = ("truediv", "floordiv", "mod")
 ARITHMETIC = ("add", "sub", "mul", "pow", *DIVISIONS)
+CHECKS = frozenset(name for name in vars(torch) if name.startswith("_check"))
 
 
 class Extent(int, torch.SymInt):
@@ -93,7 +94,7 @@ def number_of(x: torch.Tensor) -> Any:
     if x.dtype is not torch.bool:
         return Number(scalar.to(torch.float64 if x.is_floating_point() else torch.int64, copy=True))
     # No object can stand for True under `is`, so only code that calls `torch._check` gets one.
-    is_checked = any(name.startswith("_check") for name in calling_frame().f_code.co_names)
+    is_checked = not CHECKS.isdisjoint(calling_frame().f_code.co_names)
     return Number(scalar.clone()) if is_checked else bool(scalar)
 
 

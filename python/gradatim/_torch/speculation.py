@@ -50,8 +50,14 @@ class Decision:
     is_random: bool
     # The user's file and line.
     place: tuple[str, int]
+    # Whether its capture gave the code stand-ins.
+    defers: bool
     value: torch.Tensor = field(init=False)
     bits: bytes = field(init=False)
+
+    def bits_for(self, value: torch.Tensor) -> bytes:
+        """Without stand-ins the same code reads other values, which must not pass for these."""
+        return bytes([self.defers]) + bits_of(value)
 
 
 class Prober:
@@ -79,7 +85,7 @@ class Prober:
     def follows(self, decisions: list[Decision], call: Any, path: list[bytes]) -> bool:
         """Whether the call makes these decisions. `path` has its first ones, and gains more."""
         for decision in decisions[len(path) :]:
-            path.append(bits_of(self.compute(decision, call)))
+            path.append(decision.bits_for(self.compute(decision, call)))
             if path[-1] != decision.bits:
                 return False
         return True
@@ -149,11 +155,12 @@ class Speculation:
         placeholders = list(map(list(sources).__getitem__, positions))
         is_random = any(one is self._key for one in placeholders)
         inputs = [sources[one] for one in placeholders]
-        decision = Decision(probe, inputs, seconds < MAX_INTERPRETED_SECONDS, is_random, place)
+        is_small = seconds < MAX_INTERPRETED_SECONDS
+        decision = Decision(probe, inputs, is_small, is_random, place, self.defers)
         real = decision.value = self._decide(decision)
         if inputs:
             with on_real_tensors():
-                decision.bits = bits_of(real)
+                decision.bits = decision.bits_for(real)
             self.decisions.append(decision)
             is_same = are_identical(value, self._memory.read(real))
             _C.check(is_same | self._memory.read(self._prober.is_path_known), WRONG_PATH)
