@@ -126,6 +126,7 @@ def matching(name):
         lambda name: len(list(filter("bb".__eq__, [name]))),
         lambda name: name is NAME,
         lambda name: type(name) is str and name.startswith("b"),
+        lambda name, kind=type: kind(name) in (str, bytes) and len(name),
         lambda name: np.array([name]).itemsize,
         swallowing,
         matching,

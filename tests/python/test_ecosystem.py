@@ -153,6 +153,11 @@ def test_lazy_modules_are_initialized_as_in_eager_mode():
     assert_settles(twins, batches[1:])
 
 
+def test_a_string_that_a_model_only_passes_along_is_not_read():
+    twins, ids = Twins(llama(), lambda model, batch: model(**batch).loss), torch.randint(16, (2, 3))
+    assert_settles(twins, [{"input_ids": ids, "labels": ids, "path": str(i)} for i in range(5)])
+
+
 def test_labels_for_the_profiler():
     @torch.profiler.record_function("loss")
     def loss(model, x):

@@ -34,7 +34,7 @@ REFUSALS = (TypeError, ValueError, RuntimeError)
 # Their C code passes a decoy on, calls its methods or refuses it. That of others, such as json's,
 # may take it for an object of an unknown class, and go on.
 KNOWN_PACKAGES = {
-    *("builtins", "torch", "math", "itertools", "typing", "types", "_abc"),
+    *("builtins", "torch", "math", "itertools", "typing", "types", "_abc", "_warnings", "sys"),
     *("collections", "_collections", "functools", "_functools", "operator", "_operator"),
 }
 SINGLETONS = (type(None), bool, type(...))
@@ -152,7 +152,7 @@ def runs_unknown_c_code(value: Any) -> bool:
 
 def on_use(frame: types.FrameType, values: list[Any]) -> None:
     """No hook shows the arguments of C code, so it may get whatever its caller has at hand."""
-    if any(map(runs_unknown_c_code, values)):
+    if any(value is type or value is id or runs_unknown_c_code(value) for value in values):
         report_uses_in(frame.f_locals.values())
 
 
