@@ -78,7 +78,7 @@ TEST_F(Damaged, AScanInACompositeOfAnOlderVersion) {
 TEST_F(Damaged, ACompositeInsideOneOfFullPrecision) {
   EXPECT_THAT(with_ops(R"(  %outer = composite[full_precision=1, name="outer"]() {
     %inner = composite[name="contract_add"]() {
-      %one = constant[value=1.0] : f32[]
+      %one = constant[dtype=f32, shape=[], value=1.0]
       yield %one
     }
     yield %inner

@@ -20,7 +20,7 @@ FACTS = names("""
     dtype device layout ndim dim ndimension requires_grad is_floating_point is_complex is_cpu
     is_cuda is_meta is_sparse is_nested is_leaf element_size result_type get_device hash
 """)
-# They change a tensor's shape or history in place, which must happen to the one that the code holds.
+# They change a tensor's shape or history in place, so they need the one that the code holds.
 CHANGES = names("requires_grad_ detach_ squeeze_ unsqueeze_ t_ transpose_")
 # They compute nothing from the padding, and their result may share its memory.
 VIEWS = names("""

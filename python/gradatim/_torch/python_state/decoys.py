@@ -140,14 +140,20 @@ def is_unknown_c_class(kind: type) -> bool:
     )
 
 
+def class_of(value: Any) -> Any:
+    """A class stands for itself, as the owner of its constructor and its class methods."""
+    return value if is_a(value, type) else type(value)
+
+
 def runs_unknown_c_code(value: Any) -> bool:
     """If it is called."""
     if is_a(value, functools.partial):
         return runs_unknown_c_code(value.func)
     if is_a(value, types.BuiltinFunctionType):
-        owner = value.__self__ if is_a(value.__self__, type) else type(value.__self__)
-        return not is_known(value.__module__) if value.__module__ else is_unknown_c_class(owner)
-    return callable(value) and is_unknown_c_class(value if is_a(value, type) else type(value))
+        if value.__module__:
+            return not is_known(value.__module__)
+        return is_unknown_c_class(class_of(value.__self__))
+    return callable(value) and is_unknown_c_class(class_of(value))
 
 
 def on_use(frame: types.FrameType, values: list[Any]) -> None:
