@@ -11,6 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 
 from gradatim._torch.active import active
+from gradatim._torch.literals import call_with_lists
 from gradatim._torch.memory import Memory
 from gradatim._torch.source_locations import SourceLocations, users_line
 from gradatim._torch.types import Unsupported
@@ -23,6 +24,7 @@ REFUSED = {
     **dict.fromkeys([Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__], READS),
     **dict.fromkeys([Tensor.__repr__, Tensor.__format__], "printing a tensor; return it instead"),
     **dict.fromkeys([Tensor.backward, torch.autograd.backward, Tensor.retain_grad], FILLS_GRAD),
+    **dict.fromkeys([Tensor.apply_, Tensor.map_, Tensor.map2_], "apply_ or map_; use tensor ops"),
     # `GradientCalls` takes these first where the Python is followed.
     torch.autograd.grad: "a gradient of the code's own",
     Tensor.register_hook: "a new backward hook on a tensor that outlasts the program",
@@ -59,7 +61,7 @@ class Guard(TorchFunctionMode):
             return self._address(args[0])
         if function == Tensor.requires_grad.__get__:
             return self._requires_grad(args[0])
-        return function(*args, **kwargs)
+        return call_with_lists(function, args, kwargs)
 
     def _address(self, x: Tensor) -> int:
         """A made-up one, for code that asks whether a tensor is aligned, or is another's alias."""
