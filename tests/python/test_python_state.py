@@ -608,6 +608,17 @@ def test_each_step_draws_anew(source):
     assert compare(scenario).report().compilations == 2
 
 
+def test_a_mask_that_numpy_broadcasts():
+    def scenario(model):
+        def loss_fn(x):
+            mask = np.broadcast_to(np.random.rand(3) > 0.5, (4, 3))
+            return model(x * torch.tensor(mask)).square().mean()
+
+        return loss_fn, nothing
+
+    assert compare(scenario).report().compilations == 1
+
+
 def test_a_generator_that_seeds_itself_draws_anew():
     model = nn.ParameterList([torch.ones((), dtype=torch.float64)])
     optimizer = optim.SGD(model.parameters(), lr=0)

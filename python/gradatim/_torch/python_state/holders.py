@@ -229,6 +229,12 @@ class NativeField(Fields):
 
     is_polled = True
 
+    def read(self) -> Contents:
+        # It may raise anything, as that of a NumPy iterator which has been closed does.
+        with contextlib.suppress(Exception):
+            return super().read()
+        return {}
+
     def write(self, key: Any, value: Any) -> None:
         with contextlib.suppress(AttributeError):
             super().write(key, value)
