@@ -536,6 +536,23 @@ def test_a_hidden_state_is_carried_and_what_was_kept_stays():
     assert compare(scenario).captures == 2
 
 
+def test_a_new_list_of_the_same_tensors_settles():
+    def scenario(model):
+        model.anchors = [torch.ones(3)]
+
+        def loss_fn(x):
+            model.anchors = [anchor.to(x.dtype) for anchor in model.anchors]
+            return (model(x) * model.anchors[0]).square().mean()
+
+        def between(i):
+            if i == 2:
+                model.anchors[0] = torch.arange(3.0)
+
+        return loss_fn, between
+
+    assert compare(scenario).captures == 2
+
+
 def test_a_flag_stays_set():
     def scenario(model):
         model.is_ready = False

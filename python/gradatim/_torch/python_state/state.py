@@ -30,7 +30,7 @@ def is_renewal(old: Any, new: Any) -> bool:
     return (
         type(old) is type(new) is list
         and bool(new)
-        and IMMUTABLE.issuperset(map(type, new))
+        and all(type(x) in IMMUTABLE or type(x) is torch.Tensor for x in new)
         and is_same(tuple(old), tuple(new))
     )
 
@@ -77,13 +77,16 @@ class UsedState:
         return [change for holder in holders for change in changes_in(holder)]
 
     def accept_if_renewal(self, change: Change) -> bool:
-        """A new list of the same strings or numbers is no change. Guards then watch that one."""
+        """A new list of the same plain values or tensors is no change. Guards then watch it."""
         site, old, new = change
         if site.path or id(new) in self.reached.references or not is_renewal(old, new):
             return False
         holder = Elements(new)
         holder.is_whole, holder.name = True, str(site)
         site.holder.before[site.key] = new
+        # Its tensors are now in a second place.
+        for x in new:
+            self.sites.pop(id(x), None)
         self.reached.holders.append(holder)
         return True
 
