@@ -148,6 +148,27 @@ def test_the_state_is_the_optimizers_own(make, tmp_path):
         close(loaded(x.numpy()).item(), pair.step(x).item())
 
 
+class Averages(optim.AdamW):
+    def __init__(self, params):
+        super().__init__(params, lr=0.1)
+        self.averages = [p.detach().clone() for p in params]
+
+    @torch.no_grad()
+    def step(self):
+        super().step()
+        torch._foreach_lerp_(self.averages, self.param_groups[0]["params"], 0.5)
+
+
+def test_tensors_in_the_optimizers_attributes_are_written_by_the_program():
+    pair = Pair(nn.Linear(4, 3), Averages)
+    for i in range(8):
+        pair(batch())
+        close(*(optimizer.averages for optimizer in pair.optimizers))
+        for optimizer in pair.optimizers if i == 4 else ():
+            optimizer.averages[1] = torch.ones(3)
+    assert (pair.step.fallback, pair.step.captures) == (None, 3)
+
+
 STRENGTH = {"now": 1.0}
 
 

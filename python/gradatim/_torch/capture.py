@@ -139,6 +139,8 @@ class Builder:
         self.stores: dict[_C.Tensor, _C.Tensor] = {}
         # Why the graph serves only this call, if what follows the loss is the cause.
         self.unsettled: str | None = None
+        # The ids of the objects from before the call that only what follows the loss has reached.
+        self.also_reached: set[int] = set()
 
     def call(
         self,
@@ -330,7 +332,11 @@ class Builder:
         if self.changes:
             return f"changes {self.changes[0].site}"
         for given in self.recorder.memory.inputs:
-            if given.is_written() and id(given.real) not in self.state.reached.references:
+            if (
+                given.is_written()
+                and self._is_new(given.real)
+                and id(given.real) not in self.also_reached
+            ):
                 return "writes to a tensor that it makes from a NumPy array"
         return self.state.hidden_use() or self.unsettled
 

@@ -358,4 +358,5 @@ class CapturedUpdate:
                 raise Unsupported("it shares its state or its groups with another object")
         # The graph takes the tensors that it was captured with, so none may be replaced.
         used.sites.clear()
+        builder.also_reached.update(used.reached.references, map(id, parameters_of(optimizer)))
         return Guards(used, [])
