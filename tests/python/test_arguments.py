@@ -290,3 +290,11 @@ def test_the_backend_says_it_once_for_all_the_graphs_of_a_function():
     assert warnings_of(compiled, [(torch.ones(2, 16 * n),) for n in range(1, 4)]) == []
     (message,) = warnings_of(compiled, [(torch.ones(2, n),) for n in range(3, 12)])
     assert "axis 1 of the input tokens" in message
+
+
+def test_the_loss_may_be_an_item_of_a_dict():
+    model, x = nn.Linear(2, 1), torch.ones(2)
+    step = gradatim.training_step(
+        model, optim.SGD(model.parameters()), loss_fn=lambda x: {"loss": model(x), "x": x}
+    )
+    assert_close(model(x), step(x))

@@ -2,7 +2,7 @@
 
 import operator
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import repeat
@@ -41,6 +41,8 @@ def split_result(result: Any) -> tuple[torch.Tensor, Any]:
     """The loss, and what the step returns."""
     if hasattr(result, "loss"):
         result = result.loss
+    elif isinstance(result, Mapping) and "loss" in result:
+        result = result["loss"]
     loss = result[0] if isinstance(result, tuple) and len(result) == 2 else result
     if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.is_floating_point():
         found = (
@@ -50,7 +52,7 @@ def split_result(result: Any) -> tuple[torch.Tensor, Any]:
         )
         raise _C.Error(
             f"the loss is {found}, but must be one floating-point number. "
-            "Return it alone, as (loss, aux) or as the attribute .loss; "
+            'Return it alone, as (loss, aux), as the attribute .loss or under the key "loss"; '
             "pass the labels, or give training_step a loss_fn"
         )
     return loss, result

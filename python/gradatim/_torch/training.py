@@ -162,10 +162,10 @@ def training_step(
     """Compiles the loss, its gradients and the update of one or more optimizers into one program.
 
     The step's arguments go to `loss_fn`, or else to `model`, which returns a scalar loss, `(loss,
-    aux)` or an object with `.loss`. `clip` bounds the gradients' global norm. With `accumulate=n`,
-    every nth call updates, with the mean of n gradients. `memory_budget` is in bytes, or such as
-    "2GiB". With `precision="bf16"`, matrix products and saved activations are bf16, and the
-    parameters stay as they are.
+    aux)`, an object with `.loss` or a dict with "loss". `clip` bounds the gradients' global norm.
+    With `accumulate=n`, every nth call updates, with the mean of n gradients. `memory_budget` is in
+    bytes, or such as "2GiB". With `precision="bf16"`, matrix products and saved activations are
+    bf16, and the parameters stay as they are.
     """
     loss_of = model if loss_fn is None else loss_fn
     budget = budget_in_bytes(memory_budget)
