@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 
 from gradatim._torch.active import active
 from gradatim._torch.types import Unsupported
@@ -46,7 +47,7 @@ def normalize(
     inverse = torch.rsqrt(var + eps)
     y = (wide - mean.view(shape)) * (inverse if weight is None else weight * inverse).view(shape)
     y = (y if bias is None else y + bias.view(shape)).to(x.dtype)
-    return y, mean, inverse
+    return y.contiguous(memory_format=suggest_memory_format(x)), mean, inverse
 
 
 def batch_norm(x: Tensor, *arguments: Any) -> Tensor:

@@ -49,6 +49,15 @@ WITH_STATISTICS = {
     "_weight_norm_interface",
     "_fused_rms_norm",
 }
+# PyTorch's kernels give a contiguous result, which code may `view`. Their Python forms do not.
+CONTIGUOUS = {
+    aten.repeat.default,
+    aten.one_hot.default,
+    aten.baddbmm.default,
+    aten.log_sigmoid.default,
+    aten.isin.Tensor_Tensor,
+    aten.nll_loss2d.default,
+}
 
 
 def look_up(table: Mapping[str, Result], op: Any) -> Result | None:
@@ -123,6 +132,12 @@ class Recorder(TorchDispatchMode):
             raise
 
     def _record(self, op: Any, args: Arguments, kwargs: Options) -> Any:
+        result = self._record_values(op, args, kwargs)
+        if op in CONTIGUOUS:
+            return self._reenter(op, torch.Tensor.contiguous, (result,), {})
+        return result
+
+    def _record_values(self, op: Any, args: Arguments, kwargs: Options) -> Any:
         if not isinstance(op, torch._ops.OpOverload):
             if op.name() != "scan":
                 raise Unsupported("this operator")
