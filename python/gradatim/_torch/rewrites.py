@@ -12,19 +12,16 @@ from torch.utils._pytree import tree_map_only
 from gradatim import _C
 from gradatim._torch.active import active
 from gradatim._torch.batch_norm import BATCH_NORMS
-from gradatim._torch.control import scan
 from gradatim._torch.ctc import ctc_loss
 from gradatim._torch.foreach import FOREACH
 from gradatim._torch.lookups import LOOKUPS
 from gradatim._torch.masks.counted import COUNTED
 from gradatim._torch.reads import SCALAR_READS
+from gradatim._torch.recurrent import RECURRENT
 from gradatim._torch.rules import distributions
 from gradatim._torch.rules.linalg import failure_of
 from gradatim._torch.rules.table import cast
 from gradatim._torch.types import Type, Unsupported, memory_order
-
-# A recurrent layer's next state, from its state, the input's part and the state's part.
-Cell = Callable[[list[Tensor], Tensor, Tensor], list[Tensor]]
 
 
 def directly(function: Callable[..., _C.Tensor]) -> Callable[..., Tensor]:
@@ -125,90 +122,6 @@ def lift_fresh(x: Tensor) -> Tensor:
     )
 
 
-def lstm_cell(state: list[Tensor], from_input: Tensor, from_state: Tensor) -> list[Tensor]:
-    i, f, g, o = (from_input + from_state).chunk(4, -1)
-    memory = f.sigmoid() * state[1] + i.sigmoid() * g.tanh()
-    return [o.sigmoid() * memory.tanh(), memory]
-
-
-def gru_cell(state: list[Tensor], from_input: Tensor, from_state: Tensor) -> list[Tensor]:
-    (xr, xz, xn), (hr, hz, hn) = from_input.chunk(3, -1), from_state.chunk(3, -1)
-    new = (xn + (xr + hr).sigmoid() * hn).tanh()
-    return [new + (xz + hz).sigmoid() * (state[0] - new)]
-
-
-def fused(cell: Cell, states: int) -> Callable[..., tuple[Tensor, ...]]:
-    """The op that a cell's module runs on a GPU. Its last result is only for its own gradient."""
-
-    def run(from_input: Tensor, from_state: Tensor, state: Tensor, *biases: Tensor | None) -> Any:
-        parts = [from_input, from_state]
-        for i, bias in enumerate(biases):
-            parts[i] = parts[i] if bias is None else parts[i] + bias
-        return *cell([state] * states, *parts), state.new_empty(0)
-
-    return run
-
-
-def recurrent_layer(
-    cell: Cell,
-    xs: Tensor,
-    first: list[Tensor],
-    weights: list[Tensor],
-    has_biases: bool,
-    reverse: bool,
-) -> Any:
-    w_input, w_state, *rest = weights
-    b_input, b_state, *projection = rest if has_biases else [None, None, *rest]
-
-    def step(state: list[Tensor], x: Tensor) -> tuple[list[Tensor], Tensor]:
-        state = cell(
-            state,
-            functional.linear(x, w_input, b_input),
-            functional.linear(state[0], w_state, b_state),
-        )
-        if projection:
-            state[0] = functional.linear(state[0], projection[0])
-        return state, state[0]
-
-    return scan(step, first, xs, reverse=reverse)
-
-
-def recurrent(cell: Cell) -> Callable[..., tuple[Tensor, ...]]:
-    def run(
-        xs: Tensor,
-        first: Tensor | list[Tensor],
-        weights: list[Tensor],
-        has_biases: bool,
-        layers: int,
-        dropout: float,
-        training: bool,
-        bidirectional: bool,
-        batch_first: bool,
-    ) -> tuple[Tensor, ...]:
-        states = [first] if isinstance(first, Tensor) else first
-        directions = 2 if bidirectional else 1
-        count = len(weights) // (layers * directions)
-        xs = xs.transpose(0, 1) if batch_first else xs
-        lasts: list[list[Tensor]] = []
-        for layer in range(layers):
-            xs = functional.dropout(xs, dropout, training and layer > 0)
-            outputs = []
-            for direction in range(directions):
-                i = len(lasts)
-                own = weights[i * count : (i + 1) * count]
-                last, ys = recurrent_layer(
-                    cell, xs, [state[i] for state in states], own, has_biases, direction == 1
-                )
-                lasts.append(last)
-                outputs.append(ys)
-            xs = torch.cat(outputs, -1) if bidirectional else outputs[0]
-        return xs.transpose(0, 1) if batch_first else xs, *map(
-            torch.stack, zip(*lasts, strict=True)
-        )
-
-    return run
-
-
 # Named as rules are. One that returns NotImplemented leaves those arguments to the rule.
 REWRITES: dict[str, Callable[..., Any]] = {
     **SCALAR_READS,
@@ -231,6 +144,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "unbind.int": unbind,
     "lift_fresh": lift_fresh,
     **BATCH_NORMS,
+    **RECURRENT,
     "ctc_loss": ctc_loss,
     "normal_": lambda x, *settings, **options: x.copy_(
         torch.ops.aten.normal_functional(x, *settings, **options)
@@ -241,11 +155,5 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "_linalg_check_errors": lambda info, function, **_: torch._assert_async(
         info == 0, failure_of(function)
     ),
-    "_thnn_fused_lstm_cell.default": fused(lstm_cell, 2),
-    "_thnn_fused_gru_cell.default": fused(gru_cell, 1),
     "cudnn_grid_sampler.default": lambda x, grid: torch.grid_sampler_2d(x, grid, 0, 0, True),
-    "lstm.input": recurrent(lstm_cell),
-    "gru.input": recurrent(gru_cell),
-    "rnn_tanh.input": recurrent(lambda _, a, b: [(a + b).tanh()]),
-    "rnn_relu.input": recurrent(lambda _, a, b: [(a + b).relu()]),
 }
