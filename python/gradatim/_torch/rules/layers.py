@@ -26,16 +26,6 @@ def linear(out: Type, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> 
     return y
 
 
-@rule("bilinear")
-def bilinear(out: Type, a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    outputs, left, right = weight.shape
-    rows = prod(out.shape[:-1])
-    by_left = _C.reshape(_C.permute(weight, [1, 0, 2]), [left, outputs * right])
-    halves = _C.reshape(_C.matmul(_C.reshape(a, [rows, left]), by_left), [rows, outputs, right])
-    y = _C.sum(halves * _C.reshape(b, [rows, 1, right]), [2])
-    return y if bias is None else y + _C.reshape(bias, [outputs, 1])
-
-
 def keep_factors(x: Tensor, y: Tensor) -> None:
     """Copies a product's factors to `y`, so that a loss of `y` need not compute the logits."""
     factors = getattr(x, "factors", None)
