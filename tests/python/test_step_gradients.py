@@ -330,8 +330,17 @@ def dual_numbers(model, x):
         (weight_in_a_cell, "from outside"),
         (fused_logits, "cross_entropy"),
         (dual_numbers, "torch.func.jvp"),
+        (lambda model, x: model(x).grad_fn.register_hook(print), "grad_fn.register_hook"),
     ],
 )
 def test_gradients_that_could_not_be_right(loss, message):
     with pytest.raises(gradatim.Error, match=message):
         Twins(mlp(), loss).step(torch.ones(3, 2))
+
+
+def test_only_a_tensor_with_a_history_has_a_grad_fn():
+    def loss(model, x):
+        y = model(x)
+        return y.sum(), [one.grad_fn is None for one in (x, leaf(x), y, y.detach())]
+
+    Twins(mlp(), loss).compare([torch.ones(3, 2)])

@@ -121,6 +121,19 @@ def is_leaf(recorder: "Recorder", x: Tensor) -> bool:
     return not requires_grad(recorder, x) or recorder.memory.is_leaf(x)
 
 
+class Node:
+    """What `grad_fn` gives, for code that asks whether a tensor has a history."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise Unsupported(f"Gradatim cannot compile grad_fn.{name}; use the tensor's register_hook")
+
+
+def grad_fn(recorder: "Recorder", x: Tensor) -> Node | None:
+    return None if is_leaf(recorder, x) else Node()
+
+
 def set_requires_grad(recorder: "Recorder", x: Tensor, requires_grad: bool = True) -> Tensor:
     leave_pure_body()
     memory = recorder.memory
@@ -162,6 +175,7 @@ def register_hook(recorder: "Recorder", x: Tensor, hook: Callable[..., Any]) -> 
 ON_FAKES: dict[Any, Callable[..., Any]] = {
     Tensor.requires_grad.__get__: requires_grad,
     Tensor.is_leaf.__get__: is_leaf,
+    Tensor.grad_fn.__get__: grad_fn,
     Tensor.requires_grad_: set_requires_grad,
     Tensor.requires_grad.__set__: set_requires_grad,
     Tensor.register_hook: register_hook,
