@@ -226,3 +226,18 @@ def test_evaluate_may_take_gradients_but_keeps_none():
         loss = step.evaluate(x)
     close(loss, loss_fn(x))
     assert x.grad is None
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+@pytest.mark.parametrize("kind", [optim.AdamW, optim.RMSprop])
+@pytest.mark.parametrize("has_hook", [False, True])
+def test_a_constant_loss_skips_its_batch(kind, accumulate, has_hook):
+    def loss(model, x):
+        return model(x).square().mean() if x.any() else torch.tensor(0.0, requires_grad=True)
+
+    pair = Pair(nn.Linear(4, 3), kind, loss, clip=0.1, accumulate=accumulate)
+    if has_hook:
+        pair.optimizers[0].register_step_post_hook(lambda *_: None)
+    for scale in (0, 0, 1, 0, 0, 1, 0, 0):
+        pair(scale * torch.randn(2, 4))
+    assert (pair.step.fallback is not None) == has_hook

@@ -38,6 +38,8 @@ def backward(loss: torch.Tensor, forwards: Forwards) -> None:
 def hand_over(gradients: RealGradients, forwards: Forwards) -> None:
     """Adds them to `.grad`, with all that autograd then calls. The dict is left empty."""
     leaves = list(gradients)
+    if not leaves:
+        return
     loss = Computed.apply(list(map(gradients.pop, leaves)), *leaves)
     # The hooks on the tensors themselves have run in the program.
     hooks = [(held, dict(held)) for x in leaves if (held := x._backward_hooks)]

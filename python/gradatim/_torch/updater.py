@@ -71,7 +71,15 @@ def update_for(optimizer: Optimizer, name: str) -> Update:
     return CapturedUpdate(optimizer, name)
 
 
+def skips_batch(builder: Builder, loss: _C.Tensor) -> bool:
+    """Whether it is a constant such as `torch.tensor(0.0, requires_grad=True)`."""
+    is_constant = _C.make_probe(loss, []) is not None
+    return is_constant and _C.requires_gradient(loss, builder.recorder.memory.leaves)
+
+
 def norm_of(gradients: list[_C.Tensor]) -> _C.Tensor:
+    if not gradients:
+        return _C.full([], 0, _C.DType.f32)
     dtype = max((g.dtype for g in gradients), key=lambda dtype: dtype == _C.DType.f64)
     squares = [cast(_C.reshape(_C.sum(g * g, list(range(g.rank))), [1]), dtype) for g in gradients]
     return _C.reshape(_C.sqrt(_C.sum(_C.concat(squares, 0), [0])), [])
@@ -311,7 +319,7 @@ class Updater:
             x: one.placeholder for one in state if (x := one.real).is_leaf and x.requires_grad
         }
         watched = self._watch(list(leaves))
-        gradients = self._gradients(builder, leaves)
+        gradients = self._gradients(builder, loss, leaves)
         _C.locate("optimizer", "", 0, True)
         if self.fallback:
             commit = self._record_hand_over(builder, gradients)
@@ -334,14 +342,16 @@ class Updater:
             raise Retry
         return watched
 
-    def _gradients(self, builder: Builder, leaves: Gradients) -> Gradients:
+    def _gradients(self, builder: Builder, loss: _C.Tensor, leaves: Gradients) -> Gradients:
         own = [x for x in self._parameters() if x in leaves]
         if len(set(own)) < len(own):
             raise _C.Error("the optimizer lists a parameter twice; list each once")
         # A reducer waits for all of its parameters, and a hook may be on any.
         chosen = list(leaves) if self._needs_autograd else own
         gradients = {x: g for x in chosen if (g := builder.recorder.engine.gradient_of(leaves[x]))}
-        if gradients.keys().isdisjoint(own):
+        # A reducer would wait for this rank's gradients.
+        may_lack = not self.wrappers.used and skips_batch(builder, loss)
+        if gradients.keys().isdisjoint(own) and not may_lack:
             raise _C.Error(
                 "the loss depends on none of the optimizer's parameters that require a gradient"
             )
