@@ -553,6 +553,24 @@ def test_a_new_list_of_the_same_tensors_settles():
     assert compare(scenario).captures == 2
 
 
+@pytest.mark.parametrize(
+    ("test", "warns"),
+    [
+        (lambda x: type(x) is torch.Tensor, True),
+        (lambda x: type(x[0]) not in (list, torch.Tensor), True),
+        (lambda x: type(x) is list or isinstance(x, torch.Tensor), False),
+    ],
+)
+def test_a_test_of_a_tensors_exact_class_gets_a_warning(test, warns, recwarn):
+    model = nn.Linear(3, 3)
+    optimizer = optim.SGD(model.parameters())
+    gradatim.training_step(model, optimizer, loss_fn=lambda x: model(x).sum() * test(x))(
+        torch.ones(3)
+    )
+    lines = [one.lineno for one in recwarn if "use isinstance" in str(one.message)]
+    assert lines == [test.__code__.co_firstlineno] * warns
+
+
 def test_a_flag_stays_set():
     def scenario(model):
         model.is_ready = False

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import torch
 
 from gradatim._torch.python_state.follower import MODULE_ATTRIBUTE_METHODS, TORCH, Follower
+from gradatim._torch.python_state.mentions import line_that_tests_for_tensor
 from gradatim._torch.python_state.values import is_a
 from gradatim._torch.types import Unsupported
 
@@ -69,6 +70,17 @@ def caller_of(frame: FrameType) -> FrameType | None:
     while caller and caller.f_code.co_filename in BOOKKEEPING:
         caller = caller.f_back
     return caller
+
+
+@functools.cache
+def warn_of_type_test(file: str, line: int) -> None:
+    warnings.warn_explicit(
+        "while Gradatim captures this code, type() of a computed tensor or an argument is not "
+        "torch.Tensor, so this test may go the wrong way; use isinstance",
+        UserWarning,
+        file,
+        line,
+    )
 
 
 class Observer:
@@ -162,6 +174,8 @@ class Observer:
 
     def _enter(self, frame: FrameType) -> None:
         code, stack = frame.f_code, ExitStack()
+        if not code.co_filename.startswith(TORCH) and (line := line_that_tests_for_tensor(code)):
+            warn_of_type_test(code.co_filename, line)
         if code.co_argcount and is_a(
             first := frame.f_locals.get(code.co_varnames[0]), torch.nn.Module
         ):
