@@ -82,9 +82,11 @@ void declare_from_config(const OrderedJson& config, Declarations& declared) {
   if (has_extra && !extra->is_object()) declared.unnamed = declared_list(extra.key(), *extra);
   if (const auto older = config.find("additional_special_tokens"); older != config.end()) {
     // It takes the place of an empty `extra_special_tokens`, which transformers 4 wrote beside it.
-    const bool replaces = !has_extra || extra->empty();
-    if (replaces || extra->is_object())
-      (replaces ? declared.unnamed : declared.additional) = declared_list(older.key(), *older);
+    if (!has_extra || extra->empty()) {
+      declared.unnamed = declared_list(older.key(), *older);
+    } else if (extra->is_object()) {
+      declared.additional = declared_list(older.key(), *older);
+    }
   }
   if (declared.strong.empty())
     declare_all(config.value("model_specific_special_tokens", OrderedJson()), declared.strong);
