@@ -11,13 +11,17 @@ function(gradatim_layer name)
   add_library(${target} OBJECT ${sources})
   target_link_libraries(${target} PRIVATE gradatim_internal ${arg_LINKS})
   target_link_libraries(gradatim PRIVATE ${target})
-  # Errors tell the library's lines from the user's by their paths, so every object must spell them
-  # alike, although ccache makes some paths relative and shares objects between checkouts.
+  gradatim_library_paths(${target})
+  gradatim_unity(${target} ${arg_APART})
+endfunction()
+
+# Errors tell the library's lines from the user's by their paths, so every object must spell them
+# alike, although ccache makes some paths relative and shares objects between checkouts.
+function(gradatim_library_paths target)
   file(RELATIVE_PATH relative ${CMAKE_BINARY_DIR} ${PROJECT_SOURCE_DIR}/src)
   target_compile_options(${target} PRIVATE
     -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/src/=gradatim/src/
     -fmacro-prefix-map=${relative}/=gradatim/src/)
-  gradatim_unity(${target} ${arg_APART})
 endfunction()
 
 # gradatim_unity(TARGET [folder...]) compiles the target's files a folder at a time, so that the

@@ -6,6 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(gradatim_python NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(gradatim_python PRIVATE gradatim gradatim_internal dlpack::dlpack)
+gradatim_library_paths(gradatim_python)
 gradatim_unity(gradatim_python)
 
 # The build tree holds the package as an installation would, with links to its sources.

@@ -113,9 +113,11 @@ ARITHMETIC = {
     "full": lambda m, x: (m(x) - torch.full((3,), x.mean().item())).square().mean(),
     "tensor": lambda m, x: (m(x) * torch.tensor([x.min().item(), 1, x.max().item()])).sum(),
     "where": lambda m, x: torch.where(m(x) > 0, m(x), x.mean().item()).square().sum(),
-    "bytes": lambda m, x: (m(x) * ((x > 0).byte() / (x.argmax().item() + 300))).sum(),
+    "bytes": lambda m, x: (m(x) * ((x[:, :3] > 0).byte() / (x.argmax().item() + 300))).sum(),
     "half": lambda m, x: m(x).sum() * ((x.max().half() / (1e5 + x.mean().item())).float() * 1e4),
-    "double": lambda m, x: (m(x).double().where(x > 9, 1 + x.mean().item() / 1e9) - 1).sum() * 1e9,
+    "double": lambda m, x: (
+        (m(x).double().where(x[:, :3] > 9, 1 + x.mean().item() / 1e9) - 1).sum() * 1e9
+    ),
     "long": lambda m, x: (m(x) * (x.argmax(1, True) * x.mean().item())).mean(),
 }
 
@@ -260,7 +262,9 @@ def test_a_cell_cannot_branch_on_its_carry():
 
 
 def normal(model, x):
-    return -distributions.Normal(model(x), x[0, 0] + 5).log_prob(x[:, :3]).mean()
+    # Once Dynamo has run, checks are off by default.
+    normal = distributions.Normal(model(x), x[0, 0] + 5, validate_args=True)
+    return -normal.log_prob(x[:, :3]).mean()
 
 
 def checked(model, x):
@@ -282,6 +286,7 @@ def test_argument_checks_become_checks(loss, message):
     with pytest.raises(gradatim.Error, match=message) as failure:
         twins.step(torch.full((6, 4), -9.0))
     assert (failure.value.code, twins.step.captures) == ("check_failed", 1)
+    assert "test_branches.py:" in str(failure.value)
     twins.compare(batches(1))
 
 
