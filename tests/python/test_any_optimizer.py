@@ -258,9 +258,9 @@ def test_pytorch_finishes_what_is_not_tensor_code(make, reason, tmp_path):
     for _ in range(4):
         pair(batch())
     assert make.__name__ in pair.step.fallback
+    assert pair.step.captures == 2
     pair.step.accumulate = pair.eager.accumulate = 1
     pair(batch())
-    assert pair.step.captures == 2
     with pytest.raises(gradatim.Error, match="cannot hold an update that PyTorch makes"):
         pair.step.save(tmp_path / "file")
 

@@ -257,14 +257,14 @@ def test_recurrent_layers(kind):
     assert_close([p.grad for p in ours.parameters()], [p.grad for p in theirs.parameters()])
 
 
-class Doubled(torch.autograd.Function):
+class Noisy(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
         return x.clone()
 
     @staticmethod
     def backward(ctx, gradient):
-        return 2 * gradient
+        return gradient * (1 + torch.rand(())).floor()
 
 
 @pytest.mark.parametrize(
@@ -273,7 +273,7 @@ class Doubled(torch.autograd.Function):
         (lambda x: torch.linalg.svdvals(x.diag()).clone(), "svd"),
         (lambda x: x * x.detach().to(torch.int16), "int16"),
         (lambda x: x + 0 * torch.ones(3, device="meta").dim(), "meta"),
-        (lambda x: Doubled.apply(x), "autograd_function"),
+        (lambda x: Noisy.apply(x), "random"),
     ],
 )
 def test_pytorch_runs_what_we_lack(lacking, name):
