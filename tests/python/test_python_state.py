@@ -26,6 +26,7 @@ from torch import nn, optim
 from torch.nn import functional
 from torch.nn.utils import parametrize, prune
 from torch.testing import assert_close
+from twins import Twins
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 pytestmark = pytest.mark.filterwarnings("ignore:this step runs its Python again")
@@ -553,22 +554,25 @@ def test_a_new_list_of_the_same_tensors_settles():
     assert compare(scenario).captures == 2
 
 
+def kind_of(x):
+    return type(x)
+
+
 @pytest.mark.parametrize(
-    ("test", "warns"),
+    "test",
     [
-        (lambda x: type(x) is torch.Tensor, True),
-        (lambda x: type(x[0]) not in (list, torch.Tensor), True),
-        (lambda x: type(x) is list or isinstance(x, torch.Tensor), False),
+        lambda x: type(x) is torch.Tensor,
+        lambda x: type(x[0]) not in (list, torch.Tensor),
+        lambda x: kind_of(x + 1) is type(torch.ones(1).data) is torch.Tensor,
+        lambda x: type(x.sum().item()) is float and type(x.argmax().item()) is int,
+        lambda x: isinstance(type(x), type) and not isinstance(x, type) and bool(type[int]),
     ],
 )
-def test_a_test_of_a_tensors_exact_class_gets_a_warning(test, warns, recwarn):
-    model = nn.Linear(3, 3)
-    optimizer = optim.SGD(model.parameters())
-    gradatim.training_step(model, optimizer, loss_fn=lambda x: model(x).sum() * test(x))(
-        torch.ones(3)
-    )
-    lines = [one.lineno for one in recwarn if "use isinstance" in str(one.message)]
-    assert lines == [test.__code__.co_firstlineno] * warns
+def test_type_gives_the_class_that_it_does_in_eager_mode(test):
+    twins = Twins(nn.Linear(3, 3), lambda model, x: model(x).sum() * (1 + test(x)))
+    twins.compare(torch.randn(3, 3))
+    assert twins.step.captures == 1
+    assert "type" not in globals()
 
 
 def test_a_flag_stays_set():

@@ -19,6 +19,7 @@ from typing import Any
 import torch
 
 from gradatim._torch.python_state.evaluation import evaluate
+from gradatim._torch.python_state.exact_types import ExactType
 from gradatim._torch.python_state.holders import RequiresGrad
 from gradatim._torch.python_state.mentions import (
     Chain,
@@ -174,6 +175,8 @@ class Follower:
         variables = frame.f_locals
         value = variables.get(name, Missing)
         if is_global and (value is Missing or variables is frame.f_globals):
+            if frame.f_globals.get(name) is ExactType:
+                return type
             value = self.reach.variable(frame.f_globals, name)
             if value is Missing:
                 value = self.reach.variable(frame.f_builtins, name)

@@ -14,7 +14,6 @@ CONSTANT_OPS = {"LOAD_CONST", "LOAD_SMALL_INT"}
 GLOBAL_OPS = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
 LOCAL_OPS = {"LOAD_FAST", "LOAD_FAST_BORROW"}
 CALL_OPS = {"PRECALL", "CALL"}
-COMPARISON_OPS = {"COMPARE_OP", "IS_OP", "CONTAINS_OP"}
 PADDING_OPS = {"EXTENDED_ARG", "NOP", "PUSH_NULL"}
 
 
@@ -148,23 +147,6 @@ def arguments_at(code: CodeType, offset: int, function: str) -> Instructions | N
         # An argument may hold another call of the same function.
         if variables_of(one)[0] == [function] and start_of(one) == start_of(call):
             return [one for one in before[i + 1 :] if one.opname != "PRECALL"]
-    return None
-
-
-@functools.lru_cache(4096)
-def line_that_tests_for_tensor(code: CodeType) -> int | None:
-    """That of a comparison such as `type(x) is torch.Tensor`."""
-    if "type" not in code.co_names or "Tensor" not in code.co_names:
-        return None
-    instructions = list(dis.get_instructions(code))
-    calls = {
-        start_of(one): i for i, one in enumerate(instructions) if variables_of(one)[0] == ["type"]
-    }
-    for end, one in enumerate(instructions):
-        if one.opname in COMPARISON_OPS and one.positions:
-            operands = instructions[calls.get(start_of(one), end) : end]
-            if any(operand.argval == "Tensor" for operand in operands):
-                return one.positions.lineno
     return None
 
 

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from gradatim._torch.python_state.exact_types import exact_types_in
 from gradatim._torch.python_state.follower import MODULE_ATTRIBUTE_METHODS, TORCH, Follower
-from gradatim._torch.python_state.mentions import line_that_tests_for_tensor
 from gradatim._torch.python_state.values import is_a
 from gradatim._torch.types import Unsupported
 
@@ -70,17 +70,6 @@ def caller_of(frame: FrameType) -> FrameType | None:
     while caller and caller.f_code.co_filename in BOOKKEEPING:
         caller = caller.f_back
     return caller
-
-
-@functools.cache
-def warn_of_type_test(file: str, line: int) -> None:
-    warnings.warn_explicit(
-        "while Gradatim captures this code, type() of a computed tensor or an argument is not "
-        "torch.Tensor, so this test may go the wrong way; use isinstance",
-        UserWarning,
-        file,
-        line,
-    )
 
 
 class Observer:
@@ -156,7 +145,7 @@ class Observer:
                     if role is Role.USER or (
                         role is Role.LIBRARY and caller_of(frame) is self._top
                     ):
-                        self._enter(frame)
+                        self._enter(frame, role)
                     elif role is Role.ONCE:
                         self._muted = frame
             elif frame is self._top:
@@ -172,10 +161,8 @@ class Observer:
             self._fault = error
             raise
 
-    def _enter(self, frame: FrameType) -> None:
+    def _enter(self, frame: FrameType, role: Role) -> None:
         code, stack = frame.f_code, ExitStack()
-        if not code.co_filename.startswith(TORCH) and (line := line_that_tests_for_tensor(code)):
-            warn_of_type_test(code.co_filename, line)
         if code.co_argcount and is_a(
             first := frame.f_locals.get(code.co_varnames[0]), torch.nn.Module
         ):
@@ -187,6 +174,9 @@ class Observer:
         with torch._C.DisableTorchFunction():
             for follower in self._followers:
                 follower.enter(frame)
+        # PyTorch's own code tells fake tensors from real ones on purpose.
+        if role is Role.USER and not code.co_filename.startswith(TORCH):
+            stack.enter_context(exact_types_in(frame))
 
     def _leave(self, result: Any) -> None:
         with torch._C.DisableTorchFunction():
