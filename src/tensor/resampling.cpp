@@ -148,7 +148,8 @@ Tensor folded_into_image(Tensor positions, std::int64_t extent, const GridSample
   const std::int64_t span = options.align_corners ? extent - 1 : extent;
   if (options.padding == GridPadding::reflection && span > 0) {
     const double edge = options.align_corners ? 0 : -0.5;
-    const Tensor phase = remainder(positions - edge, 2 * span);
+    // The remainder of a negative number would be rounded.
+    const Tensor phase = remainder(abs(positions - edge), 2 * span);
     positions = where(phase < span, phase, 2 * span - phase) + edge;
   }
   // As in PyTorch, a position on the border has no gradient.
