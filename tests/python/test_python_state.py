@@ -26,8 +26,8 @@ from torch import nn, optim
 from torch.nn import functional
 from torch.nn.utils import parametrize, prune
 from torch.testing import assert_close
-from twins import Twins
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
+from twins import Twins
 
 pytestmark = pytest.mark.filterwarnings("ignore:this step runs its Python again")
 
@@ -868,3 +868,15 @@ def test_threads_that_capture_one_model_leave_it_as_it_was():
     assert vars(model).keys() == attributes.keys()
     # Otherwise Dynamo would compile nothing from now on.
     assert not is_in_torch_dispatch_mode()
+
+
+def test_undoing_a_capture_leaves_pytorchs_table_of_operators():
+    """Its dispatcher borrows those objects, and crashed when one had been dropped."""
+    torch.library.define("undone::twice", "(Tensor x) -> Tensor")
+    torch.library.impl("undone::twice", "CompositeImplicitAutograd", lambda x: 2 * x)
+    model = nn.Linear(3, 1)
+    step = gradatim.training_step(
+        model, optim.SGD(model.parameters()), loss_fn=lambda x: torch.ops.undone.twice(model(x))
+    )
+    step.evaluate(torch.ones(3))
+    assert "twice" in vars(vars(torch.ops)["undone"])

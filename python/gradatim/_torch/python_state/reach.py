@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch._ops import OpOverloadPacket, _OpNamespace
 from torch._subclasses.fake_tensor import FakeTensor
 
 from gradatim._torch.python_state import holders, objects
@@ -26,6 +27,8 @@ HOOK_OPTIONS = {
 }
 IMPLICIT_FIELDS = {"__class__", "__dict__"}
 SHARED = (type, types.ModuleType, types.FunctionType)
+# `torch.ops` fills itself on first use. The dispatcher borrows its entries, so none may be undone.
+OPERATOR_TABLES = (type(torch.ops), _OpNamespace, OpOverloadPacket)
 # A container this long is walked once for each set of names, and not once for each call.
 LONG = 100
 
@@ -73,7 +76,7 @@ class Reached:
 
 def is_followed(value: Any) -> bool:
     kind = type(value)
-    if kind in IMMUTABLE or kind is FakeTensor or value is Missing:
+    if kind in IMMUTABLE or kind is FakeTensor or value is Missing or kind in OPERATOR_TABLES:
         return False
     return not is_a(value, type) or objects.is_mutable_class(value)
 
