@@ -57,11 +57,11 @@ Reference by_links(const Sliding& s, const Shape& result, bool transposed) {
 
 // Whether an infinite weight makes a NaN of the padding is up to the kernel.
 template <auto Op>
-Case transposed(std::string name, const Sliding& s, const Shape& output_padding,
+Case transposed(const std::string& name, const Sliding& s, const Shape& output_padding,
                 const std::vector<Shape>& operands, const Shape& result) {
   const ConvTransposeOptions options{per_axis(s.stride), per_axis(s.padding),
                                      per_axis(output_padding), per_axis(s.dilation), s.groups};
-  return {.name = std::move(name),
+  return {.name = name,
           .op = [=](const Tensors& x) { return Op(x[0], x[1], {}, options); },
           .signatures = {args(operands)},
           .dtypes = {DType::f32, DType::f64},
