@@ -182,9 +182,9 @@ def main() -> None:
         for name in (GRADATIM, "PyTorch")
         for way in TORCH_WAYS
     }
-    # Dynamo cannot trace `autograd.grad`.
+    # Dynamo cannot trace `autograd.grad`, and Inductor's code for a nested `jvp` fails as it runs.
     if not args.no_inductor:
-        steps |= {("Inductor", way): torch_step(problem, way, "Inductor") for way in JAX_WAYS}
+        steps["Inductor", "vjp"] = torch_step(problem, "vjp", "Inductor")
     steps |= {("JAX", way): jax_step(problem, way) for way in JAX_WAYS}
 
     with tempfile.TemporaryDirectory() as cold:

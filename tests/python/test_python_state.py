@@ -763,7 +763,7 @@ def test_undoing_a_step_leaves_what_another_thread_added():
         scale = work[0]
         producer.start()
         producer.join()
-        return (model.bias * scale).item()
+        return (model.bias * scale).expand(2)
 
     with pytest.raises(gradatim.Error):
         gradatim.training_step(model, optim.SGD(model.parameters(), lr=0.1), loss_fn=loss_fn)()
