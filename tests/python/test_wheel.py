@@ -4,6 +4,7 @@ conda-forge's Python installs the last commit from git, and the system's install
 working tree.
 """
 
+import json
 import os
 import re
 import shutil
@@ -123,7 +124,12 @@ def test_the_command_trains(programs, tmp_path):
     (tmp_path / "text.txt").write_text(small_models.make_text())
     (tmp_path / "run.yaml").write_text("model: {name: model}\ndata: {train: text.txt}\n")
     keys = ["run.yaml", "data.length=16", "train.steps=2"]
-    assert "Saved the model" in run(programs / "gradatim", "train", *keys, folder=tmp_path)
+    bound = users_environment() | {"OMP_PROC_BIND": "true", "OMP_PLACES": "threads"}
+    command = [programs / "gradatim", "train", *keys]
+    assert "Saved the model" in run(*command, folder=tmp_path)
+    run(*command, "output=bound", folder=tmp_path, env=bound)
+    threads = {json.loads(file.read_text())["threads"] for file in tmp_path.glob("*/trainer.json")}
+    assert len(threads) == 1
 
 
 def test_an_exception_of_a_carried_library_is_caught(programs, tmp_path):
