@@ -87,6 +87,9 @@ def no_reads() -> Iterator[None]:
 
 def assertion_in(frame: FrameType) -> str | None:
     """If that is one of PyTorch's functions that raise unless a value is true: its message."""
+    # Newer versions test a distribution's arguments through this helper.
+    if frame.f_code.co_name == "_all_true_or_runtime_assert" and frame.f_back:
+        frame = frame.f_back
     code = frame.f_code
     if code is torch._check_with.__code__:
         # There may be no message, or one that shows a value.

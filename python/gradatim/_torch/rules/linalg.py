@@ -4,8 +4,12 @@ Most rules are for the `_ex` forms, which report a failure in `info`. PyTorch's 
 call those, and then `_linalg_check_errors`.
 """
 
+import functools
 import math
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+
+import torch
 
 from gradatim import _C
 from gradatim._C import Tensor, where
@@ -96,15 +100,34 @@ def cholesky(out: Type, a: Tensor, upper: bool = False) -> Tensor:
     return cholesky_ex(out, a, upper=upper, check_errors=True)[0]
 
 
+@functools.cache
+def unread_triangle_gets_gradient() -> bool:
+    """From `cholesky_solve`. It does in PyTorch 2.10, and not in 2.16."""
+
+    def probe() -> bool:
+        factor = torch.eye(2, dtype=torch.float32, requires_grad=True)
+        torch.cholesky_solve(torch.ones_like(factor), factor).sum().backward()
+        return factor.grad is not None and bool(factor.grad[0, 1])
+
+    # A new thread has none of the capture's modes.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(probe).result()
+
+
 @rule("cholesky_solve")
 def cholesky_solve(out: Type, b: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
-    return _C.cholesky_solve(flipped(widened(factor, out), upper), widened(b, out))
+    lower = flipped(widened(factor, out), upper)
+    if not unread_triangle_gets_gradient():
+        numbers = _C.arange(lower.shape[-1])
+        lower = where(_C.reshape(numbers, [lower.shape[-1], 1]) >= numbers, lower, 0)
+    return _C.cholesky_solve(lower, widened(b, out))
 
 
 @rule("cholesky_inverse")
 def cholesky_inverse(out: Type, factor: Tensor, upper: bool = False) -> Tensor:
     _C.check(~zero_pivots(factor), "cholesky_inverse got a factor with a zero on its diagonal")
-    return cholesky_solve(out, _C.identity_like(factor), factor, upper)
+    lower = flipped(widened(factor, out), upper)
+    return _C.cholesky_solve(lower, _C.identity_like(lower))
 
 
 # ---- LU. PyTorch counts pivots from 1.
