@@ -105,6 +105,22 @@ def swallowing(name):
         return 3
 
 
+def reassigning(name):
+    other = name
+    is_same = other is NAME
+    other = None
+    return is_same
+
+
+def looping(name):
+    other = count = 0
+    for _ in range(2):
+        count += other is NAME
+        other = name
+    other = None
+    return count
+
+
 def matching(name):
     match name:
         case "bb":
@@ -128,6 +144,10 @@ def matching(name):
         lambda name: type(name) is str and name.startswith("b"),
         lambda name, kind=type: kind(name) in (str, bytes) and len(name),
         lambda name: np.array([name]).itemsize,
+        lambda name: list(map(type, [name])) == [str] and len(name),
+        lambda name: (lambda: name)() is NAME,
+        reassigning,
+        looping,
         swallowing,
         matching,
     ],
@@ -135,6 +155,15 @@ def matching(name):
 def test_a_string_that_is_read_is_followed(read):
     twins = twins_of(lambda model, x, name: model(x).square().sum() * (1.0 + read(name)))
     twins.compare([(torch.randn(3), name) for name in ("a", "d", NAME, "ccc", "a")])
+
+
+def test_identifying_one_argument_does_not_read_the_others():
+    def loss(model, x, name):
+        return model(x).sum() * (type(model) is torch.nn.Linear)
+
+    twins = twins_of(loss)
+    twins.compare([(torch.randn(3), name) for name in "abcde"])
+    assert twins.step.captures == 2
 
 
 def test_c_code_that_goes_by_a_numbers_class_gets_the_number():

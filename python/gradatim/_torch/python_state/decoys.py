@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
 
 from gradatim._torch.python_state.follower import Follower
+from gradatim._torch.python_state.mentions import start_of, variables_before
 from gradatim._torch.python_state.observer import Role, role_of
 from gradatim._torch.python_state.values import held_in, is_a
 
@@ -111,15 +112,24 @@ def report_uses_in(values: Iterable[Any]) -> None:
 
 
 @functools.lru_cache(4096)
-def identifies_objects(code: types.CodeType) -> bool:
-    """Whether it may tell a decoy from its value, as by `is` or `type`, and not use it."""
-    return any(
-        now.opname in IDENTIFYING_OPS
-        or (now.opname == "LOAD_GLOBAL" and now.argval in IDENTIFIERS)
-        or (now.opname.startswith("LOAD_") and now.argval in IDENTIFYING_ATTRIBUTES)
-        or (now.opname == "IS_OP" and not is_singleton(before))
-        for before, now in itertools.pairwise(dis.get_instructions(code))
-    )
+def identified_variables(code: types.CodeType) -> set[str]:
+    """Those from which a decoy may get to `is`, `type` or the like, which do not report it."""
+    instructions = list(dis.get_instructions(code))
+    tests = []
+    for before, now in itertools.pairwise(instructions):
+        if now.opname in IDENTIFYING_OPS or (now.opname == "IS_OP" and not is_singleton(before)):
+            tests.append(now)
+        elif (now.opname == "LOAD_GLOBAL" and now.argval in IDENTIFIERS) or (
+            now.opname.startswith("LOAD_") and now.argval in IDENTIFYING_ATTRIBUTES
+        ):
+            # Unless it is called on the spot, it may be called at any later time.
+            later = (one for one in instructions if one.offset > now.offset)
+            calls = (one for one in later if one.opname == "CALL")
+            own = (one for one in calls if start_of(one) == start_of(now))
+            tests.append(next(own, instructions[-1]))
+    if not tests:
+        return set()
+    return variables_before(max(tests, key=lambda one: one.offset), instructions)
 
 
 def is_singleton(instruction: dis.Instruction) -> bool:
@@ -158,7 +168,9 @@ def runs_unknown_c_code(value: Any) -> bool:
 
 def on_use(frame: types.FrameType, values: list[Any]) -> None:
     """No hook shows the arguments of C code, so it may get whatever its caller has at hand."""
-    if any(value is type or value is id or runs_unknown_c_code(value) for value in values):
+    # `identified_variables` covers these two where the code names them.
+    aliased = [one for one in (type, id) if one.__name__ not in frame.f_code.co_names]
+    if any(runs_unknown_c_code(value) or any(value is one for one in aliased) for value in values):
         report_uses_in(frame.f_locals.values())
 
 
@@ -171,8 +183,10 @@ def on_event(frame: types.FrameType, event: str, argument: Any) -> Any:
             return None
         frame.f_trace_lines = False
     is_refused = event == "exception" and issubclass(argument[0], REFUSALS)
-    if is_refused or identifies_objects(frame.f_code):
+    if is_refused:
         report_uses_in(frame.f_locals.values())
+    elif variables := identified_variables(frame.f_code):
+        report_uses_in(map(frame.f_locals.get, variables))
     return on_event
 
 

@@ -155,3 +155,17 @@ def start_of(instruction: dis.Instruction) -> Any:
         instruction.positions.lineno,
         instruction.positions.col_offset,
     )
+
+
+def variables_before(last: dis.Instruction, code: Instructions) -> set[str]:
+    """Those that the code may have loaded by the time that it runs `last`."""
+    end = last.offset
+    for one in code:
+        if "BACKWARD" in one.opname and one.argval <= end:
+            end = max(end, one.offset)
+    return {
+        variable
+        for one in code
+        if one.offset <= end and one.opname not in GLOBAL_OPS
+        for variable in ([one.argval] if one.opname == "LOAD_CLOSURE" else variables_of(one)[0])
+    }
