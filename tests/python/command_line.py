@@ -1,8 +1,11 @@
 """Running the `gradatim` program, and reading what it writes."""
 
 import json
+import math
 import subprocess
 from pathlib import Path
+
+import pytest
 
 
 def gradatim(*args, status=0, stdin=b""):
@@ -21,6 +24,15 @@ def refusal(*args):
 
 def metrics(output="output"):
     return [json.loads(line) for line in Path(output, "metrics.jsonl").read_text().splitlines()]
+
+
+def assert_same_metrics(output, expected, rel=1e-5):
+    def numbers(line):
+        """A skipped step has nulls, which `approx` does not take."""
+        return {key: math.nan if x is None else x for key, x in line.items() if key != "seconds"}
+
+    for ours, theirs in zip(metrics(output), metrics(expected), strict=True):
+        assert numbers(ours) == pytest.approx(numbers(theirs), rel=rel, nan_ok=True)
 
 
 def trained_weights(output, *args):

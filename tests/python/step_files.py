@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
+from gradatim import _C
 
 ROOT = Path(__file__).parents[2]
 VERSION_1 = ROOT / "tests/export/files/version-1.gstep"
@@ -39,7 +40,8 @@ class Step:
     """Takes anything that speaks DLPack."""
 
     def __init__(self, path):
-        self.c = ctypes.CDLL(ROOT / "build/release/lib/libgradatim.so")
+        # The extension leads to the library that it links, be that a checkout's or a wheel's.
+        self.c = ctypes.CDLL(_C.__file__)
         self.c.gradatim_last_error.restype = ctypes.c_char_p
         self.graphs = manifest(path)["graphs"]
         self.handle = ctypes.c_void_p()

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import small_models
 import torch
-from command_line import gradatim, metrics, refusal
+from command_line import assert_same_metrics, gradatim, refusal
 from safetensors.torch import load_file
 
 pytestmark = pytest.mark.usefixtures("gpt2_workspace")
@@ -40,11 +40,6 @@ def on_ranks(ranks, *args, status=0):
 def weights(output):
     (file,) = Path(output, "model").glob("*.safetensors")
     return load_file(file)
-
-
-def assert_same_metrics(output, expected):
-    for ours, theirs in zip(metrics(output), metrics(expected), strict=True):
-        assert ours | {"seconds": 0} == pytest.approx(theirs | {"seconds": 0}, rel=1e-5)
 
 
 def assert_same_run(output, expected):

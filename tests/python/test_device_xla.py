@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import small_models
-from command_line import gradatim, metrics
+from command_line import assert_same_metrics, gradatim
 
 TRAIN = ["train", "model.name=llama", "data.train=chats.jsonl", "data.eval=chats.jsonl"]
 TRAIN += ["train.steps=4", "train.save_every=2", "optimizer.lr=1e-3", "model.dropout=0.1"]
@@ -21,8 +21,7 @@ def devices(gpt2_workspace, monkeypatch):
 
 
 def assert_follows(output, expected, rel=1e-4):
-    for ours, theirs in zip(metrics(output), metrics(expected), strict=True):
-        assert ours | {"seconds": 0} == pytest.approx(theirs | {"seconds": 0}, rel=rel)
+    assert_same_metrics(output, expected, rel)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from command_line import gradatim, metrics, refusal
-from gradatim import Error, load
+from gradatim import _C, Error, load
 from safetensors.numpy import load_file, save_file
 
 FILES = Path(__file__).parents[1] / "trainer/files"
@@ -220,7 +220,7 @@ import gradatim
 tokens = np.arange(2048).reshape(256, 8) % 256
 print(float(gradatim.load("output/step.gstep", threads=2).run("eval", tokens, tokens)))
 """
-    libraries = subprocess.check_output(["ldd", shutil.which("gradatim")], text=True)
+    libraries = subprocess.check_output(["ldd", _C.__file__], text=True)
     runtime = re.search(r"libgomp\S* => (\S+)", libraries)[1]
     of_child, of_parent = subprocess.check_output([sys.executable, "-c", script, runtime]).split()
     assert of_child == of_parent
