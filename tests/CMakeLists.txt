@@ -89,11 +89,14 @@ target_link_libraries(xla_steps PRIVATE gradatim_trainer)
 
 add_subdirectory(readers)
 
-# As a test of CTest's, pytest runs beside the others. It is the longest, so it starts first.
+# As tests of CTest's, pytest runs beside the others. It is the longest, so it starts first, and in
+# two halves.
 if(GRADATIM_BUILD_PYTHON)
   find_package(Python REQUIRED COMPONENTS Interpreter)
-  add_test(NAME python COMMAND Python::Interpreter -m pytest)
-  set_tests_properties(python PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COST 1000)
+  add_test(NAME python_1 COMMAND Python::Interpreter -m pytest "--ignore-glob=*/test_[!a-m]*.py")
+  add_test(NAME python_2 COMMAND Python::Interpreter -m pytest "--ignore-glob=*/test_[a-m]*.py")
+  set_tests_properties(python_1 python_2 PROPERTIES
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COST 1000)
 endif()
 
 include(${PROJECT_SOURCE_DIR}/cmake/DocExamples.cmake)
