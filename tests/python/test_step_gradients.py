@@ -344,3 +344,16 @@ def test_only_a_tensor_with_a_history_has_a_grad_fn():
         return y.sum(), [one.grad_fn is None for one in (x, leaf(x), y, y.detach())]
 
     Twins(mlp(), loss).compare([torch.ones(3, 2)])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"is_causal": True, "scale": 0.3}, {"attn_mask": torch.ones(3, 5).tril(-1).log()}],
+)
+def test_flash_attention_gives_its_log_sum_exp(options):
+    def loss(model, q, k):
+        attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        output, total = attention(model(q), k, k.sin(), **options)
+        return (output * total[..., None]).sum(), total
+
+    Twins(nn.Linear(4, 4), loss).compare([(torch.randn(2, 2, 3, 4), torch.randn(2, 2, 5, 4))])

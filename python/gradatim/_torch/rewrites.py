@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp.decompositions import scaled_dot_product_flash_attention_for_cpu
 from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
@@ -122,6 +123,25 @@ def lift_fresh(x: Tensor) -> Tensor:
     )
 
 
+def flash_attention(
+    q: Tensor, k: Tensor, v: Tensor, dropout: float = 0, causal: bool = False, **options: Any
+) -> tuple[Tensor, Tensor]:
+    """PyTorch's decomposition gives the weights in place of their log-sum-exp."""
+    output, _ = scaled_dot_product_flash_attention_for_cpu(q, k, v, dropout, causal, **options)
+    dtype = torch.promote_types(q.dtype, torch.float32)
+    keys = k.detach().repeat_interleave(q.shape[1] // k.shape[1], 1)
+    scale, mask = options.get("scale"), options.get("attn_mask")
+    scores = q.detach().to(dtype) @ keys.to(dtype).mT
+    scores = scores * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if mask is not None:
+        scores = scores + mask.detach()
+    if causal:
+        scores = scores.where(torch.ones_like(scores, dtype=torch.bool).tril(), -torch.inf)
+    total = scores.logsumexp(-1)
+    # As in PyTorch's kernel, for a query that sees no key.
+    return output, total.masked_fill(total.isneginf(), 0)
+
+
 # Named as rules are. One that returns NotImplemented leaves those arguments to the rule.
 REWRITES: dict[str, Callable[..., Any]] = {
     **SCALAR_READS,
@@ -146,6 +166,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     **BATCH_NORMS,
     **RECURRENT,
     "ctc_loss": ctc_loss,
+    "_scaled_dot_product_flash_attention_for_cpu": flash_attention,
     "normal_": lambda x, *settings, **options: x.copy_(
         torch.ops.aten.normal_functional(x, *settings, **options)
     ),
