@@ -101,7 +101,9 @@ def test_pytorch_finds_the_backend(programs, tmp_path):
 
 
 def files_that_capture_pytorch():
-    files = sorted(set(ROOT.glob("tests/python/test_*.py")) - {Path(__file__)})
+    """But for the whole models and OpInfo, which take minutes."""
+    left_out = {Path(__file__), Path(__file__).with_name("test_torch_models.py")}
+    files = sorted(set(ROOT.glob("tests/python/test_*.py")) - left_out)
     return [file for file in files if CAPTURES.search(file.read_text())]
 
 
