@@ -118,8 +118,7 @@ def unread_triangle_gets_gradient() -> bool:
 def cholesky_solve(out: Type, b: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
     lower = flipped(widened(factor, out), upper)
     if not unread_triangle_gets_gradient():
-        numbers = _C.arange(lower.shape[-1])
-        lower = where(_C.reshape(numbers, [lower.shape[-1], 1]) >= numbers, lower, 0)
+        lower = _C.matrix_triangle(lower, False, False)
     return _C.cholesky_solve(lower, widened(b, out))
 
 
