@@ -8,6 +8,7 @@ import copy
 import ctypes
 import dataclasses
 import functools
+import gc
 import itertools
 import operator
 import pickle
@@ -16,6 +17,7 @@ import random
 import sys
 import threading
 import types
+import typing
 import weakref
 
 import gradatim
@@ -23,6 +25,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn, optim
+from torch.fx import operator_schemas
 from torch.nn import functional
 from torch.nn.utils import parametrize, prune
 from torch.testing import assert_close
@@ -518,6 +521,35 @@ def test_what_the_step_never_read_captures_nothing():
         trainer.step = trainer.state["step"] = model.step = i
         model.loss = loss
     assert step.captures == 1
+
+
+def test_what_pytorch_caches_for_the_recorder_captures_nothing():
+    """A mask needs an op's signature, whose types are made with `typing_extensions`' patches."""
+    operator_schemas._SCHEMA_TO_SIGNATURE_CACHE.clear()
+    for clear in typing._cleanups:
+        clear()
+    twins = Twins(nn.Linear(3, 3), lambda model, x: model(x)[x[:, 0] > 0].sum())
+    twins.compare([torch.ones(2, 3)] * 2)
+    assert twins.step.captures == 1
+
+
+COLLECTIONS = []
+
+
+def test_what_the_garbage_collector_calls_is_no_part_of_a_step():
+    """Finalizers too run wherever an allocation happens to start a collection."""
+
+    def loss(model, x):
+        return model(x).mean() / len([[] for _ in range(5 * gc.get_threshold()[0])])
+
+    twins = Twins(nn.Linear(3, 3), loss)
+    gc.callbacks.append(lambda phase, _: COLLECTIONS.append(phase))
+    try:
+        twins.compare([torch.ones(3)] * 3)
+    finally:
+        gc.callbacks.pop()
+    assert twins.step.captures == 1
+    assert gc.isenabled()
 
 
 # ---- Writes from inside a step

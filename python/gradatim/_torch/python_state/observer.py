@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import gc
 import sys
 import sysconfig
 import warnings
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from gradatim._torch.process_wide import Shared
 from gradatim._torch.python_state.exact_types import exact_types_in
 from gradatim._torch.python_state.follower import MODULE_ATTRIBUTE_METHODS, TORCH, Follower
 from gradatim._torch.python_state.values import is_a
@@ -55,6 +57,9 @@ def role_of_file(file: str) -> Role:
         return Role.TRANSPARENT
     if file.startswith(TORCH):
         return Role.USER if file.startswith(TORCH + "nn/modules/") else Role.LIBRARY
+    # It patches `typing`, and so runs wherever PyTorch subscripts a type.
+    if file.endswith("/typing_extensions.py"):
+        return Role.LIBRARY
     is_standard = file.startswith(STANDARD_LIBRARY) and "-packages/" not in file
     return Role.LIBRARY if is_standard else Role.USER
 
@@ -70,6 +75,19 @@ def caller_of(frame: FrameType) -> FrameType | None:
     while caller and caller.f_code.co_filename in BOOKKEEPING:
         caller = caller.f_back
     return caller
+
+
+@Shared
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """The finalizers and callbacks that it runs would pass for calls that the code makes."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Observer:
@@ -133,8 +151,9 @@ class Observer:
                         "Gradatim cannot compile a call to sys.setprofile; make it between steps"
                     )
 
-        # Hooks are off at a debugger's prompt.
-        result: Result = sys.call_tracing(observed, ())
+        with collector_paused:
+            # Hooks are off at a debugger's prompt.
+            result: Result = sys.call_tracing(observed, ())
         return result
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
