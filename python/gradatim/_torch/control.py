@@ -58,8 +58,9 @@ def scan(
 def assume_pure(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """`function`, captured once for each signature. It may use no tensor but its arguments."""
 
+    # In quotes, since Dynamo cannot guard these annotations.
     @functools.wraps(function)
-    def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
+    def call(*args: "Parameters.args", **kwargs: "Parameters.kwargs") -> Any:
         if torch.compiler.is_dynamo_compiling() or not active.recorder:
             return function(*args, **kwargs)
         return record_pure(active.recorder, function, function, [], (args, kwargs))
