@@ -21,6 +21,7 @@ from gradatim._torch import nodes, switches
 from gradatim._torch.boundaries import boundaries, chains_results
 from gradatim._torch.dynamo import allow_recurrent_layers
 from gradatim._torch.function import Function
+from gradatim._torch.gradients.overwrites import SavedIsOverwritten
 from gradatim._torch.piece import Piece
 from gradatim._torch.recompilations import GraphRecompilations
 from gradatim._torch.types import Unsupported, has_storage, modes, signature_of, storage_of
@@ -164,7 +165,7 @@ class Compiled:
                 if end == start:
                     return start + 1, self._around_compiled(up_to(start + 1))
             except Exception as error:
-                if self.strict:
+                if self.strict or isinstance(error, SavedIsOverwritten):
                     raise
                 # If the user's code is at fault, running it in PyTorch raises the same error.
                 end = start + piece.reached

@@ -18,6 +18,7 @@ from gradatim._torch.assemble import refuse_unless_repeatable
 from gradatim._torch.capture import Builder, Call, Captured, used_state
 from gradatim._torch.escapes import Tensors, become, with_spent_graph
 from gradatim._torch.gradients.leaf_arguments import check_leaves, store_gradients
+from gradatim._torch.gradients.overwrites import NewSavers, Site
 from gradatim._torch.numbers import settle
 from gradatim._torch.overlap import refuse_overlaps
 from gradatim._torch.paths import Paths
@@ -146,6 +147,7 @@ class CapturedLoss:
         self._recompilations = StepRecompilations(loss_fn)
         self._prober = Prober(runner)
         self._defers = True
+        self._savers: set[Site] = set()
         self._counter = torch.zeros((), dtype=torch.int64, device="cpu")
         self.captures = 0
         self.capture_seconds = 0.0
@@ -175,7 +177,12 @@ class CapturedLoss:
             return self._run_uncompiled(args, kwargs)
         mode = self._replays.current_mode(setting)
         attempt = partial(self._capture_and_run, setting, mode, call, paths)
-        capture = partial(self._changing.capture, mode, arguments, attempt)
+
+        def capture() -> Any:
+            while True:
+                with suppress(NewSavers):
+                    return self._changing.capture(mode, arguments, attempt)
+
         with suppress(StandInRefused):
             return capture()
         self._defers = False
@@ -294,7 +301,7 @@ class CapturedLoss:
 
         start = time.perf_counter()
         hooks.refuse_on_module(self._model)
-        found = record(capture)
+        found = record(capture, self._savers)
         self.captures += 1
         self.capture_seconds += time.perf_counter() - start
         return found

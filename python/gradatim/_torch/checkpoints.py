@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradatim import _C
 from gradatim._torch.active import active
+from gradatim._torch.memory import Storage
 from gradatim._torch.process_wide import Shared
 from gradatim._torch.regions import is_transformed, record_checkpoint, tensors_in
 from gradatim._torch.types import Modes, autocast_as, modes
@@ -61,6 +62,7 @@ class Progress(TorchDispatchMode):
         self.checkpoints = recorder.checkpoints
         self.limit = limit
         self.depth = self.memory.depth
+        self.first_serial = Storage(0).serial
         self.ops = 0
         self.earlier_writes = self._all_writes()
         # The ops that save a tensor if one of these has a gradient.
@@ -159,6 +161,8 @@ class Checkpoints:
         No result is used, so the graph gains only what the functions write.
         """
         value, key = self.recorder.memory.read(loss), _C.next_random_key()
+        # What a function writes again here, it has written before its own ops used it.
+        self.recorder.overwrites.check()
         for checkpoint in self.finished[::-1]:
             limit = checkpoint.stop and checkpoint.stop.ops
             if limit == 0 or not _C.has_gradient(value, checkpoint.values):
@@ -171,6 +175,7 @@ class Checkpoints:
                 Progress(self.recorder, limit) if limit else nullcontext(),
             ):
                 checkpoint.function()
+        self.recorder.overwrites.forget()
         if key:
             _C.set_random_key(key)
 

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from gradatim import _C
 from gradatim._torch.derivatives import Backward, CompiledFunction
+from gradatim._torch.gradients.overwrites import NewSavers, Site, refusal
 from gradatim._torch.memory import Alias, SharedMemory
 from gradatim._torch.piece import Piece
 from gradatim._torch.recorder import Recorder, record
@@ -21,6 +22,7 @@ from gradatim._torch.types import (
     CPU,
     TORCH_DTYPES,
     Type,
+    Unsupported,
     autocast_as,
     has_storage,
     is_floating,
@@ -95,8 +97,18 @@ class Function:
         self.saved_types: list[Type] = []
         self.merges_storages = False
         self.fuses_losses = True
-        while not record(lambda recorder: self._capture(recorder, arguments)):
-            pass
+        savers: set[Site] = set()
+        while True:
+            try:
+                if record(lambda recorder: self._capture(recorder, arguments), savers):
+                    break
+            except NewSavers:
+                continue
+            except Unsupported as error:
+                # Splitting the piece would part the write from the op that has to see it.
+                if savers:
+                    raise refusal(*min(savers)) from error
+                raise
 
     def _capture(self, recorder: Recorder, arguments: list[Any]) -> bool:
         """False if it changed a setting, and the code must be captured again."""

@@ -1,6 +1,7 @@
 """Running a scan: as a plain loop, or as one op if a recorder is listening."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -33,9 +34,10 @@ def record_if_stateless(recorder: "Recorder", cell: Cell, *scan: Any) -> tuple[A
 
 
 def run_scan(cell: Cell, init: Any, xs: Any, length: int, reverse: bool) -> tuple[Any, Any]:
-    recorder = None if is_transformed() else active.recorder
-    if recorder and (result := record_if_stateless(recorder, cell, init, xs, length, reverse)):
-        return result
+    if (recorder := active.recorder) and not is_transformed():
+        record = partial(record_if_stateless, recorder, cell, init, xs, length, reverse)
+        if result := recorder.overwrites.body("a scan", (init, xs), record):
+            return result
     carry, steps = init, []
     for t in reversed(range(length)) if reverse else range(length):
         carry, y = cell(carry, tree_map_only(torch.Tensor, lambda x, t=t: x[t], xs))

@@ -66,7 +66,13 @@ class Storage:
     is_tracked: bool = False
     # Whether any write increments the tensor's version counter.
     is_announced: bool = False
+    # For each write through `.data`, how many the capture had made before.
+    overwrites: list[int] = field(default_factory=list)
     serial: int = field(default_factory=itertools.count().__next__)
+
+    def counted_writes(self) -> int:
+        """Those that autograd notices in a tensor that it has saved."""
+        return self.version - len(self.overwrites)
 
 
 @dataclass(eq=False)
@@ -85,6 +91,8 @@ class Alias:
     detaches: bool = False
     # Its value before the writes that autograd has not tracked, if there were any.
     tracked: _C.Tensor | None = None
+    # Whether it is its parent's `.data`, which has a version counter of its own.
+    is_data: bool = False
 
     def root(self) -> "Alias":
         return self.parent.root() if self.parent else self
@@ -107,6 +115,9 @@ class Alias:
 
     def is_detached(self) -> bool:
         return self.detaches or (self.parent is not None and self.parent.is_detached())
+
+    def is_through_data(self) -> bool:
+        return self.is_data or (self.parent is not None and self.parent.is_through_data())
 
     def put_back(self, whole: _C.Tensor, part: _C.Tensor) -> _C.Tensor:
         if self.inverse:
@@ -137,6 +148,8 @@ class Memory:
         # The GPU that the code has used, if any.
         self.device = CPU
         self.announces_writes = True
+        # How many writes the code has made through `.data`.
+        self.overwrites = 0
         # By id, the fake tensors that get their shape and value when something first needs them.
         self.deferred: dict[int, Callable[[], Alias]] = {}
         # By the id of a fake or real tensor, which an alias or an input keeps alive.
@@ -221,6 +234,10 @@ class Memory:
             self._check_sharing(storage_of(tensor))
         return self._aliases[id(tensor)]
 
+    def find(self, tensor: torch.Tensor) -> Alias | None:
+        """Its alias, if it has one by now."""
+        return self._aliases.get(id(tensor))
+
     def release(self) -> None:
         """Lets go of the real tensors at once, where a cycle would hold them until a collection."""
         for held in (self.inputs, self._aliases, self._inputs_in):
@@ -287,6 +304,9 @@ class Memory:
 
         storage.is_announced |= self.announces_writes
         storage.version += 1
+        if alias.is_through_data():
+            storage.overwrites.append(self.overwrites)
+            self.overwrites += 1
         for step, value in updates:
             step.value, step.version = value, storage.version
         if storage.version == 1 and (given := self.input_of(root)):

@@ -137,6 +137,9 @@ def record_node(recorder: Recorder, node: Node, values: Values, outer_scope: str
         raise Unsupported(
             f"Gradatim cannot compile the operator {node.target.name()} {locations.locate()}"
         )
+    # No mode sees a call to this function.
+    if node.target is torch._C._autograd._get_data_attr:
+        return values[node.args[0]].data
     if node.target not in (scan_graph, checkpoint_graph):
         return run(node, values)
 

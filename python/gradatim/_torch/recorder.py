@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 import torch
 from torch._decomp import decomposition_table
-from torch._subclasses import fake_tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -19,10 +18,11 @@ from gradatim._torch.active import active
 from gradatim._torch.autocast import autocasting, autocasts_inside
 from gradatim._torch.checkpoints import Checkpoints, checkpoint_intercepted
 from gradatim._torch.complex_parts import ComplexParts
-from gradatim._torch.fakes import FAKES
+from gradatim._torch.fakes import DATA_DEPENDENT, FAKES
 from gradatim._torch.freezing import Freezer
 from gradatim._torch.gradients.backward_ops import BACKWARD_OPS
 from gradatim._torch.gradients.engine import Engine
+from gradatim._torch.gradients.overwrites import Overwrites, Site
 from gradatim._torch.loops import scan_graph
 from gradatim._torch.memory import Inverse, Memory, distinct
 from gradatim._torch.process_wide import mode_flags_restored
@@ -40,7 +40,6 @@ Arguments = tuple[Any, ...]
 Options = dict[str, Any]
 
 aten = torch.ops.aten
-DATA_DEPENDENT = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
 # Checks that PyTorch has made by running the op on fake tensors.
 IGNORED = {"_assert_tensor_metadata", "sym_constrain_range_for_size"}
 # In PyTorch only their first result has a gradient, which their decompositions do not say.
@@ -70,7 +69,7 @@ def look_up(table: Mapping[str, Result], op: Any) -> Result | None:
 class Recorder(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, key: _C.Tensor) -> None:
+    def __init__(self, key: _C.Tensor, savers: set[Site] | None) -> None:
         super().__init__()
         # The placeholder for the first random key.
         self.key = key
@@ -87,6 +86,7 @@ class Recorder(TorchDispatchMode):
         self.checkpoints = Checkpoints(self)
         self._complex = ComplexParts(self.memory)
         self.engine = Engine(self)
+        self.overwrites = Overwrites(self, savers)
         self.freezer = Freezer(self)
         # The ops that are being decomposed.
         self._open: list[Any] = []
@@ -124,12 +124,23 @@ class Recorder(TorchDispatchMode):
                 refuse_custom_function()
             # No user code runs under PyTorch's own ops, and observing ours would be slow.
             if self.observer and op.namespace == "aten":
-                return _C.call_unobserved(self._record, op, args, kwargs)
-            return self._record(op, args, kwargs)
+                return _C.call_unobserved(self._record_outermost, op, args, kwargs, place)
+            return self._record_outermost(op, args, kwargs, place)
         except Unsupported as error:
             error.lack = str(error)
             error.args = (f"Gradatim cannot compile {op} {place}: it lacks {error}",)
             raise
+
+    def _record_outermost(self, op: Any, args: Arguments, kwargs: Options, place: str) -> Any:
+        site = Site(str(op), place)
+        if self.overwrites.is_saver(site):
+            # The dispatch keys of the op's caller, which `torch.func` and autocast need.
+            with torch._C._RestorePythonTLSSnapshot():
+                return self._reenter(op, self.overwrites.record_saver, (site, op, args, kwargs), {})
+        is_plain = isinstance(op, torch._ops.OpOverload)
+        result = self._record(op, args, kwargs)
+        self.overwrites.note(site, op if is_plain else None, (args, kwargs), result)
+        return result
 
     def _record(self, op: Any, args: Arguments, kwargs: Options) -> Any:
         result = self._record_values(op, args, kwargs)
@@ -363,9 +374,18 @@ class Recorder(TorchDispatchMode):
         return self.memory.add_view(args[0], view, lambda x: x, lambda _, part: part).fake
 
 
-def record(function: Callable[[Recorder], Result]) -> Result:
-    """Calls `function` with a new recorder. Tensors of ours are good only until it returns."""
+def record(function: Callable[[Recorder], Result], savers: set[Site] | None = None) -> Result:
+    """Calls `function` with a new recorder. Tensors of ours are good only until it returns.
+
+    With `savers`, it may add to those and raise `NewSavers`.
+    """
     results = []
+
+    def call(key: _C.Tensor) -> None:
+        recorder = Recorder(key, savers)
+        results.append(function(recorder))
+        recorder.overwrites.forget()
+
     with mode_flags_restored:
-        _C.record(lambda key: results.append(function(Recorder(key))))
+        _C.record(call)
     return results[0]

@@ -61,7 +61,10 @@ class Guard(TorchFunctionMode):
             return self._address(args[0])
         if function == Tensor.requires_grad.__get__:
             return self._requires_grad(args[0])
-        return call_with_lists(function, args, kwargs)
+        result = call_with_lists(function, args, kwargs)
+        if function == Tensor.data.__get__ and (alias := self.memory.find(result)):
+            alias.is_data = True
+        return result
 
     def _address(self, x: Tensor) -> int:
         """A made-up one, for code that asks whether a tensor is aligned, or is another's alias."""

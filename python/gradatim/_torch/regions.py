@@ -171,14 +171,16 @@ def record_pure(
             pure.has_aliases = len(set(storages)) < len(storages)
             return [memory.read(x) for x in results]
 
-    recorder.locations.locate()
-    values = None
-    with suppress(Unshareable):
+    def call() -> list[torch.Tensor]:
         values = pure.body.call(body, [memory.read(x) for x in tensors + state])
-    if values is None or pure.has_aliases:
+        return [
+            memory.fresh(value, old.stride(), device=old.device)
+            for value, old in zip(values, pure.result.tensors.values(), strict=True)
+        ]
+
+    fakes = None
+    with suppress(Unshareable):
+        fakes = recorder.overwrites.body("a pure call", tensors + state, call)
+    if fakes is None or pure.has_aliases:
         return function(*arguments[0], **arguments[1])
-    fakes = [
-        memory.fresh(value, old.stride(), device=old.device)
-        for value, old in zip(values, pure.result.tensors.values(), strict=True)
-    ]
     return pure.result.with_leaves(fakes, {}).root

@@ -103,6 +103,7 @@ class Engine:
         self, outputs: Values, xs: Values, cotangents: Values, *, creates_graph: bool = False
     ) -> Gradients:
         """None for an x that no gradient reaches. The recorder must be listening."""
+        self._recorder.overwrites.check()
         if self._memory.depth > 0:
             self._taken_in_cells.append((outputs, xs))
         self._adopt_hooks()

@@ -136,12 +136,12 @@ class Application:
             else:
                 memory.set_history(y, value)
         storages = [memory.alias(x).storage for x in tensors_in(ctx.to_save)]
-        self._versions = [(storage, storage.version) for storage in storages]
+        self._versions = [(storage, storage.counted_writes()) for storage in storages]
         if ctx.to_save:
             self._recorder.checkpoints.note_save(results)
 
     def _rule(self, cotangents: Gradients, copies: Values | None) -> Gradients:
-        if any(storage.version != version for storage, version in self._versions):
+        if any(storage.counted_writes() != version for storage, version in self._versions):
             raise RuntimeError(
                 f"a tensor that {self._name} has saved for its backward has been modified by an "
                 "inplace operation"
