@@ -183,6 +183,31 @@ def test_gradients_follow_eager_mode(loss):
     follows_eager(loss)
 
 
+@pytest.mark.parametrize(
+    "constant",
+    [
+        torch.round,
+        torch.sign,
+        lambda w: w.clone().sgn_(),
+        lambda w: torch.ones(3, 3).copysign(w),
+        lambda w: w.clone().fill_(2),
+        lambda w: w.clone().zero_(),
+        lambda w: w.clone().uniform_(1, 1),
+        lambda w: torch.bernoulli(w.sigmoid() * 0 + 1),
+        lambda w: torch.linalg.matrix_power(w, 0),
+        lambda w: torch.cdist(w, w + 1, p=0),
+        lambda w: torch.cat([torch.ones(3, 3), w[:0]]),
+        lambda w: torch.eye(3) + w.repeat(0, 1).sum(),
+        lambda w: gradatim.scan(lambda h, row: (h, row.sign()), w[0].detach(), w)[1],
+    ],
+)
+def test_a_gradient_of_zero_still_decays_its_weight(constant):
+    def loss(model, x):
+        return (x @ constant(model.weight) + model.bias).square().sum()
+
+    Twins(nn.Linear(3, 3), loss, weight_decay=1.0).compare([torch.ones(2, 3)] * 2)
+
+
 def test_the_second_derivative_of_relu_is_zero_and_not_unused():
     def loss(model, x):
         x = leaf(x)

@@ -23,6 +23,7 @@ from gradatim._torch.freezing import Freezer
 from gradatim._torch.gradients.backward_ops import BACKWARD_OPS
 from gradatim._torch.gradients.engine import Engine
 from gradatim._torch.gradients.overwrites import Overwrites, Site
+from gradatim._torch.gradients.zeros import ZERO_GRADIENTS, with_zero_gradients
 from gradatim._torch.loops import scan_graph
 from gradatim._torch.memory import Inverse, Memory, distinct
 from gradatim._torch.process_wide import mode_flags_restored
@@ -138,7 +139,10 @@ class Recorder(TorchDispatchMode):
             with torch._C._RestorePythonTLSSnapshot():
                 return self._reenter(op, self.overwrites.record_saver, (site, op, args, kwargs), {})
         is_plain = isinstance(op, torch._ops.OpOverload)
-        result = self._record(op, args, kwargs)
+        if is_plain and op.overloadpacket.__name__ in ZERO_GRADIENTS and torch.is_grad_enabled():
+            result = with_zero_gradients(self.memory, args, lambda: self._record(op, args, kwargs))
+        else:
+            result = self._record(op, args, kwargs)
         self.overwrites.note(site, op if is_plain else None, (args, kwargs), result)
         return result
 
