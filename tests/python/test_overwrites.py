@@ -109,6 +109,21 @@ def not_saved(m, x):
     return m.b(h)
 
 
+def nearest_code(m, x):
+    h = m.a(x)
+    nearest = torch.cdist(h, m.codes).argmin(1)
+    y = h + (m.codes[nearest] - h).detach()
+    m.codes.data.index_add_(0, nearest, h.detach(), alpha=0.1)
+    return y
+
+
+def adversarial_input(m, x):
+    x = x.clone().requires_grad_()
+    for _ in range(2):
+        x.data.add_(torch.autograd.grad(m.a(m.norm(x)).sin().sum(), x)[0], alpha=0.1)
+    return m.a(m.norm(x))
+
+
 def before_use_in_a_checkpoint(m, x):
     def part(h):
         m.b.weight.data.clamp_(-0.3, 0.3)
@@ -120,7 +135,7 @@ def before_use_in_a_checkpoint(m, x):
 ANYWHERE = [
     *(clamped_after_use, binary_while_used, rounded_activation, moving_codebook, through_a_view),
     *(all_weights, own_backward, in_a_cell, after_a_scan, carried_state),
-    *(after_pure_calls, not_saved),
+    *(after_pure_calls, not_saved, nearest_code),
 ]
 
 
@@ -128,7 +143,7 @@ def batches():
     return torch.randn(3, 3, 4, generator=torch.Generator().manual_seed(0)).unbind()
 
 
-@pytest.mark.parametrize("forward", [*ANYWHERE, before_use_in_a_checkpoint])
+@pytest.mark.parametrize("forward", [*ANYWHERE, adversarial_input, before_use_in_a_checkpoint])
 def test_a_step_follows_eager_mode(forward):
     torch.manual_seed(0)
     twins = Twins(Model(), lambda m, x: forward(m, x).square().sum())
@@ -145,6 +160,16 @@ def test_the_backend_follows_eager_mode(forward):
         return model.state_dict(), [x.grad for x in model.parameters()]
 
     assert_close(outcome(compiled(forward)), outcome(forward), rtol=1e-4, atol=1e-5)
+
+
+def test_a_loss_that_passes_the_logits_by_follows():
+    def loss(m, x):
+        value = functional.cross_entropy(m.b(m.a(x)), torch.arange(3))
+        m.b.weight.data.mul_(0.5)
+        return value
+
+    torch.manual_seed(0)
+    Twins(Model(), loss).compare(batches())
 
 
 LAYERS = {
@@ -191,6 +216,13 @@ def second_derivative(m, x):
     return torch.autograd.grad(y.sum(), x, create_graph=True)[0]
 
 
+def after_a_derivative(m, x):
+    x = x.clone().requires_grad_()
+    (gradient,) = torch.autograd.grad((x * m.a.bias).sum(), x, create_graph=True)
+    m.a.bias.data.mul_(0.5)
+    return gradient
+
+
 def into_a_norm(m, x):
     h = m.a(x)
     y = m.norm(h)
@@ -225,6 +257,7 @@ def after_an_op_in_place(m, x):
         (into_a_norm, "layer_norm"),
         (into_attention, "attention"),
         (second_derivative, "linear"),
+        (after_a_derivative, "mul"),
     ],
 )
 def test_what_cannot_follow_is_refused(forward, saver):
@@ -233,7 +266,7 @@ def test_what_cannot_follow_is_refused(forward, saver):
     message = rf"through \.data to a tensor that .*{saver}.* at .*test_overwrites\.py:\d+"
     with pytest.raises(gradatim.Error, match=message):
         Twins(model, lambda m, x: forward(m, x).sum()).step(x)
-    if forward is not second_derivative:
+    if forward not in (second_derivative, after_a_derivative):
         torch._dynamo.reset()
         with pytest.raises(gradatim.Error, match=message):
             torch.compile(forward, backend="gradatim")(model, x)

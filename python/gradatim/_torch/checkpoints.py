@@ -162,7 +162,7 @@ class Checkpoints:
         """
         value, key = self.recorder.memory.read(loss), _C.next_random_key()
         # What a function writes again here, it has written before its own ops used it.
-        self.recorder.overwrites.check()
+        self.recorder.overwrites.check([value])
         for checkpoint in self.finished[::-1]:
             limit = checkpoint.stop and checkpoint.stop.ops
             if limit == 0 or not _C.has_gradient(value, checkpoint.values):
@@ -175,7 +175,7 @@ class Checkpoints:
                 Progress(self.recorder, limit) if limit else nullcontext(),
             ):
                 checkpoint.function()
-        self.recorder.overwrites.forget()
+        self.recorder.overwrites.forget_reached([value])
         if key:
             _C.set_random_key(key)
 

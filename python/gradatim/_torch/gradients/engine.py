@@ -103,7 +103,7 @@ class Engine:
         self, outputs: Values, xs: Values, cotangents: Values, *, creates_graph: bool = False
     ) -> Gradients:
         """None for an x that no gradient reaches. The recorder must be listening."""
-        self._recorder.overwrites.check()
+        self._recorder.overwrites.check(outputs, creates_graph=creates_graph)
         if self._memory.depth > 0:
             self._taken_in_cells.append((outputs, xs))
         self._adopt_hooks()

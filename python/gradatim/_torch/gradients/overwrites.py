@@ -16,8 +16,11 @@ from torch._C import DispatchKey, _SetExcludeDispatchKeyGuard
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from gradatim import _C
 from gradatim._torch.fakes import DATA_DEPENDENT
+from gradatim._torch.gradients.engine import Values
 from gradatim._torch.gradients.functions import Application
+from gradatim._torch.memory import Memory
 from gradatim._torch.regions import tensors_in, with_tensors
 from gradatim._torch.speculation import on_real_tensors
 from gradatim._torch.types import Unsupported, storage_of
@@ -61,7 +64,7 @@ def refusal(saver: str, place: str) -> SavedIsOverwritten:
     )
 
 
-@dataclass
+@dataclass(eq=False)
 class Use:
     site: Site
     # None for a body, which may save any of its operands and results.
@@ -73,6 +76,21 @@ class Use:
     is_in_body: bool
     # The serial number that the storages made by the checkpoint around it exceed.
     checkpoint: int | None
+    # A gradient that goes through the op reaches one of these. None if any gradient may go through.
+    values: Values | None
+
+
+def values_of(result: Any, memory: Memory) -> Values | None:
+    values = []
+    for alias in map(memory.find, tensors_in(result)):
+        # The loss of a product passes its result by.
+        if alias is None or hasattr(alias.value, "factors"):
+            return None
+        # After a write, a view is taken anew from its parent.
+        while alias:
+            values.append(alias.value)
+            alias = alias.parent
+    return values
 
 
 def saved_by(use: Use, has_gradient: Callable[[Tensor], bool]) -> list[Tensor]:
@@ -142,6 +160,7 @@ class Overwrites:
                     self._memory.overwrites,
                     bool(self._body),
                     around[0].first_serial if around else None,
+                    None if self._body or around else values_of(result, self._memory),
                 )
             )
 
@@ -161,10 +180,26 @@ class Overwrites:
     def forget(self) -> None:
         self._uses.clear()
 
-    def check(self) -> None:
-        """Before a backward pass: raises if that would miss a write."""
+    def forget_reached(self, outputs: Values) -> None:
+        reached = set(self._reached(outputs))
+        self._uses = [use for use in self._uses if use not in reached]
+
+    def _reached(self, outputs: Values) -> list[Use]:
+        """Those that a backward pass from `outputs` may go through."""
+        owners = [use for use in self._uses for _ in use.values or ()]
+        values = [value for use in self._uses for value in use.values or ()]
+        found = {owners[i] for y in outputs for i in _C.gradient_sources(y, values)}
+        return [use for use in self._uses if use.values is None or use in found]
+
+    def check(self, outputs: Values, *, creates_graph: bool = False) -> None:
+        """Before a backward pass from `outputs`: raises if that would miss a write."""
+        if not (self._memory.overwrites or creates_graph):
+            return
         found = set()
-        for use in self._uses:
+        for use in self._reached(outputs):
+            # The ops of this pass save the same tensors, and we do not see them.
+            if creates_graph:
+                use.values = None
             if lost := self._lost(use):
                 if use.checkpoint is not None:
                     raise refusal("a checkpoint", use.site.place)
