@@ -124,6 +124,19 @@ def adversarial_input(m, x):
     return m.a(m.norm(x))
 
 
+def in_a_cell_under_no_grad(m, x):
+    @torch.enable_grad()
+    def cell(h, _):
+        h = h.clone().requires_grad_()
+        energy = m.a(h).tanh()
+        energy.data.mul_(0.5)
+        return (h - torch.autograd.grad(energy.sum(), h)[0]).detach(), None
+
+    with torch.no_grad():
+        h, _ = gradatim.scan(cell, x[0], x)
+    return m.b(h)
+
+
 def before_use_in_a_checkpoint(m, x):
     def part(h):
         m.b.weight.data.clamp_(-0.3, 0.3)
@@ -143,7 +156,9 @@ def batches():
     return torch.randn(3, 3, 4, generator=torch.Generator().manual_seed(0)).unbind()
 
 
-@pytest.mark.parametrize("forward", [*ANYWHERE, adversarial_input, before_use_in_a_checkpoint])
+@pytest.mark.parametrize(
+    "forward", [*ANYWHERE, adversarial_input, in_a_cell_under_no_grad, before_use_in_a_checkpoint]
+)
 def test_a_step_follows_eager_mode(forward):
     torch.manual_seed(0)
     twins = Twins(Model(), lambda m, x: forward(m, x).square().sum())

@@ -134,7 +134,7 @@ class Recorder(TorchDispatchMode):
 
     def _record_outermost(self, op: Any, args: Arguments, kwargs: Options, place: str) -> Any:
         site = Site(str(op), place)
-        if self.overwrites.is_saver(site):
+        if self.overwrites.is_saver(site) and torch.is_grad_enabled():
             # The dispatch keys of the op's caller, which `torch.func` and autocast need.
             with torch._C._RestorePythonTLSSnapshot():
                 return self._reenter(op, self.overwrites.record_saver, (site, op, args, kwargs), {})

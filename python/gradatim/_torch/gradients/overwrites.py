@@ -142,11 +142,7 @@ class Overwrites:
 
     def is_saver(self, site: Site) -> bool:
         """Whether to record that as eager mode runs it."""
-        return (
-            site in (self._savers or ())
-            and torch.is_grad_enabled()
-            and not (self._body or self._recorder.checkpoints.open)
-        )
+        return site in (self._savers or ()) and not (self._body or self._recorder.checkpoints.open)
 
     def note(self, site: Site, op: Any, arguments: Any, result: Any) -> None:
         if torch.is_grad_enabled():
