@@ -286,3 +286,17 @@ def test_what_cannot_follow_is_refused(forward, saver):
         with pytest.raises(gradatim.Error, match=message):
             torch.compile(forward, backend="gradatim")(model, x)
     assert_close(model.state_dict(), before)
+
+
+def test_an_op_that_follows_is_still_refused_a_write_that_it_cannot_follow():
+    def loss(m, x, writes_input):
+        h = m.a(x)
+        y = m.norm(h)
+        (h if writes_input else m.norm.weight).data.mul_(1.5)
+        return y.sin().sum()
+
+    torch.manual_seed(0)
+    twins, x = Twins(Model(), loss), batches()[0]
+    twins.compare([(x, False)])
+    with pytest.raises(gradatim.Error, match="layer_norm"):
+        twins.step(x, True)

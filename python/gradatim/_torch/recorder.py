@@ -134,12 +134,14 @@ class Recorder(TorchDispatchMode):
 
     def _record_outermost(self, op: Any, args: Arguments, kwargs: Options, place: str) -> Any:
         site = Site(str(op), place)
+        is_plain = isinstance(op, torch._ops.OpOverload)
         if self.overwrites.is_saver(site) and torch.is_grad_enabled():
             # The dispatch keys of the op's caller, which `torch.func` and autocast need.
             with torch._C._RestorePythonTLSSnapshot():
-                return self._reenter(op, self.overwrites.record_saver, (site, op, args, kwargs), {})
-        is_plain = isinstance(op, torch._ops.OpOverload)
-        if is_plain and op.overloadpacket.__name__ in ZERO_GRADIENTS and torch.is_grad_enabled():
+                result = self._reenter(
+                    op, self.overwrites.record_saver, (site, op, args, kwargs), {}
+                )
+        elif is_plain and op.overloadpacket.__name__ in ZERO_GRADIENTS and torch.is_grad_enabled():
             result = with_zero_gradients(self.memory, args, lambda: self._record(op, args, kwargs))
         else:
             result = self._record(op, args, kwargs)

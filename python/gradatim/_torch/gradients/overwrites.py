@@ -78,6 +78,8 @@ class Use:
     checkpoint: int | None
     # A gradient that goes through the op reaches one of these. None if any gradient may go through.
     values: Values | None
+    # Whether it has PyTorch's own backward.
+    is_followed: bool
 
 
 def values_of(result: Any, memory: Memory) -> Values | None:
@@ -157,6 +159,7 @@ class Overwrites:
                     bool(self._body),
                     around[0].first_serial if around else None,
                     None if self._body or around else values_of(result, self._memory),
+                    self.is_saver(site),
                 )
             )
 
@@ -201,7 +204,8 @@ class Overwrites:
                     raise refusal("a checkpoint", use.site.place)
                 if self._savers is None or not can_follow(use, lost):
                     raise refusal(*use.site)
-                found.add(use.site)
+                if not use.is_followed:
+                    found.add(use.site)
         if found and self._savers is not None:
             self._savers |= found
             raise NewSavers
