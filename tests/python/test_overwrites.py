@@ -187,12 +187,19 @@ def test_a_loss_that_passes_the_logits_by_follows():
     Twins(Model(), loss).compare(batches())
 
 
+def lstm(h, w, *, both_ways=False):
+    state = [h[: 1 + both_ways, None, i, None] for i in range(2)]
+    weights = [w, w[:, :1]] * (1 + both_ways)
+    return torch.lstm(h[:, None], state, weights, False, 1, 0.0, True, both_ways, False)[0]
+
+
 LAYERS = {
     "products": lambda h, w: torch.einsum("ij,jk", h.mm(w), w) + torch.addmm(h, h, w),
     "vectors": lambda h, w: torch.outer(w.mv(h[0]), h[1]) * h[0].dot(h[2]),
     "batches": lambda h, w: torch.baddbmm(h, h[None].bmm(w[None]), w[None]),
     "transposed": lambda h, w: functional.conv_transpose2d(h[None], w[None, None]),
     "cell": lambda h, w: torch.lstm_cell(h, [h[:, :1], h[:, 1:2]], w, w[:, :1])[0],
+    "lstm": lstm,
     "softmax": lambda h, w: h.softmax(0) + h.log_softmax(1),
     "activations": lambda h, w: sum(f(h) for f in (nn.GELU(), nn.SiLU(), nn.ELU(), nn.Hardtanh())),
     "slopes": lambda h, w: functional.leaky_relu(h) + functional.prelu(h, w[0]),
@@ -252,6 +259,19 @@ def into_attention(m, x):
     return y
 
 
+def out_of_an_lstm(m, x):
+    y = lstm(x, m.a.weight)
+    y.data.mul_(0.5)
+    return y
+
+
+def into_a_bidirectional_lstm(m, x):
+    h = m.a(x)
+    y = lstm(h, m.b.weight, both_ways=True)
+    h.data.mul_(0.5)
+    return y
+
+
 def after_a_checkpoint(m, x):
     y = checkpoint(lambda h: m.b(h).tanh(), m.a(x), use_reentrant=False)
     m.b.bias.data.add_(1)
@@ -271,6 +291,8 @@ def after_an_op_in_place(m, x):
         (after_an_op_in_place, "relu_"),
         (into_a_norm, "layer_norm"),
         (into_attention, "attention"),
+        (out_of_an_lstm, "lstm"),
+        (into_a_bidirectional_lstm, "lstm"),
         (second_derivative, "linear"),
         (after_a_derivative, "mul"),
     ],

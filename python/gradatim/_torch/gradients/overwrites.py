@@ -5,8 +5,8 @@ change. So the code is captured again, and the op that saved the tensor gets PyT
 which reads its tensors when it runs. A scan or a pure call around that op becomes plain code.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -19,8 +19,9 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from gradatim import _C
 from gradatim._torch.fakes import DATA_DEPENDENT
 from gradatim._torch.gradients.engine import Values
-from gradatim._torch.gradients.functions import Application
+from gradatim._torch.gradients.functions import Application, is_among
 from gradatim._torch.memory import Memory
+from gradatim._torch.process_wide import Shared
 from gradatim._torch.regions import tensors_in, with_tensors
 from gradatim._torch.speculation import on_real_tensors
 from gradatim._torch.types import Unsupported, storage_of
@@ -32,11 +33,12 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 NORMS = {"layer_norm", "rms_norm", "group_norm", "batch_norm", "instance_norm"}
+RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 # For many other ops, `torch.func` has a formula that reads other tensors than eager mode's does.
 FOLLOWED = {
     *("linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "mv", "dot", "outer", "einsum"),
     *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)),
-    *("lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell"),
+    *("lstm_cell", "gru_cell"),
     *("softmax", "log_softmax", "gelu", "silu", "hardtanh", "leaky_relu", "elu", "prelu"),
     *("mse_loss", "linalg_vector_norm", "_weight_norm"),
 }
@@ -128,7 +130,25 @@ def can_follow(use: Use, lost: list[Tensor]) -> bool:
     # Their statistics are of the old input, and we would compute them from the new.
     if name in NORMS:
         return not any(x is use.arguments[0][0] for x in lost)
+    # If it is bidirectional, oneDNN's kernel reads the input and state unlike the plain form.
+    if use.op is torch.ops.aten.lstm.input and use.arguments[0][7]:
+        return all(is_among(x, use.arguments[0][2]) for x in lost)
+    # Their fused kernels save the output, and the plain form does not.
+    if name in RECURRENT:
+        return not any(is_among(y, lost) for y in use.result)
     return name in FOLLOWED or torch.Tag.pointwise in use.op.tags
+
+
+@Shared
+@contextmanager
+def without_mkldnn() -> Iterator[None]:
+    """PyTorch then takes an LSTM apart into ops that have rules."""
+    was_enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(was_enabled)
 
 
 class Overwrites:
@@ -256,7 +276,8 @@ class Overwrites:
             return [y for y in tensors_in(result) if y.is_floating_point()], result
 
         def forward(ctx: Any, *primals: Tensor) -> Any:
-            _, ctx.vjp, result = torch.func.vjp(call, *primals, has_aux=True)
+            with without_mkldnn if op.overloadpacket is torch.ops.aten.lstm else nullcontext():
+                _, ctx.vjp, result = torch.func.vjp(call, *primals, has_aux=True)
             return result
 
         def backward(ctx: Any, *cotangents: Tensor) -> Any:
