@@ -52,6 +52,13 @@ def moving_codebook(m, x):
     return y
 
 
+def moving_mask(m, x):
+    mask = x > 0
+    y = torch.where(mask, m.a(x), 1.0)
+    mask.data.logical_not_()
+    return y
+
+
 def through_a_view(m, x):
     h = m.a(x)
     y = h.T[1:].sin()
@@ -148,7 +155,7 @@ def before_use_in_a_checkpoint(m, x):
 ANYWHERE = [
     *(clamped_after_use, binary_while_used, rounded_activation, moving_codebook, through_a_view),
     *(all_weights, own_backward, in_a_cell, after_a_scan, carried_state),
-    *(after_pure_calls, not_saved, nearest_code),
+    *(after_pure_calls, not_saved, nearest_code, moving_mask),
 ]
 
 
@@ -196,6 +203,11 @@ def lstm(h, w, *, both_ways=False):
 LAYERS = {
     "products": lambda h, w: torch.einsum("ij,jk", h.mm(w), w) + torch.addmm(h, h, w),
     "vectors": lambda h, w: torch.outer(w.mv(h[0]), h[1]) * h[0].dot(h[2]),
+    "contractions": lambda h, w: torch.tensordot(h, w, 1) + torch.linalg.matmul(h, w) + h.inner(w),
+    "more vectors": lambda h, w: torch.addmv(h[0], w, h[1]) + torch.linalg.vecdot(h[2], w),
+    "aliases": lambda h, w: h.multiply(w[0]).divide(w[1].exp()).true_divide(w[2].exp()),
+    "spread": lambda h, w: h.std(0) + w.var(),
+    "robust": lambda h, w: functional.huber_loss(h, w[1:]) + functional.smooth_l1_loss(h, w[:3]),
     "batches": lambda h, w: torch.baddbmm(h, h[None].bmm(w[None]), w[None]),
     "transposed": lambda h, w: functional.conv_transpose2d(h[None], w[None, None]),
     "cell": lambda h, w: torch.lstm_cell(h, [h[:, :1], h[:, 1:2]], w, w[:, :1])[0],

@@ -37,10 +37,13 @@ RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 # For many other ops, `torch.func` has a formula that reads other tensors than eager mode's does.
 FOLLOWED = {
     *("linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "mv", "dot", "outer", "einsum"),
+    *("addmv", "inner", "tensordot", "linalg_matmul", "linalg_vecdot"),
     *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)),
     *("lstm_cell", "gru_cell"),
     *("softmax", "log_softmax", "gelu", "silu", "hardtanh", "leaky_relu", "elu", "prelu"),
-    *("mse_loss", "linalg_vector_norm", "_weight_norm"),
+    *("where", "multiply", "divide", "true_divide"),
+    *("mse_loss", "smooth_l1_loss", "huber_loss"),
+    *("linalg_vector_norm", "_weight_norm", "std", "var"),
 }
 
 
