@@ -533,6 +533,16 @@ def test_what_pytorch_caches_for_the_recorder_captures_nothing():
     assert twins.step.captures == 1
 
 
+def test_subscripting_a_type_captures_nothing():
+    def loss(model, x):
+        return typing.cast(typing.SupportsAbs[Twins], model(x).sum())
+
+    step = Twins(nn.Linear(3, 3), loss).step
+    for _ in range(2):
+        step(torch.ones(3))
+    assert step.captures == 1
+
+
 COLLECTIONS = []
 
 

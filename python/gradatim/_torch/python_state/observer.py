@@ -5,6 +5,7 @@ import functools
 import gc
 import sys
 import sysconfig
+import typing
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -66,6 +67,9 @@ def role_of_file(file: str) -> Role:
 
 def role_of(frame: FrameType) -> Role:
     file = frame.f_code.co_filename
+    # The cache of subscripted types, which PyTorch's calls to `cast` fill.
+    if file == typing.__file__ and frame.f_code.co_name == "inner":
+        return Role.ONCE
     # A dataclass's methods have no file of their own.
     return role_of_file(frame.f_globals.get("__file__", file) if file == "<string>" else file)
 
