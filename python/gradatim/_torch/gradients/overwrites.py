@@ -43,7 +43,7 @@ FOLLOWED = {
     *("softmax", "log_softmax", "gelu", "silu", "hardtanh", "leaky_relu", "elu", "prelu"),
     *("where", "multiply", "divide", "true_divide"),
     *("mse_loss", "smooth_l1_loss", "huber_loss"),
-    *("linalg_vector_norm", "_weight_norm", "std", "var"),
+    *("linalg_vector_norm", "std", "var"),
 }
 
 
