@@ -188,6 +188,7 @@ def test_gradients_follow_eager_mode(loss):
     [
         torch.round,
         torch.sign,
+        lambda w: torch.eye(3) * w[0, 0].sign(),
         lambda w: w.clone().sgn_(),
         lambda w: torch.ones(3, 3).copysign(w),
         lambda w: w.clone().fill_(2),

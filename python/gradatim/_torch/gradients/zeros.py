@@ -33,7 +33,7 @@ def with_zero_gradients(memory: Memory, operands: Any, record: Callable[[], Any]
     heir = value = memory.read(result)
     for x in sources:
         if not _C.has_gradient(value, [x]):
-            heir = heir + cast(_C.sum(flat(_C.floor(x)), [0]), value.dtype)
+            heir = heir + cast(_C.reshape(_C.sum(flat(_C.floor(x)), [0]), []), value.dtype)
     if heir is not value:
         memory.write(result, _C.redirect_gradient(value, heir))
     return result
