@@ -160,6 +160,8 @@ class Checkpoints:
 
         No result is used, so the graph gains only what the functions write.
         """
+        if not self.finished:
+            return
         value, key = self.recorder.memory.read(loss), _C.next_random_key()
         # What a function writes again here, it has written before its own ops used it.
         self.recorder.overwrites.check([value])
