@@ -129,13 +129,15 @@ def can_follow(use: Use, lost: list[Tensor]) -> bool:
         return True
     if use.op is None or use.op._schema.is_mutable:
         return False
-    name = use.op.overloadpacket.__name__
+    name, (args, _) = use.op.overloadpacket.__name__, use.arguments
     # Their statistics are of the old input, and we would compute them from the new.
     if name in NORMS:
-        return not any(x is use.arguments[0][0] for x in lost)
-    # If it is bidirectional, oneDNN's kernel reads the input and state unlike the plain form.
-    if use.op is torch.ops.aten.lstm.input and use.arguments[0][7]:
-        return all(is_among(x, use.arguments[0][2]) for x in lost)
+        return not is_among(args[0], lost)
+    if use.op is torch.ops.aten.lstm.input:
+        _input, _state, weights, *_, is_bidirectional, _batch_first = args
+        # oneDNN's kernel then reads the input and state unlike the plain form.
+        if is_bidirectional:
+            return all(is_among(x, weights) for x in lost)
     # Their fused kernels save the output, and the plain form does not.
     if name in RECURRENT:
         return not any(is_among(y, lost) for y in use.result)

@@ -11,7 +11,7 @@ import torch
 from gradatim import _C
 from gradatim._torch.memory import Memory
 from gradatim._torch.regions import tensors_in
-from gradatim._torch.rules.table import cast, flat
+from gradatim._torch.rules.table import SUM, cast, reduced
 
 ZERO_GRADIENTS = {
     *("sign", "sign_", "sgn", "sgn_", "copysign", "copysign_", "fill", "fill_", "zero_"),
@@ -33,7 +33,7 @@ def with_zero_gradients(memory: Memory, operands: Any, record: Callable[[], Any]
     heir = value = memory.read(result)
     for x in sources:
         if not _C.has_gradient(value, [x]):
-            heir = heir + cast(_C.reshape(_C.sum(flat(_C.floor(x)), [0]), []), value.dtype)
+            heir = heir + cast(_C.reshape(reduced(_C.floor(x), SUM), []), value.dtype)
     if heir is not value:
         memory.write(result, _C.redirect_gradient(value, heir))
     return result
