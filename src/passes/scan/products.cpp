@@ -183,14 +183,28 @@ std::int64_t steps_per_chunk(const ir::Scan& scan, const Stages& stages, std::in
                       std::max<std::int64_t>(room / std::max<std::int64_t>(per_step, 1), 1));
 }
 
+// The loop that `add_chunk` would add. Its operands are of no graph that lasts.
+ir::Scan recurrence_of(const Builder& outer, ir::Scan scan, const Stages& stages) {
+  ir::Graph trial;
+  std::vector<Value> operands = scan.operands.all();
+  for (Value& operand : operands) operand = trial.add_input(outer.type(operand));
+  scan.operands = scan.operands.grouped(operands);
+  Builder out(trial, scan.origin);
+  add_chunk(out, scan, stages);
+  return ir::Scan::of(*std::ranges::find(trial.ops(), OpKind::scan, &ir::Op::kind));
+}
+
 }  // namespace
 
-ir::Graph move_products(const ir::Graph& graph, std::int64_t chunk_bytes) {
+ir::Graph move_products(const ir::Graph& graph, std::int64_t chunk_bytes,
+                        const std::function<bool(const ir::Scan&)>& stays_whole) {
   return rewrite_scans(graph, [&](Builder& out, const ir::Scan& scan) {
     // The products around an inner loop are already large.
     if (has_loops(scan.graph())) return out.add(scan);
     const Stages stages(scan);
     if (!stages.moves_anything() || !can_be_cut(out.graph(), scan)) return out.add(scan);
+    if (stays_whole && stays_whole(recurrence_of(out, scan, stages)))
+      return add_chunk(out, scan, stages);
     const std::int64_t steps = steps_per_chunk(scan, stages, chunk_bytes);
     if (steps == 1) return out.add(scan);
     return add_in_chunks(out, scan, steps, [&](Builder& inner, const ir::Scan& chunk) {

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "ir/graph.h"
+#include <functional>
+
+#include "ir/scan.h"
 
 namespace gradatim::passes {
 
@@ -20,6 +22,10 @@ namespace gradatim::passes {
 //     %ps = contract[spec="tk,kn->tn"] %xs, %w
 //     %r = scan[length=4] carry(%c = %h) xs(%p = %ps) { %n = mul %c, %p; yield %n }
 //     return %r }
-[[nodiscard]] ir::Graph move_products(const ir::Graph& graph, std::int64_t chunk_bytes);
+//
+// A scan is one chunk, whatever its length, if `stays_whole` holds for the loop that would remain.
+[[nodiscard]] ir::Graph move_products(
+    const ir::Graph& graph, std::int64_t chunk_bytes,
+    const std::function<bool(const ir::Scan& recurrence)>& stays_whole = nullptr);
 
 }  // namespace gradatim::passes

@@ -1,4 +1,4 @@
-#include "backends/cpu/passes/row_axes.h"
+#include "passes/scan/row_axes.h"
 
 #include <algorithm>
 #include <map>
@@ -11,10 +11,9 @@
 #include "passes/core/rewriter.h"
 #include "passes/core/sums.h"
 
-namespace gradatim::cpu {
+namespace gradatim::passes {
 namespace {
 
-using namespace passes;
 using ir::OpClass;
 using ir::OpKind;
 using ir::Value;
@@ -209,6 +208,27 @@ std::optional<RowAxes> cut_along(const ir::Scan& scan, const std::vector<Value>&
 
 }  // namespace
 
+ir::Scan with_own_constants(ir::Scan scan) {
+  const ir::Graph& body = scan.graph();
+  Rewriter out(body);
+  const auto renew = [&](Value value) {
+    const ir::Op* op = body.producer(value);
+    if (op != nullptr && op->kind == OpKind::constant) out.keep(*op);
+    return out[value];
+  };
+  for (const ir::Op& old : body.ops()) {
+    if (old.kind == OpKind::constant) continue;
+    ir::Op op = old;
+    for (Value& operand : op.operands) operand = renew(operand);
+    out.replace(old, std::move(op));
+  }
+  std::vector<Value> outputs = body.outputs();
+  for (Value& output : outputs) output = renew(output);
+  out.graph().set_outputs(std::move(outputs));
+  scan.body = make_body(std::move(out.graph()));
+  return scan;
+}
+
 std::vector<RowAxes> find_row_axes(const ir::Scan& scan) {
   const std::vector<Value> terms = summed_terms(scan);
   const ir::ScanOutputs outputs = scan.outputs();
@@ -231,4 +251,4 @@ std::vector<RowAxes> find_row_axes(const ir::Scan& scan) {
   return found;
 }
 
-}  // namespace gradatim::cpu
+}  // namespace gradatim::passes

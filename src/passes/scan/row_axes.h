@@ -3,7 +3,7 @@
 
 #include "ir/scan.h"
 
-namespace gradatim::cpu {
+namespace gradatim::passes {
 
 // One way to cut every step of a scan into parts that need nothing from one another.
 struct RowAxes {
@@ -17,8 +17,11 @@ struct RowAxes {
   std::int64_t rows = 0;
 };
 
-// Every way that cuts a carry, or with no carry a y, those along outer axes first. No two ops of
-// the body may share a constant.
+// The scan with a constant for each reader, since a shared one would tie their axes together.
+ir::Scan with_own_constants(ir::Scan scan);
+
+// Every way that cuts a carry, or with no carry a y, those along outer axes first. Any of them can
+// be combined. The scan must have its own constants.
 std::vector<RowAxes> find_row_axes(const ir::Scan& scan);
 
-}  // namespace gradatim::cpu
+}  // namespace gradatim::passes
