@@ -39,7 +39,7 @@ Value* emit_convert(llvm::IRBuilderBase& builder, Value* value, DType from, DTyp
 
 Value* Reducer::identity() const {
   llvm::Type* type = register_type(builder_, node_.accumulator_dtype());
-  if (node_.kind == ir::OpKind::reduce_sum) return llvm::Constant::getNullValue(type);
+  if (node_.combiner() == ir::OpKind::add) return llvm::Constant::getNullValue(type);
   const bool lowest = node_.kind == ir::OpKind::reduce_max;
   if (is_floating(node_.dtype)) return llvm::ConstantFP::getInfinity(type, lowest);
   const unsigned bits = type->getIntegerBitWidth();

@@ -31,8 +31,10 @@ std::vector<std::string_view> attribute_names(OpKind kind) {
     case OpKind::all_gather:
     case OpKind::reduce_scatter:
     case OpKind::exchange: return {"ranks"};
-    case OpKind::scan: return {"cached_bytes", "carries", "length", "native", "reverse", "xs"};
-    case OpKind::parallel: return {"cached_bytes", "operand_axes", "parts", "result_axes"};
+    case OpKind::scan:
+      return {"cached_bytes", "carries", "length", "native", "on_chip", "reverse", "staged", "xs"};
+    case OpKind::parallel:
+      return {"cached_bytes", "on_chip", "operand_axes", "parts", "result_axes"};
     case OpKind::check: return {"nan", "text"};
     case OpKind::print: return {"text"};
     default: return {};

@@ -143,6 +143,8 @@ struct Repeat {
   Order order;
   // Whether a pass has chosen to make the whole loop one kernel.
   bool is_native = false;
+  // An arena of up to so many bytes lies on the chip, and needs no scratch.
+  std::int64_t on_chip_bytes = -1;
 };
 
 struct Command {

@@ -7,9 +7,9 @@ namespace gradatim::lowering {
 using ir::OpKind;
 
 OpKind Kernel::Node::combiner() const {
-  return kind == OpKind::reduce_sum   ? OpKind::add
-         : kind == OpKind::reduce_max ? OpKind::maximum
-                                      : OpKind::minimum;
+  return kind == OpKind::reduce_max   ? OpKind::maximum
+         : kind == OpKind::reduce_min ? OpKind::minimum
+                                      : OpKind::add;
 }
 
 DType Kernel::Node::accumulator_dtype() const {
@@ -46,6 +46,10 @@ Kernel::NodeId Kernel::random(int key_tensor, NodeId index, DType dtype) {
   return add({Role::op, dtype, nodes_[index].per_row, OpKind::random, {index}, key_tensor});
 }
 
+Kernel::NodeId Kernel::dot(NodeId a, NodeId b) {
+  return add({Role::op, nodes_[a].dtype, /*per_row=*/true, OpKind::contract, {a, b}});
+}
+
 Kernel::NodeId Kernel::apply(OpKind kind, std::vector<NodeId> operands) {
   const bool compares =
       kind == OpKind::eq || kind == OpKind::ne || kind == OpKind::lt || kind == OpKind::le;
@@ -54,6 +58,10 @@ Kernel::NodeId Kernel::apply(OpKind kind, std::vector<NodeId> operands) {
                        (kind != OpKind::broadcast &&
                         std::ranges::all_of(operands, [&](NodeId x) { return nodes_[x].per_row; }));
   return add({Role::op, dtype, per_row, kind, std::move(operands)});
+}
+
+bool Kernel::has_dot() const {
+  return std::ranges::find(nodes_, OpKind::contract, &Node::kind) != nodes_.end();
 }
 
 int Kernel::last_pass() const {

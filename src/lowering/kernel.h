@@ -18,7 +18,8 @@ class Kernel {
     DType dtype;
     // Whether it has one value for each row, rather than one for each element.
     bool per_row = false;
-    // Pointwise, a reduction of the row, a broadcast over the row, or random.
+    // Pointwise, a reduction of the row, a broadcast over the row, random, or contract: the dot
+    // product of two rows, which is summed in their own dtype.
     ir::OpKind kind = ir::OpKind::constant;
     std::vector<NodeId> operands;
     // What is loaded or counted; for random, the key.
@@ -28,7 +29,9 @@ class Kernel {
     // so many passes over the row.
     int stage = 0;
 
-    bool reduces() const { return info(kind).op_class == ir::OpClass::reduction; }
+    bool reduces() const {
+      return kind == ir::OpKind::contract || info(kind).op_class == ir::OpClass::reduction;
+    }
     // Of a reduction: the op that joins two terms, and the dtype that it does so in.
     ir::OpKind combiner() const;
     DType accumulator_dtype() const;
@@ -47,6 +50,8 @@ class Kernel {
   NodeId literal(DType dtype, double value);
   NodeId convert(NodeId x, DType dtype);
   NodeId random(int key_tensor, NodeId index, DType dtype);
+  // Of floats. Only a GPU's kernels have it.
+  NodeId dot(NodeId a, NodeId b);
   // Any other op. A per-row operand is broadcast if another is not per-row.
   NodeId apply(ir::OpKind kind, std::vector<NodeId> operands);
   // An element is stored only after the last load of that element from any tensor, so a result may
@@ -55,6 +60,7 @@ class Kernel {
 
   const std::vector<Node>& nodes() const { return nodes_; }
   const std::vector<Store>& stores() const { return stores_; }
+  bool has_dot() const;
   // The last pass over the row, from 0, that has work for each element.
   int last_pass() const;
   Hash hash() const;

@@ -11,6 +11,10 @@
 namespace gradatim::lowering {
 namespace {
 
+bool is_marked(const ir::Op& op, std::string_view name) {
+  return op.attributes.find(name) != nullptr;
+}
+
 // Builds a Repeat command, and the list of its body.
 class RepeatBuilder {
  public:
@@ -51,10 +55,17 @@ class RepeatBuilder {
     return bind(is_transposed && fits ? outer_.copied(x) : x);
   }
 
+  // Each returns a temporary of the body that stands for one of its inputs or outputs.
+  View copied_in(const View& input) { return body_.copied(input); }
+  View copied_out(const View& output) {
+    return late_copies_.emplace_back(body_.temporary(output.type), output).first;
+  }
+
   void finish(const ir::Graph& graph, Ports ports, std::optional<int> rank, bool is_native,
               std::string name) && {
     ports.guards_inputs = false;
     lower_into(body_, graph, std::move(ports), rank);
+    for (const auto& [from, to] : late_copies_) body_.copy(from, to);
     std::int64_t flops = 0;
     for (const Command& command : repeat_.body->commands) flops += command.flops * repeat_.rounds;
     repeat_.is_native = is_native;
@@ -66,6 +77,7 @@ class RepeatBuilder {
   const ir::Op& op_;
   Repeat repeat_;
   CommandBuilder body_;
+  std::vector<std::pair<View, View>> late_copies_;
 };
 
 // To the body, a carry is state.
@@ -90,20 +102,31 @@ void lower_scan(CommandBuilder& out, const ir::Op& op, const ScanViews& views,
     return loop.bind(steps.row(0), {{steps}, steps.strides[0]});
   };
   // One kernel can step through a tensor, but not through a list of them.
-  bool is_native = op.attributes.find("native") != nullptr;
+  bool is_native = is_marked(op, "native");
+  const bool is_on_chip = is_marked(op, "on_chip");
+  const bool is_staged = is_marked(op, "staged");
   Ports ports;
-  for (const View& carry : views.carries) ports.inputs.push_back(loop.bind(carry));
+  std::vector<View> carries = views.carries;
+  for (View& carry : carries) {
+    if (is_on_chip) carry = out.copied(carry);
+    ports.inputs.push_back(loop.bind(carry));
+  }
   for (const auto& xs : views.xs) {
     const auto* listed = std::get_if<std::vector<View>>(&xs);
     is_native &= listed == nullptr;
-    ports.inputs.push_back(listed != nullptr ? loop.bind(listed->front(), {*listed})
-                                             : by_step(std::get<View>(xs)));
+    const View x =
+        listed != nullptr ? loop.bind(listed->front(), {*listed}) : by_step(std::get<View>(xs));
+    ports.inputs.push_back(is_staged ? loop.copied_in(x) : x);
   }
   for (const View& fixed : views.consts) ports.inputs.push_back(loop.bind_const(fixed));
-  for (const View& ys : views.ys) ports.outputs.push_back(by_step(ys));
+  for (const View& ys : views.ys) {
+    const View y = by_step(ys);
+    ports.outputs.push_back(is_on_chip || is_staged ? loop.copied_out(y) : y);
+  }
   std::move(loop).finish(
       storing_carries(scan), std::move(ports), rank, is_native,
       fmt::format("{} of {} steps", is_native ? "native loop" : "scan", scan.length));
+  for (std::size_t i = 0; i < carries.size(); ++i) out.copy(carries[i], views.carries[i]);
 }
 
 void lower_parallel(CommandBuilder& out, const ir::Op& op, std::span<const View> operands,
@@ -122,7 +145,7 @@ void lower_parallel(CommandBuilder& out, const ir::Op& op, std::span<const View>
   for (std::size_t i = 0; i < results.size(); ++i) {
     ports.outputs.push_back(by_part(results[i], op.attributes.integers("result_axes")[i]));
   }
-  std::move(loop).finish(op.body->graph, std::move(ports), rank, /*is_native=*/false,
+  std::move(loop).finish(op.body->graph, std::move(ports), rank, is_marked(op, "on_chip"),
                          "scan by rows");
 }
 

@@ -1,6 +1,11 @@
-// Commands that repeat a body. They read two decisions of the passes from the op's attributes:
-// [native=1] asks for the loop as one kernel, and [cached_bytes=N] says that a tensor of up to N
-// bytes stays in a cache from round to round.
+// Commands that repeat a body. They read the decisions of the passes from the op's attributes:
+//
+//   [native=1]        the loop is one kernel
+//   [cached_bytes=N]  a tensor of up to N bytes stays in a cache from round to round
+//   [on_chip=1]       it is part of one kernel, whose temporaries are its only quick memory. So the
+//                     carries and a step's ys are made there, and then copied out
+//   [staged=1]        a step's xs and ys pass through temporaries, so that all its other commands
+//                     have the same addresses in every round
 #pragma once
 
 #include "lowering/builder.h"

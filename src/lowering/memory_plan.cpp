@@ -14,6 +14,7 @@ void plan_bodies(CommandList& list) {
     const auto* repeat = std::get_if<Repeat>(&command.operation);
     if (repeat == nullptr) continue;
     plan_memory(*repeat->body);
+    if (repeat->body->arena_bytes <= repeat->on_chip_bytes) continue;
     const std::int64_t copies = repeat->order == Repeat::Order::parallel ? repeat->rounds : 1;
     builder.add_scratch(command, copies * repeat->body->arena_bytes);
   }

@@ -151,9 +151,11 @@ std::optional<View> Placement::at_destination(Value value, std::span<const Value
 std::optional<View> Placement::fitted(const View& there, Value value) const {
   std::optional<View> view = there.reshaped(graph_.type(value).shape);
   if (!view || view->is_dense()) return view;
-  const OpKind maker = graph_.producer(value)->kind;
+  const Op& op = *graph_.producer(value);
+  const OpKind maker = op.kind;
   const bool has_dense_rows = view->strides.back() == view->element_bytes();
   const bool can_write = maker == OpKind::fusion || maker == OpKind::concat ||
+                         op.attributes.find("on_chip") != nullptr ||
                          (has_dense_rows && (maker == OpKind::contract || is_loop(maker)));
   return can_write ? view : std::nullopt;
 }

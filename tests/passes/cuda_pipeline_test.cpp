@@ -55,8 +55,10 @@ TEST(CudaPipeline, HoistsProductsAndLookUpsOutOfARecurrence) {
         %s = add %p, %q; %n = tanh %s; yield %n }
       return %r })");
   const ir::Graph fused = fused_for(cuda::device_spec(), recorded, DType::bf16);
-  const ir::Graph& body =
-      std::ranges::find(fused.ops(), ir::OpKind::scan, &ir::Op::kind)->body->graph;
+  const auto body_of = [](const ir::Graph& graph, ir::OpKind kind) -> const ir::Graph& {
+    return std::ranges::find(graph.ops(), kind, &ir::Op::kind)->body->graph;
+  };
+  const ir::Graph& body = body_of(body_of(fused, ir::OpKind::parallel), ir::OpKind::scan);
   std::string kinds;
   for (const ir::Op& op : body.ops())
     kinds += std::string(info(op.kind).name) + " " + to_string(body.type(op.result())) + "; ";

@@ -7,6 +7,8 @@
 #include "backends/cpu/passes/vector_products.h"
 #include "backends/cpu/passes/weights.h"
 #include "backends/cuda/passes/join_products.h"
+#include "backends/cuda/passes/long_loops.h"
+#include "backends/cuda/passes/on_chip.h"
 #include "passes/composites/accumulate.h"
 #include "passes/composites/long_products.h"
 #include "passes/composites/precision.h"
@@ -64,6 +66,8 @@ std::map<std::string, std::vector<Pass>> passes_with_examples() {
       {"backends/cpu/passes/vector_products.h", {cpu::reduce_vector_products}},
       {"backends/cpu/passes/weights.h", {cpu::orient_weights}},
       {"backends/cuda/passes/join_products.h", {cuda::join_products}},
+      {"backends/cuda/passes/long_loops.h", {cuda::chunk_long_loops}},
+      {"backends/cuda/passes/on_chip.h", {cuda::split_into_blocks}},
       {"passes/composites/accumulate.h", {accumulate_products}},
       {"passes/composites/composites.h", {[](G g) { return expand_composites(g, {}, 1); }}},
       {"passes/composites/long_products.h", {split_long_products}},

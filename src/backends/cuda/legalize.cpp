@@ -1,8 +1,9 @@
 #include "backends/cuda/legalize.h"
 
-#include "backends/cuda/batches.h"
-
 #include <algorithm>
+
+#include "backends/cuda/batches.h"
+#include "backends/cuda/on_chip.h"
 
 namespace gradatim::cuda {
 namespace {
@@ -20,9 +21,9 @@ bool has_nothing_to_do(const Command& command) {
          std::ranges::all_of(writes, is_empty);
 }
 
-void legalize_list(CommandList& list, bool may_fail) {
+void legalize_list(CommandList& list, bool may_fail, bool is_on_chip) {
   rewrite(list, [&](CommandBuilder& out, Command command) {
-    const Legalizer legalizer{out, may_fail};
+    const Legalizer legalizer{out, may_fail, is_on_chip};
     const Command::Operation& operation = command.operation;
     if (has_nothing_to_do(command)) return;
     if (std::holds_alternative<LoopNest>(operation))
@@ -37,15 +38,17 @@ void legalize_list(CommandList& list, bool may_fail) {
       return legalize_scatter_add(legalizer, std::move(command));
     if (std::holds_alternative<Sort>(operation))
       return legalize_sort(legalizer, std::move(command));
-    if (const auto* repeat = std::get_if<Repeat>(&operation))
-      legalize_list(*repeat->body, may_fail);
+    if (auto* repeat = std::get_if<Repeat>(&command.operation)) {
+      legalize_list(*repeat->body, may_fail, is_on_chip || repeat->is_native);
+      if (repeat->is_native && !is_on_chip) use_shared_memory(*repeat);
+    }
     out.add(std::move(command));
   });
-  batch_loop_nests(list);
+  is_on_chip ? fold_copies(list) : batch_loop_nests(list);
 }
 
 }  // namespace
 
-void legalize(CommandList& list) { legalize_list(list, list.may_fail()); }
+void legalize(CommandList& list) { legalize_list(list, list.may_fail(), /*is_on_chip=*/false); }
 
 }  // namespace gradatim::cuda

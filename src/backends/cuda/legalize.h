@@ -18,6 +18,8 @@ struct Legalizer {
   lowering::CommandBuilder& out;
   // Of the whole program.
   bool may_fail;
+  // Whether the list is part of a scan's kernel, and so can call no library.
+  bool is_on_chip = false;
 };
 
 // A nest with a few long rows would leave most of the GPU idle. It becomes two stages: one that

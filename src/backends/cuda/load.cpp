@@ -1,7 +1,10 @@
 #include "backends/cuda/load.h"
 
 #include <algorithm>
+#include <set>
 
+#include "backends/cuda/on_chip.h"
+#include "backends/cuda/runtime/replay.h"
 #include "base/error.h"
 
 namespace gradatim::cuda {
@@ -49,9 +52,55 @@ Locate locate(const Loader& loader, const Command& command, const Repeat& repeat
   };
 }
 
+std::vector<int> buffers_of(const Command& command) {
+  std::vector<int> buffers;
+  for (const View& view : command.reads()) buffers.push_back(view.address.buffer);
+  for (const View& view : command.writes()) buffers.push_back(view.address.buffer);
+  if (command.scratch) buffers.push_back(command.scratch->address.buffer);
+  return buffers;
+}
+
+// A long run of commands whose addresses are the same in every round can be a graph of its own.
+void load_steps(Loader& loader, const Repeat& repeat) {
+  const auto moves = [&](const Command& command) {
+    return std::ranges::any_of(buffers_of(command), [&](int number) {
+      const Buffer& buffer = repeat.body->buffers[number];
+      if (buffer.space != Buffer::Space::input) return false;
+      const auto& [tensors, step] = repeat.bindings[buffer.at];
+      return step != 0 || tensors.size() > 1;
+    });
+  };
+  for (std::span<Command> rest = repeat.body->commands; !rest.empty();) {
+    // Commands that share a launch stay together.
+    const auto launch_at = [&](std::size_t first) {
+      std::size_t count = 1;
+      while (first + count < rest.size() && rest[first + count].is_concurrent) ++count;
+      return rest.subspan(first, count);
+    };
+    std::size_t fixed = 0;
+    while (fixed < rest.size() && std::ranges::none_of(launch_at(fixed), moves))
+      fixed += launch_at(fixed).size();
+    const std::span<Command> run = fixed > 0 ? rest.first(fixed) : launch_at(0);
+    Launches earlier = std::exchange(loader.launches, {});
+    load_commands(loader, run);
+    if (fixed > 0 && count_nodes(loader.launches) >= kLeastReplayedNodes) {
+      std::set<int> buffers;
+      for (const Command& command : run)
+        std::ranges::copy(buffers_of(command), std::inserter(buffers, buffers.end()));
+      earlier.push_back(
+          make_replay_launch(std::move(loader.launches), {buffers.begin(), buffers.end()}));
+    } else {
+      std::ranges::move(loader.launches, std::back_inserter(earlier));
+    }
+    loader.launches = std::move(earlier);
+    rest = rest.subspan(run.size());
+  }
+}
+
 void load(Loader& loader, Command& command, const Repeat& repeat) {
+  if (repeat.is_native) return load_on_chip(loader, command);
   Loader inner{*repeat.body, loader.may_fail, loader.layout, loader.needs, loader.outcomes};
-  load_commands(inner, repeat.body->commands);
+  load_steps(inner, repeat);
   std::vector<Locate> buffers;
   for (const Buffer& buffer : repeat.body->buffers)
     buffers.push_back(locate(loader, command, repeat, buffer));
@@ -87,8 +136,7 @@ std::vector<std::size_t> load_commands(Loader& loader, std::span<Command> comman
       while (count < commands.size() && commands[count].is_concurrent) ++count;
       load_loop_nests(loader, commands.first(count));
     } else {
-      std::visit([&](const auto& operation) { load(loader, command, operation); },
-                 command.operation);
+      load_command(loader, command);
     }
     first_launches.insert(first_launches.end(), count, loader.launches.size());
     commands = commands.subspan(count);
@@ -97,6 +145,10 @@ std::vector<std::size_t> load_commands(Loader& loader, std::span<Command> comman
 }
 
 }  // namespace
+
+void load_command(Loader& loader, Command& command) {
+  std::visit([&](const auto& operation) { load(loader, command, operation); }, command.operation);
+}
 
 bool Loader::is_predicated(const Command& command) const {
   return may_fail && std::ranges::any_of(command.writes(), [&](const View& view) {
@@ -110,6 +162,7 @@ Address Loader::add_failure(std::function<Error(std::int64_t)> error) const {
 }
 
 void Loader::launch(Command& command, GpuKernel kernel, std::vector<Address> arguments, int batch) {
+  if (inline_kernel) return inline_kernel(std::move(kernel), std::move(arguments));
   const std::string name = kernel.name();
   if (!command.name.ends_with(" (" + name + ")")) command.name += " (" + name + ")";
   const auto [entry, is_new] =

@@ -44,7 +44,12 @@ struct Loader {
   Needs& needs;
   Outcomes& outcomes;
   Launches launches;
+  // Within a scan's kernel: takes each kernel that would have been launched.
+  std::function<void(GpuKernel, std::vector<Address> arguments)> inline_kernel;
 };
+
+// Of any kind but a loop nest.
+void load_command(Loader& loader, Command& command);
 
 void load(Loader& loader, Command& command, const lowering::Matmul& matmul);
 void load(Loader& loader, Command& command, const lowering::Attention& attention);

@@ -113,7 +113,8 @@ class MatmulLegalizer {
     const std::int64_t depth = a.shape[2];
     const double size = static_cast<double>(c.shape[1] * c.shape[2]) * static_cast<double>(depth);
     uses_library_ =
-        is_floating(result) && depth > 1 && size > kTinyProduct && c.shape[0] <= kLargestBatch &&
+        !legalizer_.is_on_chip && is_floating(result) && depth > 1 && size > kTinyProduct &&
+        c.shape[0] <= kLargestBatch &&
         std::max({c.shape[1], c.shape[2], depth}) <= std::numeric_limits<std::int32_t>::max();
     // Tensor cores read 16 bytes at a time, so GPT-2's 50,257 logits take six times as long as
     // 50,304.
@@ -187,8 +188,11 @@ class MatmulLegalizer {
     const auto load = [&](int tensor, bool per_row) {
       return kernel.convert(kernel.load(tensor, nest.tensors[tensor].type.dtype, per_row), dtype);
     };
-    int total = kernel.apply(ir::OpKind::reduce_sum,
-                             {kernel.apply(ir::OpKind::mul, {load(0, false), load(1, false)})});
+    const int a = load(0, false);
+    const int b = load(1, false);
+    int total = legalizer_.is_on_chip && is_floating(dtype)
+                    ? kernel.dot(a, b)
+                    : kernel.apply(ir::OpKind::reduce_sum, {kernel.apply(ir::OpKind::mul, {a, b})});
     if (matmul.accumulate) total = kernel.apply(ir::OpKind::add, {load(2, true), total});
     kernel.store(kernel.convert(total, result.type.dtype), 2);
     command_.operation = std::move(nest);

@@ -183,7 +183,9 @@ class Splitter {
 
 void legalize_loop_nest(const Legalizer& legalizer, Command command) {
   CommandBuilder& out = legalizer.out;
-  while (const auto length = chunk_length(std::get<LoopNest>(command.operation), out.list())) {
+  while (!legalizer.is_on_chip) {
+    const auto length = chunk_length(std::get<LoopNest>(command.operation), out.list());
+    if (!length) break;
     std::optional<LoopNest> rest = Splitter(out, command, *length).run();
     if (!rest) return;
     command.operation = *std::move(rest);

@@ -100,6 +100,12 @@ class Parts {
     for (const Value input : step_.inputs())
       map[input] = result.add_input(share_of(step_, input, cuts_));
     for (const ir::Op& old : step_.ops()) {
+      // Fusion takes a broadcast for one along a row, so none may be left that changes nothing.
+      if (old.kind == OpKind::broadcast &&
+          result.type(map[old.operands[0]]) == share_of(step_, old.result(), cuts_)) {
+        map[old.result()] = map[old.operands[0]];
+        continue;
+      }
       ir::Op op{old.kind, mapped(old.operands, map), old.attributes, old.origin, old.body};
       if (!has_body(op.kind) && op.attributes.find("shape") != nullptr)
         op.attributes.set("shape", share_of(step_, old.result(), cuts_).shape);

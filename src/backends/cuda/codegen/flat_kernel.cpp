@@ -11,14 +11,17 @@ GpuKernel flat_kernel(std::string kind, Hasher key,
   key.add(count);
   key.add(is_predicated);
   const auto threads = static_cast<int>(std::min<std::int64_t>(kBlock, round_up(count, kWarpSize)));
-  const auto emit = [=, parameters = std::move(parameters), body = std::move(body)](
-                        llvm::Module& module, const std::string& name) {
-    GpuEmitter out(module, name, parameters, threads);
+  const auto work = [=, body = std::move(body)](GpuEmitter& out) {
     if (is_predicated) out.return_if_failed();
     body(out, out.thread_below(count));
+  };
+  const auto emit = [=, parameters = std::move(parameters)](llvm::Module& module,
+                                                            const std::string& name) {
+    GpuEmitter out(module, name, parameters, threads);
+    work(out);
     out.CreateRetVoid();
   };
-  return {std::move(kind), {key.finish(), emit}, ceil_div(count, threads), threads};
+  return {std::move(kind), {key.finish(), emit}, ceil_div(count, threads), threads, count, work};
 }
 
 }  // namespace gradatim::cuda

@@ -34,6 +34,15 @@ GpuEmitter::GpuEmitter(llvm::Module& module, const std::string& name,
   function()->setDoesNotThrow();
 }
 
+void GpuEmitter::emit_inlined(const Inlined& launch, llvm::function_ref<void()> code) {
+  inlined_ = &launch;
+  after_inlined_ = llvm::BasicBlock::Create(getContext(), "", function());
+  code();
+  CreateBr(after_inlined_);
+  SetInsertPoint(after_inlined_);
+  inlined_ = nullptr;
+}
+
 Value* GpuEmitter::special_register(llvm::Intrinsic::ID which) {
   return CreateZExt(CreateIntrinsic(which, {}), getInt64Ty());
 }
@@ -42,10 +51,13 @@ Value* GpuEmitter::thread_in_block() {
   return special_register(llvm::Intrinsic::nvvm_read_ptx_sreg_tid_x);
 }
 
+Value* GpuEmitter::block_in_grid() {
+  return special_register(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x);
+}
+
 Value* GpuEmitter::thread_in_grid() {
-  Value* first =
-      times(special_register(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x), threads_per_block_);
-  return CreateAdd(first, thread_in_block());
+  if (inlined_ != nullptr) return inlined_->thread;
+  return CreateAdd(times(block_in_grid(), threads_per_block_), thread_in_block());
 }
 
 Value* GpuEmitter::place_in_batch() {
@@ -97,17 +109,25 @@ void GpuEmitter::return_if(Value* condition) {
   auto* rest = llvm::BasicBlock::Create(getContext(), "", function());
   CreateCondBr(condition, exit, rest);
   SetInsertPoint(exit);
-  CreateRetVoid();
+  if (inlined_ != nullptr) {
+    CreateBr(after_inlined_);
+  } else {
+    CreateRetVoid();
+  }
   SetInsertPoint(rest);
 }
 
 Value* GpuEmitter::thread_below(std::int64_t count) {
   Value* thread = thread_in_grid();
-  if (count % threads_per_block_ != 0) return_if(CreateICmpUGE(thread, number(count)));
-  return thread;
+  if (inlined_ != nullptr ? inlined_->threads <= count : count % threads_per_block_ == 0)
+    return thread;
+  Value* is_idle = CreateICmpUGE(thread, number(count));
+  return_if(is_idle);
+  // An idle thread preloads too, so its addresses must be valid.
+  return inlined_ != nullptr ? CreateSelect(is_idle, number(0), thread) : thread;
 }
 
-void GpuEmitter::return_if_failed() { return_if(CreateIsNotNull(load(getInt64Ty(), argument(0)))); }
+void GpuEmitter::return_if_failed() { return_if(CreateIsNotNull(load(getInt64Ty(), status()))); }
 
 // Both words end up the same in whichever order the threads come.
 void GpuEmitter::report_failure(Value* failure, Value* index) {
@@ -115,10 +135,10 @@ void GpuEmitter::report_failure(Value* failure, Value* index) {
   const llvm::Align word(sizeof(std::int64_t));
   when(CreateIsNotNull(failure), [&] {
     Value* before = CreateExtractValue(
-        CreateAtomicCmpXchg(argument(0), number(0), failure, word, kRelaxed, kRelaxed), 0);
+        CreateAtomicCmpXchg(status(), number(0), failure, word, kRelaxed, kRelaxed), 0);
     if (index == nullptr) return;
     when(CreateOr(CreateIsNull(before), CreateICmpEQ(before, failure)), [&] {
-      Value* address = CreateConstGEP1_64(getInt64Ty(), argument(0), 1);
+      Value* address = CreateConstGEP1_64(getInt64Ty(), status(), 1);
       CreateAtomicRMW(llvm::AtomicRMWInst::UMax, address, index, word, kRelaxed);
     });
   });

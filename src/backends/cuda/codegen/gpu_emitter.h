@@ -1,6 +1,8 @@
 // What every kernel for a GPU needs: its threads, their exchanges, and the status.
 #pragma once
 
+#include <functional>
+
 #include "backends/cuda/codegen/tiling.h"
 #include "codegen/emitter.h"
 
@@ -12,11 +14,31 @@ class GpuEmitter : public codegen::Emitter {
   GpuEmitter(llvm::Module& module, const std::string& name, std::vector<Parameter> parameters,
              int threads_per_block);
 
+  // What stands for a launch while one kernel's code is written into another.
+  struct Inlined {
+    std::vector<llvm::Value*> arguments;
+    // The thread of the grid whose work this one does. It is less than `threads`.
+    llvm::Value* thread;
+    std::int64_t threads;
+    // May give what lies at an offset from an argument, and so spare the load. Otherwise null.
+    std::function<llvm::Value*(unsigned argument, llvm::Type*, llvm::Value* offset)> preloaded;
+  };
+  // In `code`, a thread that returns goes on after it. It may have no barrier.
+  void emit_inlined(const Inlined& launch, llvm::function_ref<void()> code);
+
   // Counted after the status.
-  llvm::Value* parameter(unsigned index) const { return argument(index + 1); }
+  llvm::Value* parameter(unsigned index) const {
+    return inlined_ != nullptr ? inlined_->arguments[index] : argument(index + 1);
+  }
+  // Null unless Inlined::preloaded has the value. Any thread must be able to read there.
+  llvm::Value* preloaded(unsigned parameter, llvm::Type* type, llvm::Value* offset) const {
+    return inlined_ != nullptr ? inlined_->preloaded(parameter, type, offset) : nullptr;
+  }
+  llvm::Value* status() const { return argument(0); }
 
   // Numbers of threads are i64.
   llvm::Value* thread_in_block();
+  llvm::Value* block_in_grid();
   llvm::Value* thread_in_grid();
   llvm::Value* place_in_batch();
 
@@ -52,6 +74,9 @@ class GpuEmitter : public codegen::Emitter {
   llvm::Value* special_register(llvm::Intrinsic::ID which);
 
   int threads_per_block_;
+  const Inlined* inlined_ = nullptr;
+  // Where a return from the inlined code goes.
+  llvm::BasicBlock* after_inlined_ = nullptr;
 };
 
 }  // namespace gradatim::cuda

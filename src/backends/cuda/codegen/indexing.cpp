@@ -69,9 +69,14 @@ GpuKernel gather_kernel(const Indexing& indexing) {
     };
     Value* index =
         load_index(out, address(kIndices), indexing.axis_extent, out.parameter(kTensors));
-    out.return_if(out.CreateICmpEQ(index, out.number(indexing.axis_extent)));
-    Value* from = out.CreatePtrAdd(address(kTable), out.times(index, indexing.axis_stride));
-    out.store(out.load(vector_type(out, indexing), from), address(kElements));
+    llvm::Type* type = vector_type(out, indexing);
+    // A scan may use the result as its next index, and the error must not name a stale one.
+    llvm::AllocaInst* found = out.variable(llvm::Constant::getNullValue(type));
+    out.when(out.CreateICmpNE(index, out.number(indexing.axis_extent)), [&] {
+      Value* from = out.CreatePtrAdd(address(kTable), out.times(index, indexing.axis_stride));
+      out.CreateStore(out.load(type, from), found);
+    });
+    out.store(out.read(found), address(kElements));
   };
   return flat_kernel("gather", key_of(indexing), {pointer, pointer, pointer, integer},
                      iterations(loops), indexing.is_predicated, body);

@@ -10,6 +10,8 @@
 
 namespace gradatim::cuda {
 
+class GpuEmitter;
+
 // Its first parameter is the address of the Status. Those that follow are listed below.
 struct GpuKernel {
   // For errors and profilers, such as "gather".
@@ -17,6 +19,9 @@ struct GpuKernel {
   codegen::KernelSource source;
   std::int64_t blocks;
   int threads;
+  // So many threads of the grid have work, and this is its code. A scan's kernel inlines it.
+  std::int64_t busy_threads = 0;
+  std::function<void(GpuEmitter&)> work;
 
   // That of its function.
   std::string name() const { return kind + "_" + source.key.hex().substr(0, 8); }
@@ -42,7 +47,7 @@ struct Indexing {
   bool is_predicated;
 };
 
-// (table, indices, result, failure). An index out of range is skipped, and sets the status to
+// (table, indices, result, failure). An index out of range gives zeros, and sets the status to
 // `failure` unless that is 0.
 GpuKernel gather_kernel(const Indexing& indexing);
 

@@ -29,10 +29,8 @@ std::vector<Parameter> parameters_of(const Kernel& kernel, std::size_t tensors, 
 
 class NestEmitter {
  public:
-  NestEmitter(llvm::Module& module, const std::string& name, const Kernel& kernel,
-              const Tiling& tiling, int batch)
-      : out_(module, name, parameters_of(kernel, tiling.is_vector.size(), batch),
-             tiling.threads_per_block),
+  NestEmitter(GpuEmitter& out, const Kernel& kernel, const Tiling& tiling, int batch)
+      : out_(out),
         kernel_(kernel),
         nodes_(kernel.nodes()),
         tiling_(tiling),
@@ -55,7 +53,6 @@ class NestEmitter {
       unrolled_.push_back(piece_at(out_.number(step), step + 1 == tiling_.steps()));
     for (int pass = 0; pass <= kernel_.last_pass(); ++pass) emit_pass(pass);
     store_row(loads_row);
-    out_.CreateRetVoid();
   }
 
  private:
@@ -207,7 +204,7 @@ class NestEmitter {
     for (Value*& operand : operands) operand = codegen::widened(out_, operand, width);
     if (node.kind == ir::OpKind::broadcast) return operands[0];
     if (node.kind == ir::OpKind::random) {
-      Value* key = out_.load(out_.getInt64Ty(), starts_[node.tensor]);
+      Value* key = load_at(node.tensor, out_.getInt64Ty(), out_.number(0));
       return codegen::emit_random(out_, node.dtype, key, operands[0]);
     }
     return codegen::emit_pointwise(out_, node.kind, nodes_[node.operands.back()].dtype, node.dtype,
@@ -237,16 +234,19 @@ class NestEmitter {
     return value;
   }
 
+  Value* load_at(int tensor, llvm::Type* type, Value* offset) {
+    if (Value* value = out_.preloaded(tensor, type, offset)) return value;
+    return out_.load(type, out_.CreatePtrAdd(starts_[tensor], offset));
+  }
+
   Value* emit_load(const Node& node, const Piece& piece) {
     llvm::Type* element = codegen::memory_type(out_, node.dtype);
-    const auto load_at = [&](llvm::Type* type, Value* offset) {
-      return out_.load(type, out_.CreatePtrAdd(starts_[node.tensor], offset));
-    };
-    Value* value =
-        tiling_.is_vector[node.tensor] && width_of(piece) > 1
-            ? load_at(llvm::FixedVectorType::get(element, tiling_.lanes),
-                      offset_of(node.tensor, piece, 0))
-            : by_lanes(node.tensor, piece, [&](Value* offset) { return load_at(element, offset); });
+    Value* value = tiling_.is_vector[node.tensor] && width_of(piece) > 1
+                       ? load_at(node.tensor, llvm::FixedVectorType::get(element, tiling_.lanes),
+                                 offset_of(node.tensor, piece, 0))
+                       : by_lanes(node.tensor, piece, [&](Value* offset) {
+                           return load_at(node.tensor, element, offset);
+                         });
     return codegen::from_memory(out_, node.dtype, value);
   }
 
@@ -265,9 +265,13 @@ class NestEmitter {
   // ---- Reductions
 
   void accumulate(const Node& node, llvm::AllocaInst* total, Piece& piece) {
-    Value* term = codegen::widened(out_, value_of(node.operands[0], piece), tiling_.lanes);
+    const auto operand = [&](int i) {
+      return codegen::widened(out_, value_of(node.operands[i], piece), tiling_.lanes);
+    };
+    Value* term = operand(0);
     Value* before = out_.read(total);
-    Value* after = Reducer(out_, node).add_term(before, term);
+    Value* after = node.kind == ir::OpKind::contract ? out_.CreateFMA(term, operand(1), before)
+                                                     : Reducer(out_, node).add_term(before, term);
     if (piece.is_inside != nullptr) after = out_.CreateSelect(piece.is_inside, after, before);
     out_.CreateStore(after, total);
   }
@@ -301,7 +305,7 @@ class NestEmitter {
     return reducer.result(across_threads(reducer, codegen::from_memory(out_, dtype, term), warps));
   }
 
-  GpuEmitter out_;
+  GpuEmitter& out_;
   const Kernel& kernel_;
   const std::vector<Node>& nodes_;
   const Tiling& tiling_;
@@ -324,13 +328,24 @@ GpuKernel loop_nest_kernel(const Kernel& kernel, const Tiling& tiling, bool is_p
   tiling.hash_into(hasher);
   hasher.add(is_predicated);
   hasher.add(batch);
+  const auto work = [=](GpuEmitter& out) {
+    NestEmitter(out, kernel, tiling, batch).run(is_predicated);
+  };
   const auto emit = [=](llvm::Module& module, const std::string& name) {
-    NestEmitter(module, name, kernel, tiling, batch).run(is_predicated);
+    GpuEmitter out(module, name, parameters_of(kernel, tiling.is_vector.size(), batch),
+                   tiling.threads_per_block);
+    work(out);
+    out.CreateRetVoid();
   };
   const char* kind = tiling.is_by_rows          ? "rows"
                      : tiling.along.extent == 1 ? "pointwise"
                                                 : "columns";
-  return {kind, {hasher.finish(), emit}, tiling.blocks(), tiling.threads_per_block};
+  return {kind,
+          {hasher.finish(), emit},
+          tiling.blocks(),
+          tiling.threads_per_block,
+          tiling.groups() * tiling.threads_per_row,
+          work};
 }
 
 }  // namespace gradatim::cuda

@@ -42,7 +42,22 @@ Loops in_memory_order(Loops loops, const Kernel& kernel) {
   return coalesce(loops);
 }
 
-void choose_vectors(Tiling& tiling, const LoopNest& nest, const lowering::CommandList& list) {
+Tiling walk_of(const LoopNest& nest) {
+  Tiling tiling{.rows = loops_over(nest.shape, nest.tensors),
+                .along = Loop::once(nest.tensors.size())};
+  if (nest.axis) {
+    tiling.along = tiling.rows[*nest.axis];
+    tiling.rows.erase(tiling.rows.begin() + *nest.axis);
+  }
+  // The results of a reduction are small, and say nothing of how its operands lie.
+  tiling.rows = nest.axis ? coalesce(tiling.rows) : in_memory_order(tiling.rows, nest.kernel);
+  if (tiling.rows.empty()) tiling.rows.push_back(Loop::once(nest.tensors.size()));
+  return tiling;
+}
+
+// A vector's width divides `per_thread`.
+void choose_vectors(Tiling& tiling, const LoopNest& nest, const lowering::CommandList& list,
+                    std::int64_t per_thread = kMostLanes) {
   const Loop& loop = tiling.is_by_rows ? tiling.along : tiling.rows.back();
   const auto is_dense = [&](std::size_t i) {
     return is_in_memory(nest.tensors[i]) && loop.strides[i] == nest.tensors[i].element_bytes();
@@ -52,8 +67,8 @@ void choose_vectors(Tiling& tiling, const LoopNest& nest, const lowering::Comman
     if (is_dense(i)) widest = std::max(widest, nest.tensors[i].element_bytes());
   }
   if (widest > 0)
-    tiling.lanes =
-        static_cast<int>(std::gcd(std::min(kVectorBytes / widest, kMostLanes), loop.extent));
+    tiling.lanes = static_cast<int>(
+        std::gcd(std::min(kVectorBytes / widest, kMostLanes), std::gcd(loop.extent, per_thread)));
 
   for (std::size_t i = 0; i < nest.tensors.size(); ++i) {
     std::int64_t alignment = is_dense(i) ? list.alignment_of(nest.tensors[i]) : 1;
@@ -84,6 +99,17 @@ bool fits_registers(const Tiling& tiling, const Kernel& kernel) {
   return tiling.steps() <= kUsualSteps && tiling.steps() * tiling.lanes * words <= room;
 }
 
+std::int64_t row_length(const LoopNest& nest) { return nest.axis ? nest.shape[*nest.axis] : 1; }
+
+// A shuffle takes about as long as this many multiply-adds.
+constexpr std::int64_t kTermsPerShuffle = 8;
+
+std::int64_t useful_threads_per_row(const LoopNest& nest) {
+  const std::int64_t wanted =
+      ceil_div(row_length(nest), nest.kernel.has_dot() ? kTermsPerShuffle : 1);
+  return std::min<std::int64_t>(kWarpSize, std::bit_ceil(static_cast<std::uint64_t>(wanted)));
+}
+
 }  // namespace
 
 void hash_into(Hasher& hasher, const Loops& loops) {
@@ -102,16 +128,7 @@ void Tiling::hash_into(Hasher& hasher) const {
 }
 
 Tiling choose_tiling(const LoopNest& nest, const lowering::CommandList& list) {
-  Tiling tiling{.rows = loops_over(nest.shape, nest.tensors),
-                .along = Loop::once(nest.tensors.size())};
-  if (nest.axis) {
-    tiling.along = tiling.rows[*nest.axis];
-    tiling.rows.erase(tiling.rows.begin() + *nest.axis);
-  }
-  // The results of a reduction are small, and say nothing of how its operands lie.
-  tiling.rows = nest.axis ? coalesce(tiling.rows) : in_memory_order(tiling.rows, nest.kernel);
-  if (tiling.rows.empty()) tiling.rows.push_back(Loop::once(nest.tensors.size()));
-
+  Tiling tiling = walk_of(nest);
   const Loop& last = tiling.rows.back();
   tiling.is_by_rows = tiling.along.extent > 1 && dense_bytes(nest, tiling.along, last) >=
                                                      dense_bytes(nest, last, tiling.along);
@@ -123,6 +140,33 @@ Tiling choose_tiling(const LoopNest& nest, const lowering::CommandList& list) {
           : static_cast<int>(std::min<std::int64_t>(
                 kUsualBlock, round_up(tiling.groups() * tiling.threads_per_row, kWarpSize)));
   tiling.is_unrolled = tiling.steps() <= 1 || fits_registers(tiling, nest.kernel);
+  return tiling;
+}
+
+std::int64_t useful_threads(const LoopNest& nest) {
+  return iterations(walk_of(nest).rows) * useful_threads_per_row(nest);
+}
+
+Tiling choose_block_tiling(const LoopNest& nest, const lowering::CommandList& list, int threads,
+                           bool reads_rows) {
+  // With a vector each, so many threads read a whole line of the cache.
+  constexpr std::int64_t kThreadsPerLine = 8;
+  // Only a product that is written out can keep its weights in registers.
+  constexpr std::int64_t kMostUnrolledTerms = 256;
+  Tiling tiling = walk_of(nest);
+  const std::int64_t rows = iterations(tiling.rows);
+  const std::int64_t spare =
+      std::max<std::int64_t>(threads / rows, reads_rows ? kThreadsPerLine : 1);
+  tiling.is_by_rows = tiling.along.extent > 1;
+  tiling.threads_per_block = threads;
+  tiling.threads_per_row = static_cast<int>(std::min<std::int64_t>(
+      useful_threads_per_row(nest), std::bit_floor(static_cast<std::uint64_t>(spare))));
+  choose_vectors(tiling, nest, list,
+                 tiling.is_by_rows ? ceil_div(tiling.along.extent, tiling.threads_per_row)
+                                   : ceil_div(rows, threads));
+  tiling.is_unrolled = nest.kernel.has_dot()
+                           ? tiling.steps() * tiling.lanes <= kMostUnrolledTerms
+                           : tiling.steps() <= 1 || fits_registers(tiling, nest.kernel);
   return tiling;
 }
 

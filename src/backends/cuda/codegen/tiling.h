@@ -43,6 +43,13 @@ struct Tiling {
 // The nest has at least one row.
 Tiling choose_tiling(const lowering::LoopNest& nest, const lowering::CommandList& list);
 
+// For a nest within one block of `threads` threads, where what counts is how soon it is done. No
+// row has more than a warp. With `reads_rows`, neighbouring threads read neighbours along a row.
+Tiling choose_block_tiling(const lowering::LoopNest& nest, const lowering::CommandList& list,
+                           int threads, bool reads_rows);
+// More threads than this would not make the nest any quicker.
+std::int64_t useful_threads(const lowering::LoopNest& nest);
+
 void hash_into(Hasher& hasher, const Loops& loops);
 
 }  // namespace gradatim::cuda

@@ -2,6 +2,8 @@
 
 #include "backends/cuda/passes/attention.h"
 #include "backends/cuda/passes/join_products.h"
+#include "backends/cuda/passes/long_loops.h"
+#include "backends/cuda/passes/on_chip.h"
 #include "passes/composites/accumulate.h"
 #include "passes/composites/long_products.h"
 #include "passes/fusion/duplicate.h"
@@ -34,17 +36,25 @@ ir::Graph write_half_results(const ir::Graph& graph) {
   return remove_dead_code(round_at_source(graph));
 }
 
-// Each op of a step is a launch, so a step keeps only what depends on the step before.
+// The steps of a scan run one after another, so each keeps only what depends on the step before.
 ir::Graph shorten_steps(const ir::Graph& scheduled) {
   // Enough for the products around a chunk of steps to fill the card.
   constexpr std::int64_t kChunkBytes = std::int64_t{64} << 20;
+  const Pass move_products_out = [](const ir::Graph& graph) {
+    return move_products(graph, kChunkBytes, fits_on_chip);
+  };
   if (!has_loops(scheduled)) return scheduled;
   return run(scheduled,
-             {in_bodies_too(move_lookups), remove_dead_code,
-              in_bodies_too([](const ir::Graph& g) { return move_products(g, kChunkBytes); }),
+             {in_bodies_too(move_lookups), remove_dead_code, in_bodies_too(move_products_out),
               remove_dead_code, in_bodies_too(write_half_results),
               // Only now, or a step's product with its input would be tied to that with its carry.
-              join_products_in_scans, in_bodies_too(accumulate_products), remove_dead_code});
+              join_products_in_scans, in_bodies_too(inline_attention_chunks),
+              in_bodies_too(remove_dead_code), split_into_blocks,
+              in_bodies_too(accumulate_products), remove_dead_code});
+}
+
+ir::Graph finish_loops(const ir::Graph& fused) {
+  return has_loops(fused) ? run(fused, {chunk_long_loops, stage_long_loops, mark_on_chip}) : fused;
 }
 
 }  // namespace
@@ -69,7 +79,8 @@ DeviceSpec device_spec() {
       .before_planning = {read_half_operands, write_half_results, join_products,
                           in_bodies_too(split_long_products), accumulate_products},
       .before_fusion = {shorten_steps, in_bodies_too(inline_attention_chunks),
-                        in_bodies_too(duplicate_cheap_ops), remove_dead_code}};
+                        in_bodies_too(duplicate_cheap_ops), remove_dead_code},
+      .after_fusion = {finish_loops}};
 }
 
 }  // namespace gradatim::cuda

@@ -20,6 +20,8 @@ struct Frame {
   std::span<const CUfunction> functions;
   // That of the Status, which the prints follow.
   CUdeviceptr status;
+  // Set only if the program is too long to be one graph, so that its parts may be graphs.
+  Context* replays_on = nullptr;
 
   // With no buffer, the offset itself.
   CUdeviceptr at(const Address& address) const {

@@ -5,6 +5,7 @@
 
 #include "backends/cuda/runtime/graph.h"
 #include "backends/cuda/runtime/memory.h"
+#include "backends/cuda/runtime/replay.h"
 #include "base/error.h"
 #include "base/lru.h"
 #include "base/preview.h"
@@ -15,9 +16,6 @@ namespace {
 using backends::Time;
 using lowering::Buffer;
 
-// A scan adds nodes for each of its steps. Past this many, a program's graphs would take more
-// memory than their allowance, and the launches go straight to the stream.
-constexpr std::int64_t kMostNodes = 20'000;
 // A caching allocator, such as PyTorch's, takes turns among a few sets of addresses.
 constexpr std::int64_t kMostGraphs = 8;
 constexpr std::size_t kMostStagedBytes = 4096;
@@ -29,8 +27,8 @@ class GpuProgram final : public backends::Program {
         context_(context),
         memory_(memory_of(context.device())),
         stopwatch_(context),
-        graphs_(std::min(kMostGraphs,
-                         kMostNodes / std::max(count_nodes(plan_.launches), std::int64_t{1}))) {}
+        nodes_(std::max(count_nodes(plan_.launches), std::int64_t{1})),
+        graphs_(std::min(kMostGraphs, kMostNodes / nodes_)) {}
 
   void run(std::span<const StoragePtr> inputs, std::span<const StoragePtr> outputs,
            const Storage& workspace, std::span<Time> times) const override {
@@ -135,7 +133,8 @@ class GpuProgram final : public backends::Program {
   }
 
   void enqueue(const Binding& binding, CUstream stream, bool is_capturing) const {
-    const Frame frame{stream, binding.buffers, plan_.functions, binding.status};
+    const Frame frame{stream, binding.buffers, plan_.functions, binding.status,
+                      nodes_ > kMostNodes ? &context_ : nullptr};
     std::size_t next = 0;
     for (std::size_t command = 0; command < plan_.first_launches.size(); ++command) {
       while (next < plan_.first_launches[command]) plan_.launches[next++]->enqueue(frame);
@@ -174,6 +173,7 @@ class GpuProgram final : public backends::Program {
   DeviceMemory& memory_;
   // Guarded by the context's queue.
   mutable Stopwatch stopwatch_;
+  std::int64_t nodes_;
   // By binding. One that has run only once has no graph yet.
   mutable Lru<std::shared_ptr<std::optional<Graph>>> graphs_;
 };
