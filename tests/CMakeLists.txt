@@ -38,9 +38,10 @@ gradatim_retest_on(portable 2000)
 # The same on the simulated GPU. `make gpu-check` runs these programs on a real one.
 add_subdirectory(simulated_gpu)
 gradatim_test(cuda LINKS test_oracle dlpack::dlpack ${CMAKE_DL_LIBS})
+target_include_directories(cuda_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 gradatim_add_test(ops_cuda ops_test --gtest_filter=Op.CompilesFaithfully/*)
 gradatim_add_test(numerics_cuda numerics_test)
-gradatim_add_test(fuzz_cuda fuzz_test --gtest_filter=Seed/Fuzz.Compiled*)
+gradatim_add_test(fuzz_cuda fuzz_test --gtest_filter=Seed/Fuzz.Compiled*:Seed/Structure.*)
 set_property(TEST fuzz_cuda APPEND PROPERTY ENVIRONMENT GRADATIM_FUZZ_SEED=3000 GRADATIM_FUZZ_COUNT=150)
 set_property(TEST cuda ops_cuda numerics_cuda fuzz_cuda APPEND PROPERTY ENVIRONMENT
   GRADATIM_TEST_DEVICE=cuda LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulated-gpu)

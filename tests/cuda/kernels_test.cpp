@@ -173,22 +173,5 @@ TEST_F(GpuKernels, KeepALibraryFromWritingStateInAStepThatFails) {
   EXPECT_THAT(values(state), near(values(matmul(x, x)), 1e-4));
 }
 
-TEST_F(GpuKernels, RunAScanThatIsTooLongForAGraph) {
-  const Tensor xs = random({20'500, 2});
-  auto step = compile(
-      [](const Tensor& steps) {
-        const auto cell = [](const Tensor& h, const Tensor& x) {
-          return std::pair{h * 0.5 + x, Tensor()};
-        };
-        return scan(cell, zeros({2}), steps).first;
-      },
-      {.device = Device::cuda()});
-  const std::vector<float> elements = floats(xs);
-  Values expected(2);
-  for (std::size_t i = 0; i < elements.size(); ++i)
-    expected[i % 2] = expected[i % 2] / 2 + elements[i];
-  for (int run = 0; run < 2; ++run) EXPECT_THAT(values(step(xs)), near(expected));
-}
-
 }  // namespace
 }  // namespace gradatim

@@ -102,5 +102,56 @@ TEST(Traffic, TwoGpusReadEachOthersResultsAtOnce) {
   work(0);
 }
 
+TEST(Traffic, TheLaunchesOfAScanOnChipDoNotDependOnItsLength) {
+  const auto launches_for = [](std::int64_t length) {
+    const Tensor xs = evaluate(ones({length, 2, 4}));
+    const Tensor weight = evaluate(full({4, 4}, 0.25));
+    auto step = compile(
+        [&] {
+          const auto cell = [&](const Tensor& h, const Tensor& x) {
+            return std::pair{tanh(matmul(h, weight) + x), std::tuple{}};
+          };
+          return grad(sum(scan(cell, zeros({2, 4}), xs).first), xs);
+        },
+        {.device = Device::cuda()});
+    const std::uint64_t before = counters().kernel_launches;
+    values(step());
+    return counters().kernel_launches - before;
+  };
+  EXPECT_EQ(launches_for(2000), launches_for(5));
+}
+
+TEST(Traffic, ALongScanOffChipIsASmallGraphLaunchedManyTimes) {
+  // The table is too large for a block, and the length has no divisor.
+  constexpr std::int64_t kLength = 12'007;
+  constexpr std::int64_t kEntries = 50'000;
+  std::vector<std::int64_t> table(kEntries);
+  for (std::int64_t i = 0; i < kEntries; ++i) table[i] = (i * i + 7) % (kEntries - kLength);
+  for (const bool reverse : {false, true}) {
+    Values expected(kLength);
+    for (std::int64_t done = 0, at = 0; done < kLength; ++done) {
+      const std::int64_t t = reverse ? kLength - 1 - done : done;
+      expected[t] = at = table[at + t];
+    }
+    auto step = compile(
+        [&](const Tensor& successors) {
+          const auto follow = [&](const Tensor& at, const Tensor& t) {
+            const Tensor next = take(successors, at + t);
+            return std::pair{next, next};
+          };
+          return scan(follow, zeros({1}, DType::i64), arange(kLength), {.reverse = reverse}).second;
+        },
+        {.device = Device::cuda()});
+    const Tensor successors = tensor(table, {kEntries});
+    EXPECT_EQ(values(step(successors)), expected);
+    const Counters before = counters();
+    EXPECT_EQ(values(step(successors)), expected);
+    const Counters after = counters();
+    EXPECT_EQ(after.captures, before.captures);
+    EXPECT_GT(after.graph_launches - before.graph_launches, 20);
+    EXPECT_LT(after.kernel_launches - before.kernel_launches, kLength / 10);
+  }
+}
+
 }  // namespace
 }  // namespace gradatim

@@ -183,7 +183,8 @@ TEST_P(Structure, ChangesNoResult) {
   manual_seed(GetParam());
   counter = scalar(0.0);
   const auto function = step_of(false);
-  CompileOptions options{.threads = 1 + dice.below(4), .record_once = dice.chance(0.2)};
+  CompileOptions options{
+      .threads = 1 + dice.below(4), .record_once = dice.chance(0.2), .device = test_device()};
   if (dice.chance(0.6)) {
     options.memory_budget = static_cast<std::int64_t>(
         static_cast<double>(least_budget(function, options)) * dice.pick({1.0, 1.1, 1.4}));
