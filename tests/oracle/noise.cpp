@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "ir/attention.h"
+#include "oracle/xla.h"
 #include "passes/core/rewriter.h"
 
 namespace gradatim::oracle {
@@ -64,7 +65,7 @@ std::vector<double> summation_errors(const ir::Graph& graph, const ir::Op& op,
                                      const std::vector<Array>& values) {
   const Array sizes = evaluate_on(graph, op, values, [](double x) { return std::abs(x); });
   const Array terms = evaluate_on(graph, op, values, [](double /*x*/) { return 1.0; });
-  const bool in_f64 = op.kind == OpKind::reduce_sum || op.kind == OpKind::cumsum;
+  const bool in_f64 = !has_xla() && (op.kind == OpKind::reduce_sum || op.kind == OpKind::cumsum);
   const bool rounds_between_axes =
       op.kind == OpKind::reduce_sum && op.attributes.integers("axes").size() > 1;
   const DType dtype = sizes.type.dtype;
@@ -76,10 +77,10 @@ std::vector<double> summation_errors(const ir::Graph& graph, const ir::Op& op,
   return errors;
 }
 
-// If the op is attention or its gradient, on a GPU, of half tensors: their dtype. The GPU then
-// rounds the weights, the gradient of the scores and the results to it.
+// If the op is attention or its gradient, on a GPU or in XLA, of half tensors: their dtype. Those
+// then round the weights, the gradient of the scores and the results to it.
 std::optional<DType> half_of_attention(const ir::Op& op) {
-  if (op.kind != OpKind::composite || test_device() == Device::cpu()) return {};
+  if (op.kind != OpKind::composite || (test_device() == Device::cpu() && !has_xla())) return {};
   const std::string& name = op.attributes.text("name");
   if (name != "attention" && name != "attention_grad") return {};
   return ir::Attention::of(op.attributes).half;
