@@ -8,6 +8,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "base/dtype.h"
 #include "ir/interpreter.h"
 
 namespace gradatim::stablehlo {
@@ -137,7 +138,10 @@ Value Writer::select(const Value& condition, const Value& if_true, const Value& 
 }
 
 Value Writer::convert(const Value& x, DType dtype) {
-  return x.type.dtype == dtype ? x : add("convert", {x}, {dtype, x.type.shape});
+  if (x.type.dtype == dtype) return x;
+  Value converted = add("convert", {x}, {dtype, x.type.shape});
+  if (is_half(x.type.dtype) && dtype == DType::f32) converted.widened_from = x.type.dtype;
+  return converted;
 }
 
 Value Writer::reshape(const Value& x, const Shape& shape) {

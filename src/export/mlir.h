@@ -4,6 +4,7 @@
 #include <gradatim/tensor.h>
 
 #include <functional>
+#include <optional>
 
 #include "ir/graph.h"
 
@@ -14,6 +15,9 @@ struct Value {
   ir::Type type;
   // Whether it is, but for reshapes, the f32 result of a product of bf16 or f16 operands.
   bool is_half_product = false;
+  // Set if every element of this f32 value came from a bf16 or f16 one, and so converts back
+  // exactly.
+  std::optional<DType> widened_from;
 };
 using Values = std::vector<Value>;
 

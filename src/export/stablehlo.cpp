@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "export/shardy.h"
 #include "export/stablehlo_ops.h"
+#include "ir/attention.h"
 #include "ir/scan.h"
 #include "passes/simplify/half_products.h"
 
@@ -29,12 +31,38 @@ Values pick(const Values& values, const std::vector<ir::Value>& chosen) {
 }
 
 // A product of two values that were widened from one half type reads them as they are stored, so
-// that an accelerator can use its matrix units. XLA drops the conversions.
+// that XLA keeps no f32 copy for it.
 std::vector<ir::Value> operands_as_stored(const ir::Graph& graph, const ir::Op& op) {
   if (op.kind != OpKind::contract) return op.operands;
   const ir::Value a = passes::before_widening(graph, op.operands[0]);
   const ir::Value b = passes::before_widening(graph, op.operands[1]);
   return graph.type(a).dtype == graph.type(b).dtype ? std::vector{a, b} : op.operands;
+}
+
+// The `widened_from` of the op's result, if it only moves its operands' elements.
+std::optional<DType> moved_half(OpKind kind, const Values& operands) {
+  switch (kind) {
+    case OpKind::reshape:
+    case OpKind::broadcast:
+    case OpKind::transpose:
+    case OpKind::slice:
+    case OpKind::gather:
+    case OpKind::mark_sharding: return operands[0].widened_from;
+    case OpKind::concat:
+    case OpKind::stack: {
+      const auto is_alike = [&](const Value& x) {
+        return x.widened_from == operands[0].widened_from;
+      };
+      return std::ranges::all_of(operands, is_alike) ? operands[0].widened_from : std::nullopt;
+    }
+    default: return std::nullopt;
+  }
+}
+
+// The dtype that the composite lets a device round the operands of its products to.
+std::optional<DType> half_of_attention(const ir::Op& composite) {
+  if (!composite.attributes.text("name").starts_with("attention")) return std::nullopt;
+  return ir::Attention::of(composite.attributes).half;
 }
 
 // The attributes of an argument or a result.
@@ -95,8 +123,10 @@ class Translator {
     for (const ir::Op& op : graph.ops()) {
       const ir::Origin& origin = composite != nullptr ? *composite : op.origin;
       out_.locate(origin, info(op.kind).name);
-      const Values results =
-          translate(graph, op, pick(values, operands_as_stored(graph, op)), origin);
+      const Values operands = pick(values, operands_as_stored(graph, op));
+      Values results = translate(graph, op, operands, origin);
+      if (const std::optional<DType> half = moved_half(op.kind, operands))
+        results[0].widened_from = half;
       for (std::size_t i = 0; i < results.size(); ++i) values[op.results[i]] = results[i];
     }
     return pick(values, graph.outputs());
@@ -111,11 +141,11 @@ class Translator {
         return {};
       case OpKind::print: return {};
       case OpKind::mark_sharding: return {shardy_.constrain(out_, op, operands[0])};
-      case OpKind::composite: return region(op.body->graph, operands, &origin);
+      case OpKind::composite: return expand(op, operands, origin);
+      case OpKind::contract:
+        return {translate_plain(out_, op, rounded(operands), graph.type(op.result()))};
       case OpKind::scan: return loop(ir::Scan::of(op), operands);
-      case OpKind::optimization_barrier:
-        return operands.empty() ? operands
-                                : out_.add({"optimization_barrier", operands, types_of(operands)});
+      case OpKind::optimization_barrier: return barrier(operands);
       default:
         if (may_fail(op)) {
           require_in_range(operands[1], operands[0].type.shape[op.attributes.integer("axis")],
@@ -123,6 +153,27 @@ class Translator {
         }
         return {translate_plain(out_, op, operands, graph.type(op.result()))};
     }
+  }
+
+  Values expand(const ir::Op& composite, const Values& operands, const ir::Origin& origin) {
+    const std::optional<DType> outer = std::exchange(round_to_, half_of_attention(composite));
+    Values results = region(composite.body->graph, operands, &origin);
+    round_to_ = outer;
+    return results;
+  }
+
+  Values rounded(Values operands) {
+    if (!round_to_) return operands;
+    for (Value& operand : operands) operand = out_.convert(operand, *round_to_);
+    return operands;
+  }
+
+  Values barrier(const Values& operands) {
+    if (operands.empty()) return {};
+    Values results = out_.add({"optimization_barrier", operands, types_of(operands)});
+    for (std::size_t i = 0; i < results.size(); ++i)
+      results[i].widened_from = operands[i].widened_from;
+    return results;
   }
 
   void require(const Value& condition, std::string_view message) {
@@ -159,9 +210,10 @@ class Translator {
       return Values{out_.compare("LT", now[done], out_.like(now[done], scan.length))};
     };
     bool can_fail = false;
+    Values next;
     const auto body = [&](const Values& now) {
       ok_ = now.back();
-      Values next = step(scan, operands, now, now[done]);
+      next = step(scan, operands, now, now[done]);
       next.push_back(out_.map("add", {now[done], out_.like(now[done], 1)}));
       next.push_back(ok_);
       can_fail = ok_.name != now.back().name;
@@ -170,6 +222,8 @@ class Translator {
     state = out_.add({"while", state, types_of(state), "", {condition, body}, types_of(state)});
     ok_ = can_fail ? state.back() : outer_ok;
     state.resize(done);
+    for (std::size_t y = scan.operands.carries.size(); y < done; ++y)
+      state[y].widened_from = next[y].widened_from;
     return state;
   }
 
@@ -199,14 +253,20 @@ class Translator {
   Value row(const Value& xs, const Value& t) {
     const ir::Type type = ir::unstacked(xs.type);
     const ir::Type one = ir::stacked(type, 1);
-    return out_.reshape(
+    Value x = out_.reshape(
         out_.add("dynamic_slice", at_row({xs}, t), one, "slice_sizes = " + spell(one.shape)),
         type.shape);
+    x.widened_from = xs.widened_from;
+    return x;
   }
 
   Value with_row(const Value& ys, const Value& t, const Value& y) {
-    return out_.add("dynamic_update_slice",
-                    at_row({ys, out_.reshape(y, ir::stacked(y.type, 1).shape)}, t), ys.type);
+    Value updated =
+        out_.add("dynamic_update_slice",
+                 at_row({ys, out_.reshape(y, ir::stacked(y.type, 1).shape)}, t), ys.type);
+    // The other rows are zeros, or the same value at other steps.
+    updated.widened_from = y.widened_from;
+    return updated;
   }
 
   Writer out_;
@@ -215,6 +275,8 @@ class Translator {
   std::vector<std::string> failures_;
   // Whether every check and index so far was good.
   Value ok_;
+  // Within attention on bf16 or f16: what the operands of its products are rounded to.
+  std::optional<DType> round_to_;
   // By the name of the input.
   std::map<std::string, Value> stores_;
 };

@@ -91,18 +91,16 @@ Value pointwise(Writer& out, OpKind kind, const Values& x, const ir::Type& type)
   return out.map(counterpart(kind), x);
 }
 
-Value widened(Writer& out, const Value& terms) {
-  return is_floating(terms.type.dtype) ? out.convert(terms, DType::f64) : terms;
-}
-
-Value reduction(Writer& out, const ir::Op& op, Value x, const ir::Type& type) {
+// A sum keeps its dtype, which the IR never lets be bf16 or f16. The native back ends add f32 in
+// f64, but a TPU would have to emulate that.
+Value reduction(Writer& out, const ir::Op& op, const Value& x, const ir::Type& type) {
   const bool sums = op.kind == OpKind::reduce_sum;
   const bool least = op.kind == OpKind::reduce_min;
-  if (sums) x = widened(out, x);
   const Value first = out.constant({x.type.dtype, {}}, sums ? 0 : extreme(type.dtype, least));
   const std::string_view combine = sums ? "add" : least ? "minimum" : "maximum";
-  const Value reduced = out.reduce(combine, x, first, op.attributes.integers("axes"));
-  return out.reshape(out.convert(reduced, type.dtype), type.shape);
+  const Value reduced =
+      out.reduce(combine, out.for_transposing(x), first, op.attributes.integers("axes"));
+  return out.reshape(reduced, type.shape);
 }
 
 // A window as long as the axis, which XLA recognizes.
@@ -117,7 +115,7 @@ Value cumsum(Writer& out, const Value& x, std::int64_t axis) {
   const Value zero = out.constant({x.type.dtype, {}}, 0);
   return out
       .add({"reduce_window",
-            {x, zero},
+            {out.for_transposing(x), zero},
             {x.type},
             attributes,
             {out.combiner("add")},
@@ -135,9 +133,10 @@ Integers positions(std::string_view labels, std::string_view term) {
 Value contract(Writer& out, ir::Contraction terms, Values x, const ir::Type& type) {
   // dot_general takes operands of one type, and sums in that of its result.
   const DType summed_in = is_half(type.dtype) ? DType::f32 : type.dtype;
-  if (x[0].type.dtype != x[1].type.dtype) {
-    for (Value& operand : x) operand = out.convert(operand, summed_in);
-  }
+  // Where that loses nothing they are bf16 or f16, so that an accelerator can use its matrix units.
+  const auto narrowest = [](const Value& v) { return v.widened_from.value_or(v.type.dtype); };
+  const DType read_as = narrowest(x[0]) == narrowest(x[1]) ? narrowest(x[0]) : summed_in;
+  for (Value& operand : x) operand = out.convert(operand, read_as);
   const auto has = [](std::string_view term, char label) {
     return term.find(label) != std::string_view::npos;
   };
@@ -159,17 +158,19 @@ Value contract(Writer& out, ir::Contraction terms, Values x, const ir::Type& typ
   ir::Type product{summed_in, {}};
   for (const std::int64_t axis : positions(order, terms.out))
     product.shape.push_back(type.shape[axis]);
-  // By default an accelerator would round f32 operands to fewer bits.
+  // By default an accelerator may round operands to bf16 or TF32. Asking for more where they are
+  // bf16 already could only rule out its fastest kernels.
+  const std::string_view precision = read_as == DType::bf16 ? "DEFAULT" : "HIGHEST";
   const std::string attributes = fmt::format(
       "dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = {}, "
       "rhs_batching_dimensions = {}, "
       "lhs_contracting_dimensions = {}, rhs_contracting_dimensions = {}>, "
-      "precision_config = [#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]",
+      "precision_config = [#stablehlo<precision {}>, #stablehlo<precision {}>]",
       positions(batch, terms.a), positions(batch, terms.b), positions(summed, terms.a),
-      positions(summed, terms.b));
+      positions(summed, terms.b), precision, precision);
   Value sums = out.add("dot_general", {out.for_transposing(x[0]), out.for_transposing(x[1])},
                        product, attributes);
-  sums.is_half_product = is_half(x[0].type.dtype);
+  sums.is_half_product = is_half(read_as);
   return out.convert(out.transpose(sums, positions(terms.out, order)), type.dtype);
 }
 
@@ -274,9 +275,7 @@ Value translate_plain(Writer& out, const ir::Op& op, const Values& operands, con
                                      : out.constant(type, attributes.integer("value"));
     case OpKind::iota: return out.iota(type.shape, attributes.integer("axis"));
     case OpKind::random: return translate_random(out, operands, type);
-    case OpKind::cumsum:
-      return out.convert(cumsum(out, widened(out, operands[0]), attributes.integer("axis")),
-                         type.dtype);
+    case OpKind::cumsum: return cumsum(out, operands[0], attributes.integer("axis"));
     case OpKind::sort: return sort(out, operands[0], attributes, type);
     case OpKind::contract:
       return contract(out, ir::Contraction::parse(attributes.text("spec")), operands, type);

@@ -70,6 +70,36 @@ TEST(StableHlo, MultipliesInBf16AndSumsInF32) {
   EXPECT_EQ(count_of(text, "(tensor<2x4xbf16>, tensor<4x4xbf16>) -> (tensor<2x4xf32>)"), 2) << text;
 }
 
+TEST(StableHlo, MultipliesWidenedValuesAsHalvesWhereverTheyWereMoved) {
+  const std::string text = stablehlo_of(R"(graph(%a: bf16[3,4,4], %b: bf16[4,4], %h: f16[4,4]) {
+    %xs = convert[dtype=f32] %a; %wide = convert[dtype=f32] %b; %other = convert[dtype=f32] %h
+    %w = transpose[order=[1,0]] %wide
+    %ys = scan[length=3] xs(%x = %xs) consts(%c = %w) {
+      %y = contract[spec="mk,kn->mn"] %x, %c; yield %y }
+    %mixed = contract[spec="mk,kn->mn"] %w, %other
+    %sum = add %w, %w; %changed = contract[spec="mk,kn->mn"] %w, %sum
+    %halves = contract[spec="mk,kn->mn"] %other, %other
+    return %ys, %mixed, %changed, %halves })");
+  EXPECT_EQ(count_of(text, "DEFAULT>]} : (tensor<4x4xbf16>, tensor<4x4xbf16>)"), 1) << text;
+  EXPECT_EQ(count_of(text, "HIGHEST>]} : (tensor<4x4xf32>, tensor<4x4xf32>)"), 2);
+  EXPECT_EQ(count_of(text, "HIGHEST>]} : (tensor<4x4xf16>, tensor<4x4xf16>)"), 1);
+}
+
+TEST(StableHlo, SumsHalvesAndF32InF32) {
+  for (const DType dtype : {DType::bf16, DType::f32}) {
+    auto step = compile(
+        [](const Tensor& x, const Tensor& rows) {
+          return std::tuple(sum(x), cumsum(x, 0), scatter_add(x, 0, rows, x));
+        },
+        {.precision = DType::bf16});
+    step.prepare(ones({4, 3}, dtype), zeros({4, 3}, DType::i64));
+    const std::string text = step.ir("stablehlo");
+    EXPECT_EQ(count_of(text, "stablehlo.add"), 3);
+    EXPECT_EQ(count_of(text, ": (tensor<f32>, tensor<f32>) -> (tensor<f32>)"), 3) << text;
+    EXPECT_THAT(text, Not(HasSubstr("f64")));
+  }
+}
+
 TEST(StableHlo, DonatesStateAndNamesItsInputs) {
   Buffer total(zeros({2}));
   ExportedStep step;
@@ -142,11 +172,28 @@ TEST_F(InXla, ProductsOfHalfPrecisionOperands) {
   expect_agreement({graph, {oracle::to_array(astype(wavy({3, 5, 8}), DType::f32))}});
 }
 
+// Its weights, and the gradient of its scores, are rounded as on a GPU.
+TEST_F(InXla, AttentionOnHalvesMultipliesHalves) {
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    const Tensor q = evaluate(astype(wavy({2, 4, 9, 8}), dtype));
+    const Tensor k = evaluate(astype(wavy({2, 2, 9, 8}, 1), dtype));
+    const Tensor v = evaluate(astype(wavy({2, 2, 9, 8}, 2), dtype));
+    const Tensor y = attention(q, k, v, {.causal = true});
+    std::vector<Tensor> outputs = grad(sum(sin(y)), {q, k, v});
+    outputs.push_back(y);
+    const oracle::Trial trial = oracle::record({q, k, v}, outputs);
+    const std::string text = detail::to_stablehlo(trial.graph, {});
+    EXPECT_GE(count_of(text, "dot_general"), 6);
+    EXPECT_THAT(text, Not(testing::ContainsRegex("dot_general[^\n]*xf32>, ")));
+    expect_agreement(trial);
+  }
+}
+
 TEST_F(InXla, AHalfProductMayBeTransposedByAnyOp) {
   for (const char* use :
        {R"(%y = transpose[order=[1,0]] %p)", R"(%y = contract[spec="mn,bmk->bnk"] %p, %c)",
         R"(%y = gather[axis=1] %p, %i)", R"(%y = cumsum[axis=0] %p)",
-        R"(%y = scatter_add[axis=1] %p, %i, %ones)"}) {
+        R"(%y = reduce_sum[axes=[0]] %p)", R"(%y = scatter_add[axis=1] %p, %i, %ones)"}) {
     SCOPED_TRACE(use);
     const ir::Graph graph = ir::parse(std::string(R"(
       graph(%x: f32[37,6], %w: f32[6,19], %c: f32[2,37,2], %i: i64[37,2], %ones: f32[37,2]) {

@@ -67,6 +67,65 @@ def gradatim(*arguments):
     return subprocess.check_output(["gradatim", *arguments], text=True)
 
 
+def dtypes_of_products(text):
+    """Of each dot_general: its operands' dtypes, its result's, and its precision."""
+    found = re.findall(r"dot_general.*precision (\w+)>\]\} : (.*) loc", text)
+    return {(*re.findall(r"x([a-z]+\d+)>", types), precision) for precision, types in found}
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    model = small_models.save_model(tmp_path_factory.mktemp("llama"), "llama")
+    return [f"model.name={model}", "data.length=24", "train.batch=2"]
+
+
+@pytest.mark.parametrize(
+    ("precision", "product"),
+    [("bf16", ("bf16", "bf16", "f32", "DEFAULT")), ("f32", ("f32", "f32", "f32", "HIGHEST"))],
+)
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "data.pack=true model.dropout=0.1",
+        "model.scan_layers=true",
+        "model.scan_layers=true train.memory_budget=1GiB",
+        "lora.rank=2 model.checkpoint_modules=LlamaDecoderLayer",
+    ],
+)
+def test_a_llama_multiplies_in_its_precision_and_sums_in_f32(llama, keys, precision, product):
+    text = gradatim(
+        "explain", *llama, *keys.split(), f"train.precision={precision}", "--ir", "stablehlo"
+    )
+    assert dtypes_of_products(text) == {product}
+    # What the regions of reductions and scatters combine.
+    combined = re.findall(r"\^bb0\(%\w+: tensor<(b?f\d+)>, %\w+: tensor<\1>\)", text)
+    assert set(combined) == {"f32"}
+
+
+def test_a_llama_in_bf16_has_the_native_gradients(llama, tmp_path):
+    keys = [*llama, "train.precision=bf16", "model.scan_layers=true"]
+    gradatim("export", *keys, "device=xla", f"output={tmp_path}")
+    ours, state = (
+        step_files.Step(tmp_path / "step.gstep"),
+        step_files.state(tmp_path / "step.gstep"),
+    )
+    theirs, graph = xla.compile_text((tmp_path / "step.0.mlir").read_text()), ours.graphs[0]
+    tokens = np.random.default_rng(0).integers(small_models.VOCABULARY, size=(2, 24))
+    values = state | {"tokens": tokens, "labels": tokens}
+    loss, norm, *written, ok = theirs(values[x["name"]] for x in graph["inputs"])
+    assert ok
+    np.testing.assert_allclose([loss, norm], ours.run("train", tokens, tokens), rtol=5e-3)
+
+    # AdamW's first moments are a tenth of the gradients. The CPU rounds less within attention.
+    native = step_files.state(ours.save(tmp_path / "after.gstep"))
+    errors = [
+        np.linalg.norm(value - native[name]) / np.linalg.norm(native[name])
+        for name, value in zip(graph["writes"], written, strict=True)
+        if name.startswith("optimizer.mean.")
+    ]
+    assert max(errors) < 0.04
+
+
 @pytest.mark.parametrize(
     "layers", ["model.checkpoint_modules=LlamaDecoderLayer", "model.scan_layers=true"]
 )
