@@ -68,7 +68,7 @@ bench: python
 
 # The development environment has cuDNN's front end.
 gpu-check: python
-	$(BUILD) release --target gradatim-cli cuda_test ops_test fuzz_test
+	$(BUILD) release --target gradatim-cli gradatim-bench cuda_test ops_test fuzz_test
 	$(RUN) scripts/pack-gpu-check build/gpu-check
 
 install: build

@@ -1,9 +1,10 @@
 // gradatim-bench: times one workload from a cold kernel cache, and prints one JSON line.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
+#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
@@ -22,6 +23,7 @@ namespace {
 
 constexpr int max_steps = 1'000'000;
 constexpr int max_budget_mib = 1 << 24;
+constexpr int max_length = 1 << 20;
 constexpr int default_layers = 100;
 constexpr int max_layers = 10'000;
 
@@ -47,6 +49,7 @@ class ColdCache {
 
 void print_usage(std::FILE* out) {
   fmt::println(out, "usage: gradatim-bench WORKLOAD [--steps N] [--budget MIB] [--bf16] [--turns]");
+  fmt::println(out, "                               [--device NAME] [--length N] [--keep-cache]");
   fmt::println(out, "       gradatim-bench compile");
   fmt::println(out, "       gradatim-bench recording [--layers N]");
   fmt::println(out, "       gradatim-bench matmul\n");
@@ -58,6 +61,9 @@ void print_usage(std::FILE* out) {
                max_steps, Options().steps);
   fmt::println(out, "--budget  the step's memory budget, in MiB");
   fmt::println(out, "--turns   takes the steps again for each line of standard input");
+  fmt::println(out, "--device  cpu (the default), cuda or cuda:1");
+  fmt::println(out, "--length  replaces that of the workload's sequences");
+  fmt::println(out, "--keep-cache  uses the kernel cache as it is, and not an empty one");
   fmt::println(out, "compile   times compiling llama-135m with the kernel cache as it is");
   fmt::println(out, "recording times the recording of a Llama, by default of {} layers",
                default_layers);
@@ -78,12 +84,17 @@ std::optional<int> parse_count(std::span<const std::string_view> options, std::s
 std::optional<Options> parse_options(std::span<const std::string_view> args) {
   Options options;
   while (!args.empty()) {
-    const bool is_flag = args[0] == "--bf16" || args[0] == "--turns";
+    const bool is_flag = args[0] == "--bf16" || args[0] == "--turns" || args[0] == "--keep-cache";
     if (is_flag) {
       if (args[0] == "--bf16") options.precision = DType::bf16;
       options.in_turns |= args[0] == "--turns";
+      options.keeps_cache |= args[0] == "--keep-cache";
     } else if (args.size() == 1) {
       return std::nullopt;
+    } else if (args[0] == "--device") {
+      options.device = Device::parse(args[1]);
+    } else if (const auto length = parse_count(args.first(2), "--length", 0, max_length)) {
+      options.length = *length;
     } else if (const auto steps = parse_count(args.first(2), "--steps", 0, max_steps)) {
       options.steps = *steps;
     } else if (const auto budget = parse_count(args.first(2), "--budget", 0, max_budget_mib)) {
@@ -96,23 +107,34 @@ std::optional<Options> parse_options(std::span<const std::string_view> args) {
   return options;
 }
 
+// As Python's json module reads a number, even one that is not finite.
+std::string json_number(double x) { return std::isfinite(x) ? fmt::format("{:.7g}", x) : "NaN"; }
+
 // False if there is no such workload in the table.
 bool report(const auto& table, std::string_view name, const Options& options) {
   const auto workload = std::ranges::find_if(table, [&](const auto& w) { return w.name == name; });
   if (workload == table.end()) return false;
-  const ColdCache cache;
-  const auto [step, first_step_seconds, step_seconds, last_loss] = measure(*workload, options);
+  std::optional<ColdCache> cache;
+  if (!options.keeps_cache) cache.emplace();
+  // The peers too have their CUDA context before the clock starts.
+  if (options.device != Device::cpu()) device_info(options.device);
+  const auto [step, first_step_seconds, step_seconds, first_loss, last_loss, gradient_norms] =
+      measure(*workload, options);
+  std::vector<std::string> norms;
+  for (const double norm : gradient_norms) norms.push_back(json_number(norm));
   std::int64_t saved = 0;
   for (const Activation& value : step.saved) saved += value.bytes;
   std::int64_t live = 0;
   for (const auto& [phase, bytes] : step.live_bytes) live += bytes;
   fmt::println(R"({{"peer": "gradatim", "workload": "{}", "first_step_s": {:.3f}, )"
-               R"("step_s": {:.9f}, "peak_rss_mib": {}, "last_loss": {:.5g}, )"
+               R"("step_s": {:.9f}, "peak_rss_mib": {}, "first_loss": {}, "last_loss": {}, )"
+               R"("gradient_norms": [{}], "kernels_compiled": {}, )"
                R"("compile_s": {:.3f}, "plan": {{"seconds": {:.3f}, "peak_bytes": {}, )"
-               R"("arena_bytes": {}, "live_bytes": {}, "saved_bytes": {}}}}})",
-               name, first_step_seconds, step_seconds, os::peak_resident_bytes() >> 20, last_loss,
-               step.compile_seconds, step.planning_seconds, step.peak_bytes(), step.arena_bytes,
-               live, saved);
+               R"("input_bytes": {}, "arena_bytes": {}, "live_bytes": {}, "saved_bytes": {}}}}})",
+               name, first_step_seconds, step_seconds, os::peak_resident_bytes() >> 20,
+               json_number(first_loss), json_number(last_loss), fmt::join(norms, ", "),
+               step.kernels_compiled, step.compile_seconds, step.planning_seconds,
+               step.peak_bytes(), step.input_bytes, step.arena_bytes, live, saved);
   return true;
 }
 

@@ -1,5 +1,8 @@
 #include "recurrences.h"
 
+#include <cmath>
+#include <numeric>
+
 #include "cells.h"
 
 namespace gradatim::bench {
@@ -28,6 +31,14 @@ std::vector<Tensor> random_tensors(const std::vector<Shape>& shapes, DType dtype
   return tensors;
 }
 
+// On the host, so that it does not rest on the device that it helps to check.
+double norm_of(const Tensor& x) {
+  const auto norm = [](const auto& values) {
+    return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
+  };
+  return x.dtype() == DType::f64 ? norm(x.to_vector<double>()) : norm(x.to_vector<float>());
+}
+
 }  // namespace
 
 std::span<const Recurrence> recurrences() {
@@ -40,6 +51,7 @@ std::span<const Recurrence> recurrences() {
        {{256, 16}},
        {{1024, 4, 256}, {1024, 4, 256}, {1024, 4, 16}, {1024, 4, 16}}},
       {"lstm-scan", cells::lstm, f32, {{64, 256}, {64, 256}, {256}}, {{512, 16, 64}}},
+      {"lstm-wide", cells::lstm, f32, {{512, 2048}, {512, 2048}, {2048}}, {{512, 32, 512}}},
       {"rk4-scan", cells::rk4, f64, {{4, 32}, {32}, {32, 4}}, {{1000, 16, 4}}},
       {"counter-scan", counters, f32, std::vector(50, Shape{}), {}},
       {"long-scan", long_rnn, f32, {{32, 32}, {32}}, {{100'000, 8, 1}}},
@@ -49,7 +61,11 @@ std::span<const Recurrence> recurrences() {
 
 Figures measure(const Recurrence& workload, const Options& options) {
   const std::vector<Tensor> weights = random_tensors(workload.weights, workload.dtype);
-  const std::vector<Tensor> xs = random_tensors(workload.xs, workload.dtype);
+  std::vector<Shape> shapes = workload.xs;
+  if (options.length > 0) {
+    for (Shape& shape : shapes) shape[0] = options.length;
+  }
+  const std::vector<Tensor> xs = random_tensors(shapes, workload.dtype);
   std::vector<Tensor> all = weights;
   all.insert(all.end(), xs.begin(), xs.end());
   auto step = compile(
@@ -60,8 +76,11 @@ Figures measure(const Recurrence& workload, const Options& options) {
       // As the peers that compile do, it traces once.
       {.record_once = true,
        .memory_budget = options.memory_budget,
-       .precision = options.precision});
-  return time_steps(step, options, [&] { return step().first.item<float>(); });
+       .precision = options.precision,
+       .device = options.device});
+  Figures figures = time_steps(step, options, [&] { return step().first.item<float>(); });
+  for (const Tensor& gradient : step().second) figures.gradient_norms.push_back(norm_of(gradient));
+  return figures;
 }
 
 }  // namespace gradatim::bench

@@ -1,8 +1,10 @@
 """Running one measurement in a process of its own, and writing figures as Markdown."""
 
 import json
+import math
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +28,13 @@ class Figures:
     step_s: float
     peak_rss_mib: int
     last_loss: float
+    first_loss: float = math.nan
     compile_s: float | None = None
+    # Of a peer on a GPU: the most that its tensors took there.
+    peak_device_mib: int | None = None
+    # The rest are Gradatim's.
+    gradient_norms: Sequence[float] = ()
+    kernels_compiled: int | None = None
     plan: dict[str, float] | None = None
 
 

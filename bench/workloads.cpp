@@ -5,21 +5,31 @@
 
 #include <array>
 
+#include "hub/frozen_weights.h"
+
 namespace gradatim::bench {
 namespace {
 
-struct Training {
-  explicit Training(const Llama& workload)
-      : model({.vocab_size = workload.vocab,
-               .hidden_size = workload.hidden,
-               .intermediate_size = workload.ffn,
-               .num_hidden_layers = workload.layers,
-               .num_attention_heads = workload.heads,
-               .num_key_value_heads = workload.kv_heads,
-               .tie_word_embeddings = true}) {
+struct Model : nn::LlamaForCausalLM {
+  explicit Model(const Llama& workload)
+      : LlamaForCausalLM({.vocab_size = workload.vocab,
+                          .hidden_size = workload.hidden,
+                          .intermediate_size = workload.ffn,
+                          .num_hidden_layers = workload.layers,
+                          .num_attention_heads = workload.heads,
+                          .num_key_value_heads = workload.kv_heads,
+                          .tie_word_embeddings = true}) {
+    if (workload.lora_rank > 0) {
+      nn::add_lora(*this, {.rank = workload.lora_rank});
+      hub::convert_frozen(*this, DType::bf16);
+    }
     // As the trainer does.
-    nn::mark_pure_modules(model, {"LlamaDecoderLayer"});
+    nn::mark_pure_modules(*this, {"LlamaDecoderLayer"});
   }
+};
+
+struct Training {
+  explicit Training(const Llama& workload) : model(workload) {}
 
   auto step(const CompileOptions& options) {
     return compile(
@@ -31,7 +41,7 @@ struct Training {
         options);
   }
 
-  nn::LlamaForCausalLM model;
+  Model model;
   AdamW optimizer{model, {.lr = 1e-4}};
 };
 
@@ -42,6 +52,11 @@ std::span<const Llama> workloads() {
       Llama{"llama-tiny", 4, 128, 384, 4, 2, 256, /*batch=*/8, /*length=*/128},
       Llama{"llama-135m", 30, 576, 1536, 9, 3, 49152, /*batch=*/1, /*length=*/512},
       Llama{"llama-135m-2k", 30, 576, 1536, 9, 3, 49152, /*batch=*/1, /*length=*/2048},
+      Llama{"llama-135m-8k", 30, 576, 1536, 9, 3, 49152, /*batch=*/8, /*length=*/1024},
+      Llama{"llama-1b", 16, 2048, 8192, 32, 8, 128256, /*batch=*/2, /*length=*/2048},
+      Llama{"lora-1b", 16, 2048, 8192, 32, 8, 128256, /*batch=*/2, /*length=*/2048,
+            /*lora_rank=*/16},
+      Llama{"lora-tiny", 1, 128, 384, 4, 2, 256, /*batch=*/2, /*length=*/128, /*lora_rank=*/16},
   };
   return table;
 }
@@ -51,9 +66,13 @@ Figures measure(const Llama& workload, const Options& options) {
   // Random weights are lazy, and the peers draw theirs before the clock starts.
   for (Parameter* parameter : training.model.parameters())
     *parameter = evaluate(parameter->value());
-  const Tensor tokens = evaluate(randint(0, workload.vocab, {workload.batch, workload.length}));
-  auto step =
-      training.step({.memory_budget = options.memory_budget, .precision = options.precision});
+  const std::int64_t length = options.length > 0 ? options.length : workload.length;
+  const Tensor tokens = evaluate(randint(0, workload.vocab, {workload.batch, length}));
+  // A GPU would be idle while each call recorded the step.
+  auto step = training.step({.record_once = options.device != Device::cpu(),
+                             .memory_budget = options.memory_budget,
+                             .precision = options.precision,
+                             .device = options.device});
   return time_steps(step, options, [&] { return step(tokens).item<float>(); });
 }
 
@@ -87,7 +106,8 @@ Figures measure(const Mlp& workload, const Options& options) {
       },
       {.record_once = true,
        .memory_budget = options.memory_budget,
-       .precision = options.precision});
+       .precision = options.precision,
+       .device = options.device});
   return time_steps(step, options, [&] { return step(inputs, targets).item<float>(); });
 }
 

@@ -16,6 +16,8 @@ namespace gradatim::bench {
 struct Llama {
   std::string_view name;
   std::int64_t layers, hidden, ffn, heads, kv_heads, vocab, batch, length;
+  // If not 0, only adapters of this rank are trained, on every linear layer of a bf16 model.
+  std::int64_t lora_rank = 0;
 };
 
 std::span<const Llama> workloads();
@@ -25,8 +27,13 @@ struct Options {
   int steps = 5;
   std::int64_t memory_budget = 0;
   DType precision = DType::f32;
+  Device device;
+  // If not 0, it replaces the length of a Llama's sequences, or of a scan's inputs.
+  std::int64_t length = 0;
   // Whether it takes that many steps for each line of standard input, and prints their mean.
   bool in_turns = false;
+  // Whether it uses the kernel cache as it is, and not an empty one.
+  bool keeps_cache = false;
 };
 
 struct Figures {
@@ -35,19 +42,25 @@ struct Figures {
   double first_step_seconds;
   // The median of the steps after the second.
   double step_seconds;
+  float first_loss;
   float last_loss;
+  // Of a step that returns its gradients.
+  std::vector<double> gradient_norms;
 };
 
-// `run` calls the step, and returns its loss.
+// `run` calls the step, and returns its loss. Reading that waits for the device.
 Figures time_steps(const auto& step, const Options& options, const auto& run) {
   float loss = 0;
   const auto one = [&] { loss = run(); };
-  const double first = time_calls(2, one).front();
+  const double first = time_calls(1, one).front();
+  const float first_loss = loss;
+  one();
   const std::vector<double> later =
       options.in_turns ? time_turns(options.steps, one) : time_calls(options.steps, one);
   return {.report = step.report(),
           .first_step_seconds = first,
           .step_seconds = later.empty() ? 0 : median(later),
+          .first_loss = first_loss,
           .last_loss = loss};
 }
 

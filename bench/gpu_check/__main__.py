@@ -1,7 +1,7 @@
 """Runs Gradatim's device tests, compute-sanitizer and GPU benchmarks, and prints one table.
 
-It takes under ten minutes, and exits with status 1 if a row failed. The logs have every command
-with its output.
+Each of `--only models`, `--only scans` and `--only tests` takes under ten minutes. It exits with
+status 1 if a row failed. The logs have every command with its output.
 """
 
 import argparse
@@ -12,12 +12,15 @@ import shutil
 import sys
 import sysconfig
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from gpu_check.benchmark import Benchmark
 from gpu_check.card import Card, NoCardError, find_card
 from gpu_check.parts import Part, Result, Session, Status, results_table, run_parts
+from gpu_check.speed import FIRST_STEP, MODELS, SCANS, Bench
 from gpu_check.suites import GoogleTests, PythonTests, Suite, run_suites
+from gpu_check.trainer import check_run, check_two_ranks
+from peers.workloads import WORKLOADS, Llama
 
 ROOT = Path(__file__).parents[2]
 ON_THE_GPU = {"GRADATIM_TEST_DEVICE": "cuda"}
@@ -68,11 +71,33 @@ def why_no_pytorch_tests(is_simulated: bool) -> str | None:
     return None
 
 
-def make_parts(card: Card | None, jobs: int, quick: bool) -> list[Part]:
-    """The limits add up to 540 s. The benchmarks come first, while the card is cool and empty."""
-    is_simulated = card is not None and card.is_simulated
-    workload, steps = ("llama-tiny", 3) if quick else ("llama-135m-8k", 40)
-    benchmark = Benchmark(workload, steps, is_simulated)
+def llama(name: str, bench: Bench) -> Llama:
+    w = WORKLOADS[bench.stand_in(name)]
+    assert isinstance(w, Llama)
+    return dataclasses.replace(w, length=bench.length or w.length)
+
+
+def model_parts(bench: Bench) -> list[Part]:
+    contests = [Part(c.workload, c.limit_s, partial(bench.compare, c)) for c in MODELS]
+    # After a first run, so that NVIDIA's libraries are in the system's file cache.
+    return [*contests, Part(f"First step of {FIRST_STEP}", 40, bench.time_first_step)]
+
+
+def scan_parts(bench: Bench) -> list[Part]:
+    return [Part(c.workload, c.limit_s, partial(bench.compare, c)) for c in SCANS]
+
+
+def suite_parts(bench: Bench, cards: int, jobs: int) -> list[Part]:
+    is_simulated, quick = bench.is_simulated, bench.quick
+
+    def train(session: Session) -> Result:
+        run = partial(check_run, w=llama(FIRST_STEP, bench), steps=3 if quick else 40)
+        return session.pinpoint(run(session), run)
+
+    def train_on_two_cards(session: Session) -> Result:
+        if cards < 2:
+            return Result(Status.SKIPPED, "the machine has one GPU")
+        return check_two_ranks(session, llama("llama-tiny", bench), steps=3 if quick else 5)
 
     def test(session: Session, suite: Suite) -> Result:
         return run_suites(session, [suite], jobs, QUICK_TESTS if quick else None)
@@ -101,10 +126,8 @@ def make_parts(card: Card | None, jobs: int, quick: bool) -> list[Part]:
         return run_suites(session, suites, jobs, QUICK_TESTS if quick else SANITIZED_TESTS)
 
     return [
-        Part(f"{workload}: Gradatim", 70, benchmark.time_gradatim),
-        Part(f"{workload}: Inductor", 80, benchmark.time_pytorch),
-        Part("No slower than Inductor", 0, benchmark.judge_speed),
-        Part("Memory within the plan", 0, benchmark.judge_memory),
+        Part("Training within the plan", 70, train),
+        Part("Two ranks", 60, train_on_two_cards),
         Part("Device tests", 45, lambda session: test(session, DEVICE_TESTS)),
         Part("Op cases", 70, lambda session: test(session, OPS)),
         Part("Random graphs", 55, lambda session: test(session, RANDOM_GRAPHS)),
@@ -116,19 +139,37 @@ def make_parts(card: Card | None, jobs: int, quick: bool) -> list[Part]:
     ]
 
 
+def make_parts(card: Card | None, jobs: int, quick: bool) -> list[Part]:
+    """Each group's limits add up to at most 570 s. Timings come first, while the card is cool."""
+    bench = Bench(quick, is_simulated=card is not None and card.is_simulated)
+    groups = {
+        "models": model_parts(bench),
+        "scans": scan_parts(bench),
+        "tests": suite_parts(bench, card.count if card else 0, jobs),
+    }
+    return [
+        dataclasses.replace(part, name=f"{group}: {part.name}")
+        for group, parts in groups.items()
+        for part in parts
+    ]
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="gpu-check", description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a tiny model and a few tests")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes and a few tests")
     parser.add_argument("--jobs", type=int, help="test processes at once (default: one a core)")
     parser.add_argument("--logs", type=Path, default=Path("gpu-check-logs"), metavar="FOLDER")
-    parser.add_argument("--only", default="", metavar="TEXT", help="the checks whose names have it")
+    parser.add_argument(
+        "--only", action="append", default=[], metavar="TEXT", help="the rows whose names have it"
+    )
     parser.add_argument("--time-scale", type=float, default=1, help="multiplies every time limit")
     args = parser.parse_args()
     if args.time_scale <= 0 or (args.jobs is not None and args.jobs < 1):
         parser.error("--jobs and --time-scale must be above 0")
     names = [part.name for part in make_parts(None, 1, args.quick)]
-    if not any(args.only in name for name in names):
-        parser.error(f"--only {args.only} matches none of: {', '.join(names)}")
+    for text in args.only:
+        if not any(text in name for name in names):
+            parser.error(f"--only {text} matches none of: {', '.join(names)}")
     return args
 
 
@@ -146,7 +187,13 @@ def main() -> int:
         )
         most = min(len(os.sched_getaffinity(0)), max(1, card.memory_mib // MIB_PER_JOB))
         parts = make_parts(card, args.jobs or most, args.quick)
-    parts = [Part(p.name, p.limit_s * args.time_scale, p.run) for p in parts if args.only in p.name]
+        if args.quick:
+            heading += ". With --quick, tiny sizes stand in for the workloads"
+    parts = [
+        Part(part.name, part.limit_s * args.time_scale, part.run)
+        for part in parts
+        if any(text in part.name for text in args.only or [""])
+    ]
 
     with tempfile.TemporaryDirectory() as cache:
         # Gradatim looks for pip's libraries on PYTHONPATH.
@@ -159,9 +206,12 @@ def main() -> int:
             OMP_WAIT_POLICY="passive",
             HF_HUB_OFFLINE="1",
         )
-        rows = run_parts(parts, args.logs)
-    report = f"{heading}.\n\n{results_table(rows)}\n"
-    (args.logs / "table.md").write_text(report, encoding="utf-8")
+        rows = []
+        for row in run_parts(parts, args.logs):
+            rows.append(row)
+            report = f"{heading}.\n\n{results_table(rows)}\n"
+            # After each row, in case the run is cut short.
+            (args.logs / "table.md").write_text(report, encoding="utf-8")
     print(f"\n{report}\nThe logs are in {args.logs}.")
     return int(any(row.result.status is Status.FAILED for row in rows))
 

@@ -22,6 +22,8 @@ class Card:
     memory_mib: int
     cuda_version: str
     is_simulated: bool
+    # How many cards the driver sees, with this one.
+    count: int
 
     def __str__(self) -> str:
         return (
@@ -63,6 +65,7 @@ def find_card() -> Card:
         memory_mib=query("cuDeviceTotalMem_v2", ctypes.c_size_t, device) >> 20,
         cuda_version=f"{version // 1000}.{version % 1000 // 10}",
         is_simulated=hasattr(driver, "gradatim_simulated_counters"),
+        count=query("cuDeviceGetCount", ctypes.c_int),
     )
 
 

@@ -11,19 +11,22 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from running import table
 
-LONGEST_DETAIL = 400
+LONGEST_DETAIL = 600
+POLL_S = 0.05
 
 
 class Status(enum.Enum):
     PASSED = "passed"
     FAILED = "FAILED"
     SKIPPED = "skipped"
+    # Of a target: nothing failed, but a figure that it needs is missing.
+    UNMEASURED = "unmeasured"
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,75 @@ class Finished:
         return ": ".join([self.ending, *self.output.strip().splitlines()[-1:]])
 
 
+class Process:
+    """A running command. A `with` block ends it, and logs it with its output."""
+
+    def __init__(
+        self,
+        session: "Session",
+        command: Sequence[str | Path],
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        env = {**session.env, **(env or {})}
+        self._session = session
+        self._line = shlex.join([*(f"{k}={v}" for k, v in env.items()), *map(str, command)])
+        self._finished: Finished | None = None
+        with contextlib.ExitStack() as stack:
+            # Not a pipe, which a process's children could hold open.
+            self._output = stack.enter_context(tempfile.TemporaryFile())
+            self._process = subprocess.Popen(
+                command,
+                env={**os.environ, **env},
+                stdin=subprocess.PIPE,
+                stdout=self._output,
+                stderr=self._output,
+                start_new_session=True,
+            )
+            stack.pop_all()
+
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.stop()
+
+    def _text(self) -> str:
+        """Without moving the file's position, which the process shares."""
+        file = self._output.fileno()
+        return os.pread(file, os.fstat(file).st_size, 0).decode(errors="replace")
+
+    def wait_for(self, pattern: str, deadline: float) -> bool:
+        """Whether it prints that by then."""
+        while not re.search(pattern, self._text()):
+            if self._process.poll() is not None or time.monotonic() >= deadline:
+                return False
+            time.sleep(POLL_S)
+        return True
+
+    def finish(self, text: str = "") -> Finished:
+        """Gives it all of its standard input, and waits for its end."""
+        if self._finished is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.communicate(text.encode(), self._session.deadline - time.monotonic())
+        return self.stop()
+
+    def stop(self) -> Finished:
+        if self._finished is None:
+            code = self._process.poll()
+            # Its children too, or they would hold the GPU during the next part.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            # A process that is stuck in the driver does not die.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+            self._finished = Finished(self._text(), code)
+            self._output.close()
+            if self._process.stdin:
+                self._process.stdin.close()
+            self._session.note(f"$ {self._line}\n{self._finished.output}[{self._finished.ending}]")
+        return self._finished
+
+
 @dataclass(frozen=True)
 class Session:
     """What a part runs its processes with. Threads may share it."""
@@ -69,35 +141,8 @@ class Session:
         return time.monotonic() >= self.deadline
 
     def run(self, command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> Finished:
-        env = {**self.env, **(env or {})}
-        # Not a pipe, which a process's children could hold open.
-        with tempfile.TemporaryFile("w+", errors="replace") as output:
-            process = subprocess.Popen(
-                command,
-                env={**os.environ, **env},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-            try:
-                code = process.wait(self.deadline - time.monotonic())
-            except subprocess.TimeoutExpired:
-                code = None
-            finally:
-                # Its children too, or they would hold the GPU during the next part.
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                # A process that is stuck in the driver does not die.
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(1)
-            output.seek(0)
-            finished = Finished(output.read(), code)
-        settings = [f"{name}={value}" for name, value in env.items()]
-        self.note(
-            f"$ {shlex.join([*settings, *map(str, command)])}\n{finished.output}[{finished.ending}]"
-        )
-        return finished
+        with Process(self, command, env) as process:
+            return process.finish()
 
     def pinpoint(self, result: Result, again: Callable[["Session"], Result]) -> Result:
         """Repeats what the driver failed, waiting for each kernel, so that the error names it.
@@ -130,9 +175,8 @@ class Row:
     seconds: float
 
 
-def run_parts(parts: Sequence[Part], logs: Path) -> list[Row]:
+def run_parts(parts: Sequence[Part], logs: Path) -> Iterator[Row]:
     """Whatever one part does, the next runs. It also gets the time that earlier ones left."""
-    rows = []
     deadline = time.monotonic()
     for part in parts:
         start = time.monotonic()
@@ -144,9 +188,8 @@ def run_parts(parts: Sequence[Part], logs: Path) -> list[Row]:
         except Exception as error:
             session.note(traceback.format_exc())
             result = Result(Status.FAILED, f"{type(error).__name__}: {error}")
-        rows.append(Row(part.name, result, time.monotonic() - start))
         print(f"{part.name}: {result.status.value}", file=sys.stderr, flush=True)
-    return rows
+        yield Row(part.name, result, time.monotonic() - start)
 
 
 def cell(text: str) -> str:

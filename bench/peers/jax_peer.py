@@ -1,4 +1,4 @@
-"""Time a workload in JAX on the CPU: one jitted step, with scan over layers or time."""
+"""Time a workload in JAX: one jitted step, with scan over layers or time."""
 
 import argparse
 import itertools
@@ -10,7 +10,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from peers.workloads import WORKLOADS, Llama, Mlp, Recurrence, add_timing_options, report, rk4
+from peers.workloads import (
+    Llama,
+    Mlp,
+    Recurrence,
+    add_timing_options,
+    add_workload_options,
+    chosen_workload,
+    report,
+    rk4,
+)
 
 SEEDS = itertools.count()
 # What is measured beside the steps.
@@ -101,7 +110,7 @@ def mlp_step(w: Mlp) -> Callable[[], float]:
     return adamw_step(loss_of, params, normal(1, 2, w.batch, w.width))
 
 
-def recurrence_step(w: Recurrence) -> Callable[[], float]:
+def recurrence_step(w: Recurrence, unroll: int) -> Callable[[], Array]:
     jax.config.update("jax_enable_x64", w.cell == "rk4")
     xs = [normal(0.1, w.length, w.batch, w.state if w.cell == "rk4" else w.width)]
     init: Any
@@ -144,24 +153,46 @@ def recurrence_step(w: Recurrence) -> Callable[[], float]:
             return h, (h * c[:, None]).sum(-1)
 
     def loss_of(p: list[Array], xs: list[Array]) -> Array:
-        return jnp.mean(jax.lax.scan(lambda h, x: cell(p, h, x), init, xs)[1] ** 2)
+        return jnp.mean(jax.lax.scan(lambda h, x: cell(p, h, x), init, xs, unroll=unroll)[1] ** 2)
 
     compiled = jax.jit(jax.value_and_grad(loss_of, (0, 1)))
-    return lambda: float(jax.block_until_ready(compiled(weights, xs))[0])
+    return lambda: jax.block_until_ready(compiled(weights, xs))[0]
+
+
+def use_device(name: str) -> Any:
+    """Left to itself, JAX takes a GPU if it finds one, and otherwise the CPU."""
+    try:
+        device = jax.devices("gpu" if name == "cuda" else name)[0]
+    except RuntimeError as error:
+        raise SystemExit(f"JAX {jax.__version__} finds no {name} device: {error}") from error
+    jax.config.update("jax_default_device", device)
+    # No TF32, as in Gradatim and PyTorch.
+    jax.config.update("jax_default_matmul_precision", "highest")
+    return device
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=WORKLOADS)
+    add_workload_options(parser, device="cpu")
+    parser.add_argument("--unroll", type=int, default=1, help="so many steps of a scan over time")
     parser.add_argument("--checkpoint", action="store_true", help="recompute each decoder layer")
     add_timing_options(parser)
     args = parser.parse_args()
-    w = WORKLOADS[args.workload]
+    w = chosen_workload(args)
+    if isinstance(w, Llama) and w.lora_rank:
+        parser.error("this peer has no LoRA")
+    device = use_device(args.device)
     if isinstance(w, Llama):
         step = llama_step(w, args)
     else:
-        step = mlp_step(w) if isinstance(w, Mlp) else recurrence_step(w)
-    report(f"jax{'-checkpoint' * args.checkpoint}", args.workload, step, args, **FIGURES)
+        step = mlp_step(w) if isinstance(w, Mlp) else recurrence_step(w, args.unroll)
+
+    def more() -> dict[str, float]:
+        # The CPU has no such figures.
+        peak = (device.memory_stats() or {}).get("peak_bytes_in_use")
+        return FIGURES | ({"peak_device_mib": peak >> 20} if peak else {})
+
+    report(f"jax{'-checkpoint' * args.checkpoint}", args.workload, step, args, more)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from peers.workloads import WORKLOADS, Llama, Mlp, Recurrence, add_timing_option
 CHUNK_ROWS = 256
 
 
-def make_llama(w: Llama) -> Any:
+def make_llama(w: Llama, device: str = "cpu") -> Any:
     from transformers import LlamaConfig, LlamaForCausalLM
 
     config = LlamaConfig(
@@ -29,7 +30,14 @@ def make_llama(w: Llama) -> Any:
         tie_word_embeddings=True,
         use_cache=False,
     )
-    return LlamaForCausalLM(config).train()
+    with torch.device(device):
+        model = LlamaForCausalLM(config).train()
+    if w.lora_rank:
+        from peft import LoraConfig, get_peft_model
+
+        # It changes the model in place, and leaves the adapters f32.
+        get_peft_model(model.bfloat16(), LoraConfig(r=w.lora_rank, target_modules="all-linear"))
+    return model
 
 
 def llama_step(w: Llama, args: argparse.Namespace) -> Callable[[], float]:
@@ -101,9 +109,22 @@ def mlp_step(w: Mlp, args: argparse.Namespace) -> Callable[[], float]:
     return step
 
 
-def recurrence_step(w: Recurrence, args: argparse.Namespace) -> Callable[[], float]:
-    from torch._higher_order_ops.scan import scan
+@dataclass(frozen=True)
+class Scan:
+    cell: Callable[[Any, list[Tensor]], tuple[Any, Tensor]]
+    init: Any
+    xs: list[Tensor]
+    weights: list[Tensor]
 
+    def loss_by_loop(self) -> Tensor:
+        h, ys = self.init, []
+        for x in zip(*(t.unbind(0) for t in self.xs), strict=True):
+            h, y = self.cell(h, list(x))
+            ys.append(y)
+        return torch.stack(ys).square().mean()
+
+
+def make_scan(w: Recurrence) -> Scan:
     def leaf(*shape: int) -> Tensor:
         return (0.1 * torch.randn(shape)).requires_grad_()
 
@@ -119,7 +140,7 @@ def recurrence_step(w: Recurrence, args: argparse.Namespace) -> Callable[[], flo
             hr, hz, hn = F.layer_norm(h @ weights[1], (3 * w.width,)).chunk(3, -1)
             z = torch.sigmoid(xz + hz)
             h = (1 - z) * torch.tanh(xn + torch.sigmoid(xr + hr) * hn) + z * h
-            return h, h.clone()
+            return h, h
     elif w.cell == "lstm":
         weights = [leaf(w.width, 4 * w.width), leaf(w.width, 4 * w.width), leaf(4 * w.width)]
         init = (torch.zeros(w.batch, w.width), torch.zeros(w.batch, w.width))
@@ -128,14 +149,14 @@ def recurrence_step(w: Recurrence, args: argparse.Namespace) -> Callable[[], flo
             i, f, g, o = (x[0] @ weights[0] + h[0] @ weights[1] + weights[2]).chunk(4, -1)
             memory = torch.sigmoid(f) * h[1] + torch.sigmoid(i) * torch.tanh(g)
             output = torch.sigmoid(o) * torch.tanh(memory)
-            return (output, memory), output.clone()
+            return (output, memory), output
     elif w.cell == "rk4":
         weights = [leaf(w.state, w.width), leaf(w.width), leaf(w.width, w.state)]
         init = torch.ones(w.batch, w.state)
 
         def cell(h: Any, x: list[Tensor]) -> tuple[Any, Tensor]:
             h = rk4(lambda y: torch.tanh(y @ weights[0] + weights[1]) @ weights[2] + x[0], h)
-            return h, h.clone()
+            return h, h
     else:
         xs += [leaf(w.length, w.batch, n) for n in (w.width, w.state, w.state)]
         weights = [leaf(w.width, w.state)]
@@ -147,24 +168,30 @@ def recurrence_step(w: Recurrence, args: argparse.Namespace) -> Callable[[], flo
             h = torch.exp(-dt * torch.exp(weights[0])) * h + dt * u[..., None] * b[:, None]
             return h, (h * c[:, None]).sum(-1)
 
-    def by_loop() -> Tensor:
-        h, ys = init, []
-        for x in zip(*(t.unbind(0) for t in xs), strict=True):
-            h, y = cell(h, list(x))
-            ys.append(y)
-        return torch.stack(ys).square().mean()
+    return Scan(cell, init, xs, weights)
+
+
+def recurrence_step(w: Recurrence, args: argparse.Namespace) -> Callable[[], float]:
+    from torch._higher_order_ops.scan import scan
+
+    loop = make_scan(w)
+
+    def cell(h: Any, x: list[Tensor]) -> tuple[Any, Tensor]:
+        h, y = loop.cell(h, x)
+        # PyTorch's scan refuses an output that is also a carry, as all but one cell's are.
+        return h, y if w.cell == "ssm" else y.clone()
 
     def by_scan() -> Tensor:
-        return scan(cell, init, xs)[1].square().mean()
+        return scan(cell, loop.init, loop.xs)[1].square().mean()
 
     # This module of PyTorch's turns its own debugging output on.
     logging.getLogger("torch._higher_order_ops.partitioner").setLevel(logging.WARNING)
     torch._dynamo.config.capture_scalar_outputs = True  # Inductor's scan lowering needs it
-    forward = torch.compile(by_scan, backend=args.backend) if args.backend else by_loop
+    forward = torch.compile(by_scan, backend=args.backend) if args.backend else loop.loss_by_loop
 
     def step() -> float:
         loss = forward()
-        torch.autograd.grad(loss, xs + weights)
+        torch.autograd.grad(loss, loop.xs + loop.weights)
         return float(loss.item())
 
     return step

@@ -11,6 +11,8 @@ import compare
 import contest
 import running
 import steps
+from peers import torch_peer
+from peers.workloads import WORKLOADS
 
 
 def entry(*seconds):
@@ -31,7 +33,7 @@ def test_gradatim_does_the_work_of_the_pytorch_peer(tmp_path, monkeypatch):
         json.loads(compare.last_line([*compare.COMMANDS[name], "llama-tiny"]))
         for name in ("Gradatim", "PyTorch eager")
     )
-    assert list(ours) == [*theirs, "compile_s", "plan"]
+    assert list(ours) == [*theirs, "gradient_norms", "kernels_compiled", "compile_s", "plan"]
     # Weights and tokens are drawn differently; the loss falls by about 0.15 in these steps.
     assert ours["last_loss"] == pytest.approx(theirs["last_loss"], abs=0.04)
     assert not any(tmp_path.iterdir()), "the user's kernel cache was used"
@@ -42,6 +44,15 @@ def test_the_small_workloads_do_the_work_of_the_pytorch_peer(workload):
     ours, theirs = (running.run(name, workload, 1) for name in ("Gradatim", "PyTorch eager"))
     # The data are drawn differently.
     assert ours.last_loss == pytest.approx(theirs.last_loss, rel=0.6)
+
+
+def test_lora_holds_bf16_weights_and_trains_only_its_adapters():
+    ours = running.run("Gradatim", "lora-tiny", 1, "--length", "8", "--bf16")
+    model = torch_peer.make_llama(WORKLOADS["lora-tiny"])
+    # AdamW adds two moments.
+    state = sum(p.nbytes * (3 if p.requires_grad else 1) for p in model.parameters())
+    assert ours.plan["input_bytes"] == pytest.approx(state, rel=0.01)
+    assert ours.last_loss < ours.first_loss
 
 
 def test_frameworks_take_turns_at_their_best_setting():
@@ -55,7 +66,7 @@ def test_frameworks_take_turns_at_their_best_setting():
 def test_bad_arguments_get_the_usage(args):
     result = subprocess.run(["gradatim-bench", *args.split()], capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (2, "")
-    assert all(name in result.stderr for name in steps.TARGETS if not name.endswith(steps.BF16))
+    assert set(WORKLOADS) <= set(result.stderr.split())
 
 
 def test_a_row_has_medians_spreads_and_each_miss():
