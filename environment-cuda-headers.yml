@@ -13,3 +13,5 @@ dependencies:
   # cuDNN's front end includes these two.
   - libcudnn-dev=9
   - cuda-nvrtc-dev=13.0
+  # No package has only the header of NCCL, so this one brings its library too.
+  - nccl=2.29

@@ -8,6 +8,7 @@ dependencies:
   - cuda-version=13.0
   - libcublas
   - libcudnn>=9.19,<10
+  - nccl>=2.27,<3
   - cuda-cudart
   - cuda-nvrtc
   - python=3.12

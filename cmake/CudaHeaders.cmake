@@ -7,14 +7,16 @@ function(gradatim_find_cuda_header variable header)
     PATH_SUFFIXES include)
 endfunction()
 
-# gradatim_cuda_headers: the driver and cuBLASLt, which every build needs.
+# gradatim_cuda_headers: the driver, cuBLASLt and NCCL, which every build needs.
 block()
-  string(CONCAT remedy "Build through make or scripts/with-env, which fetch them (2 MB), or name "
-    "a CUDA 13 toolkit with -DCUDAToolkit_ROOT=FOLDER. No GPU or NVIDIA library is needed.")
+  string(CONCAT remedy "Build through make or scripts/with-env, which fetch them, or name "
+    "a CUDA 13 toolkit with -DCUDAToolkit_ROOT=FOLDER, and the folder of nccl.h with "
+    "-DGRADATIM_NCCL_HEADERS=FOLDER. No GPU or NVIDIA library is needed.")
   gradatim_find_cuda_header(GRADATIM_CUDA_HEADERS cuda.h)
   gradatim_find_cuda_header(GRADATIM_CUBLAS_HEADERS cublasLt.h)
-  if(NOT GRADATIM_CUDA_HEADERS OR NOT GRADATIM_CUBLAS_HEADERS)
-    message(FATAL_ERROR "The build needs NVIDIA's headers cuda.h and cublasLt.h. ${remedy}")
+  gradatim_find_cuda_header(GRADATIM_NCCL_HEADERS nccl.h)
+  if(NOT GRADATIM_CUDA_HEADERS OR NOT GRADATIM_CUBLAS_HEADERS OR NOT GRADATIM_NCCL_HEADERS)
+    message(FATAL_ERROR "The build needs NVIDIA's headers cuda.h, cublasLt.h and nccl.h. ${remedy}")
   endif()
   file(STRINGS ${GRADATIM_CUDA_HEADERS}/cuda.h version REGEX "^#define CUDA_VERSION ")
   if(NOT version MATCHES " 13[0-9][0-9][0-9]$")
@@ -26,7 +28,7 @@ block()
 endblock()
 add_library(gradatim_cuda_headers INTERFACE)
 target_include_directories(gradatim_cuda_headers SYSTEM INTERFACE
-  ${GRADATIM_CUDA_HEADERS} ${GRADATIM_CUBLAS_HEADERS})
+  ${GRADATIM_CUDA_HEADERS} ${GRADATIM_CUBLAS_HEADERS} ${GRADATIM_NCCL_HEADERS})
 
 # cuDNN and its C++ front end, which only libgradatim_cudnn.so needs. The front end's headers come
 # in the Python package nvidia-cudnn-frontend, a build requirement of wheels.

@@ -19,11 +19,11 @@ if(TARGET gradatim_cudnn)
   endif()
 endif()
 
-# NVIDIA's libraries, if `make cuda` has fetched them. They take 1 GB and have licences of their
+# NVIDIA's libraries, if `make cuda` has fetched them. They take 1.4 GB and have licences of their
 # own, so they are a component that only `make install` asks for.
 string(CONFIGURE [[
   file(GLOB libraries "@PROJECT_SOURCE_DIR@/.env/cuda/lib/lib*.so.*")
-  list(FILTER libraries INCLUDE REGEX "/lib(cublasLt|cudart|cudnn[a-z_]*|nvrtc|nvrtc-builtins)[.]so[.]")
+  list(FILTER libraries INCLUDE REGEX "/lib(cublasLt|cudart|cudnn[a-z_]*|nccl|nvrtc|nvrtc-builtins)[.]so[.]")
   if(libraries)
     file(INSTALL ${libraries} FOLLOW_SYMLINK_CHAIN
       DESTINATION "${CMAKE_INSTALL_PREFIX}/@GRADATIM_RUNTIME_DIR@/cuda")
