@@ -1,6 +1,6 @@
 #pragma once
 
-#include <boost/context/fiber.hpp>
+#include <boost/context/continuation.hpp>
 #include <boost/context/protected_fixedsize_stack.hpp>
 #include <cstddef>
 #include <utility>
@@ -12,14 +12,15 @@ namespace gradatim::simulated_gpu {
 class Fiber {
  public:
   explicit Fiber(void (*body)())
-      : self_(std::allocator_arg, boost::context::protected_fixedsize_stack(kStackBytes),
-              [this, body](boost::context::fiber&& caller) -> boost::context::fiber {
-                caller_ = std::move(caller);
-                while (true) {
-                  body();
-                  suspend();
-                }
-              }) {}
+      : self_(boost::context::callcc(std::allocator_arg,
+                                     boost::context::protected_fixedsize_stack(kStackBytes),
+                                     [this, body](Continuation&& caller) -> Continuation {
+                                       caller_ = std::move(caller);
+                                       while (true) {
+                                         suspend();
+                                         body();
+                                       }
+                                     })) {}
   Fiber(const Fiber&) = delete;
   Fiber& operator=(const Fiber&) = delete;
   ~Fiber() = delete;
@@ -28,10 +29,14 @@ class Fiber {
   void suspend() { caller_ = std::move(caller_).resume(); }
 
  private:
+  // Any thread may resume it. Boost's own `fiber` would go on using the exception state of the
+  // first.
+  using Continuation = boost::context::continuation;
+
   static constexpr std::size_t kStackBytes = 512 << 10;
 
-  boost::context::fiber self_;
-  boost::context::fiber caller_;
+  Continuation caller_;
+  Continuation self_;
 };
 
 }  // namespace gradatim::simulated_gpu
