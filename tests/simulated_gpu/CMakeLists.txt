@@ -74,11 +74,14 @@ target_link_libraries(simulated_cublaslt PRIVATE simulated_cuda DNNL::dnnl OpenM
 gradatim_simulated_library(simulated_cudnn gradatim_cudnn 1 cudnn)
 target_link_libraries(simulated_cudnn PRIVATE simulated_cuda)
 
+gradatim_simulated_library(simulated_nccl nccl 2 nccl)
+target_link_libraries(simulated_nccl PRIVATE simulated_cuda)
+
 file(GLOB test_sources CONFIGURE_DEPENDS test/*.cpp)
 add_executable(simulated_gpu_test ${test_sources})
 gradatim_unity(simulated_gpu_test)
 target_compile_options(simulated_gpu_test PRIVATE -O0)
 target_link_libraries(simulated_gpu_test PRIVATE
-  simulated_cuda simulated_cublaslt gradatim_internal GTest::gmock)
+  simulated_cuda simulated_cublaslt simulated_nccl gradatim_internal GTest::gmock)
 target_compile_definitions(simulated_gpu_test PRIVATE GRADATIM_DEV_TOOLS="${dev_environment}/bin")
 gradatim_add_test(simulated_gpu simulated_gpu_test)

@@ -32,6 +32,12 @@ bool gradatim_simulated_poison(const char* operand, CUdeviceptr address, std::si
 
 // Reports a fault of the running work. Only the first is kept.
 void gradatim_simulated_fault(const char* message);
+
+// For running work: calls `wait`, during which other threads may use the driver.
+void gradatim_simulated_unlocked(void (*wait)(void*), void* closure);
+
+// From now on, the stream's work runs as early as its events allow, and no longer as late.
+CUresult gradatim_simulated_hurry(CUstream stream);
 }
 
 namespace gradatim::simulated_gpu {
@@ -67,6 +73,22 @@ template <typename T>
   void* data = gradatim_simulated_resolve(operand, address, count * sizeof(T), alignment);
   if (data == nullptr) throw std::out_of_range(operand);
   return {static_cast<T*>(data), count};
+}
+
+// For running work that waits for that of another card, which a thread of this process may drive.
+// `wait` must not use device memory.
+inline void wait_for_other_cards(const std::function<void()>& wait) {
+  std::exception_ptr error;
+  std::function<void()> caught = [&] {
+    try {
+      wait();
+    } catch (...) {
+      error = std::current_exception();
+    }
+  };
+  gradatim_simulated_unlocked([](void* call) { (*static_cast<decltype(caught)*>(call))(); },
+                              &caught);
+  if (error) std::rethrow_exception(error);
 }
 
 // Destroys what a range held, as a library does to its workspace. Unlike filling a device_span,

@@ -134,4 +134,8 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
   return call(__func__, [&] { pointee(context) = handle_of(top_context()); });
 }
 
+CUresult cuCtxGetDevice(CUdevice* device) {
+  return call_in_context(__func__, [&](Context& context) { pointee(device) = context.card; });
+}
+
 CUresult cuCtxSynchronize() { return call_in_context(__func__, wait_for_context); }

@@ -41,6 +41,15 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
   });
 }
 
+CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
+  return call_in_context(__func__, [&](Context& context) {
+    const std::shared_ptr<Capture>& capture = find_stream(context, handle).capture;
+    pointee(status) = !capture               ? CU_STREAM_CAPTURE_STATUS_NONE
+                      : capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                             : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  });
+}
+
 CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
   return call_in_context(__func__, [&](Context& context) {
     pointee(graph) = nullptr;

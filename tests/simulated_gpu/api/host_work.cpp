@@ -73,3 +73,17 @@ bool gradatim_simulated_poison(const char* operand, CUdeviceptr address, std::si
 void gradatim_simulated_fault(const char* message) {
   keep_first_fault({CUDA_ERROR_LAUNCH_FAILED, message});
 }
+
+void gradatim_simulated_unlocked(void (*wait)(void*), void* closure) {
+  HostWorkRun* work = &current_host_work();
+  running_host_work = nullptr;
+  state().mutex.unlock();
+  wait(closure);
+  state().mutex.lock();
+  running_host_work = work;
+}
+
+CUresult gradatim_simulated_hurry(CUstream stream) {
+  return call_in_context(__func__,
+                         [&](Context& context) { queue_of(find_stream(context, stream)).hurry(); });
+}

@@ -117,7 +117,7 @@ struct Context {
 };
 
 struct DriverState {
-  // Held for the whole of a call, even while work runs.
+  // Held for the whole of a call, even while work runs, unless that waits for another card.
   std::mutex mutex;
   // Empty until cuInit succeeds.
   std::deque<Context> contexts;
