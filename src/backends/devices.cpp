@@ -15,7 +15,7 @@ std::unique_ptr<backends::Backend> backends::backend_for(Device device, int thre
                                                          Tf32 tf32) {
   if (device.kind() == Device::Kind::cpu)
     return cpu::make_backend(threads, std::move(communicator));
-  return cuda::make_backend(device, threads, tf32);
+  return cuda::make_backend(device, threads, std::move(communicator), tf32);
 }
 
 DeviceMemory* backends::memory_of(Device device) {

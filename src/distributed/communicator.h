@@ -5,6 +5,7 @@
 #include <gradatim/base.h>
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -88,6 +89,11 @@ class Communicator {
   // This rank's share of its host: threads, and how many ranks divide the memory.
   int threads = 1;
   int ranks_on_host = 1;
+  // Its number among the ranks of its host that see the same GPUs, and how many those are.
+  int local_rank = 0;
+  int local_ranks = 1;
+  // What a back end keeps to reach the other ranks' devices, by the index of this rank's.
+  std::map<int, std::shared_ptr<void>> device_links;
 
  protected:
   // What the latest rendezvous was for.

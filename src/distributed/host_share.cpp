@@ -26,9 +26,16 @@ int threads_for(std::span<const Seat> seats, int rank, std::optional<int> quota)
 }
 
 void share_host(Communicator& communicator) {
-  const Seat own{hash_bytes(os::host_name()), usable_processors()};
+  const Seat own{hash_bytes(os::host_name()), usable_processors(),
+                 hash_bytes(os::environment("CUDA_VISIBLE_DEVICES").value_or(""))};
   const std::vector<Seat> seats = communicator.gather(own);
   communicator.ranks_on_host = static_cast<int>(std::ranges::count(seats, own.host, &Seat::host));
+  const auto shares_gpus = [&](const Seat& other) {
+    return other.host == own.host && other.visible_gpus == own.visible_gpus;
+  };
+  communicator.local_ranks = static_cast<int>(std::ranges::count_if(seats, shares_gpus));
+  communicator.local_rank = static_cast<int>(
+      std::ranges::count_if(std::span(seats).first(communicator.rank()), shares_gpus));
   if (count_sharers(seats, own) > 1) unbind_threads();
   int threads = default_threads();
   if (!os::environment("OMP_NUM_THREADS"))

@@ -8,8 +8,7 @@
 namespace gradatim::distributed {
 namespace {
 
-// A timeout may be infinite, but the clock counts in integers.
-constexpr double kLongestSeconds = 1e9;
+constexpr double kSecondsBetweenLooks = 0.1;
 
 }  // namespace
 
@@ -20,10 +19,22 @@ void report_stall(std::string_view who, double seconds, std::string_view doing) 
                who, seconds, doing);
 }
 
-Watchdog::Watchdog(double seconds, std::string doing)
-    : thread_([seconds, doing = std::move(doing), ended = ended_.get_future()] {
-        const std::chrono::duration<double> limit(std::min(seconds, kLongestSeconds));
-        if (ended.wait_for(limit) == std::future_status::ready) return;
+void end_job(std::string_view cause) {
+  fmt::println(stderr, "gradatim: {}. Ending the job", cause);
+  std::_Exit(1);
+}
+
+Watchdog::Watchdog(double seconds, std::string doing, Check check)
+    : thread_([seconds, doing = std::move(doing), check = std::move(check),
+               ended = ended_.get_future()] {
+        // Looks are counted, not timed, so the time for which a job is suspended does not count.
+        double left = seconds;
+        while (left > 0) {
+          const std::chrono::duration<double> pause(std::min(left, kSecondsBetweenLooks));
+          if (ended.wait_for(pause) == std::future_status::ready) return;
+          if (const auto cause = check ? check() : std::nullopt) end_job(*cause);
+          left -= pause.count();
+        }
         report_stall("a rank", seconds, doing);
         std::_Exit(1);
       }) {}

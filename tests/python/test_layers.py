@@ -149,7 +149,7 @@ def test_a_back_end_is_reached_only_through_the_seam():
 
 def test_a_device_s_libraries_stay_in_its_back_end():
     assert outside(users_of("oneapi/|dnnl"), "backends/cpu/runtime/") == []
-    nvidia = users_of(r"cuda\.h|cublas|cudnn")
+    nvidia = users_of(r"cuda\.h|cublas|cudnn|nccl")
     assert outside(nvidia, "backends/cuda/runtime/", "backends/cuda/cudnn/") == []
 
 

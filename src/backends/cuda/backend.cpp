@@ -7,6 +7,7 @@
 #include "backends/cuda/load.h"
 #include "backends/cuda/passes/spec.h"
 #include "backends/cuda/runtime/modules.h"
+#include "backends/cuda/runtime/peers.h"
 #include "base/threads.h"
 
 namespace gradatim::cuda {
@@ -14,8 +15,9 @@ namespace {
 
 class CudaBackend final : public backends::Backend {
  public:
-  CudaBackend(Device device, int threads, backends::Tf32 tf32)
-      : device_(device), threads_(threads), tf32_(tf32) {}
+  CudaBackend(Device device, int threads, distributed::CommunicatorPtr communicator,
+              backends::Tf32 tf32)
+      : device_(device), threads_(threads), communicator_(std::move(communicator)), tf32_(tf32) {}
 
   const passes::DeviceSpec& spec() const override { return spec_; }
   bool has_native_bf16() const override { return true; }
@@ -34,6 +36,8 @@ class CudaBackend final : public backends::Backend {
     if (device_.is_for_planning()) return loaded;
 
     Context& context = Context::of(device_);
+    if (communicator_) require_nccl();
+    plan.communicator = communicator_;
     plan.functions.resize(loaded.kernels);
     std::atomic<int> compiled = 0;
     // The libraries' plans take the longest, so they start first.
@@ -67,13 +71,16 @@ class CudaBackend final : public backends::Backend {
   passes::DeviceSpec spec_ = device_spec();
   Device device_;
   int threads_;
+  distributed::CommunicatorPtr communicator_;
   backends::Tf32 tf32_;
 };
 
 }  // namespace
 
-std::unique_ptr<backends::Backend> make_backend(Device device, int threads, backends::Tf32 tf32) {
-  return std::make_unique<CudaBackend>(device, threads, tf32);
+std::unique_ptr<backends::Backend> make_backend(Device device, int threads,
+                                                distributed::CommunicatorPtr communicator,
+                                                backends::Tf32 tf32) {
+  return std::make_unique<CudaBackend>(device, threads, std::move(communicator), tf32);
 }
 
 }  // namespace gradatim::cuda

@@ -26,6 +26,7 @@ struct Driver {
   GRADATIM_IMPORT(cuCtxPopCurrent);
 
   GRADATIM_IMPORT(cuStreamCreate);
+  GRADATIM_IMPORT(cuStreamDestroy);
   GRADATIM_IMPORT(cuStreamSynchronize);
   GRADATIM_IMPORT(cuStreamWaitEvent);
   GRADATIM_IMPORT(cuEventCreate);

@@ -13,6 +13,8 @@ namespace gradatim::cuda {
 
 using lowering::Address;
 
+class Peers;
+
 // Where things lie during one run, or one round of a scan.
 struct Frame {
   CUstream stream;
@@ -20,6 +22,8 @@ struct Frame {
   std::span<const CUfunction> functions;
   // That of the Status, which the prints follow.
   CUdeviceptr status;
+  // Null for one rank.
+  Peers* peers = nullptr;
 
   // With no buffer, the offset itself.
   CUdeviceptr at(const Address& address) const {

@@ -5,6 +5,7 @@
 
 #include "backends/cuda/runtime/graph.h"
 #include "backends/cuda/runtime/memory.h"
+#include "backends/cuda/runtime/peers.h"
 #include "base/error.h"
 #include "base/lru.h"
 #include "base/preview.h"
@@ -44,10 +45,14 @@ class GpuProgram final : public backends::Program {
     };
 
     copy_inputs(inputs, workspace);
-    launch(queue, binding);
+    if (binding.peers != nullptr) {
+      binding.peers->run(queue, [&] { launch(queue, binding); });
+    } else {
+      launch(queue, binding);
+    }
     copy_outputs(/*to_host=*/false);
     if (!times.empty()) read_times(queue, times);
-    report(workspace);
+    report(workspace, binding.peers);
     // Only if the run has succeeded, since they may replace inputs.
     copy_outputs(/*to_host=*/true);
   }
@@ -58,6 +63,7 @@ class GpuProgram final : public backends::Program {
     std::vector<CUdeviceptr> buffers;
     CUdeviceptr status = 0;
     bool is_timed = false;
+    Peers* peers = nullptr;
 
     Hash key() const {
       Hasher hasher;
@@ -66,6 +72,13 @@ class GpuProgram final : public backends::Program {
       hasher.add(is_timed);
       return hasher.finish();
     }
+  };
+
+  // For a binding that has run. One that has run only once has no graph yet.
+  struct Replay {
+    // Peers::runs at its first run, which tells it from others on all ranks.
+    std::int64_t first_run = 0;
+    std::optional<Graph> graph;
   };
 
   Binding bind(std::span<const StoragePtr> inputs, std::span<const StoragePtr> outputs,
@@ -77,6 +90,7 @@ class GpuProgram final : public backends::Program {
     };
     const CUdeviceptr start = address_of(workspace);
     Binding binding{.status = start + plan_.layout.status, .is_timed = is_timed};
+    if (plan_.communicator) binding.peers = &Peers::of(*plan_.communicator, context_);
     binding.buffers.reserve(plan_.buffers.size());
     for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
       const Buffer& buffer = plan_.buffers[i];
@@ -122,20 +136,26 @@ class GpuProgram final : public backends::Program {
   void launch(const Context::Queue& queue, const Binding& binding) const {
     if (binding.is_timed) stopwatch_.make_marks(plan_.first_launches.size());
     const Hash key = binding.key();
-    const std::shared_ptr<std::optional<Graph>> graph = graphs_.find(key);
-    if (!graph) {
-      graphs_.add(key, std::make_shared<std::optional<Graph>>());
+    std::shared_ptr<Replay> replay = graphs_.find(key);
+    // NCCL needs all ranks to capture together, and then to launch the graphs of that capture. So
+    // if one rank's tensors have moved, all start again.
+    Peers* peers = binding.peers;
+    if (peers != nullptr && !peers->agree_on(replay ? replay->first_run : 0)) replay = nullptr;
+    if (!replay) {
+      replay = std::make_shared<Replay>();
+      if (peers != nullptr) replay->first_run = peers->runs();
+      graphs_.add(key, replay);
       return enqueue(binding, queue.stream(), /*is_capturing=*/false);
     }
-    if (!*graph) {
-      graph->emplace(context_,
-                     [&](CUstream stream) { enqueue(binding, stream, /*is_capturing=*/true); });
+    if (!replay->graph) {
+      replay->graph.emplace(
+          context_, [&](CUstream stream) { enqueue(binding, stream, /*is_capturing=*/true); });
     }
-    (*graph)->launch(queue);
+    replay->graph->launch(queue);
   }
 
   void enqueue(const Binding& binding, CUstream stream, bool is_capturing) const {
-    const Frame frame{stream, binding.buffers, plan_.functions, binding.status};
+    const Frame frame{stream, binding.buffers, plan_.functions, binding.status, binding.peers};
     std::size_t next = 0;
     for (std::size_t command = 0; command < plan_.first_launches.size(); ++command) {
       while (next < plan_.first_launches[command]) plan_.launches[next++]->enqueue(frame);
@@ -153,20 +173,23 @@ class GpuProgram final : public backends::Program {
     }
   }
 
-  void report(const Storage& workspace) const {
+  void report(const Storage& workspace, const Peers* peers) const {
     const auto& [failures, prints] = plan_.outcomes;
     if (failures.empty() && prints.empty()) return;
     std::vector<std::byte> bytes(plan_.layout.report_bytes);
     workspace.read(plan_.layout.status, bytes);
     Status status{};
     std::memcpy(&status, bytes.data(), sizeof(status));
+    if (status.failure != 0 && peers != nullptr) status.failure = peers->earliest_failure();
     const std::byte* elements = bytes.data() + sizeof(status);
     for (const auto& [label, type, earlier_failures] : prints) {
       if (status.failure != 0 && status.failure <= earlier_failures) break;
       std::cerr << label + preview(type.dtype, type.shape, elements) + '\n';
       elements += kPrintBytes;
     }
-    if (status.failure != 0) throw failures[status.failure - 1](status.index);
+    if (status.failure == 0) return;
+    if (peers != nullptr) peers->throw_failure(status.failure, failures[status.failure - 1]);
+    throw failures[status.failure - 1](status.index);
   }
 
   Plan plan_;
@@ -174,8 +197,8 @@ class GpuProgram final : public backends::Program {
   DeviceMemory& memory_;
   // Guarded by the context's queue.
   mutable Stopwatch stopwatch_;
-  // By binding. One that has run only once has no graph yet.
-  mutable Lru<std::shared_ptr<std::optional<Graph>>> graphs_;
+  // By binding.
+  mutable Lru<std::shared_ptr<Replay>> graphs_;
 };
 
 }  // namespace

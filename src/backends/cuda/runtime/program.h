@@ -29,10 +29,12 @@ struct Plan {
   std::vector<std::size_t> first_launches;
   std::vector<CUfunction> functions;
   Outcomes outcomes;
+  // Null for one rank.
+  distributed::CommunicatorPtr communicator;
 };
 
 // The second time that it runs on the same addresses, it becomes a CUDA graph. A run waits for the
-// GPU only if it can fail, prints, is timed, or has results on the host.
+// GPU only if it can fail, prints, is timed, has results on the host, or involves other ranks.
 std::unique_ptr<backends::Program> make_program(Plan plan, Context& context);
 
 }  // namespace gradatim::cuda
