@@ -102,6 +102,8 @@ bool Command::may_fail() const {
   if (const auto* gather = std::get_if<Gather>(&operation)) return !gather->has_checked;
   if (const auto* scatter = std::get_if<ScatterAdd>(&operation)) return !scatter->has_checked;
   if (const auto* repeat = std::get_if<Repeat>(&operation)) return repeat->body->may_fail();
+  if (const auto* collective = std::get_if<Collective>(&operation))
+    return collective->kind == Collective::Kind::error_all_reduce;
   return std::holds_alternative<Check>(operation);
 }
 

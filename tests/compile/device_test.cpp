@@ -22,12 +22,6 @@ TEST(Devices, OneForPlanningPreparesButDoesNotRun) {
   EXPECT_FALSE(detail::current_data(total));
 }
 
-TEST(Devices, AGpuStepCannotBeSharded) {
-  const CompileOptions options{
-      .sharding = Sharding::data, .ranks = Ranks::simulated(2, 1e9, 0), .device = Device::cuda()};
-  EXPECT_THAT([&] { compile([] {}, options); }, fails_with("cuda:0 cannot be sharded"));
-}
-
 TEST(ErrorCodes, AFailedCheckHasItsCodeInsideAndOutsideAStep) {
   const auto function = [](const Tensor& x) { check(x > 0, "positive"); };
   EXPECT_THAT([&] { function(zeros({2})); }, throws_code(Error::Code::check_failed));

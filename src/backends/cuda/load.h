@@ -53,5 +53,6 @@ void load(Loader& loader, Command& command, const lowering::Gather& gather);
 void load(Loader& loader, Command& command, const lowering::ScatterAdd& scatter);
 void load(Loader& loader, Command& command, const lowering::Cumsum& cumsum);
 void load(Loader& loader, Command& command, const lowering::Sort& sort);
+void load(Loader& loader, Command& command, const lowering::Collective& collective);
 
 }  // namespace gradatim::cuda

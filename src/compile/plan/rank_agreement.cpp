@@ -20,9 +20,13 @@ void compare_with_other_ranks(const Hash& program, const std::vector<StoragePtr>
   Hasher arguments;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const auto& [is_state, is_sharded] = options.shardings[i];
-    if (is_sharded || (is_state && !is_first_run && inputs[i]->size() > kSmallState)) continue;
+    // Reading what stays on a GPU would cost a wait for each tensor.
+    const bool is_resident = !options.resident.empty() && options.resident[i];
+    const bool is_costly = is_resident || (is_state && inputs[i]->size() > kSmallState);
+    if (is_sharded || (is_costly && !is_first_run)) continue;
+    const StoragePtr data = on_host(inputs[i]);
     (is_state ? state : arguments)
-        .add(hash_bytes({reinterpret_cast<const char*>(inputs[i]->data()), inputs[i]->size()}));
+        .add(hash_bytes({reinterpret_cast<const char*>(data->data()), data->size()}));
   }
   ranks.rendezvous(
       {"comparing their state", state.finish(),
