@@ -425,15 +425,8 @@ def test_the_second_card_can_be_chosen(simulate):
     assert "on cuda:1 (" in gradatim(*TRAIN, "device=cuda:1", "train.steps=1")[1]
 
 
-@pytest.mark.parametrize(
-    ("keys", "expected"),
-    [
-        (f"{CUDA} model.sharding=zero3", "trains on one GPU"),
-        ("device=cuda:first", "must be cpu, cuda, a numbered GPU"),
-    ],
-)
-def test_bad_keys_are_refused(keys, expected):
-    assert expected in refusal(*TRAIN, *keys.split())
+def test_a_bad_device_is_refused():
+    assert "must be cpu, cuda, a numbered GPU" in refusal(*TRAIN, "device=cuda:first")
 
 
 def test_an_unused_gpu_gets_a_hint():

@@ -1,6 +1,7 @@
 #include "compile/run/options.h"
 
 #include "base/error.h"
+#include "base/os.h"
 #include "base/threads.h"
 
 namespace gradatim::detail {
@@ -16,6 +17,20 @@ int checked_threads(int threads) {
   return threads;
 }
 
+Device device_of_rank(Device first, const distributed::Communicator& ranks) {
+  if (first.kind() == Device::Kind::cpu || first.is_for_planning() || ranks.local_ranks == 1)
+    return first;
+  // With none, the first use of the device says why.
+  const int gpus = count_gpus();
+  if (gpus > 0 && ranks.local_ranks > gpus - first.index()) {
+    throw Error(fmt::format("{} ranks on {} need a GPU each, from {} on, but the driver sees {}. "
+                            "Start fewer ranks on this host, or check CUDA_VISIBLE_DEVICES",
+                            ranks.local_ranks, os::host_name(), to_string(first), gpus),
+                Error::Code::device_unavailable);
+  }
+  return gpus > 0 ? Device::cuda(first.index() + ranks.local_rank) : first;
+}
+
 StepOptions resolve(const CompileOptions& options) {
   if (options.threads != 0) checked_threads(options.threads);
   if (options.memory_budget < 0) {
@@ -27,13 +42,6 @@ StepOptions resolve(const CompileOptions& options) {
   const bool is_sharded = options.sharding != Sharding::none;
   if (options.ranks && !is_sharded)
     fail("the options have ranks but no sharding; set it to data or zero3");
-  if (is_sharded && options.device != Device::cpu()) {
-    fail(
-        "a step on {} cannot be sharded: it runs on one GPU. Set sharding to none, or the device "
-        "to "
-        "cpu",
-        to_string(options.device));
-  }
 
   ProgramOptions program{.device = options.device,
                          .threads = default_threads(),
@@ -43,6 +51,7 @@ StepOptions resolve(const CompileOptions& options) {
   if (is_sharded) {
     const distributed::CommunicatorPtr ranks =
         Access::communicator(options.ranks ? *options.ranks : Ranks::world());
+    program.device = device_of_rank(options.device, *ranks);
     program.threads = ranks->threads;
     if (ranks->size() > 1) program.communicator = ranks;
     program.shards_state = ranks->size() > 1 && options.sharding == Sharding::zero3;

@@ -19,4 +19,7 @@ int checked_threads(int threads);
 // Checks the user's options, and fills in the defaults.
 StepOptions resolve(const CompileOptions& options);
 
+// The ranks of a host take its GPUs in order, from `first` on. Throws if there are too few.
+Device device_of_rank(Device first, const distributed::Communicator& ranks);
+
 }  // namespace gradatim::detail

@@ -46,7 +46,11 @@ std::vector<StoragePtr> place_on_device(const std::vector<Tensor>& inputs,
   std::vector<Tensor> others;
   // One at a time, so that the host never holds more than one lazily initialized weight.
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (options.resident[i]) {
+    if (options.communicator && options.shardings[i].is_sharded) {
+      data[i] = options.resident[i]
+                    ? resident_shard_of(inputs[i], options.communicator, program.memory())
+                    : on_host(shard_of(inputs[i], options.communicator));
+    } else if (options.resident[i]) {
       data[i] = make_resident(inputs[i], program.memory(), options.threads);
     } else {
       others.push_back(inputs[i]);
@@ -69,9 +73,9 @@ std::vector<StoragePtr> place_on_ranks(const std::vector<Tensor>& inputs,
   std::vector<StoragePtr> data;
   data.reserve(inputs.size());
   for (const Tensor& x : inputs) {
-    data.push_back(options.shardings[data.size()].is_sharded
-                       ? shard_of(x, options.communicator)
-                       : on_host(compute(x, options.threads)));
+    data.push_back(on_host(options.shardings[data.size()].is_sharded
+                               ? shard_of(x, options.communicator)
+                               : compute(x, options.threads)));
   }
   return data;
 }

@@ -61,6 +61,16 @@ StoragePtr shard_of(const Tensor& x, const distributed::CommunicatorPtr& communi
   return shard;
 }
 
+StoragePtr resident_shard_of(const Tensor& x, const distributed::CommunicatorPtr& communicator,
+                             DeviceMemory* memory) {
+  StoragePtr shard = shard_of(x, communicator);
+  if (shard->owned() && shard->memory() == memory) return shard;
+  StoragePtr moved = copy_of(*shard, memory);
+  const std::scoped_lock lock(data_mutex());
+  if (StoragePtr& held = node_of(x).shard.data; held == shard && shard->owned()) held = moved;
+  return moved;
+}
+
 Tensor sharded_snapshot(const Slot& slot, Shard shard) {
   Tensor snapshot = make_snapshot(slot.id, type_of(slot.current), nullptr);
   node_of(snapshot).shard = std::move(shard);
@@ -69,11 +79,11 @@ Tensor sharded_snapshot(const Slot& slot, Shard shard) {
 
 StoragePtr gather_shards(const Shard& shard, const ir::Type& type) {
   distributed::Communicator& ranks = *shard.communicator;
-  const auto padded = std::make_shared<Storage>(shard.data->size() * ranks.size());
+  const StoragePtr own = on_host(shard.data);
+  const auto padded = std::make_shared<Storage>(own->size() * ranks.size());
   ranks.rendezvous({fmt::format("reading a sharded {}", to_string(type))});
   const auto element_bytes = static_cast<int>(size_of(type.dtype));
-  ranks.start(
-      {shard.data->data(), padded->data(), ceil_div(type.numel(), ranks.size()), element_bytes});
+  ranks.start({own->data(), padded->data(), ceil_div(type.numel(), ranks.size()), element_bytes});
   ranks.wait(padded->data());
   return std::cmp_equal(padded->size(), type.bytes()) ? padded : cut_out(*padded, type.bytes(), 0);
 }

@@ -18,6 +18,10 @@ ir::InputSharding sharding_of(const Tensor& x, const ProgramOptions& options);
 // This rank's shard of `x`, which is computed if need be. A state keeps only that from now on.
 StoragePtr shard_of(const Tensor& x, const distributed::CommunicatorPtr& communicator);
 
+// The same in `memory`, where a shard that `x` holds then stays.
+StoragePtr resident_shard_of(const Tensor& x, const distributed::CommunicatorPtr& communicator,
+                             DeviceMemory* memory);
+
 // A version of `slot` that holds only this rank's shard.
 Tensor sharded_snapshot(const Slot& slot, Shard shard);
 

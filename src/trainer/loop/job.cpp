@@ -4,20 +4,16 @@
 
 #include "base/error.h"
 #include "base/os.h"
+#include "compile/run/options.h"
 #include "tensor/node.h"
 
 namespace gradatim::trainer {
 namespace {
 
 bool uses_mpi(const Settings& settings) {
-  if (settings.device.is_gpu() && settings.model.sharding != Sharding::none) {
-    fail(
-        "device=cuda trains on one GPU, and cannot take model.sharding; leave that key out, or "
-        "shard with device=cpu or device=xla");
-  }
-  const bool is_used = settings.model.sharding != Sharding::none && settings.device.is_cpu();
+  const bool is_used = settings.model.sharding != Sharding::none && !settings.device.is_xla;
   if (!is_used && settings.cluster.ranks > 1)
-    fail("cluster.ranks needs model.sharding=data or model.sharding=zero3, and device=cpu");
+    fail("cluster.ranks needs model.sharding=data or model.sharding=zero3, and device=cpu or cuda");
   return is_used;
 }
 
@@ -45,6 +41,10 @@ Job Job::predicted(const Settings& settings) {
 
 CompileOptions Job::options() const { return {.sharding = sharding_, .ranks = ranks_}; }
 
+Device Job::own_device(Device first) const {
+  return others_ ? detail::device_of_rank(first, *others_) : first;
+}
+
 void Job::spread(State& state) const {
   if (ranks_ && others_ && sharding_ == Sharding::zero3) ranks_->spread(state);
 }
@@ -64,7 +64,7 @@ std::int64_t Job::greatest(std::int64_t value) const {
 }
 
 std::int64_t Job::memory() const {
-  return -greatest(-os::memory_limit() / (others_ ? others_->ranks_on_host : 1));
+  return least(os::memory_limit() / (others_ ? others_->ranks_on_host : 1));
 }
 
 }  // namespace gradatim::trainer

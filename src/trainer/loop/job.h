@@ -11,7 +11,7 @@ namespace gradatim::trainer {
 class Job {
  public:
   Job() = default;
-  // The ranks that mpirun started, if the settings shard the model on the CPU.
+  // The ranks that mpirun started, if the settings shard the model, and not through XLA.
   static Job start(const Settings& settings);
   // The cluster that the settings describe. It can plan a step, but not run one.
   static Job predicted(const Settings& settings);
@@ -21,6 +21,8 @@ class Job {
   bool is_first() const { return !ranks_ || ranks_->rank() == 0; }
   // For a step on these processes.
   CompileOptions options() const;
+  // This rank's, of the host's devices from `first` on. Throws if there are too few.
+  Device own_device(Device first) const;
   // Under zero3, keeps only this rank's part.
   void spread(State& state) const;
 
@@ -30,6 +32,7 @@ class Job {
   // Throws on all ranks, with the remedy, unless their values are equal.
   void agree(const std::string& doing, Hash value, std::string_view remedy) const;
   std::int64_t greatest(std::int64_t value) const;
+  std::int64_t least(std::int64_t value) const { return -greatest(-value); }
   // The smallest share of its host's memory that any rank has.
   std::int64_t memory() const;
 

@@ -38,7 +38,7 @@ RunState data_state(const RunFolder& folder, const RunState& starting) {
 Settings checked(Settings settings, const Job& job) {
   if (settings.cluster.ranks.value_or(job.size()) != job.size()) {
     fail(
-        "cluster.ranks is {0}, but the job has {1}; start it with `mpirun -n {0}`, or leave the "
+        "cluster.ranks is {0}, but the launcher has started {1}; give it `-n {0}`, or leave the "
         "key out",
         *settings.cluster.ranks, job.size());
   }
@@ -57,9 +57,9 @@ Settings checked(Settings settings, const Job& job) {
 }
 
 // Throws, with the remedy, if the GPU cannot be used.
-std::optional<DeviceInfo> gpu_of(const Settings& settings) {
+std::optional<DeviceInfo> gpu_of(const Settings& settings, const Job& job) {
   if (!settings.device.is_gpu()) return std::nullopt;
-  return device_info(settings.device.native);
+  return device_info(job.own_device(settings.device.native));
 }
 
 std::int64_t last_step(const Settings& settings, const RunState& state, const data::Dataset& data) {
@@ -92,7 +92,7 @@ void check_disk(Learner& learner, const Settings& settings, const Note& note) {
 
 Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const Note& note)
     : settings(checked(given, job)),
-      gpu(gpu_of(settings)),
+      gpu(gpu_of(settings, job)),
       state(starting_state(folder)),
       source(settings.model.name.string(),
              state.step > 0 ? hub::UnknownKeys::ignore : hub::UnknownKeys::refuse),
@@ -145,7 +145,7 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
         "folder",
         folder.path().string(), fmt::join(changed, "; "));
   }
-  if (gpu) check_free_gpu_memory(settings.device.native, *step);
+  if (gpu) check_free_gpu_memory(job.own_device(settings.device.native), *step);
   check_disk(learner, settings, note);
   load(job, folder, note);
   for (const std::string& change : changed) note("Changed since the checkpoint: " + change);
@@ -186,7 +186,7 @@ void Run::inherit_settings(const Job& job, const Note& note) {
 
 // The total and not the free memory of a card, so that the plan does not depend on other processes.
 std::int64_t Run::total_memory(const Job& job) const {
-  return gpu ? gpu->total_bytes : job.memory();
+  return gpu ? job.least(gpu->total_bytes) : job.memory();
 }
 
 void Run::prepare(const Job& job, const Note& note) {
@@ -275,8 +275,9 @@ void Run::load(const Job& job, const RunFolder& folder, const Note& note) {
   const double seconds = step->report().compile_seconds;
   os::trim_heap();
   const std::string place =
-      gpu ? fmt::format("{} ({})", to_string(settings.device.native), gpu->name)
-          : fmt::format("{} threads", step->report().threads);
+      !gpu             ? fmt::format("{} threads", step->report().threads)
+      : job.size() > 1 ? fmt::format("a GPU ({})", gpu->name)
+                       : fmt::format("{} ({})", to_string(settings.device.native), gpu->name);
   note(fmt::format("Compiled in {:.1f} s; training needs {} MiB, on {}{}", seconds,
                    ceil_div(step->process_bytes(), 1_MiB), place,
                    job.size() > 1 ? fmt::format(", for each of {} ranks", job.size()) : ""));

@@ -74,7 +74,11 @@ TrainingStep::TrainingStep(const Settings& settings, Learner& learner, const Job
       overhead_bytes_(settings.device.is_gpu()
                           ? kGpuContextAllowance + kGpuRunAllowance
                           : host_overhead(settings, learner, needs_) + data_bytes) {
-  if (options_.sharding != Sharding::none) overhead_bytes_ += kMpiOverhead;
+  if (settings.device.is_gpu()) {
+    if (job.size() > 1) overhead_bytes_ += kNcclAllowance;
+  } else if (options_.sharding != Sharding::none) {
+    overhead_bytes_ += kMpiOverhead;
+  }
   options_.threads = static_cast<int>(settings.train.threads.value_or(0));
   options_.check_nan = settings.train.check_nan;
   options_.precision = precision_of(settings);
