@@ -5,11 +5,13 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "base/supervisor.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/explain.h"
 #include "cli/generate.h"
 #include "cli/inspect.h"
+#include "cli/launcher.h"
 #include "cli/train.h"
 #include "trainer/config/keys.h"
 
@@ -134,19 +136,23 @@ int report_error(std::string_view message, int status) {
   return status;
 }
 
-}  // namespace
-}  // namespace gradatim::cli
-
-int main(int argc, char** argv) {
-  using namespace gradatim::cli;
+int run_and_report(int argc, char** argv) {
   try {
     const int status = run(argc, argv);
     return std::cout.flush() ? status : report_error("cannot write to standard output", kFailed);
-  } catch (const gradatim::Error& error) {
+  } catch (const Error& error) {
     return report_error(error.what(), kBadInput);
   } catch (const std::bad_alloc&) {
     return report_error("out of memory; `gradatim explain` tells what a step needs", kFailed);
   } catch (const std::exception& error) {
     return report_error(error.what(), kFailed);
   }
+}
+
+}  // namespace
+}  // namespace gradatim::cli
+
+int main(int argc, char** argv) {
+  gradatim::cli::join_launched_ranks();
+  return gradatim::os::report_to_supervisor(gradatim::cli::run_and_report(argc, argv));
 }

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/launcher.h"
 #include "cli/progress.h"
 #include "trainer/loop/trainer.h"
 
@@ -91,6 +92,7 @@ int train(const trainer::Settings& settings, const std::vector<std::string>& arg
     show_sequence(settings, *settings.data.show);
     return 0;
   }
+  if (must_launch_ranks(settings)) return launch_ranks(settings, arguments);
   hint_at_unused_gpu(settings);
   const trainer::Job job = trainer::Job::start(settings);
   try {

@@ -115,13 +115,74 @@ def test_a_rank_that_dies_stalls_or_is_asked_to_stop_ends_the_job(number):
         while not any(Path("output").glob("checkpoints/step-*[0-9]")):
             assert job.poll() is None, job.stderr.read()
             time.sleep(0.01)
-        tasks = Path(f"/proc/{job.pid}/task").glob("*/children")
-        os.kill(max(int(pid) for task in tasks for pid in task.read_text().split()), number)
+        os.kill(children(job.pid)[-1], number)
         _, err = job.communicate(timeout=60)
     assert job.returncode != 0
     assert ("has waited 3 s" in err) == (number == signal.SIGSTOP)
     latest = max(Path("output").glob("checkpoints/step-*[0-9]"), key=lambda p: int(p.name[5:]))
     assert "from 2 ranks, whole and consistent" in gradatim("inspect", latest)[0]
+
+
+def test_cluster_ranks_starts_what_mpirun_would():
+    # mpirun would take this name for the start of another program's command.
+    Path(":").write_text("cluster:\n  ranks: 2\n")
+    on_ranks(2, *TRAIN, ZERO3, "output=given")
+    output = "$(a) 'b' : --mca"
+    out, _ = gradatim("train", ":", *TRAIN[1:], ZERO3, f"output={output}")
+    assert out == f"Saved the model in {output}/model\n"
+    torch.testing.assert_close(weights(output), weights("given"), atol=0, rtol=0)
+
+
+def test_ranks_that_cannot_be_started_get_a_remedy(monkeypatch):
+    keys = [*TRAIN[1:], ZERO3, "cluster.ranks=2"]
+    assert "save the settings in a plain file" in refusal("train", "/dev/stdin", *keys)
+    assert "launcher has started 1" in on_ranks(1, "train", *keys, status=2)[1]
+    monkeypatch.setenv("PATH", str(Path(shutil.which("gradatim")).parent))
+    assert "there is no mpirun on the PATH" in refusal("train", *keys)
+
+
+def children(process):
+    tasks = Path(f"/proc/{process}/task").glob("*/children")
+    return sorted(int(pid) for task in tasks for pid in task.read_text().split())
+
+
+def is_running(process):
+    try:
+        return "zombie" not in Path(f"/proc/{process}/status").read_text()
+    except OSError:
+        return False
+
+
+@pytest.mark.parametrize("victim", ["ctrl-c", "command", "mpirun", "rank"])
+def test_started_ranks_save_on_ctrl_c_and_never_outlive_the_job(victim):
+    command = ["gradatim", *TRAIN, ZERO3, "cluster.ranks=2", "train.steps=1000000"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, process_group=0, **pipes) as job:
+        try:
+            assert any("step 1/" in line for line in job.stderr)
+            (launcher,) = children(job.pid)
+            ranks = children(launcher)
+            assert len(ranks) == 2
+            if victim == "ctrl-c":
+                os.killpg(job.pid, signal.SIGINT)
+            else:
+                target = {"command": job.pid, "mpirun": launcher, "rank": ranks[1]}[victim]
+                os.kill(target, signal.SIGKILL)
+            out, err = job.communicate(timeout=60)
+        finally:
+            job.kill()
+    deadline = time.monotonic() + 30
+    while any(map(is_running, [launcher, *ranks])):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+    assert job.returncode != 0
+    if victim == "ctrl-c":
+        (saved,) = Path("output/checkpoints").iterdir()
+        assert (job.returncode, err.count("Stopping after this step")) == (130, 1)
+        assert "prterun" not in err
+        assert f"Saved the run in {saved};" in out
+        assert "from 2 ranks, whole and consistent" in gradatim("inspect", saved)[0]
 
 
 def test_explain_predicts_a_cluster():
@@ -143,7 +204,8 @@ def test_explain_predicts_a_cluster():
         ("model.mesh=tensor:2", "needs device=xla"),
         ("model.sharding=fsdp", "none, data or zero3"),
         ("cluster.ranks=2", "needs model.sharding"),
-        ("cluster.ranks=2 model.sharding=data", "mpirun -n 2"),
+        ("cluster.ranks=100000 model.sharding=data", "mpirun -n 100000"),
+        ("cluster.ranks=2 model.sharding=data data.train=nothing.txt", "cannot read nothing.txt"),
         ("cluster.bandwidth=10Gb", "such as 10Gbit"),
         ("device=xla train.memory_budget=1GiB", "is for device=cpu"),
     ],
