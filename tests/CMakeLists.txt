@@ -19,7 +19,7 @@ gradatim_test(export LINKS test_oracle dlpack::dlpack)
 target_compile_definitions(export_test PRIVATE GRADATIM_FILES="${CMAKE_CURRENT_SOURCE_DIR}/export/files")
 gradatim_test(passes)
 target_compile_definitions(passes_test PRIVATE GRADATIM_SOURCES="${PROJECT_SOURCE_DIR}/src")
-gradatim_test(sharding)
+gradatim_test(sharding LINKS test_oracle)
 target_compile_definitions(sharding_test PRIVATE GRADATIM_FILES="${CMAKE_CURRENT_SOURCE_DIR}/export/files")
 gradatim_test(fuzz LINKS test_oracle)
 gradatim_test(numerics LINKS test_oracle)
@@ -44,6 +44,11 @@ gradatim_add_test(fuzz_cuda fuzz_test --gtest_filter=Seed/Fuzz.Compiled*)
 set_property(TEST fuzz_cuda APPEND PROPERTY ENVIRONMENT GRADATIM_FUZZ_SEED=3000 GRADATIM_FUZZ_COUNT=150)
 set_property(TEST cuda ops_cuda numerics_cuda fuzz_cuda APPEND PROPERTY ENVIRONMENT
   GRADATIM_TEST_DEVICE=cuda LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulated-gpu)
+# Ranks that are threads, each with a simulated card. The tests left out are slow, or for the CPU.
+gradatim_add_test(sharding_cuda sharding_test
+  --gtest_filter=OnGpus.*:Zero3.*:Fault.*:Traffic.OfLarge*:*WithScannedLayersAndPackedRows/llama)
+set_property(TEST sharding_cuda APPEND PROPERTY ENVIRONMENT GRADATIM_TEST_DEVICE=cuda
+  GRADATIM_SIMULATED_CARDS=4 LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulated-gpu)
 # This one reads the simulator's counters, so it cannot run on a real GPU.
 gradatim_test(cuda_traffic LINKS ${CMAKE_DL_LIBS})
 set_property(TEST cuda_traffic APPEND PROPERTY ENVIRONMENT

@@ -3,13 +3,14 @@
 
 #include <gradatim/gradatim.h>
 
+#include "oracle/trial.h"
 #include "support/tensors.h"
 #include "support/thread_ranks.h"
 
 namespace gradatim {
 
 struct Job {
-  CompileOptions options{.threads = 1};
+  CompileOptions options{.threads = 1, .device = oracle::test_device()};
 
   int rank() const { return options.ranks ? options.ranks->rank() : 0; }
   int size() const { return options.ranks ? options.ranks->size() : 1; }
@@ -33,7 +34,13 @@ inline void on_job(const Split& split, const std::function<void(const Job&)>& wo
   on_ranks(split.ranks, [&](const Ranks& ranks) {
     SCOPED_TRACE(std::string(split.sharding == Sharding::data ? "data" : "zero3") + ", rank " +
                  std::to_string(ranks.rank()) + " of " + std::to_string(split.ranks));
-    work({{.threads = 1, .sharding = split.sharding, .ranks = ranks}});
+    distributed::Communicator& communicator = *detail::Access::communicator(ranks);
+    communicator.local_rank = ranks.rank();
+    communicator.local_ranks = split.ranks;
+    work({{.threads = 1,
+           .sharding = split.sharding,
+           .ranks = ranks,
+           .device = oracle::test_device()}});
   });
 }
 

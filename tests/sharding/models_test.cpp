@@ -142,7 +142,9 @@ TEST_P(Model, UnderTheLeastBudgetWithTwoThreads) {
 
 TEST_P(Model, WithEverythingAtOnceInBf16) {
   const Outcome exact = train(*model_of(GetParam()), {});
-  const Outcome rounded = train(*model_of(GetParam()), {{.threads = 1, .precision = DType::bf16}});
+  Job alone;
+  alone.options.precision = DType::bf16;
+  const Outcome rounded = train(*model_of(GetParam()), alone);
   on_job({3, zero3}, [&](Job job) {
     const auto model = model_of(GetParam(), /*scan_layers=*/true);
     nn::mark_pure_modules(*model, {layer_class(GetParam())});
