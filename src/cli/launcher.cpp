@@ -1,5 +1,7 @@
 #include "cli/launcher.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/error.h"

@@ -1,5 +1,7 @@
 #include "compile/run/options.h"
 
+#include <fmt/format.h>
+
 #include "base/error.h"
 #include "base/os.h"
 #include "base/threads.h"

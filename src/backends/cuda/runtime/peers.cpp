@@ -1,5 +1,7 @@
 #include "backends/cuda/runtime/peers.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "backends/cuda/runtime/memory.h"
