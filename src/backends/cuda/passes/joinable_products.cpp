@@ -22,15 +22,15 @@ constexpr std::int64_t kPartMultiple = 8;
 // A launch takes about as long as moving so many bytes.
 constexpr std::int64_t kLaunchBytes = std::int64_t{6} << 20;
 
-// Whether the value is a matrix that is stored, or a conversion or rearrangement of one. A slice
-// does not count: chunks are cut in order to save memory, and joining them would undo that.
+// Whether the value is a stored matrix, or one converted, rearranged or gathered from ranks. A
+// slice does not count: chunks are cut in order to save memory, and joining them would undo that.
 bool is_weight(const ir::Graph& graph, Value value) {
   if (graph.type(value).rank() != 2) return false;
   for (const Op* op = graph.producer(value); op != nullptr; op = graph.producer(value)) {
     if (op->kind == OpKind::optimization_barrier) {
       value = op->operands[value - op->results.front()];
     } else if (op->kind == OpKind::convert || op->kind == OpKind::transpose ||
-               op->kind == OpKind::reshape) {
+               op->kind == OpKind::reshape || op->kind == OpKind::all_gather) {
       value = op->operands[0];
     } else {
       return false;
