@@ -13,6 +13,8 @@ namespace gradatim::cuda {
 
 using lowering::Address;
 
+class Peers;
+
 // Where things lie during one run, or one round of a scan.
 struct Frame {
   CUstream stream;
@@ -20,6 +22,8 @@ struct Frame {
   std::span<const CUfunction> functions;
   // That of the Status, which the prints follow.
   CUdeviceptr status;
+  // Null for one rank.
+  Peers* peers = nullptr;
   // Set only if the program is too long to be one graph, so that its parts may be graphs.
   Context* replays_on = nullptr;
 
