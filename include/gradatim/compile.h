@@ -135,6 +135,13 @@ struct Report {
   // in memory or in the disk cache.
   int kernels = 0;
   int kernels_compiled = 0;
+  // On a GPU: the kernels and library calls that one run queues.
+  std::int64_t launches = 0;
+  // What one run reads and writes, by the sizes of the tensors: in the kernels that store the
+  // optimizer's results, in all other kernels, and in products, attention and convolutions.
+  std::int64_t update_bytes_moved = 0;
+  std::int64_t kernel_bytes_moved = 0;
+  std::int64_t library_bytes_moved = 0;
 
   // Parameters, optimizer state and arguments.
   std::int64_t input_bytes = 0;

@@ -48,6 +48,8 @@ struct Loaded {
   // Distinct generated kernels, and how many of them were in no cache.
   int kernels = 0;
   int kernels_compiled = 0;
+  // Of one run on a GPU.
+  std::int64_t launches = 0;
 };
 
 class Backend {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 namespace gradatim::lowering {
 namespace {
 
@@ -30,6 +32,7 @@ void list_commands(std::string& text, const CommandList& list, const std::string
     list_tensors(text, list, "reads", command.reads());
     list_tensors(text, list, "writes", command.writes());
     if (command.scratch) list_tensors(text, list, "uses", {*command.scratch});
+    text += fmt::format("    moves {} bytes\n", bytes_moved(command));
   }
 }
 
@@ -42,6 +45,34 @@ void add_counts(const CommandList& list, CommandCounts& counts) {
       ++counts.matmuls;
     if (const auto* repeat = std::get_if<Repeat>(&command.operation))
       add_counts(*repeat->body, counts);
+  }
+}
+
+bool is_library_call(const Command::Operation& operation) {
+  return std::holds_alternative<Matmul>(operation) ||
+         std::holds_alternative<GroupedMatmul>(operation) ||
+         std::holds_alternative<Attention>(operation) ||
+         std::holds_alternative<Convolution>(operation);
+}
+
+bool is_update(const CommandList& list, const Command& command) {
+  return command.origin.phase == Phase::update &&
+         std::ranges::any_of(command.writes(), [&](const View& view) {
+           return list.buffers[view.address.buffer].space == Buffer::Space::input;
+         });
+}
+
+void add_bytes(const CommandList& list, std::int64_t rounds, BytesMoved& moved) {
+  for (const Command& command : list.commands) {
+    const auto* repeat = std::get_if<Repeat>(&command.operation);
+    if (repeat != nullptr && !repeat->is_native) {
+      add_bytes(*repeat->body, rounds * repeat->rounds, moved);
+      continue;
+    }
+    std::int64_t& total = is_library_call(command.operation) ? moved.libraries
+                          : is_update(list, command)         ? moved.updates
+                                                             : moved.kernels;
+    total += rounds * bytes_moved(command);
   }
 }
 
@@ -64,6 +95,12 @@ std::int64_t bytes_moved(const Command& command) {
   for (const View& view : command.reads()) bytes += view.distinct_bytes();
   for (const View& view : command.writes()) bytes += view.distinct_bytes();
   return bytes;
+}
+
+BytesMoved bytes_moved(const CommandList& list) {
+  BytesMoved moved;
+  add_bytes(list, 1, moved);
+  return moved;
 }
 
 }  // namespace gradatim::lowering

@@ -74,6 +74,11 @@ void Executable::load(const backends::Backend& backend, const ir::Graph& fused) 
   report_.calls = counts.all;
   report_.kernels = loaded.kernels;
   report_.kernels_compiled = loaded.kernels_compiled;
+  report_.launches = loaded.launches;
+  const lowering::BytesMoved moved = bytes_moved(list);
+  report_.update_bytes_moved = moved.updates;
+  report_.kernel_bytes_moved = moved.kernels;
+  report_.library_bytes_moved = moved.libraries;
   report_.arena_bytes = list.arena_bytes;
   report_.scratch_bytes = loaded.scratch_bytes;
   report_.live_bytes = std::move(live.when_fullest);

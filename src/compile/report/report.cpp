@@ -55,6 +55,11 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
                          ? "none compiled, since this is only a plan"
                          : fmt::format("{} compiled, {} from the cache", report.kernels_compiled,
                                        report.kernels - report.kernels_compiled));
+  if (report.device != Device::cpu()) {
+    out << fmt::format("launches  {}, which move {} in kernels, {} in libraries, {} in updates\n",
+                       report.launches, in_units(report.kernel_bytes_moved),
+                       in_units(report.library_bytes_moved), in_units(report.update_bytes_moved));
+  }
   out << fmt::format("memory    {} at the peak: inputs {}, outputs {}, arena {}, scratch {}\n",
                      in_units(report.peak_bytes()), in_units(report.input_bytes),
                      in_units(report.output_bytes), in_units(report.arena_bytes),
