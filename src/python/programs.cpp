@@ -172,6 +172,10 @@ void bind_programs(nb::module_& module) {
       .def_ro("compile_seconds", &Report::compile_seconds)
       .def_ro("threads", &Report::threads)
       .def_ro("recorded_ops", &Report::recorded_ops)
+      .def_ro("launches", &Report::launches)
+      .def_ro("kernel_bytes_moved", &Report::kernel_bytes_moved)
+      .def_ro("library_bytes_moved", &Report::library_bytes_moved)
+      .def_ro("update_bytes_moved", &Report::update_bytes_moved)
       .def_prop_ro("peak_bytes", &Report::peak_bytes)
       .def("__repr__", [](const Report& report) { return (std::ostringstream() << report).str(); });
   nb::class_<Graph>(module, "Graph").def("output_types", output_types);

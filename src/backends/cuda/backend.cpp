@@ -30,7 +30,8 @@ class CudaBackend final : public backends::Backend {
     Needs needs{tf32_};
     Plan plan = make_plan(list, needs);
     backends::Loaded loaded{.scratch_bytes = plan.layout.bytes - list.arena_bytes,
-                            .kernels = static_cast<int>(needs.kernels.size())};
+                            .kernels = static_cast<int>(needs.kernels.size()),
+                            .launches = count_nodes(plan.launches)};
     if (device_.is_for_planning()) return loaded;
 
     Context& context = Context::of(device_);
