@@ -8,6 +8,7 @@
 #include "passes/core/rewriter.h"
 #include "passes/fusion/fuse.h"
 #include "passes/fusion/reductions.h"
+#include "passes/memory/cheap_ops.h"
 #include "passes/memory/indices.h"
 #include "passes/memory/updates.h"
 #include "passes/scan/chunks.h"
@@ -135,7 +136,9 @@ ir::Graph optimize(const ir::Graph& recorded, const DeviceSpec& device, bool che
   }
   if (has_loops(graph))
     graph = split_loops(run_any(device.before_scan_splitting, std::move(graph)), strategy.saving);
-  return run(run_any(device.before_planning, run(graph, {remove_dead_code})), {remove_dead_code});
+  graph = run(run_any(device.before_planning, run(graph, {remove_dead_code})), {remove_dead_code});
+  if (precision == DType::bf16) return run_any(device.before_planning_in_bf16, std::move(graph));
+  return graph;
 }
 
 ir::Graph schedule(const ir::Graph& optimized, const Saved& saved, double prefetch) {
@@ -147,8 +150,9 @@ ir::Graph schedule(const ir::Graph& optimized, const Saved& saved, double prefet
 }
 
 ir::Graph form_kernels(const ir::Graph& scheduled, const DeviceSpec& device) {
-  const ir::Graph shaped =
-      run_any(device.before_fusion, has_marks(scheduled) ? remove_marks(scheduled) : scheduled);
+  ir::Graph shaped = has_marks(scheduled) ? remove_marks(scheduled) : scheduled;
+  if (device.repeats_cheap_ops) shaped = run(shaped, {repeat_cheap_ops, remove_dead_code});
+  shaped = run_any(device.before_fusion, std::move(shaped));
   const Pass fuse_within_limits = [&](const ir::Graph& g) { return fuse(g, device.fusion); };
   return run_any(device.after_fusion,
                  run(shaped, {in_bodies_too(split_reductions), in_bodies_too(fuse_within_limits)}));

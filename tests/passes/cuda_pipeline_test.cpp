@@ -25,9 +25,8 @@ ir::Graph recorded_step(Family family, bool scan_layers) {
 ir::Graph fused_for(const DeviceSpec& device, const ir::Graph& recorded, DType precision,
                     bool saves_least = false) {
   const ir::Graph optimized = optimize(recorded, device, /*check_nan=*/false, {}, {}, precision);
-  const Saved saved = saves_least
-                          ? rematerialization_candidates(optimized, device.rates).back().saved
-                          : choose_saved(optimized);
+  const Saved saved = saves_least ? rematerialization_candidates(optimized, device).back().saved
+                                  : choose_saved(optimized);
   return form_kernels(schedule(optimized, saved), device);
 }
 
@@ -41,7 +40,12 @@ TEST(CudaPipeline, KeepsTheMeaningOfAStep) {
     const DeviceSpec plain{.has_kernel = cuda.has_kernel,
                            .before_expansion = cuda.before_expansion};
     const ir::Graph fused = fused_for(cuda, recorded, DType::bf16);
-    expect_same_values(fused_for(plain, recorded, DType::bf16), fused, 2e-3);
+    const ir::Graph expected = fused_for(plain, recorded, DType::bf16);
+    // It also rounds logits and the gradients of activations. All else changes far less.
+    DeviceSpec unrounded = cuda;
+    unrounded.before_planning_in_bf16 = {};
+    expect_same_values(expected, fused_for(unrounded, recorded, DType::bf16), 2e-3);
+    expect_same_values(expected, fused, 1e-2);
     expect_same_values(fused, fused_for(cuda, recorded, DType::bf16, /*saves_least=*/true));
   }
 }

@@ -2,6 +2,7 @@
 #include "passes/expect_rewrite.h"
 #include "passes/fusion/duplicate.h"
 #include "passes/fusion/fuse.h"
+#include "passes/memory/cheap_ops.h"
 
 namespace gradatim::passes {
 namespace {
@@ -44,6 +45,32 @@ TEST(Duplicate, LeavesAloneWhatWouldMoveMoreBytes) {
       %a = mul %two, %narrower; %b = div %two, %narrower
       %c = mul %of_fused, %returned; %f = div %of_fused, %returned
       return %a, %b, %c, %f, %returned })");
+}
+
+TEST(Duplicate, CountsPositionsWhereItWouldReadThem) {
+  constexpr std::string_view kBefore = R"(
+    graph(%x: i64[4,4]) {
+      %i = iota[axis=0, shape=[4]]; %r = reshape[shape=[1,4]] %i; %b = broadcast[shape=[4,4]] %r
+      %s = reshape[shape=[2,1,2]] %i; %c = broadcast[shape=[2,3,2]] %s
+      %y = add %x, %b; %z = neg %c
+      return %y, %z })";
+  expect_rewrite(duplicate_cheap_ops, kBefore, /*expected=*/R"(
+    graph(%x: i64[4,4]) {
+      %i = iota[axis=0, shape=[4]]; %s = reshape[shape=[2,1,2]] %i; %c = broadcast[shape=[2,3,2]] %s
+      %b = iota[axis=1, shape=[4,4]]; %y = add %x, %b; %z = neg %c
+      return %y, %z })");
+  expect_same_values(duplicate_cheap_ops, kBefore);
+}
+
+// Its sources are larger, it is in memory anyway, or it was saved.
+TEST(RepeatCheapOps, LeavesAloneWhatWouldHoldMoreMemory) {
+  expect_unchanged(repeat_cheap_ops, R"(
+    graph(%x: f32[4,4], %y: f32[4,4]) {
+      %two = add %x, %y @("", recompute, "", 0); %read = exp %x @("", recompute, "", 0)
+      %saved = sin %x
+      %a = contract[spec="mk,kn->mn"] %read, %y; %b = contract[spec="mk,kn->mn"] %a, %y
+      %c = contract[spec="mk,kn->mn"] %b, %y; %d = mul %two, %read; %e = mul %c, %saved
+      return %d, %e })");
 }
 
 // How many kernels there are, without merging and with it.
@@ -100,13 +127,34 @@ TEST(Merge, LeavesApartWhatCannotOrShouldNotShareAKernel) {
            "%y = reduce_sum[axes=[0]] %e",
            R"(%p = contract[spec="mk,kn->mn"] %x, %x; %q = contract[spec="mk,kn->mn"] %p, %x
               %r = contract[spec="mk,kn->mn"] %q, %x; %y = mul %e, %r)",
-           R"(%y = sin %e @("", recompute, "", 0))",
+           R"(%p = contract[spec="mk,kn->mn"] %x, %x; %y = mul %e, %p @("", recompute, "", 0))",
            R"(%y = sin %e @("", update, "", 0))",
        }) {
     const std::string text = "graph(%x: f32[4,4]) { %e = exp %x; %s = reduce_sum[axes=[1]] %e\n" +
                              std::string(reader) + "\nreturn %s, %y }";
     EXPECT_EQ(kernels_of(text), Counts(2, 2)) << reader;
   }
+}
+
+// The rows may come before the sum across them or after it, but not from it.
+TEST(Merge, LeavesASumAcrossRowsOnlyItsTermsToRead) {
+  const auto operands_of_sum = [](const std::string& ops, std::int64_t longest_summed_row = 8) {
+    const ir::Graph graph =
+        ir::parse("graph(%x: f32[4,8], %g: f32[4,8]) {" + ops + "\nreturn %rows, %sums }");
+    const ir::Graph fused =
+        fuse(graph, {.merges_with_producers = true, .longest_summed_row = longest_summed_row});
+    ir::verify(fused);
+    expect_same_values(graph, fused);
+    return fused.producer(fused.outputs()[1])->operands.size();
+  };
+  const std::string rows = "\n%a = sub %x, %g; %rows = reduce_sum[axes=[1]] %a";
+  const std::string sums = "\n%t = mul %x, %g; %sums = reduce_sum[axes=[0]] %t";
+  EXPECT_EQ(operands_of_sum(rows + sums), 1);
+  EXPECT_EQ(operands_of_sum(sums + rows), 1);
+  EXPECT_EQ(operands_of_sum(rows + sums, /*longest_summed_row=*/7), 2);
+  EXPECT_EQ(operands_of_sum(sums + R"(
+    %b = broadcast[shape=[4,8]] %sums; %a = sub %x, %b; %rows = reduce_sum[axes=[1]] %a)"),
+            2);
 }
 
 TEST(Merge, KeepsToTheLimitOnChainedReductions) {

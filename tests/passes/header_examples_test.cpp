@@ -7,6 +7,8 @@
 #include "backends/cpu/passes/vector_products.h"
 #include "backends/cpu/passes/weights.h"
 #include "backends/cuda/passes/join_products.h"
+#include "backends/cuda/passes/round_products.h"
+#include "backends/cuda/passes/saved_weights.h"
 #include "passes/composites/accumulate.h"
 #include "passes/composites/long_products.h"
 #include "passes/composites/precision.h"
@@ -15,6 +17,7 @@
 #include "passes/fusion/fuse.h"
 #include "passes/fusion/reductions.h"
 #include "passes/memory/barriers.h"
+#include "passes/memory/cheap_ops.h"
 #include "passes/memory/indices.h"
 #include "passes/memory/partition.h"
 #include "passes/memory/unused_results.h"
@@ -64,6 +67,8 @@ std::map<std::string, std::vector<Pass>> passes_with_examples() {
       {"backends/cpu/passes/vector_products.h", {cpu::reduce_vector_products}},
       {"backends/cpu/passes/weights.h", {cpu::orient_weights}},
       {"backends/cuda/passes/join_products.h", {cuda::join_products}},
+      {"backends/cuda/passes/round_products.h", {cuda::round_products}},
+      {"backends/cuda/passes/saved_weights.h", {cuda::save_converted_weights}},
       {"passes/composites/accumulate.h", {accumulate_products}},
       {"passes/composites/composites.h", {[](G g) { return expand_composites(g, {}, 1); }}},
       {"passes/composites/long_products.h", {split_long_products}},
@@ -72,6 +77,7 @@ std::map<std::string, std::vector<Pass>> passes_with_examples() {
       {"passes/fusion/fuse.h", {[](G g) { return fuse(g, {}); }}},
       {"passes/fusion/reductions.h", {split_reductions}},
       {"passes/memory/barriers.h", {guard_recomputation}},
+      {"passes/memory/cheap_ops.h", {repeat_cheap_ops}},
       {"passes/memory/indices.h", {mark_checked_indices}},
       {"passes/memory/partition.h", {[](G g) { return partition(g, 1, 1).forward; }}},
       {"passes/memory/recompute.h", {[](G g) { return recompute(g, Saved(g.value_count())); }}},

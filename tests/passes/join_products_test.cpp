@@ -110,6 +110,14 @@ TEST(JoinProducts, CopiesStoredWeightsForALargeActivation) {
   EXPECT_EQ(std::ranges::count(joined.ops(), ir::OpKind::contract, &ir::Op::kind), 1);
 }
 
+TEST(JoinProducts, CopiesNoStoredWeightWhoseResultAnAdapterAddsTo) {
+  expect_unchanged(join_products, R"(
+    graph(%x: bf16[4096,64], %w: bf16[64,64], %a: bf16[8,64], %b: bf16[64,8]) {
+      %p = contract[spec="mk,nk->mn"] %x, %w; %t = contract[spec="mk,nk->mn"] %x, %a
+      %h = convert[dtype=bf16] %t; %q = contract[spec="mk,nk->mn"] %h, %b; %y = add %p, %q
+      return %y })");
+}
+
 TEST(JoinProducts, InAScanJoinsTheWeightsOnceBeforeIt) {
   expect_joined(R"(
     graph(%h: f32[2,8], %u: f32[8,8], %v: f32[8,8]) {

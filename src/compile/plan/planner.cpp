@@ -119,7 +119,7 @@ class Planner {
     for_each_in_parallel(static_cast<int>(lists.size()), options_.threads, [&](int i) {
       const DefaultFloatMode float_mode;
       if (i > 0) graphs_[i] = optimize(recorded_, options_, strategies_[i]);
-      lists[i] = passes::rematerialization_candidates(graphs_[i], backend_->spec().rates);
+      lists[i] = passes::rematerialization_candidates(graphs_[i], backend_->spec());
     });
     std::vector<Candidate> all;
     for (std::size_t i = 0; i < lists.size(); ++i) {

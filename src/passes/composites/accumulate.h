@@ -22,6 +22,14 @@ namespace gradatim::passes {
 //     return %s }
 [[nodiscard]] ir::Graph accumulate_products(const ir::Graph& graph);
 
+// Moves each "contract_add" up to the op that makes its last operand. Whatever lay between the
+// terms of the sum then follows the whole sum, and can be fused with what reads it.
+[[nodiscard]] ir::Graph add_products_early(const ir::Graph& graph);
+
+// The composite that adds `product`, whose operands are in `graph`, to `total`. A total in a half
+// type is rounded once, after the addition.
+ir::Op contract_add(const ir::Graph& graph, ir::Op product, ir::Value total);
+
 bool is_contract_add(const ir::Op& op);
 
 }  // namespace gradatim::passes

@@ -29,6 +29,8 @@ struct FusionLimits {
   int chained_reductions = 3;
   // Whether to trade larger kernels for less memory traffic: see fusion/merging.h.
   bool merges_with_producers = false;
+  // A kernel that reduces rows of up to this length also computes the terms of sums across them.
+  std::int64_t longest_summed_row = 0;
 };
 
 // The default describes a device with no kernels for composites and no passes of its own.
@@ -43,17 +45,22 @@ struct DeviceSpec {
   // In one chunk of a loss. Every chunk adds to the whole weight gradient, so smaller chunks cost
   // memory traffic.
   std::int64_t max_logits = std::int64_t{32} << 20;
+  // Whether a recomputed value that is cheap waits in memory as its sources: see
+  // memory/cheap_ops.h.
+  bool repeats_cheap_ops = false;
 
   // Whether a composite of the graph stays whole. Any other is expanded.
   std::function<bool(const ir::Graph&, const ir::Op&)> has_kernel = [](auto&, auto&) {
     return false;
   };
 
-  // The device's own passes, at five points of pipeline.cpp.
+  // The device's own passes, at six points of pipeline.cpp.
   std::vector<Pass> before_expansion;
   // Scan bodies still hold their invariants here.
   std::vector<Pass> before_scan_splitting;
   std::vector<Pass> before_planning;
+  // These follow, if the precision is bf16.
+  std::vector<Pass> before_planning_in_bf16;
   std::vector<Pass> before_fusion;
   std::vector<Pass> after_fusion;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <optional>
 #include <ranges>
 
 #include "passes/core/rewriter.h"
@@ -38,7 +39,7 @@ class Duplicator {
       if (op_class == OpClass::pointwise || op_class == OpClass::reduction) {
         for (std::size_t i = 0; i < op.operands.size(); ++i) {
           const bool repeats = i > 0 && old.operands[i] == old.operands[0];
-          op.operands[i] = repeats ? op.operands[0] : own_copy(old.operands[i]);
+          op.operands[i] = repeats ? op.operands[0] : own_copy(old.operands[i], old);
         }
       }
       out_.replace(old, std::move(op));
@@ -69,7 +70,30 @@ class Duplicator {
            graph_.type(tensor).bytes() <= graph_.type(value).bytes();
   }
 
-  Value own_copy(Value value) {
+  // If `value` is a broadcast of the positions along one axis, an iota of its whole shape.
+  std::optional<Op> as_iota(Value value) const {
+    const Op* broadcast = graph_.producer(value);
+    if (broadcast == nullptr || broadcast->kind != OpKind::broadcast) return {};
+    const Op* source = graph_.producer(broadcast->operands[0]);
+    while (source != nullptr && source->kind == OpKind::reshape)
+      source = graph_.producer(source->operands[0]);
+    if (source == nullptr || source->kind != OpKind::iota) return {};
+    const Shape& shape = graph_.type(broadcast->operands[0]).shape;
+    const std::int64_t extent =
+        graph_.type(source->result()).shape[source->attributes.integer("axis")];
+    const auto axis = std::ranges::find(shape, extent);
+    if (extent <= 1 || extent != numel(shape) || axis == shape.end()) return {};
+    Op iota = *source;
+    iota.attributes.set("axis", std::int64_t{axis - shape.begin()});
+    iota.attributes.set("shape", graph_.type(value).shape);
+    return iota;
+  }
+
+  Value own_copy(Value value, const Op& reader) {
+    if (std::optional<Op> iota = as_iota(value)) {
+      iota->origin = reader.origin;
+      return out_.graph().add(*std::move(iota)).result();
+    }
     const Value source = behind_views(graph_, value);
     if (!is_cheap(source) || (source == value && uses_[value] == 1)) return out_[value];
     Op copy = out_.translate(*graph_.producer(source));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "passes/core/rewriter.h"
@@ -44,6 +45,9 @@ class GroupMerger {
     for (Group& group : groups_) {
       while (absorb_a_producer(group)) {
       }
+    }
+    for (Group& group : groups_) {
+      if (is_sum_across_rows(group)) move_terms_to_rows(group);
     }
     std::erase_if(groups_, [](const Group& group) { return group.members.empty(); });
     return std::move(groups_);
@@ -102,9 +106,11 @@ class GroupMerger {
         large_ops_before_[reader.time] - large_ops_before_[producer.time] > kMaxLargeOpsPassed) {
       return false;
     }
-    // The planner chose to recompute these values rather than keep them from the forward pass. An
-    // update may wait for all the gradients, and must not hold one back.
-    if ((has_phase(producer, Phase::forward) && has_phase(reader, Phase::recompute)) ||
+    // The planner chose to recompute these values rather than keep them from the forward pass,
+    // while other work runs. An update may wait for all the gradients, and must not hold one back.
+    const bool passes_work = large_ops_before_[reader.time] > large_ops_before_[producer.time];
+    if ((has_phase(producer, Phase::forward) && has_phase(reader, Phase::recompute) &&
+         passes_work) ||
         has_phase(producer, Phase::update) != has_phase(reader, Phase::update)) {
       return false;
     }
@@ -164,6 +170,86 @@ class GroupMerger {
         return group_of_[position] == &producer || time_at(position) >= reader.time;
       });
     });
+  }
+
+  // ---- Sums across rows
+
+  static std::int64_t last_axis(const Group& group) { return std::ssize(group.shape) - 1; }
+
+  bool is_term(int member, const Group& group) const {
+    return graph_.type(op_at(member).result()).shape == group.shape;
+  }
+
+  // Whether the group computes terms, and then only adds them up across the rows.
+  bool is_sum_across_rows(const Group& group) const {
+    if (group.members.empty() || !group.axis || group.axis == last_axis(group) ||
+        group.shape[*group.axis] % 2 != 0 || group.shape.back() > limits_.longest_summed_row) {
+      return false;
+    }
+    return std::ranges::all_of(group.members, [&](int member) {
+      const Op& op = op_at(member);
+      if (info(op.kind).op_class == ir::OpClass::reduction) {
+        const Value term = op.operands[0];
+        return op.kind == OpKind::reduce_sum && maker_of(term) == &group &&
+               readers_[term].size() == 1;
+      }
+      return !is_term(member, group) || std::ranges::none_of(op.operands, [&](Value operand) {
+        return maker_of(operand) == &group && behind_views(graph_, operand) != operand;
+      });
+    });
+  }
+
+  // The nearby groups that reduce the rows, and read or make a whole operand of `sums`. Those that
+  // have the most in common with it come first.
+  std::vector<Group*> row_groups_near(const Group& sums) const {
+    std::map<int, std::pair<std::int64_t, Group*>> by_time;
+    for (const int member : sums.members) {
+      for (const Value operand : op_at(member).operands) {
+        const Value source = behind_views(graph_, operand);
+        if (graph_.type(source).numel() != numel(sums.shape)) continue;
+        std::set<Group*> users{maker_of(source)};
+        for (const int reader : readers_[source]) users.insert(group_of_[reader]);
+        for (Group* user : users) {
+          if (user == nullptr || user->shape != sums.shape || user->axis != last_axis(sums) ||
+              std::abs(large_ops_before_[user->time] - large_ops_before_[sums.time]) >
+                  kMaxLargeOpsPassed) {
+            continue;
+          }
+          by_time.try_emplace(user->time, 0, user).first->second.first +=
+              graph_.type(source).bytes();
+        }
+      }
+    }
+    std::vector<Group*> found;
+    for (const auto& [time, entry] : by_time) found.push_back(entry.second);
+    std::ranges::stable_sort(found, std::greater{},
+                             [&](const Group* group) { return by_time.at(group->time).first; });
+    return found;
+  }
+
+  void move_terms_to_rows(Group& sums) {
+    Group terms;
+    std::ranges::copy_if(sums.members, std::back_inserter(terms.members),
+                         [&](int member) { return is_term(member, sums); });
+    terms.time = terms.members.back();
+    for (Group* rows : row_groups_near(sums)) {
+      if (std::ssize(rows->members) + std::ssize(terms.members) > limits_.ops ||
+          has_phase(*rows, Phase::forward) != has_phase(sums, Phase::forward)) {
+        continue;
+      }
+      // The rows must run before the sums.
+      const bool is_before = rows->time < sums.time;
+      if (is_before ? !can_run_early(sums, *rows) || !reads_from_registers(sums, *rows)
+                    : terms.time >= sums.time || !can_run_early(sums, terms) ||
+                          !can_run_early(*rows, terms)) {
+        continue;
+      }
+      if (!is_before) rows->time = terms.time;
+      for (const int member : terms.members) group_of_[member] = rows;
+      rows->members = members_of(*rows, terms);
+      std::erase_if(sums.members, [&](int member) { return group_of_[member] == rows; });
+      return;
+    }
   }
 
   const ir::Graph& graph_;

@@ -15,6 +15,10 @@ namespace gradatim::passes {
 //
 //   { %e = exp %x; %total = reduce_sum %e; %p = div %e, %total }
 //
+// The gradient of a norm's weight is a sum across the rows that the input's gradient sweeps. Its
+// terms move into that sweep, and leave the sum alone in its group, where a back end can take it
+// from: see cuda/column_sums.h.
+//
 // `groups` are in order of time; the result may not be.
 std::vector<Group> merge_with_producers(const ir::Graph& graph, std::vector<Group> groups,
                                         const FusionLimits& limits);

@@ -5,6 +5,7 @@
 #include "passes/composites/accumulate.h"
 #include "passes/core/cost.h"
 #include "passes/core/rewriter.h"
+#include "passes/memory/cheap_ops.h"
 #include "passes/memory/updates.h"
 
 namespace gradatim::passes {
@@ -22,27 +23,27 @@ bool adds_in_place(const ir::Op& op) {
   return op.kind == ir::OpKind::scatter_add || is_contract_add(op);
 }
 
-std::int64_t peak_inside(const ir::Graph& body, const Rates& rates) {
+std::int64_t peak_inside(const ir::Graph& body, const DeviceSpec& device) {
   // Nothing in a body is recomputed, so every forward value that a later phase reads is saved.
   Saved saved(body.value_count());
   for (const ir::Op& op : body.ops()) {
     if (op.origin.phase == Phase::forward) continue;
     for (const Value operand : op.operands) saved[behind_views(body, operand)] = true;
   }
-  return MemoryModel(body, rates).estimate(saved).peak_bytes;
+  return MemoryModel(body, device).estimate(saved).peak_bytes;
 }
 
 }  // namespace
 
-MemoryModel::MemoryModel(const ir::Graph& graph, const Rates& rates)
+MemoryModel::MemoryModel(const ir::Graph& graph, const DeviceSpec& device)
     : graph_(graph),
       order_(order_with_early_updates(graph)),
       repeats_(graph),
       bytes_(graph.value_count()),
       in_memory_(graph.value_count()) {
   for (const ir::Op& op : graph.ops()) {
-    seconds_.push_back(estimate_seconds(graph, op, rates));
-    inner_bytes_.push_back(is_loop(op.kind) ? peak_inside(op.body->graph, rates) : 0);
+    seconds_.push_back(estimate_seconds(graph, op, device.rates));
+    inner_bytes_.push_back(is_loop(op.kind) ? peak_inside(op.body->graph, device) : 0);
     if (op.kind == ir::OpKind::constant || op.kind == ir::OpKind::stack) continue;
     for (const Value result : op.results) bytes_[result] = graph.type(result).bytes();
     if (op.kind == ir::OpKind::store) bytes_[op.operands[1]] = 0;
@@ -51,6 +52,7 @@ MemoryModel::MemoryModel(const ir::Graph& graph, const Rates& rates)
     for (const Value operand : op.operands) in_memory_[behind_views(graph, operand)] = true;
   }
   for (const Value output : graph.outputs()) bytes_[output] = 0;
+  if (device.repeats_cheap_ops) cheap_sources_ = sources_of_cheap_values(graph, Phase::forward);
 }
 
 // An op takes two time steps. A kernel may write over an operand that it reads for the last time,
@@ -66,10 +68,16 @@ void MemoryModel::run(int position, bool is_repeat, const Saved& saved) {
     const int buffer = buffer_of_[version(operand, !is_forward && repeats_.is_lost(operand))];
     if (aliases) buffer_of_[version(alias_of(op, i), is_repeat)] = buffer;
     if (buffer != kNoBuffer) buffers_[buffer].last = time_;
+    if (cheap_sources_.empty() || is_forward || !repeats_.is_lost(operand)) continue;
+    for (const Value source : cheap_sources_[operand]) {
+      const int held = buffer_of_[version(source, repeats_.is_lost(source))];
+      if (held != kNoBuffer) buffers_[held].last = time_;
+    }
   }
   const int first = needs_memory(op) && !adds_in_place(op) ? time_ : time_ + 1;
   for (const Value result : op.results) {
-    if (aliases || !(in_memory_[result] || (is_forward && saved[result]))) continue;
+    const bool waits = is_repeat && !cheap_sources_.empty() && cheap_sources_[result].empty();
+    if (aliases || !(in_memory_[result] || waits || (is_forward && saved[result]))) continue;
     buffer_of_[version(result, is_repeat)] = static_cast<int>(buffers_.size());
     buffers_.push_back({bytes_[result], first, first});
   }

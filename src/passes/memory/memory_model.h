@@ -17,7 +17,7 @@ class MemoryModel {
     double seconds = 0;
   };
 
-  MemoryModel(const ir::Graph& graph, const Rates& rates);
+  MemoryModel(const ir::Graph& graph, const DeviceSpec& device);
 
   Estimate estimate(const Saved& saved);
   // By the latest estimate: what is live while the op at this position runs, at the most.
@@ -43,6 +43,8 @@ class MemoryModel {
   // For each value. One that only passes from op to op within a kernel is not in memory.
   std::vector<std::int64_t> bytes_;
   std::vector<bool> in_memory_;
+  // Empty unless the device repeats cheap ops.
+  std::vector<std::vector<ir::Value>> cheap_sources_;
 
   // The memory of each version.
   struct Buffer {

@@ -46,10 +46,10 @@ std::vector<Value> cheapest_first(const ir::Graph& graph, MemoryModel& model,
 }  // namespace
 
 std::vector<RematerializationPlan> rematerialization_candidates(const ir::Graph& optimized,
-                                                                const Rates& rates) {
+                                                                const DeviceSpec& device) {
   // Marking keeps the numbers of the values, and decides how early the updates can run.
   const ir::Graph graph = mark_checked_indices(optimized);
-  MemoryModel model(graph, rates);
+  MemoryModel model(graph, device);
   RematerializationPlan current{choose_saved(graph)};
   current.estimate = model.estimate(current.saved);
   std::vector<RematerializationPlan> plans = {current};

@@ -18,6 +18,6 @@ struct RematerializationPlan {
 //
 // the first plan saves one value for each product, and a later one recomputes %h from %x.
 std::vector<RematerializationPlan> rematerialization_candidates(const ir::Graph& optimized,
-                                                                const Rates& rates);
+                                                                const DeviceSpec& device);
 
 }  // namespace gradatim::passes

@@ -8,6 +8,7 @@
 #include "base/dtype.h"
 #include "ir/contraction.h"
 #include "passes/core/rewriter.h"
+#include "passes/simplify/half_products.h"
 
 namespace gradatim::cuda {
 namespace {
@@ -21,6 +22,8 @@ constexpr int kResult = 2;
 constexpr std::int64_t kPartMultiple = 8;
 // A launch takes about as long as moving so many bytes.
 constexpr std::int64_t kLaunchBytes = std::int64_t{6} << 20;
+// A product that sums so many terms takes longer to multiply than to add to its result.
+constexpr std::int64_t kLongSum = 512;
 
 // Whether the value is a matrix that is stored, or a conversion or rearrangement of one. A slice
 // does not count: chunks are cut in order to save memory, and joining them would undo that.
@@ -85,8 +88,13 @@ class JoinFinder {
     collect_neighbours(&JoinFinder::as_sibling);
     const std::size_t first_sum = joins_.size();
     collect_neighbours(&JoinFinder::as_term);
-    for (const std::size_t i : std::views::iota(first_sum, joins_.size()))
+    for (const std::size_t i : std::views::iota(first_sum, joins_.size())) {
+      // In the order of the forward pass, so that both can read one concat of the weights.
+      std::ranges::stable_sort(joins_[i].members, {}, [&](const Op* member) {
+        return member->operands[Projection::of(graph_, *member)->weight];
+      });
       add_weight_gradients(ProductJoin(joins_[i]));
+    }
     return std::move(joins_);
   }
 
@@ -124,16 +132,35 @@ class JoinFinder {
 
   // ---- Candidates
 
+  std::int64_t extent_of(const Op& op, int operand, char letter) const {
+    return graph_.type(op.operands[operand]).shape[axis_of_letter(op, operand, letter)];
+  }
+
   bool is_aligned(const Op& op, int operand, char letter) const {
-    const Shape& shape = graph_.type(op.operands[operand]).shape;
-    return shape[axis_of_letter(op, operand, letter)] % kPartMultiple == 0;
+    return extent_of(op, operand, letter) % kPartMultiple == 0;
+  }
+
+  // Whether its one reader, but for a conversion, adds it to another product or sum.
+  bool is_added_to(Value value) const {
+    const auto only_reader = [&](Value x) {
+      return readers_[x].size() == 1 ? readers_[x][0] : nullptr;
+    };
+    const Op* reader = only_reader(value);
+    if (reader != nullptr && reader->kind == OpKind::convert)
+      reader = only_reader(reader->result());
+    return reader != nullptr && reader->kind == OpKind::add &&
+           std::ranges::all_of(reader->operands, [&](Value term) {
+             const Op* op = graph_.producer(passes::before_widening(graph_, term));
+             return op != nullptr && (op->kind == OpKind::contract || op->kind == OpKind::add);
+           });
   }
 
   std::optional<Candidate> as_sibling(const Op& op, const Projection& product) const {
     const Value shared = op.operands[1 - product.weight];
-    const std::int64_t cost =
-        cost_as_part(op.operands[product.weight]) + cost_as_slice(op.result());
-    if (!is_aligned(op, product.weight, product.free) || cost > bytes(shared) + kLaunchBytes)
+    const std::int64_t copy = cost_as_part(op.operands[product.weight]);
+    // Another product cannot add to a slice in place, as an adapter does to its layer's result.
+    if (!is_aligned(op, product.weight, product.free) || (copy > 0 && is_added_to(op.result())) ||
+        copy + cost_as_slice(op.result()) > bytes(shared) + kLaunchBytes)
       return {};
     return Candidate{shared, product.free};
   }
@@ -143,8 +170,10 @@ class JoinFinder {
     while (!is_output_[sum] && readers_[sum].size() == 1 && readers_[sum][0]->kind == OpKind::add)
       sum = readers_[sum][0]->result();
     const std::int64_t cost = cost_as_part(op.operands[0]) + cost_as_part(op.operands[1]);
+    const bool is_long = extent_of(op, product.weight, product.summed) >= kLongSum;
     if (sum == op.result() || !is_aligned(op, product.weight, product.summed) ||
-        cost > 2 * bytes(sum) + kLaunchBytes)
+        cost > 2 * bytes(sum) + kLaunchBytes ||
+        (is_long && cost_as_part(op.operands[product.weight]) > 0))
       return {};
     return Candidate{sum, product.summed};
   }

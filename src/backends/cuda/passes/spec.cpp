@@ -2,6 +2,8 @@
 
 #include "backends/cuda/passes/attention.h"
 #include "backends/cuda/passes/join_products.h"
+#include "backends/cuda/passes/round_products.h"
+#include "backends/cuda/passes/saved_weights.h"
 #include "passes/composites/accumulate.h"
 #include "passes/composites/long_products.h"
 #include "passes/fusion/duplicate.h"
@@ -57,17 +59,20 @@ DeviceSpec device_spec() {
                 .half_multiply_adds = 300e12,
                 .bytes = 3e12,
                 .elements = 10e12},
-      .fusion = {.merges_with_producers = true},
+      .fusion = {.merges_with_producers = true, .longest_summed_row = 4096},
       // What cuBLASLt assumes of its operands.
       .alignment = 256,
       // Enough rows of a large vocabulary for the products to run at the card's limit.
       .max_logits = std::int64_t{128} << 20,
+      .repeats_cheap_ops = true,
       .has_kernel = has_kernel,
       .before_expansion = {in_bodies_too([](const ir::Graph& g) { return select_attention(g); })},
       .before_scan_splitting = {in_bodies_too(read_half_operands)},
       // Joining comes before planning, so that a product is recomputed as it was first computed.
       .before_planning = {read_half_operands, write_half_results, join_products,
                           in_bodies_too(split_long_products), accumulate_products},
+      .before_planning_in_bf16 = {round_products, remove_dead_code, add_products_early,
+                                  save_converted_weights},
       .before_fusion = {shorten_steps, in_bodies_too(inline_attention_chunks),
                         in_bodies_too(duplicate_cheap_ops), remove_dead_code}};
 }
