@@ -91,6 +91,15 @@ CommandCounts count_commands(const CommandList& list) {
 }
 
 std::int64_t bytes_moved(const Command& command) {
+  // These two touch only the elements that their indices name.
+  if (const auto* gather = std::get_if<Gather>(&command.operation)) {
+    return std::min(gather->table.distinct_bytes(), gather->result.type.bytes()) +
+           gather->indices.distinct_bytes() + gather->result.type.bytes();
+  }
+  if (const auto* scatter = std::get_if<ScatterAdd>(&command.operation)) {
+    return 2 * std::min(scatter->table.type.bytes(), scatter->updates.type.bytes()) +
+           scatter->indices.distinct_bytes() + scatter->updates.distinct_bytes();
+  }
   std::int64_t bytes = 0;
   for (const View& view : command.reads()) bytes += view.distinct_bytes();
   for (const View& view : command.writes()) bytes += view.distinct_bytes();

@@ -81,6 +81,7 @@ Hash Kernel::hash() const {
   for (const Store& store : stores_) {
     hasher.add(store.node);
     hasher.add(store.tensor);
+    hasher.add(store.sums_rows);
   }
   return hasher.finish();
 }

@@ -37,6 +37,8 @@ class Kernel {
   struct Store {
     NodeId node;
     int tensor;
+    // Whether it stores the sum of the rows for which the tensor has one place. Only on a GPU.
+    bool sums_rows = false;
   };
 
   // Works out its stage.
@@ -52,6 +54,7 @@ class Kernel {
   // An element is stored only after the last load of that element from any tensor, so a result may
   // take the place of an operand.
   void store(NodeId node, int tensor) { stores_.push_back({node, tensor}); }
+  void sum_rows_of(std::size_t store) { stores_[store].sums_rows = true; }
 
   const std::vector<Node>& nodes() const { return nodes_; }
   const std::vector<Store>& stores() const { return stores_; }

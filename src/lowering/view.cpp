@@ -1,6 +1,27 @@
 #include "lowering/view.h"
 
+#include <algorithm>
+
 namespace gradatim::lowering {
+namespace {
+
+// Offsets in a buffer, from the first byte to the one after the last.
+struct Span {
+  std::int64_t begin, end;
+};
+
+// With a period, it leaves out the axes whose steps are whole periods.
+Span span_of(const View& view, std::int64_t period = 0) {
+  Span span{view.address.offset, view.address.offset + view.element_bytes()};
+  for (int axis = 0; axis < view.type.rank(); ++axis) {
+    if (period != 0 && view.strides[axis] % period == 0) continue;
+    const std::int64_t reach = (view.type.shape[axis] - 1) * view.strides[axis];
+    (reach < 0 ? span.begin : span.end) += reach;
+  }
+  return span;
+}
+
+}  // namespace
 
 View View::dense(Address address, ir::Type type) {
   Strides strides = contiguous_strides(type.shape);
@@ -33,6 +54,22 @@ bool View::coincides_with(const View& other) const {
   return true;
 }
 
+bool View::may_overlap(const View& other) const {
+  if (address.buffer != other.address.buffer || type.numel() == 0 || other.type.numel() == 0)
+    return false;
+  const Span mine = span_of(*this);
+  const Span theirs = span_of(other);
+  if (mine.end <= theirs.begin || theirs.end <= mine.begin) return false;
+  // Columns of one matrix interleave, but take different parts of each row.
+  return std::ranges::none_of(strides, [&](std::int64_t period) {
+    if (period <= 0) return false;
+    const Span a = span_of(*this, period);
+    const Span b = span_of(other, period);
+    const std::int64_t distance = ((b.begin - a.begin) % period + period) % period;
+    return a.end - a.begin <= distance && distance + b.end - b.begin <= period;
+  });
+}
+
 View View::broadcast(const Shape& shape) const {
   View view{address, {type.dtype, shape}, strides};
   for (int axis = 0; axis < type.rank(); ++axis) {
@@ -56,6 +93,14 @@ View View::sliced(std::int64_t axis, std::int64_t start, std::int64_t size,
   view.address.offset += start * strides[axis];
   view.type.shape[axis] = size;
   view.strides[axis] *= step;
+  return view;
+}
+
+View View::in_chunks(int axis, std::int64_t start, std::int64_t count, std::int64_t length) const {
+  const bool is_broadcast = type.shape[axis] == 1;
+  View view = is_broadcast ? *this : sliced(axis, start, length, 1);
+  view.type.shape.insert(view.type.shape.begin() + axis, is_broadcast ? 1 : count);
+  view.strides.insert(view.strides.begin() + axis, view.strides[axis] * length);
   return view;
 }
 

@@ -27,10 +27,14 @@ struct View {
   std::int64_t distinct_bytes() const;
   // Whether every element is at the same place in both.
   bool coincides_with(const View& other) const;
+  // False only if they share no byte.
+  bool may_overlap(const View& other) const;
 
   View broadcast(const Shape& shape) const;
   View transposed(const ir::Integers& order) const;
   View sliced(std::int64_t axis, std::int64_t start, std::int64_t size, std::int64_t step) const;
+  // `count` chunks of an axis from position `start`, on a new axis before it.
+  View in_chunks(int axis, std::int64_t start, std::int64_t count, std::int64_t length) const;
   // One position on the first axis, which is dropped.
   View row(std::int64_t position) const;
   // Nothing if no strides can describe the result.

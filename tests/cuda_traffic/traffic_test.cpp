@@ -74,6 +74,29 @@ TEST(Traffic, SteadyStepsAreOneGraphAndStayWithinTheirPlan) {
   }
 }
 
+TEST(Traffic, TheReportCountsTheLaunchesAndTheirBytes) {
+  const Tensor x = evaluate(ones({kWidth, kWidth}));
+  Parameter weight(x * 2);
+  auto step = compile(
+      [&](const Tensor& input) {
+        const Tensor sums = cumsum(exp(input), 1);
+        const Scope scope("optimizer", Phase::update);
+        weight = weight - sums;
+      },
+      {.device = Device::cuda()});
+  step.prepare(x);
+  evaluate(weight.value());
+  const Counters before = counters();
+  step(x);
+  values(weight);
+  const Report report = step.report();
+  EXPECT_EQ(report.launches, 3);
+  EXPECT_EQ(counters().kernel_launches - before.kernel_launches, 3);
+  EXPECT_EQ(report.kernel_bytes_moved, 4 * kWeightBytes);
+  EXPECT_EQ(report.update_bytes_moved, 3 * kWeightBytes);
+  EXPECT_EQ(report.library_bytes_moved, 0);
+}
+
 TEST(Traffic, AnotherGpuReadsStateWhereItIsAndMovesItToWrite) {
   Buffer a(ones({kWidth}));
   const auto home = [&] { return detail::current_data(a)->device(); };

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
+#include <ranges>
+#include <utility>
 
-#include "backends/cuda/codegen/kernels.h"
+#include "backends/cuda/headroom.h"
 
 namespace gradatim::cuda {
 namespace {
@@ -16,128 +17,203 @@ using lowering::View;
 
 // A nest of more elements fills the card for longer than its launch takes.
 constexpr std::int64_t kBatchedElements = 1 << 20;
-// Moving a nest keeps temporaries alive for longer, so those must be no larger than this.
-constexpr std::int64_t kSmallBytes = 64 << 10;
 constexpr std::size_t kMostNests = 32;
+// Each of these adds its code to the kernel.
+constexpr std::size_t kMostDifferentNests = 4;
 // A kernel's parameters may take 4 KiB.
 constexpr std::size_t kMostArguments = 500;
 
-const lowering::Buffer& buffer_of(const CommandList& list, const View& view) {
-  return list.buffers[view.address.buffer];
+const LoopNest* nest_of(const Command& command) {
+  return std::get_if<LoopNest>(&command.operation);
 }
 
-bool can_batch(const Command& command) {
-  const auto* nest = std::get_if<LoopNest>(&command.operation);
-  return nest != nullptr && numel(nest->shape) <= kBatchedElements;
+Hash kernel_key(const LoopNest& nest, const CommandList& list, bool is_predicated) {
+  return loop_nest_kernel(nest.kernel, choose_tiling(nest, list), is_predicated, 1).source.key;
 }
 
-bool has_only_small_temporaries(const CommandList& list, const std::vector<View>& views) {
-  return std::ranges::all_of(views, [&](const View& view) {
-    const lowering::Buffer& buffer = buffer_of(list, view);
-    return buffer.space != lowering::Buffer::Space::arena || buffer.bytes <= kSmallBytes;
-  });
+// In one launch of its kernel.
+std::size_t most_nests(const LoopNest& nest) {
+  return std::min(kMostNests, kMostArguments / nest.tensors.size());
 }
 
-// The passes run each update as soon as its gradient is there, to free it. A small one can wait
-// until the end, where it finds others like it.
-void delay_small_updates(CommandList& list) {
-  std::set<int> read_later;
-  std::set<int> written_later;
-  std::vector<bool> can_wait(list.commands.size());
-  for (std::size_t i = list.commands.size(); i-- > 0;) {
-    const std::vector<View> reads = list.commands[i].reads();
-    const std::vector<View> writes = list.commands[i].writes();
-    const auto is_overwritten = [&](const View& view) {
-      return written_later.contains(view.address.buffer);
-    };
-    const auto is_final_state = [&](const View& view) {
-      return buffer_of(list, view).is_guarded && !read_later.contains(view.address.buffer) &&
-             !is_overwritten(view);
-    };
-    can_wait[i] = can_batch(list.commands[i]) && has_only_small_temporaries(list, reads) &&
-                  std::ranges::all_of(writes, is_final_state) &&
-                  std::ranges::none_of(reads, is_overwritten);
-    // Those that wait keep their order.
-    if (can_wait[i]) continue;
-    for (const View& view : reads) read_later.insert(view.address.buffer);
-    for (const View& view : writes) written_later.insert(view.address.buffer);
-  }
-  std::vector<Command> reordered;
-  for (const bool waits : {false, true}) {
-    for (std::size_t i = 0; i < can_wait.size(); ++i) {
-      if (can_wait[i] == waits) reordered.push_back(std::move(list.commands[i]));
-    }
-  }
-  list.commands = std::move(reordered);
+// After it, a run may be known to have failed.
+bool reveals_failure(const Command& command) {
+  const auto* collective = std::get_if<lowering::Collective>(&command.operation);
+  return command.may_fail() || (collective != nullptr &&
+                                collective->kind == lowering::Collective::Kind::error_all_reduce);
 }
 
 // Moves each nest up into the latest batch of its kernel, if nothing that it depends on is there or
-// after it.
+// after it. Given the commands in reverse, it moves them down.
 class Batcher {
  public:
-  explicit Batcher(const CommandList& list)
-      : list_(list), last_read_(list.buffers.size(), -1), last_write_(list.buffers.size(), -1) {}
+  Batcher(CommandList& list, bool is_reversed)
+      : list_(list),
+        is_reversed_(is_reversed),
+        headroom_(list),
+        reads_(list.buffers.size()),
+        writes_(list.buffers.size()) {}
 
-  void add(Command command) {
-    const std::vector<View> reads = command.reads();
-    const std::vector<View> writes = command.writes();
-    const bool stores_state = std::ranges::any_of(
-        writes, [&](const View& view) { return buffer_of(list_, view).is_guarded; });
-    int dependency = stores_state ? last_failure_ : -1;
-    for (const View& view : reads)
-      dependency = std::max(dependency, last_write_[view.address.buffer]);
-    for (const View& view : writes)
-      dependency =
-          std::max({dependency, last_read_[view.address.buffer], last_write_[view.address.buffer]});
-
-    auto batch = static_cast<int>(batches_.size());
-    if (can_batch(command)) {
-      const auto& nest = std::get<LoopNest>(command.operation);
-      const Hash key =
-          loop_nest_kernel(nest.kernel, choose_tiling(nest, list_), stores_state, 1).source.key;
-      int& latest = latest_.try_emplace(key, batch).first->second;
-      const bool is_next = latest + 1 == batch;
-      if (latest <= dependency || !(is_next || has_only_small_temporaries(list_, writes)))
-        latest = batch;
-      batch = latest;
-    }
-    for (const View& view : reads)
-      last_read_[view.address.buffer] = std::max(last_read_[view.address.buffer], batch);
-    for (const View& view : writes) last_write_[view.address.buffer] = batch;
-    if (command.may_fail()) last_failure_ = batch;
-    if (batch == std::ssize(batches_)) batches_.emplace_back();
-    batches_[batch].push_back(std::move(command));
-  }
-
-  std::vector<Command> finish() && {
+  void run() && {
+    for (int position = 0; position < std::ssize(list_.commands); ++position) add(position);
+    if (!is_reversed_) join_different_nests();
     std::vector<Command> commands;
-    for (std::vector<Command>& batch : batches_) {
-      const auto* nest = std::get_if<LoopNest>(&batch.front().operation);
-      const std::size_t most =
-          nest != nullptr ? std::min(kMostNests, kMostArguments / nest->tensors.size()) : 1;
-      for (std::size_t i = 0; i < batch.size(); ++i)
-        commands.emplace_back(std::move(batch[i])).is_concurrent = i % most != 0;
+    for (const Batch& batch : batches_) {
+      for (const int member : batch.members) {
+        commands.emplace_back(std::move(list_.commands[member])).is_concurrent =
+            member != batch.members.front();
+      }
     }
-    return commands;
+    list_.commands = std::move(commands);
   }
 
  private:
-  const CommandList& list_;
-  std::vector<std::vector<Command>> batches_;
-  // The rest are numbers of batches: by kernel, by buffer, and of the last command that may fail.
+  struct Batch {
+    // Positions in the list. All run at that of the first.
+    std::vector<int> members;
+    // The latest batch that a member depends on.
+    int dependency = -1;
+    bool stores_state = false;
+    std::size_t arguments = 0;
+  };
+
+  struct Access {
+    int batch;
+    // Nothing if it may be anywhere in the buffer, as in the rounds of a loop.
+    std::optional<View> view;
+  };
+  // For each buffer.
+  using Accesses = std::vector<std::vector<Access>>;
+
+  static int last_conflict(const Accesses& earlier, const std::vector<View>& views, bool is_exact) {
+    int last = -1;
+    for (const View& view : views) {
+      for (const Access& access : earlier[view.address.buffer] | std::views::reverse) {
+        if (access.batch > last && (!is_exact || !access.view || access.view->may_overlap(view)))
+          last = access.batch;
+      }
+    }
+    return last;
+  }
+
+  static void note(Accesses& accesses, const std::vector<View>& views, bool is_exact, int batch) {
+    for (const View& view : views)
+      accesses[view.address.buffer].push_back(
+          {batch, is_exact ? std::optional(view) : std::nullopt});
+  }
+
+  bool try_to_move(const std::vector<int>& members, const Batch& into) {
+    std::vector<View> views;
+    for (const int member : members) {
+      std::ranges::move(list_.commands[member].reads(), std::back_inserter(views));
+      std::ranges::move(list_.commands[member].writes(), std::back_inserter(views));
+    }
+    return headroom_.try_to_extend(views, into.members.front());
+  }
+
+  void add(int position) {
+    const Command& command = list_.commands[position];
+    const LoopNest* nest = nest_of(command);
+    const bool is_exact = nest != nullptr;
+    const std::vector<View> reads = command.reads();
+    const std::vector<View> writes = command.writes();
+    const bool stores_state = std::ranges::any_of(
+        writes, [&](const View& view) { return list_.buffers[view.address.buffer].is_guarded; });
+    const int dependency =
+        std::max({stores_state && !is_reversed_ ? last_failure_ : -1,
+                  last_conflict(writes_, reads, is_exact), last_conflict(reads_, writes, is_exact),
+                  last_conflict(writes_, writes, is_exact)});
+
+    auto number = static_cast<int>(batches_.size());
+    if (nest != nullptr && numel(nest->shape) <= kBatchedElements) {
+      int& latest =
+          latest_.try_emplace(kernel_key(*nest, list_, stores_state), number).first->second;
+      const bool joins = latest < number && latest > dependency &&
+                         batches_[latest].members.size() < most_nests(*nest) &&
+                         (try_to_move({position}, batches_[latest]) || latest + 1 == number);
+      number = latest = joins ? latest : number;
+    }
+    note(reads_, reads, is_exact, number);
+    note(writes_, writes, is_exact, number);
+    if (reveals_failure(command)) last_failure_ = number;
+    if (number == std::ssize(batches_)) batches_.push_back({.stores_state = stores_state});
+    Batch& batch = batches_[number];
+    batch.members.push_back(position);
+    batch.dependency = std::max(batch.dependency, dependency);
+    if (nest != nullptr) batch.arguments += nest->tensors.size();
+  }
+
+  bool is_pointwise(const Batch& batch) const {
+    const LoopNest* nest = nest_of(list_.commands[batch.members.front()]);
+    return nest != nullptr && !nest->axis;
+  }
+
+  void join_different_nests() {
+    for (int first = 0, next = 1; next < std::ssize(batches_); ++next) {
+      Batch& joined = batches_[first];
+      Batch& batch = batches_[next];
+      if (!is_pointwise(joined) || !is_pointwise(batch) || batch.dependency >= first ||
+          joined.stores_state != batch.stores_state ||
+          joined.members.size() + batch.members.size() > kMostDifferentNests ||
+          joined.arguments + batch.arguments > kMostArguments ||
+          !(try_to_move(batch.members, joined) || are_small(batch))) {
+        first = next;
+        continue;
+      }
+      joined.arguments += batch.arguments;
+      std::ranges::move(std::exchange(batch.members, {}), std::back_inserter(joined.members));
+    }
+  }
+
+  bool are_small(const Batch& batch) const {
+    return numel(nest_of(list_.commands[batch.members.front()])->shape) <= kBatchedElements;
+  }
+
+  CommandList& list_;
+  bool is_reversed_;
+  Headroom headroom_;
+  std::vector<Batch> batches_;
+  Accesses reads_;
+  Accesses writes_;
+  // Numbers of batches: the latest for each kernel, and that of the last command that may fail.
   std::map<Hash, int> latest_;
-  std::vector<int> last_read_;
-  std::vector<int> last_write_;
   int last_failure_ = -1;
 };
 
 }  // namespace
 
+// The passes run each update or sum as soon as it can, to free its operands. Later, it may find
+// others like it. The conversions of weights find theirs earlier.
 void batch_loop_nests(CommandList& list) {
-  delay_small_updates(list);
-  Batcher batcher(list);
-  for (Command& command : list.commands) batcher.add(std::move(command));
-  list.commands = std::move(batcher).finish();
+  std::ranges::reverse(list.commands);
+  Batcher(list, /*is_reversed=*/true).run();
+  std::ranges::reverse(list.commands);
+  Batcher(list, /*is_reversed=*/false).run();
+}
+
+BatchKernel kernel_of_batch(std::span<const Command> batch, const CommandList& list,
+                            bool is_predicated) {
+  const auto key_of = [&](const Command& command) {
+    return kernel_key(*nest_of(command), list, is_predicated);
+  };
+  std::vector<lowering::Address> arguments;
+  for (const Command& command : batch) {
+    for (const View& view : nest_of(command)->tensors) arguments.push_back(view.address);
+  }
+  if (std::ranges::count(batch, key_of(batch.front()), key_of) == std::ssize(batch)) {
+    // Long batches of any length share one kernel, which leaves less to compile.
+    const LoopNest& nest = *nest_of(batch.front());
+    const std::size_t places =
+        batch.size() <= kMostDifferentNests ? batch.size() : most_nests(nest);
+    arguments.resize(places * nest.tensors.size());
+    return {loop_nest_kernel(nest.kernel, choose_tiling(nest, list), is_predicated,
+                             static_cast<int>(places)),
+            std::move(arguments), static_cast<int>(batch.size())};
+  }
+  std::vector<TiledKernel> nests;
+  for (const Command& command : batch)
+    nests.push_back({nest_of(command)->kernel, choose_tiling(*nest_of(command), list)});
+  return {pointwise_nests_kernel(nests, is_predicated), std::move(arguments), 1};
 }
 
 }  // namespace gradatim::cuda

@@ -36,15 +36,6 @@ std::optional<std::int64_t> chunk_length(const LoopNest& nest, const lowering::C
   return wanted;
 }
 
-// `count` chunks from position `start`, on a new axis before `axis`.
-View in_chunks(View view, int axis, std::int64_t start, std::int64_t count, std::int64_t length) {
-  const bool is_broadcast = view.type.shape[axis] == 1;
-  if (!is_broadcast) view = view.sliced(axis, start, length, 1);
-  view.type.shape.insert(view.type.shape.begin() + axis, is_broadcast ? 1 : count);
-  view.strides.insert(view.strides.begin() + axis, view.strides[axis] * length);
-  return view;
-}
-
 // Builds a nest from the nodes of another that it turns out to need.
 class NestBuilder {
  public:
@@ -72,10 +63,10 @@ class NestBuilder {
   }
 
   void keep_stores(bool per_row) {
-    for (const auto& [node, tensor] : source_.kernel.stores()) {
-      if (source_.kernel.nodes()[node].per_row != per_row) continue;
-      const int value = node_for(node);
-      nest_.kernel.store(value, add_tensor(view_for_(source_.tensors[tensor])));
+    for (const Kernel::Store& store : source_.kernel.stores()) {
+      if (source_.kernel.nodes()[store.node].per_row != per_row) continue;
+      const int value = node_for(store.node);
+      nest_.kernel.store(value, add_tensor(view_for_(source_.tensors[store.tensor])));
     }
   }
 
@@ -134,14 +125,14 @@ class Splitter {
     Shape shape = with_row(length);
     shape.insert(shape.begin() + axis_, count);
     NestBuilder builder(nest_, shape, axis_ + 1, [&](const View& view) {
-      return in_chunks(view, axis_, first * length_, count, length);
+      return view.in_chunks(axis_, first * length_, count, length);
     });
     Kernel& kernel = builder.kernel();
     for (const auto& [id, partial] : partials_) {
       const Kernel::Node& node = nest_.kernel.nodes()[id];
       const int term = kernel.convert(builder.node_for(node.operands[0]), partial.type.dtype);
       kernel.store(kernel.apply(node.kind, {term}),
-                   builder.add_tensor(in_chunks(partial, axis_, first, count, 1)));
+                   builder.add_tensor(partial.in_chunks(axis_, first, count, 1)));
     }
     if (has_one_pass()) builder.keep_stores(/*per_row=*/false);
     add(std::move(builder), "in chunks", first == 0 ? command_.flops : 0);

@@ -3,6 +3,8 @@
 // A row takes one pass for each reduction that must wait for another, and the last pass makes the
 // stores. A thread that is past the end of the rows, or of its row, works on the last element and
 // drops the result, since all the lanes of a warp must reach a shuffle.
+#include <llvm/Analysis/VectorUtils.h>
+
 #include <map>
 
 #include "backends/cuda/codegen/gpu_emitter.h"
@@ -18,44 +20,57 @@ using lowering::Kernel;
 using Node = Kernel::Node;
 using Parameter = codegen::Emitter::Parameter;
 
-std::vector<Parameter> parameters_of(const Kernel& kernel, std::size_t tensors, int batch) {
-  std::vector<Parameter> all(tensors * batch, Parameter::pointer);
+void add_parameters(std::vector<Parameter>& all, const Kernel& kernel, const Tiling& tiling) {
+  const std::size_t first = all.size();
+  all.resize(first + tiling.is_vector.size(), Parameter::pointer);
   for (const Node& node : kernel.nodes()) {
-    for (int i = 0; node.role == Kernel::Role::counter && i < batch; ++i)
-      all[i * tensors + node.tensor] = Parameter::integer;
+    if (node.role == Kernel::Role::counter) all[first + node.tensor] = Parameter::integer;
   }
-  return all;
+}
+
+// Those of the nest that this block works on, of a batch whose nests have `count` each.
+std::vector<Value*> choose_arguments(GpuEmitter& out, std::size_t count, int batch) {
+  std::vector<llvm::AllocaInst*> chosen;
+  for (std::size_t i = 0; i < count; ++i) chosen.push_back(out.variable(out.parameter(i)));
+  if (batch > 1) {
+    // One jump, where a test for each place would cost more than a thread's own work.
+    auto* done = llvm::BasicBlock::Create(out.getContext(), "", out.function());
+    llvm::SwitchInst* places = out.CreateSwitch(out.place_in_batch(), done);
+    for (int place = 1; place < batch; ++place) {
+      out.SetInsertPoint(llvm::BasicBlock::Create(out.getContext(), "", out.function(), done));
+      places->addCase(out.getInt64(place), out.GetInsertBlock());
+      for (std::size_t i = 0; i < count; ++i)
+        out.CreateStore(out.parameter(place * count + i), chosen[i]);
+      out.CreateBr(done);
+    }
+    out.SetInsertPoint(done);
+  }
+  std::vector<Value*> arguments;
+  for (llvm::AllocaInst* argument : chosen) arguments.push_back(out.read(argument));
+  return arguments;
+}
+
+// Threads that share rows come in whole warps.
+std::int64_t threads_of(const Tiling& tiling) {
+  const std::int64_t threads = tiling.groups() * tiling.threads_per_row;
+  return tiling.threads_per_row == 1 ? threads : round_up(threads, kWarpSize);
 }
 
 class NestEmitter {
  public:
-  NestEmitter(llvm::Module& module, const std::string& name, const Kernel& kernel,
-              const Tiling& tiling, int batch)
-      : out_(module, name, parameters_of(kernel, tiling.is_vector.size(), batch),
-             tiling.threads_per_block),
+  NestEmitter(GpuEmitter& out, const Kernel& kernel, const Tiling& tiling,
+              std::vector<Value*> arguments)
+      : out_(out),
         kernel_(kernel),
         nodes_(kernel.nodes()),
         tiling_(tiling),
         vector_strides_((tiling.is_by_rows ? tiling.along : tiling.rows.back()).strides),
-        row_{.values = std::vector<Value*>(nodes_.size())} {
-    choose_arguments(batch);
-  }
+        starts_(std::move(arguments)) {}
 
-  void run(bool is_predicated) {
-    if (is_predicated) out_.return_if_failed();
-    find_row();
-    // Before anything is stored, since a result may take the place of an operand.
-    bool loads_row = false;
-    for (int id = 0; id < std::ssize(nodes_); ++id) {
-      if (nodes_[id].role != Kernel::Role::load || !nodes_[id].per_row) continue;
-      value_of(id, row_);
-      loads_row = true;
-    }
-    for (std::int64_t step = 0; tiling_.is_unrolled && step < tiling_.steps(); ++step)
-      unrolled_.push_back(piece_at(out_.number(step), step + 1 == tiling_.steps()));
-    for (int pass = 0; pass <= kernel_.last_pass(); ++pass) emit_pass(pass);
-    store_row(loads_row);
-    out_.CreateRetVoid();
+  // For a thread below `threads_of(tiling)`.
+  void run(Value* thread) {
+    find_row(thread);
+    tiling_.summed.extent > 1 ? emit_summed_rows() : emit_row();
   }
 
  private:
@@ -71,27 +86,13 @@ class NestEmitter {
 
   // ---- Where a thread works
 
-  void choose_arguments(int batch) {
-    const std::size_t count = tiling_.is_vector.size();
-    std::vector<llvm::AllocaInst*> chosen;
-    for (std::size_t i = 0; i < count; ++i) chosen.push_back(out_.variable(out_.parameter(i)));
-    for (int place = 1; place < batch; ++place) {
-      out_.when(out_.CreateICmpEQ(out_.place_in_batch(), out_.number(place)), [&] {
-        for (std::size_t i = 0; i < count; ++i)
-          out_.CreateStore(out_.parameter(place * count + i), chosen[i]);
-      });
-    }
-    for (llvm::AllocaInst* argument : chosen) starts_.push_back(out_.read(argument));
-  }
-
-  void find_row() {
+  void find_row(Value* thread) {
     const std::int64_t sharers = tiling_.threads_per_row;
     const std::int64_t threads = tiling_.groups() * sharers;
-    const bool fills_warps = sharers == 1 || threads % kWarpSize == 0;
-    Value* thread = out_.thread_below(fills_warps ? threads : round_up(threads, kWarpSize));
     auto [group, place] = out_.divide(thread, sharers, round_up(threads, kWarpSize));
     place_in_row_ = place;
-    if (!fills_warps) std::tie(group, row_.is_inside) = clamped(group, tiling_.groups());
+    if (threads_of(tiling_) > threads)
+      std::tie(group, row_.is_inside) = clamped(group, tiling_.groups());
     Loops loops = tiling_.rows;
     if (!tiling_.is_by_rows) {
       loops.back().extent /= tiling_.lanes;
@@ -123,7 +124,67 @@ class NestEmitter {
     out_.when(condition, body);
   }
 
+  std::vector<Piece> unrolled_pieces() {
+    std::vector<Piece> pieces;
+    for (std::int64_t step = 0; tiling_.is_unrolled && step < tiling_.steps(); ++step)
+      pieces.push_back(piece_at(out_.number(step), step + 1 == tiling_.steps()));
+    return pieces;
+  }
+
   // ---- Passes
+
+  void emit_row() {
+    row_.values.assign(nodes_.size(), nullptr);
+    // Before anything is stored, since a result may take the place of an operand.
+    bool loads_row = false;
+    for (int id = 0; id < std::ssize(nodes_); ++id) {
+      if (nodes_[id].role != Kernel::Role::load || !nodes_[id].per_row) continue;
+      value_of(id, row_);
+      loads_row = true;
+    }
+    unrolled_ = unrolled_pieces();
+    for (int pass = 0; pass <= kernel_.last_pass(); ++pass) emit_pass(pass);
+    store_row(loads_row);
+  }
+
+  // Each thread keeps the sums of its own columns in registers, from row to row.
+  void emit_summed_rows() {
+    struct Sum {
+      Kernel::Store store;
+      std::int64_t step;
+      llvm::AllocaInst* total;
+    };
+    std::vector<Sum> sums;
+    for (const Kernel::Store& store : kernel_.stores()) {
+      if (!store.sums_rows) continue;
+      Value* zero =
+          llvm::Constant::getNullValue(codegen::memory_type(out_, nodes_[store.node].dtype));
+      for (std::int64_t step = 0; step < tiling_.steps(); ++step)
+        sums.push_back({store, step, out_.variable(codegen::widened(out_, zero, tiling_.lanes))});
+    }
+
+    const std::vector<Value*> first_offsets = row_offsets_;
+    out_.loop(out_.number(tiling_.summed.extent), 1, [&](Value* turn) {
+      for (std::size_t i = 0; i < starts_.size(); ++i)
+        row_offsets_[i] =
+            out_.CreateAdd(first_offsets[i], out_.times(turn, tiling_.summed.strides[i]));
+      emit_row();
+      for (const auto& [store, step, total] : sums) {
+        Value* term = codegen::widened(out_, unrolled_[step].values[store.node], tiling_.lanes);
+        out_.CreateStore(out_.CreateFAdd(out_.read(total), term), total);
+      }
+      // The next row's reductions use the same shared memory.
+      if (tiling_.threads_per_row > kWarpSize) out_.sync_block();
+    });
+
+    row_offsets_ = first_offsets;
+    std::vector<Piece> pieces = unrolled_pieces();
+    for (const Sum& sum : sums) {
+      Piece& piece = pieces[sum.step];
+      piece.values[sum.store.node] = out_.read(sum.total);
+      when_inside(piece, [&] { emit_store(sum.store, piece); });
+    }
+  }
 
   void emit_pass(int pass) {
     std::map<int, llvm::AllocaInst*> totals;
@@ -148,7 +209,9 @@ class NestEmitter {
       }
       for (const Piece& piece : pieces) {
         when_inside(piece, [&] {
-          for (const Kernel::Store& store : stores) emit_store(store, piece);
+          for (const Kernel::Store& store : stores) {
+            if (!store.sums_rows) emit_store(store, piece);
+          }
         });
       }
     };
@@ -237,17 +300,29 @@ class NestEmitter {
     return value;
   }
 
+  // A vector of a wide dtype takes several accesses.
+  int lanes_per_access(DType dtype) const {
+    return std::min(tiling_.lanes, static_cast<int>(kVectorBytes / size_of(dtype)));
+  }
+
   Value* emit_load(const Node& node, const Piece& piece) {
     llvm::Type* element = codegen::memory_type(out_, node.dtype);
     const auto load_at = [&](llvm::Type* type, Value* offset) {
       return out_.load(type, out_.CreatePtrAdd(starts_[node.tensor], offset));
     };
-    Value* value =
-        tiling_.is_vector[node.tensor] && width_of(piece) > 1
-            ? load_at(llvm::FixedVectorType::get(element, tiling_.lanes),
-                      offset_of(node.tensor, piece, 0))
-            : by_lanes(node.tensor, piece, [&](Value* offset) { return load_at(element, offset); });
-    return codegen::from_memory(out_, node.dtype, value);
+    if (!tiling_.is_vector[node.tensor] || width_of(piece) == 1) {
+      return codegen::from_memory(
+          out_, node.dtype,
+          by_lanes(node.tensor, piece, [&](Value* offset) { return load_at(element, offset); }));
+    }
+    const int lanes = lanes_per_access(node.dtype);
+    std::vector<Value*> parts;
+    for (int lane = 0; lane < tiling_.lanes; lane += lanes) {
+      parts.push_back(
+          load_at(llvm::FixedVectorType::get(element, lanes), offset_of(node.tensor, piece, lane)));
+    }
+    return codegen::from_memory(
+        out_, node.dtype, parts.size() == 1 ? parts[0] : llvm::concatenateVectors(out_, parts));
   }
 
   void emit_store(const Kernel::Store& store, const Piece& piece) {
@@ -257,9 +332,15 @@ class NestEmitter {
     const auto address = [&](int lane) {
       return out_.CreatePtrAdd(starts_[store.tensor], offset_of(store.tensor, piece, lane));
     };
-    if (width == 1 || tiling_.is_vector[store.tensor]) return out_.store(value, address(0));
-    for (int lane = 0; lane < width; ++lane)
-      out_.store(out_.CreateExtractElement(value, lane), address(lane));
+    if (width == 1) return out_.store(value, address(0));
+    const int lanes =
+        tiling_.is_vector[store.tensor] ? lanes_per_access(nodes_[store.node].dtype) : 1;
+    for (int lane = 0; lane < width; lane += lanes) {
+      out_.store(lanes == 1
+                     ? out_.CreateExtractElement(value, lane)
+                     : out_.CreateShuffleVector(value, llvm::createSequentialMask(lane, lanes, 0)),
+                 address(lane));
+    }
   }
 
   // ---- Reductions
@@ -301,7 +382,7 @@ class NestEmitter {
     return reducer.result(across_threads(reducer, codegen::from_memory(out_, dtype, term), warps));
   }
 
-  GpuEmitter out_;
+  GpuEmitter& out_;
   const Kernel& kernel_;
   const std::vector<Node>& nodes_;
   const Tiling& tiling_;
@@ -325,12 +406,50 @@ GpuKernel loop_nest_kernel(const Kernel& kernel, const Tiling& tiling, bool is_p
   hasher.add(is_predicated);
   hasher.add(batch);
   const auto emit = [=](llvm::Module& module, const std::string& name) {
-    NestEmitter(module, name, kernel, tiling, batch).run(is_predicated);
+    std::vector<Parameter> parameters;
+    for (int place = 0; place < batch; ++place) add_parameters(parameters, kernel, tiling);
+    GpuEmitter out(module, name, std::move(parameters), tiling.threads_per_block);
+    NestEmitter nest(out, kernel, tiling, choose_arguments(out, tiling.is_vector.size(), batch));
+    if (is_predicated) out.return_if_failed();
+    nest.run(out.thread_below(threads_of(tiling)));
+    out.CreateRetVoid();
   };
   const char* kind = tiling.is_by_rows          ? "rows"
                      : tiling.along.extent == 1 ? "pointwise"
                                                 : "columns";
   return {kind, {hasher.finish(), emit}, tiling.blocks(), tiling.threads_per_block};
+}
+
+GpuKernel pointwise_nests_kernel(const std::vector<TiledKernel>& nests, bool is_predicated) {
+  Hasher hasher;
+  hasher.add(nests.size());
+  hasher.add(is_predicated);
+  int block = 0;
+  for (const auto& [kernel, tiling] : nests) {
+    hasher.add(kernel.hash());
+    tiling.hash_into(hasher);
+    block = std::max(block, tiling.threads_per_block);
+  }
+  const auto emit = [=](llvm::Module& module, const std::string& name) {
+    std::vector<Parameter> parameters;
+    for (const auto& [kernel, tiling] : nests) add_parameters(parameters, kernel, tiling);
+    GpuEmitter out(module, name, std::move(parameters), block);
+    if (is_predicated) out.return_if_failed();
+    unsigned next_parameter = 0;
+    std::int64_t first_thread = 0;
+    for (const TiledKernel& nest : nests) {
+      std::vector<Value*> arguments(nest.tiling.is_vector.size());
+      for (Value*& argument : arguments) argument = out.parameter(next_parameter++);
+      Value* thread = out.CreateSub(out.thread_in_grid(), out.number(first_thread));
+      out.when(out.CreateICmpULT(thread, out.number(threads_of(nest.tiling))),
+               [&] { NestEmitter(out, nest.kernel, nest.tiling, arguments).run(thread); });
+      first_thread += round_up(threads_of(nest.tiling), block);
+    }
+    out.CreateRetVoid();
+  };
+  std::int64_t blocks = 0;
+  for (const TiledKernel& nest : nests) blocks += ceil_div(threads_of(nest.tiling), block);
+  return {"pointwise", {hasher.finish(), emit}, blocks, block};
 }
 
 }  // namespace gradatim::cuda

@@ -15,11 +15,12 @@ constexpr std::int64_t kMostLanes = 8;
 constexpr int kUsualBlock = 256;
 // A thread of a larger block has too few registers.
 constexpr std::int64_t kLargestBlock = 512;
-// More threads share a row only when each would otherwise have more vectors than this.
+// More threads share a row only when each would otherwise have more vectors or elements than this.
 constexpr std::int64_t kUsualSteps = 6;
+constexpr std::int64_t kUsualElements = 24;
 // The registers that the values of a row may take, in all the threads of a block and in one.
-constexpr std::int64_t kBlockRegisters = 24 << 10;
-constexpr std::int64_t kThreadRegisters = 96;
+constexpr std::int64_t kBlockRegisters = 36 << 10;
+constexpr std::int64_t kThreadRegisters = 144;
 
 bool is_in_memory(const View& view) { return view.address.buffer != lowering::Address::kNoBuffer; }
 
@@ -47,13 +48,12 @@ void choose_vectors(Tiling& tiling, const LoopNest& nest, const lowering::Comman
   const auto is_dense = [&](std::size_t i) {
     return is_in_memory(nest.tensors[i]) && loop.strides[i] == nest.tensors[i].element_bytes();
   };
-  std::int64_t widest = 0;
+  std::int64_t narrowest = kVectorBytes;
   for (std::size_t i = 0; i < nest.tensors.size(); ++i) {
-    if (is_dense(i)) widest = std::max(widest, nest.tensors[i].element_bytes());
+    if (is_dense(i)) narrowest = std::min(narrowest, nest.tensors[i].element_bytes());
   }
-  if (widest > 0)
-    tiling.lanes =
-        static_cast<int>(std::gcd(std::min(kVectorBytes / widest, kMostLanes), loop.extent));
+  tiling.lanes =
+      static_cast<int>(std::gcd(std::min(kVectorBytes / narrowest, kMostLanes), loop.extent));
 
   for (std::size_t i = 0; i < nest.tensors.size(); ++i) {
     std::int64_t alignment = is_dense(i) ? list.alignment_of(nest.tensors[i]) : 1;
@@ -61,27 +61,50 @@ void choose_vectors(Tiling& tiling, const LoopNest& nest, const lowering::Comman
       if (&other != &loop) alignment = std::gcd(alignment, other.strides[i]);
     }
     if (!tiling.is_by_rows) alignment = std::gcd(alignment, tiling.along.strides[i]);
-    tiling.is_vector.push_back(is_dense(i) && alignment % (tiling.lanes * loop.strides[i]) == 0);
+    alignment = std::gcd(alignment, tiling.summed.strides[i]);
+    const std::int64_t access = std::min(tiling.lanes * loop.strides[i], kVectorBytes);
+    tiling.is_vector.push_back(is_dense(i) && alignment % access == 0);
   }
 }
 
-int threads_for_row(std::int64_t pieces) {
+int threads_for_row(const Tiling& tiling) {
+  const std::int64_t pieces = tiling.pieces();
+  const std::int64_t steps = std::min(kUsualSteps, kUsualElements / tiling.lanes);
   const std::int64_t wanted =
       pieces <= kWarpSize
           ? pieces
-          : std::clamp<std::int64_t>(ceil_div(pieces, kUsualSteps), kWarpSize, kLargestBlock);
+          : std::clamp<std::int64_t>(ceil_div(pieces, steps), kWarpSize, kLargestBlock);
   return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(wanted)));
 }
 
 bool fits_registers(const Tiling& tiling, const Kernel& kernel) {
   // One more for the values that are computed from the loads.
-  std::int64_t words = 1;
+  std::int64_t words = 1 + std::ranges::count(kernel.stores(), true, &Kernel::Store::sums_rows);
   for (const Kernel::Node& node : kernel.nodes()) {
     if (node.role == Kernel::Role::load && !node.per_row && tiling.along.strides[node.tensor] != 0)
       words += size_of(node.dtype) == 8 ? 2 : 1;
   }
   const std::int64_t room = std::min(kThreadRegisters, kBlockRegisters / tiling.threads_per_block);
   return tiling.steps() <= kUsualSteps && tiling.steps() * tiling.lanes * words <= room;
+}
+
+void choose_block(Tiling& tiling, const Kernel& kernel) {
+  // Threads that take several rows are few, and need small blocks to reach all of the card.
+  const std::int64_t usual = tiling.summed.extent > 1 ? 2 * kWarpSize : kUsualBlock;
+  const std::int64_t all = round_up(tiling.groups() * tiling.threads_per_row, kWarpSize);
+  tiling.threads_per_block = tiling.threads_per_row > kWarpSize
+                                 ? tiling.threads_per_row
+                                 : static_cast<int>(std::min(usual, all));
+  tiling.is_unrolled = tiling.steps() <= 1 || fits_registers(tiling, kernel);
+}
+
+// The axis along which a store sums rows.
+std::optional<int> summed_axis(const LoopNest& nest) {
+  const std::vector<Kernel::Store>& stores = nest.kernel.stores();
+  const auto store = std::ranges::find(stores, true, &Kernel::Store::sums_rows);
+  if (store == stores.end()) return std::nullopt;
+  return std::ranges::mismatch(nest.shape, nest.tensors[store->tensor].type.shape).in1 -
+         nest.shape.begin();
 }
 
 }  // namespace
@@ -96,14 +119,17 @@ void hash_into(Hasher& hasher, const Loops& loops) {
 
 void Tiling::hash_into(Hasher& hasher) const {
   cuda::hash_into(hasher, rows);
-  cuda::hash_into(hasher, {along});
+  cuda::hash_into(hasher, {along, summed});
   hasher.add(std::vector<int>{is_by_rows, lanes, threads_per_row, threads_per_block, is_unrolled});
   hasher.add(std::vector<int>(is_vector.begin(), is_vector.end()));
 }
 
 Tiling choose_tiling(const LoopNest& nest, const lowering::CommandList& list) {
   Tiling tiling{.rows = loops_over(nest.shape, nest.tensors),
-                .along = Loop::once(nest.tensors.size())};
+                .along = Loop::once(nest.tensors.size()),
+                .summed = Loop::once(nest.tensors.size())};
+  if (const std::optional<int> axis = summed_axis(nest))
+    std::swap(tiling.summed, tiling.rows[*axis]);
   if (nest.axis) {
     tiling.along = tiling.rows[*nest.axis];
     tiling.rows.erase(tiling.rows.begin() + *nest.axis);
@@ -116,13 +142,14 @@ Tiling choose_tiling(const LoopNest& nest, const lowering::CommandList& list) {
   tiling.is_by_rows = tiling.along.extent > 1 && dense_bytes(nest, tiling.along, last) >=
                                                      dense_bytes(nest, last, tiling.along);
   choose_vectors(tiling, nest, list);
-  if (tiling.is_by_rows) tiling.threads_per_row = threads_for_row(tiling.pieces());
-  tiling.threads_per_block =
-      tiling.threads_per_row > kWarpSize
-          ? tiling.threads_per_row
-          : static_cast<int>(std::min<std::int64_t>(
-                kUsualBlock, round_up(tiling.groups() * tiling.threads_per_row, kWarpSize)));
-  tiling.is_unrolled = tiling.steps() <= 1 || fits_registers(tiling, nest.kernel);
+  if (tiling.is_by_rows) tiling.threads_per_row = threads_for_row(tiling);
+  choose_block(tiling, nest.kernel);
+  // Sums of rows have to stay in registers.
+  while (tiling.summed.extent > 1 && tiling.is_by_rows && !tiling.is_unrolled &&
+         tiling.threads_per_row < kLargestBlock) {
+    tiling.threads_per_row *= 2;
+    choose_block(tiling, nest.kernel);
+  }
   return tiling;
 }
 

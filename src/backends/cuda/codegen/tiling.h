@@ -1,6 +1,6 @@
 // How the threads of a GPU share a loop nest. There are three ways:
 //
-//   pointwise   each thread has one vector of up to 16 bytes
+//   pointwise   each thread has one vector, in which the narrowest tensor takes up to 16 bytes
 //   by rows     a few lanes, a warp or a block have one row, in vectors along it
 //   by columns  each thread has one vector of neighbouring rows, and walks along them
 #pragma once
@@ -20,10 +20,12 @@ struct Tiling {
   // The loop along a row runs once in a pointwise nest.
   Loops rows;
   Loop along;
+  // The rows that the same threads take in turn, for a store that sums them. Otherwise just one.
+  Loop summed;
   // Vectors lie along the row, or else along the last of `rows`. Their width divides that loop.
   bool is_by_rows = false;
   int lanes = 1;
-  // For each tensor: whether a vector of it is one aligned access.
+  // For each tensor: whether a vector of it is aligned, and needs no access for each lane.
   std::vector<bool> is_vector;
   int threads_per_row = 1;
   int threads_per_block = 1;
