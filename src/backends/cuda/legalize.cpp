@@ -1,6 +1,7 @@
 #include "backends/cuda/legalize.h"
 
 #include "backends/cuda/batches.h"
+#include "backends/cuda/column_sums.h"
 
 #include <algorithm>
 
@@ -21,6 +22,7 @@ bool has_nothing_to_do(const Command& command) {
 }
 
 void legalize_list(CommandList& list, bool may_fail) {
+  start_column_sums_in_rows(list);
   rewrite(list, [&](CommandBuilder& out, Command command) {
     const Legalizer legalizer{out, may_fail};
     const Command::Operation& operation = command.operation;

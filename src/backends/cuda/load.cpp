@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/batches.h"
 #include "base/error.h"
 
 namespace gradatim::cuda {
@@ -62,19 +63,13 @@ void load(Loader& loader, Command& command, const Repeat& repeat) {
 
 // They share one launch.
 void load_loop_nests(Loader& loader, std::span<Command> batch) {
-  std::vector<Address> arguments;
   for (Command& command : batch) {
-    for (const View& view : std::get<lowering::LoopNest>(command.operation).tensors)
-      arguments.push_back(view.address);
     if (command.is_concurrent) command.name += " (in the launch above)";
   }
   Command& first = batch.front();
-  const auto& nest = std::get<lowering::LoopNest>(first.operation);
-  const auto count = static_cast<int>(batch.size());
-  loader.launch(first,
-                loop_nest_kernel(nest.kernel, choose_tiling(nest, loader.list),
-                                 loader.is_predicated(first), count),
-                std::move(arguments), count);
+  auto [kernel, arguments, grids] =
+      kernel_of_batch(batch, loader.list, loader.is_predicated(first));
+  loader.launch(first, std::move(kernel), std::move(arguments), grids);
 }
 
 // Returns Plan::first_launches.

@@ -155,8 +155,8 @@ class LoopEmitter {
       if (pass <= last_pass_) emit_pass(pass, rows);
     }
     for_each_row(rows, [&](const Row& row) {
-      for (const auto& [node, tensor] : kernel_.stores()) {
-        if (nodes_[node].per_row) store(node, tensor, nullptr, row.lanes);
+      for (const Kernel::Store& kept : kernel_.stores()) {
+        if (nodes_[kept.node].per_row) store(kept.node, kept.tensor, nullptr, row.lanes);
       }
     });
   }
@@ -189,7 +189,7 @@ class LoopEmitter {
           if (needed[id]) values_[id] = compute(nodes_[id], column, lanes);
         }
         for (const auto& [id, total] : row.totals) accumulate(nodes_[id], total, lanes);
-        for (const auto& [node, tensor] : stores) store(node, tensor, column, lanes);
+        for (const Kernel::Store& kept : stores) store(kept.node, kept.tensor, column, lanes);
       });
     });
     for_each_row(rows, [&](Row& row) {

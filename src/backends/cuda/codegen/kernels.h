@@ -28,6 +28,14 @@ struct GpuKernel {
 GpuKernel loop_nest_kernel(const lowering::Kernel& kernel, const Tiling& tiling, bool is_predicated,
                            int batch);
 
+struct TiledKernel {
+  lowering::Kernel kernel;
+  Tiling tiling;
+};
+
+// (tensors...), for each of several different pointwise nests. Each has blocks of its own.
+GpuKernel pointwise_nests_kernel(const std::vector<TiledKernel>& nests, bool is_predicated);
+
 // A walk over indices. Loops have strides for the table, the indices and the other tensor.
 struct Indexing {
   DType dtype;
