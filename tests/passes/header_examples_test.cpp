@@ -9,6 +9,8 @@
 #include "backends/cuda/passes/join_products.h"
 #include "backends/cuda/passes/long_loops.h"
 #include "backends/cuda/passes/on_chip.h"
+#include "backends/cuda/passes/round_products.h"
+#include "backends/cuda/passes/saved_weights.h"
 #include "passes/composites/accumulate.h"
 #include "passes/composites/long_products.h"
 #include "passes/composites/precision.h"
@@ -17,6 +19,7 @@
 #include "passes/fusion/fuse.h"
 #include "passes/fusion/reductions.h"
 #include "passes/memory/barriers.h"
+#include "passes/memory/cheap_ops.h"
 #include "passes/memory/indices.h"
 #include "passes/memory/partition.h"
 #include "passes/memory/unused_results.h"
@@ -68,6 +71,8 @@ std::map<std::string, std::vector<Pass>> passes_with_examples() {
       {"backends/cuda/passes/join_products.h", {cuda::join_products}},
       {"backends/cuda/passes/long_loops.h", {cuda::chunk_long_loops}},
       {"backends/cuda/passes/on_chip.h", {cuda::split_into_blocks}},
+      {"backends/cuda/passes/round_products.h", {cuda::round_products}},
+      {"backends/cuda/passes/saved_weights.h", {cuda::save_converted_weights}},
       {"passes/composites/accumulate.h", {accumulate_products}},
       {"passes/composites/composites.h", {[](G g) { return expand_composites(g, {}, 1); }}},
       {"passes/composites/long_products.h", {split_long_products}},
@@ -76,6 +81,7 @@ std::map<std::string, std::vector<Pass>> passes_with_examples() {
       {"passes/fusion/fuse.h", {[](G g) { return fuse(g, {}); }}},
       {"passes/fusion/reductions.h", {split_reductions}},
       {"passes/memory/barriers.h", {guard_recomputation}},
+      {"passes/memory/cheap_ops.h", {repeat_cheap_ops}},
       {"passes/memory/indices.h", {mark_checked_indices}},
       {"passes/memory/partition.h", {[](G g) { return partition(g, 1, 1).forward; }}},
       {"passes/memory/recompute.h", {[](G g) { return recompute(g, Saved(g.value_count())); }}},

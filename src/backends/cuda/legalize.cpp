@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "backends/cuda/batches.h"
+#include "backends/cuda/column_sums.h"
+#include "backends/cuda/fold_copies.h"
 #include "backends/cuda/on_chip.h"
 
 namespace gradatim::cuda {
@@ -22,6 +24,7 @@ bool has_nothing_to_do(const Command& command) {
 }
 
 void legalize_list(CommandList& list, bool may_fail, bool is_on_chip) {
+  if (!is_on_chip) start_column_sums_in_rows(list);
   rewrite(list, [&](CommandBuilder& out, Command command) {
     const Legalizer legalizer{out, may_fail, is_on_chip};
     const Command::Operation& operation = command.operation;

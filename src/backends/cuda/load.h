@@ -48,8 +48,8 @@ struct Loader {
   std::function<void(GpuKernel, std::vector<Address> arguments)> inline_kernel;
 };
 
-// Of any kind but a loop nest.
-void load_command(Loader& loader, Command& command);
+// Returns Plan::first_launches.
+std::vector<std::size_t> load_commands(Loader& loader, std::span<Command> commands);
 
 void load(Loader& loader, Command& command, const lowering::Matmul& matmul);
 void load(Loader& loader, Command& command, const lowering::Attention& attention);
@@ -59,5 +59,6 @@ void load(Loader& loader, Command& command, const lowering::ScatterAdd& scatter)
 void load(Loader& loader, Command& command, const lowering::Cumsum& cumsum);
 void load(Loader& loader, Command& command, const lowering::Sort& sort);
 void load(Loader& loader, Command& command, const lowering::Collective& collective);
+void load(Loader& loader, Command& command, const lowering::Repeat& repeat);
 
 }  // namespace gradatim::cuda

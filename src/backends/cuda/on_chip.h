@@ -5,10 +5,6 @@
 
 namespace gradatim::cuda {
 
-// Where one nest stores a value and a later one only copies it, the first stores it there too. That
-// saves a barrier, and a trip through shared memory.
-void fold_copies(lowering::CommandList& list);
-
 // Lets a block's temporaries lie in shared memory. If they turn out too large for that, each block
 // has its own part of the command's scratch.
 void use_shared_memory(lowering::Repeat& native);
