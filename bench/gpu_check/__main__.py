@@ -32,14 +32,14 @@ RANDOM_GRAPHS = GoogleTests(
     ON_THE_GPU | {"GRADATIM_FUZZ_COUNT": "800"},
 )
 TRAINER_TESTS = PythonTests(ROOT / "tests/python/test_device_cuda.py")
+RANK_TESTS = PythonTests(ROOT / "tests/python/test_device_cuda_ranks.py")
 PYTORCH_TESTS = PythonTests(ROOT / "tests/python/torch_cuda_checks.py")
 # Of each suite.
 SANITIZED_TESTS, QUICK_TESTS = 24, 4
 # The names of generated kernels. Instrumenting NVIDIA's too would be slow, and blame us for theirs.
 OUR_KERNELS = "regex=^[a-z_]+_[0-9a-f]{8}$"
-# Without those that are large only to cross a threshold on the host.
 SANITIZED_DEVICE_TESTS = dataclasses.replace(
-    DEVICE_TESTS, filter="GpuKernels.*:GpuSteps.*:GpuFailures.*-*TooLongForAGraph"
+    DEVICE_TESTS, filter="GpuKernels.*:GpuSteps.*:GpuFailures.*:GpuScans.*"
 )
 # Each process has a context, and loads cuBLASLt and cuDNN.
 MIB_PER_JOB = 2048
@@ -107,6 +107,14 @@ def suite_parts(bench: Bench, cards: int, jobs: int) -> list[Part]:
             return Result(Status.SKIPPED, f"{sys.executable} has no pytest")
         return test(session, TRAINER_TESTS)
 
+    def test_ranks(session: Session) -> Result:
+        if cards < 2:
+            return Result(Status.SKIPPED, "the machine has one GPU")
+        if importlib.util.find_spec("pytest") is None:
+            return Result(Status.SKIPPED, f"{sys.executable} has no pytest")
+        # Two jobs that share cards could each wait for the other's kernels.
+        return run_suites(session, [RANK_TESTS], 1, QUICK_TESTS if quick else None)
+
     def test_pytorch(session: Session) -> Result:
         cause = why_no_pytorch_tests(is_simulated)
         return Result(Status.SKIPPED, cause) if cause else test(session, PYTORCH_TESTS)
@@ -132,6 +140,7 @@ def suite_parts(bench: Bench, cards: int, jobs: int) -> list[Part]:
         Part("Op cases", 70, lambda session: test(session, OPS)),
         Part("Random graphs", 55, lambda session: test(session, RANDOM_GRAPHS)),
         Part("Trainer tests", 60, test_trainer),
+        Part("Rank tests", 50, test_ranks),
         Part("PyTorch tests", 90, test_pytorch),
         # Some tests make the driver refuse a call, which memcheck would count as an error.
         Part("memcheck", 35, lambda s: sanitize(s, "memcheck", "--report-api-errors", "no")),
