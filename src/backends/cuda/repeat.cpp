@@ -77,7 +77,8 @@ Launches load_body(const Loader& outer, const Repeat& repeat) {
     load_commands(loader, run);
     if (fixed > 0 && count_nodes(loader.launches) >= kLeastReplayedNodes) {
       const std::set<int> buffers = buffers_of(run);
-      all.push_back(make_replay_launch(std::move(loader.launches), {buffers.begin(), buffers.end()}));
+      all.push_back(
+          make_replay_launch(std::move(loader.launches), {buffers.begin(), buffers.end()}));
     } else {
       std::ranges::move(loader.launches, std::back_inserter(all));
     }

@@ -313,15 +313,16 @@ class NestEmitter {
   Value* emit_load(const Node& node, const Piece& piece) {
     llvm::Type* element = codegen::memory_type(out_, node.dtype);
     if (!tiling_.is_vector[node.tensor] || width_of(piece) == 1) {
-      return codegen::from_memory(
-          out_, node.dtype,
-          by_lanes(node.tensor, piece, [&](Value* offset) { return load_at(node.tensor, element, offset); }));
+      return codegen::from_memory(out_, node.dtype,
+                                  by_lanes(node.tensor, piece, [&](Value* offset) {
+                                    return load_at(node.tensor, element, offset);
+                                  }));
     }
     const int lanes = lanes_per_access(node.dtype);
     std::vector<Value*> parts;
     for (int lane = 0; lane < tiling_.lanes; lane += lanes) {
-      parts.push_back(
-          load_at(node.tensor, llvm::FixedVectorType::get(element, lanes), offset_of(node.tensor, piece, lane)));
+      parts.push_back(load_at(node.tensor, llvm::FixedVectorType::get(element, lanes),
+                              offset_of(node.tensor, piece, lane)));
     }
     return codegen::from_memory(
         out_, node.dtype, parts.size() == 1 ? parts[0] : llvm::concatenateVectors(out_, parts));
@@ -426,12 +427,9 @@ GpuKernel loop_nest_kernel(const Kernel& kernel, const Tiling& tiling, bool is_p
   const char* kind = tiling.is_by_rows          ? "rows"
                      : tiling.along.extent == 1 ? "pointwise"
                                                 : "columns";
-  return {kind,
-          {hasher.finish(), emit},
-          tiling.blocks(),
-          tiling.threads_per_block,
-          threads_of(tiling),
-          work};
+  return {
+      kind, {hasher.finish(), emit}, tiling.blocks(), tiling.threads_per_block, threads_of(tiling),
+      work};
 }
 
 GpuKernel pointwise_nests_kernel(const std::vector<TiledKernel>& nests, bool is_predicated) {
