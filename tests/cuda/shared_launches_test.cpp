@@ -43,6 +43,21 @@ TEST(GpuColumnSums, NeedNoPassOfTheirOwn) {
   }
 }
 
+TEST(GpuColumnSums, AreTakenSeveralAtOnceAndOfEightRows) {
+  oracle::Dice dice(4);
+  const auto input = [&](const Shape& shape) {
+    return oracle::to_tensor(dice.array({DType::f32, shape}, -1, 1));
+  };
+  checked_report({input({2, 6, 40}), input({2, 6, 40})}, [](const std::vector<Tensor>& x) {
+    std::vector<Tensor> results = rows_and_column_sums(x);
+    results.push_back(sum(x[0] - x[1], {0, 1}));
+    return results;
+  });
+  const Shape tall{8200, 25};
+  EXPECT_LT(checked_report({input(tall), input(tall)}, rows_and_column_sums).kernel_bytes_moved,
+            3.4 * 4 * numel(tall));
+}
+
 TEST(GpuColumnSums, KeepTheirPassForOddOrLongRowsAndTermsThatAreKept) {
   oracle::Dice dice(2);
   for (const Shape& shape : {Shape{7, 24}, {2, 24}, {4, 4100}, {8, 24}}) {
@@ -113,7 +128,7 @@ TEST(GpuBatches, TakeViewsForDisjointOnlyIfTheyAre) {
   EXPECT_GT(interleaved, 100);
 }
 
-TEST(GpuBf16, GivesTheGradientsOfF32AndTheSameBitsUnderABudget) {
+TEST(GpuBf16, GivesTheGradientsOfF32AndRoundsAlikeUnderABudget) {
   for (const auto& [family, has_adapters] :
        {std::pair{Family::llama, false}, {Family::llama, true}, {Family::gpt2, false}}) {
     const auto model = small_model(family);
@@ -138,7 +153,8 @@ TEST(GpuBf16, GivesTheGradientsOfF32AndTheSameBitsUnderABudget) {
 
     options.memory_budget = fastest.tradeoffs().back().peak_bytes;
     EXPECT_LT(options.memory_budget, fastest.report().peak_bytes());
-    EXPECT_EQ(values(compile(gradients, options)()), values(found));
+    // Only the order of sums in f32 may differ.
+    EXPECT_THAT(values(compile(gradients, options)()), near(values(found), 1e-6));
   }
 }
 

@@ -20,7 +20,7 @@ constexpr std::size_t kTotalOperand = 2;
 constexpr int kMostRoundedTerms = 4;
 
 // For each value, whether it is a product or a sum of them that may be rounded.
-std::vector<bool> find_activations(const ir::Graph& graph) {
+std::vector<bool> find_activations(const ir::Graph& graph, const std::vector<int>& uses) {
   std::vector<int> terms(graph.value_count(), 1);
   for (const Op& op : graph.ops()) {
     if (is_contract_add(op)) terms[op.result()] += terms[op.operands[kTotalOperand]];
@@ -41,7 +41,8 @@ std::vector<bool> find_activations(const ir::Graph& graph) {
       const bool is_total = is_contract_add(op) && i == kTotalOperand;
       if (leads || (!is_total && (op.kind == OpKind::contract || op.body != nullptr)))
         leads_to_product[operand] = true;
-      if (op.kind == OpKind::reduce_sum || (is_total && !found[op.result()]))
+      if ((op.kind == OpKind::reduce_sum && uses[operand] == 1) ||
+          (is_total && !found[op.result()]))
         stays_wide[passes::behind_views(graph, operand)] = true;
     }
   }
@@ -54,7 +55,7 @@ class ProductRounder {
       : graph_(graph),
         out_(graph),
         uses_(passes::count_uses(graph)),
-        is_activation_(find_activations(graph)),
+        is_activation_(find_activations(graph, uses_)),
         narrow_(graph.value_count(), ir::kNoValue),
         terms_(graph.value_count()) {}
 
