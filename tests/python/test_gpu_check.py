@@ -318,5 +318,5 @@ def test_with_no_gpu_every_row_fails_with_the_cause(tmp_path):
     env = {"PATH": os.defpath, "PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": ""}
     result = subprocess.run([launcher], cwd=tmp_path, env=env, capture_output=True, text=True)
     rows = [line for line in result.stdout.splitlines() if line.startswith("|")][2:]
-    assert (result.returncode, len(rows)) == (1, 19)
+    assert (result.returncode, len(rows)) == (1, 20)
     assert all("FAILED" in row and ("libcuda.so.1" in row or "cuInit" in row) for row in rows)
