@@ -15,8 +15,6 @@ namespace {
 
 using Operands = std::span<const Type* const>;
 
-constexpr std::int64_t kMaxParts = 4096;
-
 void require(bool condition, std::string_view what) {
   if (!condition) fail("{}", what);
 }

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "ir/contraction.h"
+#include "ir/infer.h"
 #include "passes/core/rewriter.h"
 #include "passes/scan/parts.h"
 
@@ -26,7 +27,6 @@ constexpr std::size_t kMostInlinedOps = 4000;
 // A kernel's parameters may take 4 KiB.
 constexpr std::size_t kMostScanTensors = 500;
 constexpr std::size_t kMostCuts = 3;
-constexpr std::int64_t kMostPartsOfCut = 4096;
 
 // A step is quickest with one element for each thread, and a block for each multiprocessor.
 constexpr std::int64_t kMultiprocessors = 128;
@@ -100,8 +100,8 @@ std::vector<Cut> choose_cuts(const ir::Scan& scan) {
     // A value that is not cut may stay too large, so more parts count only while they help.
     std::int64_t least = work_of(scan, cuts).most_elements;
     std::int64_t best = 1;
-    for (std::int64_t parts = 2;
-         least > wanted && parts <= std::min(cut.rows.rows, kMostPartsOfCut); ++parts) {
+    for (std::int64_t parts = 2; least > wanted && parts <= std::min(cut.rows.rows, ir::kMaxParts);
+         ++parts) {
       if (cut.rows.rows % parts != 0) continue;
       cut.parts = parts;
       const std::int64_t elements = work_of(scan, cuts).most_elements;
