@@ -111,12 +111,15 @@ TEST(GpuScans, ASmallScanInACellJoinsItsKernel) {
 }
 
 TEST(GpuScans, AWideCellKeepsItsProductsInTheLibrary) {
-  const Recurrence cell(cells::lstm, {{512, 2048}, {512, 2048}, {2048}}, {{2, 512}}, 6);
+  const Recurrence cell(cells::lstm, {{160, 640}, {160, 640}, {640}}, {{2, 160}}, 3);
   const std::string plan = cell.plan();
   EXPECT_EQ(scan_kernels_in(plan), 0);
   // One in each step, each way. Those of the xs and of the weights' gradients are outside.
   EXPECT_EQ(count_of(plan, "| 0: matmul") + count_of(plan, "| 1: matmul"), 2) << plan;
   EXPECT_EQ(count_of(plan, "(cuBLASLt)"), 6) << plan;
+  // All the rest of a step is one kernel.
+  EXPECT_EQ(count_of(plan, "  | "), 4) << plan;
+  compare_devices(cell, 1e-4);
 }
 
 TEST(GpuScans, SnapshotsFitABudget) {

@@ -18,6 +18,7 @@
 #include "passes/fusion/duplicate.h"
 #include "passes/fusion/fuse.h"
 #include "passes/fusion/reductions.h"
+#include "passes/fusion/slices.h"
 #include "passes/memory/barriers.h"
 #include "passes/memory/cheap_ops.h"
 #include "passes/memory/indices.h"
@@ -80,6 +81,7 @@ std::map<std::string, std::vector<Pass>> passes_with_examples() {
       {"passes/fusion/duplicate.h", {duplicate_cheap_ops}},
       {"passes/fusion/fuse.h", {[](G g) { return fuse(g, {}); }}},
       {"passes/fusion/reductions.h", {split_reductions}},
+      {"passes/fusion/slices.h", {slice_operands}},
       {"passes/memory/barriers.h", {guard_recomputation}},
       {"passes/memory/cheap_ops.h", {repeat_cheap_ops}},
       {"passes/memory/indices.h", {mark_checked_indices}},

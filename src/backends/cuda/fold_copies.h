@@ -5,7 +5,8 @@
 namespace gradatim::cuda {
 
 // Where one nest stores a value and a later one only copies it, the first stores it there too.
-// Within a scan's kernel that saves a barrier, and a trip through shared memory.
+// That saves a launch in each step of a scan, or a barrier in its kernel. No store may sum rows
+// yet.
 //
 //   t = tanh(x); y = copy(t)
 //

@@ -42,6 +42,8 @@ void legalize_list(CommandList& list, bool may_fail, bool is_on_chip) {
     if (std::holds_alternative<Sort>(operation))
       return legalize_sort(legalizer, std::move(command));
     if (auto* repeat = std::get_if<Repeat>(&command.operation)) {
+      // On chip that waits until the products are nests too.
+      if (!is_on_chip && !repeat->is_native) fold_copies(*repeat->body);
       legalize_list(*repeat->body, may_fail, is_on_chip || repeat->is_native);
       if (repeat->is_native && !is_on_chip) use_shared_memory(*repeat);
     }

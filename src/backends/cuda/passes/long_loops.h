@@ -7,8 +7,9 @@ namespace gradatim::cuda {
 
 // Makes each long scan a scan over chunks of a few hundred launches.
 //
-//   graph(%h: f32[8]) { %r = scan[length=51200] carry(%c = %h) { %n = sin %c; yield %n }; return %r
-//   }
+//   graph(%h: f32[8]) {
+//     %r = scan[length=51200] carry(%c = %h) { %n = sin %c; yield %n }
+//     return %r }
 //
 // becomes
 //

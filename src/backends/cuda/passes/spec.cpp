@@ -8,7 +8,9 @@
 #include "backends/cuda/passes/saved_weights.h"
 #include "passes/composites/accumulate.h"
 #include "passes/composites/long_products.h"
+#include "passes/core/rewriter.h"
 #include "passes/fusion/duplicate.h"
+#include "passes/fusion/slices.h"
 #include "passes/pipeline.h"
 #include "passes/scan/lookups.h"
 #include "passes/scan/products.h"
@@ -45,12 +47,15 @@ ir::Graph shorten_steps(const ir::Graph& scheduled) {
   const Pass move_products_out = [](const ir::Graph& graph) {
     return move_products(graph, kChunkBytes, fits_on_chip);
   };
+  const Pass slice_in_steps = [](const ir::Graph& graph) {
+    return in_bodies(slice_operands, graph);
+  };
   if (!has_loops(scheduled)) return scheduled;
   return run(scheduled,
              {in_bodies_too(move_lookups), remove_dead_code, in_bodies_too(move_products_out),
               remove_dead_code, in_bodies_too(write_half_results),
               // Only now, or a step's product with its input would be tied to that with its carry.
-              join_products_in_scans, in_bodies_too(inline_attention_chunks),
+              join_products_in_scans, in_bodies_too(inline_attention_chunks), slice_in_steps,
               in_bodies_too(remove_dead_code), split_into_blocks,
               in_bodies_too(accumulate_products), remove_dead_code});
 }
