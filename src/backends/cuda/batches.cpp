@@ -36,13 +36,6 @@ std::size_t most_nests(const LoopNest& nest) {
   return std::min(kMostNests, kMostArguments / nest.tensors.size());
 }
 
-// After it, a run may be known to have failed.
-bool reveals_failure(const Command& command) {
-  const auto* collective = std::get_if<lowering::Collective>(&command.operation);
-  return command.may_fail() || (collective != nullptr &&
-                                collective->kind == lowering::Collective::Kind::error_all_reduce);
-}
-
 // Moves each nest up into the latest batch of its kernel, if nothing that it depends on is there or
 // after it. Given the commands in reverse, it moves them down.
 class Batcher {
@@ -135,7 +128,7 @@ class Batcher {
     }
     note(reads_, reads, is_exact, number);
     note(writes_, writes, is_exact, number);
-    if (reveals_failure(command)) last_failure_ = number;
+    if (command.may_fail()) last_failure_ = number;
     if (number == std::ssize(batches_)) batches_.push_back({.stores_state = stores_state});
     Batch& batch = batches_[number];
     batch.members.push_back(position);
