@@ -26,6 +26,16 @@ void check_room_for(std::int64_t ranks) {
       ranks, processors);
 }
 
+// Each rank opens the data itself. It has none of this process's descriptors, and of a named pipe
+// it would get only a part.
+void check_all_can_read(const std::filesystem::path& data) {
+  std::error_code error;
+  if (std::filesystem::is_other(data, error) || data == "/dev/stdin" ||
+      data.parent_path() == "/dev/fd") {
+    fail("several ranks cannot all read {}; save the data in a plain file", data.string());
+  }
+}
+
 // Every rank reads the YAML file again. As a whole path, mpirun cannot take it for an option.
 std::vector<std::string> for_ranks(std::vector<std::string> arguments) {
   std::string& first = arguments.front();
@@ -51,6 +61,8 @@ bool must_launch_ranks(const trainer::Settings& settings) {
 int launch_ranks(const trainer::Settings& settings, const std::vector<std::string>& arguments) {
   const std::int64_t ranks = settings.cluster.ranks.value();
   check_room_for(ranks);
+  check_all_can_read(settings.data.train);
+  check_all_can_read(settings.data.eval);
   const std::optional<std::filesystem::path> mpirun = os::find_program("mpirun");
   if (!mpirun) {
     fail(

@@ -136,6 +136,9 @@ def test_cluster_ranks_starts_what_mpirun_would():
 def test_ranks_that_cannot_be_started_get_a_remedy(monkeypatch):
     keys = [*TRAIN[1:], ZERO3, "cluster.ranks=2"]
     assert "save the settings in a plain file" in refusal("train", "/dev/stdin", *keys)
+    os.mkfifo("pipe")
+    for data in ("data.train=/dev/stdin", "data.train=/dev/fd/63", "data.eval=pipe"):
+        assert "save the data in a plain file" in refusal("train", *keys, data)
     assert "launcher has started 1" in on_ranks(1, "train", *keys, status=2)[1]
     monkeypatch.setenv("PATH", str(Path(shutil.which("gradatim")).parent))
     assert "there is no mpirun on the PATH" in refusal("train", *keys)
