@@ -15,7 +15,7 @@ namespace {
 
 using Operands = std::span<const Type* const>;
 
-constexpr std::int64_t kMaxParts = 4096;
+constexpr std::int64_t kMaxParts = 65536;
 
 void require(bool condition, std::string_view what) {
   if (!condition) fail("{}", what);
@@ -242,7 +242,7 @@ std::vector<Type> infer_parallel(Operands operands, const Attributes& attributes
   const std::int64_t parts = attributes.integer("parts");
   const Integers& operand_axes = attributes.integers("operand_axes");
   const Integers& result_axes = attributes.integers("result_axes");
-  require(parts > 0 && parts <= kMaxParts, "there must be from 1 to 4096 parts");
+  require(parts > 0 && parts <= kMaxParts, "there must be from 1 to 65536 parts");
   require(operands.size() == body.inputs().size() && operands.size() == operand_axes.size() &&
               result_axes.size() == body.outputs().size(),
           "each input and output of the body must have an axis");

@@ -72,6 +72,32 @@ TEST(GpuScans, ChannelsAreRowsToo) {
                                           testing::HasSubstr("64 blocks of 256 threads")));
 }
 
+TEST(GpuScans, ALargeBatchMayHaveNoSmallFactor) {
+  const auto gru = [](std::int64_t batch) {
+    return Recurrence(cells::gru, {{4, 12}, {4, 12}}, {{batch, 4}}, 2);
+  };
+  EXPECT_EQ(scan_kernels_in(gru(4099).plan()), 2);
+  EXPECT_EQ(scan_kernels_in(gru(2 * 5003).plan()), 2);
+}
+
+Tensor plain_rnn(const std::vector<Tensor>& w, const std::vector<Tensor>& xs) {
+  const auto step = [&](const Tensor& h, const Tensor& x) {
+    const Tensor next = tanh(matmul(h, w[0]) + x);
+    return std::pair{next, next};
+  };
+  return mean(square(scan(step, ones({xs[0].size(1), xs[0].size(2)}), xs[0]).second));
+}
+
+TEST(GpuScans, TheOperandsOfAWeightsGradientDoNotTieTheRowsTogether) {
+  // They are rounded.
+  const Recurrence wide(plain_rnn, {{64, 64}}, {{256, 64}}, 2);
+  EXPECT_EQ(scan_kernels_in(wide.plan({.precision = DType::bf16})), 2);
+  // They are cut into ranges of rows, with a rest.
+  const Recurrence tall(plain_rnn, {{2, 2}}, {{10000, 2}}, 2);
+  EXPECT_EQ(scan_kernels_in(tall.plan()), 2);
+  compare_devices(tall, 1e-4);
+}
+
 TEST(GpuScans, WeightsMayOutgrowTheRegisters) {
   const Recurrence cell(cells::lstm, {{128, 512}, {128, 512}, {512}}, {{2, 128}}, 3);
   EXPECT_EQ(scan_kernels_in(cell.plan()), 2);

@@ -55,7 +55,66 @@ class Stages {
     return {values.begin(), values.end()};
   }
 
+  // Also moves out the ops that could keep the loop from being cut by rows.
+  Stages with_only_the_recurrence(const std::vector<bool>& is_ready) const {
+    Stages lean = *this;
+    if (std::ranges::count(terms_, ir::kNoValue) == 0) return lean;
+    lean.delay_views();
+    lean.advance_unneeded_ops(is_ready);
+    return lean;
+  }
+
  private:
+  // The carries that the loop itself yields.
+  std::vector<Value> kept_carries() const {
+    std::vector<Value> carries;
+    for (std::size_t i = 0; i < terms_.size(); ++i) {
+      if (late_term(i) == ir::kNoValue) carries.push_back(body_.outputs()[i]);
+    }
+    return carries;
+  }
+
+  // A long product reads its operands in slices of rows. The loop stacks a whole value in place of
+  // such views, unless that takes more room.
+  void delay_views() {
+    std::vector<std::int64_t> handed_bytes(body_.value_count());
+    for (const Value value : handed_on(Stage::inside, Stage::after))
+      handed_bytes[behind_views(body_, value)] += body_.type(value).bytes();
+    std::vector<bool> is_read(body_.value_count());
+    for (const Value carry : kept_carries()) is_read[carry] = true;
+    for (const ir::Op& op : std::views::reverse(body_.ops())) {
+      if (stages_[op.result()] != Stage::inside) continue;
+      const Value source = behind_views(body_, op.result());
+      if (source != op.result() && !is_read[op.result()] &&
+          handed_bytes[source] >= body_.type(source).bytes()) {
+        stages_[op.result()] = Stage::after;
+      } else {
+        for (const Value operand : op.operands) is_read[operand] = true;
+      }
+    }
+  }
+
+  // Such as the rounding of a saved value for a weight's gradient. Nothing ties its rows to the
+  // carry's, so every part would compute all of them.
+  void advance_unneeded_ops(const std::vector<bool>& is_ready) {
+    const auto is_inside = [&](Value value) { return stages_[value] == Stage::inside; };
+    std::vector<Value> recurrence = kept_carries();
+    for (const ir::Op& op : body_.ops()) {
+      // The sum of a late term is the only reader of a late value that counts as inside.
+      const bool is_late_sum =
+          std::ranges::any_of(op.operands, [&](Value v) { return stages_[v] == Stage::after; });
+      if (is_inside(op.result()) && !is_ready[op.result()] && !is_late_sum)
+        recurrence.push_back(op.result());
+    }
+    const std::vector<bool> is_needed = needed_for(body_, recurrence);
+    for (const ir::Op& op : body_.ops()) {
+      if (is_inside(op.result()) && !is_needed[op.result()] &&
+          std::ranges::none_of(op.operands, is_inside)) {
+        stages_[op.result()] = Stage::before;
+      }
+    }
+  }
+
   void find_early_ops(const std::vector<bool>& is_ready) {
     std::vector<Value> products;
     for (const ir::Op& op : body_.ops()) {
@@ -202,9 +261,13 @@ ir::Graph move_products(const ir::Graph& graph, std::int64_t chunk_bytes,
     // The products around an inner loop are already large.
     if (has_loops(scan.graph())) return out.add(scan);
     const Stages stages(scan);
-    if (!stages.moves_anything() || !can_be_cut(out.graph(), scan)) return out.add(scan);
-    if (stays_whole && stays_whole(recurrence_of(out, scan, stages)))
-      return add_chunk(out, scan, stages);
+    if (!can_be_cut(out.graph(), scan)) return out.add(scan);
+    if (stays_whole) {
+      const Stages lean = stages.with_only_the_recurrence(AllSteps::needs_no_carry(scan));
+      if (lean.moves_anything() && stays_whole(recurrence_of(out, scan, lean)))
+        return add_chunk(out, scan, lean);
+    }
+    if (!stages.moves_anything()) return out.add(scan);
     const std::int64_t steps = steps_per_chunk(scan, stages, chunk_bytes);
     if (steps == 1) return out.add(scan);
     return add_in_chunks(out, scan, steps, [&](Builder& inner, const ir::Scan& chunk) {

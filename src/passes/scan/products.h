@@ -24,6 +24,7 @@ namespace gradatim::passes {
 //     return %r }
 //
 // A scan is one chunk, whatever its length, if `stays_whole` holds for the loop that would remain.
+// Then the ops that only prepare the operands of those products may be taken out too.
 [[nodiscard]] ir::Graph move_products(
     const ir::Graph& graph, std::int64_t chunk_bytes,
     const std::function<bool(const ir::Scan& recurrence)>& stays_whole = nullptr);

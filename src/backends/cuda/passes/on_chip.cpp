@@ -26,7 +26,9 @@ constexpr std::size_t kMostInlinedOps = 4000;
 // A kernel's parameters may take 4 KiB.
 constexpr std::size_t kMostScanTensors = 500;
 constexpr std::size_t kMostCuts = 3;
-constexpr std::int64_t kMostPartsOfCut = 4096;
+// A cut has more than the usual parts only where fewer would be very large, as for a prime batch.
+constexpr std::int64_t kUsualPartsOfCut = 4096;
+constexpr std::int64_t kMostPartsOfCut = 65536;
 
 // A step is quickest with one element for each thread, and a block for each multiprocessor.
 constexpr std::int64_t kMultiprocessors = 128;
@@ -100,8 +102,11 @@ std::vector<Cut> choose_cuts(const ir::Scan& scan) {
     // A value that is not cut may stay too large, so more parts count only while they help.
     std::int64_t least = work_of(scan, cuts).most_elements;
     std::int64_t best = 1;
-    for (std::int64_t parts = 2;
-         least > wanted && parts <= std::min(cut.rows.rows, kMostPartsOfCut); ++parts) {
+    const auto most_parts = [&] {
+      return std::min(cut.rows.rows,
+                      std::clamp(cut.rows.rows / best, kUsualPartsOfCut, kMostPartsOfCut));
+    };
+    for (std::int64_t parts = 2; least > wanted && parts <= most_parts(); ++parts) {
       if (cut.rows.rows % parts != 0) continue;
       cut.parts = parts;
       const std::int64_t elements = work_of(scan, cuts).most_elements;
@@ -132,7 +137,11 @@ std::optional<std::vector<Cut>> cuts_that_fit(const ir::Scan& scan) {
     for (const Value value : values) total += share_of(body, value, by).bytes();
     return total;
   };
-  const auto [carries, xs, consts] = scan.inputs();
+  auto [carries, xs, consts] = scan.inputs();
+  // Some xs may be read only by ops that were moved out. Where no recurrence is left they still
+  // count, so that a large loop whose purpose is to save memory keeps its chunks.
+  const std::vector<int> uses = count_uses(body);
+  if (!carries.empty()) std::erase_if(xs, [&](Value x) { return uses[x] == 0; });
   const Work work = work_of(scan, cuts);
   const bool fits = bytes(consts, cuts) + bytes(xs, cuts) <= kBlockWeightBytes + kBlockValueBytes &&
                     std::max(work.most_bytes, bytes(carries, cuts)) <= kBlockValueBytes &&
