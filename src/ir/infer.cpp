@@ -240,7 +240,7 @@ std::vector<Type> infer_parallel(Operands operands, const Attributes& attributes
   const std::int64_t parts = attributes.integer("parts");
   const Integers& operand_axes = attributes.integers("operand_axes");
   const Integers& result_axes = attributes.integers("result_axes");
-  require(parts > 0 && parts <= kMaxParts, "there must be from 1 to 4096 parts");
+  if (parts < 1 || parts > kMaxParts) fail("there must be from 1 to {} parts", kMaxParts);
   require(operands.size() == body.inputs().size() && operands.size() == operand_axes.size() &&
               result_axes.size() == body.outputs().size(),
           "each input and output of the body must have an axis");
