@@ -172,7 +172,7 @@ TEST(GpuScans, ABadIndexInAKernelFailsTheStepAndChangesNoState) {
         position = scan(follow, position.value(), {}, {.length = 3}).first;
       },
       {.device = Device::cuda()});
-  const auto table = [](std::vector<std::int64_t> entries) { return tensor(entries, {4}); };
+  const auto table = [](const std::vector<std::int64_t>& entries) { return tensor(entries, {4}); };
   step(table({1, 2, 3, 0}));
   EXPECT_EQ(scan_kernels_in(step.ir("plan")), 1);
   EXPECT_EQ(values(position), Values(2, 3));

@@ -63,7 +63,7 @@ class Hazards {
     if (command.scratch) uses.push_back(use_of(*command.scratch, /*writes=*/true));
     const bool waits = std::ranges::any_of(uses, [&](const Use& a) {
       return std::ranges::any_of(uses_, [&](const Use& b) {
-        return (a.writes || b.writes) && a.memory == b.memory && a.begin < b.end && b.begin < a.end;
+        return (a.writes || b.writes) && a.view.may_overlap(b.view);
       });
     });
     if (waits) uses_.clear();
@@ -73,22 +73,16 @@ class Hazards {
 
  private:
   struct Use {
-    // The number of a buffer, or -1 for the arena, whose buffers take turns at the same bytes.
-    int memory;
-    std::int64_t begin, end;
+    View view;
     bool writes;
   };
 
-  Use use_of(const View& view, bool writes) const {
+  // Temporaries take turns at the same bytes, so the arena counts as one more buffer.
+  Use use_of(View view, bool writes) const {
     const Buffer& buffer = list_.buffers[view.address.buffer];
-    const bool is_temporary = buffer.space == Buffer::Space::arena;
-    const std::int64_t start = view.address.offset + (is_temporary ? buffer.at : 0);
-    Use use{is_temporary ? -1 : view.address.buffer, start, start + view.element_bytes(), writes};
-    for (int axis = 0; axis < view.type.rank(); ++axis) {
-      const std::int64_t reach = (view.type.shape[axis] - 1) * view.strides[axis];
-      (reach < 0 ? use.begin : use.end) += reach;
-    }
-    return use;
+    if (buffer.space == Buffer::Space::arena)
+      view.address = {static_cast<int>(list_.buffers.size()), buffer.at + view.address.offset};
+    return {std::move(view), writes};
   }
 
   const CommandList& list_;
