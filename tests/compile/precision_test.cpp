@@ -86,12 +86,21 @@ TEST(Precision, MustBeF32OrBf16) {
               fails_with("precision is f16, but must be f32 or bf16"));
 }
 
+// Square, with two values in each row and column that are not zero.
+Tensor sparse_weights(std::int64_t n) {
+  std::vector<float> weights = wavy({n, n}, 1).to_vector<float>();
+  for (std::int64_t i = 0; i < n * n; ++i) {
+    if ((i / n + i % n) % (n / 2) != 0) weights[i] = 0;
+  }
+  return tensor(weights, {n, n});
+}
+
 // The wide one is large enough for a processor with bf16 instructions to use them in the loop.
 class Bf16Scan : public testing::TestWithParam<std::int64_t> {};
 
 TEST_P(Bf16Scan, IsItsLoop) {
   const std::int64_t n = GetParam();
-  const auto gradient = [&](bool scans, CompileOptions options) {
+  const auto gradient = [&](bool scans, const Tensor& weights, CompileOptions options) {
     options.threads = 1;
     const auto function = [&](const Tensor& xs, const Tensor& w) {
       const auto cell = [&](const Tensor& h, const Tensor& x) {
@@ -103,12 +112,15 @@ TEST_P(Bf16Scan, IsItsLoop) {
       for (const Tensor& x : chunk(xs, 5, 0)) h = cell(h, squeeze(x, 0)).first;
       return grad(sum(h), w);
     };
-    return values(
-        compile(function, options)(wavy_f32({5, n / 2, n}), wavy_f32({n, n}, 1) * (8.0 / 3) / n));
+    return values(compile(function, options)(wavy_f32({5, n / 2, n}), weights));
   };
-  const Values scanned = gradient(true, kBf16);
-  EXPECT_LT(distance(scanned, gradient(false, kBf16)), 1e-6);
-  EXPECT_LT(distance(scanned, gradient(true, {})), 0.02);
+  const Tensor dense = wavy_f32({n, n}, 1) * (8.0 / 3) / n;
+  EXPECT_LT(distance(gradient(true, dense, kBf16), gradient(true, dense, {})), 0.02);
+
+  // A wide scan and its loop may multiply with different kernels, whose order of summation would
+  // decide some roundings to bf16. A sum of two exact terms is the same in any order.
+  const Tensor w = n > 8 ? sparse_weights(n) : dense;
+  EXPECT_LT(distance(gradient(true, w, kBf16), gradient(false, w, kBf16)), 1e-6);
 }
 
 INSTANTIATE_TEST_SUITE_P(Precision, Bf16Scan, testing::Values(8, 336));
