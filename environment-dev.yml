@@ -12,6 +12,8 @@ dependencies:
   - transformers
   - accelerate  # for PEFT
   - lightning  # for the example in the manual
+  - tensorboard  # to read the event files
+  - sentencepiece  # to make tokenizers like those of Llama 2 and Gemma
   - nanobind
   - jax
   - jaxlib=*=cpu*
@@ -24,5 +26,7 @@ dependencies:
   - pip
   - pip:
       - peft>=0.19.1  # conda-forge's is too old to load every adapter in transformers 5
+      - bitsandbytes  # conda-forge's brings CUDA
+      - pyarrow  # conda-forge's needs another protobuf than PyTorch
       - expecttest  # for PyTorch's OpInfo suite
       - nvidia-cudnn-frontend==1.35.1  # headers, to build and lint the wrapper

@@ -19,6 +19,9 @@ dependencies:
   - fmt
   - pcre2
   - libutf8proc
+  - icu
+  - libarrow=*=*cpu
+  - libparquet
   - libcurl
   - openssl
   - xxhash
