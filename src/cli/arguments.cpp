@@ -1,8 +1,10 @@
 #include "cli/arguments.h"
 
+#include <fmt/ranges.h>
 #include <yaml-cpp/yaml.h>
 
 #include <iostream>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/error.h"
@@ -32,13 +34,14 @@ class ConfigFile {
   // As the command line would spell it.
   static std::string text_of(const std::string& key, const YAML::Node& value) {
     if (!value.IsMap() && !value.IsSequence()) return value.Scalar();
-    if (!trainer::is_list_key(key)) fail("{} takes a single value", key);
-    std::string text = "[";
+    const bool takes_texts = trainer::is_texts_key(key);
+    if (!takes_texts && !trainer::is_list_key(key)) fail("{} takes a single value", key);
+    std::vector<std::string> items;
     for (const auto& element : value) {
       if (value.IsMap() || !element.IsScalar()) fail("{} takes a list of names", key);
-      text += element.Scalar() + ",";
+      items.push_back(element.Scalar());
     }
-    return text + "]";
+    return takes_texts ? nlohmann::json(items).dump() : fmt::format("[{}]", fmt::join(items, ","));
   }
 
   void apply_section(const YAML::Node& section, const std::string& prefix) {

@@ -20,11 +20,11 @@ using gradatim::generate::Generator;
 Generator::Options generator_options(const trainer::Settings& settings,
                                      const hub::GenerationConfig& config,
                                      std::optional<hub::TokenId> eos) {
-  const auto& [prompt, tokens, temperature, top_p, chat] = settings.generate;
-  Generator::Options options{
-      .decoding = gradatim::generate::read_decoding(config, {tokens, temperature, top_p}),
-      .seed = settings.train.seed,
-      .device = settings.device.native};
+  const trainer::Settings::Generate& keys = settings.generate;
+  Generator::Options options{.decoding = gradatim::generate::read_decoding(
+                                 config, {keys.tokens, keys.temperature, keys.top_p}),
+                             .seed = settings.train.seed,
+                             .device = settings.device.native};
   // Training ends a text with this, whatever the file says.
   if (eos) options.decoding.end_tokens.push_back(*eos);
   return options;

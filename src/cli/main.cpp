@@ -12,6 +12,7 @@
 #include "cli/generate.h"
 #include "cli/inspect.h"
 #include "cli/launcher.h"
+#include "cli/merge.h"
 #include "cli/train.h"
 #include "trainer/config/keys.h"
 
@@ -21,17 +22,25 @@ namespace {
 // CLI11 would reflow the table of keys as it does a paragraph.
 class HelpWithKeys : public CLI::Formatter {
  public:
+  HelpWithKeys(trainer::Command command, std::string example)
+      : command_(command), example_(std::move(example)) {}
+
   std::string make_help(const CLI::App* app, std::string name,
                         CLI::AppFormatMode mode) const override {
-    return Formatter::make_help(app, name, mode) + "\nKEYS:\n" + trainer::describe_keys() +
-           "\nEXAMPLE:\n  gradatim train model.name=distilbert/distilgpt2 data.train=book.txt\n";
+    return fmt::format("{}\nKEYS:\n{}\nEXAMPLE:\n  gradatim {} {}\n",
+                       Formatter::make_help(app, name, mode), trainer::describe_keys(command_),
+                       app->get_name(), example_);
   }
+
+ private:
+  trainer::Command command_;
+  std::string example_;
 };
 
 CLI::App* add_inspect(CLI::App& app, InspectOptions& options) {
   CLI::App* command =
       app.add_subcommand("inspect", "Check a step file or a checkpoint, and describe it");
-  command->formatter(std::make_shared<CLI::Formatter>())->allow_extras(false);
+  command->allow_extras(false);
   command->add_option("FILE", options.file, "A .gstep file, or a checkpoint's folder")
       ->type_name("")
       ->required();
@@ -53,7 +62,7 @@ struct Consolidation {
 
 CLI::App* add_consolidate(CLI::App& app, Consolidation& paths) {
   CLI::App* command = app.add_subcommand("consolidate", "Make a model's folder from a checkpoint");
-  command->formatter(std::make_shared<CLI::Formatter>())->allow_extras(false);
+  command->allow_extras(false);
   command->add_option("CHECKPOINT", paths.checkpoint, "A checkpoint, or a run for its latest")
       ->type_name("")
       ->required();
@@ -61,31 +70,56 @@ CLI::App* add_consolidate(CLI::App& app, Consolidation& paths) {
   return command;
 }
 
+CLI::App* add_merge(CLI::App& app, MergeOptions& options) {
+  CLI::App* command = app.add_subcommand("merge", "Make a plain model of an adapter and its base");
+  command->allow_extras(false);
+  command->add_option("ADAPTER", options.adapter, "A folder, or a Hugging Face name")
+      ->type_name("")
+      ->required();
+  command->add_option("FOLDER", options.folder, "The folder to make")->type_name("")->required();
+  command->add_option("--dtype", options.dtype, "The type of the weights: that of the base, or f32")
+      ->type_name("TYPE")
+      ->check(CLI::IsMember({"base", "f32"}));
+  return command;
+}
+
 // Returns the exit status.
 int run(int argc, char** argv) {
   CLI::App app("Fine-tunes a language model, with each step compiled into one program.",
                "gradatim");
-  app.formatter(std::make_shared<HelpWithKeys>());
   app.set_version_flag("--version", "gradatim " + std::string(version()));
   app.require_subcommand(0, 1)->allow_extras();
 
+  using trainer::Command;
   std::vector<std::string> arguments;
-  const auto add_command = [&](const std::string& name, const std::string& summary) {
+  const auto add_command = [&](Command kind, const std::string& name, const std::string& summary,
+                               const std::string& example) {
     CLI::App* command = app.add_subcommand(name, summary);
+    command->formatter(std::make_shared<HelpWithKeys>(kind, example));
     command->add_option("settings", arguments, "[config.yaml] [key=value ...]")->type_name("");
     return command;
   };
-  const CLI::App* train_command = add_command("train", "Train a model on your data");
+  const CLI::App* train_command =
+      add_command(Command::train, "train", "Train a model on your data",
+                  "model.name=distilbert/distilgpt2 data.train=book.txt");
   const CLI::App* generate_command =
-      add_command("generate", "Continue a prompt, or chat with a model");
-  CLI::App* explain_command = add_command("explain", "Compile a training step, and describe it");
+      add_command(Command::generate, "generate", "Continue a prompt, or chat with a model",
+                  "model.name=output/model prompt=Hello");
+  CLI::App* explain_command =
+      add_command(Command::explain, "explain", "Compile a training step, and describe it",
+                  "model.name=distilbert/distilgpt2 train.batch=4");
   const CLI::App* export_command =
-      add_command("export", "Write a training step to OUTPUT/step.gstep");
+      add_command(Command::export_step, "export", "Write a training step to OUTPUT/step.gstep",
+                  "model.name=distilbert/distilgpt2 data.length=128");
   InspectOptions inspection;
   const CLI::App* inspect_command = add_inspect(app, inspection);
   Consolidation paths;
   const CLI::App* consolidate_command = add_consolidate(app, paths);
-  add_command("tokenize", "Print the token ids of standard input");
+  MergeOptions merging;
+  const CLI::App* merge_command = add_merge(app, merging);
+  add_command(Command::tokenize, "tokenize", "Print the token ids of standard input",
+              "model.name=distilbert/distilgpt2 < book.txt");
+  app.footer("`gradatim COMMAND --help` lists the keys of a command.");
 
   ExplainOptions options;
   CLI::Option* json = explain_command->add_flag("--json", options.json, "Describe it in JSON");
@@ -108,17 +142,19 @@ int run(int argc, char** argv) {
   }
   if (!extras.empty() || app.get_subcommands().empty()) {
     fail(
-        "{}; the commands are train, generate, explain, export, inspect, consolidate and tokenize, "
+        "{}; the commands are train, generate, explain, export, merge, inspect, consolidate and "
+        "tokenize, "
         "and --help says more",
         extras.empty() ? "no command was given" : "unknown command \"" + extras.front() + '"');
   }
 
-  using trainer::Command;
   if (train_command->parsed()) return train(read_settings(Command::train, arguments), arguments);
   if (inspect_command->parsed()) {
     inspect(inspection);
   } else if (consolidate_command->parsed()) {
     consolidate(paths.checkpoint, paths.folder);
+  } else if (merge_command->parsed()) {
+    merge(merging);
   } else if (generate_command->parsed()) {
     generate(read_settings(Command::generate, arguments));
   } else if (explain_command->parsed()) {

@@ -168,6 +168,11 @@ def test_a_mistake_in_yaml_is_placed(text, message):
     assert message in refusal("train", "run.yaml")
 
 
+def keys_in_help(command):
+    table = gradatim(command, "--help")[0].split("MEANING\n")[1].split("\n\n")[0]
+    return [tuple(line.split()[:2]) for line in table.splitlines()]
+
+
 def test_help_and_the_manual_list_every_key_with_its_default():
     manual = (Path(__file__).parents[2] / "docs/training.md").read_text()
     documented = re.findall(
@@ -176,9 +181,11 @@ def test_help_and_the_manual_list_every_key_with_its_default():
         re.MULTILINE,
     )
     assert ("optimizer.lr", "5e-05") in documented
-    for command in ([], ["train"], ["explain"], ["tokenize"]):
-        table = gradatim(*command, "--help")[0].split("MEANING\n")[1].split("\n\n")[0]
-        assert [tuple(line.split()[:2]) for line in table.splitlines()] == documented
+    listed = {command: keys_in_help(command) for command in ("train", "explain", "generate")}
+    assert {row for rows in listed.values() for row in rows} == set(documented)
+    assert ("temperature", "none") not in listed["train"]
+    assert ("optimizer.lr", "5e-05") not in listed["generate"]
+    assert keys_in_help("tokenize") == [("model.name", "none")]
 
 
 @pytest.mark.parametrize(
@@ -189,6 +196,12 @@ def test_help_and_the_manual_list_every_key_with_its_default():
         ("learning_rate=1", "the nearest is optimizer.lr"),
         ("data.seq_length=1", "the nearest is data.length"),
         ("Data.Train=x", "the nearest is data.train"),
+        ("warmup_ratio=0.1", "the nearest is optimizer.warmup"),
+        ("fp16=true", 'unknown key "fp16"; --help lists the keys'),
+        ("train.optim=adamw", 'unknown key "train.optim"; --help'),
+        ("report_to=wandb", 'unknown key "report_to"; --help'),
+        ("train.epochs=0", "must be more"),
+        ("optimizer.warmup=2.5", "a whole number of steps, or a fraction below 1"),
         ("--train.steps=1", "with no dashes"),
         ("train.steps", "expected key=value"),
         ("train.steps=0", "whole number from 1"),

@@ -24,6 +24,12 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return sequence.back();
 }
 
+// A slip changes at most a third of a word.
+std::size_t slips(std::string_view typed, std::string_view meant) {
+  const std::size_t edits = edit_distance(typed, meant);
+  return 3 * edits <= std::max(typed.size(), meant.size()) ? edits : kFarKey;
+}
+
 std::string_view last_part(std::string_view key) { return key.substr(key.rfind('.') + 1); }
 
 // What other tools call some of the keys.
@@ -33,9 +39,21 @@ constexpr auto kOtherNames = std::to_array<std::pair<std::string_view, std::stri
     {"seq_len", "data.length"},
     {"max_length", "data.length"},
     {"block_size", "data.length"},
+    {"seq_length", "data.length"},
     {"max_steps", "train.steps"},
     {"num_train_epochs", "train.epochs"},
     {"warmup_steps", "optimizer.warmup"},
+    {"warmup_ratio", "optimizer.warmup"},
+    {"lr_scheduler_type", "optimizer.schedule"},
+    {"load_in_4bit", "model.quantize"},
+    {"r", "lora.rank"},
+    {"lora_alpha", "lora.alpha"},
+    {"target_modules", "lora.targets"},
+    {"test_size", "data.eval_fraction"},
+    {"load_best_model_at_end", "train.keep_best"},
+    {"early_stopping_patience", "train.patience"},
+    {"max_new_tokens", "tokens"},
+    {"system_prompt", "system"},
     {"max_grad_norm", "optimizer.clip"},
     {"output_dir", "output"},
     {"gradient_checkpointing", "model.checkpoint_modules"},
@@ -54,11 +72,15 @@ constexpr auto kOtherNames = std::to_array<std::pair<std::string_view, std::stri
 
 std::size_t key_distance(std::string_view typed, std::string_view key) {
   if (key.starts_with(std::string(typed) + ".")) return 0;
-  std::size_t nearest = edit_distance(last_part(typed), last_part(key));
+  std::size_t nearest = slips(last_part(typed), last_part(key));
   for (const auto& [other, meant] : kOtherNames) {
-    if (meant == key) nearest = std::min(nearest, edit_distance(last_part(typed), other));
+    if (meant == key) nearest = std::min(nearest, slips(last_part(typed), other));
   }
-  return std::min(edit_distance(typed, key), 1 + 2 * nearest);
+  // A section in common would make any two short names look alike.
+  const std::size_t whole = edit_distance(typed, key);
+  if (nearest == kFarKey)
+    return whole <= 2 && key.find('.') != std::string_view::npos ? whole : kFarKey;
+  return std::min(whole, 1 + 2 * nearest);
 }
 
 }  // namespace gradatim::trainer

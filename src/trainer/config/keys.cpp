@@ -6,6 +6,8 @@
 #include <array>
 #include <cctype>
 #include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
 #include <ranges>
 #include <utility>
 #include <variant>
@@ -27,7 +29,7 @@ struct Key {
   std::variant<path*, bool*, Schedule*, Sharding*, std::optional<Precision>*, DeviceChoice*,
                Bandwidth*, std::int64_t*, double*, std::optional<std::int64_t>*,
                std::optional<double>*, Names*, std::optional<Names>*, std::optional<Bytes>*,
-               std::optional<std::string>*, std::optional<bool>*>
+               std::optional<std::string>*, std::optional<bool>*, Quantization*, Texts*>
       field;
   std::string_view meaning;
   // The range of a number.
@@ -46,13 +48,17 @@ std::vector<Key> keys_of(Settings& s) {
       {"model.scan_layers", &s.model.scan_layers, "run the layers as one scan"},
       {"model.sharding", &s.model.sharding, "data or zero3, over several ranks or XLA's devices"},
       {"model.mesh", &s.model.mesh, "with device=xla, a layout such as data:2,fsdp:2,tensor:2"},
+      {"model.quantize", &s.model.quantize, "nf4 holds the frozen weights in 4 bits, for QLoRA"},
       {"lora.rank", &s.lora.rank, "train adapters of this rank, such as 8, and freeze the rest", 1,
        4096},
       {"lora.alpha", &s.lora.alpha, "scales the adapters by alpha / rank; else twice the rank"},
-      {"lora.targets", &s.lora.targets, "layers to adapt: q_proj,v_proj; auto is all but the head"},
+      {"lora.targets", &s.lora.targets,
+       "layers to adapt: q_proj,v_proj; auto or all-linear is all but the head"},
       {"lora.merge", &s.lora.merge, "save a plain model with the adapters added in"},
       {"data.train", &s.data.train, "text, JSON, JSONL or CSV, or a folder; required by train"},
       {"data.eval", &s.data.eval, "held-out data to measure the loss on; else the valid split"},
+      {"data.eval_fraction", &s.data.eval_fraction,
+       "hold out this part of data.train instead, such as 0.05", 0, 1},
       {"data.prompt", &s.data.prompt, "the column that holds the prompt"},
       {"data.completion", &s.data.completion, "the column to learn after the prompt"},
       {"data.text", &s.data.text, "the column to learn whole"},
@@ -63,13 +69,17 @@ std::vector<Key> keys_of(Settings& s) {
       {"data.pack", &s.data.pack, "put several examples in a sequence"},
       {"data.show", &s.data.show, "print this sequence, from 1, with its loss mask, and stop", 1},
       {"train.steps", &s.train.steps, "steps to take; overrides train.epochs", 1},
-      {"train.epochs", &s.train.epochs, "passes over the data", 1},
+      {"train.epochs", &s.train.epochs, "passes over the data, such as 3 or 0.5"},
       {"train.batch", &s.train.batch, "sequences in a micro-batch on one process", 1},
       {"train.accumulate", &s.train.accumulate, "micro-batches in a step", 1},
       {"train.seed", &s.train.seed, "seeds shuffling, dropout and random weights", 0, INT64_MAX},
       {"train.precision", &s.train.precision,
        "f32, or bf16 for products and activations; auto is bf16 on a GPU"},
       {"train.eval_every", &s.train.eval_every, "steps between evaluations; else each epoch", 1},
+      {"train.keep_best", &s.train.keep_best, "keep the model of the lowest held-out loss too"},
+      {"train.patience", &s.train.patience, "stop after this many evaluations with no new best", 1},
+      {"train.samples", &s.train.samples, "prompts that the report answers before and after", 0,
+       100},
       {"train.save_every", &s.train.save_every, "steps between checkpoints, or 0; else 15 minutes"},
       {"train.keep_checkpoints", &s.train.keep_checkpoints, "how many of the latest to keep", 1},
       {"train.resume", &s.train.resume, "go on from the latest checkpoint in output"},
@@ -81,7 +91,8 @@ std::vector<Key> keys_of(Settings& s) {
        1024},
       {"optimizer.lr", &s.optimizer.lr, "AdamW's highest learning rate"},
       {"optimizer.schedule", &s.optimizer.schedule, "constant, or a linear or cosine decay to 0"},
-      {"optimizer.warmup", &s.optimizer.warmup, "steps over which the rate first rises from 0"},
+      {"optimizer.warmup", &s.optimizer.warmup,
+       "steps over which the rate first rises from 0, or a fraction of the run"},
       {"optimizer.clip", &s.optimizer.clip, "the most that the gradient norm may be; 0 is off"},
       {"optimizer.weight_decay", &s.optimizer.weight_decay, "spares norms and biases"},
       {"cluster.ranks", &s.cluster.ranks,
@@ -95,10 +106,16 @@ std::vector<Key> keys_of(Settings& s) {
       {"gpu.memory", &s.gpu.memory,
        "for explain, the card's size; auto is this machine's, or 80GiB"},
       {"prompt", &s.generate.prompt, "the text for generate; without one it reads standard input"},
+      {"prompts", &s.generate.prompts, "a file of independent prompts, to answer as JSONL"},
+      {"system", &s.generate.system, "the system message of a chat"},
       {"tokens", &s.generate.tokens, "the most to make for each prompt; else the model's, or 256",
        1},
       {"temperature", &s.generate.temperature, "0 takes the likeliest token; else the model's"},
       {"top_p", &s.generate.top_p, "sample from the likeliest tokens that add up to this", 0, 1},
+      {"top_k", &s.generate.top_k, "sample from this many of the likeliest tokens; 0 is all"},
+      {"repetition_penalty", &s.generate.repetition_penalty,
+       "above 1, makes the tokens seen so far less likely", 0, 100},
+      {"stop", &s.generate.stop, R"(a text that ends a reply, or several: ["###","Q:"])"},
       {"chat", &s.generate.chat, "make the prompt a user's message; else as it was trained"},
       {"output", &s.output, "the folder to write to"},
       {"profile", &s.profile, "time the last step by scope, and write trace.json"},
@@ -110,6 +127,7 @@ std::vector<Key> keys_of(Settings& s) {
 Names names_of(Schedule /*kind*/) { return {"constant", "linear", "cosine"}; }
 Names names_of(Sharding /*kind*/) { return {"none", "data", "zero3"}; }
 Names names_of(Precision /*kind*/) { return {"f32", "bf16"}; }
+Names names_of(Quantization /*kind*/) { return {"none", "nf4"}; }
 
 template <class T>
 concept Choice = std::is_enum_v<T>;
@@ -195,7 +213,19 @@ void parse(const Key& key, std::string_view text, Names& value) {
 
 void parse(const Key& key, std::string_view text, std::optional<Names>& value) {
   value.reset();
-  if (lower(text) != "auto") parse(key, text, value.emplace());
+  // PEFT's word for the layers that auto picks.
+  const bool is_all_linear = key.name == "lora.targets" && lower(text) == "all-linear";
+  if (lower(text) != "auto" && !is_all_linear) parse(key, text, value.emplace());
+}
+
+// A text such as [END] is no JSON, and so stands for itself.
+void parse(const Key& key, std::string_view text, Texts& value) {
+  const auto list = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  const bool is_list = list.is_array() && std::ranges::all_of(list, &nlohmann::json::is_string);
+  if (!is_list && text.starts_with("[\""))
+    fail(R"({} is {}, but a list must be JSON, such as ["a","b"])", key.name, text);
+  value.items = is_list ? list.get<Names>() : Names{std::string(text)};
+  if (std::ranges::count(value.items, "") > 0) fail("{} has an empty text; remove it", key.name);
 }
 
 void parse(const Key& key, std::string_view text, std::optional<Bytes>& value) {
@@ -245,6 +275,10 @@ std::string show(const std::optional<Bytes>& value) {
   return value->count % kMiB == 0 ? fmt::format("{}MiB", value->count / kMiB)
                                   : fmt::format("{}B", value->count);
 }
+std::string show(const Texts& value) {
+  if (value.items.size() > 1) return fmt::format("[{:?}]", fmt::join(value.items, ","));
+  return value.items.empty() ? "none" : value.items.front();
+}
 std::string show(const std::string& value) { return value; }
 template <class Number>
   requires std::is_arithmetic_v<Number>
@@ -260,6 +294,15 @@ std::string value_of(const Key& key) {
   return std::visit([](const auto* field) { return show(*field); }, key.field);
 }
 
+// What a range does not say.
+void check_numbers(const Settings& settings) {
+  if (settings.train.epochs == 0) fail("train.epochs is 0, but must be more, such as 3 or 0.5");
+  if (const double warmup = settings.optimizer.warmup; warmup > 1 && warmup != std::floor(warmup)) {
+    fail("optimizer.warmup is {}, but must be a whole number of steps, or a fraction below 1",
+         warmup);
+  }
+}
+
 }  // namespace
 
 void set_key(Settings& settings, std::string_view key, std::string_view value) {
@@ -268,6 +311,7 @@ void set_key(Settings& settings, std::string_view key, std::string_view value) {
   if (found == keys.end()) reject_key(key);
   if (value.empty()) fail("{} has no value; give it one, or leave the key out", key);
   std::visit([&](auto* field) { parse(*found, value, *field); }, found->field);
+  check_numbers(settings);
 }
 
 bool is_key(std::string_view name) {
@@ -283,6 +327,13 @@ bool is_list_key(std::string_view name) {
   });
 }
 
+bool is_texts_key(std::string_view name) {
+  Settings settings;
+  return std::ranges::any_of(keys_of(settings), [&](const Key& key) {
+    return key.name == name && std::holds_alternative<Texts*>(key.field);
+  });
+}
+
 bool is_section(std::string_view name) {
   Settings settings;
   return std::ranges::any_of(keys_of(settings), [&](const Key& key) {
@@ -293,17 +344,20 @@ bool is_section(std::string_view name) {
 void reject_key(std::string_view name) {
   Settings settings;
   const std::string typed = lower(name);
-  const Key nearest = std::ranges::min(
-      keys_of(settings), {}, [&](const Key& key) { return key_distance(typed, key.name); });
+  const auto distance = [&](const Key& key) { return key_distance(typed, key.name); };
+  const Key nearest = std::ranges::min(keys_of(settings), {}, distance);
+  if (distance(nearest) == kFarKey) fail("unknown key {:?}; --help lists the keys", name);
   fail("unknown key {:?}; the nearest is {}, and --help lists them all", name, nearest.name);
 }
 
-std::string describe_keys() {
+std::string describe_keys(Command command) {
   Settings defaults;
   constexpr std::string_view kLine = "  {:<26}{:<9}{}\n";
   std::string text = fmt::format(kLine, "KEY", "DEFAULT", "MEANING");
-  for (const Key& key : keys_of(defaults))
-    text += fmt::format(kLine, key.name, value_of(key), key.meaning);
+  for (const Key& key : keys_of(defaults)) {
+    if (is_used_by(command, key.name))
+      text += fmt::format(kLine, key.name, value_of(key), key.meaning);
+  }
   return text;
 }
 
@@ -311,21 +365,28 @@ bool is_used_by(Command command, std::string_view key) {
   const auto is_among = [&](std::initializer_list<std::string_view> names) {
     return std::ranges::count(names, key) > 0;
   };
-  const bool generates = is_among({"prompt", "tokens", "temperature", "top_p", "chat"});
+  const bool generates = is_among({"prompt", "prompts", "system", "tokens", "temperature", "top_p",
+                                   "top_k", "repetition_penalty", "stop", "chat"});
   const bool predicts = is_among({"cluster.bandwidth", "cluster.latency", "gpu.memory"});
   const bool drives_the_loop =
       is_among({"data.shuffle", "data.show", "lora.merge", "train.steps", "train.epochs",
-                "train.eval_every", "train.save_every", "train.keep_checkpoints", "train.resume",
-                "optimizer.schedule", "optimizer.warmup", "cluster.timeout"});
+                "train.eval_every", "train.keep_best", "train.patience", "train.samples",
+                "train.save_every", "train.keep_checkpoints", "train.resume", "optimizer.schedule",
+                "optimizer.warmup", "cluster.timeout"});
   switch (command) {
     case Command::train: return !generates && !predicts;
+    case Command::eval:
+      return (key.starts_with("data.") && !drives_the_loop) ||
+             is_among({"model.name", "model.quantize", "train.batch", "train.seed",
+                       "train.precision", "train.memory_budget", "train.threads", "device"});
     case Command::explain:
       return !generates && !drives_the_loop && !is_among({"output", "train.seed"});
     case Command::export_step:
       return !generates && !predicts && !drives_the_loop &&
              !is_among({"train.accumulate", "train.max_skips", "train.check_nan", "train.threads",
                         "profile"});
-    case Command::generate: return generates || is_among({"model.name", "train.seed", "device"});
+    case Command::generate:
+      return generates || is_among({"model.name", "model.quantize", "train.seed", "device"});
     case Command::tokenize: return key == "model.name";
   }
   return false;

@@ -17,6 +17,8 @@ enum class Schedule : std::uint8_t { constant, linear, cosine };
 
 enum class Precision : std::uint8_t { f32, bf16 };
 
+enum class Quantization : std::uint8_t { none, nf4 };
+
 // The `device` key: one of our own devices, or those that JAX finds.
 struct DeviceChoice {
   // The CPU, if `is_xla`.
@@ -27,6 +29,11 @@ struct DeviceChoice {
 
   bool is_cpu() const { return !is_xla && !is_gpu(); }
   bool is_gpu() const { return native.kind() == Device::Kind::cuda; }
+};
+
+// Texts that may hold any character: one as it stands, or several as a JSON array.
+struct Texts {
+  std::vector<std::string> items;
 };
 
 struct Bytes {
@@ -50,6 +57,7 @@ struct Settings {
     bool scan_layers = false;
     Sharding sharding = Sharding::none;
     std::optional<std::string> mesh;
+    Quantization quantize = Quantization::none;
   } model;
 
   struct Lora {
@@ -63,6 +71,7 @@ struct Settings {
   struct Data {
     std::filesystem::path train;
     std::filesystem::path eval;
+    std::optional<double> eval_fraction;
     // The fields of a record that hold these, if they have other names.
     std::optional<std::string> prompt, completion, text, messages;
     std::optional<std::int64_t> length;
@@ -73,11 +82,14 @@ struct Settings {
 
   struct Train {
     std::optional<std::int64_t> steps;
-    std::int64_t epochs = 1;
+    double epochs = 1;
     std::int64_t batch = 1;
     std::int64_t accumulate = 1;
     std::int64_t seed = 0;
     std::optional<std::int64_t> eval_every;
+    bool keep_best = true;
+    std::optional<std::int64_t> patience;
+    std::int64_t samples = 3;
     std::optional<std::int64_t> save_every;
     std::int64_t keep_checkpoints = 2;
     bool resume = false;
@@ -92,7 +104,8 @@ struct Settings {
   struct Optimizer {
     double lr = 5e-5;
     Schedule schedule = Schedule::cosine;
-    std::int64_t warmup = 0;
+    // In steps, or below 1 as a fraction of the run.
+    double warmup = 0;
     double clip = 1;
     double weight_decay = 0.01;
   } optimizer;
@@ -112,9 +125,14 @@ struct Settings {
   // Its keys have no prefix. What they leave unset, the model decides.
   struct Generate {
     std::optional<std::string> prompt;
+    std::filesystem::path prompts;
+    std::optional<std::string> system;
     std::optional<std::int64_t> tokens;
     std::optional<double> temperature;
     std::optional<double> top_p;
+    std::optional<std::int64_t> top_k;
+    std::optional<double> repetition_penalty;
+    Texts stop;
     std::optional<bool> chat;
   } generate;
 

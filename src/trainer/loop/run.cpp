@@ -2,12 +2,15 @@
 
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include "base/error.h"
 #include "base/shape.h"
 #include "base/units.h"
 #include "hub/frozen_weights.h"
 #include "trainer/loop/gpu_memory.h"
 #include "trainer/loop/lora.h"
+#include "trainer/loop/schedule.h"
 
 namespace gradatim::trainer {
 namespace {
@@ -66,9 +69,13 @@ std::int64_t last_step(const Settings& settings, const RunState& state, const da
   if (settings.train.steps) return *settings.train.steps;
   const std::int64_t sequences = data.batching().sequences * settings.train.accumulate;
   const auto [epoch, sequence] = state.position;
-  if (epoch >= settings.train.epochs) return state.step;
-  return state.step + ceil_div(data.sequences() - sequence, sequences) +
-         (settings.train.epochs - epoch - 1) * ceil_div(data.sequences(), sequences);
+  const std::int64_t per_epoch = ceil_div(data.sequences(), sequences);
+  // Counted at this batch size, which a resumed run may have changed.
+  const std::int64_t done =
+      (epoch + 1) * per_epoch - ceil_div(data.sequences() - sequence, sequences);
+  const std::int64_t all =
+      std::llround(std::ceil(settings.train.epochs * static_cast<double>(per_epoch)));
+  return state.step + std::max<std::int64_t>(all - done, 0);
 }
 
 // Warns at the start if the disk may fill up before the run ends.
@@ -115,7 +122,7 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
     fail("the run in {} is at step {}, past its end at {}; raise train.steps or train.epochs",
          folder.path().string(), state.step, steps);
   }
-  if (settings.optimizer.warmup >= steps)
+  if (warmup_steps(settings.optimizer, steps) >= steps)
     note(fmt::format("The run ends before its warm-up does, at step {}", steps));
   for (const std::string& text : files.notes()) note(text);
   note("Data: " + describe(data.summary()));

@@ -21,5 +21,12 @@ TEST(Schedule, WarmsUpThenDecays) {
   expect_rates(Schedule::cosine, {0, 6, 12, 9, 3});
 }
 
+TEST(Schedule, AFractionalWarmUpIsAPartOfTheRun) {
+  EXPECT_EQ(warmup_steps({.warmup = 0.03}, 1000), 30);
+  EXPECT_EQ(warmup_steps({.warmup = 0.03}, 10), 1);
+  EXPECT_EQ(warmup_steps({.warmup = 1}, 1000), 1);
+  EXPECT_DOUBLE_EQ(learning_rate({.lr = 12, .warmup = 0.5}, 1, 8), 3);
+}
+
 }  // namespace
 }  // namespace gradatim::trainer
