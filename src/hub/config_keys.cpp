@@ -26,7 +26,7 @@ constexpr auto kHarmlessKeys = std::to_array<std::string_view>({
     "output_scores", "remove_invalid_values", "repetition_penalty", "return_dict_in_generate",
     "suppress_tokens", "temperature", "top_k", "top_p", "typical_p",
     // Read with the tokenizer or the weights.
-    "tokenizer_class", "transformers_weights",
+    "quantization_config", "tokenizer_class", "transformers_weights",
     // Notes by the tools that trained or converted the model, which transformers never reads.
     "is_llama_config", "max_seq_len", "max_seq_length", "max_sequence_length", "model_max_length",
     "model_name", "n_ctx", "name_or_path", "predict_special_tokens", "seq_length",

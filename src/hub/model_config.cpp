@@ -207,9 +207,6 @@ ModelConfig read_model_config(const std::filesystem::path& path, UnknownKeys unk
   if (read == nullptr) {
     file.reject("model_type", "the supported architectures are llama, qwen2, qwen3 and gpt2");
   }
-  if (file.has("quantization_config")) {
-    fail("{} describes a quantized model; use one with f32, bf16 or f16 weights", path.string());
-  }
   ModelConfig config = read(file);
   config.stored_dtype = read_stored_dtype(file);
   if (unknown_keys == UnknownKeys::ignore) return config;

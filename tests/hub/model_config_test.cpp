@@ -71,7 +71,6 @@ TEST(ModelConfig, RefusesByNameWhatItCannotHonour) {
       {"llama", R"("vocab_size": 0)", "vocab_size"},
       {"llama", R"("num_hidden_layers": 18446744073709551615)", "num_hidden_layers"},
       {"llama", R"("pad_token_id": 32000)", "pad_token_id"},
-      {"llama", R"("quantization_config": {})", "quantized"},
       {"llama", R"("architectures": ["LlamaForSequenceClassification"])", "SequenceClassification"},
       {"qwen2", R"("use_sliding_window": true)", "sliding-window"},
       {"qwen2", R"("layer_types": ["full_attention", "sliding_attention"])", "layer_types"},
