@@ -10,14 +10,12 @@
 namespace gradatim::data {
 namespace {
 
-using Json = nlohmann::json;
-
 // By the names that OpenAI, Axolotl, ms-swift and others give the switch.
 bool take_is_learned(Fields& message, std::string_view role) {
   bool is_learned = true;
   for (const std::string_view name :
        {"weight", "train", "training", "loss", "loss_mask", "label"}) {
-    const Json* value = message.take(name);
+    const OrderedJson* value = message.take(name);
     if (value == nullptr) continue;
     const std::optional<bool> is_on = as_switch(*value);
     if (!is_on)
@@ -30,7 +28,7 @@ bool take_is_learned(Fields& message, std::string_view role) {
   return is_learned;
 }
 
-void add_message(const Json& object, Chat& chat) {
+void add_message(const OrderedJson& object, Chat& chat) {
   constexpr std::array kRoles = {"system", "user", "assistant", "tool"};
   constexpr std::array kUnsupported = {"tool_calls",   "function_call", "refusal",     "mask",
                                        "train_detail", "loss_scale",    "loss_weight", "images",
@@ -38,7 +36,7 @@ void add_message(const Json& object, Chat& chat) {
   if (!object.is_object()) fail("it must be an object with 'role' and 'content'");
   Fields fields(object);
   for (const char* name : kUnsupported) {
-    if (const Json* value = fields.take(name); value != nullptr && !is_empty(*value))
+    if (const OrderedJson* value = fields.take(name); value != nullptr && !is_empty(*value))
       fail("'{}' is not supported; remove it, or write it into the 'content'", name);
   }
   hub::Message message{.role = plain_name(fields.require_text("role"))};
@@ -64,17 +62,18 @@ void add_system_message(const std::string& content, std::string_view name, Chat&
 
 }  // namespace
 
-std::optional<bool> as_switch(const Json& value) {
-  const Json read = value.is_string() ? Json::parse(plain_name(value.get<std::string>()), nullptr,
+std::optional<bool> as_switch(const OrderedJson& value) {
+  const OrderedJson read = value.is_string()
+                               ? OrderedJson::parse(plain_name(value.get<std::string>()), nullptr,
                                                     /*allow_exceptions=*/false)
-                                      : value;
+                               : value;
   if (read.is_boolean()) return read.get<bool>();
   if (read.is_number() && (read == 0 || read == 1)) return read == 1;
   return std::nullopt;
 }
 
 void take_messages(Fields& record, std::string_view name, Chat& chat) {
-  const Json& list = record.require(name);
+  const OrderedJson& list = record.require(name);
   if (!list.is_array()) {
     fail("'{}' must be a list of messages, not a JSON {}", name, list.type_name());
   }
@@ -89,10 +88,10 @@ void take_messages(Fields& record, std::string_view name, Chat& chat) {
 
 void take_chat_options(Fields& record, Chat& chat) {
   for (const char* name : {"system", "system_prompt", "system_message"}) {
-    if (const Json* value = record.take(name); value != nullptr && !is_empty(*value))
+    if (const OrderedJson* value = record.take(name); value != nullptr && !is_empty(*value))
       add_system_message(record.require_text(name), name, chat);
   }
-  const Json* variables = record.take(kTemplateVariablesField);
+  const OrderedJson* variables = record.take(kTemplateVariablesField);
   if (variables == nullptr || is_empty(*variables)) return;
   if (!variables->is_object()) {
     fail("'{}' must be an object, not a JSON {}", kTemplateVariablesField, variables->type_name());

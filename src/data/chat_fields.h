@@ -9,7 +9,7 @@ namespace gradatim::data {
 inline constexpr std::string_view kTemplateVariablesField = "chat_template_kwargs";
 
 // A flag or a weight, as JSON or as a table's cell spells it: true or 1, false or 0.
-std::optional<bool> as_switch(const nlohmann::json& value);
+std::optional<bool> as_switch(const OrderedJson& value);
 
 // Appends the list in the field `name`. A message's other fields are kept for the template.
 void take_messages(Fields& record, std::string_view name, Chat& chat);

@@ -31,13 +31,13 @@ std::vector<std::string> words_of(std::string_view name) {
   return words;
 }
 
-bool is_empty(const nlohmann::json& value) {
+bool is_empty(const OrderedJson& value) {
   return value.is_string() ? hub::trim_start(value.get_ref<const std::string&>()).empty()
                            : value.empty();
 }
 
-Fields::Fields(const nlohmann::json& object) {
-  for (const auto& [key, value] : object.get_ref<const nlohmann::json::object_t&>())
+Fields::Fields(const OrderedJson& object) {
+  for (const auto& [key, value] : object.get_ref<const OrderedJson::object_t&>())
     fields_.push_back({key, plain_name(key), &value});
 }
 
@@ -45,8 +45,8 @@ bool Fields::lists(std::string_view name) const {
   return std::ranges::find(fields_, name, &Field::name) != fields_.end();
 }
 
-const nlohmann::json* Fields::find(std::string_view name) const {
-  const nlohmann::json* found = nullptr;
+const OrderedJson* Fields::find(std::string_view name) const {
+  const OrderedJson* found = nullptr;
   for (const Field& field : fields_) {
     if (field.name != name || field.value->is_null()) continue;
     if (found != nullptr) fail("'{}' is given twice; keep one", name);
@@ -55,19 +55,19 @@ const nlohmann::json* Fields::find(std::string_view name) const {
   return found;
 }
 
-const nlohmann::json* Fields::take(std::string_view name) {
+const OrderedJson* Fields::take(std::string_view name) {
   for (Field& field : fields_) field.is_taken |= field.name == name;
   return find(name);
 }
 
-const nlohmann::json& Fields::require(std::string_view name) {
-  const nlohmann::json* value = take(name);
+const OrderedJson& Fields::require(std::string_view name) {
+  const OrderedJson* value = take(name);
   if (value == nullptr) fail("'{}' is missing or null; add it, or remove the record", name);
   return *value;
 }
 
 std::string Fields::require_text(std::string_view name) {
-  const nlohmann::json& value = require(name);
+  const OrderedJson& value = require(name);
   if (value.is_number_integer() || value.is_boolean()) return value.dump();
   if (!value.is_string()) {
     // Parsing has lost how a fraction was spelled: 1.50 is now 1.5.

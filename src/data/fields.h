@@ -6,6 +6,9 @@
 
 namespace gradatim::data {
 
+// A record keeps the order of its keys, since templates print tools and their arguments in it.
+using OrderedJson = nlohmann::ordered_json;
+
 // A field's or a role's name, trimmed and in lower case.
 std::string plain_name(std::string_view name);
 
@@ -13,7 +16,7 @@ std::string plain_name(std::string_view name);
 std::vector<std::string> words_of(std::string_view name);
 
 // Null, or a string, list or object with nothing in it: how tables fill their gaps.
-bool is_empty(const nlohmann::json& value);
+bool is_empty(const OrderedJson& value);
 
 // The fields of a record or a message, by their plain names. It remembers which were taken, so that
 // none is dropped unseen. A null counts as absent.
@@ -22,19 +25,19 @@ class Fields {
   struct Field {
     std::string_view key;
     std::string name;
-    const nlohmann::json* value;
+    const OrderedJson* value;
     bool is_taken = false;
   };
 
   // The object must outlive this.
-  explicit Fields(const nlohmann::json& object);
+  explicit Fields(const OrderedJson& object);
 
   // Whether the field is there, if only as null.
   bool lists(std::string_view name) const;
-  const nlohmann::json* find(std::string_view name) const;
-  const nlohmann::json* take(std::string_view name);
+  const OrderedJson* find(std::string_view name) const;
+  const OrderedJson* take(std::string_view name);
   // These fail if the field is absent. A whole number or a boolean is read as JSON spells it.
-  const nlohmann::json& require(std::string_view name);
+  const OrderedJson& require(std::string_view name);
   std::string require_text(std::string_view name);
 
   // Those that have not been taken, and are not null.

@@ -12,8 +12,6 @@
 namespace gradatim::data {
 namespace {
 
-using Json = nlohmann::json;
-
 void skip_space(TextStream& stream) {
   while (stream.accept(' ') || stream.accept('\n') || stream.accept('\t')) continue;
 }
@@ -48,7 +46,8 @@ std::string take_object(TextStream& stream) {
 void read_object(TextStream& stream, RecordParser& parser, const RecordVisitor& visit) {
   const std::int64_t line = stream.line();
   const std::string text = take_object(stream);
-  visit(at_place(stream.name(), line, [&] { return parser.parse(parse_json(text, line)); }), line);
+  visit(at_place(stream.name(), line, [&] { return parser.parse(parse_ordered_json(text, line)); }),
+        line);
   skip_space(stream);
 }
 
@@ -75,18 +74,18 @@ void read_array(TextStream& stream, RecordParser& parser, const RecordVisitor& v
 
 }  // namespace
 
-Json parse_json(std::string_view text, std::int64_t line) {
-  const auto check_depth = [](int depth, Json::parse_event_t event, const Json&) {
-    const bool opens =
-        event == Json::parse_event_t::object_start || event == Json::parse_event_t::array_start;
+OrderedJson parse_ordered_json(std::string_view text, std::int64_t line) {
+  const auto check_depth = [](int depth, OrderedJson::parse_event_t event, const OrderedJson&) {
+    const bool opens = event == OrderedJson::parse_event_t::object_start ||
+                       event == OrderedJson::parse_event_t::array_start;
     if (opens && depth >= hub::kMaxJsonDepth) {
       fail("the record nests more than {} levels deep; flatten it", hub::kMaxJsonDepth);
     }
     return true;
   };
   try {
-    return Json::parse(text, check_depth);
-  } catch (const Json::parse_error& error) {
+    return OrderedJson::parse(text, check_depth);
+  } catch (const OrderedJson::parse_error& error) {
     // The parser's message counts lines from the record's start, and may quote a huge excerpt.
     std::string_view cause = error.what();
     cause.remove_prefix(cause.find(": ") + 2);
@@ -94,7 +93,7 @@ Json parse_json(std::string_view text, std::int64_t line) {
     fail("the record is not valid JSON{}: {}",
          below > 0 ? fmt::format(" at line {}", line + below) : "",
          cause.substr(0, cause.find("; last read")));
-  } catch (const Json::out_of_range&) {
+  } catch (const OrderedJson::out_of_range&) {
     fail("the record holds a number that is too large; put it in quotes");
   }
 }

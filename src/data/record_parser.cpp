@@ -13,7 +13,6 @@
 namespace gradatim::data {
 namespace {
 
-using Json = nlohmann::json;
 using Field = Fields::Field;
 
 // Words in the name of a field that a model could be asked to produce, or be asked with.
@@ -67,10 +66,10 @@ bool is_named_like_target(const Field& field) {
 }
 
 // Data sets often keep the parts that a prompt was made from.
-bool repeats_part_of(const Record& record, const Json& value) {
+bool repeats_part_of(const Record& record, const OrderedJson& value) {
   if (value.is_array()) {
-    return std::ranges::all_of(value,
-                               [&](const Json& part) { return repeats_part_of(record, part); });
+    return std::ranges::all_of(
+        value, [&](const OrderedJson& part) { return repeats_part_of(record, part); });
   }
   if (!value.is_string()) return false;
   const std::string_view part = hub::trim_start(hub::trim_end(value.get_ref<const std::string&>()));
@@ -83,7 +82,7 @@ bool repeats_part_of(const Record& record, const Json& value) {
   return std::ranges::any_of(std::get<Chat>(record).messages, holds, &hub::Message::content);
 }
 
-bool may_reject(const Json& label) {
+bool may_reject(const OrderedJson& label) {
   return as_switch(label) == false ||
          is_among(label.is_string() ? plain_name(label.get<std::string>()) : label.dump(),
                   kRejections);
@@ -140,9 +139,9 @@ RecordParser::RecordParser(const Columns& columns, Rules rules)
   }
 }
 
-Record RecordParser::parse(const Json& object) {
+Record RecordParser::parse(const OrderedJson& object) {
   if (rules_ == Rules::first) {
-    const Json texts = only_texts(object);
+    const OrderedJson texts = only_texts(object);
     Fields fields(texts);
     return take_example(kind_of(fields), fields);
   }
@@ -158,7 +157,7 @@ Record RecordParser::parse(const Json& object) {
   return record;
 }
 
-void RecordParser::check_kind(const Json& object) const { kind_of(Fields(object)); }
+void RecordParser::check_kind(const OrderedJson& object) const { kind_of(Fields(object)); }
 
 bool RecordParser::holds_json(std::string_view name) const {
   return named_.value_or(Kind::chat) == Kind::chat &&
@@ -234,7 +233,7 @@ Record RecordParser::take_completion(Fields& fields) const {
 bool RecordParser::take_is_wanted(Kind kind, Fields& fields) const {
   bool is_wanted = true;
   for (const char* name : {"weight", "sample_weight", "loss_weight"}) {
-    const Json* value = fields.take(name);
+    const OrderedJson* value = fields.take(name);
     if (value == nullptr || is_empty(*value)) continue;
     const std::optional<bool> is_on = as_switch(*value);
     if (!is_on) {
@@ -249,7 +248,7 @@ bool RecordParser::take_is_wanted(Kind kind, Fields& fields) const {
   // A label that is no boolean may be a class. By naming the columns, the user says that it is,
   // unless it reads as a verdict.
   for (const Field& field : fields.rest()) {
-    const Json& value = *field.value;
+    const OrderedJson& value = *field.value;
     if ((field.name != "label" && field.name != "kto_tag") || is_empty(value)) continue;
     const std::optional<bool> is_on = as_switch(value);
     const bool is_word = value.is_string() && !words_of(value.get<std::string>()).empty();
@@ -296,20 +295,20 @@ std::string RecordParser::naming_keys(Kind kind) const {
 }
 
 // The record as the first rules see it.
-Json RecordParser::only_texts(const Json& object) const {
-  const auto only = [](const Json& whole, std::initializer_list<std::string_view> names) {
+OrderedJson RecordParser::only_texts(const OrderedJson& object) const {
+  const auto only = [](const OrderedJson& whole, std::initializer_list<std::string_view> names) {
     if (!whole.is_object()) return whole;
-    Json part = Json::object();
+    OrderedJson part = OrderedJson::object();
     for (const auto& [key, value] : whole.items()) {
       if (std::ranges::count(names, plain_name(key)) > 0) part[key] = value;
     }
     return part;
   };
-  Json texts =
+  OrderedJson texts =
       only(object, {prompt_, completion_, text_, messages_, "instruction", "input", "output"});
-  for (Json& field : texts) {
+  for (OrderedJson& field : texts) {
     if (!field.is_array()) continue;
-    for (Json& message : field) message = only(message, {"role", "content"});
+    for (OrderedJson& message : field) message = only(message, {"role", "content"});
   }
   return texts;
 }

@@ -12,10 +12,11 @@ class RecordParser {
  public:
   explicit RecordParser(const Columns& columns = {}, Rules rules = Rules::current);
 
-  Record parse(const nlohmann::json& object);
+  // A plain nlohmann::json converts to this, but has sorted its keys: build an OrderedJson.
+  Record parse(const OrderedJson& object);
 
   // For tables: throws unless an object with these fields is some kind of record.
-  void check_kind(const nlohmann::json& object) const;
+  void check_kind(const OrderedJson& object) const;
   // Whether a table's cells under this plain name hold JSON.
   bool holds_json(std::string_view name) const;
 
@@ -30,7 +31,7 @@ class RecordParser {
   bool take_is_wanted(Kind kind, Fields& fields) const;
   void check_rest(Kind kind, const Record& record, const Fields& fields) const;
   std::string naming_keys(Kind kind) const;
-  nlohmann::json only_texts(const nlohmann::json& object) const;
+  OrderedJson only_texts(const OrderedJson& object) const;
 
   // Set if the user named the columns.
   std::optional<Kind> named_;
