@@ -6,6 +6,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "hub/text_file.h"
@@ -34,7 +35,7 @@ class ConfigFile {
   // As the command line would spell it.
   static std::string text_of(const std::string& key, const YAML::Node& value) {
     if (!value.IsMap() && !value.IsSequence()) return value.Scalar();
-    const bool takes_texts = trainer::is_texts_key(key);
+    const bool takes_texts = trainer::is_texts_key(key) || trainer::is_data_key(key);
     if (!takes_texts && !trainer::is_list_key(key)) fail("{} takes a single value", key);
     std::vector<std::string> items;
     for (const auto& element : value) {
@@ -72,13 +73,19 @@ class ConfigFile {
 trainer::Settings read_settings(trainer::Command command,
                                 const std::vector<std::string>& arguments) {
   trainer::Settings settings;
+  std::string last_key;
   for (const std::string& argument : arguments) {
     const std::size_t equals = argument.find('=');
     std::error_code no_such_file;
     // A path may hold an equals sign, as in sweeps/lr=0.1/config.yaml.
     const bool is_file =
         equals == std::string::npos || std::filesystem::is_regular_file(argument, no_such_file);
-    if (equals == std::string::npos && std::filesystem::is_directory(argument, no_such_file)) {
+    if (equals == std::string::npos && trainer::is_data_key(last_key) &&
+        std::filesystem::is_regular_file(argument, no_such_file) && !argument.ends_with(".yaml")) {
+      fail("expected key=value, but got {:?}; to add it to {}, join the paths with commas",
+           argument, last_key);
+    } else if (equals == std::string::npos &&
+               std::filesystem::is_directory(argument, no_such_file)) {
       fail("{} is a folder; give a model as model.name={}", argument, argument);
     } else if (is_file && &argument == &arguments.front() && !trainer::is_key(argument)) {
       ConfigFile(argument, settings).apply();
@@ -87,6 +94,9 @@ trainer::Settings read_settings(trainer::Command command,
     } else {
       const std::string key = argument.substr(0, equals);
       trainer::set_key(settings, key, argument.substr(equals + 1));
+      // A shell makes this of data.train={a,b}.jsonl.
+      if (std::exchange(last_key, key) == key && trainer::is_data_key(key))
+        std::cerr << "Only the last " << key << " counts; join several paths with commas\n";
       if (!trainer::is_used_by(command, key))
         std::cerr << "Ignoring " << key << ", which this command does not use\n";
     }

@@ -73,15 +73,19 @@ std::vector<DataFile> list_data_files(const fs::path& path, const PathFilter& is
   std::vector<DataFile> files;
   for (const fs::path& file : paths_for(path, is_excluded))
     files.push_back({file, format_of(file, rules)});
-  // A README beside the records is no training text.
+  check_one_kind(path.native(), files);
+  return files;
+}
+
+// A README beside the records is no training text.
+void check_one_kind(std::string_view name, const std::vector<DataFile>& files) {
   const auto is_plain = [](const DataFile& file) { return file.format == DataFormat::plain_text; };
   const auto plain = std::ranges::find_if(files, is_plain);
   const auto records = std::ranges::find_if_not(files, is_plain);
   if (plain != files.end() && records != files.end()) {
-    fail("{} holds both plain text ({}) and records ({}); move one kind out, or name a file",
-         path.string(), plain->path.string(), records->path.string());
+    fail("{} holds both plain text ({}) and records ({}); move one kind out, or name a file", name,
+         plain->path.string(), records->path.string());
   }
-  return files;
 }
 
 void read_records(const DataFile& file, RecordParser& parser, const RecordVisitor& visit) {

@@ -28,6 +28,9 @@ std::vector<DataFile> list_data_files(const std::filesystem::path& path,
                                       const PathFilter& is_excluded = {},
                                       Rules rules = Rules::current);
 
+// Throws unless all of the files that `name` stands for are plain text, or none is.
+void check_one_kind(std::string_view name, const std::vector<DataFile>& files);
+
 // Streams a file that is not plain text. A bad record is an Error that names the file and line.
 void read_records(const DataFile& file, RecordParser& parser, const RecordVisitor& visit);
 

@@ -9,7 +9,6 @@
 #include "base/shape.h"
 #include "data/errors.h"
 #include "data/packer.h"
-#include "data/plain_text.h"
 
 namespace gradatim::data {
 namespace {
@@ -21,22 +20,23 @@ constexpr std::int64_t kLengthStep = 16;
 
 }  // namespace
 
-Dataset::Dataset(Corpus corpus, const Batching& batching) : batching_(batching) {
+Dataset::Dataset(Corpus& corpus, const Batching& batching, Part part) : batching_(batching) {
   summary_ = {.files = std::ssize(corpus.files()), .length = batching.length};
   if (corpus.is_plain_text()) {
     batching_.pack = false;
-    read_texts(corpus);
+    read_texts(corpus, part);
     if (sequences() == 0) {
       fail(
           "{} is too short: it has {} tokens, and one sequence takes {}; add text or lower "
           "data.length",
-          corpus.name(), summary_.tokens_left_out, batching.length);
+          corpus.name(part), summary_.tokens_left_out, batching.length);
     }
   } else {
     batching_.trim &= !batching_.pack;
-    read_examples(corpus);
+    read_examples(corpus, part);
     if (summary_.examples == 0) fail("{} holds no records", corpus.name());
-    if (sequences() == 0) fail("{} has nothing to learn: {}", corpus.name(), describe(summary_));
+    if (sequences() == 0)
+      fail("{} has nothing to learn: {}", corpus.name(part), describe(summary_));
   }
   if (!std::in_range<std::uint32_t>(sequences())) {
     fail("{} makes 2^32 sequences or more; raise data.length, or use part of it", corpus.name());
@@ -46,32 +46,34 @@ Dataset::Dataset(Corpus corpus, const Batching& batching) : batching_(batching) 
   highest_.text = corpus.encoder().tokenizer().decode({&highest_.id, 1});
 }
 
-void Dataset::read_texts(const Corpus& corpus) {
-  const std::vector<DataFile>& files = corpus.files();
-  const Encoder& encoder = corpus.encoder();
+void Dataset::read_texts(Corpus& corpus, Part part) {
+  const hub::Tokenizer& tokenizer = corpus.encoder().tokenizer();
   Sequence sequence;
-  const auto add = [&](hub::TokenId token) {
-    sequence.append({&token, 1}, Role::target);
-    if (sequence.size() == batching_.length) store(std::exchange(sequence, {}));
-  };
-  for (const DataFile& file : files) {
-    const auto add_piece = [&](std::span<const hub::TokenId> tokens, std::int64_t line) {
-      const auto top = std::ranges::max_element(tokens);
-      if (top != tokens.end() && *top > highest_.id) {
-        line += std::ranges::count(encoder.tokenizer().decode({tokens.begin(), top}), '\n');
-        highest_ = {.id = *top, .file = file.path.string(), .line = line};
-      }
-      std::ranges::for_each(tokens, add);
-    };
-    if (const auto eos = encoder.eos(); eos && &file != files.data()) add_piece({&*eos, 1}, 1);
-    tokenize_file(file.path, encoder.tokenizer(), encoder.rules(), add_piece);
+  corpus.read(batching_.length, part, [&](const Sequence& piece, const Corpus::Origin& origin) {
+    const std::span tokens(piece.tokens);
+    const auto top = std::ranges::max_element(tokens);
+    if (top != tokens.end() && *top > highest_.id) {
+      const std::int64_t below = std::ranges::count(tokenizer.decode({tokens.begin(), top}), '\n');
+      highest_ = {.id = *top,
+                  .file = corpus.files()[origin.file].path.string(),
+                  .line = origin.line + below};
+    }
+    for (const hub::TokenId& token : tokens) {
+      sequence.append({&token, 1}, Role::target);
+      if (sequence.size() == batching_.length) store(std::exchange(sequence, {}));
+    }
+  });
+  // A small share of a short text may not fill a sequence.
+  if (part == Part::held_out && sequences() == 0 && sequence.target_count() > 0) {
+    summary_.length = sequence.size();
+    store(std::exchange(sequence, {}));
   }
   summary_.tokens_left_out = sequence.size();
 }
 
-void Dataset::read_examples(Corpus& corpus) {
+void Dataset::read_examples(Corpus& corpus, Part part) {
   Packer packer(batching_.length, [&](const Sequence& sequence) { store(sequence); });
-  corpus.read(batching_.length, [&](Sequence example, const Corpus::Origin& origin) {
+  corpus.read(batching_.length, part, [&](Sequence example, const Corpus::Origin& origin) {
     const DataFile& file = corpus.files()[origin.file];
     if (!tally(example, origin, file)) return;
     if (const hub::TokenId top = std::ranges::max(example.tokens); top > highest_.id) {

@@ -23,7 +23,8 @@ class Dataset {
  public:
   // Reads and checks everything. A bad record is an Error with its file and line, and so is data
   // that makes no sequence.
-  Dataset(Corpus corpus, const Batching& batching);
+  Dataset(Corpus& corpus, const Batching& batching, Part part);
+  Dataset(Corpus corpus, const Batching& batching) : Dataset(corpus, batching, Part::all) {}
 
   // The requested batching, except that plain text is never packed, and packed sequences are never
   // trimmed.
@@ -53,8 +54,8 @@ class Dataset {
     std::int64_t line = 0;
   };
 
-  void read_texts(const Corpus& corpus);
-  void read_examples(Corpus& corpus);
+  void read_texts(Corpus& corpus, Part part);
+  void read_examples(Corpus& corpus, Part part);
   bool tally(const Sequence& example, const Corpus::Origin& origin, const DataFile& file);
   void store(const Sequence& sequence);
   void shuffle(std::int64_t epoch);

@@ -395,5 +395,55 @@ TEST_F(Data, SequencesWaitUnseenInTmpdir) {
   before ? setenv("TMPDIR", before->c_str(), 1) : unsetenv("TMPDIR");
 }
 
+// The text of each sequence of a part.
+std::vector<std::string> texts_of(Corpus& corpus, const Batching& batching, Part part) {
+  const Dataset dataset(corpus, batching, part);
+  std::vector<std::string> texts;
+  for (std::int64_t i = 0; i < dataset.sequences(); ++i) {
+    std::vector<hub::TokenId> tokens = dataset.sequence(i).tokens;
+    std::erase(tokens, kEos);
+    texts.push_back(corpus.encoder().tokenizer().decode(tokens));
+  }
+  return texts;
+}
+
+TEST_F(Data, AFractionOfTheExamplesIsHeldOutByTheSeedAlone) {
+  std::string lines;
+  std::vector<std::string> all;
+  for (int i = 10; i < 50; ++i) {
+    all.push_back(std::to_string(i));
+    lines += Json{{"text", all.back()}}.dump();
+  }
+  const auto divided = [&](double fraction, std::uint64_t seed) {
+    return Corpus("a", list_data_files(put("a.jsonl", lines)), encoder(), {}, {fraction, seed});
+  };
+  const auto held_out = [&](Corpus corpus, std::int64_t length = 8) {
+    return texts_of(corpus, {.length = length}, Part::held_out);
+  };
+  Corpus corpus = divided(0.1, 7);
+  std::vector<std::string> both = texts_of(corpus, {.length = 8}, Part::train);
+  const std::vector<std::string> held = texts_of(corpus, {.length = 8}, Part::held_out);
+  EXPECT_EQ(held.size(), 4);
+  both.insert(both.end(), held.begin(), held.end());
+  EXPECT_THAT(both, UnorderedElementsAreArray(all));
+  EXPECT_EQ(held_out(divided(0.1, 7), 64), held);
+  EXPECT_NE(held_out(divided(0.1, 8)), held);
+  EXPECT_EQ(held_out(divided(0.001, 7)).size(), 1);
+  EXPECT_EQ(held_out(divided(0.999, 7)).size(), 39);
+
+  Corpus packed = divided(0.1, 7);
+  EXPECT_THAT(texts_of(packed, {.length = 16, .pack = true}, Part::held_out),
+              ElementsAre(held[0] + held[1] + held[2] + held[3]));
+  lines = R"({"text": "a"})";
+  EXPECT_THAT([&] { held_out(divided(0.5, 0)); }, fails_with("has one example"));
+}
+
+TEST_F(Data, TheEndOfPlainTextIsHeldOut) {
+  Corpus corpus("a", list_data_files(put("a.txt", "abcdefghijklmnopqrst")), encoder(), {}, {0.25});
+  EXPECT_THAT(texts_of(corpus, {.length = 2}, Part::held_out), ElementsAre("pq", "rs"));
+  EXPECT_THAT(texts_of(corpus, {.length = 7}, Part::held_out), ElementsAre("pqrst"));
+  EXPECT_THAT(texts_of(corpus, {.length = 7}, Part::train), ElementsAre("abcdefg", "hijklmn"));
+}
+
 }  // namespace
 }  // namespace gradatim::data

@@ -109,3 +109,56 @@ def test_a_key_that_the_command_does_not_use_is_reported():
     assert err == "Ignoring temperature, which this command does not use\n"
     err = gradatim("generate", MODEL, "prompt=a", "tokens=1", "lora.rank=2", "train.seed=1")[1]
     assert re.findall(r"Ignoring (\S+),", err) == ["lora.rank"]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "count"),
+    [
+        ("data/a.jsonl,data/b.jsonl", 3),
+        ('["data/a.jsonl", "data/c,d.jsonl"]', 5),
+        ("[data/a.jsonl, ~/data/*.jsonl]", 7),
+        ("data/{a,b}.jsonl", 3),
+        ("data/c,d.jsonl", 4),
+        ("**/[ae].jsonl", 9),
+    ],
+)
+def test_lists_and_globs_name_each_file_once(spelling, count, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    write_splits(a=1, b=2, **{"c,d": 4})
+    write("data/[deep]/e.jsonl", *[{"text": "e"}] * 8)
+    assert examples(gradatim("train", MODEL, f"data.train={spelling}", "data.show=1")[1]) == [count]
+
+
+def test_a_list_may_be_yaml_and_mistakes_in_one_are_named():
+    write_splits(a=1, b=2)
+    Path("run.yaml").write_text("data:\n  train:\n    - data/a.jsonl\n    - data/b*\n")
+    show = [MODEL, "data.show=1"]
+    assert examples(gradatim("train", "run.yaml", *show)[1]) == [3]
+    assert "no data file matches data/*.csv" in refusal("train", *show, "data.train=data/*.csv")
+    assert "c.jsonl: No such file" in refusal("train", *show, "data.train=data,c.jsonl")
+    assert "both plain text" in refusal("train", *show, "data.train=data,text.txt")
+    assert "with commas" in refusal("train", *show, "data.train=data/a.jsonl", "data/b.jsonl")
+    err = gradatim("train", *show, "data.train=data/a.jsonl", "data.train=data/b.jsonl")[1]
+    assert "Only the last data.train counts" in err
+
+
+def test_a_glob_holds_out_the_splits_and_skips_a_run_s_output():
+    write_splits(train=3, valid=2, test=1)
+    for name in ("metrics.jsonl", "samples.json", "best/a.json", "tensorboard/b.json"):
+        write(f"data/{name}", {"text": "written"})
+    train = ["train", MODEL, "output=data", "data.show=1"]
+    assert examples(gradatim(*train, "data.train=data/**/*.json*")[1]) == [3]
+    assert examples(gradatim(*train, "data.train=data/train.jsonl,data/test.jsonl")[1]) == [4]
+
+
+def test_a_fraction_of_a_pipe_is_held_out_and_a_resumed_run_holds_out_the_same():
+    lines = "".join(json.dumps({"text": f"line {i}"}) + "\n" for i in range(10)).encode()
+    Path("pipe.jsonl").symlink_to("/dev/stdin")
+    train = ["train", MODEL, "data.train=pipe.jsonl", "data.eval_fraction=0.2"]
+    err = gradatim(*train, "train.steps=1", "train.save_every=1", stdin=lines)[1]
+    assert examples(err) == [8, 2]
+    resume = [*train, "train.steps=2", "train.resume=true"]
+    assert "other training data" in gradatim(*resume, "train.seed=1", stdin=lines, status=2)[1]
+    assert "Resuming after step 1" in gradatim(*resume, stdin=lines)[1]
+    assert "leave one out" in refusal(*train, "data.eval=text.txt", "output=other")
+    assert "nothing to learn" in refusal(*train, "data.eval_fraction=1")

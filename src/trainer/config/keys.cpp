@@ -55,7 +55,8 @@ std::vector<Key> keys_of(Settings& s) {
       {"lora.targets", &s.lora.targets,
        "layers to adapt: q_proj,v_proj; auto or all-linear is all but the head"},
       {"lora.merge", &s.lora.merge, "save a plain model with the adapters added in"},
-      {"data.train", &s.data.train, "text, JSON, JSONL or CSV, or a folder; required by train"},
+      {"data.train", &s.data.train,
+       "files, folders, globs or a data set on the Hub: a.jsonl,b/*.csv"},
       {"data.eval", &s.data.eval, "held-out data to measure the loss on; else the valid split"},
       {"data.eval_fraction", &s.data.eval_fraction,
        "hold out this part of data.train instead, such as 0.05", 0, 1},
@@ -297,6 +298,8 @@ std::string value_of(const Key& key) {
 // What a range does not say.
 void check_numbers(const Settings& settings) {
   if (settings.train.epochs == 0) fail("train.epochs is 0, but must be more, such as 3 or 0.5");
+  if (settings.data.eval_fraction == 1)
+    fail("data.eval_fraction is 1, which leaves nothing to learn; give a part, such as 0.05");
   if (const double warmup = settings.optimizer.warmup; warmup > 1 && warmup != std::floor(warmup)) {
     fail("optimizer.warmup is {}, but must be a whole number of steps, or a fraction below 1",
          warmup);
@@ -326,6 +329,8 @@ bool is_list_key(std::string_view name) {
                                 std::holds_alternative<std::optional<Names>*>(key.field));
   });
 }
+
+bool is_data_key(std::string_view name) { return name == "data.train" || name == "data.eval"; }
 
 bool is_texts_key(std::string_view name) {
   Settings settings;

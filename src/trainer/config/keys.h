@@ -15,6 +15,8 @@ void set_key(Settings& settings, std::string_view key, std::string_view value);
 
 bool is_key(std::string_view name);
 bool is_list_key(std::string_view name);
+// Whether it names data, and so takes a list of paths too.
+bool is_data_key(std::string_view name);
 bool is_texts_key(std::string_view name);
 // Whether keys begin with `name` and a dot, as they do with "data".
 bool is_section(std::string_view name);

@@ -69,6 +69,7 @@ struct Settings {
   } lora;
 
   struct Data {
+    // As typed. Each may also be a glob, a list or a name on the Hub: see data/sources.h.
     std::filesystem::path train;
     std::filesystem::path eval;
     std::optional<double> eval_fraction;

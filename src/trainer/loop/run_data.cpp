@@ -12,6 +12,7 @@ namespace gradatim::trainer {
 namespace {
 
 using Files = std::vector<data::DataFile>;
+using Sources = std::vector<data::Source>;
 using std::filesystem::path;
 
 const std::string* saved_setting(const RunState& state, std::string_view key) {
@@ -39,7 +40,7 @@ bool is_same_file(const path& a, const path& b) {
 
 // A folder under the data is skipped if a run, this one or another, writes to it. If that is the
 // data's own folder, only what a run writes is.
-Files list_without_output(const path& root, const path& output, data::Rules rules) {
+bool is_run_output(const path& entry, const path& output) {
   const auto is_run = [&](const path& folder) {
     std::error_code unreadable;
     const auto has = [&](const char* name) { return exists(folder / name, unreadable); };
@@ -47,19 +48,15 @@ Files list_without_output(const path& root, const path& output, data::Rules rule
            (has("metrics.jsonl") && (has(".lock") || has("report.html")));
   };
   static const std::regex kWritten(
-      R"((checkpoints|model(-step-\d+)?|metrics\.jsonl|report\.html|(trace|trainer)\.json))"
-      R"((\.[0-9-]+\.tmp)?)");
-  const bool is_root_a_run = is_run(root);
-  const auto is_output = [&](const path& entry) {
-    const path name = entry.lexically_relative(root);
-    return entry.extension() == ".gstep" || is_run(entry) ||
-           (is_root_a_run && std::regex_match(name.string(), kWritten));
-  };
-  return data::list_data_files(root, is_output, rules);
+      R"((best|checkpoints|model(-step-\d+)?|tensorboard|metrics\.jsonl|report\.html|)"
+      R"((samples|trace|trainer)\.json)(\.[0-9-]+\.tmp)?)");
+  return entry.extension() == ".gstep" || is_run(entry) ||
+         (std::regex_match(entry.filename().string(), kWritten) &&
+          is_run(absolute(entry).parent_path()));
 }
 
 // Links and other spellings of a path lead to the same file. Only files of one size are compared.
-void remove_files(Files& files, const Files& unwanted) {
+Files without(Files files, const Files& unwanted) {
   const auto size_of = [](const path& file) {
     std::error_code is_pipe;
     return file_size(file, is_pipe);
@@ -71,6 +68,31 @@ void remove_files(Files& files, const Files& unwanted) {
     return std::any_of(begin, end,
                        [&](const auto& other) { return is_same_file(file.path, other.second); });
   });
+  return files;
+}
+
+// A file that several items of a list name is read once.
+void add_new(Files& files, const Files& more) {
+  std::ranges::move(without(more, files), std::back_inserter(files));
+}
+
+Files files_of(const Sources& sources) {
+  Files files;
+  for (const data::Source& source : sources) add_new(files, source.files);
+  return files;
+}
+
+// A folder that has splits stands for its validation files, or else its test files.
+Files held_out_files_of(const Sources& sources) {
+  Files files;
+  for (const data::Source& source : sources) {
+    const data::Splits splits =
+        source.folder ? data::find_splits(*source.folder, source.files) : data::Splits();
+    add_new(files, !splits.valid.empty()  ? splits.valid
+                   : !splits.test.empty() ? splits.test
+                                          : source.files);
+  }
+  return files;
 }
 
 std::string name_files(const Files& files) {
@@ -78,8 +100,8 @@ std::string name_files(const Files& files) {
          (files.size() > 1 ? fmt::format(" and {} more", files.size() - 1) : "");
 }
 
-data::Dataset read_for(const Learner& learner, data::Corpus corpus) {
-  data::Dataset dataset(std::move(corpus), learner.batching());
+data::Dataset read_for(const Learner& learner, data::Corpus& corpus, data::Part part) {
+  data::Dataset dataset(corpus, learner.batching(), part);
   dataset.check_vocabulary(learner.config().vocab_size());
   return dataset;
 }
@@ -92,10 +114,17 @@ RunData::RunData(const Settings& settings, const hub::ModelSource& source, const
       rules_(rules_of(state)),
       columns_{settings.data.prompt, settings.data.completion, settings.data.text,
                settings.data.messages},
+      hold_out_{settings.data.eval_fraction.value_or(0),
+                static_cast<std::uint64_t>(settings.train.seed)},
       saved_length_(length_of(state)),
       train_name_(settings.data.train.string()),
       eval_name_(settings.data.eval.string()) {
+  if (hold_out_.fraction > 0 && !eval_name_.empty())
+    fail("data.eval and data.eval_fraction each give the held-out data; leave one out");
+  if (train_name_.empty() && eval_name_.empty()) fail("no data was given; add data.train=FILE");
   choose_files(settings);
+  data::check_one_kind(train_name_, train_files_);
+  data::check_one_kind(eval_name_, eval_files_);
   const auto is_text = [](const Files& files) {
     return files.empty() || files.front().format == data::DataFormat::plain_text;
   };
@@ -103,7 +132,7 @@ RunData::RunData(const Settings& settings, const hub::ModelSource& source, const
     fail(
         "{} is named as plain text, which has no columns for the keys to name; leave them out, or "
         "end its name in .jsonl, .csv or .tsv",
-        name_files(train_files_));
+        name_files(train_files_.empty() ? eval_files_ : train_files_));
   }
   if (rules_ == data::Rules::first && (train_files_.size() > 1 || !is_text(train_files_))) {
     notes_.emplace_back(
@@ -113,54 +142,75 @@ RunData::RunData(const Settings& settings, const hub::ModelSource& source, const
 }
 
 void RunData::choose_files(const Settings& settings) {
-  const auto list = [&](const path& root) {
-    return list_without_output(root, settings.output, rules_);
+  const auto find = [&](const std::string& list) {
+    const auto is_output = [&](const path& entry) { return is_run_output(entry, settings.output); };
+    Sources sources;
+    for (const std::string& item : data::split_list(list))
+      sources.push_back(data::find_source(item, is_output, rules_));
+    return sources;
   };
-  train_files_ = list(settings.data.train);
-  if (!eval_name_.empty()) eval_files_ = list(settings.data.eval);
+  const Sources train = find(train_name_);
+  const Sources eval = find(eval_name_);
+  train_files_ = files_of(train);
+  eval_files_ = files_of(eval);
   if (rules_ == data::Rules::first) return;
-  // To name one file for both is to ask for the loss on the training data.
-  if (!is_directory(settings.data.train) && settings.data.train == settings.data.eval) {
+  if (train.empty()) {
+    const std::size_t listed = eval_files_.size();
+    eval_files_ = held_out_files_of(eval);
+    if (eval_files_.size() < listed) notes_.push_back("Evaluating on " + name_files(eval_files_));
+  } else if (train_name_ == eval_name_ && train.size() == 1 && !train.front().folder &&
+             train_files_.front().path == eval_files_.front().path) {
+    // To name one file for both is to ask for the loss on the training data.
     notes_.emplace_back("data.eval is the training data, so its loss is not a held-out one");
-    return;
+  } else {
+    separate(train, eval);
   }
+}
 
-  const Files all = train_files_;
-  remove_files(train_files_, eval_files_);
-  if (train_files_.empty() && is_directory(settings.data.eval)) {
-    // The folder that holds the training data stands for its held-out files.
-    const data::Splits splits = data::find_splits(settings.data.eval, eval_files_);
-    if (const Files& others = splits.valid.empty() ? splits.test : splits.valid; !others.empty()) {
-      eval_files_ = others;
-      train_files_ = all;
-      remove_files(train_files_, eval_files_);
+// Takes the evaluation files, and those whose names hold them out, from the training files.
+void RunData::separate(const Sources& train, const Sources& eval) {
+  const Files all = std::exchange(train_files_, {});
+  if (without(all, eval_files_).empty()) eval_files_ = held_out_files_of(eval);
+  Files valid;
+  for (const data::Source& source : train) {
+    const Files rest = without(source.files, eval_files_);
+    if (!source.folder || rest.empty()) {
+      add_new(train_files_, rest);
+      continue;
     }
+    const data::Splits splits = data::find_splits(*source.folder, rest);
+    // Held-out files do not stand in for training files that data.eval took.
+    if (splits.is_all_held_out && !data::find_splits(*source.folder, source.files).is_all_held_out)
+      continue;
+    add_new(train_files_, splits.train);
+    add_new(valid, splits.valid);
   }
-  const auto refuse_overlap = [&] {
+  if (train_files_.empty()) {
     fail(
         "all the training data of {} is also in data.eval, which is never trained on; hold out "
         "other data, or leave data.eval out",
         train_name_);
-  };
-  if (train_files_.empty()) refuse_overlap();
-  if (is_directory(settings.data.train)) {
-    data::Splits splits = data::find_splits(settings.data.train, std::move(train_files_));
-    if (splits.is_all_held_out && !data::find_splits(settings.data.train, all).is_all_held_out)
-      refuse_overlap();
-    train_files_ = std::move(splits.train);
-    if (eval_name_.empty() && !splits.valid.empty()) {
-      eval_files_ = std::move(splits.valid);
-      eval_name_ = name_files(eval_files_);
-      notes_.push_back("Evaluating on " + eval_name_);
-    }
   }
-  Files held_out = all;
-  remove_files(held_out, train_files_);
-  if (!held_out.empty()) notes_.push_back("Held out from training: " + name_files(held_out));
+  valid = without(valid, train_files_);
+  if (!has_eval() && !valid.empty()) {
+    eval_files_ = valid;
+    eval_name_ = name_files(eval_files_);
+    notes_.push_back("Evaluating on " + eval_name_);
+  }
+  if (const Files held_out = without(all, train_files_); !held_out.empty())
+    notes_.push_back("Held out from training: " + name_files(held_out));
 }
 
 data::Corpus RunData::corpus(const std::string& name, const Files& files) const {
-  return {name, files, data::Encoder(source_.for_text(), now_, rules_), columns_};
+  return {name, files, data::Encoder(source_.for_text(), now_, rules_), columns_, hold_out_};
+}
+
+data::Corpus& RunData::main_corpus() {
+  if (!main_corpus_) {
+    main_corpus_.emplace(train_files_.empty() ? corpus(eval_name_, eval_files_)
+                                              : corpus(train_name_, train_files_));
+  }
+  return *main_corpus_;
 }
 
 Settings RunData::with_length(Settings settings) {
@@ -168,10 +218,10 @@ Settings RunData::with_length(Settings settings) {
   if (settings.data.length) return settings;
   const std::int64_t limit = source_.read_config().max_positions;
   settings.data.length = std::min(kDefaultLength, limit);
-  if (limit <= kDefaultLength || train_files_.front().format == data::DataFormat::plain_text)
+  const Files& files = train_files_.empty() ? eval_files_ : train_files_;
+  if (limit <= kDefaultLength || files.front().format == data::DataFormat::plain_text)
     return settings;
-  measured_.emplace(corpus(train_name_, train_files_));
-  settings.data.length = measured_->fitting_length(kDefaultLength, limit);
+  settings.data.length = main_corpus().fitting_length(kDefaultLength, limit);
   if (settings.data.length > kDefaultLength) {
     notes_.push_back(fmt::format("Using data.length={}, since the usual {} would cut the examples",
                                  *settings.data.length, kDefaultLength));
@@ -179,13 +229,21 @@ Settings RunData::with_length(Settings settings) {
   return settings;
 }
 
-data::Dataset RunData::read_train(const Learner& learner) {
-  if (!measured_) return read_for(learner, corpus(train_name_, train_files_));
-  return read_for(learner, *std::exchange(measured_, std::nullopt));
+data::Dataset RunData::read_main(const Learner& learner, data::Part part) {
+  data::Dataset dataset = read_for(learner, main_corpus(), part);
+  if (part == data::Part::all || ++parts_read_ == 2) main_corpus_.reset();
+  return dataset;
 }
 
-data::Dataset RunData::read_eval(const Learner& learner) const {
-  return read_for(learner, corpus(eval_name_, eval_files_));
+data::Dataset RunData::read_train(const Learner& learner) {
+  return read_main(learner, hold_out_.fraction > 0 ? data::Part::train : data::Part::all);
+}
+
+data::Dataset RunData::read_eval(const Learner& learner) {
+  if (hold_out_.fraction > 0) return read_main(learner, data::Part::held_out);
+  if (train_files_.empty()) return read_main(learner, data::Part::all);
+  data::Corpus held_out = corpus(eval_name_, eval_files_);
+  return read_for(learner, held_out, data::Part::all);
 }
 
 }  // namespace gradatim::trainer
