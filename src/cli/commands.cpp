@@ -82,10 +82,9 @@ void tokenize(const trainer::Settings& settings) {
   const hub::ModelSource source(settings.model.name.string());
   const hub::Tokenizer tokenizer(source.for_text());
   // Line ends stay as they are, since the tokenizer has ids for both kinds.
-  std::string text(std::istreambuf_iterator<char>(std::cin), {});
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  hub::check_utf8(text, "standard input");
+  const std::string bytes(std::istreambuf_iterator<char>(std::cin), {});
+  const std::string text =
+      hub::Converter("standard input", hub::LineEnds::keep).convert(bytes, /*is_last=*/true);
   std::cout << fmt::format("{}\n", tokenizer.encode(text));
 }
 

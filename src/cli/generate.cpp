@@ -108,7 +108,7 @@ std::optional<std::string> read_prompt() {
     if (os::stderr_is_terminal()) std::cerr << "> ";
     if (!std::getline(std::cin, line)) return std::nullopt;
     if (line.ends_with('\r')) line.pop_back();
-    line = hub::TextDecoder("standard input").decode(line, /*is_last=*/true);
+    line = hub::Converter("standard input").convert(line, /*is_last=*/true);
     if (!line.empty()) return line;
   }
 }

@@ -1,12 +1,11 @@
 #include "data/plain_text.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 
 #include "data/errors.h"
 #include "data/misnamed.h"
 #include "data/text_stream.h"
+#include "hub/tokenizer/unicode.h"
 
 namespace gradatim::data {
 namespace {
@@ -19,22 +18,6 @@ constexpr std::size_t kContextBytes = 1024;
 std::size_t character_start(std::string_view text, std::size_t at) {
   while ((text[at] & 0xC0) == 0x80) --at;
   return at;
-}
-
-// The first letter of the Unicode category: L for letters, N for numbers, and so on.
-char category_at(std::string_view text, std::size_t at) {
-  utf8proc_int32_t character = 0;
-  utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()) + at,
-                   std::ssize(text) - at, &character);
-  return utf8proc_category_string(character)[0];
-}
-
-// Pre-tokenizers start afresh after a word or a number, however long the text before it.
-bool ends_word(std::string_view text, std::size_t at) {
-  if (character_start(text, at) != at) return false;
-  const char before = category_at(text, character_start(text, at - 1));
-  const char after = category_at(text, at);
-  return (before == 'L' || before == 'N') && (after == 'Z' || after == 'P' || after == 'C');
 }
 
 // An added token or a prefix space can still make a cut change the tokens, so test it.
@@ -52,7 +35,8 @@ bool is_harmless_cut(std::string_view text, std::size_t at, const hub::Tokenizer
 // Moves `at` on to a place where the text can be cut, or else as far as can be judged yet.
 bool find_cut(std::string_view text, std::size_t& at, const hub::Tokenizer& tokenizer) {
   for (; at + kContextBytes < text.size(); ++at) {
-    if (!ends_word(text, at)) continue;
+    // Pre-tokenizers start afresh after a word or a number, however long the text before it.
+    if (!hub::ends_word(text, at)) continue;
     if (is_harmless_cut(text, at, tokenizer)) return true;
     at += kContextBytes;  // Keeps the cost of failed trials near that of encoding.
   }

@@ -18,7 +18,7 @@ namespace {
 }  // namespace
 
 TextStream::TextStream(const std::filesystem::path& path)
-    : name_(path.string()), file_(nullptr, gzclose), decoder_(name_) {
+    : name_(path.string()), file_(nullptr, gzclose), converter_(name_) {
   // zlib passes a file that is not gzip through as it is.
   file_.reset(gzopen(name_.c_str(), "rb"));
   if (!file_) fail_reading(name_);
@@ -43,7 +43,11 @@ void TextStream::read_block() {
          error == Z_BUF_ERROR ? "cut short" : "damaged");
   }
   at_end_ = size == 0;
-  text_ = decoder_.decode(std::string_view(block.data(), size), at_end_);
+  const bool is_first = gztell(file_.get()) == size;
+  text_ = converter_.convert(std::string_view(block.data(), size), at_end_);
+  // NUL is a valid character, so such a file would otherwise be learned as it is.
+  if (is_first && text_.find('\0') < 4)
+    fail("{} starts with a NUL, which is no text; save it as UTF-8 text", name_);
   next_ = 0;
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "hub/text_decoder.h"
+#include "hub/text_file.h"
 
 struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's name
 
@@ -48,7 +48,7 @@ class TextStream {
 
   std::string name_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
-  hub::TextDecoder decoder_;
+  hub::Converter converter_;
   std::string text_;
   std::size_t next_ = 0;
   std::int64_t line_ = 1;

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "generate/stop_strings.h"
-#include "generate/utf8_stream.h"
+#include "hub/detokenizer.h"
 #include "hub/frozen_weights.h"
 
 namespace gradatim::generate {
@@ -66,7 +66,7 @@ Generator::Continuation Generator::run(std::vector<hub::TokenId> prompt,
     made.text += text;
     on_text(text);
   };
-  Utf8Stream stream;
+  hub::Detokenizer stream(tokenizer_);
   StopStrings stops(decoding_.end_strings);
   const std::int64_t limit =
       std::min(decoding_.max_new_tokens, decoding_.max_length - std::ssize(prompt));
@@ -81,16 +81,13 @@ Generator::Continuation Generator::run(std::vector<hub::TokenId> prompt,
       break;
     }
     prompt.push_back(next);
-    // A model's vocabulary is often padded with ids that stand for no text.
-    if (next >= tokenizer_.vocabulary_size()) continue;
-    emit(stream.add(stops.add(tokenizer_.decode({&next, 1}, hub::SpecialTokens::omit))));
+    emit(stops.add(stream.add(next)));
     if (stops.is_stopped()) {
       made.end = End::end_marker;
       break;
     }
   }
-  emit(stream.add(stops.rest()));
-  emit(stream.finish());
+  if (!stops.is_stopped()) emit(stops.rest() + stream.rest());
   return made;
 }
 

@@ -2,7 +2,6 @@
 #include "generate/decoder.h"
 #include "generate/sampler.h"
 #include "generate/stop_strings.h"
-#include "generate/utf8_stream.h"
 #include "support/small_models.h"
 #include "support/tensors.h"
 
@@ -49,19 +48,6 @@ TEST(StopStrings, HoldBackWhatMayBeTheStartOfOne) {
 TEST(Sampler, RefusesLogitsThatAreNotFinite) {
   const std::vector logits{1.F, kNaN};
   EXPECT_THAT([&] { Sampler({}, 0).pick(logits); }, fails_with("not finite"));
-}
-
-TEST(Utf8Stream, HoldsACharacterBackUntilItIsWhole) {
-  Utf8Stream stream;
-  EXPECT_EQ(stream.add("a\xE9"), "a");
-  EXPECT_EQ(stream.add("\x9B"), "");
-  EXPECT_EQ(stream.add("\xAA\xF0\x9F\x99\x82\xC3"), "雪🙂");
-  EXPECT_EQ(stream.finish(), "\uFFFD");
-}
-
-TEST(Utf8Stream, ReplacesWhatIsNoCharacter) {
-  EXPECT_EQ(Utf8Stream().add("\xE9\x9Bx\x80\xFF"), "\uFFFDx\uFFFD\uFFFD");
-  EXPECT_EQ(Utf8Stream().add("\xED\xA0\x80"), "\uFFFD\uFFFD\uFFFD");  // A surrogate.
 }
 
 TEST(Decoder, FollowsForwardThroughChunksRewindsAndGrowth) {

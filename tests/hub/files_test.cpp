@@ -29,29 +29,44 @@ TEST_F(TextFile, Utf16IsRead) {
   EXPECT_EQ(read_json(put("f", "\xFF\xFE{\0\"\0a\0\"\0:\0\x31\0}\0"s)).at("a"), 1);
 }
 
-TEST(TextDecoder, BlocksMayEndAnywhere) {
+TEST_F(TextFile, TextThatStartsLikeUtf7IsUtf8) {
+  EXPECT_EQ(read_text(put("f", "+/v8-a+b é")), "+/v8-a+b é");
+}
+
+TEST_F(TextFile, OnlyTheFirstMarkIsDropped) {
+  EXPECT_EQ(read_text(put("f", "\uFEFF\uFEFFx\uFEFF")), "\uFEFFx\uFEFF");
+}
+
+TEST_F(TextFile, LongTextKeepsItsSurrogatePairs) {
+  for (std::string text : {"", "a"}) {
+    for (int i = 0; i < 10'000; ++i) text += "🙂";
+    EXPECT_EQ(read_text(put("f", text)), text);
+  }
+}
+
+TEST(Converter, BlocksMayEndAnywhere) {
+  constexpr std::size_t kLongestMark = 4;
   for (const std::string& bytes :
        {"\xEF\xBB\xBFé\r\n🙂雪\r\n"s, "\xFF\xFE\xE9\0\r\0\n\0\x3D\xD8\x42\xDE\xEA\x96\r\0\n\0"s,
-        "\xFE\xFF\0\xE9\0\r\0\n\xD8\x3D\xDE\x42\x96\xEA\0\r\0\n"s}) {
+        "\xFE\xFF\0\xE9\0\r\0\n\xD8\x3D\xDE\x42\x96\xEA\0\r\0\n"s,
+        "\xFF\xFE\0\0\xE9\0\0\0\n\0\0\0\x42\xF6\x01\0\xEA\x96\0\0\r\0\0\0"s}) {
     for (std::size_t size = 1; size <= bytes.size(); ++size) {
-      TextDecoder decoder("f");
-      std::string text;
-      for (std::size_t at = 0; at < bytes.size(); at += size) {
-        text += decoder.decode(bytes.substr(at, size), /*is_last=*/false);
+      Converter converter("f");
+      std::string text = converter.convert(bytes.substr(0, kLongestMark), /*is_last=*/false);
+      for (std::size_t at = kLongestMark; at < bytes.size(); at += size) {
+        text += converter.convert(bytes.substr(at, size), /*is_last=*/false);
       }
-      EXPECT_EQ(text + decoder.decode("", /*is_last=*/true), "é\n🙂雪\n") << size;
+      EXPECT_EQ(text + converter.convert("", /*is_last=*/true), "é\n🙂雪\n") << size;
     }
   }
 }
 
-TEST_F(TextFile, OtherEncodingsAreNamed) {
+TEST_F(TextFile, StrayBytesAreLocated) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {"h\0i\0"s, "is UTF-16 with no byte-order mark"},
-      {"\xFF\xFE\n\0i"s, "line 2 has half a character"},
-      {"\xFF\xFE\x3D\xD8i\0"s, "line 1 has half a character"},
-      {"\xFE\xFF\xDE\x42\0h\0i"s, "line 1 has half a character"},
-      {"\xFF\xFE\0\0h\0\0\0"s, "is UTF-32"},
-      {"\x1F\x8B\x08", "gzip"},
+      {"\xFF\xFE\n\0i"s, "f is not UTF-16LE: line 2 has the stray byte 0x69"},
+      {"\xFF\xFE\x3D\xD8i\0"s, "is not UTF-16LE: line 1"},
+      {"\xFE\xFF\xDE\x42\0h\0i"s, "is not UTF-16BE: line 1"},
+      {"\x1F\x8B\x08", "is not UTF-8: line 1"},
       {"one\r\ncaf\xE9 noir", "line 2 has the stray byte 0xE9"},
       {"cut \xE2\x82", "stray byte 0xE2"},
       {"overlong \xC0\xAF", "stray byte 0xC0"},
