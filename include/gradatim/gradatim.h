@@ -1,6 +1,7 @@
 // The whole C++ library.
 #pragma once
 
+#include <gradatim/accuracy.h>
 #include <gradatim/autodiff.h>
 #include <gradatim/base.h>
 #include <gradatim/checkpoint.h>

@@ -1,5 +1,6 @@
 #include "export/check_composite.h"
 
+#include <gradatim/accuracy.h>
 #include <gradatim/ops.h>
 
 #include <algorithm>
@@ -52,6 +53,10 @@ Tensor record_loss(const Tensors& x, const ir::Attributes& a) {
                                a.integer("ignore_index")});
 }
 
+Tensor record_score(const Tensors& x, const ir::Attributes& a) {
+  return linear_score(operand(x, 0), operand(x, 1), operand(x, 2), a.integer("ignore_index")).loss;
+}
+
 Tensor record_convolution(const Tensors& x, const ir::Attributes& a) {
   const Tensor& weight = operand(x, 1);
   if (extents(a, "window").list != Shape{weight.size(2), weight.size(3)})
@@ -85,7 +90,7 @@ const std::map<std::string_view, Record> kTuned = {
     {"attention", record_attention},       {"linear_cross_entropy", record_loss},
     {"convolution", record_convolution},   {"max_pool", record_pool<max_pool2d>},
     {"avg_pool", record_pool<avg_pool2d>}, {ir::kGroupedRows, record_grouped},
-    {ir::kGroupedDepth, record_grouped},
+    {ir::kGroupedDepth, record_grouped},   {"linear_cross_entropy_score", record_score},
 };
 
 struct Head {

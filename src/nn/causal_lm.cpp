@@ -30,6 +30,14 @@ TokenLayout cached(const Tensor& position, std::int64_t length, std::int64_t cap
       .positions = positions, .mask = arange(capacity) <= unsqueeze(positions, 1), .cached = true};
 }
 
+// Shifting the labels, and not the hidden states, leaves the large operand contiguous.
+Tensor next_labels(const Tensor& labels, const Tensor& positions) {
+  const std::int64_t ignored = CrossEntropyOptions().ignore_index;
+  Tensor targets = astype(labels, DType::i64);
+  if (positions.defined()) targets = where(positions == 0, ignored, targets);
+  return pad(slice(targets, -1, 1, labels.size(-1)), -1, 0, 1, ignored);
+}
+
 Buffer resized(const Buffer& old, const Shape& shape) {
   const std::int64_t capacity = shape[2];
   if (capacity == 0) return {};
@@ -65,12 +73,15 @@ Tensor CausalLM::loss(const Input& tokens, const Tensor& labels, const Tensor& p
   const auto body = [&] { return hidden_states_of_rows(tokens, positions); };
   const Tensor hidden = is_checkpointed() ? checkpoint(body, tokens.site)() : body();
   const Scope scope("lm_head");
-  const CrossEntropyOptions options{.reduction = reduction};
-  Tensor targets = astype(labels, DType::i64);
-  if (positions.defined()) targets = where(positions == 0, options.ignore_index, targets);
-  // Shifting the labels, and not the hidden states, leaves the large operand contiguous.
-  const Tensor next = slice(targets, -1, 1, labels.size(-1));
-  return linear_cross_entropy(hidden, head(), pad(next, -1, 0, 1, options.ignore_index), options);
+  const Tensor targets = next_labels(labels, positions);
+  return linear_cross_entropy(hidden, head(), targets, {.reduction = reduction});
+}
+
+Score CausalLM::score(const Input& tokens, const Tensor& labels, const Tensor& positions) {
+  const ModuleScope call(*this, tokens.site);
+  const Tensor hidden = hidden_states_of_rows(tokens, positions);
+  const Scope scope("lm_head");
+  return linear_score(hidden, head(), next_labels(labels, positions));
 }
 
 void CausalLM::resize_cache(std::int64_t batch, std::int64_t capacity) {

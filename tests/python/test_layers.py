@@ -11,6 +11,7 @@ FOLDERS = {
     "distributed": [],
     "ir": [],
     "tensor": [
+        "accuracy",
         "invocation",
         "linalg_types",
         "module_support",

@@ -1,6 +1,7 @@
 // What all language models have in common.
 #pragma once
 
+#include <gradatim/accuracy.h>
 #include <gradatim/module.h>
 #include <gradatim/ops.h>
 
@@ -59,6 +60,8 @@ class CausalLM : public ModuleBase {
   // it as both arguments.
   Tensor loss(const Input& tokens, const Tensor& labels, const Tensor& positions = {},
               Reduction reduction = Reduction::mean);
+  // For evaluation: the sum of that loss, and how many of its labels are the likeliest token.
+  Score score(const Input& tokens, const Tensor& labels, const Tensor& positions = {});
 
   // Makes room for `decode` to remember `capacity` tokens in each row. What it remembers is kept as
   // far as it fits, unless the batch changes. A capacity of 0 frees the cache.

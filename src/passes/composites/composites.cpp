@@ -13,6 +13,7 @@ using namespace detail;
 
 constexpr std::string_view kLoss = "linear_cross_entropy";
 constexpr std::string_view kLossGradient = "linear_cross_entropy_grad";
+constexpr std::string_view kScore = "linear_cross_entropy_score";
 
 bool is_composite(const ir::Op& op, std::string_view name) {
   return op.kind == ir::OpKind::composite && op.attributes.text("name") == name;
@@ -79,6 +80,7 @@ class Expander {
         return GraphImporter::copy(op, std::move(operands));
       if (is_composite(op, kLoss)) return {sweep_for(op, operands).loss};
       if (is_composite(op, kLossGradient)) return loss_gradients(op, operands);
+      if (is_composite(op, kScore)) return score(op, operands);
     }
     return Expander(op.body->graph, device_, max_logits_, ranks_).expand(operands);
   }
@@ -104,6 +106,13 @@ class Expander {
     return gradients;
   }
 
+  std::vector<Tensor> score(const ir::Op& op, const std::vector<Tensor>& operands) const {
+    const Sweep sweep = sweep_cross_entropy(
+        operands[0], operands[1], operands[2],
+        {.loss = loss_options(op), .hits = true, .max_logits = max_logits_, .ranks = ranks_});
+    return {sweep.loss, sweep.hits};
+  }
+
   const ir::Graph& graph_;
   const DeviceSpec& device_;
   std::int64_t max_logits_;
@@ -118,7 +127,7 @@ class Expander {
 std::int64_t most_logits(const ir::Graph& graph) {
   std::int64_t most = 0;
   for (const ir::Op& op : graph.ops()) {
-    if (is_composite(op, kLoss) || is_composite(op, kLossGradient)) {
+    if (is_composite(op, kLoss) || is_composite(op, kLossGradient) || is_composite(op, kScore)) {
       most =
           std::max(most, graph.type(op.operands[0]).shape[0] * graph.type(op.operands[1]).shape[0]);
     } else if (is_loop(op.kind)) {

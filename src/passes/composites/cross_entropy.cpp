@@ -53,6 +53,7 @@ Sweep sweep_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& l
 
   Sweep sweep;
   std::vector<Tensor> losses;
+  std::vector<Tensor> hits;
   std::vector<Tensor> x_gradients;
   for (std::int64_t start = 0; start < rows; start += chunk_rows) {
     const std::int64_t size = std::min(chunk_rows, rows - start);
@@ -68,6 +69,10 @@ Sweep sweep_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& l
     const Tensor total = sum(weights, 1, /*keep_dims=*/true);
     const Tensor margin = most - picked;
     losses.push_back(where(row_counted, log(total) + margin, 0));
+    if (options.hits) {
+      const Tensor is_hit = argmax(logits, 1, /*keep_dims=*/true) == row_target;
+      hits.push_back(converted(row_counted & is_hit, x.dtype()));
+    }
     if (!options.x_gradient && !options.weight_gradient) continue;
 
     const ContextGuard backward({.origin = options.gradient_origin, .op = context().op});
@@ -82,6 +87,7 @@ Sweep sweep_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& l
     }
   }
   sweep.loss = sum(joined_rows(losses, ranks)) / divisor;
+  if (options.hits) sweep.hits = sum(joined_rows(hits, ranks));
   if (options.x_gradient) sweep.x_gradient = joined_rows(x_gradients, ranks);
   return sweep;
 }

@@ -9,6 +9,7 @@ namespace gradatim::passes {
 
 struct SweepOptions {
   CrossEntropyOptions loss;
+  bool hits = false;
   bool x_gradient = false;
   bool weight_gradient = false;
   ir::Origin gradient_origin;
@@ -17,9 +18,12 @@ struct SweepOptions {
   std::int64_t ranks = 1;
 };
 
-// The gradients are those for a cotangent of 1, and undefined unless they were asked for.
+// All but the loss are undefined unless they were asked for. The gradients are those for a
+// cotangent of 1.
 struct Sweep {
   Tensor loss;
+  // The number of labels that are the argmax of their logits.
+  Tensor hits;
   Tensor x_gradient;
   Tensor weight_gradient;
 };
