@@ -8,6 +8,7 @@
 #include "base/os.h"
 #include "base/supervisor.h"
 #include "base/threads.h"
+#include "data/sources.h"
 
 namespace gradatim::cli {
 namespace {
@@ -61,8 +62,9 @@ bool must_launch_ranks(const trainer::Settings& settings) {
 int launch_ranks(const trainer::Settings& settings, const std::vector<std::string>& arguments) {
   const std::int64_t ranks = settings.cluster.ranks.value();
   check_room_for(ranks);
-  check_all_can_read(settings.data.train);
-  check_all_can_read(settings.data.eval);
+  for (const std::filesystem::path& list : {settings.data.train, settings.data.eval}) {
+    for (const std::string& item : data::split_list(list)) check_all_can_read(item);
+  }
   const std::optional<std::filesystem::path> mpirun = os::find_program("mpirun");
   if (!mpirun) {
     fail(

@@ -8,6 +8,7 @@
 #include "base/supervisor.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
+#include "cli/eval.h"
 #include "cli/explain.h"
 #include "cli/generate.h"
 #include "cli/inspect.h"
@@ -102,6 +103,9 @@ int run(int argc, char** argv) {
   const CLI::App* train_command =
       add_command(Command::train, "train", "Train a model on your data",
                   "model.name=distilbert/distilgpt2 data.train=book.txt");
+  CLI::App* eval_command =
+      add_command(Command::eval, "eval", "Measure a model's loss and token accuracy on your data",
+                  "model.name=output/model data.eval=test.jsonl");
   const CLI::App* generate_command =
       add_command(Command::generate, "generate", "Continue a prompt, or chat with a model",
                   "model.name=output/model prompt=Hello");
@@ -121,6 +125,8 @@ int run(int argc, char** argv) {
               "model.name=distilbert/distilgpt2 < book.txt");
   app.footer("`gradatim COMMAND --help` lists the keys of a command.");
 
+  bool evaluates_as_json = false;
+  eval_command->add_flag("--json", evaluates_as_json, "Print the figures in JSON");
   ExplainOptions options;
   CLI::Option* json = explain_command->add_flag("--json", options.json, "Describe it in JSON");
   explain_command->add_option("--ir", options.ir_stage, "Print its IR at one stage")
@@ -142,9 +148,8 @@ int run(int argc, char** argv) {
   }
   if (!extras.empty() || app.get_subcommands().empty()) {
     fail(
-        "{}; the commands are train, generate, explain, export, merge, inspect, consolidate and "
-        "tokenize, "
-        "and --help says more",
+        "{}; the commands are train, eval, generate, explain, export, merge, inspect, consolidate "
+        "and tokenize, and --help says more",
         extras.empty() ? "no command was given" : "unknown command \"" + extras.front() + '"');
   }
 
@@ -155,6 +160,8 @@ int run(int argc, char** argv) {
     consolidate(paths.checkpoint, paths.folder);
   } else if (merge_command->parsed()) {
     merge(merging);
+  } else if (eval_command->parsed()) {
+    eval(read_settings(Command::eval, arguments), evaluates_as_json);
   } else if (generate_command->parsed()) {
     generate(read_settings(Command::generate, arguments));
   } else if (explain_command->parsed()) {

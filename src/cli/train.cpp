@@ -49,13 +49,28 @@ void show_sequence(const trainer::Settings& settings, std::int64_t number) {
   std::cout << data::format_sequence(data.sequence(number - 1), hub::Tokenizer(source.for_text()));
 }
 
+// On stderr, since a script may take the last line of stdout for the model's folder.
+void advise(const trainer::Trainer& trainer, const trainer::Settings& settings,
+            Progress& progress) {
+  const trainer::Findings findings = trainer.findings();
+  for (const std::string& warning : findings.warnings) progress.note(warning);
+  const trainer::RunFolder& folder = trainer.folder();
+  if (is_regular_file(folder.report()))
+    progress.note("The report is in " + folder.report().string());
+  const std::filesystem::path model = findings.better_model.value_or(folder.model());
+  progress.note(fmt::format(
+      "To try the model: gradatim generate {}{}{}", for_shell("model.name=" + model.string()),
+      settings.model.quantize == trainer::Quantization::nf4 ? " model.quantize=nf4" : "",
+      settings.device.is_gpu() ? " device=" + to_string(settings.device.native) : ""));
+}
+
 int train_on(const trainer::Job& job, const trainer::Settings& settings) {
   Progress progress(/*is_shown=*/job.is_first());
   trainer::Trainer trainer(settings, job, [&](const std::string& text) { progress.note(text); });
   if (trainer.is_finished()) {
     if (job.is_first())
       std::cout << fmt::format("The run has already taken its {} steps; its model is in {}\n",
-                               trainer.steps(), trainer.folder().model().string());
+                               trainer.steps_done(), trainer.folder().model().string());
     return 0;
   }
   progress.start(trainer.steps_done(), trainer.steps());
@@ -75,7 +90,8 @@ int train_on(const trainer::Job& job, const trainer::Settings& settings) {
   if (const std::optional<Profile>& profile = trainer.profile(); profile && settings.profile)
     std::cout << *profile << "Saved the trace in " << trainer.folder().trace().string() << '\n';
   if (outcome.signal == 0) {
-    std::cout << "Saved the model in " << outcome.saved.string() << '\n';
+    std::cout << "Saved the model in " << outcome.saved.string() << '\n' << std::flush;
+    advise(trainer, settings, progress);
     return 0;
   }
   std::cout << fmt::format("Saved the run in {}; add train.resume=true to go on with it\n",

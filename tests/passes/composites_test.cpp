@@ -1,5 +1,7 @@
 #include "passes/composites/composites.h"
 
+#include <gradatim/accuracy.h>
+
 #include "backends/cpu/passes/spec.h"
 #include "ir/text.h"
 #include "passes/composites/cross_entropy.h"
@@ -75,6 +77,19 @@ TEST(CrossEntropySweep, MatchesThePlainLossForAnyChunkSize) {
     EXPECT_THAT(values(sweep.x_gradient), near(values(grad(loss, x)), 1e-12));
     EXPECT_THAT(values(sweep.weight_gradient), near(values(grad(loss, weight)), 1e-12));
   }
+}
+
+TEST(CrossEntropySweep, CountsTheLabelsThatAreTheFirstArgmax) {
+  const Tensor x = tensor({1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 0.0}, {6, 2});
+  const Tensor weight = tensor({1.0, 0.0, 0.0, 1.0, -1.0, -1.0}, {3, 2});
+  const Tensor labels = tensor<std::int64_t>({0, 1, 2, 0, 1, -100});
+  const Score score = linear_score(x, weight, labels);
+  EXPECT_EQ(count_of(expanded_text({score.loss, score.hits}), "contract["), 1);
+  EXPECT_EQ(score.hits.item<double>(), 3);
+  const Tensor loss = cross_entropy(linear(x, weight), labels, {.reduction = Reduction::sum});
+  EXPECT_THAT(values(score.loss), near(values(loss), 1e-12));
+  const Sweep in_chunks = sweep_cross_entropy(x, weight, labels, {.hits = true, .max_logits = 6});
+  EXPECT_EQ(in_chunks.hits.item<double>(), 3);
 }
 
 TEST(CrossEntropySweep, RaisesTheErrorForALabelOutOfRange) {

@@ -132,6 +132,16 @@ def test_a_checkpoint_of_version_1_resumes():
     assert [line["loss"] for line in metrics("v1")] == pytest.approx(expected, rel=1e-5)
 
 
+def test_a_checkpoint_with_no_model_quantize_had_none():
+    files = Path(__file__).parents[1] / "trainer/files"
+    shutil.copytree(files / "lora-v1", "output")
+    keys = [f"model.name={files}/lora-base", f"data.train={files}/run-v1/text.txt", RESUME]
+    keys += ["lora.rank=2", "lora.targets=c_attn", "train.steps=4", "model.quantize=nf4"]
+    message = refusal("train", *keys)
+    assert "frozen weights in another form" in message
+    assert "model.quantize was none, and is now nf4" in message
+
+
 def test_a_full_disk_leaves_the_last_checkpoint_whole():
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

@@ -38,7 +38,14 @@ def test_train_reports_on_stderr_and_writes_a_folder():
     assert re.search(r"^step 3/3  loss \d\.\d+  \d+ tokens/s  0:00 left$", err, re.MULTILINE)
     assert "\r" not in err
     written = sorted(path.name for path in Path("output").iterdir())
-    assert written == [".lock", "metrics.jsonl", "model", "report.html", "trainer.json"]
+    assert written == [
+        ".lock",
+        "metrics.jsonl",
+        "model",
+        "report.html",
+        "tensorboard",
+        "trainer.json",
+    ]
     assert list(metrics()[0]) == ["step", "loss", "grad_norm", "lr", "tokens", "seconds"]
     assert [(m["step"], m["tokens"]) for m in metrics()] == [(1, 32), (2, 32), (3, 32)]
     assert [m["lr"] for m in metrics()] == pytest.approx([3e-3, 2e-3, 1e-3])
@@ -156,7 +163,7 @@ def test_yaml_and_windows_files_say_the_same_as_the_command_line():
         ("model: gpt2\n", "the nearest is model.name"),
         ("train:\n  steps: 1\ntrain.steps: 2\n", "run.yaml:3: train.steps is set twice"),
         ("train:\n  steps:\n", "train.steps has no value"),
-        ("data:\n  train: [a, b]\n", "data.train takes a single value"),
+        ("data:\n  length: [a, b]\n", "data.length takes a single value"),
         ("data: &loop\n  data: *loop\n", 'unknown key "data.data"'),
         ("train.steps=3\n", "run.yaml:1: expected lines such as"),
         ("output: [\n", "not valid YAML"),

@@ -37,8 +37,8 @@ def on_ranks(ranks, *args, status=0):
     return result.stdout, result.stderr
 
 
-def weights(output):
-    (file,) = Path(output, "model").glob("*.safetensors")
+def weights(output, folder="model"):
+    (file,) = Path(output, folder).glob("*.safetensors")
     return load_file(file)
 
 
@@ -67,6 +67,11 @@ def test_ranks_equal_one_process_with_dropout_on(ranks, keys):
     out, err = on_ranks(ranks, *train, "train.batch=2")
     assert (out, err.count("step 4/4")) == ("Saved the model in output/model\n", 1)
     assert_same_run("output", "one")
+    if "data.eval" in keys:
+        torch.testing.assert_close(
+            weights("output", "best"), weights("one", "best"), atol=1e-3, rtol=0
+        )
+        assert ("<h3>After" in Path("output/report.html").read_text()) == (ZERO3 not in keys)
 
 
 def test_all_ranks_skip_a_step_that_is_not_finite_on_one():

@@ -212,8 +212,23 @@ def test_ten_steps_follow_the_cpu(model, precision, tolerance):
 )
 def test_packing_accumulation_and_evaluation_follow_the_cpu(keys, tolerance):
     data = ["data.train=texts.jsonl", "data.eval=texts.jsonl", "train.eval_every=2"]
-    train_on_both(*data, "train.steps=4", *keys.split(), tolerance=tolerance)
+    train_on_both(*data, "train.samples=0", "train.steps=4", *keys.split(), tolerance=tolerance)
     assert len(column("eval_loss")) == 2
+
+
+def test_the_best_model_and_the_samples_are_the_cpus():
+    data = ["data.eval=texts.jsonl", F32]
+    train_on_both(*data, "train.steps=2", "train.eval_every=1", "train.samples=1", tolerance=1e-4)
+    ours, theirs = (
+        re.findall("<h3>(Before|After)</h3><pre>([^<]*)", Path(run, "report.html").read_text())
+        for run in ("output", "cpu")
+    )
+    assert (len(ours), ours) == (2, theirs)
+    best = json.loads(
+        gradatim("eval", "--json", "model.name=output/best", "data.length=24", *data, CUDA)[0]
+    )
+    assert best["loss"] == pytest.approx(min(column("eval_loss", "cpu")), rel=1e-4)
+    assert best["token_accuracy"] == column("eval_token_accuracy", "cpu")[-1]
 
 
 def test_merged_adapters_give_the_cpus_model():

@@ -89,6 +89,11 @@ def test_ranks_follow_one_process_with_dropout_clipping_and_a_resume(sharding, f
     assert_same_run("resumed", "one")
 
 
+def test_the_first_rank_alone_answers_the_samples():
+    gradatim(*RUN, "model.sharding=data", *on(2), "train.steps=1", "train.samples=1")
+    assert "<h3>After" in Path("output/report.html").read_text()
+
+
 def test_ranks_in_bf16_follow_one_process_and_resume_with_the_same_bits():
     gradatim(*RUN, *on(1), "output=one")
     gradatim(*RUN, ZERO3, *on(2))

@@ -1,12 +1,13 @@
 """`gradatim train device=xla` follows the native run, on four of XLA's CPU devices."""
 
+import json
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
 import small_models
-from command_line import assert_same_metrics, gradatim
+from command_line import assert_same_metrics, gradatim, metrics
 
 TRAIN = ["train", "model.name=llama", "data.train=chats.jsonl", "data.eval=chats.jsonl"]
 TRAIN += ["train.steps=4", "train.save_every=2", "optimizer.lr=1e-3", "model.dropout=0.1"]
@@ -38,6 +39,11 @@ def test_it_follows_the_native_run_which_can_go_on_from_it(layout, keys):
     assert "4 cpu devices" in err
     assert_follows("output", "native")
     assert "through XLA on 4 cpu devices" in Path("output/report.html").read_text()
+    assert "<h3>After" in Path("output/report.html").read_text()
+    best = ["model.name=output/best", "data.eval=chats.jsonl", "train.batch=4"]
+    if "lora" not in keys:
+        loss = json.loads(gradatim("eval", "--json", *best, "device=xla")[0])["loss"]
+        assert loss == pytest.approx(metrics()[-1]["eval_loss"], rel=1e-4)
 
     shutil.copytree("output", "resumed", ignore=shutil.ignore_patterns("model", "step-4"))
     gradatim(*train, "train.batch=4", "output=resumed", "train.resume=true")

@@ -36,7 +36,7 @@ def test_accumulation_equals_one_combined_batch(more):
 
 @pytest.mark.parametrize("more", [[], ["data.pack=true"], ["data.train=text.txt"]])
 def test_evaluation_is_the_mean_over_tokens_with_dropout_off(more):
-    keys = [*CHATS, "train.batch=4", "train.steps=5", *more]
+    keys = [*CHATS, "train.batch=4", "train.steps=5", "train.samples=0", *more]
     expected = trained_weights("plain", *keys)
     assert (
         trained_weights("output", *keys, "data.eval=chats.jsonl", "train.eval_every=2") == expected

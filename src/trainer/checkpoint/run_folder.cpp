@@ -14,12 +14,6 @@ namespace fs = std::filesystem;
 
 constexpr const char* kCheckpoints = "checkpoints";
 
-// Nothing if there is no such folder.
-std::vector<fs::path> entries_of(const fs::path& folder) {
-  std::error_code no_folder;
-  return {fs::directory_iterator(folder, no_folder), {}};
-}
-
 void remove_matches(const fs::path& folder, const char* pattern) {
   const std::regex expression(pattern);
   for (const fs::path& entry : entries_of(folder)) {
@@ -29,13 +23,26 @@ void remove_matches(const fs::path& folder, const char* pattern) {
   }
 }
 
+}  // namespace
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::error_code no_folder;
+  return {fs::directory_iterator(folder, no_folder), {}};
+}
+
 void move_to(const fs::path& from, const fs::path& to) {
   std::error_code error;
   fs::rename(from, to, error);
   if (error) fail("cannot move {} to {}: {}", from.string(), to.string(), error.message());
 }
 
-}  // namespace
+void discard_folder(const fs::path& folder) {
+  if (!exists(folder)) return;
+  const fs::path doomed = folder.string() + ".partial";
+  move_to(folder, doomed);
+  std::error_code tried_again_later;
+  fs::remove_all(doomed, tried_again_later);
+}
 
 OutputFolder::OutputFolder(fs::path path) : path_(std::move(path)) {
   std::error_code error;
@@ -105,22 +112,18 @@ void RunFolder::claim(bool resumes) {
           "set output to another folder",
           path_.string(), steps.back());
     }
+    if (exists(best_record())) refuse_to_replace(best());
   }
-  remove_matches(path_,
-                 R"((model|metrics\.jsonl|report\.html|(trace|trainer)\.json)\.[0-9-]+\.tmp)");
+  remove_matches(
+      path_,
+      R"((model|best\.next|metrics\.jsonl|report\.html|(trace|trainer)\.json)\.[0-9-]+\.tmp)");
+  remove_matches(path_, R"(best(\.next)?\.partial)");
   remove_matches(path_ / kCheckpoints, R"(step-[0-9]+\.partial)");
 }
 
 void RunFolder::keep_latest_checkpoints(std::int64_t count) const {
   const std::vector<std::int64_t> steps = checkpoints();
-  for (std::int64_t i = 0; i < std::ssize(steps) - count; ++i) {
-    // Rename first, so that an interrupted removal never leaves a partial checkpoint under a valid
-    // name.
-    const fs::path doomed = checkpoint(steps[i]).string() + ".partial";
-    move_to(checkpoint(steps[i]), doomed);
-    std::error_code tried_again_later;
-    fs::remove_all(doomed, tried_again_later);
-  }
+  for (std::int64_t i = 0; i < std::ssize(steps) - count; ++i) discard_folder(checkpoint(steps[i]));
 }
 
 fs::path RunFolder::set_model_aside(std::int64_t step) const {

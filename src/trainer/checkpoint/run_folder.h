@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <vector>
 
 #include "base/os.h"
 
@@ -23,6 +24,13 @@ class OutputFolder {
   bool is_new_ = false;
 };
 
+// Nothing if there is no such folder.
+std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
+// Renames, or fails with both names.
+void move_to(const std::filesystem::path& from, const std::filesystem::path& to);
+// Removes a folder of a run, if it exists. One that is partly removed never has its name.
+void discard_folder(const std::filesystem::path& folder);
+
 // Fails if `path` exists: no command overwrites weights.
 void refuse_to_replace(const std::filesystem::path& path);
 
@@ -39,6 +47,9 @@ class RunFolder {
 
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path model() const { return path_ / "model"; }
+  std::filesystem::path best() const { return path_ / "best"; }
+  std::filesystem::path best_record() const { return best() / "evaluation.json"; }
+  std::filesystem::path tensorboard() const { return path_ / "tensorboard"; }
   std::filesystem::path metrics() const { return path_ / "metrics.jsonl"; }
   std::filesystem::path report() const { return path_ / "report.html"; }
   std::filesystem::path trace() const { return path_ / "trace.json"; }
@@ -48,7 +59,7 @@ class RunFolder {
   std::vector<std::int64_t> checkpoints() const;
 
   // Creates and locks the folder, and removes what a killed run left half-written. Unless this run
-  // `resumes`, an existing model or checkpoint is an Error.
+  // `resumes`, an existing model, best model or checkpoint is an Error.
   void claim(bool resumes);
   // These two need `claim` first.
   void keep_latest_checkpoints(std::int64_t count) const;

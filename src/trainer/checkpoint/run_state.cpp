@@ -44,7 +44,9 @@ RunState parse(const Json& json, const std::string& where) {
           .ranks = count("ranks"),
           .threads = count("threads"),
           .memory_budget = count("memory_budget"),
-          .settings = json.at("settings").get<KeyValues>()};
+          .settings = json.at("settings").get<KeyValues>(),
+          .evaluations = json.value("evaluations", Evaluations()),
+          .answers_before = json.value("answers_before", std::map<std::string, std::string>())};
 }
 
 RunState parse_text(const std::string& text, const std::filesystem::path& file) {
@@ -82,7 +84,9 @@ std::string to_json(const RunState& state) {
                {"ranks", state.ranks},
                {"threads", state.threads},
                {"memory_budget", state.memory_budget},
-               {"settings", settings}}) +
+               {"settings", settings},
+               {"evaluations", state.evaluations},
+               {"answers_before", state.answers_before}}) +
          "\n";
 }
 
@@ -115,14 +119,19 @@ std::vector<std::string> changes(const RunState& saved, const RunState& now) {
   std::vector<std::string> phrases;
   bool is_other_adapter = false;
   bool is_other_seed = false;
+  bool is_other_quantization = false;
+  // An earlier release had no such key. Where the key is there, it is found first.
+  KeyValues before = saved.settings;
+  before.emplace_back("model.quantize", "none");
   for (const auto& [key, value] : now.settings) {
-    const auto old = std::ranges::find(saved.settings, key, &KeyValues::value_type::first);
-    if (old == saved.settings.end() || dump(old->second) == dump(value)) continue;
+    const auto old = std::ranges::find(before, key, &KeyValues::value_type::first);
+    if (old == before.end() || dump(old->second) == dump(value)) continue;
     // A GPU's run has no thread count, so a change of device is the whole story.
     if (key == "train.threads" && (saved.threads == 0) != (now.threads == 0)) continue;
     phrases.push_back(fmt::format("{} was {}, and is now {}", key, old->second, value));
     is_other_adapter |= key.starts_with("lora.") && key != "lora.merge";
     is_other_seed |= key == "train.seed";
+    is_other_quantization |= key == "model.quantize";
   }
   // A checkpoint leaves out frozen weights, and random ones are drawn again.
   const bool has_random_base =
@@ -130,6 +139,7 @@ std::vector<std::string> changes(const RunState& saved, const RunState& now) {
       std::ranges::count(saved.settings, KeyValues::value_type("lora.rank", "none")) == 0;
   const char* fault = saved.model_hash != now.model_hash ? "another model's config.json"
                       : is_other_adapter                 ? "other lora keys"
+                      : is_other_quantization            ? "its frozen weights in another form"
                       : is_other_seed && has_random_base
                           ? "another seed for its random frozen weights"
                       : saved.data_hash != now.data_hash ? "other training data"

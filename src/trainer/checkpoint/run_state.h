@@ -2,9 +2,11 @@
 #pragma once
 
 #include <ctime>
+#include <map>
 
 #include "data/dataset.h"
 #include "hub/weights.h"
+#include "trainer/checkpoint/evaluations.h"
 #include "trainer/config/keys.h"
 
 namespace gradatim::trainer {
@@ -33,6 +35,10 @@ struct RunState {
   std::int64_t memory_budget = 0;
   // Every setting with the value that was used, and whatever else decides the bits of a result.
   KeyValues settings;
+
+  Evaluations evaluations;
+  // The report's sample answers from before training, by prompt.
+  std::map<std::string, std::string> answers_before;
 };
 
 // The device and the precision that a run was saved with.

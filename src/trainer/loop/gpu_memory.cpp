@@ -15,10 +15,10 @@ void check_free_gpu_memory(Device device, TrainingStep& step) {
   if (step.process_bytes() <= room) return;
 
   std::string message = fmt::format(
-      "{} ({}) has {} MiB free of {} MiB, and training needs {} MiB, of which its context has {} "
+      "{} ({}) has {} MiB free of {} MiB, and {} needs {} MiB, of which its context has {} "
       "already. ",
       to_string(device), card.name, card.free_bytes / 1_MiB, card.total_bytes / 1_MiB,
-      ceil_div(step.process_bytes(), 1_MiB), kGpuContextAllowance / 1_MiB);
+      step.activity(), ceil_div(step.process_bytes(), 1_MiB), kGpuContextAllowance / 1_MiB);
   message += step.process_bytes() > card.total_bytes
                  ? "Choose a larger card with device=cuda:N"
                  : "Stop the processes that `nvidia-smi` lists, or choose another card with "

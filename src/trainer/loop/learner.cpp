@@ -93,18 +93,25 @@ std::unique_ptr<nn::CausalLM> model_for(const Settings& settings, hub::ModelConf
 
 }  // namespace
 
-Learner::Learner(const Settings& settings, const hub::ModelSource& source, const Job& job)
+Learner::Learner(const Settings& settings, const hub::ModelSource& source, const Job& job,
+                 Purpose purpose)
     : accumulates_(settings.train.accumulate > 1),
       on_xla_(settings.device.is_xla),
       config_(source.read_config()),
       mesh_(mesh_for(settings, job)),
       batching_(batching_for(settings, config_, mesh_)),
       model_(model_for(settings, config_)),
-      lora_(add_adapters(*model_, settings, source, config_.stored_dtype)),
-      optimizer_(*model_, {.lr = settings.optimizer.lr,
-                           .weight_decay = settings.optimizer.weight_decay,
-                           .decay_vectors = false,
-                           .clip = settings.optimizer.clip}) {}
+      lora_(add_adapters(*model_, settings, source, config_.stored_dtype)) {
+  if (purpose == Purpose::training) {
+    optimizer_.emplace(*model_, AdamWOptions{.lr = settings.optimizer.lr,
+                                             .weight_decay = settings.optimizer.weight_decay,
+                                             .decay_vectors = false,
+                                             .clip = settings.optimizer.clip});
+  } else if (!lora_) {
+    for (Parameter* parameter : model_->parameters()) parameter->freeze();
+    hub::convert_frozen(*model_, config_.stored_dtype);
+  }
+}
 
 std::int64_t Learner::parameter_count() const {
   std::int64_t count = 0;
@@ -112,12 +119,18 @@ std::int64_t Learner::parameter_count() const {
   return count;
 }
 
+void Learner::adopt_stored_dtypes(const hub::ModelSource& source) {
+  if (!has_frozen_base() || !source.base().is_folder()) return;
+  if (const auto weights = hub::Weights::find(source.base()))
+    hub::convert_frozen(*model_, *weights);
+}
+
 std::optional<hub::Fingerprint> Learner::load_weights(const hub::ModelSource& source,
                                                       const Job& job,
                                                       const std::function<void()>& rebuild_steps) {
   const std::optional<hub::Weights> weights = hub::Weights::find(source.base());
   const auto spread = [&](Parameter& loaded) { job.spread(loaded); };
-  if (lora_) {
+  if (has_frozen_base()) {
     if (weights && rebuild_steps && hub::convert_frozen(*model_, *weights)) rebuild_steps();
     source.load_frozen(*model_, weights, spread);
   } else if (weights) {
@@ -147,7 +160,7 @@ Tensor Learner::loss(const Inputs& inputs, Reduction reduction) {
 }
 
 Tensor Learner::update(const Gradients& gradients, bool is_guarded) {
-  Tensor norm = optimizer_.update(gradients);
+  Tensor norm = optimizer_->update(gradients);
   if (is_guarded) guard(norm);
   return norm;
 }
@@ -206,7 +219,10 @@ ExportedStep Learner::step_to_run(const CompileOptions& options, const Needs& ne
   } else {
     for (const data::Batching& shape : needs.train) add_train(step, shape, needs.is_guarded);
   }
-  const auto evaluate = [&](const Inputs& inputs) { return loss(inputs, Reduction::sum); };
+  const auto evaluate = [&](const Inputs& inputs) {
+    const auto [tokens, labels, positions] = placed(inputs);
+    return model_->score(tokens, labels, positions);
+  };
   model_->eval();
   for (const data::Batching& shape : needs.eval) step.add("eval", evaluate, blank_inputs(shape));
   model_->train();
@@ -243,7 +259,7 @@ ExportedStep Learner::lasting_state(const CompileOptions& options) {
     for (Parameter* parameter : model_->parameters()) {
       if (!parameter->frozen()) gradients.push_back({parameter, *parameter});
     }
-    return optimizer_.update(gradients);
+    return optimizer_->update(gradients);
   });
   return step;
 }

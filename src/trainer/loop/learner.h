@@ -24,7 +24,11 @@ class Learner {
     bool is_guarded = true;
   };
 
-  Learner(const Settings& settings, const hub::ModelSource& source, const Job& job);
+  // For evaluation there is no optimizer, and every weight of the base is frozen.
+  enum class Purpose : std::uint8_t { training, evaluation };
+
+  Learner(const Settings& settings, const hub::ModelSource& source, const Job& job,
+          Purpose purpose = Purpose::training);
   Learner(const Learner&) = delete;
   Learner& operator=(const Learner&) = delete;
 
@@ -36,6 +40,9 @@ class Learner {
   // Nothing if all the weights are trained.
   const std::optional<nn::LoraOptions>& lora() const { return lora_; }
 
+  // Gives frozen weights the types that the files of a local folder have, which config.json may get
+  // wrong. It reads no weights.
+  void adopt_stored_dtypes(const hub::ModelSource& source);
   // Returns the weights' fingerprint, or nothing if the source has none and they stay random. If
   // frozen weights are not of the dtype that config.json gives, their parameters are replaced, and
   // `rebuild_steps` is called before any is read.
@@ -47,7 +54,7 @@ class Learner {
   //   accumulate(batch, weight, keep) -> weight x summed loss, whose gradient it adds to the sums,
   //                                      or with `keep` false puts in their place, and
   //   update() -> grad_norm
-  //   eval(batch) -> summed loss
+  //   eval(batch) -> summed loss, hits
   ExportedStep step_to_run(const CompileOptions& options, const Needs& needs);
   // With the entry points train, eval and predict, as docs/training.md describes them. It is
   // always guarded.
@@ -62,6 +69,7 @@ class Learner {
   struct Inputs;
   struct Measures;
 
+  bool has_frozen_base() const { return lora_ || !optimizer_; }
   static Inputs blank_inputs(const data::Batching& shape);
   Inputs placed(const Inputs& inputs);
   Tensor loss(const Inputs& inputs, Reduction reduction);
@@ -76,7 +84,7 @@ class Learner {
   data::Batching batching_;
   std::unique_ptr<nn::CausalLM> model_;
   std::optional<nn::LoraOptions> lora_;
-  AdamW optimizer_;
+  std::optional<AdamW> optimizer_;
 };
 
 }  // namespace gradatim::trainer

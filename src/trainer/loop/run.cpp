@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "base/units.h"
-#include "hub/frozen_weights.h"
 #include "trainer/loop/gpu_memory.h"
 #include "trainer/loop/lora.h"
 #include "trainer/loop/schedule.h"
@@ -38,25 +37,8 @@ RunState data_state(const RunFolder& folder, const RunState& starting) {
   return exists(folder.model()) ? read_final_state(folder.final_state()) : starting;
 }
 
-Settings checked(Settings settings, const Job& job) {
-  if (settings.cluster.ranks.value_or(job.size()) != job.size()) {
-    fail(
-        "cluster.ranks is {0}, but the launcher has started {1}; give it `-n {0}`, or leave the "
-        "key out",
-        *settings.cluster.ranks, job.size());
-  }
-  if (!settings.device.is_xla) return settings;
-  for (const auto& [key, is_set] :
-       {std::pair{"train.memory_budget", settings.train.memory_budget.has_value()},
-        {"train.threads", settings.train.threads.has_value()},
-        {"train.check_nan", settings.train.check_nan},
-        {"profile", settings.profile}}) {
-    if (is_set)
-      fail("{} is for device=cpu or cuda, since XLA plans and runs its own steps; leave it out",
-           key);
-  }
-  check_for_jax();
-  return settings;
+bool is_out_of_patience(const Settings& settings, const RunState& state) {
+  return settings.train.patience && state.evaluations.since_best >= *settings.train.patience;
 }
 
 // Throws, with the remedy, if the GPU cannot be used.
@@ -79,13 +61,16 @@ std::int64_t last_step(const Settings& settings, const RunState& state, const da
 }
 
 // Warns at the start if the disk may fill up before the run ends.
-void check_disk(Learner& learner, const Settings& settings, const Note& note) {
+void check_disk(Run& run, const Note& note) {
+  const Settings& settings = run.settings;
   std::int64_t bytes = 0;
-  for (const Parameter* parameter : learner.model().parameters())
+  for (const Parameter* parameter : run.learner.model().parameters())
     bytes += parameter->frozen() ? 0 : parameter->value().numel() * std::int64_t{sizeof(float)};
   // A checkpoint has two moments for each weight, and the oldest is removed only after the next is
-  // written.
-  if (settings.train.save_every != 0) bytes *= 3 * (settings.train.keep_checkpoints + 1);
+  // written. So is the best model.
+  const std::int64_t copies =
+      settings.train.save_every == 0 ? 1 : 3 * (settings.train.keep_checkpoints + 1);
+  bytes *= copies + (run.keeps_best() ? 2 : 0);
   std::error_code unknown;
   const std::uintmax_t free = fs::space(settings.output, unknown).available;
   if (std::cmp_less(free, bytes)) {
@@ -97,8 +82,29 @@ void check_disk(Learner& learner, const Settings& settings, const Note& note) {
 
 }  // namespace
 
+Settings checked_settings(Settings settings, const Job& job) {
+  if (settings.cluster.ranks.value_or(job.size()) != job.size()) {
+    fail(
+        "cluster.ranks is {0}, but the launcher has started {1}; give it `-n {0}`, or leave the "
+        "key out",
+        *settings.cluster.ranks, job.size());
+  }
+  if (!settings.device.is_xla) return settings;
+  for (const auto& [key, is_set] :
+       {std::pair{"train.memory_budget", settings.train.memory_budget.has_value()},
+        {"train.threads", settings.train.threads.has_value()},
+        {"train.check_nan", settings.train.check_nan},
+        {"profile", settings.profile}}) {
+    if (is_set)
+      fail("{} is for device=cpu or cuda, since XLA plans and runs its own steps; leave it out",
+           key);
+  }
+  check_for_jax();
+  return settings;
+}
+
 Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const Note& note)
-    : settings(checked(given, job)),
+    : settings(checked_settings(given, job)),
       gpu(gpu_of(settings, job)),
       state(starting_state(folder)),
       source(settings.model.name.string(),
@@ -110,7 +116,9 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
       steps(last_step(settings, state, data)) {
   std::optional<RunState> finished;
   if (exists(folder.model())) finished = read_final_state(folder.final_state());
-  if (finished && last_step(settings, *finished, data) <= finished->step) {
+  const bool stays_finished = finished && (last_step(settings, *finished, data) <= finished->step ||
+                                           is_out_of_patience(settings, *finished));
+  if (stays_finished) {
     state = *finished;
     steps = last_step(settings, state, data);
   } else if (finished && state.step == 0) {
@@ -126,25 +134,17 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
     note(fmt::format("The run ends before its warm-up does, at step {}", steps));
   for (const std::string& text : files.notes()) note(text);
   note("Data: " + describe(data.summary()));
-  if (files.has_eval()) {
-    eval_data.emplace(files.read_eval(learner));
-    note("Evaluation data: " + describe(eval_data->summary()));
-  }
-
+  read_held_out_data(note);
   record_prompting();
 
   const RunState saved = state;
-  // A folder's files show the frozen weights' types at no cost, and config.json may be wrong.
-  if (learner.lora() && source.base().is_folder()) {
-    if (const auto weights = hub::Weights::find(source.base()))
-      hub::convert_frozen(learner.model(), *weights);
-  }
+  learner.adopt_stored_dtypes(source);
   // First, so that a step that cannot fit is refused before any weights are fetched.
   prepare(job, note);
   describe_run(job);
   const std::vector<std::string> changed =
       state.step > 0 ? changes(saved, state) : std::vector<std::string>();
-  if (finished && finished->step == steps) {
+  if (stays_finished) {
     step.reset();
     if (changed.empty()) return;
     fail(
@@ -153,7 +153,7 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
         folder.path().string(), fmt::join(changed, "; "));
   }
   if (gpu) check_free_gpu_memory(job.own_device(settings.device.native), *step);
-  check_disk(learner, settings, note);
+  check_disk(*this, note);
   load(job, folder, note);
   for (const std::string& change : changed) note("Changed since the checkpoint: " + change);
 
@@ -162,6 +162,22 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
     note(fmt::format("Moved the model of step {} to {}", finished->step,
                      folder.set_model_aside(finished->step).string()));
   });
+}
+
+bool Run::is_over() const { return state.step == steps || is_out_of_patience(settings, state); }
+
+void Run::read_held_out_data(const Note& note) {
+  if (files.has_eval()) {
+    eval_data.emplace(files.read_eval(learner));
+    note("Evaluation data: " + describe(eval_data->summary()));
+  } else if (settings.train.patience) {
+    fail("train.patience needs held-out data; add data.eval=FILE or data.eval_fraction=0.05");
+  }
+  const std::string hash = eval_data ? eval_data->hash().hex() : "";
+  if (hash == state.evaluations.data_hash) return;
+  if (eval_data && state.evaluations.best)
+    note("The held-out data has changed, so the search for the best step starts again");
+  state.evaluations = {.data_hash = hash};
 }
 
 // So that the saved model is prompted, and stops, as it was trained.

@@ -11,11 +11,18 @@ namespace gradatim::trainer {
 // Receives progress messages for the user.
 using Note = std::function<void(const std::string&)>;
 
+// Returns the settings, unless the device or the job cannot honour one of them.
+Settings checked_settings(Settings settings, const Job& job);
+
 // A run, ready for its next step. Making one reads and checks every input, the quickest first, then
 // compiles, and loads the weights last.
 class Run {
  public:
   Run(const Settings& given, const Job& job, const RunFolder& folder, const Note& note);
+
+  // Whether it has taken all its steps, or run out of train.patience.
+  bool is_over() const;
+  bool keeps_best() const { return eval_data && settings.train.keep_best; }
 
   // The given settings, with the defaults resolved.
   Settings settings;
@@ -29,12 +36,13 @@ class Run {
   data::Dataset data;
   std::optional<data::Dataset> eval_data;
   hub::Companions companions;
-  // Where the run ends.
+  // Where the run ends, unless it stops early.
   std::int64_t steps = 0;
   // Null if the run has already finished.
   std::unique_ptr<TrainingStep> step;
 
  private:
+  void read_held_out_data(const Note& note);
   void record_prompting();
   void inherit_settings(const Job& job, const Note& note);
   std::int64_t total_memory(const Job& job) const;

@@ -2,7 +2,10 @@
 
 #include <chrono>
 
+#include "trainer/checkpoint/best_model.h"
 #include "trainer/loop/run.h"
+#include "trainer/loop/samples.h"
+#include "trainer/report/event_log.h"
 #include "trainer/report/html_report.h"
 #include "trainer/report/metrics_log.h"
 
@@ -25,16 +28,20 @@ class Trainer {
   std::int64_t steps_done() const { return run_->state.step; }
   std::int64_t steps() const { return run_->steps; }
   const RunFolder& folder() const { return folder_; }
+  Findings findings() const;
   // The profile of a step, once `train` has returned.
   const std::optional<Profile>& profile() const { return profile_; }
 
   Outcome train(const std::function<void(const Metrics&)>& on_step);
 
  private:
+  void measure_before_training();
   Metrics take_step();
   void count_skips(const Metrics& metrics);
   bool is_evaluation_due() const;
-  double evaluate();
+  Evaluation evaluate(Metrics& metrics);
+  void weigh(const Evaluation& evaluation);
+  void sample(void (Samples::*answer)());
   void log(const Metrics& metrics);
   bool is_checkpoint_due() const;
 
@@ -42,7 +49,9 @@ class Trainer {
   void save_checkpoint();
   RunSummary summary() const;
   void save_report(const RunSummary& summary);
+  void save_weights(const hub::ModelFiles& files, const std::function<void()>& write) const;
   void save_model();
+  void finish();
 
   Job job_;
   Note note_;
@@ -52,6 +61,9 @@ class Trainer {
   std::string base_name_;
   // On the first rank.
   std::optional<MetricsLog> log_;
+  std::optional<EventLog> events_;
+  std::optional<BestModel> best_;
+  std::optional<Samples> samples_;
   std::chrono::steady_clock::time_point saved_at_;
   std::optional<Profile> profile_;
 };

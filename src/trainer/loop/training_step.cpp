@@ -96,6 +96,14 @@ std::int64_t TrainingStep::budget_for(std::int64_t peak_bytes) const {
          std::max({peak_bytes, compiling_allowance(settings_, learner_), saving_bytes()});
 }
 
+std::int64_t TrainingStep::room_beside_state() const {
+  const std::int64_t compiling =
+      settings_.device.is_gpu()
+          ? 0
+          : std::max<std::int64_t>(compiling_allowance(settings_, learner_), 0);
+  return limit_bytes_ - overhead_bytes_ - report_.input_bytes - compiling;
+}
+
 // What saving the model takes once the step's memory is free. Only merging can need more than that.
 std::int64_t TrainingStep::saving_bytes() const {
   if (!settings_.lora.merge || settings_.device.is_gpu()) return 0;
@@ -149,16 +157,16 @@ void TrainingStep::prepare_within(std::int64_t process_bytes, std::string_view l
                       : least == saving_bytes()
                           ? "Saving the merged model takes that much; lora.merge=false needs less"
                           : "A lower train.batch or data.length needs less";
-  const std::string message =
-      fmt::format("training does not fit {} ({}): {} that works is train.memory_budget={}MiB. {}",
-                  limit, in_units(process_bytes), is_for_step ? "the least" : "a budget",
-                  ceil_div(std::max(to_train, to_prepare), 1_MiB), cause);
+  const std::string message = fmt::format(
+      "{} does not fit {} ({}): {} that works is train.memory_budget={}MiB. {}", activity(), limit,
+      in_units(process_bytes), is_for_step ? "the least" : "a budget",
+      ceil_div(std::max(to_train, to_prepare), 1_MiB), cause);
   const std::int64_t frozen_bytes =
       learner_.parameter_count() *
       static_cast<std::int64_t>(size_of(learner_.config().stored_dtype));
   // At most, LoRA saves the weights, their gradients and AdamW's two moments.
   const std::int64_t saving = 4 * std::int64_t{sizeof(float)} * learner_.parameter_count();
-  if (!learner_.lora() && is_for_step &&
+  if (!learner_.lora() && !needs_.train.empty() && is_for_step &&
       frozen_bytes + std::max<std::int64_t>(least.value_or(0) - saving, 0) < budget)
     throw NeedsLora(message);
   throw Error(message);
@@ -167,15 +175,16 @@ void TrainingStep::prepare_within(std::int64_t process_bytes, std::string_view l
 std::optional<std::int64_t> TrainingStep::prepare(std::int64_t total_bytes) {
   std::optional<std::int64_t> chosen;
   if (settings_.train.memory_budget) {
-    prepare_within(settings_.train.memory_budget->count, "its budget");
+    limit_bytes_ = settings_.train.memory_budget->count;
+    prepare_within(limit_bytes_, "its budget");
   } else {
     compile(0);
     // A tenth is left for the system.
-    const std::int64_t room = total_bytes / 10 * 9 / 1_MiB * 1_MiB;
-    if (process_bytes() > room) {
-      prepare_within(chosen.emplace(room), settings_.device.is_gpu()
-                                               ? "nine tenths of the card's memory"
-                                               : "nine tenths of this machine's memory");
+    limit_bytes_ = total_bytes / 10 * 9 / 1_MiB * 1_MiB;
+    if (process_bytes() > limit_bytes_) {
+      prepare_within(chosen.emplace(limit_bytes_), settings_.device.is_gpu()
+                                                       ? "nine tenths of the card's memory"
+                                                       : "nine tenths of this machine's memory");
     }
   }
   os::trim_heap();
@@ -238,8 +247,9 @@ TrainingStep::Result TrainingStep::run(std::span<const data::Batch> batches, dou
   }
 }
 
-double TrainingStep::evaluate(const data::Batch& batch) {
-  return call("eval", arguments_of(batch))[0].item<double>();
+Score TrainingStep::evaluate(const data::Batch& batch) {
+  const std::vector<Tensor> sums = call("eval", arguments_of(batch));
+  return {sums[0], sums[1]};
 }
 
 }  // namespace gradatim::trainer

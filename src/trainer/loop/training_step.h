@@ -37,12 +37,14 @@ class TrainingStep {
   // Copies XLA's state back to the learner. Our own devices need no such copy.
   void fetch_state();
 
+  // For messages: "training", or "evaluation" if it has no other graphs.
+  std::string_view activity() const { return needs_.train.empty() ? "evaluation" : "training"; }
   // Whether a step that is not finite leaves the state as it was.
   bool is_guarded() const { return needs_.is_guarded; }
   // One update, from the mean loss over the targets of all these micro-batches.
   Result run(std::span<const data::Batch> batches, double lr);
-  // The summed loss, with dropout off.
-  double evaluate(const data::Batch& batch);
+  // With dropout off.
+  Score evaluate(const data::Batch& batch);
 
   // The rest describes the longest batch, in the entry point that does most of the work.
   const Report& report() const { return report_; }
@@ -56,6 +58,9 @@ class TrainingStep {
   std::int64_t process_bytes() const { return peak_bytes_ + overhead_bytes_; }
   // A budget that has room to compile a plan with this peak, to run it and to save the model.
   std::int64_t budget_for(std::int64_t peak_bytes) const;
+  // What other work may take of the budget, or else of the device, before the first run and once
+  // this is gone. That is beside the state, and what it takes to compile the work.
+  std::int64_t room_beside_state() const;
   // For one update, with all its micro-batches.
   std::int64_t sent_bytes() const { return sent_bytes_; }
   double predicted_seconds() const { return predicted_seconds_; }
@@ -78,6 +83,8 @@ class TrainingStep {
 
   Report report_;
   std::optional<Profile> profile_;
+  // The most that the process may hold.
+  std::int64_t limit_bytes_ = 0;
   std::int64_t peak_bytes_ = 0;
   std::int64_t sent_bytes_ = 0;
   double predicted_seconds_ = 0;

@@ -41,6 +41,10 @@ void History::add(const Metrics& metrics) {
     eval_loss_ends.add(*metrics.eval_loss);
     eval_loss.add(step, *metrics.eval_loss);
   }
+  if (metrics.eval_token_accuracy) {
+    eval_accuracy_ends.add(100 * *metrics.eval_token_accuracy);
+    eval_accuracy.add(step, 100 * *metrics.eval_token_accuracy);
+  }
   if (step == 0) return;
   ++steps;
   skipped += metrics.skipped ? 1 : 0;

@@ -59,8 +59,9 @@ struct History {
   std::int64_t skipped = 0;
   std::int64_t tokens = 0;
   double seconds = 0;
-  Ends loss_ends, eval_loss_ends;
-  Curve loss, eval_loss, lr, grad_norm, tokens_a_second;
+  // Accuracies are in percent.
+  Ends loss_ends, eval_loss_ends, eval_accuracy_ends;
+  Curve loss, eval_loss, eval_accuracy, lr, grad_norm, tokens_a_second;
   // 1 for a skipped step, and 0 for another.
   Curve skips;
 };

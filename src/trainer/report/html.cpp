@@ -12,7 +12,7 @@ constexpr const char* kStyle = R"(
           --ink: #5b97ee; }
 }
 .backward, .evaluation { --ink: #e2822b; }
-.recompute { --ink: #2ba58a; }
+.recompute, .best { --ink: #2ba58a; }
 .update { --ink: #b565c9; }
 .state, .other { --ink: #8c96a3; }
 .scratch { --ink: #c9b037; }
@@ -30,6 +30,15 @@ dl { grid-template-columns: repeat(auto-fit, minmax(10.5rem, 1fr)); }
 section, dl div { padding: .8rem 1rem; background: var(--card); border: 1px solid var(--rule);
                   border-radius: 8px; }
 .wide { grid-column: 1 / -1; }
+.part { margin: 1.75rem 0 0; font-size: 1.2rem; }
+.warning { margin: .75rem 0; padding: .6rem 1rem; background: var(--card); color: var(--text);
+           border-left: 4px solid #e2822b; font-size: inherit; }
+ul { margin: 0 0 .6rem; padding-left: 1.2rem; font-size: .87rem; }
+h3 { margin: .4rem 0 .1rem; color: var(--dim); font-size: .8rem; font-weight: 400; }
+article { display: grid; grid-template-columns: repeat(auto-fit, minmax(14rem, 1fr)); gap: 0 .75rem;
+          padding: .3rem 0 .75rem; border-top: 1px solid var(--rule); }
+pre { margin: 0; padding: .4rem .6rem; min-height: 1.4em; max-height: 14rem; overflow-y: auto;
+      background: var(--page); border-radius: 4px; font-size: .82rem; white-space: pre-wrap; }
 dt { color: var(--dim); font-size: .8rem; }
 dd { margin: 0; font-size: 1.1rem; font-weight: 600; }
 
@@ -56,6 +65,7 @@ path { vector-effect: non-scaling-stroke; stroke-linejoin: round; stroke-linecap
 .line, .dashes, .dots, .bars { fill: none; stroke: var(--ink); stroke-width: 1.75; }
 .dashes { stroke-width: 1; stroke-dasharray: 4 4; }
 .dots { stroke-width: 6; }
+.dots.best { stroke-width: 11; }
 .bars { opacity: .45; }
 .area { fill: var(--ink); }
 .band { fill: var(--ink); stroke: var(--ink); opacity: .25; }

@@ -40,7 +40,7 @@ std::string change_in(double first, const std::optional<double>& last) {
   return last ? fmt::format("{:#.4g} → {:#.4g}", first, *last) : fmt::format("{:#.4g}", first);
 }
 
-Html headline(const History& totals) {
+Html headline(const History& totals, const Findings& findings) {
   Html figures;
   const auto add = [&](std::string_view name, std::string_view value) {
     figures += Html("<div><dt>{}</dt><dd>{}</dd></div>\n", name, value);
@@ -51,11 +51,20 @@ Html headline(const History& totals) {
     add("Training loss", change_in(*first, last));
   if (const auto& [first, last] = totals.eval_loss_ends; first)
     add("Evaluation loss", change_in(*first, last));
+  if (const auto& [first, last] = totals.eval_accuracy_ends; first) {
+    add("Token accuracy",
+        fmt::format("{:.1f}%", *first) + (last ? fmt::format(" → {:.1f}%", *last) : ""));
+  }
+  if (const std::optional<Evaluation>& best = findings.best)
+    add("Best step", fmt::format("{} (loss {:#.4g})", with_commas(best->step), best->loss));
   add("Tokens", with_commas(totals.tokens));
   add("Time in steps", in_time_units(totals.seconds));
   const double rate = ratio(static_cast<double>(totals.tokens), totals.seconds);
   add("Tokens a second", with_commas(std::llround(rate)));
-  return Html("<dl>\n{}</dl>\n", figures);
+  Html html("<dl>\n{}</dl>\n", figures);
+  for (const std::string& warning : findings.warnings)
+    html += Html("<p class=\"warning\">{}.</p>\n", warning);
+  return html;
 }
 
 enum class Width : std::uint8_t { half, full };
@@ -69,11 +78,13 @@ Html section(Width width, const Chart& chart, std::string_view note = "") {
   return section(width, chart.title, note, draw(chart));
 }
 
-Html curves(const History& history) {
-  Html html = section(Width::half, loss_chart(history));
+Html curves(const History& history, const std::optional<Evaluation>& best) {
+  Html html = section(Width::half, loss_chart(history, best));
+  const bool has_accuracy = history.eval_accuracy.size() > 0;
+  if (has_accuracy) html += section(Width::half, accuracy_chart(history));
   html += section(Width::half, learning_rate_chart(history));
   html += section(Width::half, gradient_norm_chart(history));
-  html += section(Width::half, throughput_chart(history));
+  html += section(has_accuracy ? Width::full : Width::half, throughput_chart(history));
   if (const std::int64_t merged = history.loss.group_size(); merged > 1) {
     html += Html(
         "<p class=\"wide\">Each line joins the means of {} steps, over a band of their "
@@ -81,6 +92,34 @@ Html curves(const History& history) {
         with_commas(merged));
   }
   return html;
+}
+
+Html data_section(Width width, std::string_view title, std::string_view lines) {
+  if (lines.empty()) return {};
+  Html items;
+  for (const auto line : std::views::split(lines, '\n'))
+    items += Html("<li>{}</li>\n", std::string_view(line.data(), line.size()));
+  return section(width, title, "", Html("<ul>\n{}</ul>\n", items));
+}
+
+Html data_sections(const RunSummary& run) {
+  const Width width = run.held_out_data.empty() ? Width::full : Width::half;
+  Html html = data_section(width, "Training data", run.training_data);
+  return html += data_section(width, "Held-out data", run.held_out_data);
+}
+
+Html sample_answers(const RunSummary& run) {
+  if (run.samples_note.empty()) return {};
+  // A browser drops the line end that follows <pre>, and so keeps one that starts the text.
+  const auto cell = [](std::string_view title, const std::optional<std::string>& text) {
+    return text ? Html("<div><h3>{}</h3><pre>\n{}</pre></div>", title, *text) : Html();
+  };
+  Html articles;
+  for (const auto& [prompt, expected, before, after] : run.samples) {
+    articles += Html("<article>{}{}{}{}</article>\n", cell("Prompt", prompt),
+                     cell("Expected", expected), cell("Before", before), cell("After", after));
+  }
+  return section(Width::full, "Sample answers", run.samples_note, articles);
 }
 
 // A scope's name, which may wrap after any dot, over a bar of this length.
@@ -181,9 +220,10 @@ Html activations(std::string_view title, std::string_view ink,
 }
 
 Html program(const RunSummary& run) {
-  Html html = section(Width::full, memory_chart(run.report),
-                      "State is the weights and the optimizer's moments. Intermediate values lie "
-                      "above it, by the phase that made them.");
+  Html html("<h2 class=\"wide part\">The compiled step</h2>\n");
+  html += section(Width::full, memory_chart(run.report),
+                  "State is the weights and the optimizer's moments. Intermediate values lie "
+                  "above it, by the phase that made them.");
   html += time_by_scope(run);
   html += activations("Saved for the backward pass", "forward", run.report.saved);
   html += activations("Recomputed", "recompute", run.report.recomputed);
@@ -211,8 +251,9 @@ Html settings(const RunSummary& run) {
 
 void write_report(const std::filesystem::path& path, const RunSummary& run) {
   const bool is_native = run.xla_devices.empty();
-  const Html body("<p>Gradatim {}, {}</p>\n{}<main>\n{}{}{}</main>\n", version(), ran_on(run),
-                  headline(run.history), curves(run.history), is_native ? program(run) : Html(),
+  const Html body("<p>Gradatim {}, {}</p>\n{}<main>\n{}{}{}{}{}</main>\n", version(), ran_on(run),
+                  headline(run.history, run.findings), curves(run.history, run.findings.best),
+                  data_sections(run), sample_answers(run), is_native ? program(run) : Html(),
                   settings(run));
   write_file(path, [&](std::ostream& out) { out << page(run.title, body).markup(); });
 }

@@ -9,7 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include "trainer/report/findings.h"
 #include "trainer/report/history.h"
+#include "trainer/report/sample.h"
 
 namespace gradatim::trainer {
 
@@ -23,6 +25,13 @@ struct RunSummary {
   std::string xla_devices;
   // The card's name, if a GPU ran them.
   std::string gpu;
+
+  Findings findings;
+  // What became of the data, a sentence on each line. The second is empty if none is held out.
+  std::string training_data, held_out_data;
+  std::vector<Sample> samples;
+  // Where their prompts come from, or why there are none. Empty if none were asked for.
+  std::string samples_note;
 };
 
 // The file appears whole or not at all. Its size does not grow with the number of steps.

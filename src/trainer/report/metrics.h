@@ -7,7 +7,7 @@ namespace gradatim::trainer {
 
 // Each figure is of that step alone, and need not be finite.
 struct Metrics {
-  // From 1. Those of step 0 give the evaluation loss before training, and nothing else.
+  // From 1. Those of step 0 give the evaluation before training, and nothing else.
   std::int64_t step = 0;
   double loss = 0;
   double grad_norm = 0;
@@ -16,6 +16,7 @@ struct Metrics {
   double seconds = 0;
   std::optional<double> eval_loss;
   bool skipped = false;
+  std::optional<double> eval_token_accuracy;
 };
 
 }  // namespace gradatim::trainer

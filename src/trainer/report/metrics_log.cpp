@@ -6,6 +6,7 @@
 #include <cmath>
 #include <functional>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -23,32 +24,41 @@ double from_json(const nlohmann::json& value) {
   return value.is_null() ? NAN : value.get<double>();
 }
 
-std::string evaluation(std::string_view prefix, const std::optional<double>& loss) {
-  return loss ? fmt::format(R"(, "{0}eval_loss": {1}, "{0}eval_perplexity": {2})", prefix,
-                            to_json(*loss), to_json(std::exp(*loss)))
-              : "";
+std::string evaluation(std::string_view prefix, const Metrics& m) {
+  if (!m.eval_loss) return "";
+  std::string text = fmt::format(R"(, "{0}eval_loss": {1}, "{0}eval_perplexity": {2})", prefix,
+                                 to_json(*m.eval_loss), to_json(std::exp(*m.eval_loss)));
+  if (const std::optional<double>& accuracy = m.eval_token_accuracy)
+    text += fmt::format(R"(, "{}eval_token_accuracy": {})", prefix, to_json(*accuracy));
+  return text;
 }
 
-std::string line_for(const Metrics& m, const std::optional<double>& initial_eval_loss) {
+Metrics with_evaluation(Metrics m, const nlohmann::json& line, const std::string& prefix) {
+  const auto find = [&](const std::string& key) {
+    return line.contains(key) ? std::optional(from_json(line[key])) : std::nullopt;
+  };
+  m.eval_loss = find(prefix + "eval_loss");
+  m.eval_token_accuracy = find(prefix + "eval_token_accuracy");
+  return m;
+}
+
+std::string line_for(const Metrics& m, const Metrics& initial) {
   return fmt::format(
       R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "seconds": {:.6f}{}{}{}}})"
       "\n",
       m.step, to_json(m.loss), to_json(m.grad_norm), m.lr, m.tokens, m.seconds,
-      m.skipped ? R"(, "skipped": true)" : "", evaluation("initial_", initial_eval_loss),
-      evaluation("", m.eval_loss));
+      m.skipped ? R"(, "skipped": true)" : "", evaluation("initial_", initial), evaluation("", m));
 }
 
 using OnMetrics = std::function<void(const Metrics&)>;
 
 void parse_line(const std::string& text, const OnMetrics& on_metrics) {
   const auto line = nlohmann::json::parse(text);
-  if (line.contains("initial_eval_loss"))
-    on_metrics({.eval_loss = from_json(line["initial_eval_loss"])});
+  if (line.contains("initial_eval_loss")) on_metrics(with_evaluation({}, line, "initial_"));
   Metrics metrics{line.at("step"), from_json(line.at("loss")), from_json(line.at("grad_norm")),
                   line.at("lr"),   line.at("tokens"),          line.at("seconds")};
-  if (line.contains("eval_loss")) metrics.eval_loss = from_json(line["eval_loss"]);
   metrics.skipped = line.value("skipped", false);
-  on_metrics(metrics);
+  on_metrics(with_evaluation(metrics, line, ""));
 }
 
 // A missing file has none.
@@ -82,8 +92,11 @@ MetricsLog::MetricsLog(fs::path path, std::int64_t steps_done) : path_(std::move
 
 // Step 0 goes into the line of step 1, so that every line has every figure of a step.
 void MetricsLog::append(const Metrics& metrics, std::ostream& out) {
-  if (metrics.step > 0)
-    out << line_for(metrics, history_.steps == 0 ? history_.eval_loss_ends.first : std::nullopt);
+  if (metrics.step == 0) {
+    initial_ = metrics;
+  } else {
+    out << line_for(metrics, std::exchange(initial_, {}));
+  }
   history_.add(metrics);
 }
 

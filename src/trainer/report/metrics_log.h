@@ -26,6 +26,8 @@ class MetricsLog {
 
   std::filesystem::path path_;
   History history_;
+  // Those of step 0, until step 1 is written.
+  Metrics initial_;
   std::ofstream file_;
 };
 

@@ -41,10 +41,10 @@ Chart over_steps(std::string title, const History& history, std::vector<Series> 
           .series = std::move(series)};
 }
 
-std::vector<Series> evaluations(const Curve& losses) {
-  std::vector<Series> series = series_of(losses, "evaluation", "evaluation");
+std::vector<Series> evaluations(const Curve& curve) {
+  std::vector<Series> series = series_of(curve, "evaluation", "evaluation");
   constexpr std::int64_t kMostDots = 50;
-  if (losses.size() <= kMostDots)
+  if (curve.size() <= kMostDots)
     series.push_back({Series::Shape::dots, "evaluation", "", series.back().points});
   return series;
 }
@@ -88,11 +88,23 @@ std::vector<Stretch> stretches_of(const Report& report) {
 
 }  // namespace
 
-Chart loss_chart(const History& history) {
+Chart loss_chart(const History& history, const std::optional<Evaluation>& best) {
   std::vector<Series> series = series_of(history.loss, "", "training");
   std::ranges::move(evaluations(history.eval_loss), std::back_inserter(series));
+  if (best) {
+    series.push_back({Series::Shape::dots,
+                      "best",
+                      fmt::format("best, at step {}", best->step),
+                      {{static_cast<double>(best->step), best->loss}}});
+  }
   series.push_back(skipped_marks(history.skips, series));
   Chart chart = over_steps("Loss", history, std::move(series));
+  chart.y_from_zero = false;
+  return chart;
+}
+
+Chart accuracy_chart(const History& history) {
+  Chart chart = over_steps("Token accuracy, in %", history, evaluations(history.eval_accuracy));
   chart.y_from_zero = false;
   return chart;
 }

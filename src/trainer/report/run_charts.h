@@ -6,7 +6,8 @@
 
 namespace gradatim::trainer {
 
-Chart loss_chart(const History& history);
+Chart loss_chart(const History& history, const std::optional<Evaluation>& best = {});
+Chart accuracy_chart(const History& history);
 Chart learning_rate_chart(const History& history);
 Chart gradient_norm_chart(const History& history);
 Chart throughput_chart(const History& history);

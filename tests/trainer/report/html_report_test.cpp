@@ -64,7 +64,9 @@ TEST_F(HtmlReport, AddsUpTheRun) {
 TEST_F(HtmlReport, KeepsUsersTextAsText) {
   const std::string text = "</title><script a='{}' b=\"&lt;\">\x1b";
   RunSummary run{.title = text, .config = {{text, text}}};
-  run.report.target = text;
+  run.report.target = run.training_data = run.held_out_data = run.samples_note = text;
+  run.findings.warnings = {text};
+  run.samples = {{text, text, text, text}};
   run.report.saved = run.report.recomputed = {{text, text, text}};
   run.profile = {.events = {{text, text}}};
   EXPECT_THAT(page_of(run), AllOf(Not(HasSubstr("<script")), Not(HasSubstr("a='")),
