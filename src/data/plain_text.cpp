@@ -23,12 +23,17 @@ std::size_t character_start(std::string_view text, std::size_t at) {
 // An added token or a prefix space can still make a cut change the tokens, so test it.
 bool is_harmless_cut(std::string_view text, std::size_t at, const hub::Tokenizer& tokenizer) {
   const auto encode = [&](std::size_t begin, std::size_t end) {
-    return tokenizer.encode(text.substr(begin, end - begin), hub::SpecialTokens::omit);
+    return tokenizer.encode_rest(text.substr(begin, end - begin));
   };
   const std::size_t begin = character_start(text, at - kContextBytes);
   const std::size_t end = character_start(text, at + kContextBytes);
   std::vector<hub::TokenId> apart = encode(begin, at);
-  std::ranges::copy(encode(at, end), std::back_inserter(apart));
+  const std::vector<hub::TokenId> after = encode(at, end);
+  // If so, the tokens here may depend on text beyond what is tested, as they do in "a a a a".
+  if (!apart.empty() && !after.empty() &&
+      tokenizer.may_merge_across_words(apart.back(), after.front()))
+    return false;
+  apart.insert(apart.end(), after.begin(), after.end());
   return apart == encode(begin, end);
 }
 
@@ -58,8 +63,12 @@ void tokenize_file(const std::filesystem::path& path, const hub::Tokenizer& toke
   const std::vector<hub::TokenId> frame = tokenizer.encode("");
   const std::ptrdiff_t prefix = prefix_size(tokenizer);
   std::int64_t line = 1;
+  bool is_first = true;
   const auto emit = [&](std::string_view piece) {
-    visit(tokenizer.encode(piece, hub::SpecialTokens::omit), line);
+    visit(
+        is_first ? tokenizer.encode(piece, hub::SpecialTokens::omit) : tokenizer.encode_rest(piece),
+        line);
+    is_first = false;
     line += std::ranges::count(piece, '\n');
   };
 

@@ -1,5 +1,9 @@
 #include "generate/decoding.h"
 
+#include <algorithm>
+
+#include "base/error.h"
+
 namespace gradatim::generate {
 namespace {
 
@@ -39,16 +43,20 @@ void refuse_other_methods(const hub::Section& file, bool samples) {
 }
 
 Sampling read_sampling(const hub::Section& file, const Overrides& overrides) {
-  Sampling sampling{.repetition_penalty = file.positive("repetition_penalty", 1),
+  Sampling sampling{.repetition_penalty = overrides.repetition_penalty
+                                              ? *overrides.repetition_penalty
+                                              : file.positive("repetition_penalty", 1),
                     .no_repeat_ngram_size = file.integer("no_repeat_ngram_size", 0).value_or(0)};
-  const bool samples = overrides.temperature ? *overrides.temperature > 0
-                                             : overrides.top_p || file.flag("do_sample", false);
+  const bool samples = overrides.temperature
+                           ? *overrides.temperature > 0
+                           : overrides.top_p || overrides.top_k || file.flag("do_sample", false);
   refuse_other_methods(file, samples);
   if (!samples) return sampling;
   sampling.temperature =
       overrides.temperature ? *overrides.temperature : file.positive("temperature", 1);
   sampling.top_p = overrides.top_p ? *overrides.top_p : file.fraction("top_p", 1);
-  sampling.top_k = file.integer("top_k", 0).value_or(kDefaultTopK);
+  sampling.top_k =
+      overrides.top_k ? *overrides.top_k : file.integer("top_k", 0).value_or(kDefaultTopK);
   sampling.min_p = file.fraction("min_p", 0);
   return sampling;
 }
@@ -56,10 +64,14 @@ Sampling read_sampling(const hub::Section& file, const Overrides& overrides) {
 }  // namespace
 
 Decoding read_decoding(const hub::GenerationConfig& config, const Overrides& overrides) {
+  if (overrides.repetition_penalty == 0) fail("repetition_penalty must be above 0; 1 turns it off");
+  if (std::ranges::any_of(overrides.end_strings, &std::string::empty))
+    fail("stop holds an empty text, which would end every reply at once; remove it");
   const hub::Section file = config.section();
   Decoding decoding{.sampling = read_sampling(file, overrides),
                     .end_tokens = config.end_tokens(),
                     .end_strings = config.end_strings()};
+  std::ranges::copy(overrides.end_strings, std::back_inserter(decoding.end_strings));
   if (const auto tokens = overrides.tokens ? overrides.tokens : file.integer("max_new_tokens")) {
     decoding.max_new_tokens = *tokens;
   } else if (const auto length = file.integer("max_length")) {

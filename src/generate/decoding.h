@@ -16,10 +16,15 @@ struct Decoding {
   std::vector<std::string> end_strings;
 };
 
-// What the user chose. A temperature or a top_p asks for sampling, even if the model does not.
+// What the user chose. A temperature, a top_p or a top_k asks for sampling, even if the model does
+// not.
 struct Overrides {
   std::optional<std::int64_t> tokens;
   std::optional<double> temperature, top_p;
+  std::optional<std::int64_t> top_k;
+  std::optional<double> repetition_penalty;
+  // Besides the model's own, where training has taught it to stop.
+  std::vector<std::string> end_strings;
 };
 
 // What the file leaves out has transformers' default, but for the length. A setting that would

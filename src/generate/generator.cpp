@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "generate/stop_strings.h"
-#include "hub/detokenizer.h"
 #include "hub/frozen_weights.h"
 
 namespace gradatim::generate {
@@ -27,12 +26,19 @@ std::unique_ptr<nn::CausalLM> frozen_model(const hub::ModelConfig& config,
 
 Generator::Generator(const Options& options, const hub::ModelSource& source,
                      hub::Tokenizer tokenizer)
-    : config_(source.read_config()),
+    : seed_(options.seed),
+      config_(source.read_config()),
       tokenizer_(std::move(tokenizer)),
       decoding_(options.decoding),
       model_(frozen_model(config_, source, options.seed)),
       decoder_(*model_, config_.max_positions, options.device),
       sampler_(decoding_.sampling, options.seed) {
+  // A special token leaves no text in which to find it.
+  for (const std::string& end : decoding_.end_strings) {
+    const std::optional<hub::TokenId> id = tokenizer_.find(end);
+    if (id && tokenizer_.decode({&*id, 1}, hub::SpecialTokens::omit).empty())
+      decoding_.end_tokens.push_back(*id);
+  }
   const std::optional<hub::Weights> weights = hub::Weights::find(source.base());
   has_random_weights_ = !weights;
   source.load_frozen(*model_, weights);
@@ -58,37 +64,43 @@ void Generator::check_prompt(const std::vector<hub::TokenId>& prompt) const {
   }
 }
 
-Generator::Continuation Generator::run(std::vector<hub::TokenId> prompt,
+Generator::Continuation Generator::run(const Prompt& prompt,
                                        const std::function<void(std::string_view)>& on_text) {
-  check_prompt(prompt);
+  check_prompt(prompt.tokens);
+  std::vector<hub::TokenId> tokens = prompt.tokens;
   Continuation made{.end = End::token_limit};
   const auto emit = [&](const std::string& text) {
     made.text += text;
     on_text(text);
   };
-  hub::Detokenizer stream(tokenizer_);
+  hub::Detokenizer stream(tokenizer_, prompt.answer);
   StopStrings stops(decoding_.end_strings);
   const std::int64_t limit =
-      std::min(decoding_.max_new_tokens, decoding_.max_length - std::ssize(prompt));
-  for (; made.tokens < limit; ++made.tokens) {
-    if (std::ssize(prompt) > max_positions()) {
+      std::min(decoding_.max_new_tokens, decoding_.max_length - std::ssize(tokens));
+  while (made.tokens < limit) {
+    if (std::ssize(tokens) > max_positions()) {
       made.end = End::out_of_positions;
       break;
     }
-    const hub::TokenId next = sampler_.pick(decoder_.logits_after(prompt), prompt);
-    if (std::ranges::count(decoding_.end_tokens, next) > 0) {
-      made.end = End::end_marker;
-      break;
-    }
-    prompt.push_back(next);
-    emit(stops.add(stream.add(next)));
-    if (stops.is_stopped()) {
+    const hub::TokenId next = sampler_.pick(decoder_.logits_after(tokens), tokens);
+    tokens.push_back(next);
+    ++made.tokens;
+    const bool is_end_token = std::ranges::count(decoding_.end_tokens, next) > 0;
+    if (!is_end_token) emit(stops.add(stream.add(next)));
+    // A line end may be a byte token, which the stream holds back.
+    if (is_end_token || stops.is_stopped() || stops.would_stop(stream.rest())) {
       made.end = End::end_marker;
       break;
     }
   }
-  if (!stops.is_stopped()) emit(stops.rest() + stream.rest());
+  if (!stops.is_stopped()) emit(stops.add(stream.rest()));
+  emit(stops.rest());
   return made;
+}
+
+Generator::Continuation Generator::run_alone(const Prompt& prompt) {
+  sampler_ = Sampler(decoding_.sampling, seed_);
+  return run(prompt, [](std::string_view) {});
 }
 
 }  // namespace gradatim::generate

@@ -2,6 +2,7 @@
 
 #include "generate/decoder.h"
 #include "generate/decoding.h"
+#include "generate/prompter.h"
 #include "hub/model_config.h"
 #include "hub/model_source.h"
 
@@ -21,6 +22,7 @@ class Generator {
 
   struct Continuation {
     std::string text;
+    // Any that end it count too.
     std::int64_t tokens = 0;
     End end = End::end_marker;
   };
@@ -30,14 +32,17 @@ class Generator {
   std::int64_t max_positions() const { return config_.max_positions; }
   bool has_random_weights() const { return has_random_weights_; }
 
-  // `on_text` receives the continuation as it is generated, in whole characters and without special
-  // tokens.
-  Continuation run(std::vector<hub::TokenId> prompt,
-                   const std::function<void(std::string_view)>& on_text);
-
- private:
+  // Throws unless the model can continue it.
   void check_prompt(const std::vector<hub::TokenId>& prompt) const;
 
+  // `on_text` receives the continuation as it is generated, in whole characters and without special
+  // tokens.
+  Continuation run(const Prompt& prompt, const std::function<void(std::string_view)>& on_text);
+  // Samples as the first run of a new Generator would.
+  Continuation run_alone(const Prompt& prompt);
+
+ private:
+  std::int64_t seed_;
   hub::ModelConfig config_;
   hub::Tokenizer tokenizer_;
   Decoding decoding_;

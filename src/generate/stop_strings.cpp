@@ -20,4 +20,10 @@ std::string StopStrings::add(std::string_view piece) {
   return text.substr(0, end);
 }
 
+bool StopStrings::would_stop(std::string_view piece) const {
+  StopStrings trial = *this;
+  trial.add(piece);
+  return trial.is_stopped();
+}
+
 }  // namespace gradatim::generate

@@ -14,6 +14,8 @@ class StopStrings {
   // Returns what is now known to come before any of them.
   std::string add(std::string_view piece);
   bool is_stopped() const { return is_stopped_; }
+  // Whether adding the piece would stop it.
+  bool would_stop(std::string_view piece) const;
   // What was held back, for a text that ends otherwise.
   const std::string& rest() const { return held_; }
 

@@ -10,7 +10,12 @@ namespace gradatim::hub {
 // decode gives with skip_special_tokens.
 class Detokenizer {
  public:
-  explicit Detokenizer(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {}
+  // A text of its own, such as a reply, loses the space that the tokenizer puts before a text. One
+  // that continues a prompt keeps it.
+  enum class Start : std::uint8_t { own_text, continuation };
+
+  Detokenizer(Tokenizer tokenizer, Start start)
+      : tokenizer_(std::move(tokenizer)), is_at_start_(start == Start::own_text) {}
 
   // The text that is now certain. A model's vocabulary is often padded with ids that the tokenizer
   // lacks, and those stand for no text.
@@ -19,8 +24,14 @@ class Detokenizer {
   std::string rest() const;
 
  private:
+  std::string stripped(std::string text) const;
+
   Tokenizer tokenizer_;
-  std::string held_;
+  bool is_at_start_;
+  // The start of a character, from byte-level tokens.
+  std::string unfinished_;
+  // A run of byte-fallback tokens is valid or invalid as a whole, so it waits for its end.
+  std::string run_;
 };
 
 }  // namespace gradatim::hub

@@ -22,7 +22,10 @@ std::optional<TokenId> id_in_config(const std::string& name, const Section& mode
 }  // namespace
 
 TokenNames read_named_tokens(const Repository& repository) {
-  const auto path = repository.find("tokenizer.json");
+  // tokenizer.json is long, and names one token at most.
+  const TokenizerClass kind = find_tokenizer_class(repository, Json::object());
+  const auto path =
+      takes_pad_token_from_file(kind) ? repository.find("tokenizer.json") : std::nullopt;
   return read_tokenizer_config(repository, path ? read_json(*path) : Json::object()).named_tokens;
 }
 

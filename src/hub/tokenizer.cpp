@@ -12,27 +12,14 @@
 #include "hub/tokenizer/bpe.h"
 #include "hub/tokenizer/config.h"
 #include "hub/tokenizer/fields.h"
+#include "hub/tokenizer/normalizer.h"
 #include "hub/tokenizer/pre_tokenizer.h"
-#include "hub/tokenizer/unicode.h"
+#include "hub/tokenizer/token_decoder.h"
 
 namespace gradatim::hub {
 namespace {
 
 using Json = nlohmann::json;
-
-std::vector<NormalForm> parse_normalizer(const Json& stage) {
-  const std::map<std::string, NormalForm> known = {{"NFC", NormalForm::nfc},
-                                                   {"NFD", NormalForm::nfd},
-                                                   {"NFKC", NormalForm::nfkc},
-                                                   {"NFKD", NormalForm::nfkd}};
-  std::vector<NormalForm> forms;
-  for (const Json* step : steps_of(stage, "normalizers")) {
-    const std::string kind = string_field(*step, "type");
-    if (!known.contains(kind)) refuse("normalizer", kind);
-    forms.push_back(known.at(kind));
-  }
-  return forms;
-}
 
 // The tokens that go around every text.
 struct Frame {
@@ -109,13 +96,15 @@ struct Tokenizer::Stages {
 
   void add_tokens(const Json& file, const TokenizerConfig& config);
   TokenId number(const AddedToken& token);
-  std::string normalized(std::string_view text) const;
+  void encode(std::string_view text, Place place, std::vector<TokenId>& ids) const;
+  std::string_view spelling(TokenId id) const;
 
   // The model comes first, since its kind best explains a refusal.
   Bpe bpe;
   PreTokenizer pre_tokenizer;
-  std::vector<NormalForm> normal_forms;
+  Normalizer normalizer;
   Frame frame;
+  TokenDecoder decoder;
 
   // Some added tokens are sought in the text as it comes, and the rest once it is normalized.
   AddedTokens raw_tokens;
@@ -123,7 +112,9 @@ struct Tokenizer::Stages {
   std::unordered_map<std::string, TokenId> added_ids;
   std::unordered_set<TokenId> special_ids;
 
-  std::unordered_map<TokenId, std::string> bytes_of;
+  // Views of the keys of the vocabulary and of added_ids.
+  std::unordered_map<TokenId, std::string_view> spellings;
+  std::unordered_map<TokenId, std::string> bytes_of_added;
   std::int64_t size = 0;
 };
 
@@ -132,7 +123,7 @@ std::shared_ptr<const Tokenizer::Stages> Tokenizer::Stages::build(const std::fil
                                                                   const TokenizerConfig& config) {
   try {
     if (!field(file, "model").is_object()) fail("it has no 'model', so it is no tokenizer.json");
-    replace_stages(file, config.kind, config.add_prefix_space);
+    replace_stages(file, config.kind, config.options);
     return std::make_shared<Stages>(file, config);
   } catch (const Error& error) {
     fail("cannot use the tokenizer {}: {}", path.string(), error.what());
@@ -140,22 +131,17 @@ std::shared_ptr<const Tokenizer::Stages> Tokenizer::Stages::build(const std::fil
 }
 
 Tokenizer::Stages::Stages(const Json& file, const TokenizerConfig& config)
-    : bpe(field(file, "model")),
+    : bpe(field(file, "model"), alphabet_after(field(file, "pre_tokenizer"))),
       pre_tokenizer(field(file, "pre_tokenizer")),
-      normal_forms(parse_normalizer(field(file, "normalizer"))),
-      frame(parse_post_processor(field(file, "post_processor"))) {
-  for (const Json* step : steps_of(field(file, "decoder"), "decoders")) {
-    if (const std::string kind = string_field(*step, "type"); kind != "ByteLevel") {
-      refuse("decoder", kind);
-    }
-  }
+      normalizer(field(file, "normalizer")),
+      frame(parse_post_processor(field(file, "post_processor"))),
+      decoder(field(file, "decoder"), bpe.alphabet()) {
+  spellings.reserve(bpe.vocabulary().size());
   for (const auto& [token, id] : bpe.vocabulary()) {
-    if (!bytes_of.emplace(id, spelled_bytes(token).value_or(token)).second) {
-      fail("two tokens have the id {}", id);
-    }
+    if (!spellings.emplace(id, token).second) fail("two tokens have the id {}", id);
   }
   add_tokens(file, config);
-  for (const auto& [id, bytes] : bytes_of) size = std::max<std::int64_t>(size, id + 1);
+  for (const auto& [id, token] : spellings) size = std::max<std::int64_t>(size, id + 1);
 }
 
 void Tokenizer::Stages::add_tokens(const Json& file, const TokenizerConfig& config) {
@@ -174,7 +160,10 @@ void Tokenizer::Stages::add_tokens(const Json& file, const TokenizerConfig& conf
   for (auto& [id, token] : tokens) {
     const bool is_text = config.split_special_tokens && special_ids.contains(id);
     const bool normalize = token.normalized.value_or(!token.special);
-    if (normalize) token.content = normalized(token.content);
+    if (normalize) token.content = normalizer.apply(token.content, Place::start);
+    if (token.content.empty())
+      fail("its normalizer leaves nothing of the token '{}'", spelling(id));
+    bytes_of_added[id] = decoder.bytes_of(token.content, /*is_added=*/true);
     (normalize ? normalized_tokens : raw_tokens)
         .add(std::move(token), is_text ? std::nullopt : std::optional(id));
   }
@@ -184,19 +173,34 @@ void Tokenizer::Stages::add_tokens(const Json& file, const TokenizerConfig& conf
 TokenId Tokenizer::Stages::number(const AddedToken& token) {
   const std::optional<TokenId> known = bpe.find(token.content);
   const auto [entry, is_new] =
-      added_ids.emplace(token.content, known.value_or(static_cast<TokenId>(bytes_of.size())));
+      added_ids.emplace(token.content, known.value_or(static_cast<TokenId>(spellings.size())));
   const TokenId id = entry->second;
-  if (is_new && !known && bytes_of.contains(id))
+  if (is_new && !known && spellings.contains(id))
     fail("the added token '{}' would get the id {}, which another token has", token.content, id);
   if (token.special) special_ids.insert(id);
-  bytes_of[id] = token.content;
+  spellings[id] = entry->first;
   return id;
 }
 
-std::string Tokenizer::Stages::normalized(std::string_view text) const {
-  std::string result(text);
-  for (const NormalForm form : normal_forms) result = normalize(result, form);
-  return result;
+void Tokenizer::Stages::encode(std::string_view text, Place place,
+                               std::vector<TokenId>& ids) const {
+  check_utf8(text, "the text to tokenize");
+  const PieceVisitor encode_part = WordEncoder(bpe, ids);
+  const PieceVisitor encode_word = [&](std::string_view word) { bpe.split(word, encode_part); };
+  raw_tokens.split(text, ids, [&](std::string_view raw) {
+    const Place raw_place = place_of(raw, text, place);
+    const std::string normalized = normalizer.apply(raw, raw_place);
+    normalized_tokens.split(normalized, ids, [&](std::string_view piece) {
+      pre_tokenizer.split(piece, place_of(piece, normalized, raw_place), encode_word);
+    });
+  });
+}
+
+std::string_view Tokenizer::Stages::spelling(TokenId id) const {
+  const auto token = spellings.find(id);
+  if (token == spellings.end())
+    fail("no token has the id {}: the tokenizer's ids run from 0 to {}", id, size - 1);
+  return token->second;
 }
 
 Tokenizer::Tokenizer(const Repository& repository) {
@@ -210,38 +214,42 @@ Tokenizer::Tokenizer(const std::filesystem::path& path)
     : stages_(Stages::build(path, read_json(path), {})) {}
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, SpecialTokens special) const {
-  check_utf8(text, "the text to tokenize");
-  const Stages& stages = *stages_;
-  const Frame frame = special == SpecialTokens::include ? stages.frame : Frame{};
+  const Frame frame = special == SpecialTokens::include ? stages_->frame : Frame{};
   std::vector<TokenId> ids = frame.prefix;
-
-  const PieceVisitor encode_word = WordEncoder(stages.bpe, ids);
-  const PieceVisitor encode_words = [&](std::string_view piece) {
-    stages.pre_tokenizer.split(piece, encode_word);
-  };
-  stages.raw_tokens.split(text, ids, [&](std::string_view piece) {
-    std::string normalized;
-    if (!stages.normal_forms.empty()) piece = normalized = stages.normalized(piece);
-    stages.normalized_tokens.split(piece, ids, encode_words);
-  });
-
+  stages_->encode(text, Place::start, ids);
   ids.insert(ids.end(), frame.suffix.begin(), frame.suffix.end());
   return ids;
+}
+
+std::vector<TokenId> Tokenizer::encode_rest(std::string_view text) const {
+  std::vector<TokenId> ids;
+  stages_->encode(text, Place::inside, ids);
+  return ids;
+}
+
+bool Tokenizer::may_merge_across_words(TokenId left, TokenId right) const {
+  // A byte-level tokenizer has a pattern that cuts the words apart.
+  return stages_->bpe.alphabet() == Alphabet::characters &&
+         stages_->bpe.may_join(stages_->spelling(left), stages_->spelling(right));
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, SpecialTokens special) const {
   std::string text;
   for (const TokenId id : ids) {
-    const auto token = stages_->bytes_of.find(id);
-    if (token == stages_->bytes_of.end()) {
-      fail("no token has the id {}: the tokenizer's ids run from 0 to {}", id, stages_->size - 1);
-    }
-    if (special == SpecialTokens::include || !stages_->special_ids.contains(id)) {
-      text += token->second;
-    }
+    if (special == SpecialTokens::omit && stages_->special_ids.contains(id)) continue;
+    const auto added = stages_->bytes_of_added.find(id);
+    text += added != stages_->bytes_of_added.end()
+                ? added->second
+                : stages_->decoder.bytes_of(stages_->spelling(id), /*is_added=*/false);
   }
   return text;
 }
+
+bool Tokenizer::is_byte_fallback(TokenId id) const {
+  return stages_->decoder.fallback_byte(stages_->spelling(id)).has_value();
+}
+
+const std::string& Tokenizer::stripped_prefix() const { return stages_->decoder.stripped_prefix(); }
 
 std::optional<TokenId> Tokenizer::find(const std::string& token) const {
   const auto added = stages_->added_ids.find(token);

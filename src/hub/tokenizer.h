@@ -19,8 +19,9 @@ using TokenId = std::int32_t;
 // <|begin_of_text|>, and whether decoding spells out tokens marked as special.
 enum class SpecialTokens : std::uint8_t { include, omit };
 
-// Byte-level BPE, as GPT-2, SmolLM2, Qwen2 and Llama 3 use. It neither pads nor truncates.
-// Any other kind of tokenizer is an Error that names the kind. Safe to share between threads.
+// Byte-level BPE, as Llama 3 and Qwen use, and the byte-fallback BPE of Llama 2 and Gemma. It
+// neither pads nor truncates. Any other kind of tokenizer is an Error that names the kind. Safe to
+// share between threads.
 class Tokenizer {
  public:
   // A model's tokenizer, with the ids of transformers' AutoTokenizer.
@@ -33,9 +34,22 @@ class Tokenizer {
   std::vector<TokenId> encode(std::string_view text,
                               SpecialTokens special = SpecialTokens::include) const;
 
-  // The bytes that the tokens stand for, which may begin or end inside a character.
+  // For text that goes on from earlier text, and so gets no space and no special tokens before it.
+  std::vector<TokenId> encode_rest(std::string_view text) const;
+  // Whether, with other text around them, a merge could join the ends of these two neighbours. They
+  // lie on the two sides of a word's end.
+  bool may_merge_across_words(TokenId left, TokenId right) const;
+
+  // The bytes that the tokens stand for, which may begin or end inside a character. Each token
+  // gives the same wherever it is, so a space that encoding put before the text stays. For text to
+  // show, use a Detokenizer.
   std::string decode(std::span<const TokenId> ids,
                      SpecialTokens special = SpecialTokens::include) const;
+
+  // Whether it is one of the tokens that spell out a character which has none, such as "<0x0A>".
+  bool is_byte_fallback(TokenId id) const;
+  // What transformers drops from the start of a decoded text: that space, or nothing.
+  const std::string& stripped_prefix() const;
 
   // The id of a token as tokenizer.json spells it.
   std::optional<TokenId> find(const std::string& token) const;

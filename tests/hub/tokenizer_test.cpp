@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "hub/detokenizer.h"
 #include "hub/tokenizer/pattern.h"
 #include "hub/tokenizer/unicode.h"
 #include "support/errors.h"
@@ -33,6 +34,37 @@ Json small_tokenizer() {
   return file;
 }
 
+// Each byte falls back to its own id.
+constexpr TokenId kSpace = 256;
+constexpr TokenId kA = 257;
+constexpr TokenId kSpaceA = 258;
+constexpr TokenId kStart = 260;
+
+Json small_sentencepiece() {
+  Json file = Json::parse(R"({
+    "added_tokens": [{"id": 260, "content": "<s>", "special": true}],
+    "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "split": false},
+    "decoder": {"type": "Sequence", "decoders": [
+      {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}, {"type": "ByteFallback"},
+      {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}]},
+    "model": {"type": "BPE", "byte_fallback": true, "merges": ["▁ a", "▁a ▁a"],
+              "vocab": {"▁": 256, "a": 257, "▁a": 258, "▁a▁a": 259}}})");
+  for (int byte = 0; byte < 256; ++byte)
+    file["model"]["vocab"][fmt::format("<0x{:02X}>", byte)] = byte;
+  return file;
+}
+
+// What each token gives, and then the rest.
+std::vector<std::string> streamed(const Tokenizer& tokenizer, const std::vector<TokenId>& ids,
+                                  Detokenizer::Start start = Detokenizer::Start::own_text) {
+  Detokenizer stream(tokenizer, start);
+  std::vector<std::string> pieces;
+  pieces.reserve(ids.size() + 1);
+  for (const TokenId id : ids) pieces.push_back(stream.add(id));
+  pieces.push_back(stream.rest());
+  return pieces;
+}
+
 class Tokenize : public ScratchTest {
  protected:
   // The small tokenizer, after a JSON merge patch.
@@ -40,6 +72,9 @@ class Tokenize : public ScratchTest {
     Json file = small_tokenizer();
     file.merge_patch(Json::parse(patch));
     return Tokenizer(put("tokenizer.json", file.dump()));
+  }
+  Tokenizer load_sentencepiece() const {
+    return Tokenizer(put("tokenizer.json", small_sentencepiece().dump()));
   }
 };
 
@@ -103,6 +138,44 @@ TEST_F(Tokenize, DecodingUndoesEncoding) {
   EXPECT_THAT([&] { tokenizer.encode("a\xFF"); }, fails_with("not UTF-8"));
 }
 
+TEST_F(Tokenize, OnlyTheStartOfATextGetsASpace) {
+  const Tokenizer tokenizer = load_sentencepiece();
+  EXPECT_THAT(tokenizer.encode("aé a"), ElementsAre(kSpaceA, 0xC3, 0xA9, kSpaceA));
+  EXPECT_THAT(tokenizer.encode_rest("a<s>a"), ElementsAre(kA, kStart, kSpaceA));
+  EXPECT_EQ(tokenizer.decode(tokenizer.encode("aé\n")), " aé\n");
+  EXPECT_TRUE(tokenizer.may_merge_across_words(kA, kSpace));
+  EXPECT_FALSE(tokenizer.may_merge_across_words(kA, '\n'));
+}
+
+TEST_F(Tokenize, AStreamHoldsACharacterBackUntilItIsWhole) {
+  EXPECT_THAT(streamed(load(), {'a', 0xE9, 0x9B, kEnd, 999, 0xAA, 0xC3}),
+              ElementsAre("a", "", "", "", "", "雪", "", "\uFFFD"));
+  EXPECT_THAT(streamed(load(), {0xE9, 0x9B, 'x', 0xFF}),
+              ElementsAre("", "", "\uFFFDx", "\uFFFD", ""));
+  // A surrogate.
+  EXPECT_THAT(streamed(load(), {0xED, 0xA0, 0x80}), ElementsAre("", "\uFFFD\uFFFD", "\uFFFD", ""));
+}
+
+TEST_F(Tokenize, AStreamDropsTheFirstSpaceOfATextOfItsOwn) {
+  const Tokenizer tokenizer = load_sentencepiece();
+  EXPECT_THAT(streamed(tokenizer, {kStart, kSpace, kSpaceA}), ElementsAre("", "", " a", ""));
+  EXPECT_THAT(streamed(tokenizer, {' ', 0xC3, 0xA9}), ElementsAre("", "", "", "é"));
+  EXPECT_THAT(streamed(tokenizer, {kSpaceA}, Detokenizer::Start::continuation),
+              ElementsAre(" a", ""));
+}
+
+TEST_F(Tokenize, OneBadByteSpoilsItsRunOfFallbackTokens) {
+  EXPECT_THAT(streamed(load_sentencepiece(), {'\n', 0xC3, kA, '\n'}),
+              ElementsAre("", "", "\uFFFD\uFFFDa", "", "\n"));
+}
+
+TEST_F(Tokenize, TakesTheLongestOfAddedTokensThatShareAStart) {
+  const Tokenizer tokenizer = load(R"({"added_tokens": [{"id": 260, "content": "<u"},
+    {"id": 261, "content": "<u10>"}, {"id": 262, "content": "<u1"}, {"id": 263, "content": "<u2>"}]})");
+  EXPECT_THAT(tokenizer.encode("<u10><u11<u3<t<"),
+              ElementsAre(261, 262, '1', 260, '3', '<', 't', '<'));
+}
+
 TEST_F(Tokenize, FindsTokensBySpelling) {
   const Tokenizer tokenizer = load();
   EXPECT_EQ(tokenizer.vocabulary_size(), 261);
@@ -127,11 +200,13 @@ TEST_F(Tokenize, RefusesWhatItCannotFollow) {
            Json(pattern).dump() + R"(}}, {"type": "ByteLevel"}]}})";
   };
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {R"({"model": {"byte_fallback": true}})", "SentencePiece BPE"},
+      {R"({"model": {"byte_fallback": true}})", "byte_fallback after ByteLevel"},
       {R"({"model": {"end_of_word_suffix": "</w>"}})", "BPE with end_of_word_suffix"},
       {R"({"model": {"dropout": 0.1}})", "BPE with dropout"},
-      {R"({"pre_tokenizer": null})", "pre-tokenizer is missing"},
-      {R"({"pre_tokenizer": {"type": "Digits"}})", "Digits with no ByteLevel"},
+      {R"({"pre_tokenizer": null})", "decoder is missing"},
+      {R"({"pre_tokenizer": null, "decoder": {"type": "ByteLevel"}})", "decoder is ByteLevel"},
+      {R"({"pre_tokenizer": {"type": "Whitespace"}})", "pre-tokenizer is Whitespace"},
+      {R"({"normalizer": {"type": "Replace", "pattern": {"Regex": " +"}}})", "with no String"},
       {R"({"normalizer": {"type": "Lowercase"}})", "normalizer is Lowercase"},
       {R"({"post_processor": {"type": "BertProcessing"}})", "post-processor is BertProcessing"},
       {R"({"decoder": {"type": "Metaspace"}})", "decoder is Metaspace"},

@@ -6,6 +6,7 @@ import random
 from pathlib import Path
 
 import pytest
+import small_tokenizers
 import transformers
 from command_line import gradatim, refusal
 from packaging.version import Version
@@ -111,6 +112,27 @@ def test_tokens_equal_those_of_transformers(case):
     assert ours(folder) == theirs(folder)
 
 
+def sentencepiece_file():
+    """It has the ids and the added tokens of FILE."""
+    file = json.loads(small_tokenizers.prepending(["<s>", "<unk>"]).to_str())
+    merges = [["▁", "▁"], ["▁", "x"], ["▁", "a"], ["b", "▁"], ["l", "l"]]
+    pieces = [*map("".join, merges), *"▁xablHeo1.It'S204cf<>s/|dnpg"]
+    tokens = ["<s>", "<unk>", *small_tokenizers.BYTES, *pieces][: len(FILE["model"]["vocab"])]
+    file["model"] |= {"vocab": {token: i for i, token in enumerate(tokens)}, "merges": merges}
+    return file | {"added_tokens": FILE["added_tokens"]}
+
+
+# A tokenizer.json, with the classes and the architectures that can read it.
+STYLES = [
+    (
+        FILE,
+        ["GPT2TokenizerFast", "GPTNeoXTokenizer", "Qwen2Tokenizer", "Qwen3_5Tokenizer"],
+        ["qwen2", "qwen3", "qwen3_5_text", "gpt2"],
+    ),
+    (sentencepiece_file(), ["LlamaTokenizerFast", "GemmaTokenizer"], ["llama", "gemma3_text"]),
+]
+
+
 def random_files(rng):
     def some(**choices):
         chosen = [key for key in choices if rng.random() < 0.3]
@@ -132,23 +154,26 @@ def random_files(rng):
         return rng.choice([spellings(), dict(zip(NAMES[::-1], spellings(), strict=False))])
 
     added = decoder(*(described(**flags("special")) for _ in range(rng.randint(0, 3))))
-    classes = ["GPT2TokenizerFast", "GPTNeoXTokenizer", "Qwen2Tokenizer", "PreTrainedTokenizerFast"]
+    file, classes, kinds = rng.choice(STYLES)
     settings = some(
         **named(**{"__type": "AddedToken"}),
-        tokenizer_class=rng.choice(classes),
         added_tokens_decoder={i: token for i, token in added.items() if rng.random() < 0.8},
         additional_special_tokens=spellings(),
         extra_special_tokens=extra(),
     )
+    if rng.random() < 0.6:
+        settings["tokenizer_class"] = rng.choice([*classes, "PreTrainedTokenizerFast"])
     given = settings.get("extra_special_tokens", ["none"])
     if DROPS_ADDITIONAL and (not given or isinstance(given, dict)):
         settings.pop("additional_special_tokens", None)
     padding = {"strategy": "BatchLongest", "direction": "Left", "pad_id": 0, "pad_type_id": 0}
     return {
-        "kind": rng.choice(["llama", "qwen2", "qwen3", "gpt2"]),
-        "tokenizer": FILE | some(padding=padding | {"pad_token": "<c>"}, post_processor=None),
+        "kind": rng.choice(["llama", "mistral", "phi3", *kinds]),
+        "tokenizer": file | some(padding=padding | {"pad_token": "<c>"}, post_processor=None),
         "tokenizer_config": settings
-        | flags("add_prefix_space", "add_bos_token", "add_eos_token", "split_special_tokens"),
+        | flags(
+            "add_prefix_space", "add_bos_token", "add_eos_token", "split_special_tokens", "legacy"
+        ),
         "special_tokens_map": some(
             **named(), additional_special_tokens=spellings(), extra_special_tokens=extra()
         ),
@@ -182,6 +207,7 @@ def test_a_saved_model_tokenizes_as_its_base_did(case, keys):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
+        ("tokenizer_class", "T5Tokenizer"),
         ("tokenizer_class", "LlamaTokenizerFast"),
         ("auto_map", {"AutoTokenizer": ["own.Tokenizer", None]}),
         ("fast_tokenizer_files", ["tokenizer.4.0.json"]),

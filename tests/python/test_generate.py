@@ -1,12 +1,14 @@
 """`gradatim generate`, whose greedy output is that of transformers."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
 import parity
 import pytest
 import small_models
+import small_tokenizers
 import torch
 from command_line import gradatim
 from transformers import AutoTokenizer
@@ -170,3 +172,61 @@ def test_it_keeps_within_the_positions_of_the_model():
     assert "model's 64 positions" in generate("prompt=the", "temperature=0")[1]
     assert "Forgetting the oldest" in generate("temperature=0", stdin="the\nstep\n")[1]
     assert "only 64 positions" in generate(f"prompt={'z' * 65}", "chat=false", status=2)[1]
+
+
+def with_tokenizer(kind):
+    folder = small_models.save_model(Path("model"), "llama", vocab_size=small_tokenizers.VOCABULARY)
+    (folder / "chat_template.jinja").unlink(missing_ok=True)
+    small_tokenizers.KINDS[kind][0](folder)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    ends = {"eos_token_id": tokenizer.eos_token_id}
+    (folder / "generation_config.json").write_text(json.dumps(ends))
+    return tokenizer
+
+
+@pytest.mark.parametrize("kind", ["llama2", "gemma3"])
+def test_spaces_and_byte_tokens_are_decoded_as_in_transformers(kind):
+    tokenizer = with_tokenizer(kind)
+    lines = ["the", "a slope", "step of", "雪", "café falls", "12"]
+    keys = ["tokens=12", "temperature=0"]
+    continuations = ""
+    for line in lines:
+        # The line's last token is no byte, which could spoil a run of them.
+        ids = tokenizer(line + ".").input_ids
+        whole = text_of(ids + greedy(ids, 12), tokenizer)
+        continuations += whole.removeprefix(text_of(ids, tokenizer)) + "\n"
+    stdin = "".join(f"{line}.\n" for line in lines)
+    assert generate(*keys, "chat=false", stdin=stdin)[0] == continuations
+    chat = [{"role": "user", "content": lines[0]}]
+    reply = text_of(greedy(chat_ids(chat, tokenizer), 12), tokenizer) + "\n"
+    assert generate(*keys, f"prompt={lines[0]}")[0] == reply
+
+
+def test_a_system_message_opens_the_chat():
+    tokenizer = make_model()
+    chat = [{"role": "system", "content": "a slope"}, {"role": "user", "content": "the"}]
+    expected = text_of(greedy(chat_ids(chat, tokenizer), 10), tokenizer)
+    keys = ["prompt=the", "system=a slope", "tokens=10"]
+    assert generate(*keys)[0] == expected + "\n" != generate("prompt=the", "tokens=10")[0]
+    assert "system needs a chat template" in generate(*keys, "chat=false", status=2)[1]
+    Path("model/chat_template.jinja").write_text("{{ messages[-1].content }}")
+    assert "leaves out system messages" in generate(*keys, status=2)[1]
+
+
+def test_keys_override_the_generation_config():
+    tokenizer = make_model()
+    ids = tokenizer(PROMPT).input_ids
+    model = parity.load_model("model")
+    made = model.generate(torch.tensor([ids]), max_new_tokens=20, repetition_penalty=1.7)
+    expected = text_of(made[0, len(ids) :], tokenizer)
+    assert expected != text_of(greedy(ids, 20), tokenizer)
+    Path("model/generation_config.json").write_text('{"repetition_penalty": 1.1, "top_k": 9}')
+    keys = [f"prompt={PROMPT}", "chat=false", "tokens=20", "repetition_penalty=1.7"]
+    assert generate(*keys, "top_k=1", "temperature=5")[0] == expected + "\n"
+    assert generate(*keys, "top_k=2")[0] != expected + "\n"
+
+    stop = re.search(r"\w\w", expected[5:])[0]
+    stopped = expected[: expected.index(stop)] + "\n"
+    assert generate(*keys, "stop=" + json.dumps(["never", stop])) == (stopped, "")
+    assert "empty text" in generate(*keys, 'stop=[""]', status=2)[1]
+    assert "above 0" in generate(*keys, "repetition_penalty=0", status=2)[1]

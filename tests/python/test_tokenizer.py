@@ -144,13 +144,12 @@ def test_ids_match_on_words_of_a_hundred_kilobytes(folder):
         (models.WordPiece({"[UNK]": 0}), "WordPiece"),
         (models.WordLevel({"a": 0}), "WordLevel"),
         (models.Unigram([("a", 0.0)]), "Unigram"),
-        (models.BPE({"a": 0}, [], byte_fallback=True), "SentencePiece"),
-        (models.BPE({"a": 0}, []), "Metaspace"),
+        (models.BPE({"a": 0}, []), "Whitespace"),
     ],
 )
 def test_other_kinds_are_refused_by_name(tmp_path, model, named):
     tokenizer = Tokenizer(model)
-    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     result = tokenize(tmp_path, "a")
     assert result.returncode == 2

@@ -19,15 +19,20 @@ AddedToken parse_added_token(const nlohmann::json& entry) {
 }
 
 void AddedTokens::add(AddedToken token, std::optional<TokenId> id) {
-  std::vector<Sought>& tokens = by_first_byte_[static_cast<unsigned char>(token.content[0])];
-  const auto size = [](const Sought& other) { return other.token.content.size(); };
-  const auto place = std::ranges::upper_bound(tokens, token.content.size(), std::greater{}, size);
-  tokens.insert(place, {std::move(token), id});
+  first_bytes_.set(static_cast<unsigned char>(token.content[0]));
+  std::string content = token.content;
+  by_content_.emplace(std::move(content), Sought{std::move(token), id});
 }
 
+// Gemma has thousands of tokens that start with '<', so they are not tried one by one.
 const AddedTokens::Sought* AddedTokens::longest_prefix(std::string_view text) const {
-  for (const Sought& sought : by_first_byte_[static_cast<unsigned char>(text[0])]) {
-    if (text.starts_with(sought.token.content)) return &sought;
+  if (!first_bytes_.test(static_cast<unsigned char>(text[0]))) return nullptr;
+  // The last token that sorts no later than the text is the answer, or else starts with it.
+  for (auto after = by_content_.upper_bound(text); after != by_content_.begin();
+       after = by_content_.upper_bound(text)) {
+    const auto& [content, sought] = *std::prev(after);
+    if (text.starts_with(content)) return &sought;
+    text = text.substr(0, std::ranges::mismatch(text, content).in1 - text.begin());
   }
   return nullptr;
 }

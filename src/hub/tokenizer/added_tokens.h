@@ -1,6 +1,7 @@
 #pragma once
 
-#include <array>
+#include <bitset>
+#include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
@@ -43,7 +44,8 @@ class AddedTokens {
 
   const Sought* longest_prefix(std::string_view text) const;
 
-  std::array<std::vector<Sought>, 256> by_first_byte_;  // Longest first.
+  std::map<std::string, Sought, std::less<>> by_content_;
+  std::bitset<256> first_bytes_;
 };
 
 }  // namespace gradatim::hub

@@ -24,6 +24,10 @@ std::uint64_t pair_key(TokenId left, TokenId right) {
   return std::uint64_t{static_cast<std::uint32_t>(left)} << 32 | static_cast<std::uint32_t>(right);
 }
 
+std::size_t joint_of(std::string_view left, std::string_view right) {
+  return static_cast<unsigned char>(left.back()) << 8 | static_cast<unsigned char>(right.front());
+}
+
 // Old files state no type, and are told apart by their fields.
 std::string kind_of(const Json& model) {
   std::string kind = string_field(model, "type");
@@ -33,9 +37,10 @@ std::string kind_of(const Json& model) {
   return field(model, "vocab").is_array() ? "Unigram" : "";
 }
 
-void check_supported(const Json& model) {
+void check_supported(const Json& model, Alphabet alphabet) {
   if (const std::string kind = kind_of(model); kind != "BPE") refuse("model", kind);
-  if (flag_field(model, "byte_fallback")) refuse("model", "SentencePiece BPE (byte_fallback)");
+  if (alphabet == Alphabet::bytes && flag_field(model, "byte_fallback"))
+    refuse("model", "BPE with byte_fallback after ByteLevel");
   for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!string_field(model, affix).empty()) refuse("model", std::string("BPE with ") + affix);
   }
@@ -44,13 +49,13 @@ void check_supported(const Json& model) {
 }
 
 // A merge is written "a b" in older files and ["a", "b"] in newer ones.
-std::pair<std::string, std::string> parse_merge(const Json& entry) {
+std::pair<std::string_view, std::string_view> parse_merge(const Json& entry) {
   if (entry.is_array() && entry.size() == 2 && entry[0].is_string() && entry[1].is_string()) {
-    return {entry[0].get<std::string>(), entry[1].get<std::string>()};
+    return {entry[0].get_ref<const std::string&>(), entry[1].get_ref<const std::string&>()};
   }
   if (entry.is_string()) {
-    const auto& text = entry.get_ref<const std::string&>();
-    if (const std::size_t space = text.find(' '); space != std::string::npos) {
+    const std::string_view text = entry.get_ref<const std::string&>();
+    if (const std::size_t space = text.find(' '); space != std::string_view::npos) {
       return {text.substr(0, space), text.substr(space + 1)};
     }
   }
@@ -59,8 +64,8 @@ std::pair<std::string, std::string> parse_merge(const Json& entry) {
 
 }  // namespace
 
-Bpe::Bpe(const Json& model) {
-  check_supported(model);
+Bpe::Bpe(const Json& model, Alphabet alphabet) : alphabet_(alphabet) {
+  check_supported(model, alphabet);
   const Json& vocabulary = field(model, "vocab");
   if (!vocabulary.is_object() || vocabulary.empty()) fail("its model has no 'vocab'");
   vocabulary_.reserve(vocabulary.size());
@@ -72,7 +77,11 @@ Bpe::Bpe(const Json& model) {
   for (std::int32_t rank = 0; const Json& entry : merges) add_merge(entry, rank++);
 
   for (std::size_t byte = 0; byte < token_of_byte_.size(); ++byte) {
-    token_of_byte_[byte] = find(spell_bytes(std::string(1, static_cast<char>(byte))));
+    if (alphabet == Alphabet::bytes) {
+      token_of_byte_[byte] = find(spell_bytes(std::string(1, static_cast<char>(byte))));
+    } else if (flag_field(model, "byte_fallback")) {
+      token_of_byte_[byte] = find(fmt::format("<0x{:02X}>", byte));
+    }
   }
   if (const std::string unknown = string_field(model, "unk_token"); !unknown.empty()) {
     unknown_ = find(unknown);
@@ -85,16 +94,17 @@ Bpe::Bpe(const Json& model) {
 }
 
 void Bpe::add_merge(const Json& entry, std::int32_t rank) {
-  const auto id_of = [&](const std::string& token) {
+  const auto id_of = [&](std::string_view token) {
     const std::optional<TokenId> id = find(token);
     if (!id) fail("the merge {} needs '{}', which is not in the vocabulary", entry.dump(), token);
     return *id;
   };
   const auto [left, right] = parse_merge(entry);
-  merges_[pair_key(id_of(left), id_of(right))] = {rank, id_of(left + right)};
+  merges_[pair_key(id_of(left), id_of(right))] = {rank, id_of(std::string(left).append(right))};
+  if (!left.empty() && !right.empty()) joints_.set(joint_of(left, right));
 }
 
-std::optional<TokenId> Bpe::find(const std::string& token) const {
+std::optional<TokenId> Bpe::find(std::string_view token) const {
   const auto found = vocabulary_.find(token);
   if (found == vocabulary_.end()) return std::nullopt;
   return found->second;
@@ -105,19 +115,57 @@ const Bpe::Merge* Bpe::find_merge(TokenId left, TokenId right) const {
   return found == merges_.end() ? nullptr : &found->second;
 }
 
-std::vector<TokenId> Bpe::byte_tokens(std::string_view word) const {
+bool Bpe::may_join(std::string_view left, std::string_view right) const {
+  return joints_.test(joint_of(left, right));
+}
+
+void Bpe::split(std::string_view word, const PieceVisitor& visit) const {
+  if (alphabet_ == Alphabet::bytes || whole_words_first_) return visit(word);
+  std::size_t start = 0;
+  std::string_view before = first_character(word);
+  for (std::size_t at = before.size(); at < word.size(); at += before.size()) {
+    const std::string_view after = first_character(word.substr(at));
+    // A character with no token of its own is spelled otherwise, or dropped.
+    if (!may_join(before, after) && find(before) && find(after)) {
+      visit(word.substr(start, at - start));
+      start = at;
+    }
+    before = after;
+  }
+  visit(word.substr(start));
+}
+
+std::optional<TokenId> Bpe::whole_token(std::string_view word) const {
+  if (!whole_words_first_) return std::nullopt;
+  return alphabet_ == Alphabet::bytes ? find(spell_bytes(word)) : find(word);
+}
+
+std::vector<TokenId> Bpe::letter_tokens(std::string_view word) const {
+  const auto token_of = [&](char byte) { return token_of_byte_[static_cast<unsigned char>(byte)]; };
+  const auto has_token = [&](char byte) { return token_of(byte).has_value(); };
   std::vector<TokenId> tokens;
   tokens.reserve(word.size());
-  bool after_unknown = false;
-  for (const char byte : word) {
-    const std::optional<TokenId> token = token_of_byte_[static_cast<unsigned char>(byte)];
-    if (token) {
+  // As in the `tokenizers` library, this waits for the next known letter, even past byte tokens.
+  std::optional<TokenId> waiting;
+  const auto flush = [&] {
+    if (waiting) tokens.push_back(*waiting);
+    waiting.reset();
+  };
+  const bool of_bytes = alphabet_ == Alphabet::bytes;
+  while (!word.empty()) {
+    const std::string_view letter = of_bytes ? word.substr(0, 1) : first_character(word);
+    word.remove_prefix(letter.size());
+    if (const std::optional<TokenId> token = of_bytes ? token_of(letter[0]) : find(letter)) {
+      flush();
       tokens.push_back(*token);
-    } else if (unknown_ && !(fuse_unknown_ && after_unknown)) {
-      tokens.push_back(*unknown_);
+    } else if (std::ranges::all_of(letter, has_token)) {
+      for (const char byte : letter) tokens.push_back(token_of(byte).value_or(kNoToken));
+    } else {
+      if (!fuse_unknown_) flush();
+      waiting = unknown_;
     }
-    after_unknown = !token;
   }
+  flush();
   return tokens;
 }
 
@@ -125,13 +173,13 @@ void Bpe::encode(std::string_view word, std::vector<TokenId>& ids) const {
   if (word.size() >= std::numeric_limits<Position>::max()) {
     fail("the text has a word of {} bytes, and the limit is 2 GiB", word.size());
   }
-  if (const auto whole = whole_words_first_ ? find(spell_bytes(word)) : std::nullopt) {
+  if (const std::optional<TokenId> whole = whole_token(word)) {
     ids.push_back(*whole);
     return;
   }
 
   // The tokens form a linked list. A merge keeps the left one's place and empties the right one's.
-  std::vector<TokenId> tokens = byte_tokens(word);
+  std::vector<TokenId> tokens = letter_tokens(word);
   const auto end = static_cast<Position>(tokens.size());
   std::vector<Position> before(end);
   std::vector<Position> after(end);

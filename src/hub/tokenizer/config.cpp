@@ -192,9 +192,18 @@ std::vector<AddedToken> tokens_to_add(TokenizerClass kind, const TokensById& in_
   return tokens;
 }
 
+// transformers acts on fix_mistral_regex only for a Mistral that an earlier version than 5 saved,
+// or a model that does not say which version saved it.
+bool may_fix_mistral_regex(const Section& model) {
+  if (!model.has("transformers_version")) return true;
+  const Json type = model.object().value("model_type", Json());
+  return (type == "mistral" || type == "mistral3" || type == "ministral") &&
+         model.at("transformers_version").dump().starts_with("\"4.");
+}
+
 // add_bos_token and add_eos_token are not read: transformers drops them when there is a
 // tokenizer.json, whose post-processor then decides.
-TokenizerConfig read_options(const Repository& repository) {
+TokenizerConfig read_options(const Repository& repository, const Json& file) {
   const SettingsFile config(repository, "tokenizer_config.json");
   if (config->is_set("auto_map"))
     config->reject("auto_map", "Gradatim cannot run a tokenizer's own Python code");
@@ -202,18 +211,20 @@ TokenizerConfig read_options(const Repository& repository) {
     if (config->is_set(key))
       config->reject(key, "Gradatim reads the vocabulary from tokenizer.json");
   }
-  // transformers acts on this only for a model that does not say which version saved it.
-  if (!SettingsFile(repository, "config.json")->has("transformers_version"))
+  if (may_fix_mistral_regex(*SettingsFile(repository, "config.json")))
     config->allow_only("fix_mistral_regex", {false});
-  return {.kind = find_tokenizer_class(repository),
-          .add_prefix_space = config->flag("add_prefix_space", false),
+  ClassOptions options = {.legacy = config->flag("legacy", false)};
+  if (config->has("add_prefix_space"))
+    options.add_prefix_space = config->flag("add_prefix_space", false);
+  return {.kind = find_tokenizer_class(repository, file),
+          .options = options,
           .split_special_tokens = config->flag("split_special_tokens", false)};
 }
 
 }  // namespace
 
 TokenizerConfig read_tokenizer_config(const Repository& repository, const Json& file) {
-  TokenizerConfig config = read_options(repository);
+  TokenizerConfig config = read_options(repository, file);
   std::map<std::string, std::string> defaults = default_tokens(config.kind);
   TokensById in_file;
   try {
@@ -222,7 +233,7 @@ TokenizerConfig read_tokenizer_config(const Repository& repository, const Json& 
       in_file[token_id(field(entry, "id"), token.content)] = token;
     }
     if (const Json& padding = field(file, "padding");
-        config.kind == TokenizerClass::plain && !padding.is_null()) {
+        takes_pad_token_from_file(config.kind) && !padding.is_null()) {
       defaults["pad_token"] = string_field(padding, "pad_token");
     }
   } catch (const Error& error) {
@@ -247,6 +258,7 @@ TokenizerConfig read_tokenizer_config(const Repository& repository, const Json& 
 
   const NamedTokens named = all_named(declared, defaults);
   for (const auto& [name, token] : named) config.named_tokens[name] = token.content;
+  if (named.count("unk_token") > 0) config.options.unk_token = named.at("unk_token").content;
   config.added_tokens = tokens_to_add(config.kind, in_file, *numbered, named,
                                       declared.unnamed.value_or(declared.additional));
   return config;

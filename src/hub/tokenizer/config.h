@@ -16,7 +16,7 @@ inline constexpr auto kStandardTokenNames = std::to_array<std::string_view>(
 
 struct TokenizerConfig {
   TokenizerClass kind = TokenizerClass::plain;
-  bool add_prefix_space = false;
+  ClassOptions options;
   // Whether a special token that a text spells out is encoded as any other text is.
   bool split_special_tokens = false;
   // From "eos_token", "image_token" and the like to their spelling.

@@ -59,8 +59,8 @@ std::vector<const Json*> steps_of(const Json& stage, std::string_view key) {
 
 void refuse(std::string_view role, std::string_view kind) {
   fail(
-      "its {} is {}, which is not supported; use a model with byte-level BPE, as in GPT-2, "
-      "SmolLM2, Qwen2 or Llama 3",
+      "its {} is {}, which is not supported; use a model with byte-level BPE, as in Llama 3 or "
+      "Qwen, or with byte-fallback BPE, as in Llama 2 or Gemma",
       role, kind.empty() ? "of no stated type" : kind);
 }
 

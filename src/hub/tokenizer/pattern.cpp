@@ -89,24 +89,35 @@ Pattern::Pattern(const std::string& source) {
   code_ = std::move(code);
 }
 
-void Pattern::split(std::string_view text, const PieceVisitor& visit) const {
+Pattern Pattern::literal(std::string_view text) {
+  std::string source;
+  for (const unsigned char byte : text)
+    source +=
+        byte < 0x80 ? fmt::format("\\x{{{:X}}}", byte) : std::string(1, static_cast<char>(byte));
+  return Pattern(source);
+}
+
+void Pattern::split(std::string_view text, const PieceVisitor& visit, Cut cut) const {
   const Owned<pcre2_match_data> match(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   if (!match) throw std::bad_alloc();
   const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
 
-  std::size_t done = 0;
-  while (done < text.size()) {
+  std::size_t start = 0;
+  const auto cut_at = [&](std::size_t end, bool is_kept) {
+    if (end > start && is_kept) visit(text.substr(start, end - start));
+    start = end;
+  };
+  for (std::size_t done = 0; done < text.size(); done = bounds[1]) {
     // Checking the encoding on every match would make the whole split quadratic.
     const int result =
         pcre2_match(code_->code.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), done,
                     PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY_ATSTART, match.get(), code_->context.get());
     if (result == PCRE2_ERROR_NOMATCH) break;
     if (result < 0) fail("the tokenizer's pattern cannot split the text: {}", describe(result));
-    if (bounds[0] > done) visit(text.substr(done, bounds[0] - done));
-    if (bounds[1] > bounds[0]) visit(text.substr(bounds[0], bounds[1] - bounds[0]));
-    done = bounds[1];
+    if (cut != Cut::after) cut_at(bounds[0], cut != Cut::matches_only);
+    if (cut != Cut::before) cut_at(bounds[1], true);
   }
-  if (done < text.size()) visit(text.substr(done));
+  cut_at(text.size(), cut != Cut::matches_only);
 }
 
 }  // namespace gradatim::hub

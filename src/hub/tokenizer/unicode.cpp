@@ -126,6 +126,10 @@ std::string normalize(std::string_view text, NormalForm form) {
   return normalized;
 }
 
+std::string_view first_character(std::string_view text) {
+  return text.substr(0, 1 + U8_COUNT_TRAIL_BYTES_UNSAFE(text.front()));
+}
+
 std::string_view trim_start(std::string_view text) { return trim(text, pop_front); }
 std::string_view trim_end(std::string_view text) { return trim(text, pop_back); }
 

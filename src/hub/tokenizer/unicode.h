@@ -12,6 +12,9 @@ enum class NormalForm : std::uint8_t { nfc, nfd, nfkc, nfkd };
 
 std::string normalize(std::string_view text, NormalForm form);
 
+// `text` is not empty.
+std::string_view first_character(std::string_view text);
+
 // Without the characters that Unicode calls white space.
 std::string_view trim_start(std::string_view text);
 std::string_view trim_end(std::string_view text);
