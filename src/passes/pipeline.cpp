@@ -10,6 +10,7 @@
 #include "passes/fusion/reductions.h"
 #include "passes/memory/cheap_ops.h"
 #include "passes/memory/indices.h"
+#include "passes/memory/unpacking.h"
 #include "passes/memory/updates.h"
 #include "passes/scan/chunks.h"
 #include "passes/scan/invariants.h"
@@ -35,6 +36,11 @@ constexpr int kLongChain = 8;
 // Like `run`, for a list that may be empty.
 ir::Graph run_any(const std::vector<Pass>& passes, ir::Graph graph) {
   return passes.empty() ? std::move(graph) : run(graph, passes);
+}
+
+ir::Graph unpack_late(ir::Graph graph) {
+  if (!has_unpacking(graph)) return graph;
+  return run(graph, {in_bodies_too(unpack_at_each_product), in_bodies_too(remove_dead_code)});
 }
 
 ir::Graph split_loops(const ir::Graph& simplified, Saving saving) {
@@ -137,8 +143,9 @@ ir::Graph optimize(const ir::Graph& recorded, const DeviceSpec& device, bool che
   if (has_loops(graph))
     graph = split_loops(run_any(device.before_scan_splitting, std::move(graph)), strategy.saving);
   graph = run(run_any(device.before_planning, run(graph, {remove_dead_code})), {remove_dead_code});
-  if (precision == DType::bf16) return run_any(device.before_planning_in_bf16, std::move(graph));
-  return graph;
+  if (precision == DType::bf16) graph = run_any(device.before_planning_in_bf16, std::move(graph));
+  // Before planning, whose model of memory must see that no unpacked weight lives long.
+  return unpack_late(std::move(graph));
 }
 
 ir::Graph schedule(const ir::Graph& optimized, const Saved& saved, double prefetch) {
@@ -153,6 +160,8 @@ ir::Graph form_kernels(const ir::Graph& scheduled, const DeviceSpec& device) {
   ir::Graph shaped = has_marks(scheduled) ? remove_marks(scheduled) : scheduled;
   if (device.repeats_cheap_ops) shaped = run(shaped, {repeat_cheap_ops, remove_dead_code});
   shaped = run_any(device.before_fusion, std::move(shaped));
+  // Shaping a loop merges the common ops of its body again.
+  if (has_loops(shaped)) shaped = unpack_late(std::move(shaped));
   const Pass fuse_within_limits = [&](const ir::Graph& g) { return fuse(g, device.fusion); };
   return run_any(device.after_fusion,
                  run(shaped, {in_bodies_too(split_reductions), in_bodies_too(fuse_within_limits)}));

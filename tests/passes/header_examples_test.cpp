@@ -23,6 +23,7 @@
 #include "passes/memory/cheap_ops.h"
 #include "passes/memory/indices.h"
 #include "passes/memory/partition.h"
+#include "passes/memory/unpacking.h"
 #include "passes/memory/unused_results.h"
 #include "passes/memory/updates.h"
 #include "passes/pipeline.h"
@@ -87,6 +88,7 @@ std::map<std::string, std::vector<Pass>> passes_with_examples() {
       {"passes/memory/indices.h", {mark_checked_indices}},
       {"passes/memory/partition.h", {[](G g) { return partition(g, 1, 1).forward; }}},
       {"passes/memory/recompute.h", {[](G g) { return recompute(g, Saved(g.value_count())); }}},
+      {"passes/memory/unpacking.h", {unpack_at_each_product}},
       {"passes/memory/unused_results.h",
        {[](G g) { return drop_cotangents(g, {false, false, false, true}).graph; }}},
       {"passes/memory/updates.h", {run_updates_early}},

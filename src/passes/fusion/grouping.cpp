@@ -160,6 +160,8 @@ class Grouper {
   }
 
   bool is_worth_sharing(Value value, const Group& group) const {
+    // Kernels that unpack bytes write far more than they read, and should run as late as they can.
+    if (graph_.type(value).dtype == DType::u8) return false;
     const Op* op = graph_.producer(value);
     return shape(value) == group.shape && numel(group.shape) > 1 &&
            (op == nullptr || (op->kind != OpKind::constant && op->kind != OpKind::broadcast));
