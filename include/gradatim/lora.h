@@ -23,8 +23,13 @@ struct LoraOptions {
 // The model computes what it did before. Returns the options with their defaults filled in.
 LoraOptions add_lora(ModuleBase& model, const LoraOptions& options = {});
 
-// Adds each adapter's term to its weight, and removes the adapter. The weights stay frozen. A bf16
-// or f16 one becomes f32, since most of the term would otherwise round away.
+// For QLoRA: replaces the weight of each `Linear` or `GPT2Linear` with a frozen `Nf4Weight`. A
+// layer named lm_head stays as it is. Call it before or after add_lora, and before making the
+// optimizer.
+void quantize_nf4(ModuleBase& model);
+
+// Adds each adapter's term to its weight, and removes the adapter. The weights stay frozen. A bf16,
+// f16 or NF4 one becomes f32, since most of the term would otherwise round away.
 void merge_lora(ModuleBase& model);
 
 }  // namespace gradatim::nn

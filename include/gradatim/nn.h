@@ -5,6 +5,7 @@
 #include <gradatim/module.h>
 #include <gradatim/ops.h>
 
+#include <array>
 #include <optional>
 
 namespace gradatim::nn {
@@ -31,16 +32,52 @@ struct LoraAdapter {
   }
 };
 
+// A frozen matrix in 4-bit NormalFloat, as in QLoRA. Each block of 64 elements has its largest
+// magnitude as a scale, and each element is that times the nearest of 16 levels.
+struct Nf4Weight {
+  static constexpr std::int64_t kBlockSize = 64;
+  // Quantiles of the normal distribution, as bitsandbytes has them.
+  // clang-format off
+  static constexpr std::array<float, 16> kLevels = {
+      -1.0F, -0.6961928009986877F, -0.5250730514526367F, -0.39491748809814453F,
+      -0.28444138169288635F, -0.18477343022823334F, -0.09105003625154495F, 0.0F,
+      0.07958029955625534F, 0.16093020141124725F, 0.24611230194568634F, 0.33791524171829224F,
+      0.44070982933044434F, 0.5626170039176941F, 0.7229568362236023F, 1.0F};
+  // clang-format on
+
+  static Nf4Weight quantize(const Tensor& weight);
+  // From bytes that each hold the codes of two neighbours, and one f32 scale for each block.
+  static Nf4Weight from_bitsandbytes(const Tensor& pairs, const Tensor& absmax, std::int64_t rows,
+                                     std::int64_t columns);
+  // f32[rows, columns]. A compiled step computes it anew for each product, and never saves it.
+  Tensor dequantize() const;
+
+  // The elements, padded to an even number of blocks, are cut in two halves. A byte has a code of
+  // the first in its high bits and one of the second in its low bits, so vectors need no shuffle.
+  Parameter codes;   // u8[blocks / 2, 64]
+  Parameter scales;  // f32[2, blocks / 2, 1]
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  void fields(auto& visit) {
+    visit("codes", codes);
+    visit("scales", scales);
+    visit("rows", rows);
+    visit("columns", columns);
+  }
+};
+
 // x[..., in] to [..., out], as one contraction that keeps the leading axes.
 struct Linear : Module<Linear> {
   Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options = {});
   Tensor forward(const Tensor& x) const;
 
-  Parameter weight;  // [out, in]
+  Parameter weight;  // [out, in], or undefined once `quantized` has taken its place
   Parameter bias;    // [out], or undefined
   std::optional<LoraAdapter> adapter;
+  std::optional<Nf4Weight> quantized;
   void fields(auto& visit) {
     visit("weight", weight);
+    visit("nf4", quantized);
     visit("bias", bias);
     visit("", adapter);
   }

@@ -1,21 +1,30 @@
 #include "cli/merge.h"
 
+#include <fmt/format.h>
+
 #include <iostream>
 
 #include "base/error.h"
-#include "hub/frozen_weights.h"
-#include "hub/model_source.h"
+#include "hub/merge.h"
+#include "trainer/checkpoint/run_folder.h"
 
 namespace gradatim::cli {
 
 void merge(const MergeOptions& options) {
+  if (options.folder.empty()) fail("FOLDER is empty; name the folder to make");
+  trainer::refuse_to_replace(options.folder);
   const hub::ModelSource source(options.adapter);
-  if (!source.adapter()) fail("{} is no adapter, so there is nothing to merge", options.adapter);
-  const std::unique_ptr<nn::CausalLM> model = hub::make_model(source.read_config());
-  nn::add_lora(*model, source.adapter()->options_for(*model));
-  source.load_frozen(*model, hub::Weights::find(source.base()));
-  hub::save_folder(options.folder, hub::merged_files(std::move(*model), source.companions()));
-  std::cout << "Saved the model in " << options.folder << '\n';
+  if (!source.adapter()) {
+    fail("{} has no {}; name an adapter, such as the folder OUTPUT/model of a run with lora.rank",
+         options.adapter, hub::kAdapterConfigFile);
+  }
+  const auto dtype = options.dtype == "f32" ? std::optional(DType::f32) : std::nullopt;
+  const hub::ModelFiles files = hub::merged_files(source, dtype);
+  if (source.quantization())
+    std::cerr << "The base is in NF4, so the adapter is merged into its dequantized weights\n";
+  hub::save_folder(options.folder, files);
+  std::cout << fmt::format("Saved the model in {}, in {}\n", options.folder,
+                           to_string(files.tensors.front().dtype));
 }
 
 }  // namespace gradatim::cli

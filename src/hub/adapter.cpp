@@ -1,13 +1,13 @@
 #include "hub/adapter.h"
 
-#include <gradatim/models/gpt2.h>
-
 #include <array>
 #include <cmath>
 #include <set>
 
+#include "hub/bitsandbytes.h"
 #include "hub/section.h"
 #include "hub/text_file.h"
+#include "nn/linear_layers.h"
 
 namespace gradatim::hub {
 namespace {
@@ -60,12 +60,11 @@ std::vector<std::string> read_targets(const Section& file) {
 }
 
 json to_json(const AdapterConfig& config, nn::ModuleBase& model) {
-  const auto is_transposed = [](const nn::Named<nn::ModuleBase>& module) {
-    return dynamic_cast<nn::GPT2Linear*>(module.value) != nullptr;
-  };
+  const bool is_transposed =
+      std::ranges::any_of(nn::linear_layers(model), &nn::LinearLayer::is_transposed);
   return {{"base_model_name_or_path", config.base},
           {"bias", "none"},
-          {"fan_in_fan_out", std::ranges::any_of(model.named_modules(), is_transposed)},
+          {"fan_in_fan_out", is_transposed},
           {"inference_mode", true},
           {"lora_alpha", config.options.alpha.value()},
           {"lora_dropout", config.options.dropout},
@@ -175,6 +174,7 @@ ModelFiles adapter_files(nn::ModuleBase& model, const AdapterConfig& config,
   // With this file, transformers would take the folder for a whole model.
   companions.erase("config.json");
   companions[kAdapterConfigFile] = to_json(config, model).dump(2) + "\n";
+  if (nn::has_quantized_layers(model)) companions[kBaseQuantizationFile] = nf4_config_text();
   std::map<std::string, Tensor> values;
   for (const auto& [name, parameter] : adapter_parameters(model)) values[name] = *parameter;
   return files_of(values, kAdapterWeightsFile, std::move(companions));
@@ -182,6 +182,9 @@ ModelFiles adapter_files(nn::ModuleBase& model, const AdapterConfig& config,
 
 ModelFiles merged_files(nn::ModuleBase&& model, Companions companions) {
   nn::merge_lora(model);
+  for (const nn::LinearLayer& layer : nn::linear_layers(model)) {
+    if (layer.is_quantized()) layer.replace_weight(layer.base_weight());
+  }
   // The merged weights are lazy. Moving them out of the parameters lets each be freed once it is
   // written.
   std::map<std::string, Tensor> values;

@@ -9,7 +9,9 @@ namespace gradatim::hub {
 
 inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
 inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
-// In that file, this goes before each parameter's path.
+// Beside an adapter that was trained on a quantized base. PEFT has no place to say so.
+inline constexpr const char* kBaseQuantizationFile = "quantization_config.json";
+// In the file of weights, this goes before each parameter's path.
 inline constexpr const char* kAdapterKeyPrefix = "base_model.model.";
 
 struct AdapterConfig {

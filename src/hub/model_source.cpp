@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "hub/frozen_weights.h"
 #include "hub/model_config.h"
+#include "hub/section.h"
 #include "hub/tokenizer/classes.h"
 
 namespace gradatim::hub {
@@ -93,10 +94,46 @@ Companions ModelSource::companions() const {
   return files;
 }
 
+std::optional<QuantizationConfig> ModelSource::quantization() const {
+  const SettingsFile config(base_, "config.json");
+  if (config->is_set("quantization_config"))
+    return read_quantization_config(config->section("quantization_config"));
+  if (!adapter_ || !named_.find(kBaseQuantizationFile)) return std::nullopt;
+  return read_quantization_config(*SettingsFile(named_, kBaseQuantizationFile));
+}
+
+void ModelSource::prepare_frozen(nn::ModuleBase& model, DType stored_dtype, bool quantize) const {
+  convert_frozen(model, stored_dtype);
+  const std::optional<QuantizationConfig> own = quantization();
+  if (!own && !quantize) return;
+  for (const nn::LinearLayer& layer : nn::linear_layers(model)) {
+    if (!layer.is_head() && !(own && own->skips(layer.path))) layer.quantize();
+  }
+}
+
+std::unique_ptr<nn::CausalLM> ModelSource::frozen_model(const ModelConfig& config,
+                                                        const FrozenOptions& options) const {
+  manual_seed(options.seed);
+  std::unique_ptr<nn::CausalLM> model = make_model(config);
+  for (Parameter* parameter : model->parameters()) parameter->freeze();
+  if (adapter_) nn::add_lora(*model, adapter_->options_for(*model));
+  prepare_frozen(*model, config.stored_dtype, options.quantize);
+  model->eval();
+  return model;
+}
+
+void ModelSource::load_adapter(nn::ModuleBase& model) const {
+  if (adapter_) hub::load_adapter(model, named_.get(kAdapterWeightsFile));
+}
+
 void ModelSource::load_frozen(nn::ModuleBase& model, const std::optional<Weights>& weights,
                               const std::function<void(Parameter&)>& on_loaded) const {
-  if (adapter_) load_adapter(model, named_.get(kAdapterWeightsFile));
-  if (weights) load_frozen_weights(model, *weights, on_loaded);
+  load_adapter(model);
+  if (weights) {
+    load_frozen_weights(model, *weights, on_loaded);
+  } else if (nn::has_quantized_layers(model)) {
+    draw_frozen_weights(model, on_loaded);
+  }
 }
 
 }  // namespace gradatim::hub

@@ -1,10 +1,18 @@
 #pragma once
 
 #include "hub/adapter.h"
+#include "hub/bitsandbytes.h"
 #include "hub/model_config.h"
 #include "hub/repository.h"
 
 namespace gradatim::hub {
+
+struct FrozenOptions {
+  // Holds the linear layers in NF4, even if the source does not ask for that.
+  bool quantize = false;
+  // Of random weights, which then equal those that training with this seed starts from.
+  std::int64_t seed = 0;
+};
 
 // What a model's name stands for: a whole model, or an adapter and the model that it adapts.
 class ModelSource {
@@ -25,6 +33,19 @@ class ModelSource {
   // What a saved model needs beside its weights, so that it loads and tokenizes as this one does.
   Companions companions() const;
 
+  // Nothing, unless the base is stored in NF4 or the adapter was trained on it so. A base that is
+  // quantized in another way is an Error.
+  std::optional<QuantizationConfig> quantization() const;
+
+  // Gives a model's frozen weights the dtype that they are stored in. Its linear layers go to NF4
+  // if `quantize` or this source says so. It reads no weights.
+  void prepare_frozen(nn::ModuleBase& model, DType stored_dtype, bool quantize) const;
+  // A model so prepared, in evaluation mode and with any adapters. `load_frozen` fills it.
+  std::unique_ptr<nn::CausalLM> frozen_model(const ModelConfig& config,
+                                             const FrozenOptions& options = {}) const;
+
+  // Loads the adapter, if this is one.
+  void load_adapter(nn::ModuleBase& model) const;
   // For a model whose base is frozen: reads the base's `weights`, if it has any, and loads the
   // adapter, if this is one. `on_loaded` sees each frozen weight before the next is read.
   void load_frozen(nn::ModuleBase& model, const std::optional<Weights>& weights,

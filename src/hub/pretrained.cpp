@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "base/os.h"
 #include "base/shape.h"
+#include "hub/bitsandbytes.h"
 #include "hub/text_file.h"
 
 namespace gradatim::hub {
@@ -77,7 +78,9 @@ void check_match(const std::vector<Entry>& entries, const Weights& weights) {
     const std::vector<std::string> names = stored_names(entry, weights);
     if (names.empty()) mismatch(entry.names.front() + " is missing");
     for (const std::string& name : names) {
-      check_tensor(weights.info(name), *entry.parameter);
+      // A packed weight has its shape in its description.
+      if (!entry.parameter->frozen() || !is_packed(weights, name))
+        check_tensor(weights.info(name), *entry.parameter);
       if (name != names.front() && weights.read(name) != weights.read(names.front())) {
         mismatch(
             fmt::format("tie_word_embeddings is true, but {} and {} differ", names.front(), name));
@@ -86,17 +89,20 @@ void check_match(const std::vector<Entry>& entries, const Weights& weights) {
     }
   }
   for (const std::string& name : weights.names()) {
-    if (!used.contains(name) && !is_derived(name)) mismatch(name + " has no place in the model");
+    if (is_derived(name) || is_quantization_state(weights, name)) continue;
+    if (!used.contains(name)) mismatch(name + " has no place in the model");
   }
 }
 
-// transformers converts weights to the dtype that config.json names, so it must name theirs.
+// transformers converts weights to the dtype that config.json names, so it must name theirs. Saved
+// weights are never quantized.
 std::string with_dtype(const std::string& config_text, DType dtype) {
   const char* name = dtype == DType::bf16  ? "bfloat16"
                      : dtype == DType::f16 ? "float16"
                      : dtype == DType::f64 ? "float64"
                                            : "float32";
   auto config = nlohmann::json::parse(config_text);
+  config.erase("quantization_config");
   config["dtype"] = name;
   if (config.contains("torch_dtype")) config["torch_dtype"] = name;
   return config.dump(2) + "\n";
@@ -137,6 +143,9 @@ Companions read_companions(const Repository& repository) {
         "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}) {
     if (const auto path = repository.find(name)) companions[name] = read_text(*path);
   }
+  // Gradatim has no use for SentencePiece's binary file, but llama.cpp's converter needs it.
+  if (const auto path = repository.find("tokenizer.model"))
+    companions["tokenizer.model"] = read_file(*path);
   return companions;
 }
 
@@ -153,7 +162,8 @@ ModelFiles model_files(nn::ModuleBase& model, Companions companions) {
   return {kWeightsFile, std::move(tensors), source, std::move(companions)};
 }
 
-void save_folder(const fs::path& folder, const ModelFiles& files) {
+void save_folder(const fs::path& path, const ModelFiles& files) {
+  const fs::path folder = path.has_filename() ? path : path.parent_path();
   const auto& [weights_file, tensors, source, companions] = files;
   const fs::path temporary = fmt::format("{}.{}.tmp", folder.string(), os::process_id());
   std::error_code error;

@@ -38,7 +38,7 @@ struct ModelFiles {
 // Tied weights appear once. The model must outlive the result.
 ModelFiles model_files(nn::ModuleBase& model, Companions companions);
 
-// Makes `folder`, which appears whole or not at all.
-void save_folder(const std::filesystem::path& folder, const ModelFiles& files);
+// Makes the folder, which appears whole or not at all.
+void save_folder(const std::filesystem::path& path, const ModelFiles& files);
 
 }  // namespace gradatim::hub

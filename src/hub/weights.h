@@ -28,6 +28,8 @@ class Weights {
   // a model from the Hub that has none.
   static std::optional<Weights> find(const Repository& repository);
 
+  // The one file, or the index.
+  const std::filesystem::path& source() const { return source_; }
   // Sorted.
   std::vector<std::string> names() const;
   bool contains(const std::string& name) const { return shard_of_.contains(name); }
@@ -45,7 +47,7 @@ class Weights {
   const safetensors::Reader& shard(const std::string& name) const;
   void add_shards(const Repository& repository);
 
-  std::filesystem::path source_;  // The one file, or the index.
+  std::filesystem::path source_;
   std::vector<safetensors::Reader> shards_;
   std::map<std::string, std::size_t> shard_of_;
   // Of the elements of each tensor that has been read.

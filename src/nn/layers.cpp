@@ -45,7 +45,8 @@ Linear::Linear(std::int64_t in_features, std::int64_t out_features, const Linear
 }
 
 Tensor Linear::forward(const Tensor& x) const {
-  return adapted(linear(x, weight, bias), x, adapter, training());
+  const Tensor matrix = quantized ? quantized->dequantize() : weight.value();
+  return adapted(linear(x, matrix, bias), x, adapter, training());
 }
 
 Embedding::Embedding(std::int64_t count, std::int64_t width, const EmbeddingOptions& options)

@@ -28,7 +28,7 @@ void consolidate(const std::filesystem::path& checkpoint, const std::filesystem:
   files.source = [&](std::size_t i, std::span<std::byte> bytes) {
     reader.read(*weights[i], 0, bytes);
   };
-  hub::save_folder(folder.has_filename() ? folder : folder.parent_path(), files);
+  hub::save_folder(folder, files);
 }
 
 }  // namespace gradatim::trainer
