@@ -24,8 +24,11 @@ std::uint64_t pair_key(TokenId left, TokenId right) {
   return std::uint64_t{static_cast<std::uint32_t>(left)} << 32 | static_cast<std::uint32_t>(right);
 }
 
+// A hash of the two characters that meet. Its last byte tells "▁" from quotation marks.
 std::size_t joint_of(std::string_view left, std::string_view right) {
-  return static_cast<unsigned char>(left.back()) << 8 | static_cast<unsigned char>(right.front());
+  const auto bits = [](char byte) { return std::size_t{static_cast<unsigned char>(byte)}; };
+  const std::string_view after = first_character(right);
+  return bits(left.back()) << 14 | bits(after.front()) << 6 | (bits(after.back()) & 0x3F);
 }
 
 // Old files state no type, and are told apart by their fields.

@@ -59,8 +59,8 @@ class Bpe {
   Alphabet alphabet_;
   Vocabulary vocabulary_;
   std::unordered_map<std::uint64_t, Merge> merges_;  // By the two ids.
-  // Whether some merge has these two bytes on the two sides of its joint.
-  std::bitset<1 << 16> joints_;
+  // Whether some merge joins two characters, by their hash.
+  std::bitset<1 << 22> joints_;
   std::array<std::optional<TokenId>, 256> token_of_byte_;
   // Stands for a letter that has no token. Without it such letters are dropped, as SmolLM2's are.
   std::optional<TokenId> unknown_;
