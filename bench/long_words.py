@@ -1,5 +1,7 @@
 """Times `gradatim tokenize` on texts that are one long word, at two sizes.
 
+To a tokenizer with no pre-tokenizer, such as Gemma's, a text of short words is one too.
+
 Once loading is taken off, linear time gives a ratio of 10, and quadratic time one of 100.
 """
 
@@ -20,6 +22,7 @@ def drawn_from(alphabet: str) -> Callable[[int], str]:
 
 # Each makes a text of about that many bytes.
 TEXTS: dict[str, Callable[[int], str]] = {
+    "short words": drawn_from("etaoin "),
     "letters": drawn_from(string.ascii_letters),
     "digits": drawn_from(string.digits),
     "CJK": drawn_from("".join(map(chr, range(0x4E00, 0x5E00)))),
