@@ -9,6 +9,9 @@ install(DIRECTORY include/gradatim TYPE INCLUDE)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/gradatim)
 install(TARGETS gradatim EXPORT GradatimTargets RUNTIME_DEPENDENCY_SET runtime)
 install(TARGETS gradatim-cli RUNTIME_DEPENDENCY_SET runtime)
+# Arrow and all that it needs are a component, so that a small tree can do without them.
+install(TARGETS gradatim_arrow RUNTIME_DEPENDENCY_SET arrow
+  LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT arrow)
 
 if(TARGET gradatim_cudnn)
   install(TARGETS gradatim_cudnn LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
@@ -31,17 +34,25 @@ string(CONFIGURE [[
 install(CODE "${install_nvidia}" COMPONENT nvidia EXCLUDE_FROM_ALL)
 
 # Newer versions of CMake warn of untidy library paths unless they may tidy them.
-install(CODE "if(POLICY CMP0207)\n  cmake_policy(SET CMP0207 NEW)\nendif()")
+install(CODE "if(POLICY CMP0207)\n  cmake_policy(SET CMP0207 NEW)\nendif()" ALL_COMPONENTS)
 
 # What the system provides is left to the system.
 install(RUNTIME_DEPENDENCY_SET runtime
   DESTINATION ${GRADATIM_RUNTIME_DIR}
   POST_EXCLUDE_REGEXES "^(/usr)?/lib(64)?/")
+install(RUNTIME_DEPENDENCY_SET arrow
+  DESTINATION ${GRADATIM_RUNTIME_DIR} COMPONENT arrow
+  PRE_EXCLUDE_REGEXES "^libgradatim[.]"
+  POST_EXCLUDE_REGEXES "^(/usr)?/lib(64)?/")
 
 # Makes an installed target look for libraries in these folders of the tree, and nowhere else.
 function(gradatim_search_relative target installed_in)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" COMPONENT "")
+  if(NOT arg_COMPONENT)
+    set(arg_COMPONENT ${CMAKE_INSTALL_DEFAULT_COMPONENT_NAME})
+  endif()
   set(rpath)
-  foreach(folder IN LISTS ARGN)
+  foreach(folder IN LISTS arg_UNPARSED_ARGUMENTS)
     cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${installed_in})
     list(APPEND rpath "$ORIGIN/${folder}")
   endforeach()
@@ -53,13 +64,15 @@ function(gradatim_search_relative target installed_in)
     INSTALL_RPATH "${CMAKE_LIBRARY_OUTPUT_DIRECTORY};${rpath}")
   list(JOIN rpath ":" rpath)
   set(file "\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${installed_in}/$<TARGET_FILE_NAME:${target}>")
-  install(CODE "file(RPATH_SET FILE \"${file}\" NEW_RPATH [[${rpath}]])")
+  install(CODE "file(RPATH_SET FILE \"${file}\" NEW_RPATH [[${rpath}]])" COMPONENT ${arg_COMPONENT})
 endfunction()
 
 if(LINUX)
   gradatim_search_relative(gradatim ${CMAKE_INSTALL_LIBDIR} ${GRADATIM_RUNTIME_DIR})
   gradatim_search_relative(gradatim-cli ${CMAKE_INSTALL_BINDIR}
     ${CMAKE_INSTALL_LIBDIR} ${GRADATIM_RUNTIME_DIR})
+  gradatim_search_relative(gradatim_arrow ${CMAKE_INSTALL_LIBDIR}
+    ${CMAKE_INSTALL_LIBDIR} ${GRADATIM_RUNTIME_DIR} COMPONENT arrow)
   if(TARGET gradatim_cudnn)
     gradatim_search_relative(gradatim_cudnn ${CMAKE_INSTALL_LIBDIR} ${GRADATIM_RUNTIME_DIR})
   endif()

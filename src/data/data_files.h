@@ -8,7 +8,7 @@
 
 namespace gradatim::data {
 
-enum class DataFormat : std::uint8_t { plain_text, json, csv };
+enum class DataFormat : std::uint8_t { plain_text, json, csv, columnar };
 
 struct DataFile {
   std::filesystem::path path;
@@ -19,11 +19,18 @@ struct DataFile {
 // In lower case, and before any .gz.
 std::string extension_of(const std::filesystem::path& path);
 
+// Whether it is named as Parquet or Arrow.
+bool is_columnar(const std::filesystem::path& path);
+
+// By the name alone. One of a spreadsheet or an archive is an Error.
+DataFormat format_of(const std::filesystem::path& path, Rules rules);
+
 // Says whether a file or a folder is no part of the data.
 using PathFilter = std::function<bool(const std::filesystem::path&)>;
 
 // The file itself, or all that are under the folder and neither hidden nor excluded, sorted by
-// path. There is at least one, and either all are plain text or none is. Nothing is read.
+// path. Of a folder from `save_to_disk`, only the shards count. There is at least one, and either
+// all are plain text or none is. Nothing is read.
 std::vector<DataFile> list_data_files(const std::filesystem::path& path,
                                       const PathFilter& is_excluded = {},
                                       Rules rules = Rules::current);

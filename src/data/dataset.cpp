@@ -88,7 +88,7 @@ void Dataset::read_examples(Corpus& corpus, Part part) {
 // Counts an example, and says whether it is worth keeping.
 bool Dataset::tally(const Sequence& example, const Corpus::Origin& origin, const DataFile& file) {
   const auto count_as = [&](DataSummary::Tally& kind) {
-    if (kind.count++ == 0) kind.first = fmt::format("{}, line {}", file.path.string(), origin.line);
+    if (kind.count++ == 0) kind.first = place_in(file.path.native(), origin.line);
   };
   ++summary_.examples;
   const std::int64_t excess = origin.tokens - example.size();

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "data/hub_source.h"
 #include "hub/expand_path.h"
 
 namespace gradatim::data {
@@ -120,7 +121,8 @@ std::vector<std::string> split_list(const std::string& text) {
   return items;
 }
 
-Source find_source(const std::string& item, const PathFilter& is_excluded, Rules rules) {
+Source find_source(const std::string& item, Use use, const PathFilter& is_excluded, Rules rules) {
+  if (!is_on_disk(item) && names_hub_dataset(item)) return fetch_hub_dataset(item, use, rules);
   if (!is_on_disk(item) && item.find_first_of(kWildcards) != std::string::npos)
     return find_matches(item, is_excluded, rules);
   Source source{.files = list_data_files(item, is_excluded, rules)};

@@ -2,15 +2,19 @@
 
 #include <fmt/format.h>
 
+#include <nlohmann/json.hpp>
+#include <regex>
+#include <set>
 #include <thread>
 
 #include "base/error.h"
+#include "base/units.h"
 #include "hub/backoff.h"
-#include "hub/download_progress.h"
 #include "hub/etag.h"
 #include "hub/http.h"
 #include "hub/model_cache.h"
 #include "hub/partial_file.h"
+#include "hub/progress_bar.h"
 
 namespace gradatim::hub {
 namespace {
@@ -18,7 +22,7 @@ namespace {
 constexpr int kMaxRedirects = 10;
 
 std::string url_of(const Settings& settings, const RemoteFile& file) {
-  return fmt::format("{}/{}/resolve/{}/{}", settings.endpoint, file.model, file.revision,
+  return fmt::format("{}/{}/resolve/{}/{}", settings.endpoint, file.repo.url_path(), file.revision,
                      escape_path(file.file));
 }
 
@@ -76,16 +80,18 @@ std::string explain(const Settings& settings, const RemoteFile& file,
     return fmt::format("the connection to {} failed: {}", settings.endpoint, response.failure);
   }
   if (response.header("x-error-code") == "GatedRepo") {
-    return fmt::format("the model is gated; accept its terms at {}/{}, and set HF_TOKEN",
-                       settings.endpoint, file.model);
+    return fmt::format("the {} is gated; accept its terms at {}/{}, and set HF_TOKEN",
+                       file.repo.noun(), settings.endpoint, file.repo.url_path());
   }
   // The Hub answers alike for a model that is missing and one that is private.
   if (response.status == 401 || response.status == 403 || response.status == 404) {
     return fmt::format(
-        "no folder has this name, and {} offers no such model (HTTP {}); check the spelling, {}",
-        settings.endpoint, response.status,
-        settings.token.empty() ? "or set HF_TOKEN if the model is private"
-                               : "and that your token is valid and may read it");
+        "no {} has this name, and {} offers no such {} (HTTP {}); check the spelling, {}",
+        file.repo.is_model() ? "folder" : "file or folder", settings.endpoint, file.repo.noun(),
+        response.status,
+        settings.token.empty()
+            ? fmt::format("or set HF_TOKEN if the {} is private", file.repo.noun())
+            : "and that your token is valid and may read it");
   }
   return fmt::format("{} answered HTTP {}; try again later", settings.endpoint, response.status);
 }
@@ -97,13 +103,44 @@ std::optional<std::int64_t> size_of(const HttpResponse& response) {
 }
 
 [[noreturn]] void give_up(const RemoteFile& file, const std::string& reason) {
-  fail("cannot download {} of '{}': {}", file.file, file.model, reason);
+  fail("cannot download {} of '{}': {}", file.file, file.repo.name, reason);
 }
+
+// Announces a transfer, and shows how far it has come.
+class DownloadProgress {
+ public:
+  // An earlier run left `held` bytes.
+  DownloadProgress(const RemoteFile& file, std::optional<std::int64_t> size, std::int64_t held)
+      : size_(size.value_or(0)), held_at_start_(held) {
+    bar_.note(fmt::format("Downloading {} of {}{}{}", file.file, file.repo.name,
+                          size ? " (" + in_units(*size) + ")" : "",
+                          held > 0 ? ", resuming after " + in_units(held) : ""));
+  }
+
+  void update(std::int64_t held) {
+    if (!bar_.is_due() && !(bar_.is_drawn() && held == size_)) return;
+    const double seconds = std::chrono::duration<double>(Clock::now() - start_).count();
+    const auto rate =
+        static_cast<std::int64_t>(static_cast<double>(held - held_at_start_) / seconds);
+    const std::string status = fmt::format("{} at {}/s", in_units(held), in_units(rate));
+    if (size_ == 0) return bar_.show(0, status);
+    bar_.show(static_cast<double>(held) / static_cast<double>(size_),
+              fmt::format("{:3}%  {}", held * 100 / size_, status));
+  }
+  void end_line() { bar_.end_line(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::int64_t size_, held_at_start_;
+  Clock::time_point start_ = Clock::now();
+  ProgressBar bar_{std::chrono::seconds(10)};
+};
 
 // Adds to `partial` until the server has no more to send.
 void receive_rest(const Settings& settings, const RemoteFile& file,
                   std::optional<std::int64_t> size, PartialFile& partial) {
-  DownloadProgress progress(file.file + " of " + file.model, size, partial.size());
+  DownloadProgress progress(file, size, partial.size());
   HttpRequest request = {.url = url_of(settings, file), .timeout = settings.download_timeout};
   request.receive = [&](std::string_view bytes) {
     if (size && partial.size() + std::ssize(bytes) > *size) {
@@ -140,7 +177,65 @@ std::optional<std::string> find_damage(const PartialFile& partial, const Lookup&
   return fmt::format("its hash is {} instead of {}", hash, expected.etag);
 }
 
+// Returns the address of the next page, or an empty one.
+std::string fetch_page(const Settings& settings, const RepoId& repo, const std::string& url,
+                       std::string& body) {
+  const RemoteFile listing = {.repo = repo, .file = "the list of files"};
+  const HttpRequest request = {.url = url,
+                               .timeout = settings.lookup_timeout,
+                               .receive = [&](std::string_view bytes) { body += bytes; }};
+  for (Backoff backoff;;) {
+    body.clear();
+    const HttpResponse response = follow(settings, request);
+    if (response.status == 200) {
+      static const std::regex kNext(R"(<([^>]*)>[^<]*\brel="?next\b)");
+      const std::string links = response.header("link");
+      std::smatch next;
+      if (!std::regex_search(links, next, kNext)) return {};
+      // A mirror may pass on the Hub's own link, of which only the query says where to go on.
+      const std::string link = next[1];
+      return url.substr(0, url.find('?')) + link.substr(std::min(link.find('?'), link.size()));
+    }
+    if (!wait_to_retry(backoff, listing, response))
+      give_up(listing, explain(settings, listing, response));
+  }
+}
+
+nlohmann::json as_cached(const nlohmann::json& entry) {
+  nlohmann::json file = {{"size", entry.at("size")}, {"blob_id", entry.at("oid")}};
+  if (const auto lfs = entry.find("lfs"); lfs != entry.end() && !lfs->is_null())
+    file.update({{"lfs_sha256", lfs->at("oid")}, {"lfs_size", lfs->at("size")}});
+  if (entry.contains("xetHash")) file["xet_hash"] = entry["xetHash"];
+  return file;
+}
+
 }  // namespace
+
+nlohmann::json list_files(const Settings& settings, const RepoId& repo, const std::string& commit) {
+  nlohmann::json files = nlohmann::json::object();
+  std::string url = fmt::format("{}/api/{}/{}/tree/{}?recursive=true", settings.endpoint,
+                                repo.plural(), repo.name, commit);
+  const auto refuse = [&] {
+    fail(
+        "cannot list the files of '{}': {} does not answer as the Hub does; check HF_ENDPOINT and "
+        "any proxy",
+        repo.name, settings.endpoint);
+  };
+  for (std::set<std::string> seen; !url.empty();) {
+    if (!seen.insert(url).second) refuse();
+    std::string body;
+    url = fetch_page(settings, repo, url, body);
+    try {
+      for (const nlohmann::json& entry : nlohmann::json::parse(body)) {
+        if (entry.at("type") == "file")
+          files[entry.at("path").get<std::string>()] = as_cached(entry);
+      }
+    } catch (const nlohmann::json::exception&) {
+      refuse();
+    }
+  }
+  return files;
+}
 
 Lookup look_up(const Settings& settings, const RemoteFile& file, OnRateLimit on_rate_limit) {
   const HttpRequest request = {.url = url_of(settings, file), .timeout = settings.lookup_timeout};

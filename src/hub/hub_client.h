@@ -1,11 +1,13 @@
-// The Hub's protocol for files: {endpoint}/{model}/resolve/{revision}/{file}.
+// The Hub's protocol for files: {endpoint}/{repository}/resolve/{revision}/{file}, and their list.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 
+#include "hub/repo_id.h"
 #include "hub/settings.h"
 
 namespace gradatim::hub {
@@ -13,7 +15,7 @@ namespace gradatim::hub {
 inline constexpr const char* kMainBranch = "main";
 
 struct RemoteFile {
-  std::string model;
+  RepoId repo;
   std::string revision;  // kMainBranch or a commit.
   std::string file;
 };
@@ -34,6 +36,9 @@ enum class OnRateLimit : std::uint8_t { wait, report };
 
 Lookup look_up(const Settings& settings, const RemoteFile& file,
                OnRateLimit on_rate_limit = OnRateLimit::wait);
+
+// Every file of a commit, by path, each as huggingface_hub describes it in its cache.
+nlohmann::json list_files(const Settings& settings, const RepoId& repo, const std::string& commit);
 
 // Fetches the file that `found` describes, or the rest of it, and leaves nothing at `path` unless
 // it has the right size and hash. Reports its progress on stderr.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <fstream>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -12,11 +13,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string folder_name(std::string name) {
+constexpr int kTreeFormat = 1;
+
+std::string folder_name(const RepoId& repo) {
+  std::string name = repo.name;
   if (const std::size_t slash = name.find('/'); slash != std::string::npos) {
     name.replace(slash, 1, "--");
   }
-  return "models--" + name;
+  return repo.plural() + "--" + name;
 }
 
 void make_folder(const fs::path& folder) {
@@ -46,8 +50,8 @@ bool is_file(const fs::path& path) {
 
 }  // namespace
 
-ModelCache::ModelCache(const fs::path& root, const std::string& name)
-    : folder_(root / folder_name(name)) {}
+ModelCache::ModelCache(const fs::path& root, const RepoId& repo)
+    : folder_(root / folder_name(repo)) {}
 
 std::optional<std::string> ModelCache::main_commit() const {
   std::string commit;
@@ -64,6 +68,19 @@ std::optional<fs::path> ModelCache::find(const std::string& commit, const std::s
 
 bool ModelCache::is_absent(const std::string& commit, const std::string& file) const {
   return is_file(folder_ / ".no_exist" / commit / file);
+}
+
+std::optional<nlohmann::json> ModelCache::tree(const std::string& commit) const {
+  auto tree = nlohmann::json::parse(std::ifstream(folder_ / "trees" / (commit + ".json")), nullptr,
+                                    /*allow_exceptions=*/false);
+  if (!tree.is_object() || tree["format_version"] != kTreeFormat || !tree["files"].is_object())
+    return std::nullopt;
+  return std::optional<nlohmann::json>(std::in_place, std::move(tree["files"]));
+}
+
+void ModelCache::note_tree(const std::string& commit, const nlohmann::json& files) const {
+  const nlohmann::json tree = {{"format_version", kTreeFormat}, {"files", files}};
+  try_to_write(folder_ / "trees" / (commit + ".json"), tree.dump());
 }
 
 void ModelCache::note_main_commit(const std::string& commit) const {
@@ -106,6 +123,11 @@ bool is_cache_key(std::string_view key) {
   return !key.empty() && key.size() <= kLongest && std::ranges::all_of(key, [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '-' || c == '_';
   });
+}
+
+bool stays_inside(const fs::path& file) {
+  return !file.empty() && file.is_relative() && file.native().find('\0') == std::string::npos &&
+         std::find(file.begin(), file.end(), "..") == file.end();
 }
 
 }  // namespace gradatim::hub

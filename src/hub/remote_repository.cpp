@@ -1,6 +1,7 @@
 #include "hub/remote_repository.h"
 
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
@@ -33,25 +34,27 @@ bool is_whole(const fs::path& blob, const Lookup& lookup) {
 
 }  // namespace
 
-RemoteRepository::RemoteRepository(std::string name, Settings settings)
-    : name_(std::move(name)), settings_(std::move(settings)), cache_(settings_.cache, name_) {
+RemoteRepository::RemoteRepository(RepoId repo, Settings settings)
+    : repo_(std::move(repo)), settings_(std::move(settings)), cache_(settings_.cache, repo_) {
   if (settings_.offline) {
     go_offline("HF_HUB_OFFLINE forbids downloads, and " + settings_.cache.string() + " lacks it");
     return;
   }
   // The response for any file names the commit.
   const std::optional<std::string> cached = cache_.main_commit();
-  const Lookup lookup = look_up(settings_, {name_, kMainBranch, "config.json"},
-                                cached ? OnRateLimit::report : OnRateLimit::wait);
+  const Lookup lookup =
+      look_up(settings_, {repo_, kMainBranch, repo_.is_model() ? "config.json" : "README.md"},
+              cached ? OnRateLimit::report : OnRateLimit::wait);
   if (cached && lookup.outcome == Lookup::Outcome::rate_limited) {
     // Only a file that the cache lacks is worth the wait.
-    fmt::print(stderr, "Using the cached copy of {}: the Hub's rate limit is reached\n", name_);
+    fmt::print(stderr, "Using the cached copy of {}: the Hub's rate limit is reached\n",
+               repo_.name);
     commit_ = *cached;
     return;
   }
   if (lookup.outcome == Lookup::Outcome::failed) {
     go_offline(lookup.failure);
-    fmt::print(stderr, "Using the cached copy of {}: {}\n", name_, lookup.failure);
+    fmt::print(stderr, "Using the cached copy of {}: {}\n", repo_.name, lookup.failure);
     return;
   }
   commit_ = lookup.commit;
@@ -67,18 +70,45 @@ std::optional<fs::path> RemoteRepository::find(const std::string& file) const {
   return path;
 }
 
+fs::path RemoteRepository::get(const std::string& file) const {
+  if (auto path = find(file)) return *path;
+  if (!offline_reason_.empty())
+    fail("cannot get {} of '{}': {}", file, repo_.name, offline_reason_);
+  fail("the {} '{}' has no {}", repo_.noun(), repo_.name, file);
+}
+
+std::vector<std::string> RemoteRepository::list() const {
+  std::optional<nlohmann::json> files = cache_.tree(commit_);
+  if (!files) {
+    // The files in the cache may be only some of them.
+    if (!offline_reason_.empty())
+      fail("cannot list the files of '{}': {}", repo_.name, offline_reason_);
+    files.emplace(list_files(settings_, repo_, commit_));
+    cache_.note_tree(commit_, *files);
+  }
+  std::vector<std::string> names;
+  for (const auto& [name, description] : files->items()) {
+    if (!stays_inside(name)) fail("'{}' lists '{}', outside its folder", repo_.name, name);
+    names.push_back(name);
+  }
+  return names;
+}
+
 void RemoteRepository::go_offline(const std::string& reason) {
   const std::optional<std::string> commit = cache_.main_commit();
-  if (!commit) fail("cannot find the model '{}': {}", name_, reason);
+  if (!commit) {
+    fail("cannot find the {} '{}': {}", repo_.is_model() ? "model" : "file, folder or data set",
+         repo_.name, reason);
+  }
   commit_ = *commit;
   offline_reason_ = reason;
 }
 
 std::optional<fs::path> RemoteRepository::fetch(const std::string& file) const {
-  const RemoteFile remote = {name_, commit_, file};
+  const RemoteFile remote = {repo_, commit_, file};
   const Lookup lookup = look_up(settings_, remote);
   if (lookup.outcome == Lookup::Outcome::failed) {
-    fail("cannot get {} of '{}': {}", file, name_, lookup.failure);
+    fail("cannot get {} of '{}': {}", file, repo_.name, lookup.failure);
   }
   if (lookup.outcome == Lookup::Outcome::absent) {
     // A mirror's 404 without a commit may be temporary, so it is not cached.

@@ -263,6 +263,31 @@ TEST_F(Records, TablesComeInOtherShapes) {
               ElementsAre("2 chat|user=a"));
 }
 
+TEST_F(Records, ATitleAboveTheHeaderIsSkippedOrNamed) {
+  const std::string table = "prompt;completion;id\na;b;1\n";
+  EXPECT_THAT(read("a.csv", "Export, May\n;;\nby me;;\n" + table), ElementsAre("5 pair a|b"));
+  // These could be data, or a header of other columns.
+  for (const char* text : {"Export\n\ntext\na\n", "q,r\n\ntext,a\n"}) {
+    EXPECT_THAT([&] { read("a.csv", text); },
+                fails_with("If the header is on line 3, delete the title above it"));
+  }
+  EXPECT_THAT([&] { read("a.csv", "Export\nq,r\n"); }, fails_with("If this line is a title"));
+}
+
+// Arrow is handed 4096 bytes at first, so each delimiter and quote here falls on that edge in turn.
+TEST_F(Records, ARowMayCrossAnyEdgeOfTheTextThatArrowSees) {
+  for (const std::string delimiter : {",", ", "}) {
+    for (std::size_t size = 4070; size < 4100; ++size) {
+      const std::string prompt(size, 'a');
+      const std::string table =
+          fmt::format("prompt{0}completion{0}id\n\"{1}\"{0}\"\"\"b,\n\"\"c,\"{0}\nd{0} e{0}1",
+                      delimiter, prompt);
+      EXPECT_THAT(read("a.csv", table),
+                  ElementsAre("2 pair " + prompt + "|\"b,\n\"c,", "4 pair d| e"));
+    }
+  }
+}
+
 TEST_F(Records, BadJsonIsLocated) {
   const std::string good = "{\"text\": \"a\"}\n";
   expect_refusals(
@@ -330,7 +355,8 @@ TEST_F(Records, DamagedFilesAreNamed) {
   EXPECT_THAT([&] { read("a.csv.gz", archive); }, fails_with("that is damaged"));
   EXPECT_THAT([&] { read("a.csv", "text" + std::string(99'999, '\n') + "caf\xE9\n"); },
               fails_with("a.csv is not UTF-8: line 100000"));
-  EXPECT_THAT([&] { read("a.parquet", ""); }, fails_with(".parquet files are not supported"));
+  EXPECT_THAT([&] { read("a.parquet", ""); }, fails_with("a.parquet: it is damaged"));
+  EXPECT_THAT([&] { read("a.xlsx", ""); }, fails_with("save the sheet as \"CSV UTF-8\""));
 }
 
 TEST_F(Records, AFolderIsItsVisibleFilesInOrder) {

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import pty
+import re
 import resource
 import signal
 import ssl
@@ -14,12 +15,14 @@ import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
-from huggingface_hub import hf_hub_download, scan_cache_dir
+from arrow_files import parquet_of
+from huggingface_hub import HfApi, hf_hub_download, scan_cache_dir
 
 MODEL = "owner/model"
+DATASET = "owner/data"
 FILE = "tokenizer.json"
 BUSY = (503, {"Retry-After": 0}, b"")
 DROP = (None, {}, b"")
@@ -45,7 +48,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         server.requests.append((self.command, self.headers["Authorization"]))
-        status, headers, body = server.answer(urlsplit(self.path).path)
+        status, headers, body = server.answer(self.path)
         if self.command == "GET":
             server.ranges.append(self.headers["Range"])
             if server.bodies:
@@ -73,13 +76,15 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Hub(ThreadingHTTPServer):
-    """Serves one model, and as a store serves its blobs."""
+    """Serves one model and one data set, and as a store serves its blobs."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.commit = "1" * 40
         self.files = {FILE: tokenizer_file(0, 1)}
+        self.data = {}  # The data set's files.
+        self.is_gated = False  # Of the data set, whose card and list of files stay public.
         self.requests = []
         self.replies = []  # Sent in turn, before any proper answer.
         self.bodies = []  # Likewise, but only to a GET.
@@ -90,9 +95,35 @@ class Hub(ThreadingHTTPServer):
         self.break_after = None  # Bytes of a body.
         self.hash = git_hash
 
-    def answer(self, path):
+    def list_data(self, path, query):
+        """Two entries a page."""
+        folders = {name.rpartition("/")[0] for name in self.data} - {""}
+        entries = [{"type": "directory", "path": name, "oid": "0" * 40} for name in sorted(folders)]
+        entries += [
+            {"type": "file", "path": name, "size": len(body), "oid": git_hash(body)}
+            for name, body in self.data.items()
+        ]
+        assert query["recursive"][0].lower() == "true"
+        start = int(query.get("cursor", [0])[0])
+        link = {"Link": f'<{self.url}{path}?recursive=true&cursor={start + 2}>; rel="next"'}
+        return 200, link if entries[start + 2 :] else {}, json.dumps(entries[start:][:2]).encode()
+
+    def serve_data(self, name):
+        headers = {"X-Repo-Commit": self.commit}
+        if name not in self.data:
+            return 404, {**headers, "X-Error-Code": "EntryNotFound"}, b""
+        if self.is_gated and name != "README.md":
+            return 401, {"X-Error-Code": "GatedRepo"}, b""
+        return 200, {**headers, "ETag": f'"{git_hash(self.data[name])}"'}, self.data[name]
+
+    def answer(self, url):
+        _, _, path, query, _ = urlsplit(url)
         if self.replies:
             return self.replies.pop(0)
+        if path == f"/api/datasets/{DATASET}/tree/{self.commit}":
+            return self.list_data(path, parse_qs(query))
+        if path.startswith(f"/datasets/{DATASET}/resolve/"):
+            return self.serve_data(unquote(path.split("/", 6)[6]))
         if path.startswith("/blobs/"):
             return 200, {}, self.files[path.removeprefix("/blobs/")]
         if path.startswith("/owner/old-name/"):
@@ -503,3 +534,136 @@ def test_a_refusal_is_explained(hub, tokenize, cache, replies, message):
     hub.replies = list(replies)
     tokenize(fails_with=message)
     assert not cache.exists()
+
+
+CARD = b"""---
+license: mit
+configs:
+- config_name: short
+  default: true
+  data_files:
+  - split: train
+    path: short/train-*
+  - split: test_sft
+    path: [short/a b.jsonl, more/**]
+- config_name: long
+  data_dir: long
+---
+# A card
+"""
+
+
+def texts(count):
+    return b'{"text": "ab"}\n' * count
+
+
+def parquet(count):
+    return parquet_of(text=["ab"] * count)
+
+
+@pytest.fixture
+def read(environment, small_gpt2, tmp_path):
+    """The number of training examples and of any held-out ones, or the refusal."""
+
+    def run(name, *keys, **variables):
+        keys = keys or ["data.show=1"]
+        command = ["gradatim", "train", f"model.name={small_gpt2}/model", f"data.train={name}"]
+        result = subprocess.run(
+            [*command, *keys],
+            env=environment | variables,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+        )
+        if result.returncode == 2:
+            return result.stderr.splitlines()[-1]
+        assert result.returncode == 0, result.stderr
+        return [int(count) for count in re.findall(r"from (\d+) example", result.stderr)]
+
+    return run
+
+
+def test_a_data_set_is_its_train_split_and_is_evaluated_on_its_validation_split(hub, read, cache):
+    hub.data = {
+        "data/train-00000-of-00002.parquet": parquet(1),
+        "data/train-00001-of-00002.parquet": parquet(2),
+        "data/validation-00000-of-00001.parquet": parquet(4),
+        "data/test-00000-of-00001.parquet": parquet(8),
+    }
+    assert read(DATASET, "train.steps=1") == [3, 4]
+    assert len(blobs(cache)) == 3
+    assert read(f"{DATASET}:test") == [8]
+    assert "never trained on" in read(f"{DATASET}:validation", f"data.eval={DATASET}", "output=b")
+
+
+def test_a_card_gives_the_configs_and_their_splits(hub, read):
+    hub.data = {
+        "README.md": CARD,
+        "short/train-0.jsonl": texts(1),
+        "short/a b.jsonl": texts(2),
+        "more/x/y.jsonl": texts(4),
+        "more/.hidden.jsonl": texts(64),
+        "long/my_train.jsonl": texts(8),
+        "long/dev.jsonl": texts(16),
+    }
+    assert read(DATASET) == [1]
+    assert read(f"{DATASET}:test_sft") == [6]
+    assert read(f"{DATASET}:long") == [8]
+    assert read(f"hf://datasets/{DATASET}:long:validation") == [16]
+    assert read(f"{DATASET}:test").endswith("owner/data:SPLIT: test_sft, train")
+    assert read(f"{DATASET}:wide:train").endswith("short, long")
+    assert "no slice" in read(f"{DATASET}:train[:10]")
+
+
+@pytest.mark.parametrize(
+    ("names", "count"),
+    [
+        (["train/a.jsonl", "test/train.jsonl", "all.jsonl"], 1),
+        (["contest.jsonl", "training1.jsonl", "x.eval.jsonl"], 2),
+        (["a.jsonl", "b/c.json", "dataset_infos.json", "notes.txt", "run.py"], 3),
+    ],
+)
+def test_without_a_card_the_names_of_the_files_give_the_splits(hub, read, names, count):
+    hub.data = {name: texts(2**i) for i, name in enumerate(names)}
+    assert read(DATASET) == [count]
+
+
+def test_a_data_set_is_read_offline_only_if_the_cache_has_all_of_the_split(hub, read, cache):
+    hub.data = {"train-1.jsonl": texts(1), "train-2.jsonl": texts(2), "test.jsonl": texts(4)}
+    assert read(DATASET) == [3]
+    assert not scan_cache_dir(cache).warnings
+    hub.requests.clear()
+    assert read(DATASET, HF_HUB_OFFLINE="1") == [3]
+    next(cache.glob("*/snapshots/*/train-2.jsonl")).unlink()
+    assert "cannot get train-2.jsonl" in read(DATASET, HF_HUB_OFFLINE="1")
+    assert hub.requests == []
+
+
+def test_huggingface_hub_lists_the_same_files(hub, read, cache):
+    from huggingface_hub._tree_cache import read_tree_cache
+
+    hub.data = {f"data/{i}.jsonl": texts(i + 1) for i in range(4)}
+    assert read(DATASET) == [10]
+    api = HfApi(hub.url, token=False)
+    tree = api.list_repo_tree(DATASET, recursive=True, revision=hub.commit, repo_type="dataset")
+    theirs = {file.path: file.blob_id for file in tree if hasattr(file, "blob_id")}
+    ours = read_tree_cache(str(cache / "datasets--owner--data"), hub.commit)
+    assert {path: entry.blob_id for path, entry in ours.items()} == theirs
+
+
+def test_a_data_set_that_cannot_be_had_is_explained(hub, read):
+    hub.data = {"README.md": b"", "train.jsonl": texts(1)}
+    hub.is_gated = True
+    assert f"accept its terms at {hub.url}/datasets/{DATASET}" in read(DATASET)
+    assert "no file or folder has this name" in read("dta/train")
+    hub.commit, hub.data = "2" * 40, {"data.py": b""}
+    assert "no loading script" in read(DATASET)
+    hub.commit, hub.data = "3" * 40, {"../train.jsonl": texts(1)}
+    assert "outside its folder" in read(DATASET)
+
+
+def test_what_looks_like_a_path_is_not_sent_to_the_hub(hub, read, tmp_path):
+    (tmp_path / "data").mkdir()
+    for name in ("train", "data/trian", "dta/train.jsonl", "dta/a.parquet", "./a/b", "a/b/c"):
+        assert f"cannot read {name}: No such file" in read(name)
+    assert hub.requests == []

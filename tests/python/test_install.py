@@ -10,6 +10,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from arrow_files import parquet_of
 
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build" / os.getenv("GRADATIM_PRESET", "release")
@@ -74,10 +75,15 @@ def test_the_installed_program_runs(tree, bare_environment):
     assert "train" in run(tree / "bin/gradatim", "--help", env=bare_environment)
 
 
+def test_only_its_own_module_needs_arrow(tree, bare_environment):
+    assert "libarrow" not in run("ldd", tree / "bin/gradatim", env=bare_environment)
+
+
 def test_libraries_come_from_the_tree_or_the_system(tree, bare_environment):
-    listing = run("ldd", tree / "bin/gradatim", env=bare_environment)
+    files = [tree / "bin/gradatim", *tree.glob("lib*/libgradatim_arrow.so")]
+    listing = run("ldd", *files, env=bare_environment)
     libraries = re.findall(r"=> (.+?)(?: \(0x\w+\))?$", listing, re.MULTILINE)
-    assert any("libdnnl" in path for path in libraries)
+    assert all(any(name in path for path in libraries) for name in ("libdnnl", "libparquet"))
     assert [path for path in libraries if not path.startswith((str(tree), "/lib", "/usr"))] == []
 
 
@@ -119,10 +125,13 @@ def test_the_archive_trains_in_an_empty_environment(unpacked, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "gpt2", **sizes}))
     (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
     (tmp_path / "text.txt").write_text("ab" * 20)
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"eos_token": "b"}))
+    (tmp_path / "held-out.parquet").write_bytes(parquet_of(text=["aa"]))
     settings = ["model.name=.", "data.train=text.txt", "train.steps=1", "output=run"]
+    settings.append("data.eval=held-out.parquet")
     run(unpacked / "bin/gradatim", "train", *settings, env={}, cwd=tmp_path)
-    first = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[0])
-    assert first["loss"] == pytest.approx(math.log(2), abs=0.2)
+    last = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[-1])
+    assert [last["loss"], last["eval_loss"]] == pytest.approx([math.log(2)] * 2, abs=0.2)
 
 
 def test_the_archive_never_names_the_environment(unpacked):
@@ -134,7 +143,7 @@ def test_the_archive_never_names_the_environment(unpacked):
 
 def test_the_archive_carries_licences_and_no_mpi(unpacked):
     licences = unpacked / "share/doc/gradatim/third-party"
-    for package in ("llvmdev", "onednn", "openssl", "libstdcxx", "libcublas-dev"):
+    for package in ("llvmdev", "onednn", "openssl", "libstdcxx", "libcublas-dev", "libarrow"):
         assert any(path.is_file() for path in (licences / package).rglob("*"))
     assert (licences / "nvidia-cudnn-frontend/NOTICE").is_file()
     assert list(unpacked.rglob("libmpi*")) == []

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 import small_models
+from arrow_files import parquet_of
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENTS = (ROOT / ".env").resolve()
@@ -27,6 +28,7 @@ print(x.grad.tolist())
 """
 # What the Python tests need beside PyTorch, JAX and NumPy.
 FOR_TESTS = ["pytest-xdist", "expecttest", "torchvision", "transformers", "peft", "lightning"]
+FOR_TESTS += ["pyarrow"]
 CAPTURES = re.compile(r'gradatim\.(training_step|export|scan)\b|backend="gradatim"|from twins ')
 # With the flags of `make test`, the build finds most of its objects in ccache.
 SAME_FLAGS = "--config-settings=cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON"
@@ -132,6 +134,15 @@ def test_the_command_trains(programs, tmp_path):
     run(*command, "output=bound", folder=tmp_path, env=bound)
     threads = {json.loads(file.read_text())["threads"] for file in tmp_path.glob("*/trainer.json")}
     assert len(threads) == 1
+
+
+def test_the_command_reads_parquet_with_an_arrow_of_its_own(programs, package, tmp_path):
+    small_models.save_model(tmp_path / "model", "llama")
+    (tmp_path / "a.parquet").write_bytes(parquet_of(text=["in a table"]))
+    keys = ["model.name=model", "data.train=a.parquet", "data.show=1"]
+    assert "a table" in run(programs / "gradatim", "train", *keys, folder=tmp_path)
+    # So a process that also has pyarrow keeps pyarrow's.
+    assert all("gradatim" in file.name for file in package.rglob("lib*arrow*"))
 
 
 def test_an_exception_of_a_carried_library_is_caught(programs, tmp_path):

@@ -48,8 +48,8 @@ bool is_run_output(const path& entry, const path& output) {
            (has("metrics.jsonl") && (has(".lock") || has("report.html")));
   };
   static const std::regex kWritten(
-      R"((best|checkpoints|model(-step-\d+)?|tensorboard|metrics\.jsonl|report\.html|)"
-      R"((samples|trace|trainer)\.json)(\.[0-9-]+\.tmp)?)");
+      R"((best(\.next)?|checkpoints|model(-step-\d+)?|tensorboard|metrics\.jsonl|report\.html|)"
+      R"((samples|trace|trainer)\.json)(\.[0-9-]+\.tmp|\.partial)?)");
   return entry.extension() == ".gstep" || is_run(entry) ||
          (std::regex_match(entry.filename().string(), kWritten) &&
           is_run(absolute(entry).parent_path()));
@@ -142,15 +142,17 @@ RunData::RunData(const Settings& settings, const hub::ModelSource& source, const
 }
 
 void RunData::choose_files(const Settings& settings) {
-  const auto find = [&](const std::string& list) {
+  const auto find = [&](const std::string& list, data::Use use) {
     const auto is_output = [&](const path& entry) { return is_run_output(entry, settings.output); };
     Sources sources;
     for (const std::string& item : data::split_list(list))
-      sources.push_back(data::find_source(item, is_output, rules_));
+      sources.push_back(data::find_source(item, use, is_output, rules_));
     return sources;
   };
-  const Sources train = find(train_name_);
-  const Sources eval = find(eval_name_);
+  const bool is_eval_given = !eval_name_.empty() || hold_out_.fraction > 0;
+  const Sources train =
+      find(train_name_, is_eval_given ? data::Use::train : data::Use::train_and_eval);
+  const Sources eval = find(eval_name_, data::Use::eval);
   train_files_ = files_of(train);
   eval_files_ = files_of(eval);
   if (rules_ == data::Rules::first) return;
@@ -173,6 +175,7 @@ void RunData::separate(const Sources& train, const Sources& eval) {
   if (without(all, eval_files_).empty()) eval_files_ = held_out_files_of(eval);
   Files valid;
   for (const data::Source& source : train) {
+    add_new(valid, source.valid);
     const Files rest = without(source.files, eval_files_);
     if (!source.folder || rest.empty()) {
       add_new(train_files_, rest);

@@ -14,8 +14,8 @@ inline constexpr const char* kDataRulesSetting = "the rules for reading data";
 // output.
 class RunData {
  public:
-  // `state` is that of the checkpoint, if the run resumes. It lists files, and reads none.
-  // With no data.train, there is only the evaluation data.
+  // `state` is that of the checkpoint, if the run resumes. It lists and downloads files, and reads
+  // none. With no data.train, there is only the evaluation data.
   RunData(const Settings& settings, const hub::ModelSource& source, const RunState& state = {});
 
   data::Rules rules() const { return rules_; }
