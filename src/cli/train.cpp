@@ -59,8 +59,7 @@ void advise(const trainer::Trainer& trainer, const trainer::Settings& settings,
     progress.note("The report is in " + folder.report().string());
   const std::filesystem::path model = findings.better_model.value_or(folder.model());
   progress.note(fmt::format(
-      "To try the model: gradatim generate {}{}{}", for_shell("model.name=" + model.string()),
-      settings.model.quantize == trainer::Quantization::nf4 ? " model.quantize=nf4" : "",
+      "To try the model: gradatim generate {}{}", for_shell("model.name=" + model.string()),
       settings.device.is_gpu() ? " device=" + to_string(settings.device.native) : ""));
 }
 

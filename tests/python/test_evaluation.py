@@ -221,6 +221,13 @@ def test_the_samples_are_those_of_transformers_change_no_bit_and_survive_a_resum
     assert samples("resumed") == samples()
 
 
+def test_a_tight_budget_leaves_the_samples_out():
+    train = [*OVERFIT, "train.steps=1", "train.samples=1"]
+    budget = re.search(r"train.memory_budget=\d+MiB", refusal(*train, "train.memory_budget=1MiB"))
+    assert "no sample answers, since the memory budget" in gradatim(*train, budget[0])[1]
+    assert samples() == []
+
+
 def test_the_report_has_the_data_that_was_cut_before_the_compiler_s_details():
     _, err = gradatim("train", *BASE, "data.length=26", "train.steps=1")
     (cut,) = (line for line in err.splitlines() if line.startswith("Cut "))

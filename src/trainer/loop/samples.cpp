@@ -61,7 +61,7 @@ std::int64_t bytes_of_buffers(nn::ModuleBase& model) {
 
 }  // namespace
 
-Samples::Samples(Run& run, const Job& job)
+Samples::Samples(Run& run, const Job& job, const Note& tell)
     : run_(run), device_(job.own_device(run.settings.device.native)) {
   const Settings& settings = run.settings;
   if (settings.train.samples == 0) return;
@@ -73,18 +73,22 @@ Samples::Samples(Run& run, const Job& job)
         kLeastStepsForSamples);
     return;
   }
+  const auto leave_out = [&](std::string_view cause) {
+    prompts_.clear();
+    samples_.clear();
+    note_ = fmt::format("None, since {}.", cause);
+    tell(fmt::format("The report will have no sample answers, since {}", cause));
+  };
   if (job.options().sharding == Sharding::zero3) {
-    note_ = "None, since under model.sharding=zero3 no rank holds the whole model.";
+    leave_out("under model.sharding=zero3 no rank holds the whole model");
     return;
   }
   tokenizer_.emplace(run.source.for_text());
   pick(run.eval_data ? *run.eval_data : run.data);
   note_ = fmt::format("Greedy answers to prompts from the {} data. After is at the last step.",
                       run.eval_data ? "held-out" : "training");
-  if (settings.device.is_xla || working_bytes() <= run.step->room_beside_state()) return;
-  note_ = "None, since the memory budget has no room to make them.";
-  prompts_.clear();
-  samples_.clear();
+  if (!settings.device.is_xla && working_bytes() > run.step->room_beside_state())
+    leave_out("the memory budget has no room to make them");
 }
 
 void Samples::pick(const data::Dataset& data) {

@@ -10,8 +10,8 @@ namespace gradatim::trainer {
 class Samples {
  public:
   // Picks train.samples prompts, evenly spaced in the held-out data or else in the training data.
-  // If the run gets none, `note` says why. What a checkpoint has of them is taken over.
-  Samples(Run& run, const Job& job);
+  // It takes the earlier answers from the run's state, and tells the user if it cannot make any.
+  Samples(Run& run, const Job& job, const Note& tell);
 
   const std::vector<Sample>& list() const { return samples_; }
   // For the report: where the prompts come from, or why there are none.

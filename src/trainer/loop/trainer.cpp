@@ -32,7 +32,7 @@ Trainer::Trainer(const Settings& settings, Job job, Note note)
     if (!job_.is_first() || is_finished()) return;
     if (run_->keeps_best())
       best_.emplace(folder_, run_->state.evaluations.data_hash, /*goes_on=*/steps_done() > 0);
-    samples_.emplace(*run_, job_);
+    samples_.emplace(*run_, job_, note_);
     log_.emplace(folder_.metrics(), steps_done());
     events_.emplace(folder_.tensorboard(), steps_done());
   });

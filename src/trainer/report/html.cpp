@@ -24,9 +24,10 @@ body { margin: 0 auto; max-width: 72rem; padding: 1rem; background: var(--page);
 h1 { margin: .5rem 0 0; font-size: 1.5rem; }
 h2 { margin: 0; font-size: 1rem; }
 p { margin: .15rem 0 .6rem; color: var(--dim); font-size: .87rem; }
-main, dl { display: grid; gap: .75rem; margin: .75rem 0; }
-main { grid-template-columns: repeat(auto-fit, minmax(min(26rem, 100%), 1fr)); }
-dl { grid-template-columns: repeat(auto-fit, minmax(10.5rem, 1fr)); }
+main, dl { gap: .75rem; margin: .75rem 0; }
+main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(26rem, 100%), 1fr)); }
+dl { display: flex; flex-wrap: wrap; }
+dl div { flex: auto; }
 section, dl div { padding: .8rem 1rem; background: var(--card); border: 1px solid var(--rule);
                   border-radius: 8px; }
 .wide { grid-column: 1 / -1; }
