@@ -132,14 +132,20 @@ def test_a_checkpoint_of_version_1_resumes():
     assert [line["loss"] for line in metrics("v1")] == pytest.approx(expected, rel=1e-5)
 
 
-def test_a_checkpoint_with_no_model_quantize_had_none():
-    files = Path(__file__).parents[1] / "trainer/files"
-    shutil.copytree(files / "lora-v1", "output")
-    keys = [f"model.name={files}/lora-base", f"data.train={files}/run-v1/text.txt", RESUME]
-    keys += ["lora.rank=2", "lora.targets=c_attn", "train.steps=4", "model.quantize=nf4"]
-    message = refusal("train", *keys)
-    assert "frozen weights in another form" in message
-    assert "model.quantize was none, and is now nf4" in message
+def test_a_resume_refuses_a_base_that_is_quantized_otherwise():
+    small_models.save_model(Path("llama"), "llama", hidden_size=64, intermediate_size=64)
+    train = [*TRAIN, "model.name=llama", "lora.rank=2", "train.steps=1", "train.save_every=1"]
+    gradatim(*train)
+    quantized = [*train, RESUME, "model.quantize=nf4"]
+    message = "its frozen weights in another form: model.quantize was none, and is now nf4"
+    assert message in refusal(*quantized)
+
+    # As a release without that key saved it.
+    file = Path("output/trainer.json")
+    state = json.loads(file.read_text())
+    state["settings"].remove(["model.quantize", "none"])
+    file.write_text(json.dumps(state))
+    assert message in refusal(*quantized)
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole():
