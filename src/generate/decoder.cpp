@@ -18,6 +18,7 @@ constexpr std::int64_t kLeastForChunk = 8;
 Decoder::Decoder(nn::CausalLM& model, std::int64_t max_positions, Device device)
     : model_(model),
       max_positions_(max_positions),
+      is_recurrent_(model.is_recurrent()),
       step_([&model](const Tensor& token, const Tensor& at) { return model.decode(token, at); },
             {.record_once = true, .device = device}),
       // With no result, the head is never computed.
@@ -27,9 +28,17 @@ Decoder::Decoder(nn::CausalLM& model, std::int64_t max_positions, Device device)
 std::int64_t Decoder::chunk() const { return std::min(kChunk, capacity_); }
 
 void Decoder::make_room(std::int64_t tokens) {
-  if (tokens <= capacity_) return;
+  // Such a model computes a long text otherwise from its start, and knows it by the cache's size.
+  const std::int64_t short_context = model_.short_context().value_or(max_positions_);
+  const bool is_long = tokens > short_context;
+  if (is_long != (capacity_ > short_context)) {
+    cached_.clear();
+  } else if (tokens <= capacity_) {
+    return;
+  }
   const auto rounded = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(tokens));
-  capacity_ = std::min(std::max(rounded, kLeastCapacity), max_positions_);
+  capacity_ = std::min({std::max(rounded, kLeastCapacity), max_positions_,
+                        is_long ? max_positions_ : short_context});
   model_.resize_cache(/*batch=*/1, capacity_);
 }
 
@@ -49,9 +58,12 @@ std::vector<float> Decoder::logits_after(std::span<const hub::TokenId> text) {
   };
 
   std::int64_t done = std::ranges::mismatch(text, cached_).in1 - text.begin();
+  // A recurrent state cannot go back, nor leave out the padding of a chunk.
+  if (is_recurrent_ && (done < std::ssize(cached_) || done > last)) done = 0;
+  const std::int64_t least = is_recurrent_ ? chunk() : kLeastForChunk;
   // Steps overwrite the cache past the shared prefix, so forget that part even if one fails.
-  cached_.resize(done);
-  for (; last - done >= kLeastForChunk; done += chunk()) prefill(text, done);
+  cached_.resize(is_recurrent_ ? 0 : done);
+  for (; last - done >= least; done += chunk()) prefill(text, done);
   for (; done < last; ++done) step_at(done);
   const Tensor logits = step_at(last);
   cached_.assign(text.begin(), text.end());

@@ -16,7 +16,8 @@ class Decoder {
   Decoder(nn::CausalLM& model, std::int64_t max_positions, Device device = {});
 
   // The logits of the token that follows `text`, which has from 1 to max_positions tokens. A prefix
-  // shared with the previous text is not computed again.
+  // shared with the previous text is not computed again; in a recurrent model, only if it is
+  // the whole of that text.
   std::vector<float> logits_after(std::span<const hub::TokenId> text);
 
   int compilations() const { return step_.report().compilations + prefill_.report().compilations; }
@@ -29,6 +30,7 @@ class Decoder {
 
   nn::CausalLM& model_;
   std::int64_t max_positions_;
+  bool is_recurrent_;
   std::int64_t capacity_ = 0;
   std::vector<hub::TokenId> cached_;
   Step<std::function<Tensor(const Tensor&, const Tensor&)>> step_;

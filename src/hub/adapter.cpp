@@ -5,6 +5,7 @@
 #include <set>
 
 #include "hub/bitsandbytes.h"
+#include "hub/multimodal.h"
 #include "hub/section.h"
 #include "hub/text_file.h"
 #include "nn/linear_layers.h"
@@ -14,6 +15,9 @@ namespace {
 
 namespace fs = std::filesystem;
 using nlohmann::json;
+
+// In the file of weights, this goes before each parameter's path.
+constexpr std::string_view kKeyPrefix = "base_model.model.";
 
 // Keys that we either read, or that do not affect what a trained adapter computes.
 constexpr auto kKnownKeys = std::to_array<std::string_view>({"auto_mapping",
@@ -41,6 +45,7 @@ constexpr auto kKnownKeys = std::to_array<std::string_view>({"auto_mapping",
 void refuse_variants(const Section& file) {
   for (const auto& [key, value] : file.object().items()) {
     if (value.empty() || value == false || std::ranges::count(kKnownKeys, key) > 0) continue;
+    if (key == "exclude_modules" && value == kTowerModules) continue;
     file.reject(key,
                 "Gradatim supports only plain LoRA; use PEFT's merge_and_unload to make a model");
   }
@@ -56,52 +61,64 @@ std::vector<std::string> read_targets(const Section& file) {
   if (targets == "all-linear") return {};
   if (!targets.is_array() || targets.empty() || !std::ranges::all_of(targets, &json::is_string))
     file.reject("target_modules", "must be a list of the layers' names");
-  return targets.get<std::vector<std::string>>();
+  auto names = targets.get<std::vector<std::string>>();
+  for (std::string& name : names) name = name_in_text_model(name).value_or(name);
+  return names;
 }
 
 json to_json(const AdapterConfig& config, nn::ModuleBase& model) {
   const bool is_transposed =
       std::ranges::any_of(nn::linear_layers(model), &nn::LinearLayer::is_transposed);
-  return {{"base_model_name_or_path", config.base},
-          {"bias", "none"},
-          {"fan_in_fan_out", is_transposed},
-          {"inference_mode", true},
-          {"lora_alpha", config.options.alpha.value()},
-          {"lora_dropout", config.options.dropout},
-          {"peft_type", "LORA"},
-          {"r", config.options.rank},
-          {"target_modules", config.options.targets},
-          {"task_type", "CAUSAL_LM"}};
+  json file = {{"base_model_name_or_path", config.base},
+               {"bias", "none"},
+               {"fan_in_fan_out", is_transposed},
+               {"inference_mode", true},
+               {"lora_alpha", config.options.alpha.value()},
+               {"lora_dropout", config.options.dropout},
+               {"peft_type", "LORA"},
+               {"r", config.options.rank},
+               {"target_modules", config.options.targets},
+               {"task_type", "CAUSAL_LM"}};
+  if (!config.is_beside_tower) return file;
+  for (json& target : file["target_modules"]) target = name_beside_tower(target.get<std::string>());
+  file["exclude_modules"] = kTowerModules;
+  return file;
 }
 
-// By the names that PEFT gives them.
 std::map<std::string, Parameter*> adapter_parameters(nn::ModuleBase& model) {
   std::map<std::string, Parameter*> parameters;
   for (const auto& [path, parameter] : model.named_parameters()) {
-    if (!parameter->frozen()) parameters.emplace(kAdapterKeyPrefix + path, parameter);
+    if (!parameter->frozen()) parameters.emplace(path, parameter);
   }
   return parameters;
 }
 
-void check_match(const std::map<std::string, Parameter*>& parameters,
-                 const safetensors::Reader& file) {
+// The name in the file of each parameter, by its path.
+std::map<std::string, std::string> match_names(const std::map<std::string, Parameter*>& parameters,
+                                               const safetensors::Reader& file) {
   const auto mismatch = [&](const std::string& what) {
     fail("{} does not match {} and the base model: {}", file.path().string(), kAdapterConfigFile,
          what);
   };
+  std::map<std::string, std::string> names;
   for (const std::string& name : file.names()) {
-    if (parameters.contains(name)) continue;
-    mismatch(fmt::format("{} has no place there; the names should be like {}", name,
+    if (name.starts_with(kKeyPrefix)) {
+      const std::optional<std::string> path = name_in_text_model(name.substr(kKeyPrefix.size()));
+      if (!path || (parameters.contains(*path) && names.emplace(*path, name).second)) continue;
+    }
+    mismatch(fmt::format("{} has no place there; the names should be like {}{}", name, kKeyPrefix,
                          parameters.begin()->first));
   }
-  for (const auto& [name, parameter] : parameters) {
-    if (!file.contains(name)) mismatch(name + " is missing");
+  for (const auto& [path, parameter] : parameters) {
+    if (!names.contains(path)) mismatch(fmt::format("{}{} is missing", kKeyPrefix, path));
+    const std::string& name = names.at(path);
     const safetensors::TensorInfo stored = file.info(name);
     if (stored.shape == parameter->shape() && is_floating(stored.dtype)) continue;
     mismatch(fmt::format("{} is {}{} and not {}{}", name, to_string(stored.dtype),
                          to_string(stored.shape), to_string(parameter->dtype()),
                          to_string(parameter->shape())));
   }
+  return names;
 }
 
 // Writes each value as f32, and then releases it.
@@ -159,11 +176,17 @@ AdapterConfig read_adapter_config(const fs::path& path) {
            .targets = read_targets(file)}};
 }
 
+std::string adapter_key(const std::string& path, const Companions& companions) {
+  const bool is_beside_tower =
+      json::parse(companions.at(kAdapterConfigFile)).contains("exclude_modules");
+  return std::string(kKeyPrefix) + (is_beside_tower ? name_beside_tower(path) : path);
+}
+
 void load_adapter(nn::ModuleBase& model, const fs::path& weights_file) {
   const safetensors::Reader file(weights_file);
   const std::map<std::string, Parameter*> parameters = adapter_parameters(model);
-  check_match(parameters, file);
-  for (const auto& [name, parameter] : parameters) {
+  for (const auto& [path, name] : match_names(parameters, file)) {
+    Parameter* parameter = parameters.at(path);
     const Tensor stored = from_bytes(file.read(name), file.info(name).dtype, parameter->shape());
     *parameter = evaluate(astype(stored, parameter->dtype()));
   }
@@ -176,7 +199,8 @@ ModelFiles adapter_files(nn::ModuleBase& model, const AdapterConfig& config,
   companions[kAdapterConfigFile] = to_json(config, model).dump(2) + "\n";
   if (nn::has_quantized_layers(model)) companions[kBaseQuantizationFile] = nf4_config_text();
   std::map<std::string, Tensor> values;
-  for (const auto& [name, parameter] : adapter_parameters(model)) values[name] = *parameter;
+  for (const auto& [path, parameter] : adapter_parameters(model))
+    values[adapter_key(path, companions)] = *parameter;
   return files_of(values, kAdapterWeightsFile, std::move(companions));
 }
 

@@ -11,13 +11,13 @@ inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
 inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
 // Beside an adapter that was trained on a quantized base. PEFT has no place to say so.
 inline constexpr const char* kBaseQuantizationFile = "quantization_config.json";
-// In the file of weights, this goes before each parameter's path.
-inline constexpr const char* kAdapterKeyPrefix = "base_model.model.";
 
 struct AdapterConfig {
   // The hub name or the folder of the model that it adapts. Empty if the file names none.
   std::string base;
   nn::LoraOptions options;
+  // For saving: whether transformers loads the base with a vision tower, which has no adapters.
+  bool is_beside_tower = false;
 
   // The options without the targets that name nothing in the model, which PEFT passes over too.
   nn::LoraOptions options_for(nn::ModuleBase& model) const;
@@ -25,6 +25,9 @@ struct AdapterConfig {
 
 // A setting that would change the results is honoured or refused.
 AdapterConfig read_adapter_config(const std::filesystem::path& path);
+
+// The name of a parameter in the weights of an adapter that we save with these files.
+std::string adapter_key(const std::string& path, const Companions& companions);
 
 // Replaces the parameters of the model's adapters. A tensor that is missing, left over or of
 // another shape is an Error, and changes nothing.

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/shape.h"
+#include "hub/multimodal.h"
 #include "hub/section.h"
 
 namespace gradatim::hub {
@@ -102,7 +103,9 @@ QuantizationConfig read_quantization_config(const Section& section) {
   if (!section.has(key)) return {};
   if (!section.at(key).is_array() || !std::ranges::all_of(section.at(key), &json::is_string))
     section.reject(key, "must be a list of modules' names");
-  return {section.at(key).get<std::vector<std::string>>()};
+  auto skipped = section.at(key).get<std::vector<std::string>>();
+  for (std::string& name : skipped) name = name_in_text_model(name).value_or(name);
+  return {skipped};
 }
 
 std::string nf4_config_text() {

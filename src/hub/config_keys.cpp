@@ -50,14 +50,15 @@ bool is_harmless(std::string_view key) {
 }  // namespace
 
 void refuse_unknown_keys(const Section& file) {
-  if (file.is_set("auto_map"))
+  if (file.is_unread("auto_map") && file.is_set("auto_map"))
     file.reject("auto_map", "Gradatim cannot run a model's own Python code");
   file.allow_only("is_causal", {true});
   file.allow_only("loss_type", {"ForCausalLM", "ForCausalLMLoss"});
   file.allow_only("n_special", {0});
   // Features of related architectures, which published files list as off.
-  for (const char* key : {"add_cross_attention", "attention_bias", "bias", "is_encoder_decoder",
-                          "mlp_bias", "tie_encoder_decoder", "use_mrope", "use_sliding_window"}) {
+  for (const char* key :
+       {"add_cross_attention", "attention_bias", "bias", "is_encoder_decoder", "lm_head_bias",
+        "mlp_bias", "tie_encoder_decoder", "use_mrope", "use_sliding_window"}) {
     if (file.is_unread(key)) file.allow_only(key, {false});
   }
   file.refuse_unread(is_harmless);

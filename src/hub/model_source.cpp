@@ -43,12 +43,6 @@ Repository base_of(const Repository& adapter, const AdapterConfig& config) {
   }
 }
 
-// A saved model's weights are in the usual file, whatever its base called them.
-std::string without_weights_name(const std::string& config_text) {
-  auto config = nlohmann::json::parse(config_text);
-  return config.erase("transformers_weights") > 0 ? config.dump(2) + "\n" : config_text;
-}
-
 }  // namespace
 
 ModelSource::ModelSource(const std::string& name, UnknownKeys unknown_keys)
@@ -86,7 +80,7 @@ Companions ModelSource::companions() const {
     }
   }
   if (const auto config = files.find("config.json"); config != files.end())
-    config->second = without_weights_name(config->second);
+    config->second = config_to_save(config->second);
   // config.json may have picked the tokenizer's class, and a saved adapter has no such file.
   std::string& settings = files["tokenizer_config.json"];
   settings = with_tokenizer_class(settings, for_text());

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <memory>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
@@ -27,7 +28,7 @@ class Section {
 
   const json& object() const { return object_; }
   bool has(const std::string& key) const {
-    read_.insert(key);
+    read_->insert(where_ + key);
     return object_.contains(key) && !at(key).is_null();
   }
   // Like has, but an empty list or object counts as absent too.
@@ -41,7 +42,9 @@ class Section {
   Section section(const std::string& key) const {
     static const json empty = json::object();
     if (has(key) && !at(key).is_object()) reject(key, "must be an object");
-    return {has(key) ? at(key) : empty, where_ + key + "."};
+    Section inner(has(key) ? at(key) : empty, where_ + key + ".");
+    inner.read_ = read_;
+    return inner;
   }
 
   std::optional<std::int64_t> integer(const std::string& key, std::int64_t low = 1,
@@ -81,9 +84,9 @@ class Section {
 
   // Counts the keys as read, where other keys leave them with no effect.
   void ignore(std::initializer_list<const char*> keys) const {
-    read_.insert(keys.begin(), keys.end());
+    for (const char* key : keys) read_->insert(where_ + key);
   }
-  bool is_unread(const std::string& key) const { return !read_.contains(key); }
+  bool is_unread(const std::string& key) const { return !read_->contains(where_ + key); }
 
   // Refuses any key that is set, that nothing has asked for and that is not harmless.
   void refuse_unread(bool (*is_harmless)(std::string_view) = nullptr) const {
@@ -98,7 +101,8 @@ class Section {
  private:
   const json& object_;
   std::string where_;
-  mutable std::set<std::string> read_;
+  // Shared with the sections inside this one, which are made anew each time.
+  std::shared_ptr<std::set<std::string>> read_ = std::make_shared<std::set<std::string>>();
 };
 
 // A whole file of a model's settings. One that is missing has no keys.

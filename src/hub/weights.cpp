@@ -7,6 +7,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "hub/model_config.h"
+#include "hub/multimodal.h"
 #include "hub/text_file.h"
 
 namespace gradatim::hub {
@@ -44,9 +45,8 @@ std::optional<Weights> Weights::find(const Repository& repository) {
   if (const auto file =
           names_index ? std::nullopt : repository.find(named.value_or(kWeightsFile))) {
     Weights weights(*file);
-    for (const std::string& name : weights.shards_.emplace_back(*file).names()) {
-      weights.shard_of_.emplace(name, 0);
-    }
+    for (const std::string& name : weights.shards_.emplace_back(*file).names())
+      weights.add(name, 0);
     return weights;
   }
   if (const auto index = repository.find(named.value_or(kIndexFile))) {
@@ -68,6 +68,14 @@ std::optional<Weights> Weights::find(const Repository& repository) {
   return std::nullopt;
 }
 
+void Weights::add(const std::string& stored_name, std::size_t shard) {
+  const std::optional<std::string> name = name_in_text_model(stored_name);
+  if (name && !places_.emplace(*name, Place{shard, stored_name}).second) {
+    fail("{} holds both {} and {}, which are one weight; save the model again", source_.string(),
+         stored_name, place(*name).stored_name);
+  }
+}
+
 void Weights::add_shards(const Repository& repository) {
   nlohmann::json index = read_json(source_);
   const nlohmann::json& files = index["weight_map"];
@@ -82,21 +90,27 @@ void Weights::add_shards(const Repository& repository) {
       fail("{} puts tensor '{}' in {}, which lacks it; download or save the model again",
            source_.string(), name, entry->first);
     }
-    shard_of_.emplace(name, entry->second);
+    add(name, entry->second);
   }
 }
 
 std::vector<std::string> Weights::names() const {
   std::vector<std::string> names;
-  names.reserve(shard_of_.size());
-  for (const auto& [name, shard] : shard_of_) names.push_back(name);
+  names.reserve(places_.size());
+  for (const auto& [name, place] : places_) names.push_back(name);
   return names;
 }
 
-const safetensors::Reader& Weights::shard(const std::string& name) const {
-  const auto found = shard_of_.find(name);
-  if (found == shard_of_.end()) fail("{} has no tensor '{}'", source_.string(), name);
-  return shards_[found->second];
+const Weights::Place& Weights::place(const std::string& name) const {
+  const auto found = places_.find(name);
+  if (found == places_.end()) fail("{} has no tensor '{}'", source_.string(), name);
+  return found->second;
+}
+
+safetensors::TensorInfo Weights::info(const std::string& name) const {
+  safetensors::TensorInfo stored = shards_[place(name).shard].info(place(name).stored_name);
+  stored.name = name;
+  return stored;
 }
 
 std::vector<std::byte> Weights::read(const std::string& name) const {
@@ -107,7 +121,7 @@ std::vector<std::byte> Weights::read(const std::string& name) const {
 
 void Weights::read(const std::string& name, std::span<std::byte> bytes) const {
   constexpr std::size_t kSampleBytes = 4096;
-  shard(name).read(name, bytes);
+  shards_[place(name).shard].read(place(name).stored_name, bytes);
   const std::string_view elements(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   seen_[name] = {hash_bytes(elements), hash_bytes(elements.substr(0, kSampleBytes))};
 }

@@ -21,7 +21,8 @@ struct Fingerprint {
   Hash sampled;
 };
 
-// A model's tensors by name, from model.safetensors or from the shards that its index lists.
+// A text model's tensors by name, from model.safetensors or from the shards that its index lists.
+// If the files hold a vision tower too, the names are those that the text model has by itself.
 class Weights {
  public:
   // Nothing for a folder with no weights at all. Weights in another format are an Error, and so is
@@ -32,9 +33,9 @@ class Weights {
   const std::filesystem::path& source() const { return source_; }
   // Sorted.
   std::vector<std::string> names() const;
-  bool contains(const std::string& name) const { return shard_of_.contains(name); }
+  bool contains(const std::string& name) const { return places_.contains(name); }
 
-  safetensors::TensorInfo info(const std::string& name) const { return shard(name).info(name); }
+  safetensors::TensorInfo info(const std::string& name) const;
   // These fail if the file has changed since it was opened. `bytes` has the tensor's size.
   std::vector<std::byte> read(const std::string& name) const;
   void read(const std::string& name, std::span<std::byte> bytes) const;
@@ -44,12 +45,18 @@ class Weights {
  private:
   explicit Weights(std::filesystem::path source) : source_(std::move(source)) {}
 
-  const safetensors::Reader& shard(const std::string& name) const;
+  struct Place {
+    std::size_t shard = 0;
+    std::string stored_name;
+  };
+
+  const Place& place(const std::string& name) const;
+  void add(const std::string& stored_name, std::size_t shard);
   void add_shards(const Repository& repository);
 
   std::filesystem::path source_;
   std::vector<safetensors::Reader> shards_;
-  std::map<std::string, std::size_t> shard_of_;
+  std::map<std::string, Place> places_;
   // Of the elements of each tensor that has been read.
   mutable std::map<std::string, Fingerprint> seen_;
 };

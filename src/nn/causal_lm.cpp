@@ -26,8 +26,10 @@ TokenLayout packed(const Tensor& positions) {
 // A token sees the places in the cache up to its own. The later ones hold nothing of its text.
 TokenLayout cached(const Tensor& position, std::int64_t length, std::int64_t capacity) {
   const Tensor positions = position + arange(length);
-  return {
-      .positions = positions, .mask = arange(capacity) <= unsqueeze(positions, 1), .cached = true};
+  return {.positions = positions,
+          .mask = arange(capacity) <= unsqueeze(positions, 1),
+          .cached = true,
+          .capacity = capacity};
 }
 
 // Shifting the labels, and not the hidden states, leaves the large operand contiguous.
@@ -93,6 +95,15 @@ void CausalLM::resize_cache(std::int64_t batch, std::int64_t capacity) {
     const Shape shape{batch, cache->heads, capacity, cache->head_dim};
     cache->keys = resized(cache->keys, shape);
     cache->values = resized(cache->values, shape);
+  }
+  for (RecurrentCache* cache : recurrent_caches()) {
+    Shape shape = cache->shape;
+    shape.insert(shape.begin(), batch);
+    if (capacity == 0) {
+      cache->state = Buffer();
+    } else if (!cache->state.defined() || cache->state.size(0) != batch) {
+      cache->state = Buffer(zeros(shape));
+    }
   }
 }
 

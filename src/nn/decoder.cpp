@@ -24,13 +24,22 @@ Tensor look_up(const Embedding& table, const Tensor& indices) {
   return table.weight.frozen() ? widen(rows) : rows;
 }
 
+Linear projection(const TransformerConfig& config, std::int64_t in, std::int64_t out, bool bias) {
+  return {in, out, {.bias = bias, .init_std = config.initializer_range}};
+}
+
 Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value,
-              const TokenLayout& layout, KeyValueCache& cache, double dropout) {
-  const AttentionOptions options{.causal = !layout.cached,
-                                 .mask = layout.mask,
-                                 .dropout = dropout,
-                                 .documents = layout.documents};
+              const TokenLayout& layout, KeyValueCache& cache, AttentionOptions options) {
+  options.causal = !layout.cached;
+  options.mask = layout.mask;
+  options.documents = layout.documents;
+  // A window that hides nothing would only keep the faster kernels out.
+  if (options.window >= (layout.cached ? layout.capacity : key.size(2))) options.window.reset();
   if (!layout.cached) return attention(query, key, value, options);
+
+  if (const std::optional<std::int64_t> window = std::exchange(options.window, std::nullopt))
+    options.mask =
+        options.mask & (arange(layout.capacity) > unsqueeze(layout.positions, 1) - *window);
   write(cache.keys, layout.positions, key);
   write(cache.values, layout.positions, value);
   // The heads that share keys can pass for one token's queries, so that the cache is read once.

@@ -47,7 +47,8 @@ Tensor GPT2Attention::forward(const Tensor& x, const TokenLayout& layout) {
   for (Tensor& part : qkv) {
     part = transpose(reshape(part, {x.size(0), x.size(1), -1, head_dim}), 1, 2);
   }
-  const Tensor heads = attend(qkv[0], qkv[1], qkv[2], layout, cache, training() ? attn_pdrop : 0);
+  const Tensor heads =
+      attend(qkv[0], qkv[1], qkv[2], layout, cache, {.dropout = training() ? attn_pdrop : 0});
   return resid_dropout(c_proj(reshape(transpose(heads, 1, 2), x.shape())));
 }
 

@@ -1,4 +1,5 @@
 #include <gmock/gmock.h>
+#include <gradatim/models.h>
 
 #include <filesystem>
 #include <fstream>
@@ -24,10 +25,14 @@ ModelConfig read_config(const std::string& type, const std::string& entries,
   return read_model_config(file.path, unknown_keys);
 }
 
+nn::LlamaModel llama_of(const std::string& type, const std::string& entries) {
+  return std::move(
+      dynamic_cast<nn::LlamaForCausalLM&>(*make_model(read_config(type, entries))).model);
+}
+
 std::vector<float> frequencies(const std::string& entries) {
-  const auto config =
-      std::get<nn::LlamaConfig>(read_config("llama", R"("head_dim": 4, )" + entries).architecture);
-  return nn::LlamaRotaryEmbedding(config).inv_freq.to_vector<float>();
+  return llama_of("llama", R"("head_dim": 4, "num_hidden_layers": 1, )" + entries)
+      .rotary_emb.inv_freq.to_vector<float>();
 }
 
 TEST(ModelConfig, FindsTheRopeBaseWhereverItIs) {
@@ -60,7 +65,21 @@ TEST(ModelConfig, RefusesByNameWhatItCannotHonour) {
   const std::vector<std::array<std::string, 3>> cases = {
       {"llama", R"("rope_parameters": {"sliding_attention": {"rope_theta": 1e6}})",
        "sliding_attention"},
-      {"llama", R"("rope_scaling": {"rope_type": "yarn", "factor": 2})", "yarn"},
+      {"llama", R"("rope_scaling": {"rope_type": "yarn", "llama_4_scaling_beta": 0.1})",
+       "llama_4_scaling_beta"},
+      {"phi3", R"("rope_scaling": {"type": "longrope", "long_factor": [1]})",
+       "short_factor is missing"},
+      {"phi3", R"("auto_map": {"AutoModelForCausalLM": "own.Model"})", "own Python code"},
+      {"phi3", R"("lm_head_bias": true)", "lm_head_bias"},
+      {"gemma3_text", R"("final_logit_softcapping": 30.0)", "final_logit_softcapping"},
+      {"gemma3_text", R"("use_bidirectional_attention": true)", "use_bidirectional_attention"},
+      {"gemma3_text", R"("sliding_window": null)", "layer 0 slides"},
+      {"gemma3", R"("text_config": {"hidden_size": 0})", "text_config.hidden_size"},
+      {"mistral3", R"("text_config": {"model_type": "ministral3"})", "ministral3"},
+      {"smollm3", R"("no_rope_layers": [1, 0])", "for each layer"},
+      {"qwen3_5_text", R"("attn_output_gate": false)", "attn_output_gate"},
+      {"qwen3_5_text", R"("num_hidden_layers": 1, "layer_types": ["sliding_attention"])",
+       "layer 0"},
       {"llama", R"("rope_scaling": {"type": "dynamic", "factor": 2})", "dynamic"},
       {"llama", R"("rope_scaling": {"factor": 2})", "rope_scaling.rope_type is missing"},
       {"llama", R"("rope_scaling": {"rope_type": "llama3", "factor": 2})",
@@ -72,9 +91,7 @@ TEST(ModelConfig, RefusesByNameWhatItCannotHonour) {
       {"llama", R"("num_hidden_layers": 18446744073709551615)", "num_hidden_layers"},
       {"llama", R"("pad_token_id": 32000)", "pad_token_id"},
       {"llama", R"("architectures": ["LlamaForSequenceClassification"])", "SequenceClassification"},
-      {"qwen2", R"("use_sliding_window": true)", "sliding-window"},
       {"qwen2", R"("layer_types": ["full_attention", "sliding_attention"])", "layer_types"},
-      {"qwen3", R"("use_sliding_window": true)", "sliding-window"},
       {"gpt2", R"("scale_attn_by_inverse_layer_idx": true)", "scale_attn_by_inverse_layer_idx"},
       {"gpt2", R"("attn_pdrop": 2)", "attn_pdrop"},
       {"llama", R"("is_causal": false)", "is_causal"},
@@ -112,6 +129,19 @@ TEST(ModelConfig, AcceptsTheHarmlessKeysOfPublishedModels) {
           "use_sliding_window": false, "layer_types": ["full_attention"])"},
       {"qwen3", R"("attention_bias": false, "max_window_layers": 28, "sliding_window": null,
           "use_sliding_window": false, "rope_scaling": null)"},
+      {"phi3", R"("attention_bias": false, "embd_pdrop": 0.0, "full_attn_mod": 1,
+          "interpolate_factor": 1, "lm_head_bias": false, "mlp_bias": false, "sliding_window": 262144,
+          "original_max_position_embeddings": 4096, "partial_rotary_factor": 0.75,
+          "auto_map": {"AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM", "AutoTokenizer": "a/b"},
+          "rope_scaling": {"type": "su", "short_factor": [1.0], "long_factor": [2.0]})"},
+      {"gemma3_text", R"("_sliding_window_pattern": 6, "attn_logit_softcapping": null,
+          "cache_implementation": "hybrid", "rope_local_base_freq": 10000, "rope_scaling": null,
+          "use_bidirectional_attention": false)"},
+      {"smollm3", R"("max_window_layers": 28, "pretraining_tp": 2, "use_sliding_window": false)"},
+      {"qwen3_5_text", R"("attn_output_gate": true, "full_attention_interval": 4,
+          "mamba_ssm_dtype": "float32", "mlp_only_layers": [], "mtp_num_hidden_layers": 1,
+          "mtp_use_dedicated_embeddings": false, "rope_parameters": {"mrope_interleaved": true,
+          "mrope_section": [11, 11, 10], "rope_type": "default", "partial_rotary_factor": 0.25})"},
       {"gpt2", R"("_num_labels": 1, "id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0},
           "n_ctx": 1024, "n_special": 0, "predict_special_tokens": true, "output_past": true,
           "summary_first_dropout": 0.1, "summary_type": "cls_index", "do_sample": true,
@@ -123,12 +153,29 @@ TEST(ModelConfig, AcceptsTheHarmlessKeysOfPublishedModels) {
   }
 }
 
-TEST(ModelConfig, AcceptsASlidingWindowThatNoLayerUses) {
-  for (const char* entries : {R"("use_sliding_window": false, "sliding_window": 8)",
-                              R"("use_sliding_window": true, "sliding_window": null)",
-                              R"("use_sliding_window": true, "max_window_layers": 32)"}) {
-    EXPECT_TRUE(std::get<nn::LlamaConfig>(read_config("qwen2", entries).architecture).qkv_bias);
+TEST(ModelConfig, GivesAWindowOnlyToTheLayersThatSlide) {
+  const auto windows = [](const std::string& type, const std::string& entries) {
+    std::vector<std::int64_t> all;
+    for (const auto& layer : llama_of(type, R"("num_hidden_layers": 2, )" + entries).layers)
+      all.push_back(layer.self_attn.attn.options.window.value_or(0));
+    return all;
+  };
+  for (const char* entries :
+       {R"("use_sliding_window": false, "sliding_window": 8, "max_window_layers": 0)",
+        R"("use_sliding_window": true, "sliding_window": null, "max_window_layers": 0)",
+        R"("use_sliding_window": true, "max_window_layers": 2)"}) {
+    EXPECT_THAT(windows("qwen2", entries), ElementsAre(0, 0));
   }
+  EXPECT_THAT(windows("qwen3", R"("use_sliding_window": true, "max_window_layers": 1)"),
+              ElementsAre(0, 4096));
+  EXPECT_THAT(windows("mistral", R"("vocab_size": 7)"), ElementsAre(4096, 4096));
+  EXPECT_THAT(windows("mistral", R"("sliding_window": null)"), ElementsAre(0, 0));
+}
+
+TEST(ModelConfig, YarnLengthensTheContext) {
+  const std::string yarn = R"("max_position_embeddings": 32768, "rope_scaling": {"type": "yarn",
+      "factor": 4.0, "original_max_position_embeddings": 32768})";
+  EXPECT_EQ(read_config("qwen3", yarn).max_positions, 131072);
 }
 
 }  // namespace

@@ -200,12 +200,11 @@ void expect_marks_change_nothing(bool is_llama, const std::vector<std::vector<st
 }
 
 TEST(MarkPure, ChangesNothingInLlama) {
-  expect_marks_change_nothing(
-      true,
-      {{"LlamaMLP", "EinsumLinear"},
-       {"LlamaDecoderLayer"},
-       {"LlamaModel", "LlamaDecoderLayer", "LlamaRotaryEmbedding", "Linear"}},
-      "model.layers.1.mlp.up_proj");
+  expect_marks_change_nothing(true,
+                              {{"LlamaMLP", "EinsumLinear"},
+                               {"LlamaDecoderLayer"},
+                               {"LlamaModel", "LlamaDecoderLayer", "RotaryEmbedding", "Linear"}},
+                              "model.layers.1.mlp.up_proj");
 }
 
 TEST(MarkPure, ChangesNothingInGPT2) {

@@ -19,16 +19,19 @@ struct TokenLayout {
   // In packed rows, the document of each token, as `attention` takes it. It says the same as
   // `mask`, in far less memory.
   Tensor documents;
+  // If `cached`, how many tokens the cache has room for.
+  std::int64_t capacity = 0;
 
   // For layers that read `documents`, and so need no mask beside them.
   TokenLayout compact() const {
-    return {positions, documents.defined() ? Tensor() : mask, cached, documents};
+    return {positions, documents.defined() ? Tensor() : mask, cached, documents, capacity};
   }
   void fields(auto& visit) {
     visit("positions", positions);
     visit("mask", mask);
     visit("cached", cached);
     visit("documents", documents);
+    visit("capacity", capacity);
   }
 };
 
@@ -43,6 +46,18 @@ struct KeyValueCache {
     visit("head_dim", head_dim);
     visit("keys", keys);
     visit("values", values);
+  }
+};
+
+// What a recurrent layer remembers instead, in a size that does not grow with the text.
+struct RecurrentCache {
+  // Of one row.
+  Shape shape;
+  // [batch, shape...], or undefined until `CausalLM::resize_cache` makes it.
+  Buffer state;
+  void fields(auto& visit) {
+    visit("shape", shape);
+    visit("state", state);
   }
 };
 
@@ -72,6 +87,12 @@ class CausalLM : public ModuleBase {
   // of rank 0, so one program serves for all. Since they write state, the layers may not be pure.
   Tensor decode(const Input& tokens, const Tensor& position);
 
+  // A recurrent model cannot go back: each `decode` starts at 0, or where the last one ended.
+  bool is_recurrent() { return !recurrent_caches().empty(); }
+  // Set if a text of more tokens than this is computed otherwise from its start, as with longrope.
+  // `decode` takes the cache's capacity for the text's length.
+  virtual std::optional<std::int64_t> short_context() const { return {}; }
+
  private:
   // tokens[batch, length] to [batch, length, width].
   virtual Tensor hidden_states(const Tensor& tokens) = 0;
@@ -81,6 +102,7 @@ class CausalLM : public ModuleBase {
   virtual Tensor head() const = 0;
   // Those of all the layers. A model that has none cannot decode.
   virtual std::vector<KeyValueCache*> caches() { return {}; }
+  virtual std::vector<RecurrentCache*> recurrent_caches() { return {}; }
 
   Tensor hidden_states_of_rows(const Tensor& tokens, const Tensor& positions);
 };

@@ -22,8 +22,8 @@ void consolidate(const std::filesystem::path& checkpoint, const std::filesystem:
     const TensorSpec& spec = entry.spec;
     if (spec.kind != TensorKind::parameter) continue;
     weights.push_back(&entry);
-    files.tensors.push_back(
-        {(is_adapter ? hub::kAdapterKeyPrefix : "") + spec.name, spec.dtype, spec.shape});
+    files.tensors.push_back({is_adapter ? hub::adapter_key(spec.name, files.companions) : spec.name,
+                             spec.dtype, spec.shape});
   }
   files.source = [&](std::size_t i, std::span<std::byte> bytes) {
     reader.read(*weights[i], 0, bytes);

@@ -81,11 +81,10 @@ std::vector<std::string> layer_classes(nn::CausalLM& model) {
   return names;
 }
 
-std::unique_ptr<nn::CausalLM> model_for(const Settings& settings, hub::ModelConfig config) {
-  if (settings.model.dropout) config.set_dropout(*settings.model.dropout);
-  std::visit([&](auto& of) { of.scan_layers = settings.model.scan_layers; }, config.architecture);
+std::unique_ptr<nn::CausalLM> model_for(const Settings& settings, const hub::ModelConfig& config) {
   manual_seed(settings.train.seed);
-  std::unique_ptr<nn::CausalLM> model = hub::make_model(config);
+  std::unique_ptr<nn::CausalLM> model =
+      config.make({.dropout = settings.model.dropout, .scan_layers = settings.model.scan_layers});
   nn::mark_pure_modules(*model, settings.model.pure_modules.value_or(layer_classes(*model)));
   nn::mark_checkpointed_modules(*model, settings.model.checkpoint_modules);
   return model;

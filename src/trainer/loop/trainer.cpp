@@ -208,7 +208,9 @@ bool Trainer::is_checkpoint_due() const {
 hub::ModelFiles Trainer::trained_files() {
   nn::CausalLM& model = run_->learner.model();
   const std::optional<nn::LoraOptions>& lora = run_->learner.lora();
-  return lora ? hub::adapter_files(model, {base_name_, *lora}, run_->companions)
+  return lora ? hub::adapter_files(model,
+                                   {base_name_, *lora, run_->learner.config().loads_with_tower},
+                                   run_->companions)
               : hub::model_files(model, run_->companions);
 }
 
