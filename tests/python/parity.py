@@ -34,7 +34,7 @@ class Run:
     weight_decay: float = 0.01
 
 
-def train_with_gradatim(run: Run, output: Path) -> list[dict[str, float]]:
+def train_with_gradatim(run: Run, output: Path, *more_keys: str) -> list[dict[str, float]]:
     keys = {
         "model.name": run.model,
         "model.dropout": 0,
@@ -50,7 +50,8 @@ def train_with_gradatim(run: Run, output: Path) -> list[dict[str, float]]:
         "optimizer.weight_decay": run.weight_decay,
         "output": output,
     }
-    subprocess.run(["gradatim", "train", *(f"{k}={v}" for k, v in keys.items())], check=True)
+    arguments = [*(f"{k}={v}" for k, v in keys.items()), *more_keys]
+    subprocess.run(["gradatim", "train", *arguments], check=True)
     return [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
 
 

@@ -28,7 +28,36 @@ LLAMA = {
     "max_position_embeddings": POSITIONS,
 }
 GPT2 = {"n_embd": 36, "n_layer": 2, "n_head": 3, "n_positions": POSITIONS}
-SIZES = {"llama": LLAMA, "qwen2": LLAMA, "qwen3": LLAMA | {"head_dim": 14}, "gpt2": GPT2}
+# Windows are shorter than the sequences, and neighbouring layers both agree and differ.
+LOCAL_AND_GLOBAL = {
+    "num_hidden_layers": 3,
+    "sliding_window": 9,
+    "layer_types": ["sliding_attention", "sliding_attention", "full_attention"],
+}
+DELTA_NET = {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "linear_attention", "full_attention"],
+    "head_dim": 16,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 10,
+    "linear_value_head_dim": 6,
+    # A head's first output is a multiple of one dot product, and is then normalized. With the usual
+    # eps that is almost a step function, and transformers in f32 parts from itself in f64.
+    "rms_norm_eps": 1e-2,
+}
+SIZES = {
+    "llama": LLAMA,
+    "qwen2": LLAMA,
+    "qwen3": LLAMA | {"head_dim": 14},
+    "gpt2": GPT2,
+    "mistral": LLAMA | {"sliding_window": 9},
+    "ministral": LLAMA | LOCAL_AND_GLOBAL | {"head_dim": 12},
+    "smollm3": LLAMA | {"no_rope_layer_interval": 2, "pad_token_id": None},
+    "phi3": LLAMA | {"pad_token_id": None},
+    "gemma3_text": LLAMA | LOCAL_AND_GLOBAL | {"head_dim": 16, "query_pre_attn_scalar": 9},
+    "qwen3_5_text": LLAMA | DELTA_NET,
+}
 
 
 def make_text(words: int = 150) -> str:
@@ -62,6 +91,17 @@ def save_tokenizer(folder: Path) -> None:
     ).save_pretrained(folder)
 
 
+def roughened(model: torch.nn.Module) -> torch.nn.Module:
+    """As they start, biases are zero and attention is flat, which would hide mistakes in either."""
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            parameter += 0.15 * torch.randn_like(parameter)
+            # Most of a new DeltaNet's heads forget within a token or two.
+            if name.endswith("A_log"):
+                parameter -= 6 * torch.linspace(0, 1, len(parameter))
+    return model
+
+
 def save_model(
     folder: Path,
     kind: str,
@@ -74,11 +114,7 @@ def save_model(
     model = AutoModelForCausalLM.from_config(
         AutoConfig.for_model(kind, **(tokens | SIZES[kind] | settings))
     )
-    # As they start, biases are zero and attention is flat, which would hide mistakes in either.
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter += 0.15 * torch.randn_like(parameter)
-    model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
+    roughened(model).to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
     save_tokenizer(folder)
     return folder
 
