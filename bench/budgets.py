@@ -35,14 +35,19 @@ class Training:
 def write_inputs(folder: Path, w: Llama) -> list[str]:
     """A model with random weights and a text of random letters. Returns the keys that name them."""
     write_config(folder, w)
+    return write_text(folder, w.length)
+
+
+def write_text(folder: Path, length: int) -> list[str]:
+    """And a tokenizer that makes a token of each letter."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.save(str(folder / "tokenizer.json"))
     text = folder / "text.txt"
-    text.write_text("".join(random.Random(0).choices(string.ascii_lowercase + " ", k=8 * w.length)))
-    return [f"model.name={folder}", f"data.train={text}", f"data.length={w.length}"]
+    text.write_text("".join(random.Random(0).choices(string.ascii_lowercase + " ", k=8 * length)))
+    return [f"model.name={folder}", f"data.train={text}", f"data.length={length}"]
 
 
 def explain(keys: list[str]) -> Any:
