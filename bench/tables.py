@@ -41,8 +41,8 @@ def make_rows(count: int) -> pa.Table:
     words = ["".join(draw.choices(string.ascii_lowercase, k=5)) for _ in range(2000)]
     return pa.table(
         {
-            name: [" ".join(draw.choices(words, k=80)) for _ in range(count)]
-            for name in ("prompt", "completion")
+            name: [" ".join(draw.choices(words, k=length)) for _ in range(count)]
+            for name, length in (("prompt", 8), ("completion", 160))
         }
     )
 

@@ -11,6 +11,7 @@ link itself is not possible, since oneDNN comes only as a shared library that ne
 """
 
 import argparse
+import itertools
 import subprocess
 import tempfile
 from pathlib import Path
@@ -37,10 +38,12 @@ def exports(file: Path) -> set[str]:
 
 def rename_symbols(carried: dict[str, Path], ours: list[Path]) -> None:
     """Renames what the C++ libraries define, and the standard templates that our files export."""
-    libraries = [
-        file for name, file in carried.items() if name == CXX_RUNTIME or CXX_RUNTIME in needed(file)
-    ]
-    names = {name for file in libraries for name in exports(file)}
+    names: set[str] = set()
+    for name in carried.keys() - SHARED:
+        file = carried[name]
+        # Some of Abseil's libraries are C++, and yet need no C++ runtime.
+        is_cxx = name == CXX_RUNTIME or CXX_RUNTIME in needed(file)
+        names |= {symbol for symbol in exports(file) if is_cxx or symbol[:2] == "_Z"}
     for file in ours:
         names |= {name for name in exports(file) if name[:2] == "_Z" and "8gradatim" not in name}
     with tempfile.NamedTemporaryFile("w") as table:
@@ -54,9 +57,10 @@ def rename_symbols(carried: dict[str, Path], ours: list[Path]) -> None:
 def rename_libraries(carried: dict[str, Path], ours: list[Path]) -> None:
     names = {name: name.replace(".so", "-gradatim.so", 1) for name in carried.keys() - SHARED}
     for file in [*carried.values(), *ours]:
-        for name in needed(file):
-            if name in names:
-                patchelf(file, "--replace-needed", name, names[name])
+        # In one call, since each rewrites the file.
+        changes = [("--replace-needed", old, names[old]) for old in needed(file) if old in names]
+        if changes:
+            patchelf(file, *itertools.chain(*changes))
     for name, file in carried.items():
         soname = names.get(name, name)
         patchelf(file, "--set-soname", soname, "--set-rpath", "$ORIGIN")
