@@ -79,6 +79,14 @@ def test_only_its_own_module_needs_arrow(tree, bare_environment):
     assert "libarrow" not in run("ldd", tree / "bin/gradatim", env=bare_environment)
 
 
+def test_arrow_is_a_component_that_a_tree_can_do_without(tmp_path):
+    """As the archive for checking a GPU does."""
+    run("cmake", "--install", BUILD, "--prefix", tmp_path / "tree", "--component", "Unspecified")
+    assert "train" in run(tmp_path / "tree/bin/gradatim", "--help", env={})
+    assert list(tmp_path.rglob("*arrow*")) == []
+    shutil.rmtree(tmp_path / "tree")
+
+
 def test_libraries_come_from_the_tree_or_the_system(tree, bare_environment):
     files = [tree / "bin/gradatim", *tree.glob("lib*/libgradatim_arrow.so")]
     listing = run("ldd", *files, env=bare_environment)
