@@ -17,8 +17,11 @@ std::string without_space(std::string_view text) {
 // Trimming a reply, or laying out its thoughts afresh, loses nothing. Its opening tag may lie in
 // the generation prompt.
 bool is_shortened(std::string_view text, const hub::Reply& reply, std::string_view content) {
-  const std::string whole = without_space(content);
   const std::string_view printed = text.substr(reply.begin, reply.content_end - reply.begin);
+  if (printed.ends_with(content)) return false;
+  const std::string whole = without_space(content);
+  if (reply.has_tool_calls)
+    return without_space(text.substr(0, reply.content_end)).find(whole) == std::string::npos;
   return without_space(printed).size() < whole.size() &&
          !without_space(text.substr(0, reply.content_end)).ends_with(whole);
 }
@@ -58,19 +61,21 @@ ChatText write_chat(const hub::ChatTemplate& chat_template, const Chat& chat, Ru
   std::vector<std::size_t> learned;
   for (std::size_t i = 0; i < messages.size(); ++i) {
     if (messages[i].role == "assistant" && !chat.context.contains(i) &&
-        !hub::trim_start(messages[i].content).empty())
+        (hub::has_tool_calls(messages[i]) || !hub::trim_start(messages[i].content).empty()))
       learned.push_back(i);
   }
   if (learned.empty()) return {};
 
   std::string text = chat_template.render(messages, /*add_generation_prompt=*/false);
+  ChatText written{.text = text};
   const auto find_whole = [&](std::size_t index) {
     const hub::Reply reply = hub::find_reply(chat_template, messages, index, text);
     const bool is_whole =
         rules == Rules::first || !is_shortened(text, reply, messages[index].content);
-    return is_whole ? std::optional(reply) : std::nullopt;
+    // Some templates print no text beside calls, which are learned all the same.
+    written.has_shortened_reply |= !is_whole && reply.has_tool_calls;
+    return is_whole || reply.has_tool_calls ? std::optional(reply) : std::nullopt;
   };
-  ChatText written{.text = text};
   std::optional<hub::Reply> last = find_whole(learned.back());
   if (!last) {
     messages = messages.first(learned.back() + 1);

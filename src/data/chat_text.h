@@ -11,7 +11,7 @@ struct ChatText {
   std::string text;
   // In order. With none, there is no text either.
   std::vector<hub::Reply> replies;
-  // Whether a reply is left as context because the template prints only part of it.
+  // Whether the template prints only part of some reply. That is context, unless it calls tools.
   bool has_shortened_reply = false;
 };
 

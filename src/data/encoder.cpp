@@ -3,12 +3,15 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "data/chat_forms.h"
+#include "data/token_offsets.h"
 #include "hub/named_tokens.h"
 #include "hub/tokenizer/unicode.h"
 
 namespace gradatim::data {
 namespace {
 
+using hub::OrderedJson;
 using hub::SpecialTokens;
 using hub::TokenId;
 
@@ -18,21 +21,12 @@ bool is_special(TokenId id, const hub::Tokenizer& tokenizer) {
   return tokenizer.decode({&id, 1}, SpecialTokens::omit).empty();
 }
 
-// For an offset in a text: how many tokens end at or before it, and how many start before it.
-struct Boundary {
-  std::int64_t ended, started;
-};
-
-// Locates the end of a prefix among the tokens of the whole text. The prefix's own tokens may
-// differ from those near its end, so the last few are matched by byte length.
-Boundary find_boundary(std::span<const TokenId> start, std::span<const TokenId> whole,
-                       const hub::Tokenizer& tokenizer) {
-  std::int64_t count = std::ranges::mismatch(start, whole).in1 - start.begin();
-  std::int64_t bytes = std::ssize(tokenizer.decode(start.subspan(count), SpecialTokens::omit));
-  while (bytes > 0 && count < std::ssize(whole)) {
-    bytes -= std::ssize(tokenizer.decode(whole.subspan(count++, 1)));
-  }
-  return {bytes < 0 ? count - 1 : count, count};
+// What a prompt needs to be written as this chat's was. Tools are the caller's to offer.
+nlohmann::json prompt_variables(const Chat& chat) {
+  if (!chat.variables.contains(kToolsField)) return chat.variables;
+  OrderedJson rest = chat.variables;
+  rest.erase(kToolsField);
+  return rest.empty() ? nlohmann::json() : nlohmann::json(rest);
 }
 
 // Every chat may bring new names, and each costs a rendering.
@@ -93,48 +87,46 @@ Encoder::Example Encoder::encode_instruction(const Instruction& record, std::int
     return {encode_completion(hub::alpaca_prompt(record.instruction, record.input), record.output,
                               hub::PromptFormat::alpaca)};
   }
-  const std::string request =
-      is_blank(record.input) ? record.instruction : record.instruction + "\n\n" + record.input;
-  return encode_chat({.messages = {{"user", request}, {"assistant", record.output}}}, length);
+  return encode_chat(as_chat(record), length);
 }
 
-Encoder::Example Encoder::encode_chat(const Chat& chat, std::int64_t length) {
+Encoder::Example Encoder::encode_chat(const Chat& given, std::int64_t length) {
   if (!chat_template()) {
     fail(
         "the model '{}' has no chat template; take its instruct version, put a "
         "chat_template.jinja in its folder, or write 'prompt' and 'completion' as strings",
         repository_.name());
   }
-  const ChatText written = write_chat(chat_template_->with(chat.variables), chat, rules_);
+  const hub::ChatTemplate& unbound = template_for(given);
+  const hub::ChatTemplate bound = unbound.with(given.variables);
+  const Chat chat = fit_to_template(given, bound);
+  const ChatText written = write_chat(bound, chat, rules_);
   if (written.replies.empty()) return {};
-  if (prompting_.format != hub::PromptFormat::chat) prompting_.variables = chat.variables;
-  if (prompting_.variables != chat.variables) prompting_.variables = nullptr;
+  const nlohmann::json variables = prompt_variables(chat);
+  if (prompting_.format != hub::PromptFormat::chat) prompting_.variables = variables;
+  if (prompting_.variables != variables) prompting_.variables = nullptr;
   note_format(hub::PromptFormat::chat);
-  note_fields(chat);
+  note_fields(unbound, chat);
 
-  const std::string& text = written.text;
   Sequence sequence;
-  sequence.append(tokenizer_.encode(text, SpecialTokens::omit), Role::context);
-  const auto boundary_at = [&](std::size_t offset) {
-    if (offset == text.size()) return Boundary{sequence.size(), sequence.size()};
-    const std::string_view start = std::string_view(text).substr(0, offset);
-    return find_boundary(tokenizer_.encode(start, SpecialTokens::omit), sequence.tokens,
-                         tokenizer_);
-  };
+  sequence.append(tokenizer_.encode(written.text, SpecialTokens::omit), Role::context);
+  const TokenOffsets offsets(written.text, sequence.tokens, tokenizer_, rules_);
   bool ends_in_text = false;
   std::int64_t begin = 0;
   for (const hub::Reply& reply : written.replies) {
     // Replies past `length` are cut, but the last still shows how the template ends one.
     const bool is_last = &reply == &written.replies.back();
     if (begin >= length && !is_last) continue;
-    begin = boundary_at(reply.begin).ended;
+    begin = offsets.boundary_at(reply.begin).ended;
     // Generation stops at the end marker, so a newline after it is not a target.
-    const std::int64_t content_end = boundary_at(reply.content_end).started;
-    const std::int64_t end = boundary_at(reply.end).started;
+    const std::int64_t content_end = offsets.boundary_at(reply.content_end).started;
+    const std::int64_t end = offsets.boundary_at(reply.end).started;
     if (is_last) {
-      ends_in_text =
-          note_end(written, std::span(sequence.tokens)
-                                .subspan(content_end, std::max(end, content_end) - content_end));
+      // Calls may end with a marker of their own, and then have no other closing.
+      const std::int64_t closing =
+          content_end - (reply.has_tool_calls && content_end >= end ? 1 : 0);
+      ends_in_text = note_end(
+          written, std::span(sequence.tokens).subspan(closing, std::max(end, closing) - closing));
     }
     for (std::int64_t i = begin; i < end; ++i) {
       sequence.roles[i] = Role::target;
@@ -164,9 +156,10 @@ bool Encoder::note_end(const ChatText& chat, std::span<const TokenId> closing_to
   if (chat.replies.back().end < text.size()) return false;
   std::string_view marker = text.substr(chat.replies.back().content_end);
   if (!is_blank(marker)) marker = hub::trim_start(hub::trim_end(marker));
-  for (const auto& [begin, content_end, end] : chat.replies) {
+  for (const hub::Reply& reply : chat.replies) {
     has_plain_end_in_reply_ |=
-        text.substr(begin, content_end - begin).find(marker) != std::string_view::npos;
+        text.substr(reply.begin, reply.content_end - reply.begin).find(marker) !=
+        std::string_view::npos;
   }
   if (has_plain_end_in_reply_ && rules_ != Rules::first)
     prompting_.end_tokens.insert(require_eos());
@@ -189,10 +182,11 @@ hub::Prompting Encoder::prompting() const {
 }
 
 // Renders the chat without each field that is not yet known to matter.
-void Encoder::note_fields(const Chat& chat) {
+void Encoder::note_fields(const hub::ChatTemplate& chat_template, const Chat& chat) {
   std::set<std::string> names;
-  const auto add_names = [&](const nlohmann::json& object) {
+  const auto add_names = [&](const OrderedJson& object) {
     for (const auto& [name, value] : object.items()) {
+      if (name == hub::kContentField || name == hub::kToolCallsField) continue;
       if (is_field_used_.size() < kMaxFieldsTried) is_field_used_.try_emplace(name, false);
       const auto known = is_field_used_.find(name);
       if (known != is_field_used_.end() && !known->second) names.insert(name);
@@ -202,10 +196,11 @@ void Encoder::note_fields(const Chat& chat) {
   for (const hub::Message& message : chat.messages) add_names(message.fields);
 
   const auto printed = [&](const Chat& of) {
-    const hub::ChatTemplate bound = chat_template_->with(of.variables);
+    const hub::ChatTemplate bound = chat_template.with(of.variables);
     return bound.render(of.messages, /*add_generation_prompt=*/false) +
            bound.render(of.messages, /*add_generation_prompt=*/true);
   };
+  std::optional<std::string> whole;
   for (const std::string& name : names) {
     Chat without = chat;
     if (without.variables.contains(name)) without.variables.erase(name);
@@ -213,7 +208,8 @@ void Encoder::note_fields(const Chat& chat) {
       if (message.fields.contains(name)) message.fields.erase(name);
     }
     try {
-      is_field_used_[name] = printed(without) != printed(chat);
+      if (!whole) whole = printed(chat);
+      is_field_used_[name] = printed(without) != *whole;
     } catch (const Error&) {
       is_field_used_[name] = true;  // The template cannot do without it.
     }
@@ -236,6 +232,14 @@ const std::optional<hub::ChatTemplate>& Encoder::chat_template() {
   }
   sought_template_ = true;
   return chat_template_;
+}
+
+const hub::ChatTemplate& Encoder::template_for(const Chat& chat) {
+  if (!chat.variables.contains(kToolsField) || chat.variables[kToolsField].empty())
+    return *chat_template_;
+  if (!tool_template_)
+    tool_template_ = hub::ChatTemplate::find_for_tools(repository_, now_).value_or(*chat_template_);
+  return *tool_template_;
 }
 
 }  // namespace gradatim::data

@@ -49,13 +49,15 @@ class Encoder {
   Sequence encode_completion(const std::string& prompt, const std::string& completion,
                              std::optional<hub::PromptFormat> format);
   Example encode_instruction(const Instruction& record, std::int64_t length);
-  Example encode_chat(const Chat& chat, std::int64_t length);
+  Example encode_chat(const Chat& given, std::int64_t length);
   void note_format(hub::PromptFormat format);
   bool note_end(const ChatText& chat, std::span<const hub::TokenId> closing_tokens);
-  void note_fields(const Chat& chat);
+  void note_fields(const hub::ChatTemplate& chat_template, const Chat& chat);
   std::vector<hub::TokenId> encode_text(std::string_view text) const;
   // Read on first use, so that an unsupported template is an error only for chat data.
   const std::optional<hub::ChatTemplate>& chat_template();
+  // For a model that has a template: that, or the one that it keeps for tools.
+  const hub::ChatTemplate& template_for(const Chat& chat);
 
   hub::Repository repository_;
   std::time_t now_;
@@ -63,7 +65,7 @@ class Encoder {
   hub::Tokenizer tokenizer_;
   std::optional<hub::TokenId> bos_, eos_;
   bool sought_template_ = false;
-  std::optional<hub::ChatTemplate> chat_template_;
+  std::optional<hub::ChatTemplate> chat_template_, tool_template_;
   hub::Prompting prompting_;
   // End markers that are no special token. They mark nothing if a reply holds one too.
   hub::Prompting plain_ends_;

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "hub/tokenizer/unicode.h"
@@ -55,6 +54,13 @@ const OrderedJson* Fields::find(std::string_view name) const {
   return found;
 }
 
+const char* Fields::first_of(std::span<const char* const> names) const {
+  auto found = std::ranges::find_if(names, [&](const char* name) { return find(name) != nullptr; });
+  if (found == names.end())
+    found = std::ranges::find_if(names, [&](const char* name) { return lists(name); });
+  return found == names.end() ? nullptr : *found;
+}
+
 const OrderedJson* Fields::take(std::string_view name) {
   for (Field& field : fields_) field.is_taken |= field.name == name;
   return find(name);
@@ -73,7 +79,7 @@ std::string Fields::require_text(std::string_view name) {
     // Parsing has lost how a fraction was spelled: 1.50 is now 1.5.
     fail("'{}' must be a string, not a JSON {}{}", name, value.type_name(),
          value.is_number()   ? "; put it in quotes"
-         : value.is_object() ? "; from pandas, save the table with orient='records'"
+         : value.is_object() ? "; write it as text"
                              : "; join its parts into one");
   }
   return value;

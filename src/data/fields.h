@@ -1,13 +1,14 @@
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "hub/message.h"
+
 namespace gradatim::data {
 
-// A record keeps the order of its keys, since templates print tools and their arguments in it.
-using OrderedJson = nlohmann::ordered_json;
+using hub::OrderedJson;
 
 // A field's or a role's name, trimmed and in lower case.
 std::string plain_name(std::string_view name);
@@ -35,6 +36,8 @@ class Fields {
   // Whether the field is there, if only as null.
   bool lists(std::string_view name) const;
   const OrderedJson* find(std::string_view name) const;
+  // The first of the names that is there and not null, or else is listed; or else nothing.
+  const char* first_of(std::span<const char* const> names) const;
   const OrderedJson* take(std::string_view name);
   // These fail if the field is absent. A whole number or a boolean is read as JSON spells it.
   const OrderedJson& require(std::string_view name);

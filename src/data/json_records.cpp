@@ -2,12 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <nlohmann/json.hpp>
+#include <regex>
 
 #include "base/error.h"
 #include "data/errors.h"
-#include "hub/text_file.h"
 
 namespace gradatim::data {
 namespace {
@@ -18,18 +16,18 @@ void skip_space(TextStream& stream) {
 
 // Takes an object up to its closing brace, without parsing it. It stops early at invalid JSON, and
 // leaves the error to the parser.
-std::string take_object(TextStream& stream) {
+void take_object(TextStream& stream, std::string& text) {
   const std::int64_t line = stream.line();
   if (stream.peek() != '{') {
     fail_at(stream.name(), line, "a record must be a JSON object, which starts with '{'");
   }
-  std::string text;
   int depth = 0;
   bool in_string = false;
   bool escaped = false;
   do {
     if (text.size() == kMaxRecordBytes) fail_too_long(stream.name(), line);
-    const char c = text.append(1, stream.take()).back();
+    const char c = stream.take();
+    text += c;
     if (in_string) {
       if (c == '\n') break;
       in_string = escaped || c != '"';
@@ -40,14 +38,33 @@ std::string take_object(TextStream& stream) {
       if (c == '}' || c == ']') --depth;
     }
   } while (depth > 0 && stream.peek() != TextStream::kEnd);
-  return text;
+}
+
+// By default pandas writes one object for a whole table: {"prompt":{"0":"a","1":"b"},...}.
+void refuse_columns(const TextStream& stream, std::int64_t line, const std::string& text) {
+  static const std::regex kColumn(R"(^\{\s*"[^"]*"\s*:\s*\{\s*"\d+"\s*:)");
+  if (!std::regex_search(text.substr(0, 200), kColumn)) return;
+  fail_at(stream.name(), line,
+          "the file holds a table column by column, as pandas saves it by default; save it with "
+          "to_json(path, orient='records', lines=True), or with to_parquet(path)");
+}
+
+Record take_record(TextStream& stream, RecordParser& parser) {
+  const std::int64_t line = stream.line();
+  std::string text;
+  try {
+    take_object(stream, text);
+    return at_place(stream.name(), line,
+                    [&] { return parser.parse(parse_ordered_json(text, line)); });
+  } catch (const Error&) {
+    if (line == 1) refuse_columns(stream, line, text);
+    throw;
+  }
 }
 
 void read_object(TextStream& stream, RecordParser& parser, const RecordVisitor& visit) {
   const std::int64_t line = stream.line();
-  const std::string text = take_object(stream);
-  visit(at_place(stream.name(), line, [&] { return parser.parse(parse_ordered_json(text, line)); }),
-        line);
+  visit(take_record(stream, parser), line);
   skip_space(stream);
 }
 
@@ -73,30 +90,6 @@ void read_array(TextStream& stream, RecordParser& parser, const RecordVisitor& v
 }
 
 }  // namespace
-
-OrderedJson parse_ordered_json(std::string_view text, std::int64_t line) {
-  const auto check_depth = [](int depth, OrderedJson::parse_event_t event, const OrderedJson&) {
-    const bool opens = event == OrderedJson::parse_event_t::object_start ||
-                       event == OrderedJson::parse_event_t::array_start;
-    if (opens && depth >= hub::kMaxJsonDepth) {
-      fail("the record nests more than {} levels deep; flatten it", hub::kMaxJsonDepth);
-    }
-    return true;
-  };
-  try {
-    return OrderedJson::parse(text, check_depth);
-  } catch (const OrderedJson::parse_error& error) {
-    // The parser's message counts lines from the record's start, and may quote a huge excerpt.
-    std::string_view cause = error.what();
-    cause.remove_prefix(cause.find(": ") + 2);
-    const std::int64_t below = std::ranges::count(text.substr(0, error.byte - 1), '\n');
-    fail("the record is not valid JSON{}: {}",
-         below > 0 ? fmt::format(" at line {}", line + below) : "",
-         cause.substr(0, cause.find("; last read")));
-  } catch (const OrderedJson::out_of_range&) {
-    fail("the record holds a number that is too large; put it in quotes");
-  }
-}
 
 void read_json_records(TextStream& stream, RecordParser& parser, const RecordVisitor& visit) {
   skip_space(stream);

@@ -23,6 +23,13 @@ constexpr std::array kTargetWords = {
     "chosen",  "truth",    "gold",    "tgt",       "highlights"};
 constexpr std::array kQuestionNames = {"prompt", "question", "instruction", "input", "query"};
 
+// The names that make a record a chat, or a question with its answer, if it is of no other kind.
+constexpr std::array kConversationFields = {"conversations", "conversation"};
+constexpr std::array kQuestionFields = {"instruction", "question", "problem",
+                                        "query",       "prompt",   "input"};
+constexpr std::array kAnswerFields = {"output", "response", "answer", "solution"};
+constexpr std::array kContextFields = {"input", "context", "passage"};
+
 // Parts of an example, which may mean something else without them.
 constexpr std::array kContextNames = {
     "input",     "context", "passage", "reasoning", "thinking", "reasoning_content",
@@ -65,23 +72,6 @@ bool is_named_like_target(const Field& field) {
   return std::ranges::any_of(words, [](const auto& word) { return is_among(word, kTargetWords); });
 }
 
-// Data sets often keep the parts that a prompt was made from.
-bool repeats_part_of(const Record& record, const OrderedJson& value) {
-  if (value.is_array()) {
-    return std::ranges::all_of(
-        value, [&](const OrderedJson& part) { return repeats_part_of(record, part); });
-  }
-  if (!value.is_string()) return false;
-  const std::string_view part = hub::trim_start(hub::trim_end(value.get_ref<const std::string&>()));
-  const auto holds = [&](const std::string& text) { return text.find(part) != std::string::npos; };
-  if (const auto* text = std::get_if<Text>(&record)) return holds(text->text);
-  if (const auto* pair = std::get_if<Completion>(&record))
-    return holds(pair->prompt) || holds(pair->completion);
-  if (const auto* task = std::get_if<Instruction>(&record))
-    return holds(task->instruction) || holds(task->input) || holds(task->output);
-  return std::ranges::any_of(std::get<Chat>(record).messages, holds, &hub::Message::content);
-}
-
 bool may_reject(const OrderedJson& label) {
   return as_switch(label) == false ||
          is_among(label.is_string() ? plain_name(label.get<std::string>()) : label.dump(),
@@ -115,6 +105,85 @@ void refuse_reply_outside(const Chat& chat, const Fields& fields) {
     if (is_named_like_target(field) && !is_empty(*field.value))
       fail("the chat ends with no reply, beside '{}'; make that its last message", field.key);
   }
+}
+
+// Pairs for DPO and the like. Their better halves can be learned, but only if the user says so.
+void refuse_preferences(const Fields& fields) {
+  const OrderedJson* chosen = fields.find("chosen");
+  if (chosen == nullptr || !fields.lists("rejected")) return;
+  const char* name = fields.first_of(kQuestionFields);
+  const OrderedJson* prompt = name != nullptr ? fields.find(name) : nullptr;
+  const std::string keys = prompt != nullptr && prompt->is_array() == chosen->is_array()
+                               ? fmt::format("data.prompt={} data.completion=chosen", name)
+                           : chosen->is_array() ? "data.messages=chosen"
+                                                : "data.text=chosen";
+  fail(
+      "'chosen' and 'rejected' are a preference pair, and training on preferences (DPO) is not "
+      "supported; to learn the chosen answers alone, give {}",
+      keys);
+}
+
+void refuse_second_answer(const Fields& fields, const char* question, const char* answer) {
+  for (const Field& field : fields.rest()) {
+    if (!is_among(field.name, kAnswerFields) || is_empty(*field.value)) continue;
+    fail(
+        "'{}' is beside '{}', so what to learn is unclear; give data.prompt={} and one of them "
+        "as data.completion",
+        answer, field.key, question);
+  }
+}
+
+std::string text_or_blank(Fields& fields, std::string_view name) {
+  return fields.find(name) != nullptr ? fields.require_text(name) : "";
+}
+
+Record take_chat(Fields& fields, std::string_view name) {
+  Chat chat;
+  if (const OrderedJson* list = fields.take(name); list != nullptr && *list != "")
+    take_messages(fields, name, chat);
+  take_chat_options(fields, chat);
+  return chat;
+}
+
+// Takes a context, unless `known` holds it already.
+void take_context(Fields& fields, const Record& known, Instruction& task) {
+  for (const Field& field : fields.rest()) {
+    if (!hub::trim_start(task.input).empty()) return;
+    if (is_among(field.name, kContextFields) && !is_empty(*field.value) &&
+        !repeats_part_of(known, *field.value))
+      task.input = fields.require_text(field.name);
+  }
+}
+
+// Only a chat has a place for a system message.
+Record with_system_message(const Instruction& task, Fields& fields) {
+  const bool has_one = std::ranges::any_of(kSystemFields, [&](const char* name) {
+    const OrderedJson* value = fields.find(name);
+    return value != nullptr && !is_empty(*value) && !repeats_part_of(task, *value);
+  });
+  if (!has_one) return task;
+  Chat chat = as_chat(task);
+  take_chat_options(fields, chat);
+  return chat;
+}
+
+Record take_instruction(Fields& fields) {
+  Instruction task{fields.require_text("instruction"), text_or_blank(fields, "input"),
+                   text_or_blank(fields, "output")};
+  take_context(fields, task, task);
+  return with_system_message(task, fields);
+}
+
+Record take_question(Fields& fields) {
+  const char* question = fields.first_of(kQuestionFields);
+  const char* answer = fields.first_of(kAnswerFields);
+  Instruction task{.instruction = fields.require_text(question),
+                   .output = text_or_blank(fields, answer)};
+  refuse_messages_as_text(question, task.instruction);
+  refuse_second_answer(fields, question, answer);
+  // An answer may well quote the whole of its context.
+  take_context(fields, Text{task.instruction}, task);
+  return with_system_message(task, fields);
 }
 
 }  // namespace
@@ -189,28 +258,30 @@ RecordParser::Kind RecordParser::kind_of(const Fields& fields) const {
     if (has("instruction") && fields.lists("output")) return Kind::instruction;
   }
   if (has(text_)) return Kind::text;
+  if (rules_ != Rules::first) {
+    if (fields.first_of(kConversationFields) != nullptr) return Kind::conversation;
+    refuse_preferences(fields);
+    if (fields.first_of(kQuestionFields) != nullptr && fields.first_of(kAnswerFields) != nullptr)
+      return Kind::question;
+  }
   fail(
-      "the fields must be 'text', or 'prompt' and 'completion', or 'messages', or 'instruction' "
-      "and 'output'; found {}. Name others with data.prompt and data.completion, data.text or "
+      "the fields must be 'text', or 'prompt' and 'completion', or 'messages', or 'question' "
+      "and 'answer'; found {}. Name others with data.prompt and data.completion, data.text or "
       "data.messages",
       fields.describe());
 }
 
 // A null in place of what is learned makes a blank example, which is skipped and counted.
 Record RecordParser::take_example(Kind kind, Fields& fields) const {
-  const auto text_or_blank = [&](std::string_view name) {
-    return fields.find(name) != nullptr ? fields.require_text(name) : "";
-  };
-  if (kind == Kind::text) return Text{text_or_blank(text_)};
-  if (kind == Kind::completion) return take_completion(fields);
-  if (kind == Kind::instruction) {
-    return Instruction{fields.require_text("instruction"), text_or_blank("input"),
-                       text_or_blank("output")};
+  switch (kind) {
+    case Kind::text: return Text{text_or_blank(fields, text_)};
+    case Kind::completion: return take_completion(fields);
+    case Kind::instruction: return take_instruction(fields);
+    case Kind::question: return take_question(fields);
+    case Kind::conversation: return take_chat(fields, fields.first_of(kConversationFields));
+    case Kind::chat: break;
   }
-  Chat chat;
-  if (fields.find(messages_) != nullptr) take_messages(fields, messages_, chat);
-  take_chat_options(fields, chat);
-  return chat;
+  return take_chat(fields, messages_);
 }
 
 Record RecordParser::take_completion(Fields& fields) const {
@@ -274,7 +345,8 @@ void RecordParser::check_rest(Kind kind, const Record& record, const Fields& fie
   const bool names_others =
       prompt_ != "prompt" || completion_ != "completion" || messages_ != "messages";
   const auto is_context = [&](const std::string& name) {
-    if (names_others) return is_among(name, kContextNames) || is_among(name, kPromptPartNames);
+    if (names_others || kind == Kind::question)
+      return is_among(name, kContextNames) || is_among(name, kPromptPartNames);
     return !named_ && kind != Kind::text && is_among(name, kContextNames);
   };
   for (const Field& field : fields.rest()) {
@@ -288,7 +360,8 @@ void RecordParser::check_rest(Kind kind, const Record& record, const Fields& fie
 }
 
 std::string RecordParser::naming_keys(Kind kind) const {
-  if (kind == Kind::instruction) return "remove it";
+  if (kind == Kind::instruction || kind == Kind::question || kind == Kind::conversation)
+    return "remove it";
   return kind == Kind::chat   ? "give data.messages=" + messages_
          : kind == Kind::text ? "give data.text=" + text_
                               : "give data.prompt=" + prompt_ + " data.completion=" + completion_;

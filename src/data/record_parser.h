@@ -12,7 +12,6 @@ class RecordParser {
  public:
   explicit RecordParser(const Columns& columns = {}, Rules rules = Rules::current);
 
-  // A plain nlohmann::json converts to this, but has sorted its keys: build an OrderedJson.
   Record parse(const OrderedJson& object);
 
   // For tables: throws unless an object with these fields is some kind of record.
@@ -23,7 +22,8 @@ class RecordParser {
   const std::set<std::string>& ignored() const { return ignored_; }
 
  private:
-  enum class Kind : std::uint8_t { chat, completion, instruction, text };
+  // The last two are a chat and an instruction whose fields have other well-known names.
+  enum class Kind : std::uint8_t { chat, completion, instruction, text, conversation, question };
 
   Kind kind_of(const Fields& fields) const;
   Record take_example(Kind kind, Fields& fields) const;

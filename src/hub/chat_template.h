@@ -2,22 +2,16 @@
 
 #include <ctime>
 #include <memory>
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <span>
 #include <string>
 
+#include "hub/jinja/value.h"
+#include "hub/message.h"
 #include "hub/named_tokens.h"
 #include "hub/repository.h"
 
 namespace gradatim::hub {
-
-struct Message {
-  // Both are UTF-8.
-  std::string role, content;
-  // Any others, such as reasoning_content, as an object; or null.
-  nlohmann::json fields;
-};
 
 // How a model wants a conversation written out. The text equals that of transformers'
 // apply_chat_template; Jinja that is not implemented is an Error that names it.
@@ -29,10 +23,15 @@ class ChatTemplate {
   static std::optional<ChatTemplate> find(
       const Repository& repository, std::time_t now = std::time(nullptr),
       TokenNames (*read_tokens)(const Repository&) = read_named_tokens);
+  // The template that some models keep for chats that have tools, under the name `tool_use`.
+  static std::optional<ChatTemplate> find_for_tools(const Repository& repository, std::time_t now);
+
+  // Whether the template has this word as a string, as it has each role that it knows.
+  bool quotes(std::string_view word) const;
 
   // The same template with more variables, which are an object or null: apply_chat_template's
-  // keyword arguments.
-  ChatTemplate with(nlohmann::json variables) const;
+  // keyword arguments, `tools` among them.
+  ChatTemplate with(const OrderedJson& variables) const;
 
   // With `add_generation_prompt`, the text ends where the next reply starts. It spells out any BOS
   // that the model wants, so encode it with SpecialTokens::omit.
@@ -40,10 +39,13 @@ class ChatTemplate {
 
  private:
   struct Program;
-  explicit ChatTemplate(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
+  ChatTemplate(std::string file, std::string source, std::time_t now, const TokenNames& tokens);
 
   std::shared_ptr<const Program> program_;
-  nlohmann::json variables_;
+  jinja::Variables variables_;
 };
+
+// As the `tojson` filter writes it.
+std::string to_template_json(const OrderedJson& value);
 
 }  // namespace gradatim::hub

@@ -131,3 +131,58 @@ Be brief.<|end|>
         "{% else %}{{ bos_token }}{% endif %}"
     ),
 }
+
+# Each prints tools and calls of them in its own way.
+TOOL_TEMPLATES = {
+    # Qwen and Hermes: JSON in tags, after any text.
+    "tags": r"""
+{%- for tool in tools or [] %}{{ tool | tojson(indent=1) }}{{ '\n' }}{% endfor %}
+{%- for m in messages %}
+    {{- '<s>' + m.role + '\n' + m.content }}
+    {%- for call in m.tool_calls %}
+        {{- '<call>' + call.function.name + call.function.arguments | tojson + '</call>' }}
+    {%- endfor %}
+    {{- '<|end|>\n' }}
+{%- endfor %}
+{{- '<s>assistant\n' if add_generation_prompt }}""",
+    # Mistral: the tools move to the last question, so no earlier prompt starts the text.
+    "moving": r"""
+{%- set last = (messages | selectattr('role', 'eq', 'user') | list)[-1] %}
+{%- for m in messages %}
+    {%- if m.role == 'user' %}
+        {{- tools | string if m == last }}[Q]{{ m.content }}[/Q]
+    {%- elif m.tool_calls is defined %}
+        {{- '<s>' ~ m.tool_calls | map(attribute='function') | list | tojson ~ eos_token }}
+    {%- elif m.role == 'tool' %}[R {{ m.tool_call_id }}]{{ m.content }}[/R]
+    {%- else %}{{ m.content + eos_token }}
+    {%- endif %}
+{%- endfor %}""",
+    # gpt-oss and Gemma 4: macros spell the schema, a call has its own end, and a result its name.
+    "macros": r"""
+{%- macro spell(value) %}
+    {%- if value is mapping %}(
+        {%- for key, each in value | dictsort %}{{ key }}:{{ spell(each) }};{% endfor %})
+    {%- else %}{{ value }}{% endif %}
+{%- endmacro %}
+{%- for tool in tools or [] %}{{ spell(tool.function) }}{% endfor %}
+{%- set called = namespace() %}
+{%- for m in messages %}
+    {%- if m.tool_calls %}
+        {%- set called.name = m.tool_calls[0].function.name %}
+        {{- '|assistant to ' + called.name + spell(m.tool_calls[0].function.arguments) + '<s>' }}
+    {%- else %}
+        {{- '|' + (called.name if m.role == 'tool' else m.role) + ':' + m.content + '<|end|>' }}
+    {%- endif %}
+{%- endfor %}
+{{- '|assistant' if add_generation_prompt }}""",
+    # DeepSeek: calls are printed only beside a null content, and their arguments must be text.
+    "strings": r"""
+{%- for m in messages %}
+    {%- if m.content is none %}
+        {%- for call in m.tool_calls %}
+            {{- 'assistant:' + call.function.name + call.function.arguments + eos_token }}
+        {%- endfor %}
+    {%- else %}{{ m.role + ':' + m.content + eos_token }}{% endif %}
+{%- endfor %}
+{{- 'assistant:' if add_generation_prompt }}""",
+}

@@ -3,16 +3,9 @@
 
 #include <ctime>
 
-#include "hub/jinja/value.h"
+#include "hub/jinja/call.h"
 
 namespace gradatim::hub::jinja {
-
-struct Call {
-  std::string name;
-  // What a method, filter or test is applied to comes first.
-  List arguments;
-  Mapping keywords;
-};
 
 bool is_function(std::string_view name);
 

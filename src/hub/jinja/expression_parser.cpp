@@ -41,6 +41,13 @@ class ExpressionParser {
 
   Expression any_of() { return chain(disjunction, {"or"}, &ExpressionParser::all_of); }
 
+  // After a `|`.
+  Expression with_filter(Expression subject) {
+    Expression result = node(filter, tokens_.take_name(), std::move(subject));
+    if (tokens_.accept("(")) add_arguments(result);
+    return result;
+  }
+
  private:
   Expression all_of() { return chain(conjunction, {"and"}, &ExpressionParser::negated); }
 
@@ -54,29 +61,37 @@ class ExpressionParser {
 
   Expression comparison() {
     Expression left = sum();
-    const bool inverted = tokens_.sees("in", 1) && tokens_.accept("not");
-    const std::initializer_list<std::string_view> relations = {
-        "==", "!=", "<", "<=", ">", ">=", "in"};
-    if (!sees_any(relations)) return left;
-    const std::string& relation = tokens_.take().text;
-    Expression result = node(binary, relation, std::move(left), sum());
-    if (sees_any(relations)) refuse("a chain of comparisons");
-    return inverted ? node(negation, "", std::move(result)) : result;
+    if (!sees_relation()) return left;
+    Expression result = related(std::move(left));
+    if (!sees_relation()) return result;
+    // a < b < c means a < b and b < c. Only a simple b is copied, since copies could nest.
+    Expression middle = result.operands[1];
+    if (middle.depth > 2) refuse("this chain of comparisons");
+    return node(conjunction, "", std::move(result), related(std::move(middle)));
+  }
+
+  bool sees_relation() const {
+    return sees_any({"==", "!=", "<", "<=", ">", ">=", "in"}) ||
+           (tokens_.sees("not") && tokens_.sees("in", 1));
+  }
+
+  Expression related(Expression left) {
+    const std::string prefix = tokens_.accept("not") ? "not " : "";
+    const std::string relation = prefix + tokens_.take().text;
+    return node(binary, relation, std::move(left), sum());
   }
 
   Expression sum() { return chain(binary, {"+", "-"}, &ExpressionParser::concatenation); }
   Expression concatenation() { return chain(binary, {"~"}, &ExpressionParser::product); }
-  Expression product() {
-    return chain(binary, {"*", "/", "//", "%", "**"}, &ExpressionParser::filtered);
-  }
+  Expression product() { return chain(binary, {"*", "/", "//", "%"}, &ExpressionParser::power); }
+  Expression power() { return chain(binary, {"**"}, &ExpressionParser::filtered); }
 
   Expression filtered() {
     Expression result =
-        tokens_.accept("-") ? node(binary, "-", literal(std::int64_t{0}), postfix()) : postfix();
+        tokens_.accept("-") ? node(binary, "*", literal(std::int64_t{-1}), postfix()) : postfix();
     while (true) {
       if (tokens_.accept("|")) {
-        result = node(filter, tokens_.take_name(), std::move(result));
-        if (tokens_.accept("(")) add_arguments(result);
+        result = with_filter(std::move(result));
       } else if (tokens_.accept("is")) {
         result = tested(std::move(result));
       } else {
@@ -90,7 +105,7 @@ class ExpressionParser {
     Expression result = node(test, tokens_.take_name(), std::move(subject));
     if (tokens_.accept("(")) {
       add_arguments(result);
-    } else if (tokens_.sees("[") ||
+    } else if (sees_any({"[", "{"}) ||
                (tokens_.peek().kind != Token::Kind::symbol && !sees_any({"and", "or", "else"}))) {
       add_operand(result, postfix());
     }
@@ -112,13 +127,14 @@ class ExpressionParser {
 
   Expression member(Expression subject) {
     if (tokens_.peek().kind == Token::Kind::integer) {
-      return node(item, "", std::move(subject), number());
+      return node(item, "", std::move(subject), number<std::int64_t>());
     }
     const std::string& name = tokens_.take_name();
-    if (!tokens_.accept("(")) return node(item, "", std::move(subject), literal(name));
-    Expression call = node(method, name, std::move(subject));
-    add_arguments(call);
-    return call;
+    const bool is_call = tokens_.accept("(");
+    Expression result = node(is_call ? method : attribute, name, std::move(subject));
+    result.value = name;
+    if (is_call) add_arguments(result);
+    return result;
   }
 
   Expression subscript(Expression subject) {
@@ -135,17 +151,19 @@ class ExpressionParser {
 
   Expression primary() {
     switch (tokens_.peek().kind) {
-      case Token::Kind::integer: return number();
+      case Token::Kind::integer: return number<std::int64_t>();
+      case Token::Kind::real: return number<double>();
       case Token::Kind::string: return strings();
       case Token::Kind::word: return named();
       default: return bracketed();
     }
   }
 
+  template <class Number>
   Expression number() {
     const std::string& digits = tokens_.take().text;
     const char* end = digits.data() + digits.size();
-    std::int64_t value = 0;
+    Number value = 0;
     const auto [stop, error] = std::from_chars(digits.data(), end, value);
     if (stop != end || error != std::errc()) refuse("the number " + digits);
     return literal(value);
@@ -172,21 +190,22 @@ class ExpressionParser {
     Expression result{.kind = list};
     const auto add_element = [&] { add_operand(result, expression()); };
     if (tokens_.accept("[")) {
-      for_each_until("]", add_element);
+      tokens_.for_each_until("]", add_element);
     } else if (tokens_.accept("{")) {
       result.kind = mapping;
-      for_each_until("}", [&] {
+      tokens_.for_each_until("}", [&] {
         add_element();
         tokens_.expect(":");
         add_element();
       });
     } else if (tokens_.accept("(")) {
+      result.kind = tuple;
+      if (tokens_.accept(")")) return result;
       Expression first = expression();
       if (tokens_.accept(")")) return first;
-      // A tuple, which serves as a list.
       if (!tokens_.accept(",")) tokens_.fail_expecting("')'");
       add_operand(result, std::move(first));
-      for_each_until(")", add_element);
+      tokens_.for_each_until(")", add_element);
     } else {
       tokens_.fail_expecting("a value");
     }
@@ -194,20 +213,15 @@ class ExpressionParser {
   }
 
   void add_arguments(Expression& call) {
-    for_each_until(")", [&] {
-      if (tokens_.sees("=", 1) || !call.keywords.empty()) {
+    tokens_.for_each_until(")", [&] {
+      if (tokens_.accept("**")) {
+        call.keywords.emplace_back("**");
+      } else if (tokens_.sees("=", 1) || !call.keywords.empty()) {
         call.keywords.push_back(tokens_.take_name());
         tokens_.expect("=");
       }
       add_operand(call, expression());
     });
-  }
-
-  void for_each_until(std::string_view closing, const auto& parse_element) {
-    while (!tokens_.accept(closing)) {
-      parse_element();
-      if (!tokens_.accept(",")) return tokens_.expect(closing);
-    }
   }
 
   Expression chain(Expression::Kind kind, std::initializer_list<std::string_view> operators,
@@ -232,5 +246,21 @@ class ExpressionParser {
 
 Expression parse_expression(TokenStream& tokens) { return ExpressionParser(tokens).expression(); }
 Expression parse_unconditional(TokenStream& tokens) { return ExpressionParser(tokens).any_of(); }
+
+Expression parse_expressions(TokenStream& tokens) {
+  Expression first = parse_expression(tokens);
+  if (!tokens.sees(",")) return first;
+  Expression result = node(tuple, "", std::move(first));
+  while (tokens.accept(",")) add_operand(result, parse_expression(tokens));
+  return result;
+}
+
+Expression parse_block_filters(TokenStream& tokens) {
+  Expression result{.kind = printed};
+  do {
+    result = ExpressionParser(tokens).with_filter(std::move(result));
+  } while (tokens.accept("|"));
+  return result;
+}
 
 }  // namespace gradatim::hub::jinja

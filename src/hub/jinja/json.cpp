@@ -1,42 +1,23 @@
 #include "hub/jinja/json.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <array>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "hub/jinja/operators.h"
 
 namespace gradatim::hub::jinja {
 namespace {
 
 using Kind = Value::Kind;
 
-constexpr auto kJsonOptions =
-    std::to_array<std::string_view>({"ensure_ascii", "indent", "separators", "sort_keys"});
-
-// In the order of kJsonOptions, and none where the call gives none.
-std::array<Value, kJsonOptions.size()> bind_options(const Call& call) {
-  std::array<Value, kJsonOptions.size()> options;
-  options.fill(nullptr);
-  if (call.arguments.size() > options.size() + 1)
-    refuse("the filter 'tojson' with this number of arguments");
-  std::copy(call.arguments.begin() + 1, call.arguments.end(), options.begin());
-  for (const auto& [name, value] : call.keywords) {
-    const auto* known = std::ranges::find(kJsonOptions, name);
-    if (known == kJsonOptions.end()) refuse("the filter 'tojson' with '" + name + "='");
-    options.at(known - kJsonOptions.begin()) = value;
-  }
-  return options;
-}
-
 class JsonWriter {
  public:
-  explicit JsonWriter(const Call& call) {
-    const auto [ensure_ascii, indent, separators, sort_keys] = bind_options(call);
-    ensure_ascii_ = ensure_ascii.truth();
-    sort_keys_ = sort_keys.truth();
+  explicit JsonWriter(const JsonStyle& style)
+      : ensure_ascii_(style.ensure_ascii), sort_keys_(style.sort_keys) {
+    const Value& indent = style.indent;
+    const Value& separators = style.separators;
     if (indent.is(Kind::string)) {
       indent_ = indent.string();
     } else if (!indent.is(Kind::none)) {
@@ -61,15 +42,19 @@ class JsonWriter {
     switch (value.kind()) {
       case Kind::none: return append("null");
       case Kind::boolean: return append(value.truth() ? "true" : "false");
-      case Kind::integer:
-      case Kind::real: return append(value.text());
+      case Kind::integer: return append(value.text());
+      case Kind::real:
+        if (!std::isfinite(value.real())) break;
+        return append(value.text());
       case Kind::string: return write_string(value.string());
       case Kind::list:
+        if (!value.is_sequence()) break;
         return write_each("[", value.list(), "]", depth,
                           [&](const Value& element) { write(element, depth + 1); });
       case Kind::mapping: return write_mapping(value.mapping(), depth);
-      default: fail("tojson cannot write {}", value.description());
+      default: break;
     }
+    fail("tojson cannot write {}", value.description());
   }
 
   void write_string(const std::string& text) {
@@ -77,9 +62,10 @@ class JsonWriter {
   }
 
   void write_mapping(Mapping fields, int depth) {
-    if (sort_keys_) std::ranges::sort(fields, {}, &Mapping::value_type::first);
+    if (sort_keys_) std::ranges::stable_sort(fields, is_less, &Mapping::value_type::first);
     write_each("{", fields, "}", depth, [&](const Mapping::value_type& field) {
-      write_string(field.first);
+      const Value& key = field.first;
+      write_string(key.is(Kind::string) ? key.string() : to_json(key));
       append(after_key_);
       write(field.second, depth + 1);
     });
@@ -108,8 +94,8 @@ class JsonWriter {
     check_size(std::ssize(text_));
   }
 
-  bool ensure_ascii_ = false;
-  bool sort_keys_ = false;
+  bool ensure_ascii_;
+  bool sort_keys_;
   std::optional<std::string> indent_;  // Without one, the text is a single line.
   std::string after_element_ = ", ";
   std::string after_key_ = ": ";
@@ -118,6 +104,8 @@ class JsonWriter {
 
 }  // namespace
 
-Value to_json(const Call& call) { return JsonWriter(call).dump(call.arguments.front()); }
+std::string to_json(const Value& value, const JsonStyle& style) {
+  return JsonWriter(style).dump(value);
+}
 
 }  // namespace gradatim::hub::jinja

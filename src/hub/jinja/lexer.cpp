@@ -20,6 +20,14 @@ bool is_word_part(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_digit(c);
 }
 
+// Whether `rest`, which follows a `{%`, is just this name and a closing.
+bool is_bare_tag(std::string_view rest, std::string_view name) {
+  rest = lstrip(rest);
+  if (!rest.starts_with(name)) return false;
+  rest = lstrip(rest.substr(name.size()));
+  return rest.starts_with("%}") || rest.starts_with("-%}") || rest.starts_with("+%}");
+}
+
 class Lexer {
  public:
   explicit Lexer(std::string_view source) : rest_(source) {}
@@ -66,9 +74,12 @@ class Lexer {
   }
 
   void read_text() {
-    if (rest_.empty()) return;
+    if (!rest_.empty()) read_text_until(next_tag());
+  }
+
+  void read_text_until(std::size_t tag) {
     const bool starts_line = at_line_start_;
-    std::string_view kept = take(next_tag());
+    std::string_view kept = take(tag);
     const std::string_view sign = rest_.size() > 2 ? rest_.substr(2, 1) : "";
     if (sign == "-") {
       kept = rstrip(kept);
@@ -86,6 +97,7 @@ class Lexer {
     if (!accept("-")) accept("+");
     if (opening == "{#") return skip_comment();
     const std::string_view closing = opening == "{{" ? "}}" : "%}";
+    if (opening == "{%" && accept_raw_tag("raw")) return read_raw();
     add(symbol, opening);
     open_braces_ = 0;
     for (skip_space(); open_braces_ > 0 || !accept_closing(closing); skip_space()) {
@@ -93,6 +105,29 @@ class Lexer {
       read_token();
     }
     add(symbol, closing);
+  }
+
+  bool accept_raw_tag(std::string_view name) {
+    if (!is_bare_tag(rest_, name)) return false;
+    skip_space();
+    take(name.size());
+    skip_space();
+    return true;
+  }
+
+  void read_raw() {
+    // trim_blocks does not apply to the opening tag.
+    if (!accept("%}")) accept_closing("%}");
+    std::size_t at = 0;
+    for (;; at += 2) {
+      at = rest_.find("{%", at);
+      if (at == std::string_view::npos) fail("'raw' is never closed");
+      if (is_bare_tag(lstrip(rest_.substr(at + 2), "-+"), "endraw")) break;
+    }
+    read_text_until(at);
+    take(rest_.find("endraw"));
+    accept_raw_tag("endraw");
+    accept_closing("%}");
   }
 
   void skip_comment() {
@@ -134,8 +169,18 @@ class Lexer {
   }
 
   void read_number() {
-    add(integer, take_while(is_word_part));
-    if (rest_.size() > 1 && rest_[0] == '.' && is_digit(rest_[1])) refuse("a fraction");
+    // The digits in `pairs.0.1` are two subscripts.
+    const bool is_subscript = tokens_.back().kind == symbol && tokens_.back().text == ".";
+    std::string digits(take_while(is_word_part));
+    const auto take_part_after = [&](std::string_view signs) {
+      if (is_subscript || rest_.size() < 2 || !is_digit(rest_[1])) return;
+      if (signs.find(rest_[0]) == std::string_view::npos) return;
+      digits += take(1);
+      digits += take_while(is_word_part);
+    };
+    take_part_after(".");
+    if (digits.ends_with('e') || digits.ends_with('E')) take_part_after("+-");
+    add(digits.find_first_of(".eE") == std::string::npos ? integer : real, digits);
   }
 
   void read_string() {
@@ -157,8 +202,10 @@ class Lexer {
     if (letter == "u") return read_code_point(4);
     if (letter == "U") return read_code_point(8);
     const std::size_t index = kLetters.find(letter);
-    if (index == std::string_view::npos) fail("the escape of {:?} is not supported", letter);
-    return {kMeanings[index]};
+    if (index != std::string_view::npos) return {kMeanings[index]};
+    if (is_digit(letter[0]) || letter == "N" || (letter[0] & 0x80) != 0)
+      fail("the escape of {:?} is not supported", letter);
+    return "\\" + std::string(letter);
   }
 
   std::string read_code_point(std::size_t size) {

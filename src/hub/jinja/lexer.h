@@ -9,7 +9,7 @@ namespace gradatim::hub::jinja {
 
 struct Token {
   // Words are names and keywords. Symbols are operators, brackets, and {{ }} {% %}.
-  enum class Kind : std::uint8_t { text, word, symbol, string, integer, end };
+  enum class Kind : std::uint8_t { text, word, symbol, string, integer, real, end };
 
   Kind kind;
   std::string text;

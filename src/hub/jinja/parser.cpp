@@ -1,13 +1,15 @@
 #include "hub/jinja/parser.h"
 
+#include <utility>
+
 #include "hub/jinja/expression_parser.h"
 
 namespace gradatim::hub::jinja {
 namespace {
 
-using enum Statement::Kind;
-
 class Parser {
+  using enum Statement::Kind;
+
  public:
   explicit Parser(std::string_view source) : tokens_(source) {}
 
@@ -56,7 +58,7 @@ class Parser {
   Statement statement() {
     Statement result{.kind = print, .line = tokens_.peek().line};
     if (tokens_.accept("{{")) {
-      result.expressions.push_back(parse_expression(tokens_));
+      result.expressions.push_back(parse_expressions(tokens_));
       tokens_.expect("}}");
     } else if (tokens_.accept("{%")) {
       read_tag(tokens_.take_name(), result);
@@ -71,6 +73,8 @@ class Parser {
     if (name == "if") return read_condition(result);
     if (name == "for") return read_loop(result);
     if (name == "set") return read_assignment(result);
+    if (name == "macro") return read_macro(result);
+    if (name == "filter") return read_filter(result);
     if (name == "generation") return read_generation(result);
     if (name != "break" && name != "continue") refuse("the tag '" + name + "'");
     if (open_loops_ == 0) fail("'{}' is outside a loop", name);
@@ -90,11 +94,25 @@ class Parser {
     expect_tag("endif");
   }
 
-  void read_loop(Statement& result) {
-    result.kind = loop;
+  void read_names(Statement& result) {
+    const bool is_bracketed = tokens_.accept("(");
     do {
       result.names.push_back(tokens_.take_name());
     } while (tokens_.accept(","));
+    if (is_bracketed) tokens_.expect(")");
+  }
+
+  // A block whose text becomes a value. No `break` may leave it.
+  void read_printed_block(Statement& result, const std::string& closing) {
+    const int outer_loops = std::exchange(open_loops_, 0);
+    result.blocks.push_back(body());
+    open_loops_ = outer_loops;
+    expect_tag(closing);
+  }
+
+  void read_loop(Statement& result) {
+    result.kind = loop;
+    read_names(result);
     tokens_.expect("in");
     result.expressions.push_back(parse_unconditional(tokens_));
     result.expressions.push_back(tokens_.accept("if") ? parse_expression(tokens_)
@@ -107,11 +125,32 @@ class Parser {
   }
 
   void read_assignment(Statement& result) {
-    result.names.push_back(tokens_.take_name());
-    result.kind = tokens_.accept(".") ? set_field : set;
+    read_names(result);
+    result.kind = result.names.size() == 1 && tokens_.accept(".") ? set_field : set;
     if (result.kind == set_field) result.names.push_back(tokens_.take_name());
-    if (!tokens_.accept("=")) refuse("a 'set' of a block or of several names");
-    result.expressions.push_back(parse_expression(tokens_));
+    if (tokens_.accept("=")) return result.expressions.push_back(parse_expressions(tokens_));
+    result.expressions.push_back(tokens_.accept("|")
+                                     ? parse_block_filters(tokens_)
+                                     : Expression{.kind = Expression::Kind::printed});
+    read_printed_block(result, "endset");
+  }
+
+  void read_filter(Statement& result) {
+    result.expressions.push_back(parse_block_filters(tokens_));
+    read_printed_block(result, "endfilter");
+  }
+
+  void read_macro(Statement& result) {
+    result.kind = macro;
+    result.names.push_back(tokens_.take_name());
+    tokens_.expect("(");
+    tokens_.for_each_until(")", [&] {
+      result.names.push_back(tokens_.take_name());
+      if (result.expressions.empty() && !tokens_.sees("=")) return;
+      tokens_.expect("=");
+      result.expressions.push_back(parse_expression(tokens_));
+    });
+    read_printed_block(result, "endmacro");
   }
 
   // transformers' own tag, which marks a reply and prints it as it is.

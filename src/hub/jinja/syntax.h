@@ -13,14 +13,17 @@ struct Expression {
     constant,     // value
     variable,     // name
     list,         // [a, b]
+    tuple,        // (a, b)
     mapping,      // {a: b, c: d}
-    item,         // a[b], a.b
+    item,         // a[b]
+    attribute,    // a.value
     slice,        // a[b:c:d]
     negation,     // not a
     conjunction,  // a and b
     disjunction,  // a or b
     choice,       // a if b else c
     binary,       // a name b
+    printed,      // what the block of a `set` or a `filter` printed
     function,     // name(a, b)
     method,       // a.name(b)
     filter,       // a | name(b)
@@ -31,7 +34,7 @@ struct Expression {
   std::string name;
   Value value;
   std::vector<Expression> operands;
-  // The names of a call's last operands.
+  // The names of a call's last operands, or ** for a mapping of more.
   std::vector<std::string> keywords;
   int depth = 0;
 };
@@ -44,8 +47,9 @@ struct Statement {
     print,      // {{ expressions[0] }}
     condition,  // if expressions[0]: blocks[0], elif expressions[1]: blocks[1], ...
     loop,       // for names in expressions[0] if expressions[1]: blocks[0], else: blocks[1]
-    set,        // set names[0] = expressions[0]
+    set,        // set names = expressions[0]
     set_field,  // set names[0].names[1] = expressions[0]
+    macro,      // macro names[0](names[1], ...): blocks[0], with expressions as the last defaults
     scope,      // blocks[0], with variables of its own
     leave,      // break
     skip,       // continue
@@ -55,6 +59,7 @@ struct Statement {
   int line;
   std::vector<std::string> names;
   std::vector<Expression> expressions;
+  // A `print` or a `set` may have one, whose text is `printed` in the expression.
   std::vector<Block> blocks;
 };
 

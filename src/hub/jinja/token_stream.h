@@ -38,6 +38,14 @@ class TokenStream {
     return take().text;
   }
 
+  // Elements with commas between them, and perhaps after the last.
+  void for_each_until(std::string_view closing, const auto& parse_element) {
+    while (!accept(closing)) {
+      parse_element();
+      if (!accept(",")) return expect(closing);
+    }
+  }
+
   [[noreturn]] void fail_expecting(std::string_view expected) const {
     if (peek().kind == Token::Kind::end) fail("expected {} before the end", expected);
     fail("expected {}, not '{:.40}'", expected, peek().text);

@@ -1,30 +1,23 @@
 #include "hub/jinja/value.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 
 #include "base/error.h"
+#include "hub/jinja/repr.h"
 #include "hub/jinja/strings.h"
 
 namespace gradatim::hub::jinja {
 namespace {
 
-using enum Value::Kind;
-
 constexpr std::array kKindNames = {"an undefined value", "none",     "a boolean", "an integer",
                                    "a fraction",         "a string", "a list",    "a mapping",
-                                   "a namespace"};
+                                   "a namespace",        "a loop",   "a function"};
 
 const char* name_of(Value::Kind kind) { return kKindNames[static_cast<int>(kind)]; }
 
-template <class Fields>
-Value find_field(const Fields& fields, const std::string& name) {
-  for (const auto& [key, value] : fields) {
-    if (key == name) return value;
-  }
-  return Undefined{name};
+void check_storable(const Value& value) {
+  if (value.kind() >= Value::Kind::space) refuse(value.description() + " inside another value");
 }
 
 Value find_element(const List& elements, std::int64_t index) {
@@ -32,10 +25,30 @@ Value find_element(const List& elements, std::int64_t index) {
   return index >= 0 && index < std::ssize(elements) ? elements[index] : Value();
 }
 
-// The shortest digits that read back the same, with ".0" after a whole number.
-std::string as_in_python(double number) {
-  const std::string digits = fmt::format("{}", number);
-  return digits.find_first_not_of("-0123456789") == std::string::npos ? digits + ".0" : digits;
+Value find_character(std::string_view text, std::int64_t index) {
+  const std::vector<std::string_view> all = characters(text);
+  if (index < 0) index += std::ssize(all);
+  return index >= 0 && index < std::ssize(all) ? std::string(all[index]) : Value();
+}
+
+Value loop_field(const Loop& loop, const std::string& name) {
+  const std::int64_t index = loop.index;
+  const std::int64_t size = std::ssize(*loop.elements);
+  if (name == "first") return index == 0;
+  if (name == "last") return index == size - 1;
+  if (name == "index0") return index;
+  if (name == "index") return index + 1;
+  if (name == "revindex0") return size - index - 1;
+  if (name == "revindex") return size - index;
+  if (name == "length") return size;
+  if (name == "previtem" && index > 0) return (*loop.elements)[index - 1];
+  if (name == "nextitem" && index + 1 < size) return (*loop.elements)[index + 1];
+  return Undefined{name};
+}
+
+// A JSON schema has a key named `items`, so templates do meet these.
+bool is_mapping_method(std::string_view name) {
+  return name == "items" || name == "keys" || name == "values" || name == "get" || name == "copy";
 }
 
 }  // namespace
@@ -46,19 +59,35 @@ void check_size(std::int64_t bytes) {
   if (bytes > kMaxValueBytes) fail("it makes more than {} MiB of text", kMaxValueBytes >> 20);
 }
 
-Value::Value(std::string text) {
+const Value* find_variable(const Variables& variables, std::string_view name) {
+  const auto found = std::ranges::find(variables, name, &Variables::value_type::first);
+  return found == variables.end() ? nullptr : &found->second;
+}
+
+void set_variable(Variables& variables, std::string_view name, Value value) {
+  const auto found = std::ranges::find(variables, name, &Variables::value_type::first);
+  (found == variables.end() ? variables.emplace_back(name, Value()) : *found).second =
+      std::move(value);
+}
+
+void set_key(Mapping& mapping, const Value& key, Value value) {
+  const auto found = std::ranges::find(mapping, key, &Mapping::value_type::first);
+  (found == mapping.end() ? mapping.emplace_back(key, Value()) : *found).second = std::move(value);
+}
+
+Value::Value(std::string text, Subtype subtype) : subtype_(subtype) {
   check_size(bytes_ += std::ssize(text));
   data_ = std::make_shared<const std::string>(std::move(text));
 }
 
-Value::Value(List list) {
+Value::Value(List list, Subtype subtype) : subtype_(subtype) {
   for (const Value& element : list) account_for(element);
   data_ = std::make_shared<const List>(std::move(list));
 }
 
 Value::Value(Mapping mapping) {
   for (const auto& [key, value] : mapping) {
-    bytes_ += std::ssize(key);
+    account_for(key);
     account_for(value);
   }
   data_ = std::make_shared<const Mapping>(std::move(mapping));
@@ -71,13 +100,15 @@ Value Value::make_namespace() {
 }
 
 void Value::account_for(const Value& element) {
-  if (element.is(space)) refuse("a namespace inside another value");
+  check_storable(element);
   check_size(bytes_ += element.bytes_);
   depth_ = std::max(depth_, element.depth_ + 1);
   if (depth_ > kMaxDepth) fail("a value nests more than {} levels deep", kMaxDepth);
 }
 
 std::string Value::description() const {
+  if (is(Subtype::view)) return "a mapping's view";
+  if (is(Subtype::generator)) return "a generator";
   const auto* missing = std::get_if<Undefined>(&data_);
   return missing && !missing->name.empty() ? "the undefined '" + missing->name + "'"
                                            : name_of(kind());
@@ -88,13 +119,13 @@ void Value::expect(Kind kind) const {
 }
 
 std::int64_t Value::integer() const {
-  if (is(boolean)) return std::get<bool>(data_) ? 1 : 0;
+  if (is(Kind::boolean)) return std::get<bool>(data_) ? 1 : 0;
   expect(Kind::integer);
   return std::get<std::int64_t>(data_);
 }
 
-double Value::as_real() const {
-  return is(real) ? std::get<double>(data_) : static_cast<double>(integer());
+double Value::real() const {
+  return is(Kind::real) ? std::get<double>(data_) : static_cast<double>(integer());
 }
 
 const std::string& Value::string() const {
@@ -112,22 +143,25 @@ const Mapping& Value::mapping() const {
   return *std::get<Shared<const Mapping>>(data_);
 }
 
+const Loop& Value::loop() const {
+  expect(Kind::loop);
+  return std::get<Loop>(data_);
+}
+
+const Function& Value::function() const {
+  expect(Kind::function);
+  return std::get<Function>(data_);
+}
+
 bool Value::truth() const {
-  if (is_number() || is(real)) return as_real() != 0;
+  if (is_number()) return real() != 0;
   if (is(Kind::string)) return !string().empty();
-  return is(space) || (!is(none) && length() > 0);
+  if (kind() >= Kind::space || is(Subtype::generator)) return true;
+  return !is(Kind::none) && length() > 0;
 }
 
 std::string Value::text() const {
-  switch (kind()) {
-    case undefined: return "";
-    case none: return "None";
-    case boolean: return truth() ? "True" : "False";
-    case Kind::integer: return std::to_string(integer());
-    case real: return as_in_python(as_real());
-    case Kind::string: return string();
-    default: refuse("printing " + description());
-  }
+  return is(Kind::string) ? string() : is(Kind::undefined) ? "" : repr(*this);
 }
 
 List Value::elements() const {
@@ -136,8 +170,8 @@ List Value::elements() const {
     check_size(length() * std::int64_t{sizeof(Value)});
     for (const std::string_view c : characters(string())) result.emplace_back(std::string(c));
   } else if (is(Kind::mapping)) {
-    for (const auto& [key, value] : mapping()) result.emplace_back(key);
-  } else if (!is(undefined)) {
+    for (const auto& [key, value] : mapping()) result.push_back(key);
+  } else if (!is(Kind::undefined)) {
     result = list();
   }
   return result;
@@ -146,38 +180,55 @@ List Value::elements() const {
 std::int64_t Value::length() const {
   if (is(Kind::string)) return std::ranges::count_if(string(), starts_character);
   if (is(Kind::mapping)) return std::ssize(mapping());
-  return is(undefined) ? 0 : std::ssize(list());
+  if (is(Subtype::generator)) fail("a generator has no length");
+  return is(Kind::undefined) ? 0 : std::ssize(list());
+}
+
+const Value* Value::find(const Value& key) const {
+  const auto found = std::ranges::find(mapping(), key, &Mapping::value_type::first);
+  return found == mapping().end() ? nullptr : &found->second;
 }
 
 Value Value::at(const Value& key) const {
-  if (is(undefined)) fail("cannot look inside {}", description());
-  if (key.is_number()) {
-    if (is(Kind::list)) return find_element(list(), key.integer());
-    if (is(Kind::string)) return find_element(elements(), key.integer());
-  } else if (key.is(Kind::string)) {
-    if (is(Kind::mapping)) return find_field(mapping(), key.string());
-    if (is(space)) return find_field(*std::get<Shared<Variables>>(data_), key.string());
+  if (is(Kind::undefined)) fail("cannot look inside {}", description());
+  if (const Value* found = is(Kind::mapping) ? find(key) : nullptr) return *found;
+  if (key.is_whole()) {
+    if (is_sequence()) return find_element(list(), key.integer());
+    if (is(Kind::string)) return find_character(string(), key.integer());
   }
-  return Undefined{key.text()};
+  if (!key.is(Kind::string)) return {};
+  const std::string& name = key.string();
+  if (is(Kind::mapping) && is_mapping_method(name)) return Function{};
+  if (is(Kind::loop)) return loop_field(loop(), name);
+  if (is(Kind::space)) {
+    if (const Value* found = find_variable(*std::get<Shared<Variables>>(data_), name))
+      return *found;
+  }
+  return Undefined{name};
+}
+
+Value Value::attribute(const Value& name) const {
+  return is(Kind::mapping) && is_mapping_method(name.string()) ? Function{} : at(name);
 }
 
 void Value::assign(const std::string& name, const Value& value) const {
-  expect(space);
-  if (value.is(space)) refuse("a namespace inside another value");
-  (*std::get<Shared<Variables>>(data_))[name] = value;
+  expect(Kind::space);
+  check_storable(value);
+  set_variable(*std::get<Shared<Variables>>(data_), name, value);
 }
 
 bool Value::operator==(const Value& other) const {
-  if (is_number() && other.is_number()) return integer() == other.integer();
-  if ((is_number() || is(real)) && (other.is_number() || other.is(real)))
-    return as_real() == other.as_real();
-  if (kind() != other.kind()) return false;
+  if (is(Kind::string) && other.is(Kind::string)) return string() == other.string();
+  if (is_whole() && other.is_whole()) return integer() == other.integer();
+  if (is_number() && other.is_number()) return real() == other.real();
+  if (kind() != other.kind() || subtype_ != other.subtype_) return false;
   switch (kind()) {
-    case Kind::string: return string() == other.string();
     case Kind::list: return list() == other.list();
     case Kind::mapping: return std::ranges::is_permutation(mapping(), other.mapping());
-    case space:
+    case Kind::space:
       return std::get<Shared<Variables>>(data_) == std::get<Shared<Variables>>(other.data_);
+    case Kind::loop: return loop().elements == other.loop().elements;
+    case Kind::function: return function().macro == other.function().macro;
     default: return true;
   }
 }
