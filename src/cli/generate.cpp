@@ -7,7 +7,9 @@
 #include "base/error.h"
 #include "base/os.h"
 #include "cli/commands.h"
+#include "data/errors.h"
 #include "generate/generator.h"
+#include "generate/questions.h"
 #include "hub/named_tokens.h"
 #include "hub/text_file.h"
 
@@ -17,6 +19,7 @@ namespace {
 using gradatim::generate::Generator;
 using gradatim::generate::Prompt;
 using gradatim::generate::Prompter;
+using gradatim::generate::Question;
 
 Generator::Options generator_options(const trainer::Settings& settings,
                                      const hub::GenerationConfig& config,
@@ -51,7 +54,7 @@ class Conversation {
     const bool is_chat = prompter_.is_chat();
     if (is_chat) messages_.push_back({"user", text});
     const Generator::Continuation reply =
-        generator_.run(is_chat ? fitting_chat() : prompter_.for_text(text), print_now);
+        generator_.run(is_chat ? fitting_chat() : prompter_(data::Text{text}), print_now);
     print_now("\n");
     if (is_chat) messages_.push_back({"assistant", reply.text});
 
@@ -66,7 +69,7 @@ class Conversation {
  private:
   Prompt fitting_chat() {
     while (true) {
-      Prompt prompt = prompter_.for_chat(messages_);
+      Prompt prompt = prompter_(data::Chat{messages_});
       if (std::ssize(prompt.tokens) <= generator_.max_positions() || messages_.size() == 1)
         return prompt;
       std::cerr << "Forgetting the oldest exchange, since the model has no positions left\n";
@@ -78,6 +81,48 @@ class Conversation {
   Generator& generator_;
   std::vector<hub::Message> messages_;
 };
+
+hub::OrderedJson as_json(const Question::Asked& asked) {
+  if (const auto* text = std::get_if<data::Text>(&asked)) return text->text;
+  if (const auto* task = std::get_if<data::Instruction>(&asked))
+    return data::as_chat(*task).messages.front().content;
+  hub::OrderedJson messages;
+  for (const auto& [role, content, fields] : std::get<data::Chat>(asked).messages) {
+    messages.push_back({{"role", role}, {"content", content}});
+    if (!fields.is_null()) messages.back().update(fields);
+  }
+  return messages;
+}
+
+// A bad prompt is found before any time goes into the others.
+void answer_each(const std::vector<Question>& questions, const std::string& file,
+                 const Prompter& prompter, Generator& generator) {
+  std::vector<Prompt> prompts;
+  for (const Question& question : questions) {
+    data::at_place(file, question.line, [&] {
+      generator.check_prompt(prompts.emplace_back(std::visit(prompter, question.asked)).tokens);
+    });
+  }
+  for (std::size_t i = 0; i < questions.size(); ++i) {
+    const auto& [asked, expected, line] = questions[i];
+    const Generator::Continuation reply = generator.run_alone(prompts[i]);
+    hub::OrderedJson answer = {
+        {"line", line}, {"prompt", as_json(asked)}, {"completion", reply.text}};
+    if (expected) answer["expected"] = *expected;
+    answer["tokens"] = reply.tokens;
+    answer["finish_reason"] = reply.end == Generator::End::end_marker ? "stop" : "length";
+    print_now(answer.dump() + "\n");
+  }
+}
+
+// None if the prompts come from elsewhere.
+std::vector<Question> questions_of(const trainer::Settings& settings) {
+  if (settings.generate.prompts.empty()) return {};
+  if (settings.generate.prompt) fail("prompt and prompts are both given; leave one out");
+  return gradatim::generate::read_questions(
+      settings.generate.prompts,
+      {settings.data.prompt, settings.data.completion, settings.data.text, settings.data.messages});
+}
 
 // The next line of standard input that is not empty.
 std::optional<std::string> read_prompt() {
@@ -99,6 +144,7 @@ void generate(const trainer::Settings& settings) {
   if (settings.generate.system) hub::check_utf8(*settings.generate.system, "system");
   for (const std::string& stop : settings.generate.stop.items) hub::check_utf8(stop, "stop");
   if (settings.device.is_xla) fail("generate does not run on XLA; set device to cpu or cuda");
+  const std::vector<Question> questions = questions_of(settings);
   hint_at_unused_gpu(settings);
   // An unusable GPU is reported before any weights are downloaded.
   if (settings.device.is_gpu()) device_info(settings.device.native);
@@ -112,6 +158,8 @@ void generate(const trainer::Settings& settings) {
   if (generator.has_random_weights())
     std::cerr << "Using random weights, since the folder has none\n";
 
+  if (!questions.empty())
+    return answer_each(questions, settings.generate.prompts.string(), prompter, generator);
   Conversation conversation(prompter, generator);
   if (prompt) return conversation.answer(*prompt);
 

@@ -4,7 +4,8 @@
 
 namespace gradatim::cli {
 
-// Prints the model's continuation of the prompt, or with none, of each line of standard input.
+// Prints the model's answer to the prompt, to each in a file, or else to each line of standard
+// input.
 void generate(const trainer::Settings& settings);
 
 }  // namespace gradatim::cli

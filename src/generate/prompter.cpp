@@ -1,8 +1,10 @@
 #include "generate/prompter.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "data/chat_forms.h"
 #include "hub/named_tokens.h"
-#include "hub/tokenizer/unicode.h"
 
 namespace gradatim::generate {
 namespace {
@@ -22,12 +24,13 @@ Prompter::Prompter(const Options& options, const hub::Repository& repository,
       bos_(hub::find_named_token("bos_token", repository, tokenizer_)),
       format_(prompt_format(options.chat, config)),
       template_(format_ == PromptFormat::chat ? hub::ChatTemplate::find(repository) : std::nullopt),
+      repository_(repository),
       variables_(config.template_variables()),
       system_(options.system) {
   if (!system_) return;
   require_template("system");
   const auto opened_by = [&](const char* system) {
-    return for_chat({{"system", system}, {"user", "Hello"}}).tokens;
+    return (*this)(data::Chat{{{"system", system}, {"user", "Hello"}}}).tokens;
   };
   if (opened_by("Be brief.") == opened_by("Say more."))
     fail("the model's chat template leaves out system messages; put that text in the prompt");
@@ -44,24 +47,33 @@ Prompt Prompter::as_it_is(const std::string& text) const {
   return {hub::encode_with_one_bos(text, tokenizer_, bos_)};
 }
 
-Prompt Prompter::for_text(const std::string& text) const {
-  if (template_) return for_chat({{"user", text}});
-  return as_it_is(format_ == PromptFormat::alpaca ? hub::alpaca_prompt(text, "") : text);
+Prompt Prompter::operator()(const data::Text& text) const {
+  if (template_ || format_ == PromptFormat::alpaca) return (*this)(data::Instruction{text.text});
+  return as_it_is(text.text);
 }
 
-Prompt Prompter::for_instruction(const std::string& instruction, const std::string& input) const {
-  if (!template_) return as_it_is(hub::alpaca_prompt(instruction, input));
-  return for_text(hub::trim_start(input).empty() ? instruction : instruction + "\n\n" + input);
+Prompt Prompter::operator()(const data::Instruction& task) const {
+  if (!template_) return as_it_is(hub::alpaca_prompt(task.instruction, task.input));
+  data::Chat chat = data::as_chat(task);
+  chat.messages.pop_back();
+  return (*this)(std::move(chat));
 }
 
-Prompt Prompter::for_chat(std::vector<hub::Message> messages,
-                          const nlohmann::json& variables) const {
-  nlohmann::json all = variables_;
-  if (!variables.is_null()) all.update(variables);
-  if (system_ && (messages.empty() || messages.front().role != "system"))
-    messages.insert(messages.begin(), {"system", *system_});
-  const std::string text =
-      require_template("a chat").with(all).render(messages, /*add_generation_prompt=*/true);
+Prompt Prompter::operator()(data::Chat chat) const {
+  const auto is_system = [](const hub::Message& message) {
+    return message.role == "system" || message.role == "developer";
+  };
+  if (system_ && std::ranges::none_of(chat.messages, is_system))
+    chat.messages.insert(chat.messages.begin(), {"system", *system_});
+  hub::OrderedJson variables = variables_;
+  if (!chat.variables.is_null()) variables.update(chat.variables);
+
+  hub::ChatTemplate chosen = require_template("a chat");
+  if (!variables.value(data::kToolsField, hub::OrderedJson()).empty())
+    chosen = hub::ChatTemplate::find_for_tools(repository_, std::time(nullptr)).value_or(chosen);
+  chosen = chosen.with(variables);
+  const std::string text = chosen.render(data::fit_to_template(std::move(chat), chosen).messages,
+                                         /*add_generation_prompt=*/true);
   return {tokenizer_.encode(text, hub::SpecialTokens::omit), hub::Detokenizer::Start::own_text};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/record.h"
 #include "hub/chat_template.h"
 #include "hub/detokenizer.h"
 #include "hub/generation_config.h"
@@ -12,7 +13,7 @@ struct Prompt {
   hub::Detokenizer::Start answer = hub::Detokenizer::Start::continuation;
 };
 
-// Puts what a user asks in the form that a model was trained on.
+// Puts what a user asks into the form that a model was trained on.
 class Prompter {
  public:
   struct Options {
@@ -29,11 +30,11 @@ class Prompter {
   bool is_chat() const { return template_.has_value(); }
 
   // As a user's first message, in Alpaca's words, or as it is.
-  Prompt for_text(const std::string& text) const;
-  // `input` may be blank.
-  Prompt for_instruction(const std::string& instruction, const std::string& input) const;
-  // For the reply to the last message. `variables` are an object for the template, or null.
-  Prompt for_chat(std::vector<hub::Message> messages, const nlohmann::json& variables = {}) const;
+  Prompt operator()(const data::Text& text) const;
+  // As a user's first message, or in Alpaca's words. Its output is left out.
+  Prompt operator()(const data::Instruction& task) const;
+  // For the reply to the last message.
+  Prompt operator()(data::Chat chat) const;
 
  private:
   const hub::ChatTemplate& require_template(std::string_view user) const;
@@ -43,7 +44,8 @@ class Prompter {
   std::optional<hub::TokenId> bos_;
   hub::PromptFormat format_;
   std::optional<hub::ChatTemplate> template_;
-  nlohmann::json variables_;
+  hub::Repository repository_;
+  hub::OrderedJson variables_;
   std::optional<std::string> system_;
 };
 

@@ -202,6 +202,21 @@ def test_spaces_and_byte_tokens_are_decoded_as_in_transformers(kind):
     assert generate(*keys, f"prompt={lines[0]}")[0] == reply
 
 
+def test_stop_may_be_a_byte_token_or_a_special_token():
+    tokenizer = with_tokenizer("mistral")
+    made = greedy(tokenizer("the").input_ids, 20)
+    spell = tokenizer.convert_ids_to_tokens
+    at = next(i for i, id_ in enumerate(made) if re.fullmatch("<0x[2-7].>", spell(id_)))
+    letter = tokenizer.decode(made[at])
+    [answer] = answers("a.txt", "the", "chat=false", "stop=" + json.dumps([letter]))
+    assert (answer["tokens"], answer["finish_reason"]) == (at + 1, "stop")
+
+    tokenizer.add_tokens([spell(made[3])], special_tokens=True)
+    tokenizer.save_pretrained("model")
+    [answer] = answers("a.txt", "the", "chat=false", "stop=" + spell(made[3]))
+    assert (answer["tokens"], answer["finish_reason"]) == (made.index(made[3]) + 1, "stop")
+
+
 def test_a_system_message_opens_the_chat():
     tokenizer = make_model()
     chat = [{"role": "system", "content": "a slope"}, {"role": "user", "content": "the"}]
@@ -230,3 +245,67 @@ def test_keys_override_the_generation_config():
     assert generate(*keys, "stop=" + json.dumps(["never", stop])) == (stopped, "")
     assert "empty text" in generate(*keys, 'stop=[""]', status=2)[1]
     assert "above 0" in generate(*keys, "repetition_penalty=0", status=2)[1]
+
+
+def answers(name, contents, *keys):
+    Path(name).write_bytes(contents if isinstance(contents, bytes) else contents.encode())
+    return [json.loads(line) for line in generate(f"prompts={name}", *keys)[0].split("\n")[:-1]]
+
+
+def jsonl(*records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def test_each_prompt_of_a_file_is_answered_as_if_alone():
+    make_model()
+    keys = ["tokens=8", "temperature=0.9", "system=a"]
+    lines = {1: "the step", 3: 'a "café" 雪', 4: "the step"}
+    alone = {text: generate(f"prompt={text}", *keys)[0][:-1] for text in set(lines.values())}
+    contents = "{}\r\n \r\n{}\r\n{}".format(*lines.values()).encode("utf-16")
+    ending = {"tokens": 8, "finish_reason": "length"}
+    assert answers("a.txt", contents, *keys) == [
+        {"line": line, "prompt": text, "completion": alone[text], **ending}
+        for line, text in lines.items()
+    ]
+
+
+def test_a_file_of_records_is_answered_without_its_own_answers():
+    tokenizer = make_model()
+    chat = [
+        {"role": role, "content": content}
+        for role, content in [("user", "of"), ("assistant", "a"), ("user", "the\n\nstep")]
+    ]
+    records = [
+        {"messages": chat},
+        {"messages": [*chat, {"role": "assistant", "content": "falls"}]},
+        {"prompt": "the\n\nstep", "completion": "12"},
+        {"instruction": "the", "input": "step", "output": "雪"},
+    ]
+    long, short = (text_of(greedy(chat_ids(c, tokenizer), 8), tokenizer) for c in (chat, chat[2:]))
+    made = answers("a.jsonl", jsonl(*records), "tokens=8")
+    assert [
+        (answer["prompt"], answer["completion"], answer.get("expected")) for answer in made
+    ] == [
+        (chat, long, None),
+        (chat, long, "falls"),
+        ("the\n\nstep", short, "12"),
+        ("the\n\nstep", short, "雪"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "message"),
+    [
+        ("a.txt", "the\n" + "z" * 99, "a.txt, line 2: the prompt has 1"),
+        ("a.txt", "\n", "a.txt holds no prompts"),
+        ("a.txt", "t\0h\0e\0", "a.txt starts with a NUL"),
+        ("a.txt", jsonl({"text": "a"}, {"text": "b"}), "holds JSON"),
+        ("a.jsonl", jsonl({"text": "a"}, {"text": " "}), "a.jsonl, line 2: the prompt is blank"),
+    ],
+)
+def test_a_bad_prompt_is_named_before_any_is_answered(name, contents, message):
+    make_model()
+    Path(name).write_text(contents)
+    out, err = generate(f"prompts={name}", status=2)
+    assert not out
+    assert message in err

@@ -6,7 +6,7 @@ import random
 import pytest
 import small_tokenizers
 from command_line import gradatim
-from test_data import learned, sequences
+from test_data import IGNORED, learned, sequences
 from test_tokenizer import TEXTS
 from tokenizers import AddedToken, Tokenizer, pre_tokenizers
 from transformers import AutoTokenizer
@@ -105,6 +105,10 @@ def test_a_chat_has_the_tokens_of_transformers_and_its_replies_are_learned(tmp_p
     assert tokens == tokenizer.apply_chat_template(CHAT)["input_ids"]
     replies = [message["content"] + tokenizer.eos_token for message in CHAT[1::2]]
     assert [text.lstrip(" ") for text in learned(tokenizer, labels)] == replies
+    # The model must make every token after the prompt, even a space that the text does not have.
+    prompt = tokenizer.apply_chat_template(CHAT[:3], add_generation_prompt=True)["input_ids"]
+    assert tokens[: len(prompt)] == prompt
+    assert labels[len(prompt) - 1 : len(prompt) + 1] == [IGNORED, tokens[len(prompt)]]
 
 
 @pytest.mark.parametrize("kind", ["llama2", "phi3", "gemma3"])
