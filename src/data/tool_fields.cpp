@@ -82,7 +82,7 @@ void take_tools(Fields& record, Chat& chat) {
   bool has_tools = false;
   for (const std::string_view name : {kToolsField, "functions"}) {
     const OrderedJson* value = record.find(name);
-    if (value == nullptr || is_empty(*value) || repeats_part_of(chat, *value)) continue;
+    if (value == nullptr || (!is_empty(*value) && repeats_part_of(chat, *value))) continue;
     OrderedJson tools = list_of_objects(*record.take(name), name);
     if (tools.empty()) continue;
     if (std::exchange(has_tools, true)) fail("there are both 'tools' and 'functions'; keep one");

@@ -5,6 +5,7 @@ import json
 import subprocess
 
 import pytest
+from arrow_files import pa, pq
 from chat_templates import TEMPLATES, TOOL_TEMPLATES
 from small_tokenizers import KINDS
 from test_data import IGNORED, learned, save_tokenizer, sequences
@@ -107,6 +108,20 @@ def test_every_format_of_tools_reads_alike(tagged):
     ]
     found = read(tagged[0], *records)
     assert found == found[:1] * len(records)
+
+
+def test_parquet_pads_messages_and_arguments_with_nulls_that_mean_nothing(tagged):
+    folder, _ = tagged
+    records = [
+        {
+            "messages": [TOOL_CHAT[0], {"role": "assistant", "tool_calls": [call(arguments)]}],
+            "tools": json.dumps(TOOLS),
+        }
+        for arguments in ({"zone": "a"}, {"days": 2})
+    ] + [{"messages": TOOL_CHAT[4:], "tools": None}]
+    pq.write_table(pa.Table.from_pylist(records), folder / "a.parquet")
+    output = subprocess.check_output(["print_sequences", folder, folder / "a.parquet", "2048"])
+    assert [json.loads(line) for line in output.splitlines()] == read(folder, *records)
 
 
 def test_every_format_of_an_exchange_reads_alike(tagged):
