@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 #include <unordered_set>
@@ -58,33 +59,26 @@ Frame parse_post_processor(const Json& stage) {
   return frame.value_or(Frame{});
 }
 
-// Words repeat, so each word's tokens are cached and copied from its first occurrence.
-class WordEncoder {
+// Words repeat, within a text and from one to the next, so their tokens are kept.
+class WordCache {
  public:
-  WordEncoder(const Bpe& bpe, std::vector<TokenId>& ids) : bpe_(bpe), ids_(ids) {}
-
-  void operator()(std::string_view word) {
-    key_ = word;
-    if (const auto seen = seen_.find(key_); seen != seen_.end()) {
-      for (std::size_t i = seen->second.first; i < seen->second.second; ++i)
-        ids_.push_back(ids_[i]);
+  void encode(std::string_view word, const Bpe& bpe, std::vector<TokenId>& ids) {
+    if (const auto seen = seen_.find(word); seen != seen_.end()) {
+      ids.insert(ids.end(), seen->second.begin(), seen->second.end());
       return;
     }
-    const std::size_t begin = ids_.size();
-    bpe_.encode(word, ids_);
-    if (word.size() <= kLongestWord && seen_.size() < kMostWords) {
-      seen_.emplace(key_, std::pair(begin, ids_.size()));
-    }
+    const auto begin = std::ssize(ids);
+    bpe.encode(word, ids);
+    if (word.size() > kLongestWord) return;
+    if (seen_.size() == kMostWords) seen_.clear();
+    seen_.emplace(word, std::vector(ids.begin() + begin, ids.end()));
   }
 
  private:
   static constexpr std::size_t kLongestWord = 64;
-  static constexpr std::size_t kMostWords = 100'000;
+  static constexpr std::size_t kMostWords = 50'000;
 
-  const Bpe& bpe_;
-  std::vector<TokenId>& ids_;
-  std::unordered_map<std::string, std::pair<std::size_t, std::size_t>> seen_;
-  std::string key_;
+  std::unordered_map<std::string, std::vector<TokenId>, Bpe::Hash, std::equal_to<>> seen_;
 };
 
 }  // namespace
@@ -105,6 +99,8 @@ struct Tokenizer::Stages {
   Normalizer normalizer;
   Frame frame;
   TokenDecoder decoder;
+  mutable WordCache words;
+  mutable std::mutex words_mutex;
 
   // Some added tokens are sought in the text as it comes, and the rest once it is normalized.
   AddedTokens raw_tokens;
@@ -185,7 +181,8 @@ TokenId Tokenizer::Stages::number(const AddedToken& token) {
 void Tokenizer::Stages::encode(std::string_view text, Place place,
                                std::vector<TokenId>& ids) const {
   check_utf8(text, "the text to tokenize");
-  const PieceVisitor encode_part = WordEncoder(bpe, ids);
+  const std::lock_guard lock(words_mutex);
+  const PieceVisitor encode_part = [&](std::string_view part) { words.encode(part, bpe, ids); };
   const PieceVisitor encode_word = [&](std::string_view word) { bpe.split(word, encode_part); };
   raw_tokens.split(text, ids, [&](std::string_view raw) {
     const Place raw_place = place_of(raw, text, place);

@@ -149,10 +149,10 @@ std::vector<TokenId> Bpe::letter_tokens(std::string_view word) const {
   std::vector<TokenId> tokens;
   tokens.reserve(word.size());
   // As in the `tokenizers` library, this waits for the next known letter, even past byte tokens.
-  std::optional<TokenId> waiting;
+  bool is_waiting = false;
   const auto flush = [&] {
-    if (waiting) tokens.push_back(*waiting);
-    waiting.reset();
+    if (is_waiting && unknown_) tokens.push_back(*unknown_);
+    is_waiting = false;
   };
   const bool of_bytes = alphabet_ == Alphabet::bytes;
   while (!word.empty()) {
@@ -165,7 +165,7 @@ std::vector<TokenId> Bpe::letter_tokens(std::string_view word) const {
       for (const char byte : letter) tokens.push_back(token_of(byte).value_or(kNoToken));
     } else {
       if (!fuse_unknown_) flush();
-      waiting = unknown_;
+      is_waiting = true;
     }
   }
   flush();
