@@ -364,7 +364,7 @@ TEST_F(Data, AnIdBeyondTheModelIsLocated) {
 TEST_F(Data, ATemplateIsNeverGuessed) {
   const std::vector<std::pair<Json, std::string>> cases = {
       {nullptr, "has no chat template"},
-      {"{% macro f() %}{% endmacro %}", "the tag 'macro' is not supported"},
+      {"{% include 'a' %}", "the tag 'include' is not supported"},
       {"{{ raise_exception('No') }}", "it objects: No"},
       {"{{ messages[0].content }}", "cannot tell where the chat template puts message 2"},
       {"{{ messages[1].content ~ messages[1].content }}", "cannot tell where"}};

@@ -127,7 +127,7 @@ TEST_F(Records, AFieldThatCannotBeHonouredIsRefused) {
        {pair + R"("weight": 0.5})", "line 1: 'weight' is 0.5, and must be 0 or 1"},
        {pair + R"("system": "c"})", "line 1: 'system' is not supported"},
        {pair + R"("reasoning": "c"})", "line 1: 'reasoning' is not supported"},
-       {R"({"instruction": "a", "context": "c", "output": "b"})", "line 1: 'context' is not"},
+       {R"({"instruction": "a", "images": ["c"], "output": "b"})", "line 1: 'images' is not"},
        {R"({"prompt": "[{'role': 'user'}]", "completion": "b"})", "line 1: 'prompt' is a list of"},
        {asked + R"(}], "response": "b"})",
         "line 1: the chat ends with no reply, beside 'response'"},
@@ -136,7 +136,7 @@ TEST_F(Records, AFieldThatCannotBeHonouredIsRefused) {
         "line 1: 'system' differs"},
        {asked + R"(, "weight": 2}]})", in_message + "its 'weight' is 2"},
        {asked + R"(, "train": true}]})", in_message + "its 'train' asks to learn it"},
-       {asked + R"(, "function_call": {"name": "f"}}]})", in_message + "'function_call' is not"}});
+       {asked + R"(, "function_call": {"name": "f"}}]})", in_message + "it calls tools"}});
 }
 
 TEST_F(Records, TextBesideATargetWaitsForTheColumnsToBeNamed) {
@@ -313,11 +313,11 @@ TEST_F(Records, BadFieldsAreLocated) {
        {R"({"text": 1.50})", "line 1: 'text' must be a string, not a JSON number"},
        {R"({"text": "a", "TEXT": "b"})", "line 1: 'text' is given twice"},
        {R"({"completion": "a"})", "line 1: 'prompt' is missing"},
-       {R"({"instruction": "a", "output": "b", "system": "c"})", "line 1: 'system' is not"},
+       {R"({"instruction": "a", "output": "b", "history": "c"})", "line 1: 'history' is not"},
        {R"({"messages": "a"})", "line 1: 'messages' must be a list"},
-       {R"({"messages": [], "tools": [{}]})", "line 1: 'tools' is not supported"},
+       {R"({"messages": [], "tools": [1]})", "line 1: 'tools' holds a JSON number"},
        {R"({"messages": [1]})", "line 1: message 1 of 'messages': it must be an object"},
-       {R"({"messages": [{"role": "gpt"}]})", "line 1: message 1 of 'messages': its role is"},
+       {R"({"messages": [{"role": "bot"}]})", "line 1: message 1 of 'messages': its role is"},
        {R"({"messages": [{"role": "user"}]})", "line 1: message 1 of 'messages': 'content' is"}});
 }
 
