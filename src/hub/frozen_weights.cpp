@@ -176,7 +176,10 @@ void load_frozen_weights(nn::ModuleBase& model, const Weights& weights,
 }
 
 void draw_frozen_weights(nn::ModuleBase& model, const std::function<void(Parameter&)>& on_loaded) {
-  for (const FrozenWeight& weight : without_ties(list_frozen(model))) {
+  FrozenWeights frozen = without_ties(list_frozen(model));
+  // The embeddings are the largest, and so go first, while there is the most room.
+  std::ranges::stable_partition(frozen, std::not_fn(&FrozenWeight::is_quantized));
+  for (const FrozenWeight& weight : frozen) {
     if (weight.is_quantized()) {
       assign_computed(**weight.layer->quantized, **weight.layer->quantized);
     } else {
