@@ -33,7 +33,8 @@ Generator::Options generator_options(const trainer::Settings& settings,
                                                 .end_strings = keys.stop.items};
   Generator::Options options{.decoding = gradatim::generate::read_decoding(config, overrides),
                              .seed = settings.train.seed,
-                             .device = settings.device.native};
+                             .device = settings.device.native,
+                             .quantize = settings.model.quantize == trainer::Quantization::nf4};
   // Training ends a text with this, whatever the file says.
   if (eos) options.decoding.end_tokens.push_back(*eos);
   return options;

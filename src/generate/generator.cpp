@@ -4,25 +4,8 @@
 
 #include "base/error.h"
 #include "generate/stop_strings.h"
-#include "hub/frozen_weights.h"
 
 namespace gradatim::generate {
-namespace {
-
-// If the source has no weights, the random ones equal those that training with this seed starts
-// from.
-std::unique_ptr<nn::CausalLM> frozen_model(const hub::ModelConfig& config,
-                                           const hub::ModelSource& source, std::int64_t seed) {
-  manual_seed(seed);
-  std::unique_ptr<nn::CausalLM> model = hub::make_model(config);
-  for (Parameter* parameter : model->parameters()) parameter->freeze();
-  if (const auto& adapter = source.adapter()) nn::add_lora(*model, adapter->options_for(*model));
-  hub::convert_frozen(*model, config.stored_dtype);
-  model->eval();
-  return model;
-}
-
-}  // namespace
 
 Generator::Generator(const Options& options, const hub::ModelSource& source,
                      hub::Tokenizer tokenizer)
@@ -30,7 +13,7 @@ Generator::Generator(const Options& options, const hub::ModelSource& source,
       config_(source.read_config()),
       tokenizer_(std::move(tokenizer)),
       decoding_(options.decoding),
-      model_(frozen_model(config_, source, options.seed)),
+      model_(source.frozen_model(config_, {.quantize = options.quantize, .seed = options.seed})),
       decoder_(*model_, config_.max_positions, options.device),
       sampler_(decoding_.sampling, options.seed) {
   // A special token leaves no text in which to find it.

@@ -16,6 +16,8 @@ class Generator {
     // For sampling, and for random weights if the source has none.
     std::int64_t seed = 0;
     Device device;
+    // Holds the linear layers in NF4.
+    bool quantize = false;
   };
 
   enum class End : std::uint8_t { end_marker, token_limit, out_of_positions };

@@ -31,7 +31,8 @@ GPT2Linear::GPT2Linear(std::int64_t in_features, std::int64_t out_features, doub
     : weight(randn({in_features, out_features}) * init_std), bias(zeros({out_features})) {}
 
 Tensor GPT2Linear::forward(const Tensor& x) const {
-  return adapted(matmul(x, weight) + bias, x, adapter, training());
+  const Tensor product = quantized ? linear(x, quantized->dequantize()) : matmul(x, weight);
+  return adapted(product + bias, x, adapter, training());
 }
 
 GPT2Attention::GPT2Attention(const GPT2Config& c)

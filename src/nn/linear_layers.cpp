@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "nn/require.h"
-
 namespace gradatim::nn {
 
 bool LinearLayer::is(const std::string& target) const {
@@ -41,7 +39,6 @@ Tensor LinearLayer::merged_weight() const {
 }
 
 void LinearLayer::quantize() const {
-  require(quantized != nullptr, "NF4: the layer '", path, "' cannot be quantized");
   *quantized = Nf4Weight::quantize(reoriented(*weight));
   *weight = Parameter();
 }
@@ -49,17 +46,19 @@ void LinearLayer::quantize() const {
 void LinearLayer::replace_weight(const Tensor& value) const {
   *weight = Parameter(value);
   weight->freeze();
-  if (is_quantized()) quantized->reset();
+  quantized->reset();
 }
 
 std::vector<LinearLayer> linear_layers(ModuleBase& model) {
   std::vector<LinearLayer> layers;
   for (const Named<ModuleBase>& module : model.named_modules()) {
-    if (auto* plain = dynamic_cast<Linear*>(module.value)) {
-      layers.push_back({module.path, &plain->weight, &plain->quantized, &plain->adapter, false});
-    } else if (auto* gpt2 = dynamic_cast<GPT2Linear*>(module.value)) {
-      layers.push_back({module.path, &gpt2->weight, nullptr, &gpt2->adapter, true});
-    }
+    const auto add = [&](auto* layer, bool is_transposed) {
+      if (layer == nullptr) return;
+      layers.push_back(
+          {module.path, &layer->weight, &layer->quantized, &layer->adapter, is_transposed});
+    };
+    add(dynamic_cast<Linear*>(module.value), /*is_transposed=*/false);
+    add(dynamic_cast<GPT2Linear*>(module.value), /*is_transposed=*/true);
   }
   return layers;
 }

@@ -20,7 +20,7 @@ struct LinearLayer {
   bool is(const std::string& target) const;
   // A language model reads its head's weight without calling the layer.
   bool is_head() const { return is("lm_head"); }
-  bool is_quantized() const { return quantized != nullptr && quantized->has_value(); }
+  bool is_quantized() const { return quantized->has_value(); }
 
   std::int64_t in_features() const;
   std::int64_t out_features() const;

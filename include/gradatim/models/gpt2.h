@@ -29,11 +29,13 @@ struct GPT2Linear : Module<GPT2Linear> {
   GPT2Linear(std::int64_t in_features, std::int64_t out_features, double init_std);
   Tensor forward(const Tensor& x) const;
 
-  Parameter weight;  // [in, out]
+  Parameter weight;  // [in, out], or undefined once `quantized` has taken its place
   Parameter bias;
   std::optional<LoraAdapter> adapter;
+  std::optional<Nf4Weight> quantized;  // [out, in], as in bitsandbytes
   void fields(auto& visit) {
     visit("weight", weight);
+    visit("nf4", quantized);
     visit("bias", bias);
     visit("", adapter);
   }

@@ -99,24 +99,21 @@ Learner::Learner(const Settings& settings, const hub::ModelSource& source, const
       config_(source.read_config()),
       mesh_(mesh_for(settings, job)),
       batching_(batching_for(settings, config_, mesh_)),
-      model_(model_for(settings, config_)),
-      lora_(add_adapters(*model_, settings, source, config_.stored_dtype)) {
+      model_(model_for(settings, config_)) {
+  if (purpose == Purpose::training || source.adapter()) {
+    lora_ = add_adapters(*model_, settings, source, config_.stored_dtype);
+  } else {
+    freeze_model(*model_, settings, source, config_.stored_dtype);
+  }
   if (purpose == Purpose::training) {
     optimizer_.emplace(*model_, AdamWOptions{.lr = settings.optimizer.lr,
                                              .weight_decay = settings.optimizer.weight_decay,
                                              .decay_vectors = false,
                                              .clip = settings.optimizer.clip});
-  } else if (!lora_) {
-    for (Parameter* parameter : model_->parameters()) parameter->freeze();
-    hub::convert_frozen(*model_, config_.stored_dtype);
   }
 }
 
-std::int64_t Learner::parameter_count() const {
-  std::int64_t count = 0;
-  for (const Parameter* parameter : model_->parameters()) count += parameter->value().numel();
-  return count;
-}
+std::int64_t Learner::parameter_count() const { return nn::count_parameters(*model_); }
 
 void Learner::adopt_stored_dtypes(const hub::ModelSource& source) {
   if (!has_frozen_base() || !source.base().is_folder()) return;
