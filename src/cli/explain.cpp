@@ -164,7 +164,7 @@ void explain(trainer::Settings settings, const ExplainOptions& options) {
   trainer::Learner learner(settings, source, job);
   trainer::Learner::Needs needs{.train = {learner.batching()},
                                 .is_guarded = settings.train.max_skips != 0};
-  if (!settings.data.eval.empty()) needs.eval = needs.train;
+  if (!settings.data.eval.empty() || settings.data.eval_fraction > 0.0) needs.eval = needs.train;
   trainer::TrainingStep step(settings, learner, job, needs);
   // A CPU's plan is that of the settings alone, whether or not this machine could run it.
   std::optional<std::int64_t> chosen_budget;

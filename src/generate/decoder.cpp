@@ -15,15 +15,15 @@ constexpr std::int64_t kLeastForChunk = 8;
 
 }  // namespace
 
-Decoder::Decoder(nn::CausalLM& model, std::int64_t max_positions, Device device)
+Decoder::Decoder(nn::CausalLM& model, std::int64_t max_positions, Device device, int threads)
     : model_(model),
       max_positions_(max_positions),
       is_recurrent_(model.is_recurrent()),
       step_([&model](const Tensor& token, const Tensor& at) { return model.decode(token, at); },
-            {.record_once = true, .device = device}),
+            {.threads = threads, .record_once = true, .device = device}),
       // With no result, the head is never computed.
       prefill_([&model](const Tensor& tokens, const Tensor& at) { model.decode(tokens, at); },
-               {.record_once = true, .device = device}) {}
+               {.threads = threads, .record_once = true, .device = device}) {}
 
 std::int64_t Decoder::chunk() const { return std::min(kChunk, capacity_); }
 

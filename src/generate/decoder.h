@@ -13,7 +13,8 @@ namespace gradatim::generate {
 // prefill a chunk of a prompt. The cache doubles when it is full, and only then do they recompile.
 class Decoder {
  public:
-  Decoder(nn::CausalLM& model, std::int64_t max_positions, Device device = {});
+  // `threads` is as in CompileOptions.
+  Decoder(nn::CausalLM& model, std::int64_t max_positions, Device device = {}, int threads = 0);
 
   // The logits of the token that follows `text`, which has from 1 to max_positions tokens. A prefix
   // shared with the previous text is not computed again; in a recurrent model, only if it is

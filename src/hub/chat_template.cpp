@@ -41,7 +41,7 @@ std::optional<Source> find_source(const Repository& repository) {
 }
 
 std::optional<Source> find_source_for_tools(const Repository& repository) {
-  if (const auto path = repository.find("additional_chat_templates/tool_use.jinja")) {
+  if (const auto path = repository.find(kToolTemplateFile)) {
     return Source{path->string(), read_text(*path)};
   }
   const auto path = repository.find("tokenizer_config.json");

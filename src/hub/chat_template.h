@@ -13,6 +13,8 @@
 
 namespace gradatim::hub {
 
+inline constexpr const char* kToolTemplateFile = "additional_chat_templates/tool_use.jinja";
+
 // How a model wants a conversation written out. The text equals that of transformers'
 // apply_chat_template; Jinja that is not implemented is an Error that names it.
 class ChatTemplate {

@@ -12,12 +12,16 @@
 #include "base/os.h"
 #include "base/shape.h"
 #include "hub/bitsandbytes.h"
+#include "hub/chat_template.h"
 #include "hub/text_file.h"
 
 namespace gradatim::hub {
 namespace {
 
 namespace fs = std::filesystem;
+
+// The companions also go into checkpoints, which have no folders.
+constexpr const char* kToolTemplateCompanion = "tool_use.jinja";
 
 // A parameter and all its names, of which a tied one has several.
 struct Entry {
@@ -143,6 +147,8 @@ Companions read_companions(const Repository& repository) {
         "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}) {
     if (const auto path = repository.find(name)) companions[name] = read_text(*path);
   }
+  if (const auto path = repository.find(kToolTemplateFile))
+    companions[kToolTemplateCompanion] = read_text(*path);
   // Gradatim has no use for SentencePiece's binary file, but llama.cpp's converter needs it.
   if (const auto path = repository.find("tokenizer.model"))
     companions["tokenizer.model"] = read_file(*path);
@@ -172,12 +178,14 @@ void save_folder(const fs::path& path, const ModelFiles& files) {
     if (error) fail("cannot make {}: {}", temporary.string(), error.message());
     safetensors::write(temporary / weights_file, tensors, source);
     for (const auto& [name, text] : companions) {
-      write_file(temporary / name, [&](std::ostream& out) {
+      const fs::path file = temporary / (name == kToolTemplateCompanion ? kToolTemplateFile : name);
+      fs::create_directories(file.parent_path());
+      write_file(file, [&](std::ostream& out) {
         out << (name == "config.json" ? with_dtype(text, tensors.at(0).dtype) : text);
       });
     }
     // Otherwise a power cut could leave the folder's name on files that are not whole.
-    for (const fs::path& file : fs::directory_iterator(temporary)) {
+    for (const fs::path& file : fs::recursive_directory_iterator(temporary)) {
       error = os::sync_file(file);
       if (error) fail("cannot write {}: {}", file.string(), error.message());
     }

@@ -144,7 +144,7 @@ def test_a_list_may_be_yaml_and_mistakes_in_one_are_named():
 
 def test_a_glob_holds_out_the_splits_and_skips_a_run_s_output():
     write_splits(train=3, valid=2, test=1)
-    for name in ("metrics.jsonl", "samples.json", "best/a.json", "tensorboard/b.json"):
+    for name in ("metrics.jsonl", "best/a.json", "tensorboard/b.json"):
         write(f"data/{name}", {"text": "written"})
     train = ["train", MODEL, "output=data", "data.show=1"]
     assert examples(gradatim(*train, "data.train=data/**/*.json*")[1]) == [3]

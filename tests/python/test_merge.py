@@ -51,3 +51,13 @@ def test_bad_arguments_change_nothing():
     assert "name an adapter" in refusal("merge", "base", "merged")
     (base / "model.safetensors").unlink()
     assert "has no weights" in refusal("merge", "adapter", "merged")
+
+
+def test_the_template_for_tools_outlasts_a_checkpoint_and_a_merge():
+    templates = {"default": small_models.CHAT_TEMPLATE, "tool_use": "{{ tools }}"}
+    AutoTokenizer.from_pretrained("model", chat_template=templates).save_pretrained("model")
+    keys = ["data.train=text.txt", "data.length=8", "train.steps=1", "train.save_every=1"]
+    gradatim("train", "model.name=model", "lora.rank=2", *keys)
+    gradatim("consolidate", "output", "adapter")
+    gradatim("merge", "adapter", "merged")
+    assert AutoTokenizer.from_pretrained("merged").chat_template == templates

@@ -79,7 +79,7 @@ std::vector<Key> keys_of(Settings& s) {
       {"train.eval_every", &s.train.eval_every, "steps between evaluations; else each epoch", 1},
       {"train.keep_best", &s.train.keep_best, "keep the model of the lowest held-out loss too"},
       {"train.patience", &s.train.patience, "stop after this many evaluations with no new best", 1},
-      {"train.samples", &s.train.samples, "prompts that the report answers before and after", 0,
+      {"train.samples", &s.train.samples, "prompts that the report answers before and after; else 3", 0,
        100},
       {"train.save_every", &s.train.save_every, "steps between checkpoints, or 0; else 15 minutes"},
       {"train.keep_checkpoints", &s.train.keep_checkpoints, "how many of the latest to keep", 1},

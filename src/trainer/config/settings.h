@@ -90,7 +90,7 @@ struct Settings {
     std::optional<std::int64_t> eval_every;
     bool keep_best = true;
     std::optional<std::int64_t> patience;
-    std::int64_t samples = 3;
+    std::optional<std::int64_t> samples;
     std::optional<std::int64_t> save_every;
     std::int64_t keep_checkpoints = 2;
     bool resume = false;

@@ -49,7 +49,7 @@ bool is_run_output(const path& entry, const path& output) {
   };
   static const std::regex kWritten(
       R"((best(\.next)?|checkpoints|model(-step-\d+)?|tensorboard|metrics\.jsonl|report\.html|)"
-      R"((samples|trace|trainer)\.json)(\.[0-9-]+\.tmp|\.partial)?)");
+      R"((trace|trainer)\.json)(\.[0-9-]+\.tmp|\.partial)?)");
   return entry.extension() == ".gstep" || is_run(entry) ||
          (std::regex_match(entry.filename().string(), kWritten) &&
           is_run(absolute(entry).parent_path()));

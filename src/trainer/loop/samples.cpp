@@ -10,6 +10,7 @@
 namespace gradatim::trainer {
 namespace {
 
+constexpr std::int64_t kUsualSamples = 3;
 // A shorter run with no held-out data is a trial, which answering would slow severalfold.
 constexpr std::int64_t kLeastStepsForSamples = 20;
 // A text has no prompt, and so its start serves as one.
@@ -65,11 +66,10 @@ Samples::Samples(Run& run, const Job& job, const Note& tell)
     : run_(run), device_(job.own_device(run.settings.device.native)) {
   const Settings& settings = run.settings;
   if (settings.train.samples == 0) return;
-  if (!run.eval_data && run.steps < kLeastStepsForSamples &&
-      settings.train.samples == Settings().train.samples) {
+  if (!run.eval_data && run.steps < kLeastStepsForSamples && !settings.train.samples) {
     note_ = fmt::format(
         "None, since the run has no held-out data and under {} steps. To get them, set "
-        "train.samples to another number.",
+        "train.samples.",
         kLeastStepsForSamples);
     return;
   }
@@ -92,7 +92,7 @@ Samples::Samples(Run& run, const Job& job, const Note& tell)
 }
 
 void Samples::pick(const data::Dataset& data) {
-  const std::int64_t count = std::min(run_.settings.train.samples, data.sequences());
+  const std::int64_t count = std::min(run_.settings.train.samples.value_or(kUsualSamples), data.sequences());
   for (std::int64_t i = 0; i < count; ++i) {
     const data::Sequence sequence = data.sequence(i * data.sequences() / count);
     const auto [begin, end] = first_reply(sequence);
@@ -144,7 +144,7 @@ std::vector<std::string> Samples::answers() const {
   end_tokens.insert(config.end_tokens().begin(), config.end_tokens().end());
 
   const DecodingMode mode(run_.learner.model());
-  generate::Decoder decoder(run_.learner.model(), positions(), device_);
+  generate::Decoder decoder(run_.learner.model(), positions(), device_, static_cast<int>(run_.settings.train.threads.value_or(0)));
   const auto answer = [&](const Prompt& prompt) {
     std::vector<hub::TokenId> tokens = prompt.tokens;
     std::string text;
