@@ -1,9 +1,8 @@
 #include "hub/jinja/lexer.h"
 
-#include <utf8proc.h>
+#include <unicode/utf8.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 
 #include "base/error.h"
@@ -210,13 +209,15 @@ class Lexer {
 
   std::string read_code_point(std::size_t size) {
     const std::string digits(take(size));
-    utf8proc_int32_t code = -1;
+    UChar32 code = -1;
     const char* stop = std::from_chars(digits.data(), digits.data() + digits.size(), code, 16).ptr;
-    if (stop != digits.data() + size || !utf8proc_codepoint_valid(code)) {
+    if (stop != digits.data() + size || code < 0 || code > 0x10FFFF || U_IS_SURROGATE(code)) {
       fail("the escape of {:?} is no character", digits);
     }
-    std::array<utf8proc_uint8_t, 4> bytes{};
-    return {bytes.begin(), bytes.begin() + utf8proc_encode_char(code, bytes.data())};
+    std::string bytes(U8_LENGTH(code), '\0');
+    std::size_t end = 0;
+    U8_APPEND_UNSAFE(bytes, end, code);
+    return bytes;
   }
 
   std::string_view rest_;
