@@ -177,6 +177,7 @@ Record take_instruction(Fields& fields) {
 Record take_question(Fields& fields) {
   const char* question = fields.first_of(kQuestionFields);
   const char* answer = fields.first_of(kAnswerFields);
+  if (answer == nullptr) answer = kAnswerFields.front();
   Instruction task{.instruction = fields.require_text(question),
                    .output = text_or_blank(fields, answer)};
   refuse_messages_as_text(question, task.instruction);
@@ -188,12 +189,13 @@ Record take_question(Fields& fields) {
 
 }  // namespace
 
-RecordParser::RecordParser(const Columns& columns, Rules rules)
+RecordParser::RecordParser(const Columns& columns, Rules rules, Answers answers)
     : prompt_(plain_name(columns.prompt.value_or("prompt"))),
       completion_(plain_name(columns.completion.value_or("completion"))),
       text_(plain_name(columns.text.value_or("text"))),
       messages_(plain_name(columns.messages.value_or("messages"))),
-      rules_(rules) {
+      rules_(rules),
+      answers_(answers) {
   for (const auto& [kind, is_named] : {std::pair{Kind::chat, columns.messages.has_value()},
                                        {Kind::completion, columns.prompt || columns.completion},
                                        {Kind::text, columns.text.has_value()}}) {
@@ -243,7 +245,7 @@ RecordParser::Kind RecordParser::kind_of(const Fields& fields) const {
     if (named_ == Kind::text) expect("text", text_);
     if (named_ == Kind::completion) {
       expect("prompt", prompt_);
-      expect("completion", completion_);
+      if (answers_ == Answers::required) expect("completion", completion_);
     }
     return *named_;
   }
@@ -263,6 +265,14 @@ RecordParser::Kind RecordParser::kind_of(const Fields& fields) const {
     refuse_preferences(fields);
     if (fields.first_of(kQuestionFields) != nullptr && fields.first_of(kAnswerFields) != nullptr)
       return Kind::question;
+  }
+  if (answers_ == Answers::optional) {
+    if (fields.lists(prompt_)) return Kind::completion;
+    if (fields.first_of(kQuestionFields) != nullptr) return Kind::question;
+    fail(
+        "the fields must include 'prompt', 'messages' or 'question'; found {}. Name another with "
+        "data.prompt or data.messages",
+        fields.describe());
   }
   fail(
       "the fields must be 'text', or 'prompt' and 'completion', or 'messages', or 'question' "

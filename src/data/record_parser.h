@@ -10,7 +10,11 @@ namespace gradatim::data {
 // and any other is ignored and remembered.
 class RecordParser {
  public:
-  explicit RecordParser(const Columns& columns = {}, Rules rules = Rules::current);
+  // A record that is to be answered, and not learned, may be a prompt alone.
+  enum class Answers : std::uint8_t { required, optional };
+
+  explicit RecordParser(const Columns& columns = {}, Rules rules = Rules::current,
+                        Answers answers = Answers::required);
 
   Record parse(const OrderedJson& object);
 
@@ -37,6 +41,7 @@ class RecordParser {
   std::optional<Kind> named_;
   std::string prompt_, completion_, text_, messages_;
   Rules rules_;
+  Answers answers_;
   std::set<std::string> ignored_;
 };
 

@@ -73,7 +73,7 @@ std::vector<Question> read_questions(const std::filesystem::path& path,
     if (columns.any()) fail("{} is plain text, and has no columns to name", path.string());
     read_lines(path, add);
   } else {
-    data::RecordParser parser(columns);
+    data::RecordParser parser(columns, data::Rules::current, data::RecordParser::Answers::optional);
     data::read_records(file, parser, add);
   }
   if (questions.empty()) fail("{} holds no prompts", path.string());

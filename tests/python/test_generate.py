@@ -293,6 +293,16 @@ def test_a_file_of_records_is_answered_without_its_own_answers():
     ]
 
 
+def test_a_record_may_be_a_prompt_alone():
+    make_model()
+    chat = [{"role": "user", "content": "the"}]
+    records = jsonl({"id": 7, "prompt": "the"}, {"prompt": chat}, {"question": "the"})
+    made = answers("a.jsonl", records, "tokens=8")
+    made += answers("a.csv", "id,Ask\n7,the\n", "tokens=8", "data.prompt=ask")
+    alone = generate("prompt=the", "tokens=8")[0][:-1]
+    assert [answer["completion"] for answer in made] == [alone] * 4
+
+
 @pytest.mark.parametrize(
     ("name", "contents", "message"),
     [

@@ -391,7 +391,9 @@ bool is_used_by(Command command, std::string_view key) {
              !is_among({"train.accumulate", "train.max_skips", "train.check_nan", "train.threads",
                         "profile"});
     case Command::generate:
-      return generates || is_among({"model.name", "model.quantize", "train.seed", "device"});
+      return generates ||
+             is_among({"model.name", "model.quantize", "data.prompt", "data.completion",
+                       "data.text", "data.messages", "train.seed", "device"});
     case Command::tokenize: return key == "model.name";
   }
   return false;
