@@ -18,13 +18,13 @@ dependencies:
   - yaml-cpp
   - fmt
   - pcre2
-  - libutf8proc
   - icu
   - libarrow=*=*cpu
   - libparquet
   - libcurl
   - openssl
   - xxhash
+  - libcrc32c
   - libzip
   - dlpack
   - openmpi

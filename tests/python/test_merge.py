@@ -55,6 +55,8 @@ def test_bad_arguments_change_nothing():
 
 def test_the_template_for_tools_outlasts_a_checkpoint_and_a_merge():
     templates = {"default": small_models.CHAT_TEMPLATE, "tool_use": "{{ tools }}"}
+    small_models.save_model(Path("model"), "llama")
+    Path("text.txt").write_text(small_models.make_text(), encoding="utf-8")
     AutoTokenizer.from_pretrained("model", chat_template=templates).save_pretrained("model")
     keys = ["data.train=text.txt", "data.length=8", "train.steps=1", "train.save_every=1"]
     gradatim("train", "model.name=model", "lora.rank=2", *keys)

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "generate/decoder.h"
+#include "hub/tokenizer/unicode.h"
 
 namespace gradatim::trainer {
 namespace {
@@ -92,7 +92,8 @@ Samples::Samples(Run& run, const Job& job, const Note& tell)
 }
 
 void Samples::pick(const data::Dataset& data) {
-  const std::int64_t count = std::min(run_.settings.train.samples.value_or(kUsualSamples), data.sequences());
+  const std::int64_t count =
+      std::min(run_.settings.train.samples.value_or(kUsualSamples), data.sequences());
   for (std::int64_t i = 0; i < count; ++i) {
     const data::Sequence sequence = data.sequence(i * data.sequences() / count);
     const auto [begin, end] = first_reply(sequence);
@@ -114,9 +115,7 @@ void Samples::pick(const data::Dataset& data) {
 // Tokens may begin or end inside a character.
 std::string Samples::text_of(std::span<const hub::TokenId> tokens,
                              hub::SpecialTokens special) const {
-  using nlohmann::json;
-  const json bytes = tokenizer_->decode(tokens, special);
-  return json::parse(bytes.dump(-1, ' ', false, json::error_handler_t::replace));
+  return hub::repaired(tokenizer_->decode(tokens, special));
 }
 
 std::int64_t Samples::positions() const {
@@ -144,7 +143,8 @@ std::vector<std::string> Samples::answers() const {
   end_tokens.insert(config.end_tokens().begin(), config.end_tokens().end());
 
   const DecodingMode mode(run_.learner.model());
-  generate::Decoder decoder(run_.learner.model(), positions(), device_, static_cast<int>(run_.settings.train.threads.value_or(0)));
+  generate::Decoder decoder(run_.learner.model(), positions(), device_,
+                            static_cast<int>(run_.settings.train.threads.value_or(0)));
   const auto answer = [&](const Prompt& prompt) {
     std::vector<hub::TokenId> tokens = prompt.tokens;
     std::string text;
