@@ -13,7 +13,8 @@ dependencies:
   - accelerate  # for PEFT
   - lightning  # for the example in the manual
   - tensorboard  # to read the event files
-  - sentencepiece  # to make tokenizers like those of Llama 2 and Gemma
+  - pyarrow-core=*=*cpu  # pip's has a copy of Abseil that crashes conda-forge's JAX
+  - libparquet
   - nanobind
   - jax
   - jaxlib=*=cpu*
@@ -27,6 +28,5 @@ dependencies:
   - pip:
       - peft>=0.19.1  # conda-forge's is too old to load every adapter in transformers 5
       - bitsandbytes  # conda-forge's brings CUDA
-      - pyarrow  # conda-forge's needs another protobuf than PyTorch
       - expecttest  # for PyTorch's OpInfo suite
       - nvidia-cudnn-frontend==1.35.1  # headers, to build and lint the wrapper
