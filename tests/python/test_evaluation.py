@@ -163,6 +163,7 @@ def test_a_resumed_run_keeps_the_best_model_of_its_lost_steps_while_the_data_is_
     _, err = gradatim(*train, "train.steps=8", "data.eval=chats.jsonl")
     assert "The held-out data has changed" in err
     assert json.loads(Path("output/best/evaluation.json").read_text())["step"] == 8
+    assert json.loads(Path("output/best-earlier-1/evaluation.json").read_text())["step"] < 8
 
 
 def test_tensorboard_reads_each_step_once_after_a_resume():

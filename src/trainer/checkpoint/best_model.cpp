@@ -26,15 +26,22 @@ BestModel::BestModel(const RunFolder& run, std::string data_hash, bool goes_on)
   }
 }
 
-void BestModel::replace(hub::ModelFiles files, const Evaluation& evaluation) {
+std::optional<std::filesystem::path> BestModel::replace(hub::ModelFiles files,
+                                                        const Evaluation& evaluation) {
   nlohmann::json record = evaluation;
   record["data_hash"] = data_hash_;
   files.companions[record_.filename()] = record.dump(2) + "\n";
+  // A model that does not count has not been beaten, and its weights may be nowhere else.
+  std::optional<std::filesystem::path> aside;
+  if (!kept_ && exists(folder_)) {
+    for (int i = 1; !aside || exists(*aside); ++i)
+      aside = fmt::format("{}-earlier-{}", folder_.string(), i);
+    move_to(folder_, *aside);
+  }
   hub::save_folder(next_, files);
-  // A model that does not count may be of another kind, with other files.
-  if (!kept_) discard_folder(folder_);
   move_in();
   kept_ = evaluation;
+  return aside;
 }
 
 // No portable call swaps two folders. But the weights are one file, and the others stay the same

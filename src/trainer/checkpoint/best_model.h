@@ -19,8 +19,9 @@ class BestModel {
   const std::optional<Evaluation>& kept() const { return kept_; }
   bool is_beaten_by(const Evaluation& other) const { return !kept_ || other.loss < kept_->loss; }
 
-  // The folder loads at every moment, with all the old weights or all the new.
-  void replace(hub::ModelFiles files, const Evaluation& evaluation);
+  // The folder loads at every moment, with all the old weights or all the new. A model there that
+  // does not count is first set aside, in the folder that is returned.
+  std::optional<std::filesystem::path> replace(hub::ModelFiles files, const Evaluation& evaluation);
 
  private:
   void move_in() const;

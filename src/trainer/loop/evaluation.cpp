@@ -1,5 +1,7 @@
 #include "trainer/loop/evaluation.h"
 
+#include <fmt/format.h>
+
 #include "trainer/loop/gpu_memory.h"
 
 namespace gradatim::trainer {
@@ -7,8 +9,10 @@ namespace {
 
 // A run's YAML file serves too, whose adapters, sharding and the like are no part of the model.
 Settings for_evaluation(const Settings& given) {
+  Settings::Data data = given.data;
+  if (!data.eval.empty()) data.eval_fraction.reset();
   return {.model = {.name = given.model.name, .quantize = given.model.quantize},
-          .data = given.data,
+          .data = data,
           .train = {.batch = given.train.batch,
                     .seed = given.train.seed,
                     .memory_budget = given.train.memory_budget,
@@ -43,6 +47,12 @@ ModelEvaluation evaluate_model(const Settings& given, const Note& note) {
   Learner learner(files.with_length(settings), source, job, Learner::Purpose::evaluation);
   data::Dataset data = files.has_eval() ? files.read_eval(learner) : files.read_train(learner);
   for (const std::string& text : files.notes()) note(text);
+  if (settings.data.eval_fraction > 0.0) {
+    note(
+        fmt::format("This is the part that train.seed={} holds out; a run with another seed "
+                    "trained on some of it",
+                    settings.train.seed));
+  }
   note("Evaluation data: " + describe(data.summary()));
 
   learner.adopt_stored_dtypes(source);

@@ -48,7 +48,7 @@ bool is_run_output(const path& entry, const path& output) {
            (has("metrics.jsonl") && (has(".lock") || has("report.html")));
   };
   static const std::regex kWritten(
-      R"((best(\.next)?|checkpoints|model(-step-\d+)?|tensorboard|metrics\.jsonl|report\.html|)"
+      R"((best(\.next|-earlier-\d+)?|checkpoints|model(-step-\d+)?|tensorboard|metrics\.jsonl|report\.html|)"
       R"((trace|trainer)\.json)(\.[0-9-]+\.tmp|\.partial)?)");
   return entry.extension() == ".gstep" || is_run(entry) ||
          (std::regex_match(entry.filename().string(), kWritten) &&

@@ -166,7 +166,10 @@ void Trainer::weigh(const Evaluation& evaluation) {
   if (job_.greatest(is_best && best_ && best_->is_beaten_by(evaluation) ? 1 : 0) == 0) return;
   run_->step->fetch_state();
   const hub::ModelFiles files = trained_files();
-  save_weights(files, [&] { best_->replace(files, evaluation); });
+  save_weights(files, [&] {
+    if (const auto aside = best_->replace(files, evaluation))
+      note_("Moved the earlier best model, which cannot be compared, to " + aside->string());
+  });
 }
 
 void Trainer::sample(void (Samples::*answer)()) {
