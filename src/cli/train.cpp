@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "base/shell.h"
 #include "cli/commands.h"
 #include "cli/launcher.h"
 #include "cli/progress.h"
@@ -16,17 +17,6 @@ namespace {
 
 // As a shell reports a program that a signal ended.
 constexpr int kStoppedBySignal = 128;
-
-std::string for_shell(std::string_view word) {
-  const auto is_plain = [](char c) {
-    return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
-           std::string_view("_-+=.,/:@").find(c) != std::string_view::npos;
-  };
-  if (std::ranges::all_of(word, is_plain)) return std::string(word);
-  std::string quoted = "'";
-  for (const char c : word) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
-  return quoted + "'";
-}
 
 std::string lora_command(const trainer::Settings& settings,
                          const std::vector<std::string>& arguments) {

@@ -45,11 +45,11 @@ struct ToJson {
     if constexpr (arrow::is_integer(kId) || kId == arrow::Type::BOOL || kId == arrow::Type::FLOAT ||
                   kId == arrow::Type::DOUBLE) {
       return array.Value(index);
-    } else if constexpr (arrow::is_base_binary_like(kId) || arrow::is_binary_view_like(kId)) {
+    } else if constexpr (arrow::is_base_binary_like(kId) || arrow::is_binary_view_like(kId) ||
+                         kId == arrow::Type::FIXED_SIZE_BINARY) {
       // Older writers store text as bytes. Other bytes, such as an image, must not pass for text.
       const std::string_view bytes = array.GetView(index);
-      return Type::is_utf8 || arrow::util::ValidateUTF8(bytes) ? Json(bytes)
-                                                               : Json{{"bytes", bytes.size()}};
+      return arrow::util::ValidateUTF8(bytes) ? Json(bytes) : Json{{"bytes", bytes.size()}};
     } else if constexpr (arrow::is_list(kId) || arrow::is_list_view(kId)) {
       Json items = Json::array();
       for (std::int64_t i = 0; i < array.value_length(index); ++i)
@@ -138,6 +138,8 @@ arrow::Status read_parquet(const File& file, const BatchVisitor& visit) {
     ARROW_ASSIGN_OR_RAISE(const auto batch, next);
     ARROW_RETURN_NOT_OK(visit(*batch));
     rows += batch->num_rows();
+    // The buffers of pages differ in size, and would leave the heap full of holes.
+    if (rows % (16 * kBatchRows) == 0) pool()->ReleaseUnused();
   }
   const std::int64_t listed = reader->parquet_reader()->metadata()->num_rows();
   return rows == listed ? arrow::Status::OK()

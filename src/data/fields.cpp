@@ -78,7 +78,7 @@ std::string Fields::require_text(std::string_view name) {
   if (!value.is_string()) {
     // Parsing has lost how a fraction was spelled: 1.50 is now 1.5.
     fail("'{}' must be a string, not a JSON {}{}", name, value.type_name(),
-         value.is_number()   ? "; put it in quotes"
+         value.is_number()   ? "; put it in quotes, or make its column one of strings"
          : value.is_object() ? "; write it as text"
                              : "; join its parts into one");
   }

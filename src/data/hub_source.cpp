@@ -58,6 +58,13 @@ Chosen choose_split(const hub::DatasetLayout& layout, std::vector<std::string> w
          has_config ? words[0] + ':' + words[1] : words[0],
          fmt::join(std::views::keys(splits), ", "));
   }
+  if (const std::vector<std::string> rest = layout.unassigned();
+      !is_named && use != Use::eval && !rest.empty()) {
+    fail(
+        "{} is in no split, and would be left out. To train on the split '{}' alone, give {}:{}; "
+        "or download the files, and name them",
+        rest.front(), split, words[0], split);
+  }
   Chosen chosen{.files = splits.at(split)};
   if (chosen.files.empty()) {
     fail(

@@ -7,6 +7,7 @@
 #include <regex>
 
 #include "base/error.h"
+#include "base/shell.h"
 #include "data/chat_fields.h"
 #include "hub/tokenizer/unicode.h"
 
@@ -89,9 +90,7 @@ void refuse_ambiguous_text(const Fields& fields) {
   for (const Field& field : fields.rest()) {
     const bool is_target = is_named_like_target(field);
     if (!is_target && !is_among(field.name, kQuestionNames)) continue;
-    // A name with a space must be quoted for the shell.
-    const std::string name =
-        field.name.find(' ') == std::string::npos ? field.name : fmt::format("'{}'", field.name);
+    const std::string name = for_shell(field.name);
     fail(
         "'text' is beside '{}', so what to learn is unclear; give data.prompt={} "
         "data.completion={} to learn one from the other, or data.text=text to learn the text alone",
@@ -145,12 +144,13 @@ Record take_chat(Fields& fields, std::string_view name) {
   return chat;
 }
 
-// Takes a context, unless `known` holds it already.
-void take_context(Fields& fields, const Record& known, Instruction& task) {
+// A question may have been made from its context, and then holds it already. An input is often a
+// word or a number, which a question may hold by chance.
+void take_context(Fields& fields, Instruction& task) {
   for (const Field& field : fields.rest()) {
     if (!hub::trim_start(task.input).empty()) return;
     if (is_among(field.name, kContextFields) && !is_empty(*field.value) &&
-        !repeats_part_of(known, *field.value))
+        (field.name == "input" || !repeats_part_of(Text{task.instruction}, *field.value)))
       task.input = fields.require_text(field.name);
   }
 }
@@ -170,21 +170,32 @@ Record with_system_message(const Instruction& task, Fields& fields) {
 Record take_instruction(Fields& fields) {
   Instruction task{fields.require_text("instruction"), text_or_blank(fields, "input"),
                    text_or_blank(fields, "output")};
-  take_context(fields, task, task);
+  take_context(fields, task);
   return with_system_message(task, fields);
 }
 
-Record take_question(Fields& fields) {
-  const char* question = fields.first_of(kQuestionFields);
-  const char* answer = fields.first_of(kAnswerFields);
-  if (answer == nullptr) answer = kAnswerFields.front();
+Record take_question(Fields& fields, const std::string& question, const std::string& answer) {
   Instruction task{.instruction = fields.require_text(question),
                    .output = text_or_blank(fields, answer)};
   refuse_messages_as_text(question, task.instruction);
-  refuse_second_answer(fields, question, answer);
-  // An answer may well quote the whole of its context.
-  take_context(fields, Text{task.instruction}, task);
+  take_context(fields, task);
   return with_system_message(task, fields);
+}
+
+Record take_usual_question(Fields& fields) {
+  const char* question = fields.first_of(kQuestionFields);
+  const char* answer = fields.first_of(kAnswerFields);
+  if (answer == nullptr) answer = kAnswerFields.front();
+  Record record = take_question(fields, question, answer);
+  refuse_second_answer(fields, question, answer);
+  return record;
+}
+
+// What the model is given of the record. An answer that quotes a context does not stand for it.
+Record asked_part(Record record) {
+  if (auto* pair = std::get_if<Completion>(&record)) pair->completion.clear();
+  if (auto* task = std::get_if<Instruction>(&record)) task->output.clear();
+  return record;
 }
 
 }  // namespace
@@ -246,6 +257,11 @@ RecordParser::Kind RecordParser::kind_of(const Fields& fields) const {
     if (named_ == Kind::completion) {
       expect("prompt", prompt_);
       if (answers_ == Answers::required) expect("completion", completion_);
+      // Columns that would be a question and its answer anyway stay so when they are named.
+      const bool is_question = prompt_ == "prompt" ? is_among(completion_, kAnswerFields)
+                                                   : is_among(prompt_, kQuestionFields);
+      const OrderedJson* asked = fields.find(prompt_);
+      if (is_question && asked != nullptr && !asked->is_array()) return Kind::question;
     }
     return *named_;
   }
@@ -287,7 +303,8 @@ Record RecordParser::take_example(Kind kind, Fields& fields) const {
     case Kind::text: return Text{text_or_blank(fields, text_)};
     case Kind::completion: return take_completion(fields);
     case Kind::instruction: return take_instruction(fields);
-    case Kind::question: return take_question(fields);
+    case Kind::question:
+      return named_ ? take_question(fields, prompt_, completion_) : take_usual_question(fields);
     case Kind::conversation: return take_chat(fields, fields.first_of(kConversationFields));
     case Kind::chat: break;
   }
@@ -362,7 +379,10 @@ void RecordParser::check_rest(Kind kind, const Record& record, const Fields& fie
   for (const Field& field : fields.rest()) {
     const bool is_control = is_among(field.name, kControlNames);
     if (!is_control && !is_context(field.name)) continue;
-    if (is_empty(*field.value) || repeats_part_of(record, *field.value)) continue;
+    if (is_empty(*field.value) ||
+        repeats_part_of(is_among(field.name, kContextFields) ? asked_part(record) : record,
+                        *field.value))
+      continue;
     fail("'{}' is not supported here; write it into the example's text, or {}", field.key,
          named_ || (is_control && kind != Kind::text) ? "remove it"
                                                       : "to ignore it, " + naming_keys(kind));

@@ -19,6 +19,7 @@ constexpr int kMaxTitleRows = 10;
 struct Header {
   Cells names;
   CsvDialect dialect;
+  std::int64_t line = 0;
 };
 
 std::ptrdiff_t count_filled(std::span<const std::string> cells) {
@@ -31,6 +32,10 @@ Record parse_row(OrderedJson row, std::int64_t line, RecordParser& parser) {
   for (const auto& [name, cell] : row.items()) {
     if (!cell.is_string() || !parser.holds_json(plain_name(name))) continue;
     const auto& text = cell.get_ref<const std::string&>();
+    if (text.starts_with("[{'"))
+      fail(
+          "'{}' is a list as Python prints it, which is no JSON; save the data as JSONL or Parquet",
+          name);
     cell = text.empty() ? OrderedJson::array() : parse_ordered_json(text, line);
   }
   return parser.parse(row);
@@ -93,7 +98,7 @@ std::optional<Header> read_header(CsvRows& rows, std::string_view file,
               fmt::format("{}. If the header is on line {}, delete the title above it",
                           above.front().fault, row.line));
     }
-    return Header{std::move(names), row.cells.size() > 1 ? dialect : CsvDialect()};
+    return Header{std::move(names), row.cells.size() > 1 ? dialect : CsvDialect(), row.line};
   }
   if (above.empty()) return std::nullopt;
   const Refused& first = above.front();
@@ -129,13 +134,22 @@ void read_csv_records(const ArrowModule& arrow, const std::filesystem::path& pat
   TextStream stream(path);
   CsvRows rows(arrow, stream);
   const std::optional<Header> header = read_header(rows, stream.name(), parser);
+  // A title such as "Text" passes for the header of one column, until the true header is read.
+  bool may_follow_title = header && header->names.size() == 1;
   while (header && !rows.at_end()) {
     CsvRows::Row row = rows.take(header->dialect);
     if (!row.fault.empty()) fail_at(stream.name(), row.line, row.fault);
     if (count_filled(row.cells) == 0) continue;
-    visit(at_place(stream.name(), row.line,
-                   [&] { return record_from_cells(header->names, row, parser); }),
-          row.line);
+    const auto read = [&] {
+      try {
+        return record_from_cells(header->names, row, parser);
+      } catch (const Error& error) {
+        if (!may_follow_title) throw;
+        fail("{}. If line {} is a title, delete it", error.what(), header->line);
+      }
+    };
+    visit(at_place(stream.name(), row.line, read), row.line);
+    may_follow_title = false;
   }
 }
 

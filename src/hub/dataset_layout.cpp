@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <regex>
+#include <set>
 #include <span>
 
 #include "base/error.h"
@@ -164,6 +165,18 @@ const DatasetLayout::Config& DatasetLayout::find_config(const std::string& name)
   }
   fail("it has no {}; name one of these, as in OWNER/NAME:CONFIG:SPLIT: {}",
        name.empty() ? "default config" : "config '" + name + "'", fmt::join(names, ", "));
+}
+
+Strings DatasetLayout::unassigned() const {
+  const Config& config = configs_.front();
+  if (configs_.size() > 1 || !config.patterns.empty() || !config.folder.empty()) return {};
+  SplitFiles all{{"", matching(files_, {"**"})}};
+  keep_main_format(all);
+  for (const auto& [split, files] : splits("")) {
+    const std::set<std::string> assigned(files.begin(), files.end());
+    std::erase_if(all[""], [&](const std::string& file) { return assigned.contains(file); });
+  }
+  return all[""];
 }
 
 SplitFiles DatasetLayout::splits(const std::string& name) const {

@@ -19,6 +19,8 @@ class DatasetLayout {
   bool has_config(const std::string& name) const;
   // Of the default config, if the name is empty. A split may have no file that matches.
   SplitFiles splits(const std::string& config) const;
+  // Data files whose names put them in no split. None, if a card says which files count.
+  std::vector<std::string> unassigned() const;
 
  private:
   struct Config {

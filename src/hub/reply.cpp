@@ -1,6 +1,7 @@
 #include "hub/reply.h"
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "base/error.h"
@@ -67,11 +68,18 @@ std::optional<std::size_t> prompt_size(const ChatTemplate& chat_template,
 
 bool is_question(const Message& message) { return message.role == "user"; }
 
-// Where a message with calls starts, if the generation prompt does not show it: where the chat
-// departs from one in which that turn ends with a plain reply instead.
-std::size_t find_start_of_calls(const ChatTemplate& chat_template,
-                                std::span<const Message> messages, std::size_t index,
-                                std::string_view text) {
+bool has_reasoning(const Message& message) {
+  return std::ranges::any_of(
+      std::array{"reasoning_content", "reasoning", "thinking"}, [&](const char* name) {
+        const auto field = message.fields.find(name);
+        return field != message.fields.end() && field->is_string() && *field != "";
+      });
+}
+
+// Where a message with calls or reasoning starts, if the generation prompt does not show it: where
+// the chat departs from one in which that turn ends with a plain reply instead.
+std::size_t find_departure(const ChatTemplate& chat_template, std::span<const Message> messages,
+                           std::size_t index, std::string_view text) {
   Messages plain = copy_of(messages.first(index));
   plain.push_back({"assistant", std::string(kStandIn)});
   plain.insert(plain.end(), std::ranges::find_if(messages.subspan(index), is_question),
@@ -109,8 +117,7 @@ std::string plain_closing(const ChatTemplate& chat_template, std::span<const Mes
 Reply find_calls(const ChatTemplate& chat_template, std::span<const Message> messages,
                  std::size_t index, std::string_view text) {
   const std::optional<std::size_t> prompt = prompt_size(chat_template, messages, index, text);
-  const std::size_t begin =
-      prompt ? *prompt : find_start_of_calls(chat_template, messages, index, text);
+  const std::size_t begin = prompt ? *prompt : find_departure(chat_template, messages, index, text);
   const std::size_t name = find_last_call(chat_template, messages, index, text);
   if (name < begin) fail_to_find(index);
 
@@ -135,7 +142,11 @@ Reply find_reply(const ChatTemplate& chat_template, std::span<const Message> mes
   std::size_t begin = std::min(common_prefix(before, text), content_end);
 
   // The model also generates whatever comes between the generation prompt and the content.
-  begin = std::min(begin, prompt_size(chat_template, messages, index, text).value_or(begin));
+  if (const std::optional<std::size_t> prompt = prompt_size(chat_template, messages, index, text)) {
+    begin = std::min(begin, *prompt);
+  } else if (has_reasoning(messages[index])) {
+    begin = std::min(begin, find_departure(chat_template, messages, index, text));
+  }
 
   // The closing is what follows the reply both here and when the chat stops after it.
   const std::string closing =

@@ -73,6 +73,20 @@ def test_keys_name_the_columns_and_the_rest_are_listed():
     assert "has no columns" in refusal(*show, "data.train=text.txt", *keys)
 
 
+def test_a_question_keeps_its_template_when_its_columns_are_named():
+    write("a.jsonl", {"problem": "the", "solution": "step", "answer": "a"})
+    write("b.jsonl", {"problem": "the", "solution": "step"})
+    show = ["train", MODEL, "data.show=1"]
+    named = gradatim(*show, "data.train=a.jsonl", "data.prompt=problem", "data.completion=solution")
+    assert named[0] == gradatim(*show, "data.train=b.jsonl")[0]
+    assert "<user>" in named[0]
+
+
+def test_a_title_that_is_a_columns_name_is_named_as_the_cause():
+    Path("a.csv").write_text("Text,\nid,text\n1,the step\n")
+    assert "If line 1 is a title" in refusal("train", MODEL, "data.train=a.csv")
+
+
 def test_the_default_length_fits_and_a_resumed_run_keeps_its_own():
     config = Path("model/config.json")
     config.write_text(json.dumps(json.loads(config.read_text()) | {"n_positions": 1024}))

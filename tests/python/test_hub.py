@@ -625,7 +625,13 @@ def test_a_card_gives_the_configs_and_their_splits(hub, read):
 )
 def test_without_a_card_the_names_of_the_files_give_the_splits(hub, read, names, count):
     hub.data = {name: texts(2**i) for i, name in enumerate(names)}
-    assert read(DATASET) == [count]
+    assert read(f"{DATASET}:train") == [count]
+
+
+def test_files_in_no_split_are_not_left_out_unasked(hub, read):
+    hub.data = {"all.jsonl": texts(8), "eval.jsonl": texts(2)}
+    assert "all.jsonl is in no split" in read(DATASET)
+    assert read(f"{DATASET}:test") == [2]
 
 
 def test_a_data_set_is_read_offline_only_if_the_cache_has_all_of_the_split(hub, read, cache):

@@ -4,8 +4,9 @@ import copy
 import json
 import subprocess
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from arrow_files import pa, pq
 from chat_templates import TEMPLATES, TOOL_TEMPLATES
 from small_tokenizers import KINDS
 from test_data import IGNORED, learned, save_tokenizer, sequences
@@ -251,3 +252,29 @@ def test_masks_follow_the_offsets_of_transformers(tmp_path, kind):
                 if stop > len(prompt) and start <= end:
                     expected[at] = tokens[at]
         assert labels == expected
+
+
+def test_reasoning_is_learned_though_the_generation_prompt_closes_it(tmp_path):
+    template = (
+        "{% for m in messages %}{{ m.role }}:{% if m.role == 'assistant' %}"
+        "({{ m.reasoning_content }}){% endif %}{{ m.content }}<|end|>{% endfor %}"
+        "{{ 'assistant:()' if add_generation_prompt }}"
+    )
+    tokenizer = save_tokenizer(tmp_path, template=template)
+    chat = [says("user", "a"), says("assistant", "c", reasoning_content="b")]
+    [(_, labels)] = read(tmp_path, {"messages": chat})
+    [reply] = learned(tokenizer, labels)
+    assert reply.removeprefix("(") == "b)c<|end|>"
+
+
+@pytest.mark.parametrize(
+    ("record", "asked"),
+    [
+        ({"instruction": "Say 1 or 0", "input": "1", "response": "0"}, "Say 1 or 0\n\n1"),
+        ({"instruction": "Fix it", "context": "So.", "output": "So."}, "Fix it\n\nSo."),
+    ],
+)
+def test_an_input_is_kept_though_its_text_occurs_elsewhere(tmp_path, record, asked):
+    save_tokenizer(tmp_path, template=TEMPLATES["closed"])
+    chat = [says("user", asked), says("assistant", list(record.values())[-1])]
+    assert read(tmp_path, record) == read(tmp_path, {"messages": chat})

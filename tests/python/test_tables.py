@@ -8,9 +8,11 @@ import random
 import subprocess
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from arrow_files import feather, pa, pq
 from command_line import gradatim, refusal
+from pyarrow import feather
 
 pytestmark = pytest.mark.usefixtures("gpt2_workspace")
 
@@ -44,6 +46,7 @@ def test_every_format_and_kind_of_string_gives_the_same_tokens():
             "prompt": table["prompt"].dictionary_encode(),
             "completion": table["completion"].cast(pa.large_binary()),
             "day": [datetime.date(2020, 1, 1)] * len(PAIRS),
+            "hash": pa.array([b"\xff" * 16] * len(PAIRS), pa.binary(16)),
             "thumbnail": [b"\xff\x00"] * len(PAIRS),
         }
     )

@@ -134,6 +134,9 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
     note(fmt::format("The run ends before its warm-up does, at step {}", steps));
   for (const std::string& text : files.notes()) note(text);
   note("Data: " + describe(data.summary()));
+  if ((settings.data.prompt || settings.data.completion) &&
+      data.prompting().format == hub::PromptFormat::plain)
+    note("The named columns are joined as they are, with no chat template and nothing between");
   read_held_out_data(note);
   record_prompting();
 
