@@ -56,9 +56,26 @@ void refuse_variants(const Section& file) {
   file.allow_only("init_lora_weights", {true, false, "gaussian", "eva", "orthogonal"});
 }
 
-std::vector<std::string> read_targets(const Section& file) {
+// The names of the layers that an adapter's weights are for.
+std::vector<std::string> adapted_layers(const fs::path& weights_file) {
+  std::set<std::string> layers;
+  const safetensors::Reader file(weights_file);
+  for (const std::string& name : file.names()) {
+    const std::size_t end = name.rfind(".lora_A.");
+    if (end == std::string::npos || !name.starts_with(kKeyPrefix) ||
+        !name_in_text_model(name.substr(kKeyPrefix.size())))
+      continue;
+    const std::size_t start = name.rfind('.', end - 1) + 1;
+    layers.insert(name.substr(start, end - start));
+  }
+  return {layers.begin(), layers.end()};
+}
+
+std::vector<std::string> read_targets(const Section& file, const Repository& repository) {
   const json targets = file.object().value("target_modules", json());
   if (targets == "all-linear") return {};
+  // A regular expression in Python's dialect. The weights show what it matched.
+  if (targets.is_string()) return adapted_layers(repository.get(kAdapterWeightsFile));
   if (!targets.is_array() || targets.empty() || !std::ranges::all_of(targets, &json::is_string))
     file.reject("target_modules", "must be a list of the layers' names");
   auto names = targets.get<std::vector<std::string>>();
@@ -152,9 +169,11 @@ nn::LoraOptions AdapterConfig::options_for(nn::ModuleBase& model) const {
   return used.targets.empty() ? options : used;
 }
 
-AdapterConfig read_adapter_config(const fs::path& path) {
-  const json contents = read_json(path);
-  const Section file(contents, path.string() + ": ");
+std::optional<AdapterConfig> find_adapter(const Repository& repository) {
+  const std::optional<fs::path> path = repository.find(kAdapterConfigFile);
+  if (!path) return std::nullopt;
+  const json contents = read_json(*path);
+  const Section file(contents, path->string() + ": ");
   if (contents.value("peft_type", json()) != "LORA")
     file.reject("peft_type", "Gradatim supports only \"LORA\"");
   refuse_variants(file);
@@ -169,11 +188,11 @@ AdapterConfig read_adapter_config(const fs::path& path) {
   // The defaults are PEFT's. Rank-stabilized LoRA divides alpha by the square root of the rank.
   const std::int64_t rank = file.integer("r").value_or(8);
   const double boost = file.flag("use_rslora", false) ? std::sqrt(static_cast<double>(rank)) : 1;
-  return {base.is_null() ? "" : base.get<std::string>(),
-          {.rank = rank,
-           .alpha = file.positive("lora_alpha", 8) * boost,
-           .dropout = file.fraction("lora_dropout", 0),
-           .targets = read_targets(file)}};
+  return AdapterConfig{base.is_null() ? "" : base.get<std::string>(),
+                       {.rank = rank,
+                        .alpha = file.positive("lora_alpha", 8) * boost,
+                        .dropout = file.fraction("lora_dropout", 0),
+                        .targets = read_targets(file, repository)}};
 }
 
 std::string adapter_key(const std::string& path, const Companions& companions) {

@@ -23,8 +23,9 @@ struct AdapterConfig {
   nn::LoraOptions options_for(nn::ModuleBase& model) const;
 };
 
-// A setting that would change the results is honoured or refused.
-AdapterConfig read_adapter_config(const std::filesystem::path& path);
+// Nothing if the repository is no adapter. A setting that would change the results is honoured or
+// refused.
+std::optional<AdapterConfig> find_adapter(const Repository& repository);
 
 // The name of a parameter in the weights of an adapter that we save with these files.
 std::string adapter_key(const std::string& path, const Companions& companions);

@@ -12,6 +12,7 @@
 namespace gradatim::hub {
 namespace {
 
+constexpr const char* kProcessorTemplateFile = "chat_template.json";
 constexpr std::size_t kMaxSourceBytes = 1 << 20;
 
 struct Source {
@@ -27,7 +28,7 @@ std::optional<std::string> find_listed(nlohmann::json list, const char* name) {
   return std::nullopt;
 }
 
-std::optional<Source> find_source(const Repository& repository) {
+std::optional<Source> find_tokenizers_source(const Repository& repository) {
   if (const auto path = repository.find("chat_template.jinja")) {
     return Source{path->string(), read_text(*path)};
   }
@@ -38,6 +39,16 @@ std::optional<Source> find_source(const Repository& repository) {
   if (entry.is_string()) return Source{path->string(), entry};
   if (const auto text = find_listed(entry, "default")) return Source{path->string(), *text};
   fail("{}: chat_template must be a string, or list one named 'default'", path->string());
+}
+
+// Models with a vision tower may have it only where their processor looks.
+std::optional<Source> find_source(const Repository& repository) {
+  if (std::optional<Source> source = find_tokenizers_source(repository)) return source;
+  const auto path = repository.find(kProcessorTemplateFile);
+  if (!path) return std::nullopt;
+  const nlohmann::json entry = read_json(*path)["chat_template"];
+  if (!entry.is_string()) fail("{}: chat_template must be a string", path->string());
+  return Source{path->string(), entry};
 }
 
 std::optional<Source> find_source_for_tools(const Repository& repository) {
@@ -100,6 +111,12 @@ jinja::Value message_value(const Message& message, std::string_view source) {
 }
 
 }  // namespace
+
+std::optional<std::string> find_processors_template(const Repository& repository) {
+  if (!repository.find(kProcessorTemplateFile) || find_tokenizers_source(repository))
+    return std::nullopt;
+  return find_source(repository).value().text;
+}
 
 struct ChatTemplate::Program {
   std::string file, source;

@@ -15,6 +15,9 @@ namespace gradatim::hub {
 
 inline constexpr const char* kToolTemplateFile = "additional_chat_templates/tool_use.jinja";
 
+// The text of chat_template.json, if the model has its template nowhere else.
+std::optional<std::string> find_processors_template(const Repository& repository);
+
 // How a model wants a conversation written out. The text equals that of transformers'
 // apply_chat_template; Jinja that is not implemented is an Error that names it.
 class ChatTemplate {

@@ -20,7 +20,19 @@ ModelConfig described(const Config& config, std::int64_t max_positions, auto... 
     if (choices.dropout) ((chosen.*dropouts = *choices.dropout), ...);
     return std::make_unique<Model>(chosen);
   };
-  return {.make = make, .vocabulary = config.vocab_size, .max_positions = max_positions};
+  ModelConfig result{.make = make, .vocabulary = config.vocab_size, .max_positions = max_positions};
+  if constexpr (std::derived_from<Config, nn::TransformerConfig>) {
+    result.sizes = {{"vocab_size", config.vocab_size},
+                    {"hidden_size", config.hidden_size},
+                    {"intermediate_size", config.intermediate_size},
+                    {"num_hidden_layers", config.num_hidden_layers},
+                    {"num_attention_heads", config.num_attention_heads},
+                    {"num_key_value_heads", config.key_value_heads()},
+                    {"head_dim", config.head_width()},
+                    {"rms_norm_eps", config.rms_norm_eps},
+                    {"max_position_embeddings", max_positions}};
+  }
+  return result;
 }
 
 constexpr auto kAttentionDropout = &nn::TransformerConfig::attention_dropout;

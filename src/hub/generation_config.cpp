@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "hub/multimodal.h"
 #include "hub/text_file.h"
 #include "hub/tokenizer/unicode.h"
 
@@ -69,11 +70,12 @@ GenerationConfig::GenerationConfig(const ModelSource& source) {
   if (!path) path = source.base().find(kGenerationConfigFile);
   is_model_config_ = !path;
   const std::filesystem::path model_config = source.base().get("config.json");
-  contents_ = read_json(path.value_or(model_config));
-  where_ = path.value_or(model_config).string() + ": ";
-  end_tokens_ = section().has("eos_token_id")
-                    ? end_tokens_of(section())
-                    : end_tokens_of({read_json(model_config), model_config.string() + ": "});
+  const std::string in_model = model_config.string() + ": ";
+  const nlohmann::json whole = read_json(model_config);
+  const nlohmann::json model = text_model_config({whole, in_model}).value_or(whole);
+  contents_ = path ? read_json(*path) : model;
+  where_ = path ? path->string() + ": " : in_model;
+  end_tokens_ = end_tokens_of(section().has("eos_token_id") ? section() : Section(model, in_model));
 }
 
 std::vector<std::string> GenerationConfig::end_strings() const {

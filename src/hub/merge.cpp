@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "hub/frozen_weights.h"
+#include "hub/generation_config.h"
 
 namespace gradatim::hub {
 
@@ -17,6 +18,9 @@ ModelFiles merged_files(const ModelSource& source, std::optional<DType> dtype) {
   const std::vector<FrozenWeight> frozen = match_frozen(*model, *weights);
 
   ModelFiles files{.weights_file = kWeightsFile, .companions = source.companions()};
+  // The adapter's own file says how it was prompted, and where it learned to stop.
+  if (const auto text = GenerationConfig(source).after_training({}))
+    files.companions[kGenerationConfigFile] = *text;
   for (const FrozenWeight& weight : frozen)
     files.tensors.push_back({weight.path, dtype.value_or(weight.stored_dtype), weight.shape()});
   // `frozen` points into the model, which must so live as long.

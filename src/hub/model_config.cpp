@@ -65,7 +65,14 @@ ModelConfig read_model_config(const std::filesystem::path& path, UnknownKeys unk
 
 std::string config_to_save(const std::string& config_text) {
   const json whole = json::parse(config_text);
-  json config = text_model_config(Section(whole, "config.json: ")).value_or(whole);
+  const std::optional<json> text = text_model_config(Section(whole, "config.json: "));
+  json config = text.value_or(whole);
+  if (text) {
+    // A text_config leaves out its defaults, which converters of a text model do not know.
+    const Section file(*text, "config.json: text_config.");
+    const json sizes = family_of(file).read(file).sizes;
+    for (const auto& [key, value] : sizes.items()) config.emplace(key, value);
+  }
   // The weights are in the usual file, and neither the model's own code nor a drafting head is
   // kept.
   for (const char* key : {"transformers_weights", "mtp_num_hidden_layers"}) config.erase(key);

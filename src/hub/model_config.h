@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <nlohmann/json.hpp>
 
 #include "hub/repository.h"
 
@@ -22,6 +23,8 @@ struct ModelConfig {
   // Makes the model, with random weights.
   std::function<std::unique_ptr<nn::CausalLM>(const Choices&)> make;
   std::int64_t vocabulary = 0;
+  // Settings as config.json would state them, those that it leaves to the family's defaults too.
+  nlohmann::json sizes;
   // The longest input that the model is meant for.
   std::int64_t max_positions = 0;
   // The dtype that config.json declares. The safetensors headers may disagree.

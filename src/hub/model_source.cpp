@@ -13,11 +13,6 @@
 namespace gradatim::hub {
 namespace {
 
-std::optional<AdapterConfig> find_adapter(const Repository& repository) {
-  const std::optional<std::filesystem::path> path = repository.find(kAdapterConfigFile);
-  return path ? std::optional(read_adapter_config(*path)) : std::nullopt;
-}
-
 // Trainers also leave a config.json beside an adapter, so it takes weights to make a model.
 bool is_folder_with_model(const Repository& repository) {
   constexpr std::array kFiles = {kWeightsFile, "model.safetensors.index.json", "pytorch_model.bin",

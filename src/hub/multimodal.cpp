@@ -60,6 +60,8 @@ std::optional<nlohmann::json> text_model_config(const Section& file) {
         "tie_word_embeddings", "torch_dtype", "transformers_version"}) {
     if (file.has(key)) text[key] = file.at(key);
   }
+  // transformers writes its default at the top, and then does not tie a head that is stored.
+  if (!section.flag("tie_word_embeddings", true)) text["tie_word_embeddings"] = false;
   return text;
 }
 

@@ -86,8 +86,10 @@ void check_match(const std::vector<Entry>& entries, const Weights& weights) {
       if (!entry.parameter->frozen() || !is_packed(weights, name))
         check_tensor(weights.info(name), *entry.parameter);
       if (name != names.front() && weights.read(name) != weights.read(names.front())) {
-        mismatch(
-            fmt::format("tie_word_embeddings is true, but {} and {} differ", names.front(), name));
+        fail(
+            "config.json says that tie_word_embeddings is true, but {} and {} differ; set it to "
+            "false in a copy of the model's folder",
+            names.front(), name);
       }
       used.insert(name);
     }
@@ -147,6 +149,9 @@ Companions read_companions(const Repository& repository) {
         "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}) {
     if (const auto path = repository.find(name)) companions[name] = read_text(*path);
   }
+  // A saved text model has no processor to read it.
+  if (const auto text = find_processors_template(repository))
+    companions["chat_template.jinja"] = *text;
   if (const auto path = repository.find(kToolTemplateFile))
     companions[kToolTemplateCompanion] = read_text(*path);
   // Gradatim has no use for SentencePiece's binary file, but llama.cpp's converter needs it.

@@ -95,6 +95,12 @@ def load(folder):
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
 
+def test_a_regular_expression_may_name_the_targets():
+    pattern = r"(?:.*?(?:self_attn|mlp).*?(?:q_proj|up_proj))"
+    folder = small_models.save_adapter(Path("adapter"), Path("model"), target_modules=pattern)
+    assert_first_loss_is_that_of(parity.load_model(str(folder)), folder)
+
+
 def test_spare_targets_are_passed_over():
     targets = ["q_proj", "query_key_value", "9.mlp.up_proj"]
     folder = small_models.save_adapter(Path("adapter"), Path("model"), target_modules=targets)
@@ -209,7 +215,7 @@ def test_weights_may_be_misaligned_and_of_another_type_than_declared():
         ("bias", "all"),
         ("lora_alpha", None),
         ("init_lora_weights", "pissa"),
-        ("target_modules", ".*proj"),
+        ("target_modules", 7),
         ("peft_type", "IA3"),
         ("base_model_name_or_path", "./gone"),
         ("a_future_variant", True),

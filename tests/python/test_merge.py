@@ -63,3 +63,12 @@ def test_the_template_for_tools_outlasts_a_checkpoint_and_a_merge():
     gradatim("consolidate", "output", "adapter")
     gradatim("merge", "adapter", "merged")
     assert AutoTokenizer.from_pretrained("merged").chat_template == templates
+
+
+def test_a_merged_model_is_prompted_and_stops_as_its_adapter_was_trained():
+    small_models.save_model(Path("model"), "llama", eos_token_id=7)
+    Path("pairs.jsonl").write_text('{"prompt": "the", "completion": " step"}\n')
+    gradatim("train", "model.name=model", "lora.rank=2", "data.train=pairs.jsonl")
+    gradatim("merge", "output/model", "merged")
+    settings = json.loads(Path("merged/generation_config.json").read_text())
+    assert (settings["eos_token_id"], settings["gradatim_prompt_format"]) == ([7, 0], "plain")

@@ -84,3 +84,23 @@ def test_adapters_pass_to_and_from_peft(kind):
     torch.testing.assert_close(
         parity.load_model("merged")(TOKENS).logits, expected, atol=1e-4, rtol=0
     )
+
+
+def test_settings_are_found_where_published_checkpoints_keep_them(kind):
+    config = json.loads(Path("model/config.json").read_text())
+    config["text_config"]["eos_token_id"] = 66
+    config["tie_word_embeddings"] = True
+    del config["text_config"]["max_position_embeddings"]
+    Path("model/config.json").write_text(json.dumps(config))
+    Path("model/generation_config.json").unlink()
+    Path("model/chat_template.jinja").unlink()
+    template = {"chat_template": small_models.CHAT_TEMPLATE}
+    Path("model/chat_template.json").write_text(json.dumps(template))
+    small_models.save_chats(Path("chats.jsonl"))
+    gradatim("train", "model.name=model", "data.train=chats.jsonl", "train.steps=1")
+
+    saved = Path("output/model")
+    assert (saved / "chat_template.jinja").read_text() == small_models.CHAT_TEMPLATE
+    assert json.loads((saved / "generation_config.json").read_text())["eos_token_id"] == [66, 0]
+    usual = AutoConfig.for_model(KINDS[kind][0]).max_position_embeddings
+    assert json.loads((saved / "config.json").read_text())["max_position_embeddings"] == usual

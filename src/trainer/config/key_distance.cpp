@@ -36,6 +36,8 @@ std::string_view last_part(std::string_view key) { return key.substr(key.rfind('
 constexpr auto kOtherNames = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"learning_rate", "optimizer.lr"},
     {"batch_size", "train.batch"},
+    {"per_device_train_batch_size", "train.batch"},
+    {"lora_dropout", "model.dropout"},
     {"seq_len", "data.length"},
     {"max_length", "data.length"},
     {"block_size", "data.length"},

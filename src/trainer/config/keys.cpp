@@ -214,9 +214,9 @@ void parse(const Key& key, std::string_view text, Names& value) {
 
 void parse(const Key& key, std::string_view text, std::optional<Names>& value) {
   value.reset();
+  if (lower(text) != "auto") parse(key, text, value.emplace());
   // PEFT's word for the layers that auto picks.
-  const bool is_all_linear = key.name == "lora.targets" && lower(text) == "all-linear";
-  if (lower(text) != "auto" && !is_all_linear) parse(key, text, value.emplace());
+  if (key.name == "lora.targets" && value == Names{"all-linear"}) value.reset();
 }
 
 // A text such as [END] is no JSON, and so stands for itself.
