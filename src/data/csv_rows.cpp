@@ -46,7 +46,8 @@ CsvRows::Row CsvRows::split(std::string_view text, const CsvDialect& dialect) co
         cell.text.erase(0, 1);
       }
       const std::string spelling = spelling_of(cell);
-      if ((content += cell.text.size()) > kMaxRecordBytes) {
+      content += cell.text.size();
+      if (content > kMaxRecordBytes) {
         row.fault = too_long();
       } else if (row.cells.size() == kMaxColumns) {
         row.fault = fmt::format("the record has more than {} fields", kMaxColumns);

@@ -138,8 +138,9 @@ std::string text_or_blank(Fields& fields, std::string_view name) {
 
 Record take_chat(Fields& fields, std::string_view name) {
   Chat chat;
-  if (const OrderedJson* list = fields.take(name); list != nullptr && *list != "")
-    take_messages(fields, name, chat);
+  const OrderedJson* list = fields.take(name);
+  // NOLINTNEXTLINE(readability-container-size-empty): a JSON string is never `empty`
+  if (list != nullptr && *list != "") take_messages(fields, name, chat);
   take_chat_options(fields, chat);
   return chat;
 }

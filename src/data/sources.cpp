@@ -87,7 +87,8 @@ Source find_matches(const std::string& pattern, const PathFilter& is_excluded, R
   const auto is_wanted = [&](const fs::path& match) {
     fs::path path = root;
     for (const fs::path& part : match.lexically_relative(root)) {
-      if (is_excluded(path /= part)) return false;
+      path /= part;
+      if (is_excluded(path)) return false;
     }
     return true;
   };

@@ -15,7 +15,7 @@ std::optional<std::string> unless_blank(const std::string& text) {
   return is_blank(text) ? std::nullopt : std::optional(text);
 }
 
-const std::string& require_prompt(const std::string& text) {
+std::string require_prompt(std::string text) {
   if (is_blank(text)) fail("the prompt is blank; write one, or remove the record");
   return text;
 }

@@ -17,8 +17,8 @@ class DatasetLayout {
   DatasetLayout(const std::string& card, std::vector<std::string> files);
 
   bool has_config(const std::string& name) const;
-  // Of the default config, if the name is empty. A split may have no file that matches.
-  SplitFiles splits(const std::string& config) const;
+  // Of the config of this name, or if that is empty the default. A split may have no file.
+  SplitFiles splits(const std::string& name) const;
   // Data files whose names put them in no split. None, if a card says which files count.
   std::vector<std::string> unassigned() const;
 

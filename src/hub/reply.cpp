@@ -69,11 +69,12 @@ std::optional<std::size_t> prompt_size(const ChatTemplate& chat_template,
 bool is_question(const Message& message) { return message.role == "user"; }
 
 bool has_reasoning(const Message& message) {
-  return std::ranges::any_of(
-      std::array{"reasoning_content", "reasoning", "thinking"}, [&](const char* name) {
-        const auto field = message.fields.find(name);
-        return field != message.fields.end() && field->is_string() && *field != "";
-      });
+  return std::ranges::any_of(std::array{"reasoning_content", "reasoning", "thinking"},
+                             [&](const char* name) {
+                               const auto field = message.fields.find(name);
+                               return field != message.fields.end() && field->is_string() &&
+                                      !field->get_ref<const std::string&>().empty();
+                             });
 }
 
 // Where a message with calls or reasoning starts, if the generation prompt does not show it: where

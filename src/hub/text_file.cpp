@@ -34,6 +34,7 @@ void check_utf8(std::string_view text, std::string_view source) {
   for (std::size_t at = 0; at < text.size();) {
     const std::size_t start = at;
     UChar32 character = 0;
+    // NOLINTNEXTLINE(bugprone-inc-dec-in-conditions): inside ICU's macro
     U8_NEXT(bytes, at, text.size(), character);
     if (character >= 0) continue;
     fail_at_byte(source, "UTF-8", 1 + std::ranges::count(text.substr(0, start), '\n'),

@@ -32,9 +32,9 @@ Value calculate(std::string_view op, double a, double b) {
 
 // Python's integers never overflow, so ours must not do so unseen.
 Value calculate(std::string_view op, std::int64_t a, std::int64_t b) {
-  const Value estimate = op == "//" || op == "%"
-                             ? Value(static_cast<double>(a))
-                             : calculate(op, static_cast<double>(a), static_cast<double>(b));
+  Value estimate = op == "//" || op == "%"
+                       ? Value(static_cast<double>(a))
+                       : calculate(op, static_cast<double>(a), static_cast<double>(b));
   if (op == "/" || (op == "**" && b < 0)) return estimate;
   if (std::abs(estimate.real()) >= (op == "**" ? 0x1p53 : 0x1p62))
     refuse("arithmetic on such large integers");

@@ -15,6 +15,6 @@ struct ModelEvaluation {
 
 // Of model.name, on the data that a run with these settings would hold out, or else on data.train.
 // The weights keep the type that they are stored in, and there is no optimizer.
-ModelEvaluation evaluate_model(const Settings& settings, const Note& note);
+ModelEvaluation evaluate_model(const Settings& given, const Note& note);
 
 }  // namespace gradatim::trainer
