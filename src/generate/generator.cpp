@@ -39,11 +39,11 @@ void Generator::check_prompt(const std::vector<hub::TokenId>& prompt) const {
         "make",
         prompt.size(), decoding_.max_length);
   }
-  if (const hub::TokenId highest = std::ranges::max(prompt); highest >= config_.vocab_size()) {
+  if (const hub::TokenId highest = std::ranges::max(prompt); highest >= config_.vocab_size) {
     fail(
         "the prompt holds the token {:?}, whose id {} is out of range: vocab_size is {} in "
         "config.json; check that the tokenizer belongs to the model",
-        tokenizer_.decode({&highest, 1}), highest, config_.vocab_size());
+        tokenizer_.decode({&highest, 1}), highest, config_.vocab_size);
   }
 }
 

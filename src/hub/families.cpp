@@ -20,7 +20,7 @@ ModelConfig described(const Config& config, std::int64_t max_positions, auto... 
     if (choices.dropout) ((chosen.*dropouts = *choices.dropout), ...);
     return std::make_unique<Model>(chosen);
   };
-  ModelConfig result{.make = make, .vocabulary = config.vocab_size, .max_positions = max_positions};
+  ModelConfig result{.make = make, .vocab_size = config.vocab_size, .max_positions = max_positions};
   if constexpr (std::derived_from<Config, nn::TransformerConfig>) {
     result.sizes = {{"vocab_size", config.vocab_size},
                     {"hidden_size", config.hidden_size},

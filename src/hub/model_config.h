@@ -22,7 +22,7 @@ struct ModelConfig {
 
   // Makes the model, with random weights.
   std::function<std::unique_ptr<nn::CausalLM>(const Choices&)> make;
-  std::int64_t vocabulary = 0;
+  std::int64_t vocab_size = 0;
   // Settings as config.json would state them, those that it leaves to the family's defaults too.
   nlohmann::json sizes;
   // The longest input that the model is meant for.
@@ -31,8 +31,6 @@ struct ModelConfig {
   DType stored_dtype = DType::f32;
   // Whether transformers' AutoModelForCausalLM makes a vision tower too.
   bool loads_with_tower = false;
-
-  std::int64_t vocab_size() const { return vocabulary; }
 };
 
 // A run that has begun has settled which model its file means, and so passes over unknown keys.
@@ -47,9 +45,5 @@ std::string config_to_save(const std::string& config_text);
 
 // The file of weights, or their index, if config.json names one in transformers_weights.
 std::optional<std::string> named_weights_file(const Repository& repository);
-
-inline std::unique_ptr<nn::CausalLM> make_model(const ModelConfig& config) {
-  return config.make({});
-}
 
 }  // namespace gradatim::hub

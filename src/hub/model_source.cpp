@@ -103,7 +103,7 @@ void ModelSource::prepare_frozen(nn::ModuleBase& model, DType stored_dtype, bool
 std::unique_ptr<nn::CausalLM> ModelSource::frozen_model(const ModelConfig& config,
                                                         const FrozenOptions& options) const {
   manual_seed(options.seed);
-  std::unique_ptr<nn::CausalLM> model = make_model(config);
+  std::unique_ptr<nn::CausalLM> model = config.make({});
   for (Parameter* parameter : model->parameters()) parameter->freeze();
   if (adapter_) nn::add_lora(*model, adapter_->options_for(*model));
   prepare_frozen(*model, config.stored_dtype, options.quantize);

@@ -26,8 +26,7 @@ ModelConfig read_config(const std::string& type, const std::string& entries,
 }
 
 nn::LlamaModel llama_of(const std::string& type, const std::string& entries) {
-  return std::move(
-      dynamic_cast<nn::LlamaForCausalLM&>(*make_model(read_config(type, entries))).model);
+  return std::move(dynamic_cast<nn::LlamaForCausalLM&>(*read_config(type, entries).make({})).model);
 }
 
 std::vector<float> frequencies(const std::string& entries) {
@@ -149,7 +148,7 @@ TEST(ModelConfig, AcceptsTheHarmlessKeysOfPublishedModels) {
           "reorder_and_upcast_attn": false, "n_embd": 12, "hidden_size": 24)"},
   };
   for (const auto& [type, entries] : cases) {
-    EXPECT_EQ(read_config(type, entries + common).vocab_size(), 7) << entries;
+    EXPECT_EQ(read_config(type, entries + common).vocab_size, 7) << entries;
   }
 }
 

@@ -102,7 +102,7 @@ std::string name_files(const Files& files) {
 
 data::Dataset read_for(const Learner& learner, data::Corpus& corpus, data::Part part) {
   data::Dataset dataset(corpus, learner.batching(), part);
-  dataset.check_vocabulary(learner.config().vocab_size());
+  dataset.check_vocabulary(learner.config().vocab_size);
   return dataset;
 }
 
