@@ -61,7 +61,7 @@ ChatText write_chat(const hub::ChatTemplate& chat_template, const Chat& chat, Ru
   std::vector<std::size_t> learned;
   for (std::size_t i = 0; i < messages.size(); ++i) {
     if (messages[i].role == "assistant" && !chat.context.contains(i) &&
-        (hub::has_tool_calls(messages[i]) || !hub::trim_start(messages[i].content).empty()))
+        (hub::has_tool_calls(messages[i]) || !hub::is_blank(messages[i].content)))
       learned.push_back(i);
   }
   if (learned.empty()) return {};

@@ -15,8 +15,6 @@ using hub::OrderedJson;
 using hub::SpecialTokens;
 using hub::TokenId;
 
-bool is_blank(std::string_view text) { return hub::trim_start(text).empty(); }
-
 bool is_special(TokenId id, const hub::Tokenizer& tokenizer) {
   return tokenizer.decode({&id, 1}, SpecialTokens::omit).empty();
 }
@@ -68,7 +66,7 @@ TokenId Encoder::require_eos() const {
 
 Sequence Encoder::encode_completion(const std::string& prompt, const std::string& completion,
                                     std::optional<hub::PromptFormat> format) {
-  if (is_blank(completion)) return {};
+  if (hub::is_blank(completion)) return {};
   const TokenId eos = require_eos();
   if (format) note_format(*format);
   prompting_.end_tokens.insert(eos);
@@ -155,7 +153,7 @@ bool Encoder::note_end(const ChatText& chat, std::span<const TokenId> closing_to
   // Before another message, a closing of ordinary text has no sure end.
   if (chat.replies.back().end < text.size()) return false;
   std::string_view marker = text.substr(chat.replies.back().content_end);
-  if (!is_blank(marker)) marker = hub::trim_start(hub::trim_end(marker));
+  if (!hub::is_blank(marker)) marker = hub::trim_start(hub::trim_end(marker));
   for (const hub::Reply& reply : chat.replies) {
     has_plain_end_in_reply_ |=
         text.substr(reply.begin, reply.content_end - reply.begin).find(marker) !=

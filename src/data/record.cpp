@@ -7,9 +7,8 @@
 namespace gradatim::data {
 
 Chat as_chat(const Instruction& task) {
-  const std::string request = hub::trim_start(task.input).empty()
-                                  ? task.instruction
-                                  : task.instruction + "\n\n" + task.input;
+  const std::string request =
+      hub::is_blank(task.input) ? task.instruction : task.instruction + "\n\n" + task.input;
   return {.messages = {{"user", request}, {"assistant", task.output}}};
 }
 

@@ -149,7 +149,7 @@ Record take_chat(Fields& fields, std::string_view name) {
 // word or a number, which a question may hold by chance.
 void take_context(Fields& fields, Instruction& task) {
   for (const Field& field : fields.rest()) {
-    if (!hub::trim_start(task.input).empty()) return;
+    if (!hub::is_blank(task.input)) return;
     if (is_among(field.name, kContextFields) && !is_empty(*field.value) &&
         (field.name == "input" || !repeats_part_of(Text{task.instruction}, *field.value)))
       task.input = fields.require_text(field.name);

@@ -9,14 +9,12 @@
 namespace gradatim::generate {
 namespace {
 
-bool is_blank(std::string_view text) { return hub::trim_start(text).empty(); }
-
 std::optional<std::string> unless_blank(const std::string& text) {
-  return is_blank(text) ? std::nullopt : std::optional(text);
+  return hub::is_blank(text) ? std::nullopt : std::optional(text);
 }
 
 std::string require_prompt(std::string text) {
-  if (is_blank(text)) fail("the prompt is blank; write one, or remove the record");
+  if (hub::is_blank(text)) fail("the prompt is blank; write one, or remove the record");
   return text;
 }
 
@@ -53,7 +51,7 @@ void read_lines(const std::filesystem::path& path, const data::RecordVisitor& vi
   for (std::string_view rest = text; !rest.empty(); ++number) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
     rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-    if (!is_blank(line)) visit(data::Text{std::string(line)}, number);
+    if (!hub::is_blank(line)) visit(data::Text{std::string(line)}, number);
   }
 }
 

@@ -56,7 +56,7 @@ std::vector<T> joined(std::vector<T> list, const std::set<T>& more) {
 }  // namespace
 
 std::string alpaca_prompt(std::string_view instruction, std::string_view input) {
-  const bool has_input = !trim_start(input).empty();
+  const bool has_input = !is_blank(input);
   return fmt::format(
       "Below is an instruction that describes a task{}. Write a response that appropriately "
       "completes the request.\n\n### Instruction:\n{}\n\n{}### Response:\n",

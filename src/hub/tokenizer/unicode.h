@@ -18,6 +18,7 @@ std::string_view first_character(std::string_view text);
 // Without the characters that Unicode calls white space.
 std::string_view trim_start(std::string_view text);
 std::string_view trim_end(std::string_view text);
+inline bool is_blank(std::string_view text) { return trim_start(text).empty(); }
 
 // Whether a letter or a number ends at the offset, and a separator, a punctuation mark or a control
 // starts there. The offset lies inside the text.
