@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/shape.h"
+#include "hub/model_config.h"
 #include "hub/multimodal.h"
 #include "hub/section.h"
 
@@ -132,8 +133,7 @@ DType check_packed(const Weights& weights, const std::string& name, std::int64_t
     description->reject("shape", fmt::format("config.json makes it [{},{}]", rows, columns));
   description->allow_only("blocksize", {Nf4Weight::kBlockSize});
   description->allow_only("dtype", {"bfloat16", "float16", "float32"});
-  const std::string dtype = description->has("dtype") ? description->at("dtype") : "";
-  return dtype == "bfloat16" ? DType::bf16 : dtype == "float16" ? DType::f16 : DType::f32;
+  return torch_dtype(description->object().value("dtype", json()));
 }
 
 Nf4Weight read_packed(const Weights& weights, const std::string& name, std::int64_t rows,

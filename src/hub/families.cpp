@@ -262,8 +262,8 @@ ModelConfig read_gpt2(const Section& file) {
 constexpr auto kFamilies = std::to_array<ModelFamily>({
     {"gemma3_text", "Gemma3ForCausalLM", "Gemma3TextModel", read_gemma3},
     {"gpt2", "GPT2LMHeadModel", "GPT2Model", read_gpt2},
-    {"llama", "LlamaForCausalLM", "LlamaModel", read_llama},
-    {"ministral", "MinistralForCausalLM", "MinistralModel", read_mistral},
+    {"llama", "LlamaForCausalLM", "LlamaModel", read_llama, "LLaMAForCausalLM"},
+    {"ministral", "MinistralForCausalLM", "MinistralModel", read_mistral, "MistralForCausalLM"},
     {"mistral", "MistralForCausalLM", "MistralModel", read_mistral},
     {"phi3", "Phi3ForCausalLM", "Phi3Model", read_phi3},
     {"qwen2", "Qwen2ForCausalLM", "Qwen2Model", read_qwen2},

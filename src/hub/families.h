@@ -16,6 +16,8 @@ struct ModelFamily {
   // What transformers calls the model with its head, and without.
   std::string_view class_name, headless_class_name;
   ModelConfig (*read)(const Section& file);
+  // What some published files call it instead.
+  std::string_view other_class_name;
 };
 
 std::span<const ModelFamily> model_families();

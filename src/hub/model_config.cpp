@@ -27,13 +27,8 @@ const ModelFamily& family_of(const Section& file) {
 }
 
 void check_class(const Section& file, const ModelFamily& family) {
-  // The first conversions of Llama spell it so.
-  if (family.model_type == "llama" && file.has("architectures") &&
-      file.at("architectures") == json::array({"LLaMAForCausalLM"}))
-    return;
-  // transformers makes a Ministral of a Mistral whose layers differ.
-  if (family.model_type == "ministral" && file.has("architectures") &&
-      file.at("architectures") == json::array({"MistralForCausalLM"}))
+  if (!family.other_class_name.empty() && file.has("architectures") &&
+      file.at("architectures") == json::array({family.other_class_name}))
     return;
   file.allow_only("architectures",
                   {json::array({family.class_name}), json::array({family.headless_class_name})});
@@ -41,11 +36,14 @@ void check_class(const Section& file, const ModelFamily& family) {
 
 DType read_stored_dtype(const Section& file) {
   file.ignore({"torch_dtype"});
-  const json name = file.object().value(file.has("dtype") ? "dtype" : "torch_dtype", json());
-  return name == "bfloat16" ? DType::bf16 : name == "float16" ? DType::f16 : DType::f32;
+  return torch_dtype(file.object().value(file.has("dtype") ? "dtype" : "torch_dtype", json()));
 }
 
 }  // namespace
+
+DType torch_dtype(const json& name) {
+  return name == "bfloat16" ? DType::bf16 : name == "float16" ? DType::f16 : DType::f32;
+}
 
 ModelConfig read_model_config(const std::filesystem::path& path, UnknownKeys unknown_keys) {
   const json whole = read_json(path);

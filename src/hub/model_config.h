@@ -33,6 +33,9 @@ struct ModelConfig {
   bool loads_with_tower = false;
 };
 
+// Of one of PyTorch's names. Any but those of the 16-bit floats gives f32.
+DType torch_dtype(const nlohmann::json& name);
+
 // A run that has begun has settled which model its file means, and so passes over unknown keys.
 enum class UnknownKeys : std::uint8_t { refuse, ignore };
 
