@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-NAMES = ("llama", "gpt2", "bert", "vit", "resnet18", "lstm")
+CLASSIFIERS = ("resnet18", "mobilenet", "convnext")
+NAMES = ("llama", "gpt2", "bert", "vit", *CLASSIFIERS, "unet", "lstm")
 
 
 @dataclass
@@ -87,13 +88,73 @@ def transformer(name: str, tiny: bool, dropout: float) -> Task:
     return Task(model, lambda x: model(x, labels=x).loss, (tokens,))
 
 
+def classifier(name: str, tiny: bool, dropout: float) -> nn.Module:
+    """ResNet-18, MobileNetV3 large or ConvNeXt tiny."""
+    from torchvision import models
+    from torchvision.models.convnext import CNBlockConfig
+    from torchvision.models.mobilenetv3 import InvertedResidualConfig
+
+    if name == "resnet18":
+        return models.resnet18()
+    if name == "mobilenet" and tiny:
+        blocks = [
+            InvertedResidualConfig(16, 3, 16, 16, False, "RE", 1, 1, 1),
+            InvertedResidualConfig(16, 5, 40, 24, True, "HS", 2, 1, 1),
+        ]
+        return models.MobileNetV3(blocks, 32, dropout=dropout)
+    if name == "mobilenet":
+        return models.mobilenet_v3_large(dropout=dropout)
+    if tiny:
+        stages = [CNBlockConfig(12, 24, 1), CNBlockConfig(24, None, 1)]
+        return models.ConvNeXt(stages, stochastic_depth_prob=dropout, layer_scale=1)
+    return models.convnext_tiny(stochastic_depth_prob=dropout)
+
+
+class UNet(nn.Module):
+    """Two levels down, and up again by a transposed convolution and by interpolation."""
+
+    def __init__(self, width: int) -> None:
+        def block(inputs: int, outputs: int) -> nn.Module:
+            return nn.Sequential(
+                nn.Conv2d(inputs, outputs, 3, padding=1),
+                nn.GroupNorm(8, outputs),
+                nn.SiLU(),
+                nn.Conv2d(outputs, outputs, 3, padding=1),
+                nn.GroupNorm(8, outputs),
+                nn.SiLU(),
+            )
+
+        super().__init__()
+        self.down1 = block(3, width)
+        self.down2 = block(width, 2 * width)
+        self.middle = block(2 * width, 4 * width)
+        self.spread = nn.ConvTranspose2d(4 * width, 2 * width, 2, stride=2)
+        self.up2 = block(4 * width, 2 * width)
+        self.up1 = block(3 * width, width)
+        self.head = nn.Conv2d(width, 3, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        full = self.down1(x)
+        half = self.down2(functional.max_pool2d(full, 2))
+        y = self.middle(functional.max_pool2d(half, 2))
+        y = self.up2(torch.cat([self.spread(y), half], 1))
+        y = functional.interpolate(y, scale_factor=2, mode="bilinear")
+        return self.head(self.up1(torch.cat([y, full], 1)))
+
+
 def make_task(name: str, *, tiny: bool = False, dropout: float = 0) -> Task:
     """At its usual size, or a `tiny` one for tests. The same seed gives the same task."""
-    if name == "resnet18":
-        import torchvision
-
+    if name == "unet":
+        side, rows, width = (16, 2, 16) if tiny else (128, 4, 32)
+        unet = UNet(width)
+        return Task(
+            unet,
+            lambda x, y: functional.mse_loss(unet(x), y),
+            tuple(torch.randn(2, rows, 3, side, side)),
+        )
+    if name in CLASSIFIERS:
         side, rows = (64, 4) if tiny else (224, 8)
-        net = torchvision.models.resnet18()
+        net = classifier(name, tiny, dropout)
         return Task(
             net,
             lambda x, y: functional.cross_entropy(net(x), y),

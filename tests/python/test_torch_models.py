@@ -5,7 +5,7 @@ import opinfo
 import pytest
 import torch
 
-from peers.torch_models import NAMES, make_task
+from peers.torch_models import CLASSIFIERS, NAMES, make_task
 
 STEPS = 5
 
@@ -13,8 +13,8 @@ STEPS = 5
 def losses(name, way, dropout=0, seed=0):
     torch.manual_seed(0)
     task = make_task(name, tiny=True, dropout=dropout)
-    # ResNet's loss on four pictures falls so fast that a higher rate would magnify rounding.
-    optimizer = torch.optim.AdamW(task.model.parameters(), lr=1e-5 if name == "resnet18" else 1e-3)
+    # A classifier's loss on four pictures falls so fast that a higher rate would magnify rounding.
+    optimizer = torch.optim.AdamW(task.model.parameters(), lr=1e-5 if name in CLASSIFIERS else 1e-3)
     torch.manual_seed(seed)
     if way == "training_step":
         step = gradatim.training_step(task.model, optimizer, loss_fn=task.loss)
@@ -45,7 +45,7 @@ def test_five_steps_follow_eager(name, way):
 
 
 @pytest.mark.parametrize("way", ["training_step", "backend"])
-@pytest.mark.parametrize("name", ["gpt2", "lstm"])
+@pytest.mark.parametrize("name", ["gpt2", "convnext", "lstm"])
 def test_manual_seed_repeats_a_run_with_dropout(name, way):
     first, again, other = (losses(name, way, 0.2, seed)[0] for seed in (1, 1, 2))
     assert first == again != other
