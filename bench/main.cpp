@@ -24,6 +24,7 @@ namespace {
 constexpr int max_steps = 1'000'000;
 constexpr int max_budget_mib = 1 << 24;
 constexpr int max_length = 1 << 20;
+constexpr int max_threads = 1024;
 constexpr int default_layers = 100;
 constexpr int max_layers = 10'000;
 
@@ -50,6 +51,7 @@ class ColdCache {
 void print_usage(std::FILE* out) {
   fmt::println(out, "usage: gradatim-bench WORKLOAD [--steps N] [--budget MIB] [--bf16] [--turns]");
   fmt::println(out, "                               [--device NAME] [--length N] [--keep-cache]");
+  fmt::println(out, "                               [--plan THREADS]");
   fmt::println(out, "       gradatim-bench compile");
   fmt::println(out, "       gradatim-bench recording [--layers N]");
   fmt::println(out, "       gradatim-bench matmul\n");
@@ -64,6 +66,7 @@ void print_usage(std::FILE* out) {
   fmt::println(out, "--device  cpu (the default), cuda or cuda:1");
   fmt::println(out, "--length  replaces that of the workload's sequences");
   fmt::println(out, "--keep-cache  uses the kernel cache as it is, and not an empty one");
+  fmt::println(out, "--plan    compiles for so many threads, runs nothing, and prints the plan");
   fmt::println(out, "compile   times compiling llama-135m with the kernel cache as it is");
   fmt::println(out, "recording times the recording of a Llama, by default of {} layers",
                default_layers);
@@ -97,6 +100,8 @@ std::optional<Options> parse_options(std::span<const std::string_view> args) {
       options.length = *length;
     } else if (const auto steps = parse_count(args.first(2), "--steps", 0, max_steps)) {
       options.steps = *steps;
+    } else if (const auto threads = parse_count(args.first(2), "--plan", 0, max_threads)) {
+      options.planned_threads = *threads;
     } else if (const auto budget = parse_count(args.first(2), "--budget", 0, max_budget_mib)) {
       options.memory_budget = *budget * 1_MiB;
     } else {
@@ -110,6 +115,19 @@ std::optional<Options> parse_options(std::span<const std::string_view> args) {
 // As Python's json module reads a number, even one that is not finite.
 std::string json_number(double x) { return std::isfinite(x) ? fmt::format("{:.7g}", x) : "NaN"; }
 
+std::string plan_json(const Report& step) {
+  std::int64_t saved = 0;
+  for (const Activation& value : step.saved) saved += value.bytes;
+  std::int64_t live = 0;
+  for (const auto& [phase, bytes] : step.live_bytes) live += bytes;
+  return fmt::format(R"({{"seconds": {:.3f}, "peak_bytes": {}, "input_bytes": {}, )"
+                     R"("arena_bytes": {}, "live_bytes": {}, "saved_bytes": {}, "threads": {}, )"
+                     R"("calls": {}, "barriers": {}, "serial_share": {:.5f}, "packed_bytes": {}}})",
+                     step.planning_seconds, step.peak_bytes(), step.input_bytes, step.arena_bytes,
+                     live, saved, step.threads, step.calls, step.barriers, step.serial_share,
+                     step.packed_bytes);
+}
+
 // False if there is no such workload in the table.
 bool report(const auto& table, std::string_view name, const Options& options) {
   const auto workload = std::ranges::find_if(table, [&](const auto& w) { return w.name == name; });
@@ -120,21 +138,19 @@ bool report(const auto& table, std::string_view name, const Options& options) {
   if (options.device != Device::cpu()) device_info(options.device);
   const auto [step, first_step_seconds, step_seconds, first_loss, last_loss, gradient_norms] =
       measure(*workload, options);
+  if (options.planned_threads > 0) {
+    fmt::println(R"({{"peer": "gradatim", "workload": "{}", "plan": {}}})", name, plan_json(step));
+    return true;
+  }
   std::vector<std::string> norms;
   for (const double norm : gradient_norms) norms.push_back(json_number(norm));
-  std::int64_t saved = 0;
-  for (const Activation& value : step.saved) saved += value.bytes;
-  std::int64_t live = 0;
-  for (const auto& [phase, bytes] : step.live_bytes) live += bytes;
   fmt::println(R"({{"peer": "gradatim", "workload": "{}", "first_step_s": {:.3f}, )"
                R"("step_s": {:.9f}, "peak_rss_mib": {}, "first_loss": {}, "last_loss": {}, )"
                R"("gradient_norms": [{}], "kernels_compiled": {}, )"
-               R"("compile_s": {:.3f}, "plan": {{"seconds": {:.3f}, "peak_bytes": {}, )"
-               R"("input_bytes": {}, "arena_bytes": {}, "live_bytes": {}, "saved_bytes": {}}}}})",
+               R"("compile_s": {:.3f}, "plan": {}}})",
                name, first_step_seconds, step_seconds, os::peak_resident_bytes() >> 20,
                json_number(first_loss), json_number(last_loss), fmt::join(norms, ", "),
-               step.kernels_compiled, step.compile_seconds, step.planning_seconds,
-               step.peak_bytes(), step.input_bytes, step.arena_bytes, live, saved);
+               step.kernels_compiled, step.compile_seconds, plan_json(step));
   return true;
 }
 

@@ -74,10 +74,12 @@ Figures measure(const Recurrence& workload, const Options& options) {
         return std::pair{loss, grad(loss, all)};
       },
       // As the peers that compile do, it traces once.
-      {.record_once = true,
+      {.threads = options.planned_threads,
+       .record_once = true,
        .memory_budget = options.memory_budget,
        .precision = options.precision,
        .device = options.device});
+  if (options.planned_threads > 0) return plan_step(step);
   Figures figures = time_steps(step, options, [&] { return step().first.item<float>(); });
   for (const Tensor& gradient : step().second) figures.gradient_norms.push_back(norm_of(gradient));
   return figures;

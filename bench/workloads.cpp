@@ -64,15 +64,18 @@ std::span<const Llama> workloads() {
 Figures measure(const Llama& workload, const Options& options) {
   Training training(workload);
   // Random weights are lazy, and the peers draw theirs before the clock starts.
-  for (Parameter* parameter : training.model.parameters())
-    *parameter = evaluate(parameter->value());
+  for (Parameter* parameter : training.model.parameters()) {
+    if (options.planned_threads == 0) *parameter = evaluate(parameter->value());
+  }
   const std::int64_t length = options.length > 0 ? options.length : workload.length;
   const Tensor tokens = evaluate(randint(0, workload.vocab, {workload.batch, length}));
   // A GPU would be idle while each call recorded the step.
-  auto step = training.step({.record_once = options.device != Device::cpu(),
+  auto step = training.step({.threads = options.planned_threads,
+                             .record_once = options.device != Device::cpu(),
                              .memory_budget = options.memory_budget,
                              .precision = options.precision,
                              .device = options.device});
+  if (options.planned_threads > 0) return plan_step(step, tokens);
   return time_steps(step, options, [&] { return step(tokens).item<float>(); });
 }
 
@@ -104,10 +107,12 @@ Figures measure(const Mlp& workload, const Options& options) {
         optimizer.update(grad(loss, parameters));
         return loss;
       },
-      {.record_once = true,
+      {.threads = options.planned_threads,
+       .record_once = true,
        .memory_budget = options.memory_budget,
        .precision = options.precision,
        .device = options.device});
+  if (options.planned_threads > 0) return plan_step(step, inputs, targets);
   return time_steps(step, options, [&] { return step(inputs, targets).item<float>(); });
 }
 

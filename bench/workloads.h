@@ -34,6 +34,8 @@ struct Options {
   bool in_turns = false;
   // Whether it uses the kernel cache as it is, and not an empty one.
   bool keeps_cache = false;
+  // If not 0, the step is compiled for so many threads, and never runs.
+  int planned_threads = 0;
 };
 
 struct Figures {
@@ -47,6 +49,11 @@ struct Figures {
   // Of a step that returns its gradients.
   std::vector<double> gradient_norms;
 };
+
+Figures plan_step(auto& step, const auto&... arguments) {
+  step.prepare(arguments...);
+  return {.report = step.report()};
+}
 
 // `run` calls the step, and returns its loss. Reading that waits for the device.
 Figures time_steps(const auto& step, const Options& options, const auto& run) {

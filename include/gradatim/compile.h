@@ -137,6 +137,11 @@ struct Report {
   int kernels_compiled = 0;
   // On a GPU: the kernels and library calls that one run queues.
   std::int64_t launches = 0;
+  // On a CPU, for one run: the points at which all threads wait; the share of the work, from 0 to
+  // 1, that leaves threads idle; and the bytes that products write in packing their operands.
+  std::int64_t barriers = 0;
+  double serial_share = 0;
+  std::int64_t packed_bytes = 0;
   // What one run reads and writes, by the sizes of the tensors: in the kernels that store the
   // optimizer's results, in all other kernels, and in products, attention and convolutions.
   std::int64_t update_bytes_moved = 0;

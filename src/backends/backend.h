@@ -50,6 +50,10 @@ struct Loaded {
   int kernels_compiled = 0;
   // Of one run on a GPU.
   std::int64_t launches = 0;
+  // Of one run on a CPU, as in `Report`.
+  std::int64_t barriers = 0;
+  double serial_share = 0;
+  std::int64_t packed_bytes = 0;
 };
 
 class Backend {

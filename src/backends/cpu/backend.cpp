@@ -35,9 +35,16 @@ class CpuBackend final : public backends::Backend {
     LoadedKernels loaded = load_kernels(kernels.sources(), spec_.threads);
     plan.kernels = std::move(loaded.addresses);
     plan.communicator = communicator_;
+    const Teamwork teamwork = plan.teamwork;
     auto program = std::make_unique<Program>(std::move(plan), spec_.threads);
     const std::int64_t scratch_bytes = program->scratch_bytes();
-    return {std::move(program), scratch_bytes, loaded.distinct, loaded.compiled};
+    return {.program = std::move(program),
+            .scratch_bytes = scratch_bytes,
+            .kernels = loaded.distinct,
+            .kernels_compiled = loaded.compiled,
+            .barriers = teamwork.barriers,
+            .serial_share = teamwork.serial_share(),
+            .packed_bytes = teamwork.packed_bytes};
   }
 
   std::string ptx(lowering::CommandList& /*list*/) const override {

@@ -6,6 +6,7 @@
 #include "backends/cpu/runtime/loop_tasks.h"
 #include "backends/cpu/runtime/observe_tasks.h"
 #include "base/error.h"
+#include "lowering/describe.h"
 
 namespace gradatim::cpu {
 namespace {
@@ -68,6 +69,7 @@ void load(Loader& loader, Command& command, const Repeat& repeat) {
     body.buffers.push_back(binding_of(loader, command, repeat, buffer));
 
   const bool reverse = repeat.order == Repeat::Order::reverse;
+  loader.teamwork.packed_bytes += repeat.rounds * inner.teamwork.packed_bytes;
   if (repeat.is_native) {
     if (!body.tasks.empty())
       fail("internal error: a native loop holds a command that is no kernel");
@@ -77,7 +79,44 @@ void load(Loader& loader, Command& command, const Repeat& repeat) {
     loader.tasks.push_back(make_parallel_task(std::move(body), static_cast<int>(repeat.rounds)));
   } else {
     loader.tasks.push_back(make_scan_task(std::move(body), repeat.rounds, reverse));
+    if (loader.tasks.back()->parts() == 1) return;
+    loader.teamwork.barriers += repeat.rounds * (inner.teamwork.barriers + 1);
+    if (loader.tasks.back()->parts() < loader.setting.threads) return;
+    loader.teamwork.serial_seconds +=
+        static_cast<double>(repeat.rounds) * inner.teamwork.serial_seconds;
   }
+}
+
+// On one thread: the longer of its arithmetic and its memory traffic.
+double estimate_seconds(const Command& command) {
+  if (const auto* repeat = std::get_if<Repeat>(&command.operation)) {
+    double seconds = 0;
+    for (const Command& inner : repeat->body->commands) seconds += estimate_seconds(inner);
+    return seconds * static_cast<double>(repeat->rounds);
+  }
+  constexpr passes::Rates kRates;
+  const bool is_loop_nest = std::holds_alternative<lowering::LoopNest>(command.operation);
+  const double flops_per_second = is_loop_nest ? kRates.elements : 2 * kRates.multiply_adds;
+  return std::max(static_cast<double>(command.flops) / flops_per_second,
+                  static_cast<double>(bytes_moved(command)) / kRates.bytes);
+}
+
+// A command's work is divided among its tasks by their numbers of parts.
+void add_teamwork(Loader& loader, const Command& command, std::size_t first) {
+  const Tasks& tasks = loader.tasks;
+  Teamwork& teamwork = loader.teamwork;
+  const double seconds = estimate_seconds(command);
+  teamwork.seconds += seconds;
+  int parts = 0;
+  int serial_parts = 0;
+  for (std::size_t i = first; i < tasks.size(); ++i) {
+    parts += tasks[i]->parts();
+    if (tasks[i]->parts() < loader.setting.threads) serial_parts += tasks[i]->parts();
+    if (loader.setting.threads > 1 && i > 0 && tasks[i]->parts() + tasks[i - 1]->parts() > 2)
+      ++teamwork.barriers;
+    teamwork.packed_bytes += tasks[i]->packed_bytes();
+  }
+  if (parts > 0) teamwork.serial_seconds += seconds * serial_parts / parts;
 }
 
 // Returns the number of each command's first task.
@@ -86,6 +125,7 @@ std::vector<std::size_t> load_commands(Loader& loader, CommandList& list) {
   for (Command& command : list.commands) {
     const std::size_t first = first_tasks.emplace_back(loader.tasks.size());
     std::visit([&](const auto& operation) { load(loader, command, operation); }, command.operation);
+    add_teamwork(loader, command, first);
     if (first < loader.tasks.size() && loader.tasks[first]->parts() > 1)
       command.name += fmt::format(" in {} parts", loader.tasks[first]->parts());
   }
@@ -103,7 +143,8 @@ KernelId KernelTable::add(KernelSource source) {
 Plan make_plan(CommandList& list, const Target& target, int threads, KernelTable& kernels) {
   Loader loader{CommandBuilder(list), {.threads = threads}, target, kernels};
   std::vector<std::size_t> first_tasks = load_commands(loader, list);
-  return {.tasks = std::move(loader.tasks),
+  return {.teamwork = loader.teamwork,
+          .tasks = std::move(loader.tasks),
           .first_tasks = std::move(first_tasks),
           .buffers = list.buffers,
           .arena_bytes = list.arena_bytes};

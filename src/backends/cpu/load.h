@@ -41,6 +41,8 @@ struct Loader {
   Tasks tasks;
   // In place of tasks, in a native loop.
   std::vector<InlineCall> inline_calls;
+  // Of the tasks so far.
+  Teamwork teamwork;
 };
 
 void legalize_matmul(CommandBuilder& out, Command command, const Setting& setting);

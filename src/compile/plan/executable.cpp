@@ -75,6 +75,9 @@ void Executable::load(const backends::Backend& backend, const ir::Graph& fused) 
   report_.kernels = loaded.kernels;
   report_.kernels_compiled = loaded.kernels_compiled;
   report_.launches = loaded.launches;
+  report_.barriers = loaded.barriers;
+  report_.serial_share = loaded.serial_share;
+  report_.packed_bytes = loaded.packed_bytes;
   const lowering::BytesMoved moved = bytes_moved(list);
   report_.update_bytes_moved = moved.updates;
   report_.kernel_bytes_moved = moved.kernels;

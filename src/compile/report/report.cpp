@@ -10,7 +10,7 @@
 namespace gradatim {
 namespace {
 
-std::string counted(int count, std::string_view noun) {
+std::string counted(std::int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
@@ -59,6 +59,10 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
     out << fmt::format("launches  {}, which move {} in kernels, {} in libraries, {} in updates\n",
                        report.launches, in_units(report.kernel_bytes_moved),
                        in_units(report.library_bytes_moved), in_units(report.update_bytes_moved));
+  } else {
+    out << fmt::format("threads   wait at {}; {:.1f}% of the work is serial; {} is packed\n",
+                       counted(report.barriers, "barrier"), 100 * report.serial_share,
+                       in_units(report.packed_bytes));
   }
   out << fmt::format("memory    {} at the peak: inputs {}, outputs {}, arena {}, scratch {}\n",
                      in_units(report.peak_bytes()), in_units(report.input_bytes),

@@ -13,7 +13,19 @@
 
 namespace gradatim::cpu {
 
+// How well one run of some tasks keeps its threads busy. docs/threads.md defines the terms.
+struct Teamwork {
+  std::int64_t barriers = 0;
+  // Estimated, for one thread.
+  double seconds = 0;
+  double serial_seconds = 0;
+  std::int64_t packed_bytes = 0;
+
+  double serial_share() const { return seconds > 0 ? serial_seconds / seconds : 0; }
+};
+
 struct Plan {
+  Teamwork teamwork;
   Tasks tasks;
   // The number of the first task of each command.
   std::vector<std::size_t> first_tasks;

@@ -59,6 +59,8 @@ class Task {
   virtual int parts() const = 0;
   // The working space that a part needs.
   virtual std::int64_t scratch_bytes() const { return 0; }
+  // What all the parts together write in packing the operands of products. Only for reports.
+  virtual std::int64_t packed_bytes() const { return 0; }
   // Whether other ranks wait for it.
   virtual bool is_collective() const { return false; }
   virtual void run(const Frame& frame, int part) const = 0;
