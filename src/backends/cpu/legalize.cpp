@@ -7,6 +7,8 @@ namespace gradatim::cpu {
 void legalize(lowering::CommandList& list, const Setting& setting) {
   using namespace lowering;
   rewrite(list, [&](CommandBuilder& out, Command command) {
+    if (std::holds_alternative<LoopNest>(command.operation))
+      return legalize_loop_nest(out, std::move(command), setting);
     if (std::holds_alternative<Matmul>(command.operation))
       return legalize_matmul(out, std::move(command), setting);
     if (std::holds_alternative<Attention>(command.operation))

@@ -7,6 +7,7 @@
 #include "backends/cpu/codegen/native_loop.h"
 #include "backends/cpu/codegen/target.h"
 #include "backends/cpu/legalize.h"
+#include "backends/cpu/runtime/kernel_task.h"
 #include "backends/cpu/runtime/program.h"
 #include "backends/cpu/runtime/tile_multiplier.h"
 
@@ -45,6 +46,7 @@ struct Loader {
   Teamwork teamwork;
 };
 
+void legalize_loop_nest(CommandBuilder& out, Command command, const Setting& setting);
 void legalize_matmul(CommandBuilder& out, Command command, const Setting& setting);
 void legalize_attention(CommandBuilder& out, Command command, const Setting& setting);
 void legalize_convolution(CommandBuilder& out, Command command, const Setting& setting);
@@ -59,6 +61,9 @@ void load(Loader& loader, Command& command, const lowering::Gather& gather);
 void load(Loader& loader, Command& command, const lowering::ScatterAdd& scatter);
 void load(Loader& loader, Command& command, const lowering::Cumsum& cumsum);
 void load(Loader& loader, Command& command, const lowering::Sort& sort);
+
+// Chooses the two loops of a nest's kernel, with the vectors along memory.
+KernelCall choose_loops(const lowering::LoopNest& nest);
 
 // Register tiles for products with about this many columns. With `exact`, all have just so many.
 Tiles add_tiles(Loader& loader, DType dtype, std::int64_t columns, bool exact);

@@ -22,7 +22,20 @@ int count_dense(const Loop& loop, const Loop& other, std::span<const View> tenso
   return count;
 }
 
-// Chooses the kernel's two loops, with the vectors along memory.
+// A short loop that runs many times is worth a kernel of its own. Threads never share one.
+ShortLoop short_loop_of(const KernelCall& call, const Target& target) {
+  const auto& [vectorized, other] =
+      call.vectors_on_outer ? std::tie(call.outer, call.inner) : std::tie(call.inner, call.outer);
+  if (vectorized.extent <= 1 || vectorized.extent > kVectorGrain || other.extent < kVectorGrain)
+    return {};
+  return {.tail = static_cast<int>(vectorized.extent % target.lanes),
+          .vectors = call.vectors_on_outer
+                         ? static_cast<int>(ceil_div(vectorized.extent, target.lanes))
+                         : 0};
+}
+
+}  // namespace
+
 KernelCall choose_loops(const lowering::LoopNest& nest) {
   const std::vector<View>& tensors = nest.tensors;
   KernelCall call{.batch = loops_over(nest.shape, tensors), .reduces = nest.axis.has_value()};
@@ -46,20 +59,6 @@ KernelCall choose_loops(const lowering::LoopNest& nest) {
   call.outer = take_innermost(call.batch, tensors.size());
   return call;
 }
-
-// A short loop that runs many times is worth a kernel of its own. Threads never share one.
-ShortLoop short_loop_of(const KernelCall& call, const Target& target) {
-  const auto& [vectorized, other] =
-      call.vectors_on_outer ? std::tie(call.outer, call.inner) : std::tie(call.inner, call.outer);
-  if (vectorized.extent <= 1 || vectorized.extent > kVectorGrain || other.extent < kVectorGrain)
-    return {};
-  return {.tail = static_cast<int>(vectorized.extent % target.lanes),
-          .vectors = call.vectors_on_outer
-                         ? static_cast<int>(ceil_div(vectorized.extent, target.lanes))
-                         : 0};
-}
-
-}  // namespace
 
 void load(Loader& loader, Command& command, const lowering::LoopNest& nest) {
   KernelCall call = choose_loops(nest);

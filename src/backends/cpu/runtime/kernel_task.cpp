@@ -6,34 +6,47 @@ namespace gradatim::cpu {
 namespace {
 
 // With fewer rows than this for each thread, whole rows would share out unevenly.
-constexpr std::int64_t kRowsPerThread = 4;
+constexpr std::int64_t kRowsPerThread = 8;
 
 }  // namespace
 
+std::int64_t KernelCall::blocks() const {
+  return iterations(batch) * ceil_div(outer.extent, block_size());
+}
+
 KernelTask::KernelTask(KernelCall call, int threads)
-    : call_(std::move(call)),
-      block_(call_.vectors_on_outer ? kVectorGrain : 1),
-      blocks_per_batch_(ceil_div(call_.outer.extent, block_)),
-      blocks_(iterations(call_.batch) * blocks_per_batch_),
-      splits_inner_(!call_.reduces && blocks_ < kRowsPerThread * threads),
-      parts_(count_parts(iterations(call_.batch) * call_.outer.extent * call_.inner.extent,
-                         splits_inner_ ? ceil_div(call_.inner.extent, kVectorGrain) : blocks_,
-                         threads)) {}
+    : call_(std::move(call)), blocks_per_batch_(ceil_div(call_.outer.extent, call_.block_size())) {
+  const std::int64_t blocks = call_.blocks();
+  if (!call_.reduces && threads > 1 && blocks < kRowsPerThread * threads)
+    pieces_per_block_ = std::max<std::int64_t>(1, ceil_div(call_.inner.extent, kVectorGrain));
+  pieces_ = blocks * pieces_per_block_;
+  parts_ = count_parts(iterations(call_.batch) * call_.outer.extent * call_.inner.extent, pieces_,
+                       threads);
+}
 
 std::int64_t KernelTask::scratch_bytes() const {
   return static_cast<std::int64_t>(call_.tensors.size() * sizeof(std::intptr_t));
 }
 
+// A part is a run of pieces: the end of one block, some whole blocks, and the start of another.
 void KernelTask::run(const Frame& frame, int part) const {
-  const Range blocks = splits_inner_ ? Range{0, blocks_} : share(blocks_, parts_, part);
-  const Range inner = splits_inner_ ? share(call_.inner.extent, parts_, part, kVectorGrain)
-                                    : Range{0, call_.inner.extent};
-  for (std::int64_t block = blocks.begin; block < blocks.end;) {
+  const Range pieces = parts_ == 1 ? Range{0, pieces_} : share(pieces_, parts_, part);
+  const std::int64_t size = call_.block_size();
+  for (std::int64_t piece = pieces.begin; piece < pieces.end;) {
+    const std::int64_t block = piece / pieces_per_block_;
+    const std::int64_t skipped = piece % pieces_per_block_;
     const std::int64_t first = block % blocks_per_batch_;
-    const std::int64_t count = std::min(blocks_per_batch_ - first, blocks.end - block);
+    const std::int64_t taken = std::min(pieces_per_block_ - skipped, pieces.end - piece);
+    Range inner{0, call_.inner.extent};
+    std::int64_t count = 1;
+    if (taken == pieces_per_block_) {
+      count = std::min(blocks_per_batch_ - first, (pieces.end - piece) / pieces_per_block_);
+    } else {
+      inner = {skipped * kVectorGrain, std::min(inner.end, (skipped + taken) * kVectorGrain)};
+    }
     call(frame, block / blocks_per_batch_,
-         {first * block_, std::min(call_.outer.extent, (first + count) * block_)}, inner);
-    block += count;
+         {first * size, std::min(call_.outer.extent, (first + count) * size)}, inner);
+    piece += count * taken;
   }
 }
 

@@ -23,6 +23,11 @@ struct KernelCall {
   // If the kernel reduces the inner loop, one thread must run all of it.
   bool reduces = false;
   bool vectors_on_outer = false;
+
+  // The outer loop is shared out in blocks of this many iterations.
+  std::int64_t block_size() const { return vectors_on_outer ? kVectorGrain : 1; }
+  // In all the batches together.
+  std::int64_t blocks() const;
 };
 
 class KernelTask final : public Task {
@@ -37,11 +42,10 @@ class KernelTask final : public Task {
   void call(const Frame& frame, std::int64_t batch, Range outer, Range inner) const;
 
   KernelCall call_;
-  // The outer loop is shared out in blocks of this many iterations.
-  std::int64_t block_;
   std::int64_t blocks_per_batch_;
-  std::int64_t blocks_;
-  bool splits_inner_;
+  // Where blocks are few, the inner loop of each is cut into pieces.
+  std::int64_t pieces_per_block_ = 1;
+  std::int64_t pieces_;
   int parts_;
 };
 
