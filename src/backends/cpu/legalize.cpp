@@ -15,6 +15,10 @@ void legalize(lowering::CommandList& list, const Setting& setting) {
       return legalize_attention(out, std::move(command), setting);
     if (std::holds_alternative<Convolution>(command.operation))
       return legalize_convolution(out, std::move(command), setting);
+    if (std::holds_alternative<ScatterAdd>(command.operation))
+      return legalize_scatter_add(out, std::move(command), setting);
+    if (std::holds_alternative<Cumsum>(command.operation))
+      return legalize_cumsum(out, std::move(command), setting);
     if (std::holds_alternative<Sort>(command.operation))
       return legalize_sort(out, std::move(command), setting);
     if (const auto* repeat = std::get_if<Repeat>(&command.operation))

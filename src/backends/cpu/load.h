@@ -50,6 +50,8 @@ void legalize_loop_nest(CommandBuilder& out, Command command, const Setting& set
 void legalize_matmul(CommandBuilder& out, Command command, const Setting& setting);
 void legalize_attention(CommandBuilder& out, Command command, const Setting& setting);
 void legalize_convolution(CommandBuilder& out, Command command, const Setting& setting);
+void legalize_scatter_add(CommandBuilder& out, Command command, const Setting& setting);
+void legalize_cumsum(CommandBuilder& out, Command command, const Setting& setting);
 void legalize_sort(CommandBuilder& out, Command command, const Setting& setting);
 
 void load(Loader& loader, Command& command, const lowering::LoopNest& nest);

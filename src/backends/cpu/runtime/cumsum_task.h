@@ -1,7 +1,7 @@
+// Running sums, which add floats in f64.
 #pragma once
 
 #include <array>
-#include <memory>
 
 #include "backends/cpu/runtime/task.h"
 #include "lowering/loops.h"
@@ -16,6 +16,10 @@ struct CumsumCall {
   DType dtype;
 };
 
-std::unique_ptr<Task> make_cumsum_task(CumsumCall call, int threads);
+// Rows that are few and long are cut into chunks, whose totals need this much. It is 0 otherwise.
+std::int64_t cumsum_scratch_bytes(const CumsumCall& call, int threads);
+
+// With chunks, one task finds their totals, and another the results.
+void add_cumsum_tasks(Tasks& tasks, const CumsumCall& call, Address scratch, int threads);
 
 }  // namespace gradatim::cpu

@@ -25,7 +25,11 @@ struct IndexedCall {
 
 std::unique_ptr<Task> make_gather_task(IndexedCall call, int threads);
 
-// On one thread, so that equal indices add in a fixed order.
-std::unique_ptr<Task> make_scatter_add_task(IndexedCall call);
+// Equal indices add in their order, however many threads there are.
+std::unique_ptr<Task> make_scatter_add_task(IndexedCall call, int threads);
+
+// Whether the axes that are not indexed give every thread enough of its own. If not, each thread
+// reads all the indices, and frequent ones share out unevenly.
+bool has_slices_for(const IndexedCall& scatter, int threads);
 
 }  // namespace gradatim::cpu
