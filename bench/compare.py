@@ -21,6 +21,7 @@ from running import COMMANDS, FOLDER, GRADATIM, duration, last_line, table, verd
 
 CHART = FOLDER.parent / "build/speed.svg"
 RECORDING = "recording"
+DEPTH = "depth"
 BUDGETS = "budgets"
 LORA = "lora"
 PYTORCH = "pytorch"
@@ -68,6 +69,11 @@ def report_recording() -> bool:
     return all(lines)
 
 
+def report_depth() -> bool:
+    print(steps.depth_table(), end="\n\n")
+    return True
+
+
 def report_steps(names: list[str]) -> bool:
     matmul = last_line([*COMMANDS[GRADATIM], "matmul"])
     if matmul is None:
@@ -97,7 +103,7 @@ def report_pytorch() -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    choices = [*steps.TARGETS, RECORDING, BUDGETS, LORA, RANKS, PYTORCH]
+    choices = [*steps.TARGETS, RECORDING, DEPTH, BUDGETS, LORA, RANKS, PYTORCH]
     slow = [BUDGETS, LORA, RANKS, PYTORCH]
     usual = [name for name in choices if name not in slow]
     parser.add_argument(
@@ -111,6 +117,7 @@ def main() -> int:
     finished = [
         not timed or report_steps(timed),
         RECORDING not in workloads or report_recording(),
+        DEPTH not in workloads or report_depth(),
         BUDGETS not in workloads or report_budgets(),
         LORA not in workloads or report_lora(),
         RANKS not in workloads or report_ranks(),

@@ -52,7 +52,7 @@ void print_usage(std::FILE* out) {
   fmt::println(out, "usage: gradatim-bench WORKLOAD [--steps N] [--budget MIB] [--bf16] [--turns]");
   fmt::println(out, "                               [--device NAME] [--length N] [--keep-cache]");
   fmt::println(out, "                               [--plan THREADS]");
-  fmt::println(out, "       gradatim-bench compile");
+  fmt::println(out, "       gradatim-bench compile [--layers N]");
   fmt::println(out, "       gradatim-bench recording [--layers N]");
   fmt::println(out, "       gradatim-bench matmul\n");
   fmt::print(out, "WORKLOAD  one of:");
@@ -67,7 +67,7 @@ void print_usage(std::FILE* out) {
   fmt::println(out, "--length  replaces that of the workload's sequences");
   fmt::println(out, "--keep-cache  uses the kernel cache as it is, and not an empty one");
   fmt::println(out, "--plan    compiles for so many threads, runs nothing, and prints the plan");
-  fmt::println(out, "compile   times compiling llama-135m with the kernel cache as it is");
+  fmt::println(out, "compile   times compiling llama-135m, at any depth, with the caches as they are");
   fmt::println(out, "recording times the recording of a Llama, by default of {} layers",
                default_layers);
   fmt::println(out, "matmul    measures oneDNN's f32 matrix product on this machine");
@@ -172,9 +172,14 @@ int run(std::span<const std::string_view> args) {
                  matmul_gflops(), has_native_bf16());
     return 0;
   }
-  if (name == "compile" && args.size() == 1) {
-    report_compiling(*std::ranges::find(workloads(), "llama-135m", &Llama::name));
-    return 0;
+  if (name == "compile") {
+    Llama workload = *std::ranges::find(workloads(), "llama-135m", &Llama::name);
+    const auto usual = static_cast<int>(workload.layers);
+    if (const auto layers = parse_count(args.subspan(1), "--layers", usual, max_layers)) {
+      workload.layers = *layers;
+      report_compiling(workload);
+      return 0;
+    }
   }
   if (name == "recording") {
     if (const auto layers = parse_count(args.subspan(1), "--layers", default_layers, max_layers)) {

@@ -1,11 +1,15 @@
 """The table of steps, its targets, and the time that compiling takes."""
 
+import itertools
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import tempfile
+from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
 from contest import EAGER, INDUCTOR, JAX, Contest, Entry, hold, settings_for, speedup_over
 from peers.workloads import WORKLOADS, Llama
@@ -15,6 +19,9 @@ PEERS = [EAGER, INDUCTOR, JAX]
 BF16 = "-bf16"
 COMPILED = "llama-135m"
 COMPILE_ROUNDS = 5
+# Compiling the deeper model may take so many times as long as the other.
+DEPTHS = (30, 300)
+DEPTH_RATIO = 2.5
 COUNTER_STEPS = 1_000_000
 
 
@@ -79,15 +86,42 @@ def steps_table(contests: dict[str, Contest], gflops: float) -> str:
     return "\n".join([table(["Workload", *COMMANDS, "Targets"], rows), "", *settings])
 
 
+def compile_once(cache: str, *options: str) -> dict[str, float]:
+    """In a new process."""
+    command = [*COMMANDS[GRADATIM], "compile", *options]
+    line: dict[str, float] = json.loads(
+        subprocess.check_output(command, env=os.environ | {"GRADATIM_CACHE_DIR": cache})
+    )
+    return line
+
+
+def depth_table(rounds: int = COMPILE_ROUNDS) -> str:
+    """Each round compiles from empty caches, and again with the kernels but without the plans."""
+    times: dict[tuple[str, int], list[float]] = defaultdict(list)
+    for _, layers in itertools.product(range(rounds), DEPTHS):
+        with tempfile.TemporaryDirectory() as cache:
+            for kernels in ("cold", "warm"):
+                shutil.rmtree(Path(cache, "plans"), ignore_errors=True)
+                line = compile_once(cache, "--layers", str(layers))
+                times[kernels, layers].append(line["first_s"])
+    rows = []
+    for kernels in ("cold", "warm"):
+        shallow, deep = (statistics.median(times[kernels, layers]) for layers in DEPTHS)
+        ratio = f"{deep / shallow:.1f} times"
+        if kernels == "cold":
+            ratio = verdict(deep <= DEPTH_RATIO * shallow, f"{ratio}, of {DEPTH_RATIO}")
+        rows.append([f"With {kernels} kernels", duration(shallow), duration(deep), ratio])
+    return table(["No cached plan", *(f"{layers} layers" for layers in DEPTHS), "Ratio"], rows)
+
+
 def compile_table(contest: Contest) -> str:
-    """Each round compiles from an empty kernel cache, and then in a new process from that one."""
+    """Each round compiles from empty caches, and then in a new process from those."""
     cold: list[dict[str, float]] = []
     warm: list[dict[str, float]] = []
     for _ in range(COMPILE_ROUNDS):
         with tempfile.TemporaryDirectory() as cache:
-            command, env = [*COMMANDS[GRADATIM], "compile"], {"GRADATIM_CACHE_DIR": cache}
             for lines in (cold, warm):
-                lines.append(json.loads(subprocess.check_output(command, env=os.environ | env)))
+                lines.append(compile_once(cache))
     first, from_disk, new_length = (
         statistics.median(line[key] for line in lines)
         for lines, key in ((cold, "first_s"), (warm, "first_s"), (cold, "new_length_s"))
