@@ -67,7 +67,8 @@ void print_usage(std::FILE* out) {
   fmt::println(out, "--length  replaces that of the workload's sequences");
   fmt::println(out, "--keep-cache  uses the kernel cache as it is, and not an empty one");
   fmt::println(out, "--plan    compiles for so many threads, runs nothing, and prints the plan");
-  fmt::println(out, "compile   times compiling llama-135m, at any depth, with the caches as they are");
+  fmt::println(out,
+               "compile   times compiling llama-135m, at any depth, with the caches as they are");
   fmt::println(out, "recording times the recording of a Llama, by default of {} layers",
                default_layers);
   fmt::println(out, "matmul    measures oneDNN's f32 matrix product on this machine");

@@ -62,7 +62,7 @@ function(gradatim_test name)
     get_target_property(library gradatim LINK_LIBRARIES)
   endif()
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cpp)
-  add_executable(${name}_test ${sources})
+  add_executable(${name}_test ${sources} ${PROJECT_SOURCE_DIR}/tests/verify_passes.cpp)
   # Test code takes far longer to optimize than to run.
   target_compile_options(${name}_test PRIVATE -O0)
   gradatim_unity(${name}_test)
@@ -72,17 +72,18 @@ function(gradatim_test name)
   gradatim_add_test(${name} ${name}_test)
 endfunction()
 
-# gradatim_hash_sources(LAYER...) makes the sources of these layers part of the kernel cache's
-# keys, so that a rebuilt compiler never meets the code of an earlier one.
-function(gradatim_hash_sources)
-  list(TRANSFORM ARGV REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*" OUTPUT_VARIABLE patterns)
+# gradatim_hash_sources(TARGET HEADER FUNCTION FOLDER...) defines the function, which the header
+# declares, to give a hash of the files in these folders of src/. It goes into a disk cache's keys,
+# so that a rebuilt compiler never meets what an earlier one made.
+function(gradatim_hash_sources target header function)
+  list(TRANSFORM ARGN REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*" OUTPUT_VARIABLE patterns)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
   set(script ${PROJECT_SOURCE_DIR}/cmake/SourceHash.cmake)
-  set(output ${CMAKE_CURRENT_BINARY_DIR}/source_hash.cpp)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/${target}_hash.cpp)
   add_custom_command(OUTPUT ${output}
     COMMAND ${CMAKE_COMMAND} -DOUTPUT=${output} -DLLVM_VERSION=${LLVM_PACKAGE_VERSION}
-            "-DSOURCES=${sources}" -P ${script}
+            -DHEADER=${header} -DFUNCTION=${function} "-DSOURCES=${sources}" -P ${script}
     DEPENDS ${script} ${sources}
     VERBATIM)
-  target_sources(gradatim_codegen PRIVATE ${output})
+  target_sources(${target} PRIVATE ${output})
 endfunction()

@@ -1,11 +1,12 @@
-# Run with -P. Writes OUTPUT, which defines source_hash() from LLVM_VERSION and the files SOURCES.
+# Run with -P. Writes OUTPUT, which defines FUNCTION, declared in HEADER, from LLVM_VERSION and the
+# files SOURCES.
 set(hashes ${LLVM_VERSION})
 foreach(source IN LISTS SOURCES)
   file(SHA256 ${source} hash)
   list(APPEND hashes ${hash})
 endforeach()
 string(SHA256 hash "${hashes}")
-file(WRITE ${OUTPUT} "#include \"codegen/source_hash.h\"
+file(WRITE ${OUTPUT} "#include \"${HEADER}\"
 
-std::string_view gradatim::codegen::source_hash() { return \"${hash}\"; }
+std::string_view ${FUNCTION}() { return \"${hash}\"; }
 ")

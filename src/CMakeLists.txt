@@ -33,7 +33,11 @@ gradatim_layer(compile LINKS nlohmann_json::nlohmann_json)
 gradatim_layer(formulas)
 gradatim_layer(c_api LINKS dlpack::dlpack)
 gradatim_layer(nn)
-gradatim_hash_sources(base ir lowering codegen backends)
+gradatim_hash_sources(gradatim_codegen codegen/source_hash.h gradatim::codegen::source_hash
+  base ir lowering codegen backends)
+# Some passes record with `tensor`.
+gradatim_hash_sources(gradatim_compile compile/plan/planner_hash.h gradatim::detail::planner_hash
+  ../include base ir tensor autodiff passes lowering codegen backends compile/plan)
 set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS
   GRADATIM_VERSION="${PROJECT_VERSION}")
 

@@ -112,6 +112,12 @@ struct GraphBreak {
   int count = 0;
 };
 
+// The time that compiling spent in one pass or stage, over all its runs.
+struct PassTime {
+  std::string name;
+  double seconds = 0;
+};
+
 // What a step was compiled to.
 struct Report {
   // Programs that this step has compiled so far, and what had changed for the latest few.
@@ -163,6 +169,14 @@ struct Report {
   std::vector<Activation> recomputed;
   // The part of `compile_seconds` that went into the passes, and into fitting the budget.
   double planning_seconds = 0;
+  // All of `compile_seconds`, in the order in which the passes first ran.
+  std::vector<PassTime> passes;
+  // Whether the plan came from the disk cache, so that no pass ran.
+  bool is_plan_cached = false;
+  // The calls of pure modules and functions that were not compiled one by one, and the distinct
+  // bodies that were compiled for them.
+  int shared_calls = 0;
+  int shared_bodies = 0;
 
   // With sharding: the exchanges in one run, and what this rank sends in them.
   int ranks = 1;

@@ -1,13 +1,15 @@
 #include "backends/backend.h"
 
+#include "base/stopwatch.h"
+
 namespace gradatim::backends {
 
 Commands commands_for(const Backend& backend, const ir::Graph& fused,
                       lowering::LoweringOptions options) {
   options.alignment = backend.spec().alignment;
-  Commands commands{lowering::lower(fused, options)};
-  backend.legalize(commands.list);
-  commands.live = lowering::plan_memory(commands.list);
+  Commands commands{timed("lower", [&] { return lowering::lower(fused, options); })};
+  timed("legalize", [&] { backend.legalize(commands.list); });
+  commands.live = timed("place buffers", [&] { return lowering::plan_memory(commands.list); });
   return commands;
 }
 

@@ -7,6 +7,8 @@
 #include <type_traits>
 #include <vector>
 
+#include "base/small_vector.h"
+
 namespace gradatim {
 
 // 128 bits: wide enough for the caches to take equal hashes for equal contents.
@@ -30,18 +32,23 @@ class Hasher {
   }
   void add(std::string_view text) {
     add(text.size());
-    bytes_.append(text);
+    bytes_.append(text.data(), text.size());
   }
   template <class T>
   void add(const std::vector<T>& values) {
     add(values.size());
     for (const T& value : values) add(value);
   }
+  template <class T, std::size_t N>
+  void add(const SmallVector<T, N>& values) {
+    add(values.size());
+    for (const T& value : values) add(value);
+  }
 
-  Hash finish() const { return hash_bytes(bytes_); }
+  Hash finish() const { return hash_bytes({bytes_.data(), bytes_.size()}); }
 
  private:
-  std::string bytes_;
+  SmallVector<char, 192> bytes_;
 };
 
 }  // namespace gradatim

@@ -21,6 +21,10 @@
 #include <thread>
 #include <vector>
 
+#ifdef __GLIBC__
+#include <gnu/libc-version.h>
+#endif
+
 #include "base/error.h"
 #include "base/shape.h"
 
@@ -188,6 +192,20 @@ void allow_processors([[maybe_unused]] const ProcessorSet& processors) {
   }
   sched_setaffinity(0, sizeof(mask), &mask);
 #endif
+}
+
+const std::string& describe_machine() {
+  // Never destroyed: a static object's destructor may still compile a step.
+  static const std::string& description = *new std::string([] {
+    std::string text = std::to_string(sysconf(_SC_NPROCESSORS_CONF));
+#ifdef __GLIBC__
+    for (const int cache : {_SC_LEVEL1_DCACHE_SIZE, _SC_LEVEL2_CACHE_SIZE, _SC_LEVEL3_CACHE_SIZE})
+      text += " " + std::to_string(sysconf(cache));
+    text += std::string(" glibc ") + gnu_get_libc_version();
+#endif
+    return text;
+  }());
+  return description;
 }
 
 std::string host_name() {

@@ -62,6 +62,8 @@ ProcessorSet allowed_processors();
 // Sets them, as far as the system lets it. New threads and processes inherit them.
 void allow_processors(const ProcessorSet& processors);
 std::string host_name();
+// What a library's choices may depend on: the C library's version, the caches and the processors.
+const std::string& describe_machine();
 
 // Where PATH has this program, with links followed.
 std::optional<std::filesystem::path> find_program(const std::string& name);

@@ -80,6 +80,14 @@ void print_totals(const trainer::Settings& settings, const trainer::TrainingStep
       settings.cluster.bandwidth.bytes_per_second * 8 / 1e9, settings.cluster.latency);
 }
 
+void print_passes(const Report& report) {
+  fmt::println("\n{:<26}  {:>9}", "pass", "time");
+  for (const auto& [name, seconds] : report.passes) {
+    fmt::println("{:<26}  {:>6.1f} ms  {:>3.0f}%", name, 1e3 * seconds,
+                 100 * seconds / report.compile_seconds);
+  }
+}
+
 void print_budgets(trainer::TrainingStep& step) {
   fmt::println("\n{:>19}  {:>14}", "train.memory_budget", "predicted step");
   const std::vector<Tradeoff> rows = step.tradeoffs();
@@ -107,6 +115,9 @@ nlohmann::ordered_json to_json(const trainer::Learner& learner, trainer::Trainin
     budgets.push_back(
         {{"budget_mib", budget_mib(step, peak_bytes)}, {"predicted_seconds", seconds}});
   }
+  auto passes = nlohmann::ordered_json::array();
+  for (const auto& [name, seconds] : report.passes)
+    passes.push_back({{"name", name}, {"seconds", seconds}});
   return {
       {"version", 1},
       {"parameters", learner.parameter_count()},
@@ -141,6 +152,10 @@ nlohmann::ordered_json to_json(const trainer::Learner& learner, trainer::Trainin
       {"predicted_seconds", step.predicted_seconds()},
       {"live_bytes", live},
       {"planning_seconds", report.planning_seconds},
+      {"passes", passes},
+      {"is_plan_cached", report.is_plan_cached},
+      {"shared_calls", report.shared_calls},
+      {"shared_bodies", report.shared_bodies},
       {"budgets", budgets},
       {"saved", to_json(report.saved)},
       {"recomputed", to_json(report.recomputed)},
@@ -189,6 +204,7 @@ void explain(trainer::Settings settings, const ExplainOptions& options) {
     print_totals(settings, step);
     print_budgets(step);
     if (card) fmt::println("These times are for an H100's rates, and leave out launches.");
+    print_passes(step.report());
   }
 }
 

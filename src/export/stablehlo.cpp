@@ -36,7 +36,7 @@ std::vector<ir::Value> operands_as_stored(const ir::Graph& graph, const ir::Op& 
   if (op.kind != OpKind::contract) return op.operands;
   const ir::Value a = passes::before_widening(graph, op.operands[0]);
   const ir::Value b = passes::before_widening(graph, op.operands[1]);
-  return graph.type(a).dtype == graph.type(b).dtype ? std::vector{a, b} : op.operands;
+  return graph.type(a).dtype == graph.type(b).dtype ? ir::Values{a, b} : op.operands;
 }
 
 // The `widened_from` of the op's result, if it only moves its operands' elements.

@@ -17,22 +17,21 @@ const T& get(const Attributes& attributes, std::string_view name, std::string_vi
 }  // namespace
 
 Attributes::Attributes(std::initializer_list<Entry> entries) {
-  entries_.reserve(entries.size());
-  for (const auto& [name, value] : entries) set(name, value);
+  if (entries.size() == 0) return;
+  Table& table = table_.write();
+  table.entries.reserve(entries.size());
+  for (const auto& [name, value] : entries) table.set(name, value);
+  table.rehash();
 }
 
 void Attributes::set(std::string_view name, Attribute value) {
-  const auto place =
-      std::ranges::find_if(entries_, [&](const Entry& e) { return e.first >= name; });
-  if (place != entries_.end() && place->first == name) {
-    place->second = std::move(value);
-  } else {
-    entries_.emplace(place, name, std::move(value));
-  }
+  Table& table = table_.write();
+  table.set(name, std::move(value));
+  table.rehash();
 }
 
 const Attribute* Attributes::find(std::string_view name) const {
-  for (const auto& [key, value] : entries_) {
+  for (const auto& [key, value] : entries()) {
     if (key == name) return &value;
   }
   return nullptr;
@@ -50,13 +49,23 @@ const std::string& Attributes::text(std::string_view name) const {
   return get<std::string>(*this, name, "a string");
 }
 
-void Attributes::hash_into(Hasher& hasher) const {
-  hasher.add(entries_.size());
-  for (const auto& [name, value] : entries_) {
+void Attributes::Table::set(std::string_view name, Attribute value) {
+  const auto place = std::ranges::find_if(entries, [&](const Entry& e) { return e.first >= name; });
+  if (place != entries.end() && place->first == name) {
+    place->second = std::move(value);
+  } else {
+    entries.emplace(place, name, std::move(value));
+  }
+}
+
+void Attributes::Table::rehash() {
+  Hasher hasher;
+  for (const auto& [name, value] : entries) {
     hasher.add(name);
     hasher.add(value.index());
     std::visit([&](const auto& held) { hasher.add(held); }, value);
   }
+  hash = hasher.finish();
 }
 
 }  // namespace gradatim::ir

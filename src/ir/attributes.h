@@ -6,6 +6,7 @@
 #include <utility>
 #include <variant>
 
+#include "base/copy_on_write.h"
 #include "base/hash.h"
 
 namespace gradatim::ir {
@@ -19,7 +20,7 @@ inline Attribute zero_of(DType dtype) {
 }
 
 // The static settings of an op, sorted by name. A getter throws if the attribute is missing or of
-// another kind.
+// another kind. Copies share their entries.
 class Attributes {
  public:
   using Entry = std::pair<std::string, Attribute>;
@@ -29,7 +30,7 @@ class Attributes {
 
   void set(std::string_view name, Attribute value);
   const Attribute* find(std::string_view name) const;
-  const std::vector<Entry>& entries() const { return entries_; }
+  const std::vector<Entry>& entries() const { return table_->entries; }
 
   std::int64_t integer(std::string_view name) const;
   double real(std::string_view name) const;
@@ -38,10 +39,22 @@ class Attributes {
   const std::string& text(std::string_view name) const;
 
   // Reals are hashed by their bits, so 0 and -0 differ and a NaN equals itself.
-  void hash_into(Hasher& hasher) const;
+  const Hash& hash() const { return table_->hash; }
+  void hash_into(Hasher& hasher) const { hasher.add(hash()); }
+  bool operator==(const Attributes& other) const {
+    return table_.is_shared_with(other.table_) || hash() == other.hash();
+  }
 
  private:
-  std::vector<Entry> entries_;
+  struct Table {
+    void set(std::string_view name, Attribute value);
+    void rehash();
+
+    std::vector<Entry> entries;
+    Hash hash;
+  };
+
+  CopyOnWrite<Table> table_;
 };
 
 }  // namespace gradatim::ir

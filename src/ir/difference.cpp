@@ -3,25 +3,22 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 
 #include "ir/text.h"
 
 namespace gradatim::ir {
 namespace {
 
-Hash hash_of(const Attributes& attributes) {
-  Hasher hasher;
-  attributes.hash_into(hasher);
-  return hasher.finish();
-}
-
 // Walks two graphs side by side. One more input renumbers every value, so values are paired up
 // as they are met.
 class Comparison {
  public:
   Comparison(const Graph& before, const Graph& after, const Origin& site)
-      : before_(before), after_(after), site_(site) {}
+      : before_(before),
+        after_(after),
+        site_(site),
+        forward_(before.value_count(), kNoValue),
+        backward_(after.value_count(), kNoValue) {}
 
   std::string run() {
     const std::size_t common = std::min(before_.ops().size(), after_.ops().size());
@@ -49,7 +46,7 @@ class Comparison {
       return phrase(
           now, fmt::format("gets {} where it got {}", to_string(new_type), to_string(old_type)));
     }
-    if (hash_of(was.attributes) != hash_of(now.attributes)) {
+    if (was.attributes != now.attributes) {
       return phrase(now, "has replaced " + print_head(was));
     }
     if (was.body && was.body->hash != now.body->hash) {
@@ -65,15 +62,18 @@ class Comparison {
 
   // False if either already has another partner.
   bool pair(Value was, Value now) {
-    return forward_.try_emplace(was, now).first->second == now &&
-           backward_.try_emplace(now, was).first->second == was;
+    if (forward_[was] == kNoValue && backward_[now] == kNoValue) {
+      forward_[was] = now;
+      backward_[now] = was;
+    }
+    return forward_[was] == now;
   }
 
   const Graph& before_;
   const Graph& after_;
   Origin site_;
-  std::map<Value, Value> forward_;
-  std::map<Value, Value> backward_;
+  std::vector<Value> forward_;
+  std::vector<Value> backward_;
 };
 
 }  // namespace

@@ -3,47 +3,107 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "ir/infer.h"
 
 namespace gradatim::ir {
+namespace {
+
+Hash hash_of_origins(const Graph& graph, std::unordered_map<const Body*, Hash>& bodies) {
+  Hasher hasher;
+  const Origin* previous = nullptr;
+  for (const Op& op : graph.ops()) {
+    const bool is_new = previous == nullptr || op.origin != *previous;
+    previous = &op.origin;
+    hasher.add(is_new);
+    if (is_new) {
+      hasher.add(op.origin.scope);
+      hasher.add(op.origin.file);
+      hasher.add(op.origin.line);
+      hasher.add(op.origin.phase);
+    }
+    if (!op.body) continue;
+    if (!bodies.contains(op.body.get()))
+      bodies.emplace(op.body.get(), hash_of_origins(op.body->graph, bodies));
+    hasher.add(bodies.at(op.body.get()));
+  }
+  return hasher.finish();
+}
+
+}  // namespace
 
 std::string to_string(const Type& type) {
   return fmt::format("{}{}", gradatim::to_string(type.dtype), gradatim::to_string(type.shape));
 }
 
 void Graph::reserve(std::size_t ops, std::size_t values) {
-  ops_.reserve(ops);
-  types_.reserve(values);
-  positions_.reserve(values);
+  Data& data = data_.write();
+  data.ops.reserve(ops);
+  data.types.reserve(values);
+  data.positions.reserve(values);
 }
 
-Value Graph::add_value(Type type, int position) {
-  types_.push_back(std::move(type));
-  positions_.push_back(position);
-  return value_count() - 1;
+Value Graph::Data::add_value(TypePtr type, int position) {
+  types.push_back(std::move(type));
+  positions.push_back(position);
+  return static_cast<Value>(positions.size()) - 1;
 }
 
 Value Graph::add_input(Type type) {
   check_shape(type.shape);
-  return inputs_.emplace_back(add_value(std::move(type), -1));
+  Data& data = data_.write();
+  return data.inputs.emplace_back(data.add_value(std::make_shared<Type>(std::move(type)), -1));
+}
+
+Value Graph::add_input(const Graph& source, Value like) {
+  Data& data = data_.write();
+  return data.inputs.emplace_back(data.add_value(source.data_->types[like], -1));
 }
 
 const Op& Graph::add(Op op) {
-  std::vector<const Type*> operands;
-  operands.reserve(op.operands.size());
+  SmallVector<const Type*, 8> operands;
   for (const Value operand : op.operands) {
     if (operand < 0 || operand >= value_count()) {
       fail("{}: operand {} is not defined", info(op.kind).name, operand);
     }
-    operands.push_back(&types_[operand]);
+    operands.push_back(&type(operand));
   }
+  std::vector<Type> inferred = infer_types(op.kind, operands, op.attributes, op.body.get());
+  Data& data = data_.write();
   op.results.clear();
-  for (Type& type : infer_types(op.kind, operands, op.attributes, op.body.get())) {
-    op.results.push_back(add_value(std::move(type), static_cast<int>(ops_.size())));
+  for (Type& result : inferred) {
+    const bool is_known = !operands.empty() && *operands.back() == result;
+    op.results.push_back(data.add_value(
+        is_known ? data.types[op.operands.back()] : std::make_shared<Type>(std::move(result)),
+        static_cast<int>(data.ops.size())));
   }
-  return ops_.emplace_back(std::move(op));
+  return data.ops.emplace_back(std::move(op));
+}
+
+const Op* Graph::model_for(const Op& op, const Graph& source) const {
+  if (op.results.empty() || op.result() >= source.value_count() || &source == this) return nullptr;
+  const Op* model = source.producer(op.result());
+  if (model == nullptr || model->kind != op.kind || model->body != op.body ||
+      model->attributes != op.attributes) {
+    return nullptr;
+  }
+  const auto has_type = [&](Value ours, Value theirs) {
+    if (ours < 0 || ours >= value_count()) return false;
+    return &type(ours) == &source.type(theirs) || type(ours) == source.type(theirs);
+  };
+  return std::ranges::equal(op.operands, model->operands, has_type) ? model : nullptr;
+}
+
+const Op& Graph::add(Op op, const Graph& source) {
+  const Op* model = model_for(op, source);
+  if (model == nullptr) return add(std::move(op));
+  Data& data = data_.write();
+  op.results = model->results;
+  for (Value& result : op.results)
+    result = data.add_value(source.data_->types[result], static_cast<int>(data.ops.size()));
+  return data.ops.emplace_back(std::move(op));
 }
 
 BodyPtr make_body(Graph graph) {
@@ -101,6 +161,14 @@ Hash structural_hash(const Graph& graph) {
   hasher.add(graph.ops().size());
   for (const Op& op : graph.ops()) hash_into(hasher, op);
   hasher.add(graph.outputs());
+  return hasher.finish();
+}
+
+Hash portable_hash(const Graph& graph) {
+  std::unordered_map<const Body*, Hash> bodies;
+  Hasher hasher;
+  hasher.add(structural_hash(graph));
+  hasher.add(hash_of_origins(graph, bodies));
   return hasher.finish();
 }
 

@@ -1,7 +1,6 @@
 #include "ir/infer.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 
 #include "base/dtype.h"
@@ -117,14 +116,16 @@ Type infer_contract(const Type& a, const Type& b, const Attributes& attributes) 
   Type type{contract_dtype(a.dtype, b.dtype, attributes), {}};
   require(terms.a.size() == a.shape.size() && terms.b.size() == b.shape.size(),
           "the spec must have a letter for each axis");
-  std::map<char, std::int64_t> extents;
-  for (int i = 0; i < a.rank(); ++i) extents[terms.a[i]] = a.shape[i];
+  const auto extent_of = [&](char label) {
+    const std::size_t axis = terms.a.find(label);
+    return axis != std::string::npos ? a.shape[axis] : b.shape[terms.b.find(label)];
+  };
   for (int i = 0; i < b.rank(); ++i) {
-    if (extents.try_emplace(terms.b[i], b.shape[i]).first->second != b.shape[i]) {
+    if (extent_of(terms.b[i]) != b.shape[i])
       fail("'{}' in {} has two extents", terms.b[i], terms.spec());
-    }
   }
-  for (const char label : terms.out) type.shape.push_back(extents[label]);
+  type.shape.reserve(terms.out.size());
+  for (const char label : terms.out) type.shape.push_back(extent_of(label));
   return type;
 }
 

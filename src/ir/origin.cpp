@@ -28,10 +28,16 @@ Origin relative_to(const Origin& call, Origin op) {
   return op;
 }
 
-Origin within(const Origin& call, Origin op) {
-  op.scope = op.scope.empty() ? call.scope : join_scopes(call.scope, op.scope);
+Origin within(const Origin& call, Origin op) { return Locator(call).locate(op); }
+
+Origin Locator::locate(Origin op) {
+  if (op.scope != scope_) {
+    scope_ = op.scope;
+    joined_ = scope_.empty() ? call_.scope : join_scopes(call_.scope, scope_);
+  }
+  op.scope = joined_;
   if (!op.file.empty()) return op;
-  return {op.scope, call.file, call.line, op.phase};
+  return {op.scope, call_.file, call_.line, op.phase};
 }
 
 std::string_view join_scopes(std::string_view outer, std::string_view inner) {

@@ -27,6 +27,20 @@ void hash_into(Hasher& hasher, const Origin& origin);
 Origin relative_to(const Origin& call, Origin op);
 Origin within(const Origin& call, Origin op);
 
+// `within` for the ops of one body, most of which have the scope of the op before.
+class Locator {
+ public:
+  explicit Locator(const Origin& call) : call_(call), joined_(call.scope) {}
+
+  Origin locate(Origin op);
+
+ private:
+  Origin call_;
+  // The latest op's scope, and what it became.
+  std::string_view scope_;
+  std::string_view joined_;
+};
+
 // "outer.inner", where either may be empty.
 std::string_view join_scopes(std::string_view outer, std::string_view inner);
 

@@ -1,6 +1,7 @@
 #include "ir/verify.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "ir/text.h"
@@ -8,7 +9,7 @@
 namespace gradatim::ir {
 namespace {
 
-std::vector<std::string_view> attribute_names(OpKind kind) {
+SmallVector<std::string_view, 8> attribute_names(OpKind kind) {
   switch (kind) {
     case OpKind::constant: return {"dtype", "shape", "value"};
     case OpKind::iota: return {"shape", "axis"};
@@ -60,7 +61,7 @@ void verify_region(const Graph& graph, bool in_body) {
 void OpVerifier::check(const Graph& graph, const Op& op) {
   if (op.kind == OpKind::composite) return;
   if (op.attributes.entries().empty() && !is_effect(op.kind)) return;
-  const std::vector<std::string_view> known = attribute_names(op.kind);
+  const auto known = attribute_names(op.kind);
   for (const auto& [name, value] : op.attributes.entries()) {
     if (std::ranges::find(known, name) == known.end()) {
       fail("{} has no attribute '{}'", info(op.kind).name, name);
@@ -69,7 +70,9 @@ void OpVerifier::check(const Graph& graph, const Op& op) {
   if (in_body_ && is_effect(op.kind)) fail("a body may hold no {}", info(op.kind).name);
   if (op.kind != OpKind::store) return;
   if (graph.producer(op.operands[0]) != nullptr) fail("a store's target must be an input");
-  if (!stored_.insert(op.operands[0]).second) fail("an input may be stored to only once");
+  is_stored_.resize(graph.value_count());
+  if (is_stored_[op.operands[0]]) fail("an input may be stored to only once");
+  is_stored_[op.operands[0]] = true;
 }
 
 void verify(const Graph& graph) {

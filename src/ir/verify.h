@@ -1,6 +1,6 @@
 #pragma once
 
-#include <set>
+#include <vector>
 
 #include "ir/graph.h"
 
@@ -21,7 +21,7 @@ class OpVerifier {
 
  private:
   bool in_body_;
-  std::set<Value> stored_;
+  std::vector<bool> is_stored_;
 };
 
 }  // namespace gradatim::ir

@@ -1,52 +1,39 @@
 #include "lowering/arena.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
+
+#include "lowering/occupancy.h"
 
 namespace gradatim::lowering {
 
 namespace {
 
+int count_commands(std::span<const Lifetime> buffers) {
+  return buffers.empty() ? 0 : std::ranges::max(buffers, {}, &Lifetime::last).last + 1;
+}
+
 // What the buffers in use at one time come to, at the most, and the first command at which they do.
 std::pair<std::int64_t, int> most_in_use(std::span<const Lifetime> buffers) {
-  std::map<int, std::int64_t> changes;
+  std::vector<std::int64_t> in_use(count_commands(buffers) + 1);
   for (const auto& [bytes, first, last] : buffers) {
-    changes[first] += bytes;
-    changes[last + 1] -= bytes;
+    in_use[first] += bytes;
+    in_use[last + 1] -= bytes;
   }
-  std::pair<std::int64_t, int> most;
-  std::int64_t in_use = 0;
-  for (const auto& [command, change] : changes) {
-    in_use += change;
-    if (in_use > most.first) most = {in_use, command};
-  }
-  return most;
+  std::partial_sum(in_use.begin(), in_use.end(), in_use.begin());
+  const auto most = std::ranges::max_element(in_use);
+  return {*most, static_cast<int>(most - in_use.begin())};
 }
 
 // Each buffer in turn takes the lowest gap that is free for all its life.
 Arena place_in_order(std::span<const Lifetime> buffers, const std::vector<std::size_t>& order) {
-  struct Placed {
-    std::int64_t begin;
-    std::int64_t end;
-    int first;
-    int last;
-  };
-  std::vector<Placed> placed;  // In order of address.
+  Occupancy occupancy(count_commands(buffers));
   Arena arena{.offsets = std::vector<std::int64_t>(buffers.size())};
   for (const std::size_t index : order) {
-    const Lifetime& buffer = buffers[index];
-    const std::int64_t bytes = buffer.bytes;
-    std::int64_t offset = 0;
-    for (const Placed& other : placed) {
-      if (other.last < buffer.first || buffer.last < other.first) continue;
-      if (offset + bytes <= other.begin) break;
-      offset = std::max(offset, other.end);
-    }
-    placed.insert(std::ranges::upper_bound(placed, offset, {}, &Placed::begin),
-                  {offset, offset + bytes, buffer.first, buffer.last});
-    arena.offsets[index] = offset;
-    arena.bytes = std::max(arena.bytes, offset + bytes);
+    const auto& [bytes, first, last] = buffers[index];
+    if (bytes == 0) continue;
+    arena.offsets[index] = occupancy.take_lowest_gap(bytes, first, last);
+    arena.bytes = std::max(arena.bytes, arena.offsets[index] + bytes);
   }
   return arena;
 }

@@ -90,7 +90,9 @@ void CommandBuilder::sum(const View& from, int axis, const View& to) {
 
 void rewrite(CommandList& list, const std::function<void(CommandBuilder&, Command)>& rule) {
   CommandBuilder out(list);
-  for (Command& command : std::exchange(list.commands, {})) {
+  std::vector<Command> old = std::exchange(list.commands, {});
+  list.commands.reserve(old.capacity());
+  for (Command& command : old) {
     out.set_origin(command.origin);
     rule(out, std::move(command));
   }

@@ -6,85 +6,92 @@
 namespace gradatim::lowering {
 namespace {
 
-using Views = std::vector<View>;
+using Views = Accesses::Views;
 
-struct Accesses {
-  Views reads, writes;
-};
+void add_to(Views& views, const View& view) { views.push_back(&view); }
+void add_to(Views& views, const std::optional<View>& view) {
+  if (view) views.push_back(&*view);
+}
 
 // Those that are there.
-Views present(std::initializer_list<std::optional<View>> views) {
+Views present(const auto&... views) {
   Views found;
-  for (const std::optional<View>& view : views) {
-    if (view) found.push_back(*view);
-  }
+  (add_to(found, views), ...);
   return found;
+}
+
+std::vector<View> copies_of(const Views& views) {
+  std::vector<View> copies;
+  copies.reserve(views.size());
+  for (const View* view : views) copies.push_back(*view);
+  return copies;
 }
 
 Accesses accesses_of(const LoopNest& nest) {
   Accesses found;
   for (const Kernel::Node& node : nest.kernel.nodes()) {
     if (node.tensor >= 0 && node.role != Kernel::Role::counter)
-      found.reads.push_back(nest.tensors[node.tensor]);
+      found.reads.push_back(&nest.tensors[node.tensor]);
   }
   for (const Kernel::Store& store : nest.kernel.stores())
-    found.writes.push_back(nest.tensors[store.tensor]);
+    found.writes.push_back(&nest.tensors[store.tensor]);
   return found;
 }
 
 Accesses accesses_of(const Matmul& m) {
-  return {m.accumulate ? Views{m.a, m.b, m.result} : Views{m.a, m.b}, {m.result}};
+  return {m.accumulate ? present(m.a, m.b, m.result) : present(m.a, m.b), present(m.result)};
 }
 
-Accesses accesses_of(const GroupedMatmul& m) { return {{m.a, m.b, m.offsets}, {m.result}}; }
+Accesses accesses_of(const GroupedMatmul& m) {
+  return {present(m.a, m.b, m.offsets), present(m.result)};
+}
 
 Accesses accesses_of(const Attention& a) {
   if (!a.d_output) {
-    return {present({a.query, a.key, a.value, a.mask, a.documents, a.random_key}),
-            present({a.output, a.log_sum_exp})};
+    return {present(a.query, a.key, a.value, a.mask, a.documents, a.random_key),
+            present(a.output, a.log_sum_exp)};
   }
-  return {present({a.query, a.key, a.value, a.mask, a.documents, a.random_key, a.output,
-                   a.log_sum_exp, a.d_output}),
-          present({a.d_query, a.d_key, a.d_value})};
+  return {present(a.query, a.key, a.value, a.mask, a.documents, a.random_key, a.output,
+                  a.log_sum_exp, a.d_output),
+          present(a.d_query, a.d_key, a.d_value)};
 }
 
 Accesses accesses_of(const Convolution& c) {
-  return {present({c.input, c.weight, c.d_output}), {c.result}};
+  return {present(c.input, c.weight, c.d_output), present(c.result)};
 }
 
-Accesses accesses_of(const Gather& g) { return {{g.table, g.indices}, {g.result}}; }
-Accesses accesses_of(const ScatterAdd& s) { return {{s.table, s.indices, s.updates}, {s.table}}; }
-Accesses accesses_of(const Cumsum& c) { return {{c.operand}, {c.result}}; }
-Accesses accesses_of(const Sort& s) { return {{s.operand}, {s.result}}; }
-Accesses accesses_of(const Collective& c) { return {present({c.sent}), present({c.received})}; }
-Accesses accesses_of(const Check& check) { return {{check.condition}, {}}; }
-Accesses accesses_of(const Print& print) { return {{print.value}, {}}; }
+Accesses accesses_of(const Gather& g) { return {present(g.table, g.indices), present(g.result)}; }
+Accesses accesses_of(const ScatterAdd& s) {
+  return {present(s.table, s.indices, s.updates), present(s.table)};
+}
+Accesses accesses_of(const Cumsum& c) { return {present(c.operand), present(c.result)}; }
+Accesses accesses_of(const Sort& s) { return {present(s.operand), present(s.result)}; }
+Accesses accesses_of(const Collective& c) { return {present(c.sent), present(c.received)}; }
+Accesses accesses_of(const Check& check) { return {present(check.condition), {}}; }
+Accesses accesses_of(const Print& print) { return {present(print.value), {}}; }
 
 Accesses accesses_of(const Repeat& repeat) {
   std::vector<bool> is_read(repeat.bindings.size());
   std::vector<bool> is_written(repeat.bindings.size());
   const auto mark = [&](const Views& views, std::vector<bool>& marks) {
-    for (const View& view : views) {
-      const Buffer& buffer = repeat.body->buffers[view.address.buffer];
+    for (const View* view : views) {
+      const Buffer& buffer = repeat.body->buffers[view->address.buffer];
       if (buffer.space == Buffer::Space::input) marks[buffer.at] = true;
     }
   };
   for (const Command& command : repeat.body->commands) {
-    mark(command.reads(), is_read);
-    mark(command.writes(), is_written);
+    const Accesses inner = command.accesses();
+    mark(inner.reads, is_read);
+    mark(inner.writes, is_written);
   }
   Accesses found;
   for (std::size_t i = 0; i < repeat.bindings.size(); ++i) {
-    const Views& tensors = repeat.bindings[i].tensors;
-    if (is_read[i]) found.reads.insert(found.reads.end(), tensors.begin(), tensors.end());
-    if (is_written[i]) found.writes.insert(found.writes.end(), tensors.begin(), tensors.end());
+    for (const View& tensor : repeat.bindings[i].tensors) {
+      if (is_read[i]) found.reads.push_back(&tensor);
+      if (is_written[i]) found.writes.push_back(&tensor);
+    }
   }
   return found;
-}
-
-Accesses accesses_of(const Command& command) {
-  return std::visit([](const auto& operation) { return accesses_of(operation); },
-                    command.operation);
 }
 
 }  // namespace
@@ -95,8 +102,12 @@ Address Repeat::Binding::in_round(std::int64_t round) const {
   return address;
 }
 
-std::vector<View> Command::reads() const { return accesses_of(*this).reads; }
-std::vector<View> Command::writes() const { return accesses_of(*this).writes; }
+Accesses Command::accesses() const {
+  return std::visit([](const auto& held) { return accesses_of(held); }, operation);
+}
+
+std::vector<View> Command::reads() const { return copies_of(accesses().reads); }
+std::vector<View> Command::writes() const { return copies_of(accesses().writes); }
 
 bool Command::may_fail() const {
   if (const auto* gather = std::get_if<Gather>(&operation)) return !gather->has_checked;

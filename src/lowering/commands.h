@@ -147,11 +147,20 @@ struct Repeat {
   std::int64_t on_chip_bytes = -1;
 };
 
+// All the memory that a command uses, but for its scratch. A tensor that it updates is in both
+// lists. They point into the command.
+struct Accesses {
+  using Views = SmallVector<const View*, 16>;
+
+  Views reads, writes;
+};
+
 struct Command {
   using Operation = std::variant<LoopNest, Matmul, GroupedMatmul, Attention, Convolution, Gather,
                                  ScatterAdd, Cumsum, Sort, Collective, Check, Print, Repeat>;
 
-  // All the memory that it uses, but for its scratch. A tensor that it updates is in both.
+  Accesses accesses() const;
+  // Copies of those.
   std::vector<View> reads() const;
   std::vector<View> writes() const;
   bool may_fail() const;

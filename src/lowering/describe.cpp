@@ -57,8 +57,8 @@ bool is_library_call(const Command::Operation& operation) {
 
 bool is_update(const CommandList& list, const Command& command) {
   return command.origin.phase == Phase::update &&
-         std::ranges::any_of(command.writes(), [&](const View& view) {
-           return list.buffers[view.address.buffer].space == Buffer::Space::input;
+         std::ranges::any_of(command.accesses().writes, [&](const View* view) {
+           return list.buffers[view->address.buffer].space == Buffer::Space::input;
          });
 }
 
@@ -101,8 +101,9 @@ std::int64_t bytes_moved(const Command& command) {
            scatter->indices.distinct_bytes() + scatter->updates.distinct_bytes();
   }
   std::int64_t bytes = 0;
-  for (const View& view : command.reads()) bytes += view.distinct_bytes();
-  for (const View& view : command.writes()) bytes += view.distinct_bytes();
+  const auto [reads, writes] = command.accesses();
+  for (const View* view : reads) bytes += view->distinct_bytes();
+  for (const View* view : writes) bytes += view->distinct_bytes();
   return bytes;
 }
 

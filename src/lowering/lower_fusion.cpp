@@ -25,16 +25,15 @@ Domain domain_of(const ir::Graph& body) {
   return {body.type(body.outputs().front()).shape};
 }
 
-// Turns a fusion's body into a kernel and the tensors to call it with.
-class BodyReader {
- public:
-  BodyReader(const ir::Graph& body, std::span<const View> operands)
-      : body_(body),
-        operands_(operands),
-        domain_(domain_of(body)),
-        nodes_(body.value_count(), -1) {}
+}  // namespace
 
-  void lower(CommandBuilder& out, std::span<const View> results) {
+// Turns a fusion's body into a kernel and the tensors to call it with.
+class FusionLowering::BodyReader {
+ public:
+  explicit BodyReader(const ir::Graph& body)
+      : body_(body), domain_(domain_of(body)), nodes_(body.value_count(), -1) {}
+
+  Pattern read() && {
     std::int64_t flops = 0;
     for (const ir::Op& op : body_.ops()) {
       nodes_[op.result()] = read(op);
@@ -43,11 +42,10 @@ class BodyReader {
         flops += body_.type(op.operands[0]).numel();
       }
     }
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      kernel_.store(nodes_[body_.outputs()[i]], add_tensor(results[i]));
-    }
-    out.add(LoopNest{std::move(kernel_), domain_.shape, domain_.axis, std::move(tensors_)},
-            "fusion", flops);
+    for (const ir::Value output : body_.outputs()) kernel_.store(nodes_[output], add_tensor({}));
+    return {{std::move(kernel_), domain_.shape, domain_.axis, std::move(tensors_)},
+            std::move(operands_),
+            flops};
   }
 
  private:
@@ -56,16 +54,18 @@ class BodyReader {
     return static_cast<int>(tensors_.size()) - 1;
   }
 
-  bool is_per_row(ir::Value value) const { return body_.type(value).shape != domain_.shape; }
-
-  const View& view_of(ir::Value input) const {
-    return operands_[std::ranges::find(body_.inputs(), input) - body_.inputs().begin()];
+  // With `seen_as`, it is read through that view.
+  int add_operand(ir::Value input, const std::optional<View>& seen_as = {}) {
+    const std::size_t position = std::ranges::find(body_.inputs(), input) - body_.inputs().begin();
+    operands_.push_back({add_tensor(seen_as.value_or(View{})), position, seen_as.has_value()});
+    return operands_.back().tensor;
   }
+
+  bool is_per_row(ir::Value value) const { return body_.type(value).shape != domain_.shape; }
 
   Kernel::NodeId node_of(ir::Value value) {
     if (nodes_[value] < 0) {
-      nodes_[value] =
-          kernel_.load(add_tensor(view_of(value)), body_.type(value).dtype, is_per_row(value));
+      nodes_[value] = kernel_.load(add_operand(value), body_.type(value).dtype, is_per_row(value));
     }
     return nodes_[value];
   }
@@ -82,32 +82,45 @@ class BodyReader {
       return counter(std::move(strides));
     }
     if (op.kind == OpKind::random) {
-      const View& key = view_of(op.operands[0]);
-      const int tensor = add_tensor({key.address, {DType::i64, shape}, Strides(shape.size())});
+      const int tensor =
+          add_operand(op.operands[0], View{{}, {DType::i64, shape}, Strides(shape.size())});
       const bool is_part = op.operands.size() > 1;
       return kernel_.random(
           tensor, is_part ? node_of(op.operands[1]) : counter(contiguous_strides(shape)), dtype);
     }
-    std::vector<Kernel::NodeId> operands;
-    operands.reserve(op.operands.size());
+    Kernel::Operands operands;
     for (const ir::Value operand : op.operands) operands.push_back(node_of(operand));
     return op.kind == OpKind::convert ? kernel_.convert(operands[0], dtype)
                                       : kernel_.apply(op.kind, std::move(operands));
   }
 
   const ir::Graph& body_;
-  std::span<const View> operands_;
+  std::vector<Pattern::Operand> operands_;
   Domain domain_;
   Kernel kernel_;
   std::vector<View> tensors_;
   std::vector<Kernel::NodeId> nodes_;
 };
 
-}  // namespace
+void FusionLowering::lower(CommandBuilder& out, const ir::Body& body,
+                           std::span<const View* const> operands,
+                           std::span<const View* const> results) {
+  auto known = patterns_.find(body.hash);
+  if (known == patterns_.end())
+    known = patterns_.emplace(body.hash, BodyReader(body.graph).read()).first;
+  const Pattern& pattern = known->second;
 
-void lower_fusion(CommandBuilder& out, const ir::Graph& body, std::span<const View> operands,
-                  std::span<const View> results) {
-  BodyReader(body, operands).lower(out, results);
+  LoopNest nest = pattern.nest;
+  for (const auto& [tensor, position, gives_only_address] : pattern.operands) {
+    if (gives_only_address) {
+      nest.tensors[tensor].address = operands[position]->address;
+    } else {
+      nest.tensors[tensor] = *operands[position];
+    }
+  }
+  for (std::size_t i = 0; i < results.size(); ++i)
+    nest.tensors[nest.kernel.stores()[i].tensor] = *results[i];
+  out.add(std::move(nest), "fusion", pattern.flops);
 }
 
 }  // namespace gradatim::lowering

@@ -1,5 +1,6 @@
 #include "lowering/lowering.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -23,7 +24,7 @@ std::vector<bool> stacks_for_scans(const ir::Graph& graph) {
   std::vector<bool> found(graph.value_count());
   for (const Op& op : graph.ops()) {
     if (op.kind == OpKind::stack) found[op.result()] = true;
-    std::vector<Value> others = op.operands;
+    ir::Values others = op.operands;
     if (op.kind == OpKind::scan) {
       ir::ScanInputs operands = ir::Scan::of(op).operands;
       operands.xs.clear();
@@ -33,6 +34,10 @@ std::vector<bool> stacks_for_scans(const ir::Graph& graph) {
   }
   for (const Value output : graph.outputs()) found[output] = false;
   return found;
+}
+
+bool needs_command(const Op& op) {
+  return !is_alias(op.kind) && op.kind != OpKind::constant && op.kind != OpKind::store;
 }
 
 int axis_of(const Op& op) { return static_cast<int>(op.attributes.integer("axis")); }
@@ -64,10 +69,16 @@ class Lowering {
  private:
   const View& operand(const Op& op, std::size_t i) const { return places_.view(op.operands[i]); }
 
-  std::vector<View> views(const std::vector<Value>& values) const {
+  std::vector<View> views(std::span<const Value> values) const {
     std::vector<View> found;
     found.reserve(values.size());
     for (const Value value : values) found.push_back(places_.view(value));
+    return found;
+  }
+
+  SmallVector<const View*, 16> places_of(std::span<const Value> values) const {
+    SmallVector<const View*, 16> found;
+    for (const Value value : values) found.push_back(&places_.view(value));
     return found;
   }
 
@@ -92,7 +103,7 @@ class Lowering {
         break;
       case OpKind::fusion:
         for (const Value result : op.results) places_.place(result, op.operands);
-        lower_fusion(out_, op.body->graph, views(op.operands), views(op.results));
+        fusions_.lower(out_, *op.body, places_of(op.operands), places_of(op.results));
         break;
       case OpKind::contract:
         lower_product(op, places_.place(op.result()), /*accumulate=*/false);
@@ -282,6 +293,7 @@ class Lowering {
   CommandBuilder& out_;
   std::optional<int> rank_;
   Placement places_;
+  FusionLowering fusions_;
   std::vector<bool> stays_apart_;
   std::vector<const Op*> stores_;
   // What each exchange sends, by its result.
@@ -292,6 +304,8 @@ class Lowering {
 
 CommandList lower(const ir::Graph& graph, const LoweringOptions& options) {
   CommandList list{.alignment = options.alignment};
+  // A command is large, so the list should not have to move.
+  list.commands.reserve(std::ranges::count_if(graph.ops(), needs_command) * 9 / 8);
   CommandBuilder out(list);
   Ports ports;
   for (int i = 0; i < std::ssize(graph.inputs()); ++i) {

@@ -20,9 +20,9 @@ void plan_bodies(CommandList& list) {
   }
 }
 
-// Of the temporaries that are used, by their numbers.
-std::map<int, Lifetime> lifetimes_of(const CommandList& list) {
-  std::map<int, Lifetime> used;
+// Of each buffer that is a temporary in use.
+std::vector<std::optional<Lifetime>> lifetimes_of(const CommandList& list) {
+  std::vector<std::optional<Lifetime>> used(list.buffers.size());
   const auto count = static_cast<int>(list.commands.size());
   // The commands from `first` to `last` run together.
   for (int position = 0, first = 0, last = 0; position < count; ++position) {
@@ -31,12 +31,14 @@ std::map<int, Lifetime> lifetimes_of(const CommandList& list) {
     const auto use = [&](const View& view) {
       const Buffer& buffer = list.buffers[view.address.buffer];
       if (buffer.space != Buffer::Space::arena) return;
-      const Lifetime lifetime{round_up(buffer.bytes, list.alignment), first};
-      used.try_emplace(view.address.buffer, lifetime).first->second.last = last;
+      std::optional<Lifetime>& lifetime = used[view.address.buffer];
+      if (!lifetime) lifetime = {round_up(buffer.bytes, list.alignment), first};
+      lifetime->last = last;
     };
     const Command& command = list.commands[position];
-    for (const View& view : command.reads()) use(view);
-    for (const View& view : command.writes()) use(view);
+    const auto [reads, writes] = command.accesses();
+    for (const View* view : reads) use(*view);
+    for (const View* view : writes) use(*view);
     if (command.scratch) use(*command.scratch);
   }
   return used;
@@ -46,13 +48,16 @@ std::map<int, Lifetime> lifetimes_of(const CommandList& list) {
 
 LiveBytes plan_memory(CommandList& list) {
   plan_bodies(list);
-  const std::map<int, Lifetime> used = lifetimes_of(list);
+  const std::vector<std::optional<Lifetime>> used = lifetimes_of(list);
   std::vector<Lifetime> lifetimes;
-  lifetimes.reserve(used.size());
-  for (const auto& [buffer, lifetime] : used) lifetimes.push_back(lifetime);
+  for (const std::optional<Lifetime>& lifetime : used) {
+    if (lifetime) lifetimes.push_back(*lifetime);
+  }
   const Arena arena = plan_arena(lifetimes);
   auto offset = arena.offsets.begin();
-  for (const auto& [buffer, lifetime] : used) list.buffers[buffer].at = *offset++;
+  for (std::size_t buffer = 0; buffer < used.size(); ++buffer) {
+    if (used[buffer]) list.buffers[buffer].at = *offset++;
+  }
   list.arena_bytes = arena.bytes;
 
   LiveBytes live;

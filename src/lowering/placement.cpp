@@ -119,13 +119,14 @@ const View& Placement::place(Value result, std::span<const Value> overwritable) 
   const ir::Type& type = graph_.type(result);
   std::optional<View> chosen = at_destination(result, overwritable);
   for (const Value operand : overwritable) {
+    if (chosen || views_[operand].type.shape != type.shape) continue;
     const View there = View::dense(views_[operand].address, type);
-    if (!chosen && out_.is_whole_temporary(there) && views_[operand].coincides_with(there) &&
+    if (out_.is_whole_temporary(there) && views_[operand].coincides_with(there) &&
         may_overwrite(there, result, overwritable)) {
       chosen = there;
     }
   }
-  bind(result, chosen ? *chosen : out_.temporary(type));
+  bind(result, chosen ? *std::move(chosen) : out_.temporary(type));
   return views_[result];
 }
 
@@ -177,7 +178,7 @@ View Placement::in_concat(const Destination& destination) {
 bool Placement::may_overwrite(const View& view, Value result,
                               std::span<const Value> overwritable) const {
   if (buffer_last_read_[view.address.buffer] > graph_.position(result)) return false;
-  const std::vector<Value>& operands = graph_.producer(result)->operands;
+  const ir::Values& operands = graph_.producer(result)->operands;
   return std::ranges::all_of(operands, [&](Value operand) {
     return views_[operand].address.buffer != view.address.buffer ||
            (views_[operand].coincides_with(view) &&

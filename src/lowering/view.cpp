@@ -33,7 +33,14 @@ View View::counter(Shape shape, Strides strides, std::int64_t first) {
   return {{.offset = first}, {DType::i64, std::move(shape)}, std::move(strides)};
 }
 
-bool View::is_dense() const { return coincides_with(dense(address, type)); }
+bool View::is_dense() const {
+  std::int64_t stride = element_bytes();
+  for (int axis = type.rank() - 1; axis >= 0; --axis) {
+    if (type.shape[axis] > 1 && strides[axis] != stride) return false;
+    stride *= type.shape[axis];
+  }
+  return true;
+}
 
 std::int64_t View::distinct_bytes() const {
   std::int64_t bytes = element_bytes();
@@ -114,6 +121,13 @@ View View::row(std::int64_t position) const {
 // The elements form runs of equal steps. Each new axis must divide what is left of a run.
 std::optional<View> View::reshaped(const Shape& shape) const {
   if (type.numel() == 0) return dense(address, {type.dtype, shape});
+  if (is_dense()) {
+    View view = dense(address, {type.dtype, shape});
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] == 1) view.strides[axis] = 0;
+    }
+    return view;
+  }
   Loops runs = coalesce(loops_over(type.shape, {this, 1}));
   View view{address, {type.dtype, shape}, Strides(shape.size())};
   for (int axis = view.type.rank() - 1; axis >= 0; --axis) {
@@ -130,8 +144,10 @@ std::optional<View> View::reshaped(const Shape& shape) const {
 
 Loops loops_over(const Shape& shape, std::span<const View> views) {
   Loops loops;
+  loops.reserve(shape.size());
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     Loop& loop = loops.emplace_back(Loop{.extent = shape[axis]});
+    loop.strides.reserve(views.size());
     for (const View& view : views) {
       loop.strides.push_back(view.type.shape[axis] == 1 ? 0 : view.strides[axis]);
     }

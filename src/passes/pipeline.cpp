@@ -1,7 +1,9 @@
 #include "passes/pipeline.h"
 
-#include <initializer_list>
+#include <utility>
 
+#include "base/os.h"
+#include "base/stopwatch.h"
 #include "ir/verify.h"
 #include "passes/composites/full_precision.h"
 #include "passes/composites/precision.h"
@@ -33,28 +35,44 @@ constexpr std::int64_t kLogitsRatio = 4;
 // Only a loop makes a chain of so many concats.
 constexpr int kLongChain = 8;
 
-// Like `run`, for a list that may be empty.
-ir::Graph run_any(const std::vector<Pass>& passes, ir::Graph graph) {
-  return passes.empty() ? std::move(graph) : run(graph, passes);
+// The time of the pass is reported under this name.
+Pass named(std::string_view name, Pass pass) {
+  return [name, pass = std::move(pass)](const ir::Graph& graph) {
+    const Stage stage(name);
+    return pass(graph);
+  };
 }
 
-ir::Graph unpack_late(ir::Graph graph) {
+// Some passes in a row, under one name.
+ir::Graph run_as(std::string_view name, const ir::Graph& graph, const std::vector<Pass>& passes) {
+  if (passes.empty()) return graph;
+  const Stage stage(name);
+  return run(graph, passes);
+}
+
+// The three that tidy up after the others.
+Pass simplification() { return named("simplify", in_bodies_too(simplify)); }
+Pass cse() { return named("common subexpressions", in_bodies_too(merge_common_ops)); }
+Pass dce() { return named("dead code", remove_dead_code); }
+
+ir::Graph unpack_late(const ir::Graph& graph) {
   if (!has_unpacking(graph)) return graph;
-  return run(graph, {in_bodies_too(unpack_at_each_product), in_bodies_too(remove_dead_code)});
+  return run_as("unpack weights", graph,
+                {in_bodies_too(unpack_at_each_product), in_bodies_too(remove_dead_code)});
 }
 
 ir::Graph split_loops(const ir::Graph& simplified, Saving saving) {
   // Hoist first, so that no invariant is saved for each step.
-  ir::Graph graph =
-      run(simplified, {in_bodies_too(hoist_invariants), in_bodies_too(merge_common_ops)});
+  ir::Graph graph = run_as("split scans", simplified, {in_bodies_too(hoist_invariants), cse()});
   // After simplifying, CSE finds that the backward scan's chunks are those of the forward scan.
   if (saving == Saving::snapshots)
-    graph = run(graph, {nest_long_scans, simplify, merge_common_ops});
-  return run(graph, {
-                        [&](const ir::Graph& g) { return split_scans(g, saving); },
-                        remove_dead_code,
-                        in_bodies_too(share_carries),
-                    });
+    graph = run_as("split scans", graph, {nest_long_scans, simplify, merge_common_ops});
+  return run_as("split scans", graph,
+                {
+                    [&](const ir::Graph& g) { return split_scans(g, saving); },
+                    dce(),
+                    in_bodies_too(share_carries),
+                });
 }
 
 ir::Graph place_exchanges(const ir::Graph& graph, double prefetch) {
@@ -63,12 +81,12 @@ ir::Graph place_exchanges(const ir::Graph& graph, double prefetch) {
     const double all = prefetch > 0 ? 1 : 0;
     return place_gathers(place_scatters(body, all), all, /*again=*/false);
   };
-  return run(graph,
-             {
-                 [&](const ir::Graph& g) { return in_bodies(in_steps, g); },
-                 [&](const ir::Graph& g) { return place_scatters(g, prefetch); },
-                 [&](const ir::Graph& g) { return place_gathers(g, prefetch, /*again=*/true); },
-             });
+  return run_as("place exchanges", graph,
+                {
+                    [&](const ir::Graph& g) { return in_bodies(in_steps, g); },
+                    [&](const ir::Graph& g) { return place_scatters(g, prefetch); },
+                    [&](const ir::Graph& g) { return place_gathers(g, prefetch, /*again=*/true); },
+                });
 }
 
 }  // namespace
@@ -78,14 +96,17 @@ Pass in_bodies_too(Pass pass) {
 }
 
 ir::Graph run(const ir::Graph& input, const std::vector<Pass>& passes) {
-  ir::Graph graph;
-  const ir::Graph* latest = &input;
+  ir::Graph graph = input;
   for (const Pass& pass : passes) {
-    graph = pass(*latest);
-    ir::verify(graph);
-    latest = &graph;
+    const ir::Graph before = std::exchange(graph, pass(graph));
+    if (verifies_passes() && !graph.is_copy_of(before)) timed("verify", [&] { ir::verify(graph); });
   }
   return graph;
+}
+
+bool verifies_passes() {
+  static const bool kVerifies = os::environment("GRADATIM_VERIFY_PASSES").value_or("0") != "0";
+  return kVerifies;
 }
 
 std::vector<Strategy> strategies_for(const ir::Graph& recorded, const DeviceSpec& device,
@@ -116,55 +137,65 @@ ir::Graph optimize(const ir::Graph& recorded, const DeviceSpec& device, bool che
     return expand_composites(g, at_first, device.max_logits / strategy.logits_divisor,
                              devices.ranks);
   };
-  ir::Graph graph = run(recorded, {inline_calls, in_bodies_too(keep_softmax_logs_finite)});
-  if (precision == DType::bf16) graph = run(graph, {in_bodies_too(round_activations)});
-  graph = run_any(device.before_expansion, std::move(graph));
-  graph = run(graph, {in_bodies_too(expand)});
+  timed("verify", [&] { ir::verify(recorded); });
+  ir::Graph graph = run_as("inline calls", recorded, {inline_calls});
+  graph = run_as("simplify", graph, {in_bodies_too(keep_softmax_logs_finite)});
+  if (precision == DType::bf16)
+    graph = run_as("round to bf16", graph, {in_bodies_too(round_activations)});
+  graph = run_as("device, before expansion", graph, device.before_expansion);
+  graph = run_as("expand composites", graph, {in_bodies_too(expand)});
   if (devices.ranks == 1 && !devices.keeps_marks && has_marks(graph))
-    graph = run(graph, {remove_marks});
-  graph =
-      run(graph, {in_bodies_too([](const ir::Graph& g) { return join_pieces(g, kLongChain); })});
+    graph = run_as("simplify", graph, {remove_marks});
+  graph = run_as("join pieces", graph,
+                 {in_bodies_too([](const ir::Graph& g) { return join_pieces(g, kLongChain); })});
   // Before simplifying: constant folding would turn log(-1) into a constant.
-  if (check_nan) graph = run(graph, {merge_common_ops, add_nan_checks});
-  graph = run(graph, {in_bodies_too(simplify), in_bodies_too(merge_common_ops)});
+  if (check_nan) graph = run_as("add NaN checks", graph, {merge_common_ops, add_nan_checks});
+  graph = run(graph, {simplification(), cse()});
   // Before sharding, so that weights travel as bf16.
   if (precision == DType::bf16)
-    graph = run(graph, {in_bodies_too(round_operands), in_bodies_too(merge_common_ops)});
+    graph = run_as("round to bf16", graph, {in_bodies_too(round_operands), cse()});
   if (has_full_precision(graph)) {
-    graph = run(graph, {remove_dead_code, in_bodies_too(expand_full_precision),
-                        in_bodies_too(simplify), in_bodies_too(merge_common_ops)});
+    graph = run_as("expand composites", graph,
+                   {dce(), in_bodies_too(expand_full_precision), simplification(), cse()});
   }
   if (devices.ranks > 1) {
     // Drop unused results first: one that mixes rows of the batch would make sharding fail.
-    graph = run(graph, {remove_dead_results,
-                        [&](const ir::Graph& g) { return shard(g, devices.ranks, devices.inputs); },
-                        in_bodies_too(simplify), in_bodies_too(merge_common_ops)});
+    graph = run_as("shard", graph,
+                   {remove_dead_results,
+                    [&](const ir::Graph& g) { return shard(g, devices.ranks, devices.inputs); },
+                    simplification(), cse()});
   }
-  if (has_loops(graph))
-    graph = split_loops(run_any(device.before_scan_splitting, std::move(graph)), strategy.saving);
-  graph = run(run_any(device.before_planning, run(graph, {remove_dead_code})), {remove_dead_code});
-  if (precision == DType::bf16) graph = run_any(device.before_planning_in_bf16, std::move(graph));
+  if (has_loops(graph)) {
+    graph = run_as("device, before scans", graph, device.before_scan_splitting);
+    graph = split_loops(graph, strategy.saving);
+  }
+  graph = run(graph, {dce()});
+  graph = run_as("device, before planning", graph, device.before_planning);
+  graph = run(graph, {dce()});
+  if (precision == DType::bf16)
+    graph = run_as("device, before planning", graph, device.before_planning_in_bf16);
   // Before planning, whose model of memory must see that no unpacked weight lives long.
-  return unpack_late(std::move(graph));
+  return unpack_late(graph);
 }
 
 ir::Graph schedule(const ir::Graph& optimized, const Saved& saved, double prefetch) {
-  ir::Graph graph =
-      run(optimized, {[&](const ir::Graph& g) { return recompute(g, saved); }, remove_dead_code});
+  ir::Graph graph = run_as("recompute", optimized,
+                           {[&](const ir::Graph& g) { return recompute(g, saved); }, dce()});
   if (communicates(graph)) graph = place_exchanges(graph, prefetch);
   // Mark indices last: an earlier pass could remove the op that checks them first.
-  return run(graph, {mark_checked_indices, run_updates_early});
+  return run_as("schedule", graph, {mark_checked_indices, run_updates_early});
 }
 
 ir::Graph form_kernels(const ir::Graph& scheduled, const DeviceSpec& device) {
   ir::Graph shaped = has_marks(scheduled) ? remove_marks(scheduled) : scheduled;
-  if (device.repeats_cheap_ops) shaped = run(shaped, {repeat_cheap_ops, remove_dead_code});
-  shaped = run_any(device.before_fusion, std::move(shaped));
+  if (device.repeats_cheap_ops) shaped = run_as("recompute", shaped, {repeat_cheap_ops, dce()});
+  shaped = run_as("device, before fusion", shaped, device.before_fusion);
   // Shaping a loop merges the common ops of its body again.
-  if (has_loops(shaped)) shaped = unpack_late(std::move(shaped));
+  if (has_loops(shaped)) shaped = unpack_late(shaped);
   const Pass fuse_within_limits = [&](const ir::Graph& g) { return fuse(g, device.fusion); };
-  return run_any(device.after_fusion,
-                 run(shaped, {in_bodies_too(split_reductions), in_bodies_too(fuse_within_limits)}));
+  shaped =
+      run_as("fuse", shaped, {in_bodies_too(split_reductions), in_bodies_too(fuse_within_limits)});
+  return run_as("device, after fusion", shaped, device.after_fusion);
 }
 
 }  // namespace gradatim::passes

@@ -46,8 +46,11 @@ std::vector<Strategy> strategies_for(const ir::Graph& recorded, const DeviceSpec
 // fusion.
 [[nodiscard]] ir::Graph form_kernels(const ir::Graph& scheduled, const DeviceSpec& device);
 
-// Runs at least one pass, and verifies the graph after each.
+// Runs the passes in order.
 [[nodiscard]] ir::Graph run(const ir::Graph& input, const std::vector<Pass>& passes);
+
+// Whether `run` verifies the graph after each pass: if GRADATIM_VERIFY_PASSES is set, as in tests.
+bool verifies_passes();
 
 // The pass, on the bodies of loops and then on the graph itself.
 Pass in_bodies_too(Pass pass);

@@ -132,9 +132,11 @@ ir::Graph Tape::graph(const ir::Origin* call) const {
   const auto take = [&](std::size_t count) {
     const auto first = use;
     std::advance(use, count);
-    return std::vector<ir::Value>(first, use);
+    return ir::Values(first, use);
   };
   ir::Graph graph;
+  graph.reserve(ops_.nodes().size() + request_.stores.size(),
+                inputs().size() + ops_.nodes().size());
   for (const Tensor& input : inputs()) graph.add_input(type_of(input));
   for (const Node* op : ops_.nodes()) {
     const ir::Origin origin = call != nullptr ? relative_to(*call, op->origin) : op->origin;

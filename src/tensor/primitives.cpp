@@ -11,8 +11,7 @@ using ir::OpKind;
 
 std::vector<ir::Type> result_types(OpKind kind, const std::vector<Tensor>& inputs,
                                    const ir::Attributes& attributes, const ir::Body* body) {
-  std::vector<const ir::Type*> operands;
-  operands.reserve(inputs.size());
+  SmallVector<const ir::Type*, 8> operands;
   for (const Tensor& input : inputs) operands.push_back(&type_of(input));
   try {
     return ir::infer_types(kind, operands, attributes, body);

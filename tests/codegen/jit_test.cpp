@@ -5,10 +5,10 @@
 #include <iostream>
 #include <thread>
 
+#include "base/disk_cache.h"
 #include "base/files.h"
 #include "base/os.h"
 #include "codegen/bare_kernels.h"
-#include "codegen/kernel_cache.h"
 
 namespace gradatim::cpu {
 namespace {
@@ -132,7 +132,7 @@ TEST_F(DiskCache, AFolderThatCannotBeMadeGivesOneWarning) {
 }
 
 TEST_F(DiskCache, EveryChangedByteAndEveryTruncationIsAMiss) {
-  KernelCache cache(folder);
+  gradatim::DiskCache cache("kernel", folder);
   const std::string object("machine\ncode\0", 13);
   cache.write(key, object);
   ASSERT_EQ(cache.read(key), object);
@@ -149,7 +149,7 @@ TEST_F(DiskCache, EveryChangedByteAndEveryTruncationIsAMiss) {
 }
 
 TEST_F(DiskCache, AnotherKernelsEntryOrAFolderIsAMiss) {
-  KernelCache cache(folder);
+  gradatim::DiskCache cache("kernel", folder);
   const Hash other = hash_bytes("other");
   cache.write(other, "code");
   fs::rename(cache.entry_path(other), cache.entry_path(key));
@@ -160,7 +160,7 @@ TEST_F(DiskCache, AnotherKernelsEntryOrAFolderIsAMiss) {
 
 TEST_F(DiskCache, StaysWithinItsCapacityAndKeepsWhatIsInUse) {
   constexpr int kEntries = 16;
-  KernelCache cache(folder, kEntries * 4096);
+  gradatim::DiskCache cache("kernel", folder, kEntries * 4096);
   overwrite(folder / "notes.txt", "not an entry");
   cache.write(key, "in use");
   for (int i = 0; i < 3 * kEntries; ++i) {

@@ -21,5 +21,20 @@ TEST(Report, FollowsTheArenaFromTaskToTask) {
   EXPECT_THAT(report.live_bytes, ElementsAre(Pair(Phase::forward, 2_KiB)));
 }
 
+TEST(Report, SharesTheCompileTimeOutAmongThePasses) {
+  auto step = compile([](const Tensor& x) { return exp(matmul(x, x)); });
+  step.prepare(ones({16, 16}));
+  const Report report = step.report();
+  std::vector<std::string> names;
+  double total = 0;
+  for (const auto& [name, seconds] : report.passes) {
+    EXPECT_THAT(names, testing::Not(testing::Contains(name)));
+    names.push_back(name);
+    total += seconds;
+  }
+  EXPECT_THAT(names, testing::IsSupersetOf({"simplify", "fuse", "lower", "kernels"}));
+  EXPECT_DOUBLE_EQ(total, report.compile_seconds);
+}
+
 }  // namespace
 }  // namespace gradatim

@@ -1,8 +1,10 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
 
 #include "lowering/arena.h"
+#include "lowering/occupancy.h"
 #include "lowering/view.h"
 
 namespace gradatim::lowering {
@@ -32,6 +34,27 @@ TEST(Arena, NeverOverlapsBuffersThatLiveAtOnce) {
 
 TEST(Arena, ReusesTheSpaceOfDeadBuffers) {
   EXPECT_EQ(plan_arena(std::vector<Lifetime>{{640, 0, 1}, {640, 1, 2}, {640, 2, 3}}).bytes, 1280);
+}
+
+TEST(Occupancy, FindsTheGapThatASearchOfEveryByteFinds) {
+  std::mt19937 random(0);
+  for (const int commands : {1, 5, 37, 64}) {
+    Occupancy occupancy(commands);
+    std::vector is_taken(commands, std::vector<bool>(600));
+    for (int buffer = 0; buffer < 100; ++buffer) {
+      const int bytes = 1 + static_cast<int>(random() % 5);
+      const int first = static_cast<int>(random() % commands);
+      const int last = first + static_cast<int>(random() % (commands - first) >> buffer % 4);
+      const auto life = std::span(is_taken).subspan(first, last - first + 1);
+      int offset = 0;
+      for (int byte = 0; byte < offset + bytes; ++byte) {
+        if (std::ranges::any_of(life, [&](const auto& row) { return row[byte]; }))
+          offset = byte + 1;
+      }
+      ASSERT_EQ(occupancy.take_lowest_gap(bytes, first, last), offset);
+      for (std::vector<bool>& row : life) std::fill_n(row.begin() + offset, bytes, true);
+    }
+  }
 }
 
 TEST(View, ReshapesWithoutACopyWhereStridesAllow) {

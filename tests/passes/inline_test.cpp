@@ -20,6 +20,16 @@ TEST(Inline, ReplacesNestedCallsAndMergesWhatTheyRepeat) {
     graph(%x: f32[4]) { %e = exp %x; %m = mul %e, %e; return %m, %x })");
 }
 
+TEST(Rewriter, APassWithNothingToDoReturnsTheSameGraph) {
+  const ir::Graph graph = ir::parse(R"(
+    graph(%x: f32[4]) { %a = exp %x; %b = sin %a; %c = sin %a; %y = add %b, %c; return %y })");
+  EXPECT_TRUE(remove_dead_code(graph).is_copy_of(graph));
+  const ir::Graph merged = merge_common_ops(graph);
+  EXPECT_EQ(merged.ops().size(), 3);
+  EXPECT_EQ(graph.ops().size(), 4);
+  EXPECT_TRUE(merge_common_ops(merged).is_copy_of(merged));
+}
+
 TEST(Inline, PutsOriginsWithinTheCalls) {
   const ir::Graph graph = inline_calls(ir::parse(R"(
     graph(%x: f32[4]) {

@@ -1,8 +1,12 @@
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+
+# Each pass's graph is verified, and no plan comes from the disk.
+os.environ.setdefault("GRADATIM_VERIFY_PASSES", "1")
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@
 #include "backends/cuda/passes/spec.h"
 #include "backends/cuda/runtime/modules.h"
 #include "backends/cuda/runtime/peers.h"
+#include "base/stopwatch.h"
 #include "base/threads.h"
 
 namespace gradatim::cuda {
@@ -41,6 +42,7 @@ class CudaBackend final : public backends::Backend {
     plan.communicator = communicator_;
     plan.functions.resize(loaded.kernels);
     std::atomic<int> compiled = 0;
+    const Stage stage("kernels");
     // The libraries' plans take the longest, so they start first.
     const auto preparations = static_cast<int>(needs.preparations.size());
     for_each_in_parallel(preparations + loaded.kernels, threads_, [&](int i) {

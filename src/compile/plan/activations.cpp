@@ -31,12 +31,12 @@ Activation activation_of(const ir::Graph& graph, Value value, std::int64_t steps
           graph.type(value).bytes() * steps};
 }
 
-void list(const ir::Graph& graph, std::int64_t steps, Report& report) {
+void list(const ir::Graph& graph, std::int64_t steps, Activations& found) {
   std::set<Value> saved;
   std::set<Value> recomputed;
   for (const ir::Op& op : graph.ops()) {
     if (op.kind == OpKind::scan)
-      list(op.body->graph, steps * op.attributes.integer("length"), report);
+      list(op.body->graph, steps * op.attributes.integer("length"), found);
     if (op.origin.phase == Phase::forward) continue;
     for (const Value operand : op.operands) {
       const Value source = passes::behind_views(graph, operand);
@@ -55,13 +55,17 @@ void list(const ir::Graph& graph, std::int64_t steps, Report& report) {
         saved.erase(part);
     }
   }
-  for (const Value value : saved) report.saved.push_back(activation_of(graph, value, steps));
+  for (const Value value : saved) found.saved.push_back(activation_of(graph, value, steps));
   for (const Value value : recomputed)
-    report.recomputed.push_back(activation_of(graph, value, steps));
+    found.recomputed.push_back(activation_of(graph, value, steps));
 }
 
 }  // namespace
 
-void list_activations(const ir::Graph& graph, Report& report) { list(graph, 1, report); }
+Activations list_activations(const ir::Graph& graph) {
+  Activations found;
+  list(graph, 1, found);
+  return found;
+}
 
 }  // namespace gradatim::detail

@@ -6,7 +6,12 @@
 
 namespace gradatim::detail {
 
-// Lists in `report` what a scheduled graph saves, and what it computes again.
-void list_activations(const ir::Graph& graph, Report& report);
+struct Activations {
+  std::vector<Activation> saved;
+  std::vector<Activation> recomputed;
+};
+
+// What the later phases of a scheduled graph read of its forward pass.
+Activations list_activations(const ir::Graph& graph);
 
 }  // namespace gradatim::detail

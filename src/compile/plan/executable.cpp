@@ -1,16 +1,14 @@
 #include "compile/plan/executable.h"
 
-#include <chrono>
-
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "base/fork.h"
-#include "compile/plan/activations.h"
+#include "base/stopwatch.h"
+#include "compile/plan/plan_cache.h"
 #include "compile/plan/rank_agreement.h"
 #include "compile/plan/to_stablehlo.h"
 #include "ir/text.h"
 #include "lowering/describe.h"
-#include "passes/sharding/traffic.h"
 
 namespace gradatim::detail {
 
@@ -20,29 +18,13 @@ Executable::Executable(ir::Graph recorded, const ProgramOptions& options)
   const ForkGuard fork_guard;
   // Folded constants must not depend on the host's rounding mode, nor trip its traps.
   const DefaultFloatMode float_mode;
-  const auto start = std::chrono::steady_clock::now();
-  const auto seconds = [&] {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  };
-  Plan plan = make_plan(recorded_, options_);
-  report_.planning_seconds = seconds();
+  Stopwatch stopwatch("other");
   const std::unique_ptr<backends::Backend> backend = backend_of(options_);
-  load(*backend, plan.fused);
-  report_.compile_seconds = seconds();
-  list_activations(plan.scheduled, report_);
-  report_.input_bytes = input_bytes(plan.scheduled, options_);
-  report_.predicted_seconds = predict_seconds(plan, options_);
-  if (options_.communicator) {
-    const passes::Traffic traffic = passes::traffic_of(plan.scheduled);
-    report_.exchanges = traffic.exchanges;
-    report_.sent_bytes = traffic.sent_bytes;
-    // Ranks that round differently would drift apart in whatever each computes for itself.
-    Hasher hasher;
-    hasher.add(structural_hash(plan.scheduled));
-    backend->spec().hash_into(hasher);
-    hash_ = hasher.finish();
-  }
-  choice_ = std::move(plan.choice);
+  auto [plan, was_cached] = find_or_make_plan(recorded_, options_, *backend, plan_cache());
+  report_.planning_seconds = stopwatch.seconds();
+  report_.is_plan_cached = was_cached;
+  take(std::move(plan), backend->spec());
+  load(*backend);
   report_.device = options.device;
   report_.target = backend->spec().name;
   report_.threads = options.threads;
@@ -51,24 +33,38 @@ Executable::Executable(ir::Graph recorded, const ProgramOptions& options)
   report_.has_native_bf16 = backend->has_native_bf16();
   report_.ranks = options.ranks();
   report_.output_bytes = total_bytes(recorded_, recorded_.outputs());
+  for (const auto& [stage, seconds] : stopwatch.entries()) {
+    report_.passes.push_back({std::string(stage), seconds});
+    report_.compile_seconds += seconds;
+  }
 }
 
-void Executable::load(const backends::Backend& backend, const ir::Graph& fused) {
-  auto [list, live] = commands_of(backend, fused, options_);
-  backends::Loaded loaded = backend.load(list);
+void Executable::take(FinishedPlan plan, const passes::DeviceSpec& device) {
+  choice_ = std::move(plan.choice);
+  commands_ = std::move(plan.commands.list);
+  report_.live_bytes = std::move(plan.commands.live.when_fullest);
+  report_.live_bytes_by_task = std::move(plan.commands.live.by_command);
+  report_.saved = std::move(plan.saved);
+  report_.recomputed = std::move(plan.recomputed);
+  report_.input_bytes = plan.input_bytes;
+  report_.predicted_seconds = plan.predicted_seconds;
+  report_.shared_calls = plan.shared_calls;
+  report_.shared_bodies = plan.shared_bodies;
+  report_.exchanges = plan.traffic.exchanges;
+  report_.sent_bytes = plan.traffic.sent_bytes;
+  // Ranks that round differently would drift apart in whatever each computes for itself.
+  Hasher hasher;
+  hasher.add(plan.scheduled_hash);
+  device.hash_into(hasher);
+  hash_ = hasher.finish();
+}
+
+void Executable::load(const backends::Backend& backend) {
+  backends::Loaded loaded = timed("load tasks", [&] { return backend.load(commands_); });
   program_ = std::move(loaded.program);
-  plan_text_ = describe(list);
-  for (const lowering::Command& command : list.commands) {
-    const ir::Origin& origin = command.origin;
-    events_.push_back({.name = command.name,
-                       .scope = std::string(origin.scope),
-                       .phase = origin.phase,
-                       .file = std::string(origin.file),
-                       .line = origin.line,
-                       .flops = command.flops,
-                       .bytes = bytes_moved(command)});
-  }
-  const lowering::CommandCounts counts = count_commands(list);
+
+  const Stage stage("report");
+  const lowering::CommandCounts counts = count_commands(commands_);
   report_.kernel_calls = counts.loop_nests;
   report_.matmul_calls = counts.matmuls;
   report_.calls = counts.all;
@@ -78,14 +74,28 @@ void Executable::load(const backends::Backend& backend, const ir::Graph& fused) 
   report_.barriers = loaded.barriers;
   report_.serial_share = loaded.serial_share;
   report_.packed_bytes = loaded.packed_bytes;
-  const lowering::BytesMoved moved = bytes_moved(list);
+  const lowering::BytesMoved moved = bytes_moved(commands_);
   report_.update_bytes_moved = moved.updates;
   report_.kernel_bytes_moved = moved.kernels;
   report_.library_bytes_moved = moved.libraries;
-  report_.arena_bytes = list.arena_bytes;
+  report_.arena_bytes = commands_.arena_bytes;
   report_.scratch_bytes = loaded.scratch_bytes;
-  report_.live_bytes = std::move(live.when_fullest);
-  report_.live_bytes_by_task = std::move(live.by_command);
+}
+
+std::vector<Profile::Event> Executable::events() const {
+  std::vector<Profile::Event> events;
+  events.reserve(commands_.commands.size());
+  for (const lowering::Command& command : commands_.commands) {
+    const ir::Origin& origin = command.origin;
+    events.push_back({.name = command.name,
+                      .scope = std::string(origin.scope),
+                      .phase = origin.phase,
+                      .file = std::string(origin.file),
+                      .line = origin.line,
+                      .flops = command.flops,
+                      .bytes = bytes_moved(command)});
+  }
+  return events;
 }
 
 // The passes are deterministic, so their graphs are made again rather than kept.
@@ -94,7 +104,7 @@ std::string Executable::ir(std::string_view stage) const {
   if (stage == "recorded") return ir::print(recorded_);
   if (stage == "optimized") return ir::print(make_plan(recorded_, options_, choice_).scheduled);
   if (stage == "fused") return ir::print(make_plan(recorded_, options_, choice_).fused);
-  if (stage == "plan") return plan_text_;
+  if (stage == "plan") return describe(commands_);
   if (stage == "ptx") {
     const std::unique_ptr<backends::Backend> backend = backend_of(options_);
     const ir::Graph fused = make_plan(recorded_, options_, choice_).fused;

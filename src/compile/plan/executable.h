@@ -6,7 +6,7 @@
 #include <atomic>
 
 #include "backends/backend.h"
-#include "compile/plan/planner.h"
+#include "compile/plan/finished_plan.h"
 
 namespace gradatim::detail {
 
@@ -16,8 +16,9 @@ class Executable {
 
   const ir::Graph& recorded() const { return recorded_; }
   const ProgramOptions& options() const { return options_; }
+  std::size_t command_count() const { return commands_.commands.size(); }
   // One for each command, with no times yet.
-  const std::vector<Profile::Event>& events() const { return events_; }
+  std::vector<Profile::Event> events() const;
   // All but the compilations and the breaks, which are the step's.
   const Report& report() const { return report_; }
   std::string ir(std::string_view stage) const;
@@ -31,17 +32,18 @@ class Executable {
            const Storage& workspace, std::span<backends::Time> times = {}) const;
 
  private:
-  void load(const backends::Backend& backend, const ir::Graph& fused);
+  void take(FinishedPlan plan, const passes::DeviceSpec& device);
+  void load(const backends::Backend& backend);
 
   ir::Graph recorded_;
   ProgramOptions options_;
   Report report_;
   Choice choice_;
-  // With several ranks: of the scheduled graph, which decides every exchange.
+  // What several ranks must agree on.
   Hash hash_;
   mutable std::atomic<bool> has_run_ = false;
-  std::vector<Profile::Event> events_;
-  std::string plan_text_;
+  // As they were loaded. Profiles and the plan's text are made from them on request.
+  lowering::CommandList commands_;
   // Null on a device that is only planned for.
   std::unique_ptr<backends::Program> program_;
 };

@@ -10,6 +10,7 @@
 #include <map>
 
 #include "base/float_mode.h"
+#include "base/stopwatch.h"
 #include "base/threads.h"
 #include "base/units.h"
 #include "passes/memory/rematerialization.h"
@@ -46,6 +47,7 @@ class Planner {
  public:
   Planner(const ir::Graph& recorded, const ProgramOptions& options)
       : recorded_(recorded), options_(options), graphs_{optimize(recorded, options, {})} {
+    const Stage stage("minimum cut");
     candidates_.push_back({0, {passes::choose_saved(graphs_[0])}});
   }
 
@@ -111,6 +113,7 @@ class Planner {
 
   // Keeps those that are smaller than every faster one. The first stays the plan for no budget.
   void list_candidates() {
+    const Stage stage("rematerialization");
     plan_ = {};
     planned_.reset();
     strategies_ = passes::strategies_for(recorded_, backend_->spec(), options_.ranks());

@@ -34,6 +34,20 @@ std::string by_op(const std::vector<Activation>& values) {
   return text;
 }
 
+// "kernels 130 ms, fuse 12 ms, the rest 20 ms".
+std::string slowest(std::vector<PassTime> passes) {
+  constexpr std::size_t kShown = 6;
+  std::ranges::stable_sort(passes, std::greater{}, &PassTime::seconds);
+  for (; passes.size() > kShown; passes.pop_back()) {
+    PassTime& rest = passes[passes.size() - 2];
+    rest = {"the rest", rest.seconds + passes.back().seconds};
+  }
+  std::string text;
+  for (const auto& [name, seconds] : passes)
+    text += fmt::format("{}{} {:.1f} ms", text.empty() ? "" : ", ", name, 1e3 * seconds);
+  return text;
+}
+
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, const Report& report) {
@@ -41,6 +55,13 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
   out << fmt::format("compiled  in {:.2f} s for {}, {} ({} so far)\n", report.compile_seconds,
                      report.target, counted(report.threads, "thread"),
                      counted(report.compilations, "compilation"));
+  out << "time      " << slowest(report.passes) << '\n';
+  if (report.is_plan_cached) out << "plan      from the disk cache\n";
+  if (report.shared_calls > 0) {
+    out << fmt::format("shared    {} of pure code, compiled as {}\n",
+                       counted(report.shared_calls, "call"),
+                       counted(report.shared_bodies, "distinct layer"));
+  }
   if (report.precision == DType::bf16) {
     out << "precision bf16"
         << (report.has_native_bf16

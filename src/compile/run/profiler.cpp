@@ -18,7 +18,7 @@ void Profiler::mark(std::string_view name) {
 }
 
 std::span<backends::Time> Profiler::times_for(const Executable& executable) {
-  if (on_) times_.resize(executable.events().size() + 1);
+  if (on_) times_.resize(executable.command_count() + 1);
   return times_;
 }
 
@@ -26,7 +26,7 @@ Profile Profiler::profile(const Executable& executable) const {
   Profile profile = profile_;
   profile.seconds = since_start(times_.back());
   auto time = times_.begin();
-  for (Profile::Event event : executable.events()) {
+  for (Profile::Event& event : executable.events()) {
     event.start_seconds = since_start(*time++);
     event.seconds = since_start(*time) - event.start_seconds;
     profile.events.push_back(std::move(event));

@@ -3,6 +3,8 @@
 #include <map>
 
 #include "passes/composites/cross_entropy.h"
+#include "passes/core/rewriter.h"
+#include "passes/simplify/dead_code.h"
 #include "tensor/capture.h"
 #include "tensor/primitives.h"
 
@@ -10,6 +12,7 @@ namespace gradatim::passes {
 namespace {
 
 using namespace detail;
+using ir::Value;
 
 constexpr std::string_view kLoss = "linear_cross_entropy";
 constexpr std::string_view kLossGradient = "linear_cross_entropy_grad";
@@ -35,11 +38,27 @@ auto loss_key(const ir::Op& op) {
                     options.ignore_index);
 }
 
-// Records a graph again, with its composites expanded.
+// Adds the ops that `record` makes of these values, and returns its results.
+std::vector<Value> add_recorded(ir::Graph& out, std::span<const Value> operands,
+                                const ir::Origin& origin, const auto& record) {
+  // The caller may be in the middle of recording something else.
+  const ContextGuard guard({.origin = origin, .op = "composite"});
+  std::vector<Tensor> inputs;
+  for (const Value operand : operands) inputs.push_back(make_leaf(out.type(operand)));
+  const std::vector<Tensor> results = record(inputs);
+  return splice(out, capture(inputs, results), operands);
+}
+
+// Adds the ops of one graph to another, with its composites expanded.
 class Expander {
  public:
-  Expander(const ir::Graph& graph, const DeviceSpec& device, std::int64_t max_logits, int ranks)
-      : graph_(graph), device_(device), max_logits_(max_logits), ranks_(ranks) {
+  struct Settings {
+    const DeviceSpec& device;
+    std::int64_t max_logits;
+    int ranks;
+  };
+
+  Expander(const ir::Graph& graph, const Settings& settings) : graph_(graph), settings_(settings) {
     for (const ir::Op& op : graph.ops()) {
       if (!is_composite(op, kLossGradient)) continue;
       SweepOptions& options = losses_[loss_key(op)].options;
@@ -49,77 +68,94 @@ class Expander {
     }
   }
 
-  std::vector<Tensor> expand(const std::vector<Tensor>& inputs) {
-    return GraphImporter::import(graph_, inputs,
-                                 [this](const ir::Op& op, std::vector<Tensor> operands) {
-                                   return translate(op, std::move(operands));
-                                 });
+  bool expands(const ir::Op& op) const {
+    return op.kind == ir::OpKind::composite && (op.operands.empty() || has_empty_operand(op) ||
+                                                !settings_.device.has_kernel(graph_, op));
   }
 
-  const std::vector<Tape::Store>& stores() const { return stores_; }
-  const std::vector<Tensor>& effects() const { return effects_; }
+  // For an op that it `expands`: adds the ops that stand for it, and returns its results.
+  std::vector<Value> expand(ir::Graph& out, const ir::Op& op, std::span<const Value> operands,
+                            const ir::Origin& origin) {
+    if (!has_empty_operand(op)) {
+      if (is_composite(op, kLoss)) return {sweep_for(out, op, operands, origin).front()};
+      if (is_composite(op, kLossGradient)) return loss_gradients(out, op, operands, origin);
+      if (is_composite(op, kScore)) return score(out, op, operands, origin);
+    }
+    return Expander(op.body->graph, settings_).expand_body(out, operands, origin);
+  }
 
  private:
   struct Loss {
     SweepOptions options;
-    Sweep sweep;
+    // The loss, and then those of its gradients that are wanted.
+    std::vector<Value> results;
   };
 
-  std::vector<Tensor> translate(const ir::Op& op, std::vector<Tensor> operands) {
-    if (op.kind == ir::OpKind::store) {
-      stores_.push_back({operands[0], operands[1], op.origin});
-      return {};
+  bool has_empty_operand(const ir::Op& op) const {
+    return std::ranges::any_of(op.operands, [&](Value x) { return graph_.type(x).numel() == 0; });
+  }
+
+  std::vector<Value> expand_body(ir::Graph& out, std::span<const Value> inputs,
+                                 const ir::Origin& composite) {
+    std::vector<Value> map(graph_.value_count());
+    for (std::size_t i = 0; i < inputs.size(); ++i) map[graph_.inputs()[i]] = inputs[i];
+    for (const ir::Op& op : graph_.ops()) {
+      ir::Op copy = with_operands_mapped(op, map);
+      // The ops of a composite's body have no line or scope, and belong to the composite.
+      if (op.origin.file.empty() && op.origin.scope.empty()) copy.origin = composite;
+      const ir::Values results = expands(op)
+                                     ? ir::Values(expand(out, op, copy.operands, copy.origin))
+                                     : out.add(std::move(copy), graph_).results;
+      for (std::size_t i = 0; i < results.size(); ++i) map[op.results[i]] = results[i];
     }
-    if (is_effect(op.kind)) {
-      effects_.push_back(record(op.kind, std::move(operands), op.attributes));
-      return {};
-    }
-    if (op.kind != ir::OpKind::composite) return GraphImporter::copy(op, std::move(operands));
-    if (std::ranges::all_of(operands, [](const Tensor& x) { return x.numel() > 0; })) {
-      if (!operands.empty() && device_.has_kernel(graph_, op))
-        return GraphImporter::copy(op, std::move(operands));
-      if (is_composite(op, kLoss)) return {sweep_for(op, operands).loss};
-      if (is_composite(op, kLossGradient)) return loss_gradients(op, operands);
-      if (is_composite(op, kScore)) return score(op, operands);
-    }
-    return Expander(op.body->graph, device_, max_logits_, ranks_).expand(operands);
+    return mapped(graph_.outputs(), map);
   }
 
   // The first op of a loss to be met records the sweep for all of them.
-  const Sweep& sweep_for(const ir::Op& op, const std::vector<Tensor>& operands) {
-    auto& [options, sweep] = losses_[loss_key(op)];
-    if (!sweep.loss.defined()) {
-      options.loss = loss_options(op);
-      options.max_logits = max_logits_;
-      options.ranks = ranks_;
-      sweep = sweep_cross_entropy(operands[0], operands[1], operands[2], options);
-    }
-    return sweep;
+  const std::vector<Value>& sweep_for(ir::Graph& out, const ir::Op& op,
+                                      std::span<const Value> operands, const ir::Origin& origin) {
+    Loss& loss = losses_[loss_key(op)];
+    if (!loss.results.empty()) return loss.results;
+    loss.options.loss = loss_options(op);
+    loss.options.max_logits = settings_.max_logits;
+    loss.options.ranks = settings_.ranks;
+    loss.results = add_recorded(out, operands.first(3), origin, [&](const std::vector<Tensor>& x) {
+      const Sweep sweep = sweep_cross_entropy(x[0], x[1], x[2], loss.options);
+      std::vector<Tensor> results = {sweep.loss, sweep.x_gradient, sweep.weight_gradient};
+      std::erase_if(results, [](const Tensor& result) { return !result.defined(); });
+      return results;
+    });
+    return loss.results;
   }
 
-  std::vector<Tensor> loss_gradients(const ir::Op& op, const std::vector<Tensor>& operands) {
-    const Sweep& sweep = sweep_for(op, operands);
-    const Tensor& cotangent = operands.back();
-    std::vector<Tensor> gradients;
-    if (wants(op, 0)) gradients.push_back(sweep.x_gradient * cotangent);
-    if (wants(op, 1)) gradients.push_back(sweep.weight_gradient * cotangent);
-    return gradients;
+  std::vector<Value> loss_gradients(ir::Graph& out, const ir::Op& op,
+                                    std::span<const Value> operands, const ir::Origin& origin) {
+    const std::vector<Value>& sweep = sweep_for(out, op, operands, origin);
+    std::vector<Value> factors = {operands.back()};
+    if (wants(op, 0)) factors.push_back(sweep[1]);
+    if (wants(op, 1)) factors.push_back(sweep.back());
+    return add_recorded(out, factors, origin, [](const std::vector<Tensor>& x) {
+      std::vector<Tensor> gradients;
+      for (const Tensor& gradient : std::span(x).subspan(1)) gradients.push_back(gradient * x[0]);
+      return gradients;
+    });
   }
 
-  std::vector<Tensor> score(const ir::Op& op, const std::vector<Tensor>& operands) const {
-    const Sweep sweep = sweep_cross_entropy(
-        operands[0], operands[1], operands[2],
-        {.loss = loss_options(op), .hits = true, .max_logits = max_logits_, .ranks = ranks_});
-    return {sweep.loss, sweep.hits};
+  std::vector<Value> score(ir::Graph& out, const ir::Op& op, std::span<const Value> operands,
+                           const ir::Origin& origin) const {
+    return add_recorded(out, operands, origin, [&](const std::vector<Tensor>& x) {
+      const Sweep sweep = sweep_cross_entropy(x[0], x[1], x[2],
+                                              {.loss = loss_options(op),
+                                               .hits = true,
+                                               .max_logits = settings_.max_logits,
+                                               .ranks = settings_.ranks});
+      return std::vector{sweep.loss, sweep.hits};
+    });
   }
 
   const ir::Graph& graph_;
-  const DeviceSpec& device_;
-  std::int64_t max_logits_;
-  int ranks_;
+  Settings settings_;
   std::map<decltype(loss_key(ir::Op())), Loss> losses_;
-  std::vector<Tape::Store> stores_;
-  std::vector<Tensor> effects_;
 };
 
 }  // namespace
@@ -139,16 +175,18 @@ std::int64_t most_logits(const ir::Graph& graph) {
 
 ir::Graph expand_composites(const ir::Graph& graph, const DeviceSpec& device,
                             std::int64_t max_logits, int ranks) {
-  // The caller may be in the middle of recording something else.
-  const ContextGuard guard(Context{});
-  const std::vector<Tensor> inputs = placeholders(graph);
-  Expander expander(graph, device, max_logits, ranks);
-  std::vector<Tensor> outputs = expander.expand(inputs);
-  return Tape({.inputs = inputs,
-               .outputs = std::move(outputs),
-               .stores = expander.stores(),
-               .effects = expander.effects()})
-      .graph();
+  Rewriter out(graph);
+  Expander expander(graph, {device, max_logits, ranks});
+  for (const ir::Op& old : graph.ops()) {
+    ir::Op op = out.translate(old);
+    op.no_grad = false;
+    if (expander.expands(old)) {
+      out.bind(old, expander.expand(out.graph(), old, op.operands, old.origin));
+    } else {
+      out.replace(old, std::move(op));
+    }
+  }
+  return remove_dead_ops(out.finish());
 }
 
 }  // namespace gradatim::passes

@@ -8,7 +8,7 @@ namespace gradatim::passes {
 using ir::OpKind;
 using ir::Value;
 
-Value Builder::add(OpKind kind, std::vector<Value> operands, ir::Attributes attributes) {
+Value Builder::add(OpKind kind, ir::Values operands, ir::Attributes attributes) {
   return graph_.add({kind, std::move(operands), std::move(attributes), origin_}).result();
 }
 
@@ -67,14 +67,13 @@ ir::Graph extract(const ir::Graph& graph, std::span<const Value> inputs,
   const std::vector<bool> needed = needed_for(graph, outputs, inputs);
   ir::Graph part;
   std::vector<Value> map(graph.value_count(), ir::kNoValue);
-  for (const Value input : inputs) map[input] = part.add_input(graph.type(input));
+  for (const Value input : inputs) map[input] = part.add_input(graph, input);
   for (const ir::Op& op : graph.ops()) {
     const auto is_missing = [&](Value result) {
       return needed[result] && map[result] == ir::kNoValue;
     };
     if (std::ranges::none_of(op.results, is_missing)) continue;
-    const ir::Op& added =
-        part.add({op.kind, mapped(op.operands, map), op.attributes, op.origin, op.body});
+    const ir::Op& added = part.add(with_operands_mapped(op, map), graph);
     for (std::size_t i = 0; i < op.results.size(); ++i) {
       if (is_missing(op.results[i])) map[op.results[i]] = added.results[i];
     }
@@ -87,16 +86,16 @@ std::vector<Value> splice(ir::Graph& out, const ir::Graph& from, std::span<const
   std::vector<Value> map(from.value_count());
   for (std::size_t i = 0; i < inputs.size(); ++i) map[from.inputs()[i]] = inputs[i];
   for (const ir::Op& op : from.ops()) {
-    const ir::Op& added =
-        out.add({op.kind, mapped(op.operands, map), op.attributes, op.origin, op.body});
+    const ir::Op& added = out.add(with_operands_mapped(op, map), from);
     for (std::size_t i = 0; i < op.results.size(); ++i) map[op.results[i]] = added.results[i];
   }
   return mapped(from.outputs(), map);
 }
 
-std::vector<Value> mapped(std::vector<Value> values, std::span<const Value> map) {
-  for (Value& value : values) value = map[value];
-  return values;
+ir::Op with_operands_mapped(ir::Op op, std::span<const Value> map) {
+  for (Value& operand : op.operands) operand = map[operand];
+  op.no_grad = false;
+  return op;
 }
 
 }  // namespace gradatim::passes

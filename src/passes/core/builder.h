@@ -13,10 +13,9 @@ class Builder {
   Builder(ir::Graph& graph, const ir::Origin& origin) : graph_(graph), origin_(origin) {}
 
   ir::Graph& graph() { return graph_; }
-  // A copy, since adding an op moves the types.
   ir::Type type(ir::Value value) const { return graph_.type(value); }
 
-  ir::Value add(ir::OpKind kind, std::vector<ir::Value> operands, ir::Attributes attributes = {});
+  ir::Value add(ir::OpKind kind, ir::Values operands, ir::Attributes attributes = {});
   std::vector<ir::Value> add(const ir::Scan& scan) { return graph_.add(scan.op()).results; }
   ir::Value zeros(const ir::Type& type);
   ir::Value reshape(ir::Value x, const Shape& shape);
@@ -47,6 +46,13 @@ std::vector<ir::Value> splice(ir::Graph& out, const ir::Graph& from,
                               std::span<const ir::Value> inputs);
 
 // Each of `values`, looked up in `map`.
-std::vector<ir::Value> mapped(std::vector<ir::Value> values, std::span<const ir::Value> map);
+template <class List = std::vector<ir::Value>>
+List mapped(List values, std::span<const ir::Value> map) {
+  for (ir::Value& value : values) value = map[value];
+  return values;
+}
+
+// A copy of `op` that reads what its operands have become. See Graph::add for its results.
+ir::Op with_operands_mapped(ir::Op op, std::span<const ir::Value> map);
 
 }  // namespace gradatim::passes

@@ -31,7 +31,7 @@ double sort_seconds(const ir::Graph& graph, const ir::Op& op, const Rates& rates
   return comparisons * (1 / rates.elements) * kComparisonWeight;
 }
 
-double traffic_seconds(const ir::Graph& graph, const std::vector<ir::Value>& values,
+double traffic_seconds(const ir::Graph& graph, std::span<const ir::Value> values,
                        const Rates& rates) {
   double bytes = 0;
   for (const ir::Value value : values) bytes += static_cast<double>(graph.type(value).bytes());

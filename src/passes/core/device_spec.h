@@ -35,9 +35,11 @@ struct FusionLimits {
 
 // The default describes a device with no kernels for composites and no passes of its own.
 struct DeviceSpec {
-  // The instruction set, such as "avx512" or "cuda". With `threads` it decides all the rest.
+  // The instruction set, such as "avx512" or "cuda". With the next two it decides all the rest.
   std::string name;
   int threads = 1;
+  // All else about this host that its passes and commands depend on, such as a library's version.
+  std::string host;
   Rates rates;
   FusionLimits fusion;
   // Of every buffer.

@@ -1,13 +1,35 @@
 #include "passes/core/rewriter.h"
 
 #include <algorithm>
+#include <tuple>
 
 namespace gradatim::passes {
 
 Rewriter::Rewriter(const ir::Graph& source)
     : source_(source), map_(source.value_count(), ir::kNoValue) {
-  graph_.reserve(source.ops().size(), source.value_count());
-  for (const ir::Value input : source.inputs()) map_[input] = graph_.add_input(source.type(input));
+  ir::Value next = 0;
+  for (const ir::Value input : source.inputs()) map_[input] = next++;
+  // Values keep their numbers only if the inputs come first.
+  if (next > 0 && source.inputs().back() != next - 1) graph();
+}
+
+ir::Graph& Rewriter::graph() {
+  if (graph_) return *graph_;
+  ir::Graph& graph = graph_.emplace();
+  // With room for a pass that adds a few ops.
+  graph.reserve(source_.ops().size() * 9 / 8, source_.value_count() * 9 / 8);
+  for (const ir::Value input : source_.inputs()) graph.add_input(source_, input);
+  for (const ir::Op& op : std::span(source_.ops()).first(passed_)) graph.add(op, source_);
+  return graph;
+}
+
+bool Rewriter::is_next(const ir::Op& old) const {
+  return !graph_ && passed_ < source_.ops().size() && &old == &source_.ops()[passed_];
+}
+
+void Rewriter::pass_over(const ir::Op& old) {
+  bind(old, old.results);
+  ++passed_;
 }
 
 ir::Op Rewriter::translate(const ir::Op& old) const {
@@ -21,21 +43,36 @@ void Rewriter::bind(const ir::Op& old, std::span<const ir::Value> replacements) 
 }
 
 void Rewriter::replace(const ir::Op& old, ir::Op replacement) {
-  bind(old, graph_.add(std::move(replacement)).results);
+  const auto fields = [](const ir::Op& op) {
+    return std::tie(op.kind, op.operands, op.attributes, op.body, op.no_grad, op.origin);
+  };
+  if (is_next(old) && fields(old) == fields(replacement)) return pass_over(old);
+  bind(old, graph().add(std::move(replacement), source_).results);
+}
+
+void Rewriter::keep(const ir::Op& old) {
+  const auto is_unchanged = [&](ir::Value value) { return map_[value] == value; };
+  if (is_next(old) && std::ranges::all_of(old.operands, is_unchanged)) return pass_over(old);
+  bind(old, graph().add(translate(old), source_).results);
 }
 
 ir::Graph Rewriter::finish() {
-  std::vector<ir::Value> outputs = source_.outputs();
-  for (ir::Value& output : outputs) output = map_[output];
-  graph_.set_outputs(std::move(outputs));
-  return std::move(graph_);
+  std::vector<ir::Value> outputs = mapped(source_.outputs(), map_);
+  if (!graph_ && passed_ == source_.ops().size() && outputs == source_.outputs()) return source_;
+  graph().set_outputs(std::move(outputs));
+  return std::move(graph());
 }
 
 ir::Graph in_bodies(const Pass& pass, const ir::Graph& graph) {
   Rewriter out(graph);
   for (const ir::Op& old : graph.ops()) {
+    if (!is_loop(old.kind)) {
+      out.keep(old);
+      continue;
+    }
     ir::Op op = out.translate(old);
-    if (is_loop(op.kind)) op.body = make_body(everywhere(pass, op.body->graph));
+    ir::Graph body = everywhere(pass, op.body->graph);
+    if (!body.is_copy_of(op.body->graph)) op.body = make_body(std::move(body));
     out.replace(old, std::move(op));
   }
   return out.finish();

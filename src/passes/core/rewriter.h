@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "ir/graph.h"
 #include "passes/core/builder.h"
@@ -9,12 +10,13 @@
 
 namespace gradatim::passes {
 
-// A new graph with the inputs of an old one, and a map from old values to new.
+// A new graph with the inputs of an old one, and a map from old values to new. Nothing is built
+// while the ops are kept as they are, so a pass that changes none returns the old graph.
 class Rewriter {
  public:
   explicit Rewriter(const ir::Graph& source);
 
-  ir::Graph& graph() { return graph_; }
+  ir::Graph& graph();
 
   // The new value that stands for `old`, or kNoValue if there is none yet.
   ir::Value operator[](ir::Value old) const { return map_[old]; }
@@ -26,13 +28,19 @@ class Rewriter {
   ir::Op translate(const ir::Op& old) const;
   // Adds `replacement`, whose results stand for those of `old`.
   void replace(const ir::Op& old, ir::Op replacement);
-  void keep(const ir::Op& old) { replace(old, translate(old)); }
+  void keep(const ir::Op& old);
 
   ir::Graph finish();
 
  private:
+  // Whether `old` would come next in a graph that is the source so far.
+  bool is_next(const ir::Op& old) const;
+  void pass_over(const ir::Op& old);
+
   const ir::Graph& source_;
-  ir::Graph graph_;
+  // Until there is one, the new graph is the source's first `passed_` ops.
+  std::optional<ir::Graph> graph_;
+  std::size_t passed_ = 0;
   std::vector<ir::Value> map_;
 };
 

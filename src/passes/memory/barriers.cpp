@@ -38,7 +38,7 @@ void guard(const ir::Graph& graph, std::span<const ir::Op> run, Value latest, Re
   }
   if (!unguarded.empty()) {
     if (latest != ir::kNoValue) barrier.operands.push_back(out[latest]);
-    const std::vector<Value>& results = out.graph().add(std::move(barrier)).results;
+    const ir::Values& results = out.graph().add(std::move(barrier)).results;
     for (std::size_t i = 0; i < unguarded.size(); ++i) out.bind(unguarded[i].first, results[i]);
     // Later ops read this result too, as XLA may drop an operand whose result is unused.
     if (latest != ir::kNoValue) out.bind(latest, results.back());

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/small_vector.h"
+
 namespace gradatim::passes {
 
 class FlowNetwork {
@@ -30,7 +32,7 @@ class FlowNetwork {
   void saturate_shortest_paths(int source, int sink, const std::vector<int>& distances);
 
   std::vector<Edge> edges_;
-  std::vector<std::vector<int>> edges_at_;
+  std::vector<SmallVector<int, 4>> edges_at_;
 };
 
 }  // namespace gradatim::passes

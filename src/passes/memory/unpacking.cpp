@@ -47,7 +47,7 @@ Value unpack_again(const ir::Graph& graph, const std::vector<bool>& is_unpacked,
     const Value value = waiting.back();
     waiting.pop_back();
     if (!is_unpacked[value] || !copies.emplace(value, ir::kNoValue).second) continue;
-    const std::vector<Value>& operands = graph.producer(value)->operands;
+    const ir::Values& operands = graph.producer(value)->operands;
     waiting.insert(waiting.end(), operands.begin(), operands.end());
   }
   for (auto& [value, copy] : copies) {

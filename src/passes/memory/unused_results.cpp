@@ -56,7 +56,7 @@ class Absences {
   ir::Graph finish() { return out_.finish(); }
 
  private:
-  std::vector<bool> flags(const std::vector<Value>& values) const {
+  std::vector<bool> flags(std::span<const Value> values) const {
     std::vector<bool> found;
     for (const Value value : values) found.push_back(absent_[value]);
     return found;
@@ -102,7 +102,7 @@ class Absences {
 
   // For an op that has an absent operand.
   bool vanishes(const ir::Op& op) const {
-    const std::vector<Value>& x = op.operands;
+    const ir::Values& x = op.operands;
     switch (op.kind) {
       case OpKind::mul:
       case OpKind::contract: return true;

@@ -106,7 +106,7 @@ class AxisClasses {
         block(op.result(), op.attributes.integer("axis"));
         break;
       default:
-        for (const std::vector<Value>* values : {&op.operands, &op.results}) {
+        for (const ir::Values* values : {&op.operands, &op.results}) {
           for (const Value value : *values) {
             for (int axis = 0; axis < rank(value); ++axis) block(value, axis);
           }

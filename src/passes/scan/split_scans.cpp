@@ -234,7 +234,7 @@ class Splitter {
       const auto loop = loops_.find(position);
       ir::Op op = loop == loops_.end() ? graph_.ops()[position] : loop->second.scan.op();
       const std::vector<Value> results =
-          loop == loops_.end() ? op.results : loop->second.results.all();
+          loop == loops_.end() ? op.results : ir::Values(loop->second.results.all());
       op.operands = mapped(std::move(op.operands), map);
       const ir::Op& added = out.add(std::move(op));
       for (std::size_t i = 0; i < results.size(); ++i) map[results[i]] = added.results[i];

@@ -97,7 +97,8 @@ class Gatherer {
   // The gathered values, and views of them, that are really read at this time.
   std::vector<Value> read_at(int time) const {
     if (time < end() && is_view(graph_.ops()[time])) return {};
-    std::vector<Value> read = time < end() ? graph_.ops()[time].operands : graph_.outputs();
+    std::vector<Value> read =
+        time < end() ? graph_.ops()[time].operands : ir::Values(graph_.outputs());
     std::erase_if(read, [&](Value value) { return part_of_[value] == ir::kNoValue; });
     return read;
   }

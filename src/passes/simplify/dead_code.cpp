@@ -100,8 +100,12 @@ ir::Graph without_dead(const ir::Graph& graph, Scans scans) {
       add_pruned(old, Survivors(old, live, scans), scans, out);
       continue;
     }
+    if (old.kind != ir::OpKind::parallel) {
+      out.keep(old);
+      continue;
+    }
     ir::Op op = out.translate(old);
-    if (op.kind == ir::OpKind::parallel) op.body = make_body(without_dead(op.body->graph, scans));
+    op.body = make_body(without_dead(op.body->graph, scans));
     out.replace(old, std::move(op));
   }
   return out.finish();
@@ -112,6 +116,8 @@ ir::Graph without_dead(const ir::Graph& graph, Scans scans) {
 ir::Graph remove_dead_code(const ir::Graph& graph) {
   return without_dead(graph, Scans::everything);
 }
+
+ir::Graph remove_dead_ops(const ir::Graph& graph) { return without_dead(graph, Scans::whole); }
 
 ir::Graph remove_dead_results(const ir::Graph& graph) {
   return without_dead(graph, Scans::outer_results);

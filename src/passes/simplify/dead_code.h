@@ -20,4 +20,7 @@ namespace gradatim::passes {
 // scan with its gradient.
 [[nodiscard]] ir::Graph remove_dead_results(const ir::Graph& graph);
 
+// The same, but a scan that stays is left as it is.
+[[nodiscard]] ir::Graph remove_dead_ops(const ir::Graph& graph);
+
 }  // namespace gradatim::passes

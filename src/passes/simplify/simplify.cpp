@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
-#include <set>
 
 #include "ir/infer.h"
 #include "ir/interpreter.h"
@@ -24,25 +23,40 @@ using Rewrite = std::optional<Value>;
 // Adds ops to a graph in their simplest form. Adding moves the graph's ops, so rules hold copies.
 class Simplifier {
  public:
-  explicit Simplifier(ir::Graph& graph) : graph_(graph) {}
+  Simplifier(const ir::Graph& source, ir::Graph& graph) : source_(source), graph_(graph) {}
 
-  // For ops with one result.
+  // For a copy of one of the source's ops that has one result.
+  Value add_copy(Op op) {
+    origin_ = op.origin;
+    if (const Rewrite simpler = rewrite(op, source_.type(op.result()))) return *simpler;
+    return graph_.add(std::move(op), source_).result();
+  }
+
+  // Notes that `value` will have several readers.
+  void share(Value value) {
+    if (value >= std::ssize(shared_)) shared_.resize(2 * value + 1);
+    shared_[value] = true;
+  }
+
+ private:
   Value add(Op op) {
     origin_ = op.origin;
-    std::vector<const Type*> operands;
-    operands.reserve(op.operands.size());
+    SmallVector<const Type*, 4> operands;
     for (const Value operand : op.operands) operands.push_back(&graph_.type(operand));
     const Type type = ir::infer_types(op.kind, operands, op.attributes, nullptr).front();
     if (const Rewrite simpler = rewrite(op, type)) return *simpler;
     return graph_.add(std::move(op)).result();
   }
 
-  // Notes that `value` will have several readers.
-  void share(Value value) { shared_.insert(value); }
-
- private:
-  Value add(OpKind kind, std::vector<Value> operands, ir::Attributes attributes = {}) {
+  Value add(OpKind kind, ir::Values operands, ir::Attributes attributes = {}) {
     return add({kind, std::move(operands), std::move(attributes), origin_});
+  }
+
+  bool is_shared(Value value) const { return value < std::ssize(shared_) && shared_[value]; }
+
+  bool is_made_by(OpKind kind, Value value) const {
+    const Op* op = graph_.producer(value);
+    return op != nullptr && op->kind == kind;
   }
 
   Value constant(const Type& type, const ir::Attribute& value) {
@@ -51,13 +65,12 @@ class Simplifier {
   }
 
   std::optional<Op> made_by(OpKind kind, Value value) const {
-    const Op* op = graph_.producer(value);
-    return op != nullptr && op->kind == kind ? std::optional(*op) : std::nullopt;
+    return is_made_by(kind, value) ? std::optional(*graph_.producer(value)) : std::nullopt;
   }
 
   std::optional<ir::Attribute> constant_value(Value value) const {
-    const std::optional<Op> op = made_by(OpKind::constant, value);
-    return op ? std::optional(*op->attributes.find("value")) : std::nullopt;
+    if (!is_made_by(OpKind::constant, value)) return std::nullopt;
+    return *graph_.producer(value)->attributes.find("value");
   }
 
   // Tells 0 from -0.
@@ -92,7 +105,9 @@ class Simplifier {
       return constant(type, zero_of(type.dtype));
     }
     if (op.kind == OpKind::concat) {
-      std::erase_if(op.operands, [&](Value part) { return is_empty(part); });
+      const auto removed =
+          std::ranges::remove_if(op.operands, [&](Value x) { return is_empty(x); });
+      op.operands.erase(removed.begin(), removed.end());
       if (op.operands.size() == 1) return op.operands[0];
     }
     return {};
@@ -133,9 +148,15 @@ class Simplifier {
   }
 
   Rewrite pointwise(const Op& op, const Type& type) {
-    if (const Rewrite folded = fold(op, type)) return folded;
+    const auto is_constant_op = [&](Value x) { return is_made_by(OpKind::constant, x); };
+    const auto is_repeated = [&](Value x) {
+      return is_constant_op(x) || is_made_by(OpKind::broadcast, x);
+    };
+    if (std::ranges::all_of(op.operands, is_constant_op)) return fold(op, type);
     if (const Rewrite same = identity(op, type)) return same;
-    if (const Rewrite smaller = before_broadcast(op, type)) return smaller;
+    if (std::ranges::all_of(op.operands, is_repeated)) {
+      if (const Rewrite smaller = before_broadcast(op, type)) return smaller;
+    }
     if (op.kind == OpKind::select) return gate_before_product(op);
     if (op.kind != OpKind::add) return {};
     const Value a = op.operands[0];
@@ -147,13 +168,12 @@ class Simplifier {
   }
 
   // An op on constants is run on one element by the interpreter.
-  Rewrite fold(Op op, const Type& type) {
+  Value fold(Op op, const Type& type) {
     ir::Graph single;
     for (Value& operand : op.operands) {
-      std::optional<Op> source = made_by(OpKind::constant, operand);
-      if (!source) return {};
-      source->attributes.set("shape", Shape{});
-      operand = single.add(*source).result();
+      Op source = *graph_.producer(operand);
+      source.attributes.set("shape", Shape{});
+      operand = single.add(std::move(source)).result();
     }
     single.set_outputs({single.add(std::move(op)).result()});
     std::vector<ir::Array> no_inputs;
@@ -199,10 +219,8 @@ class Simplifier {
   Rewrite before_broadcast(Op op, const Type& type) {
     Shape shape(type.rank(), 1);
     for (Value& operand : op.operands) {
-      if (constant_value(operand)) continue;
-      const std::optional<Op> broadcast = made_by(OpKind::broadcast, operand);
-      if (!broadcast) return {};
-      operand = broadcast->operands[0];
+      if (is_made_by(OpKind::constant, operand)) continue;
+      operand = graph_.producer(operand)->operands[0];
       std::ranges::transform(shape, graph_.type(operand).shape, shape.begin(), std::ranges::max);
     }
     if (shape == type.shape) return {};
@@ -236,7 +254,7 @@ class Simplifier {
   // has one reader.
   bool is_outer_product(Value value) const {
     const Op* op = graph_.producer(value);
-    if (op == nullptr || shared_.contains(value)) return false;
+    if (op == nullptr || is_shared(value)) return false;
     if (op->kind == OpKind::contract) {
       return std::ranges::all_of(op->operands, [&](Value operand) {
         return graph_.type(operand).numel() <= graph_.type(value).numel();
@@ -288,7 +306,7 @@ class Simplifier {
   // scatter that something else reads would then run twice, and round differently each time.
   Rewrite scatter_into(Value x, Value other) {
     std::optional<Op> scatter = made_by(OpKind::scatter_add, other);
-    if (!scatter || shared_.contains(other) || !is_constant(scatter->operands[0], 0)) return {};
+    if (!scatter || is_shared(other) || !is_constant(scatter->operands[0], 0)) return {};
     scatter->operands[0] = x;
     return add(std::move(*scatter));
   }
@@ -300,9 +318,10 @@ class Simplifier {
     return add(OpKind::add, {inner->operands[0], add(OpKind::add, {inner->operands[1], d})});
   }
 
+  const ir::Graph& source_;
   ir::Graph& graph_;
   ir::Origin origin_;
-  std::set<Value> shared_;
+  std::vector<bool> shared_;
 };
 
 // For ops with several results. A scan with no steps returns its first carries.
@@ -322,7 +341,7 @@ void bypass_what_is_empty(const Op& op, Rewriter& out) {
 
 ir::Graph simplify(const ir::Graph& graph) {
   Rewriter out(graph);
-  Simplifier simplifier(out.graph());
+  Simplifier simplifier(graph, out.graph());
   const std::vector<int> uses = count_uses(graph);
   for (const Op& op : graph.ops()) {
     if (op.kind == OpKind::scan || op.kind == OpKind::optimization_barrier) {
@@ -331,7 +350,7 @@ ir::Graph simplify(const ir::Graph& graph) {
     } else if (op.body || is_effect(op.kind)) {
       out.keep(op);
     } else {
-      out.bind(op.result(), simplifier.add(out.translate(op)));
+      out.bind(op.result(), simplifier.add_copy(out.translate(op)));
       if (uses[op.result()] > 1) simplifier.share(out[op.result()]);
     }
   }

@@ -69,11 +69,14 @@ Value with_subnormals(const ir::Graph& graph, Value value, Rewriter& out) {
 ir::Graph keep_softmax_logs_finite(const ir::Graph& graph) {
   Rewriter out(graph);
   for (const ir::Op& op : graph.ops()) {
-    ir::Op copy = out.translate(op);
-    if (op.kind == OpKind::log) {
-      const Value weights = with_subnormals(graph, op.operands[0], out);
-      if (weights != ir::kNoValue) copy.operands[0] = weights;
+    const Value weights =
+        op.kind == OpKind::log ? with_subnormals(graph, op.operands[0], out) : ir::kNoValue;
+    if (weights == ir::kNoValue) {
+      out.keep(op);
+      continue;
     }
+    ir::Op copy = op;
+    copy.operands[0] = weights;
     out.replace(op, std::move(copy));
   }
   return out.finish();

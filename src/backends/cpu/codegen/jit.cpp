@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "backends/cpu/codegen/linker.h"
+#include "base/stopwatch.h"
 #include "base/threads.h"
 #include "codegen/kernel_cache.h"
 #include "codegen/source_hash.h"
@@ -80,6 +81,7 @@ std::string symbol_name(const KernelSource& source, const Target& target) {
 
 LoadedKernels load_kernels(std::span<const KernelSource> sources, int threads,
                            const Target& target) {
+  const Stage stage("kernels");
   Jit& jit = process_jit();
   std::map<Hash, Hash> code_keys;
   std::vector<const KernelSource*> missing;

@@ -5,6 +5,7 @@
 #include "backends/cpu/passes/rows.h"
 #include "backends/cpu/passes/vector_products.h"
 #include "backends/cpu/passes/weights.h"
+#include "backends/cpu/runtime/dnnl_host.h"
 #include "backends/cpu/runtime/dnnl_multiplier.h"
 #include "ir/grouped_product.h"
 #include "passes/composites/accumulate.h"
@@ -73,6 +74,7 @@ ir::Graph shape_loops(const ir::Graph& scheduled, int threads) {
 DeviceSpec device_spec(int threads) {
   return {.name = host_target().name,
           .threads = threads,
+          .host = describe_dnnl(),
           .has_kernel = has_kernel,
           .before_scan_splitting = {[threads](const ir::Graph& g) {
             return fold_widening_in_loops(g, threads);

@@ -41,7 +41,7 @@ ir::Graph save_converted_weights(const ir::Graph& graph) {
   const std::vector<bool> is_multiplied_again = multiplied_again(graph);
   const auto is_weight = [&](Value value) { return is_converted_input(graph, value); };
   // The forward pass's joined weights, by their axis and parts.
-  std::map<std::pair<std::int64_t, std::vector<Value>>, Value> joined;
+  std::map<std::pair<std::int64_t, ir::Values>, Value> joined;
   passes::Rewriter out(graph);
   for (const Op& op : graph.ops()) {
     if (op.kind == OpKind::concat && std::ranges::all_of(op.operands, is_weight)) {
