@@ -71,7 +71,8 @@ def measure(side: str) -> dict[str, float]:
 def in_fresh_process(side: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as os.environ["GRADATIM_CACHE_DIR"]:
         line = last_line([sys.executable, __file__, "--side", side])
-    return json.loads(line) if line else sys.exit(1)
+    found: dict[str, float] = json.loads(line) if line else sys.exit(1)
+    return found
 
 
 def main() -> None:

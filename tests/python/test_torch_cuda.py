@@ -9,8 +9,7 @@ import gradatim
 import pytest
 import torch
 from gradatim import _C
-from gradatim._torch.recorder import look_up, record
-from gradatim._torch.rewrites import REWRITES
+from gradatim._torch.recorder import handlers_of, record
 from torch.nn import functional
 
 CHECKS = Path(__file__).with_name("torch_cuda_checks.py")
@@ -87,7 +86,7 @@ def test_the_fused_cells_of_a_gpu_compute_what_the_cpus_do(cell, fused, gates):
     shapes = [[2, 3]] * 2 + [[3 * gates, 3]] * 2 + [[3 * gates]] * 2
     assert on_fake_gpu(cell, *shapes)[0].shape == (2, 3)
     x, h, w_input, w_state, *biases = operands = list(map(torch.randn, shapes))
-    rewrite = look_up(REWRITES, fused.default)
+    rewrite = handlers_of(fused.default).rewrite
     found = rewrite(x @ w_input.T, h @ w_state.T, h, *biases)
     torch.testing.assert_close(found[:-1], cell(*operands))
 

@@ -5,6 +5,7 @@ whole. So on a GPU `cross_entropy` gives f32, by the rule for the `nll_loss` in 
 gets the op whole, with autocast off.
 """
 
+import functools
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -15,10 +16,15 @@ from torch._C import DispatchKey, _SetExcludeDispatchKeyGuard
 AUTOCASTS = (DispatchKey.AutocastCPU, DispatchKey.AutocastCUDA)
 
 
+@functools.cache
+def is_composite(op: Any) -> bool:
+    return bool(op._can_decompose())
+
+
 def autocasts_inside(ops: list[Any]) -> list[DispatchKey]:
     """Those that eager mode has on inside the last op. Each op is a part of the one before."""
     ops = [op for op in ops if isinstance(op, torch._ops.OpOverload)]
-    if not all(op._can_decompose() for op in ops):
+    if not all(map(is_composite, ops)):
         return []
     with torch._C._RestorePythonTLSSnapshot():
         keys = [

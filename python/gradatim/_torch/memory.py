@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from math import prod
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
-from torch.utils._mode_utils import no_dispatch
+from torch._subclasses.fake_tensor import FakeTensor
 
 from gradatim import _C
+from gradatim._torch.fake_kernels import FakeKernels
 from gradatim._torch.rules.indexing import overwrite
 from gradatim._torch.rules.table import flat
 from gradatim._torch.types import (
@@ -57,7 +57,7 @@ def take_flag(fake: torch.Tensor) -> bool:
     return bool(is_set)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Storage:
     # The nesting depth of the body that made it. Only that body may write it.
     depth: int
@@ -75,7 +75,7 @@ class Storage:
         return self.version - len(self.overwrites)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Alias:
     """A tensor: all of a storage, or a view of its `parent`."""
 
@@ -140,7 +140,8 @@ class Input:
 
 class Memory:
     def __init__(self) -> None:
-        self.fake_mode = FakeTensorMode()
+        self.kernels = FakeKernels()
+        self.fake_mode = self.kernels.mode
         self.inputs: list[Input] = []
         # The values that the code has made to require a gradient.
         self.leaves: list[_C.Tensor] = []
@@ -155,17 +156,15 @@ class Memory:
         # By the id of a fake or real tensor, which an alias or an input keeps alive.
         self._aliases: dict[int, Alias] = {}
         self._inputs_in: dict[int, list[Input]] = {}
+        self._input_of: dict[Storage, Input] = {}
 
     def blank(self, like: Type, strides: tuple[int, ...] | None = None) -> torch.Tensor:
-        with no_dispatch():
-            meta = torch.empty(like.shape, dtype=TORCH_DTYPES[like.dtype], device="meta")
-            if strides is not None:
-                meta = meta.new_empty_strided(like.shape, strides)
-            return FakeTensor(self.fake_mode, meta, like.device)
+        return self.kernels.blank(like.shape, strides, TORCH_DTYPES[like.dtype], like.device)
 
     def add(self, fake: torch.Tensor, value: _C.Tensor, depth: int | None = None) -> Alias:
         """Makes `fake` a tensor with a storage of its own."""
-        self.device = device_among([self.device, fake.device])
+        if fake.fake_device != self.device:
+            self.device = device_among([self.device, fake.fake_device])
         return self.bind(fake, Alias(fake, Storage(self.depth if depth is None else depth), value))
 
     def fresh(
@@ -216,23 +215,22 @@ class Memory:
             raise Unsupported(f"the tensor subclass {type(real).__name__}")
         like = Type.of(real)
         placeholder = _C.placeholder(like.dtype, like.shape)
-        self.inputs.append(
-            Input(
-                real, placeholder, self.add(self.blank(like, real.stride()), placeholder, depth=0)
-            )
-        )
-        return self.inputs[-1]
+        alias = self.add(self.blank(like, real.stride()), placeholder, depth=0)
+        given = self._input_of[alias.storage] = Input(real, placeholder, alias)
+        self.inputs.append(given)
+        return given
 
     def alias(self, tensor: torch.Tensor) -> Alias:
-        if id(tensor) in self.deferred:
-            self.deferred[id(tensor)]()
-            del self.deferred[id(tensor)]
-        if id(tensor) not in self._aliases:
+        key = id(tensor)
+        if key in self.deferred:
+            self.deferred[key]()
+            del self.deferred[key]
+        if key not in self._aliases:
             given = self.add_input(tensor)
             self._inputs_in.setdefault(storage_of(tensor), []).append(given)
             self.bind(tensor, given.alias)
             self._check_sharing(storage_of(tensor))
-        return self._aliases[id(tensor)]
+        return self._aliases[key]
 
     def find(self, tensor: torch.Tensor) -> Alias | None:
         """Its alias, if it has one by now."""
@@ -240,11 +238,11 @@ class Memory:
 
     def release(self) -> None:
         """Lets go of the real tensors at once, where a cycle would hold them until a collection."""
-        for held in (self.inputs, self._aliases, self._inputs_in):
+        for held in (self.inputs, self._aliases, self._inputs_in, self._input_of):
             held.clear()
 
     def input_of(self, alias: Alias) -> Input | None:
-        return next((given for given in self.inputs if given.alias.storage is alias.storage), None)
+        return self._input_of.get(alias.storage)
 
     def read(self, tensor: torch.Tensor) -> _C.Tensor:
         alias = self.alias(tensor)
@@ -266,8 +264,13 @@ class Memory:
         alias.value, alias.version, alias.tracked = value, alias.storage.version, None
         alias.detaches = alias.parent is not None
 
+    def trained_inputs(self) -> list[Input]:
+        """Those that require a gradient."""
+        with torch._C.DisableTorchFunction():
+            return [given for given in self.inputs if given.real.requires_grad]
+
     def _all_leaves(self) -> list[_C.Tensor]:
-        return [x.placeholder for x in self.inputs if x.real.requires_grad] + self.leaves
+        return [given.placeholder for given in self.trained_inputs()] + self.leaves
 
     def has_gradient(self, tensor: torch.Tensor) -> bool:
         if tensor.dtype.is_complex:

@@ -4,14 +4,16 @@ It listens below PyTorch's autograd, so it gets ops such as attention whole, and
 ones.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
 from torch._decomp import decomposition_table
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gradatim import _C
 from gradatim._torch.active import active
@@ -26,6 +28,7 @@ from gradatim._torch.gradients.overwrites import Overwrites, Site
 from gradatim._torch.gradients.zeros import ZERO_GRADIENTS, with_zero_gradients
 from gradatim._torch.loops import scan_graph
 from gradatim._torch.memory import Inverse, Memory, distinct
+from gradatim._torch.operands import leaves_in, map_tensors
 from gradatim._torch.process_wide import mode_flags_restored
 from gradatim._torch.python_state.observer import Observer
 from gradatim._torch.refusals import Guard, no_autocast_cache, refuse_custom_function
@@ -34,13 +37,15 @@ from gradatim._torch.rules import RULES, layers, views
 from gradatim._torch.rules.table import Rule, conform
 from gradatim._torch.source_locations import SourceLocations
 from gradatim._torch.speculation import Speculation
-from gradatim._torch.types import Declined, Type, Unsupported, memory_order, storage_of
+from gradatim._torch.types import Declined, Type, Unsupported, memory_order
 
 Result = TypeVar("Result")
 Arguments = tuple[Any, ...]
 Options = dict[str, Any]
 
 aten = torch.ops.aten
+# PyTorch's C++ asks a fake tensor for its device by this op.
+DEVICE_OF = torch.ops.prim.device.default
 # Checks that PyTorch has made by running the op on fake tensors.
 IGNORED = {"_assert_tensor_metadata", "sym_constrain_range_for_size"}
 # In PyTorch only their first result has a gradient, which their decompositions do not say.
@@ -60,11 +65,33 @@ CONTIGUOUS = {
 }
 
 
-def look_up(table: Mapping[str, Result], op: Any) -> Result | None:
+@dataclass(frozen=True)
+class Handlers:
+    """What the tables have for one op."""
+
+    name: str
+    rewrite: Callable[..., Any] | None
+    backward_rewrite: Callable[..., Any] | None
+    rule: Rule | None
+    fake: Callable[..., Any] | None
+
+
+@functools.cache
+def handlers_of(op: Any) -> Handlers:
     name = op.overloadpacket.__name__
     if op.namespace != "aten":
         name = f"{op.namespace}::{name}"
-    return table.get(f"{name}.{op._overloadname}", table.get(name))
+    tables: list[Mapping[str, Any]] = [REWRITES, BACKWARD_OPS, RULES, FAKES]
+    found = (table.get(f"{name}.{op._overloadname}", table.get(name)) for table in tables)
+    return Handlers(str(op), *found)
+
+
+def changes_nothing(op: Any, args: Arguments, kwargs: Options) -> bool:
+    """Whether the op just returns its first operand."""
+    if op is aten.dropout.default:
+        return not (args[1] and args[2])
+    is_cast = op is aten.to.dtype and len(args) == 2 and not kwargs
+    return is_cast and isinstance(args[0], torch.Tensor) and args[0].dtype is args[1]
 
 
 class Recorder(TorchDispatchMode):
@@ -115,6 +142,8 @@ class Recorder(TorchDispatchMode):
         self, op: Any, types: Any, args: Arguments = (), kwargs: Options | None = None
     ) -> Any:
         kwargs = kwargs or {}
+        if op is DEVICE_OF and type(args[0]) is FakeTensor:
+            return args[0].device
         if op.namespace in ("prim", "profiler"):
             return op(*args, **kwargs)
         if self._open:
@@ -133,8 +162,8 @@ class Recorder(TorchDispatchMode):
             raise
 
     def _record_outermost(self, op: Any, args: Arguments, kwargs: Options, place: str) -> Any:
-        site = Site(str(op), place)
         is_plain = isinstance(op, torch._ops.OpOverload)
+        site = Site(handlers_of(op).name if is_plain else str(op), place)
         if self.overwrites.is_saver(site) and torch.is_grad_enabled():
             # The dispatch keys of the op's caller, which `torch.func` and autocast need.
             with torch._C._RestorePythonTLSSnapshot():
@@ -161,13 +190,15 @@ class Recorder(TorchDispatchMode):
             return self._reenter(op, scan_graph, args, kwargs)
         if self.observer and self._complex.concerns(op, args):
             return self._reenter(op, self._complex.record, (op, *args), kwargs)
-        if rewrite := look_up(REWRITES, op) or look_up(BACKWARD_OPS, op):
+        handlers = handlers_of(op)
+        if rewrite := handlers.rewrite or handlers.backward_rewrite:
             result = self._reenter(op, rewrite, args, kwargs)
             if result is not NotImplemented:
                 return result
         if op._schema.is_mutable:
             return self._write(op, args, kwargs)
-        if op is aten.dropout.default and not (args[1] and args[2]):
+        if changes_nothing(op, args, kwargs):
+            self.memory.alias(args[0])
             return args[0]
         if op is aten.as_strided.default:
             return self._as_strided(args, kwargs)
@@ -178,36 +209,39 @@ class Recorder(TorchDispatchMode):
                 _C.ne(self.memory.read(args[0]), 0), args[1] if args[1:] else "an assertion"
             )
 
-        rule = look_up(RULES, op)
-        if rule is None:
+        if handlers.rule is None:
             return self._decompose(op, args, kwargs)
         try:
-            return self._apply(rule, op, args, kwargs)
+            return self._apply(handlers.rule, op, args, kwargs)
         except Declined:
             if not op._can_decompose():
                 raise
         return self._decompose(op, args, kwargs)
 
     def has_rule(self, op: Any) -> bool:
-        return bool(look_up(REWRITES, op) or look_up(RULES, op))
+        return bool(handlers_of(op).rewrite or handlers_of(op).rule)
 
     def _autocasts_inside(self, op: Any) -> list[Any]:
         """A rewrite chooses its own dtypes."""
-        if any(
-            look_up(REWRITES, one) for one in self._open if isinstance(one, torch._ops.OpOverload)
-        ):
-            return []
+        for one in self._open:
+            if isinstance(one, torch._ops.OpOverload) and handlers_of(one).rewrite:
+                return []
         return autocasts_inside([*self._open, op])
 
-    def _fakes(self, tree: Any) -> Any:
-        return tree_map_only(torch.Tensor, lambda x: self.memory.alias(x).fake, tree)
+    def _fakes(self, args: Arguments, kwargs: Options) -> tuple[Arguments, Options]:
+        return map_tensors(lambda x: self.memory.alias(x).fake, args, kwargs)
 
-    def _on_fakes(self, op: Any, args: Arguments, kwargs: Options) -> Any:
+    def _on_fakes(
+        self, op: Any, args: Arguments, kwargs: Options, autocasts: list[Any] | None = None
+    ) -> Any:
         """PyTorch checks the arguments, and gives the results' types and strides."""
-        args, kwargs = self._fakes((args, kwargs))
+        args, kwargs = self._fakes(args, kwargs)
+        kernels, own = self.memory.kernels, handlers_of(op).fake
         try:
-            with self.memory.fake_mode:
-                return (look_up(FAKES, op) or op)(*args, **kwargs)
+            if not (own or autocasts):
+                return kernels.call(op, args, kwargs)
+            with autocasting(autocasts or [], takes_apart=True):
+                return kernels.ask_pytorch(own or op, args, kwargs)
         except DATA_DEPENDENT as error:
             raise Unsupported("shapes that depend on values") from error
 
@@ -234,7 +268,7 @@ class Recorder(TorchDispatchMode):
         name = op.overloadpacket.__name__
         if function is None:
             raise Unsupported(f"a rule for {op}")
-        fake_args, fake_kwargs = self._fakes((args, kwargs))
+        fake_args, fake_kwargs = self._fakes(args, kwargs)
         with autocasting(self._autocasts_inside(op)):
             result = self._reenter(op, function, fake_args, fake_kwargs)
         if name in WITH_STATISTICS:
@@ -246,27 +280,26 @@ class Recorder(TorchDispatchMode):
         )
 
     def _apply(self, rule: Rule, op: Any, args: Arguments, kwargs: Options) -> Any:
-        with autocasting(self._autocasts_inside(op), takes_apart=True):
-            result = self._on_fakes(op, args, kwargs)
+        result = self._on_fakes(op, args, kwargs, self._autocasts_inside(op))
         source = self.memory.alias(args[0]) if args and isinstance(args[0], torch.Tensor) else None
         if source and result is source.fake:
             return args[0]
-        fakes = tree_leaves(result)
-        types = [Type.of(fake) for fake in fakes]
-        if source and storage_of(fakes[0]) == storage_of(source.fake):
+        fakes = leaves_in(result)
+        if source and torch._C._is_alias_of(fakes[0], source.fake):
             self._add_view(rule, result, args, kwargs)
             return result
 
-        values, options = tree_map_only(torch.Tensor, self.memory.read, (args, kwargs))
+        types = [Type.of(fake) for fake in fakes]
+        values, options = map_tensors(self.memory.read, args, kwargs)
         try:
-            outputs = tree_leaves(rule(types[0], *values, **options))
+            outputs = leaves_in(rule(types[0], *values, **options))
         except _C.Error as error:
             if isinstance(error, Unsupported):
                 raise
             raise Declined(f"these arguments ({str(error).splitlines()[0]})") from error
         for fake, like, output in zip(fakes, types, outputs, strict=True):
             value = conform(output, like)
-            if any(value is operand for operand in tree_leaves(values)):
+            if any(value is operand for operand in leaves_in(values)):
                 value = distinct(value)
             if not torch.is_grad_enabled():
                 value = _C.stop_gradient(value)
@@ -282,7 +315,6 @@ class Recorder(TorchDispatchMode):
     def _add_view(self, rule: Rule, fake: torch.Tensor, args: Arguments, kwargs: Options) -> None:
         like, parent = Type.of(fake), self.memory.alias(args[0])
         detaches = rule is views.detach or self._stops_gradient(args[0])
-        whole_type = Type.of(parent.fake)
 
         def view(x: _C.Tensor) -> _C.Tensor:
             y = rule(like, x, *args[1:], **kwargs)
@@ -294,7 +326,7 @@ class Recorder(TorchDispatchMode):
         if undo := views.INVERSES.get(rule):
 
             def inverse(whole: _C.Tensor, part: _C.Tensor) -> _C.Tensor:
-                return undo(whole_type, whole, part, *args[1:])
+                return undo(Type(whole.dtype, whole.shape, like.device), whole, part, *args[1:])
 
         self.memory.add_view(fake, parent, view, inverse, detaches=detaches)
 
@@ -352,24 +384,31 @@ class Recorder(TorchDispatchMode):
         rest = {key: value for key, value in kwargs.items() if key not in outs}
         if not isinstance(targets[0], torch.Tensor):
             raise Unsupported(f"a rule for {op}")
+        if op is aten.detach_.default and self._has_no_history(args[0]):
+            return args[0]
         if torch.Tag.inplace_view in op.tags:
             return self._reshape_in_place(op, plain, args, kwargs)
         if not outs:
             self._on_fakes(op, args, kwargs)
         for target, result in zip(
-            targets, tree_leaves(self._reenter(op, plain, args, rest)), strict=True
+            targets, leaves_in(self._reenter(op, plain, args, rest)), strict=True
         ):
             if outs and target.shape != result.shape:
                 raise Unsupported("a way to resize `out`")
             self.memory.write(target, conform(self.memory.read(result), Type.of(target)))
         return targets[0] if len(targets) == 1 else tuple(targets)
 
+    def _has_no_history(self, x: torch.Tensor) -> bool:
+        """As the tensor that `torch.tensor` has just made, and detaches."""
+        alias = self.memory.alias(x)
+        return not (alias.parent or self.memory.input_of(alias) or self.memory.has_gradient(x))
+
     def _reshape_in_place(
         self, op: Any, plain: Any, args: Arguments, kwargs: Options
     ) -> torch.Tensor:
         """Such as `squeeze_`: the tensor becomes a view of what it was."""
         alias = self.memory.alias(args[0])
-        rules = [look_up(RULES, getattr(plain, overload)) for overload in plain.overloads()]
+        rules = [handlers_of(getattr(plain, overload)).rule for overload in plain.overloads()]
         if not any(rules) or (alias.parent is None and self.memory.input_of(alias)):
             raise Unsupported("a way to change the shape of this tensor in place")
         alias.fake = self._on_fakes(aten.alias.default, args[:1], {})

@@ -21,7 +21,7 @@ from gradatim._torch.reads import SCALAR_READS
 from gradatim._torch.recurrent import RECURRENT
 from gradatim._torch.rules import distributions
 from gradatim._torch.rules.linalg import failure_of
-from gradatim._torch.rules.table import cast
+from gradatim._torch.rules.table import cast, conform
 from gradatim._torch.types import Type, Unsupported, memory_order
 
 
@@ -118,9 +118,12 @@ def lift_fresh(x: Tensor) -> Tensor:
             active.recorder.borrowed.append((x, x.numpy().tobytes()))
             return x
         number = None if x.numel() > 1 else x.item() if x.numel() else 0
-    return (
-        x.clone() if number is None else torch.full(x.shape, number, dtype=x.dtype, device=x.device)
-    )
+    if number is None:
+        return x.clone()
+    assert active.recorder
+    like = Type.of(x)
+    value = conform(cast(number, like.dtype), like)
+    return active.recorder.memory.fresh(value, device=like.device)
 
 
 def flash_attention(

@@ -50,13 +50,14 @@ class Type:
 
     @staticmethod
     def of(tensor: torch.Tensor) -> "Type":
-        if tensor.dtype not in DTYPES:
+        dtype, device = DTYPES.get(tensor.dtype), tensor.device
+        if dtype is None:
             raise Unsupported(f"the dtype {tensor.dtype}")
-        if tensor.device.type not in ("cpu", cuda.DEVICE_TYPE):
-            raise Unsupported(f"the device {tensor.device}")
+        if device != CPU and device.type not in ("cpu", cuda.DEVICE_TYPE):
+            raise Unsupported(f"the device {device}")
         if not has_storage(tensor) or tensor.is_nested or tensor.is_neg():
             raise Unsupported("a sparse, nested, transformed or lazily negated tensor")
-        return Type(DTYPES[tensor.dtype], list(tensor.shape), tensor.device)
+        return Type(dtype, list(tensor.shape), device)
 
     def empty(self) -> torch.Tensor:
         return torch.empty(self.shape, dtype=TORCH_DTYPES[self.dtype], device=self.device)

@@ -115,7 +115,7 @@ class Engine:
     def backward(self, loss: torch.Tensor, scale: _C.Tensor | None) -> None:
         """As `(loss * scale).backward()`, while the Python that it runs can still be followed."""
         value = self._memory.read(loss)
-        xs = [given.placeholder for given in self._memory.inputs if given.real.requires_grad]
+        xs = [given.placeholder for given in self._memory.trained_inputs()]
         xs += self._hooked_leaves
         seed = _C.full(value.shape, 1, value.dtype)
         if scale is not None:
@@ -141,8 +141,10 @@ class Engine:
     def _adopt_hooks(self) -> None:
         """Those that tensors had before the step. Under Dynamo, PyTorch calls them."""
         observer = self._recorder.observer
-        for i, given in enumerate(self._memory.inputs):
-            if observer and (functions := given.real._backward_hooks):
+        with torch._C.DisableTorchFunction():
+            hooks = [(given, given.real._backward_hooks) for given in self._memory.inputs]
+        for i, (given, functions) in enumerate(hooks):
+            if observer and functions:
                 origin = Origin("a hook", f"hooks.{i}", 0)
                 self.hooks[_C.id_of(given.placeholder)] = Hooks(origin, functions)
                 for function in functions.values():

@@ -69,7 +69,7 @@ def refusal(saver: str, place: str) -> SavedIsOverwritten:
     )
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Use:
     site: Site
     # None for a body, which may save any of its operands and results.
@@ -89,7 +89,7 @@ class Use:
 
 def values_of(result: Any, memory: Memory) -> Values | None:
     values = []
-    for alias in map(memory.find, tensors_in(result)):
+    for alias in map(memory.find, [result] if isinstance(result, Tensor) else tensors_in(result)):
         # The loss of a product passes its result by.
         if alias is None or hasattr(alias.value, "factors"):
             return None
