@@ -96,14 +96,13 @@ using Constant = std::variant<std::int64_t, double>;
 // A hash of all of the graph but its constants' values, and those.
 std::pair<std::string, std::vector<Constant>> split_constants(const Graph& graph) {
   std::vector<Constant> values;
-  const ir::Graph rest = passes::lift_constants(*graph.step.graph, [&](const ir::Op& constant) {
+  const Hash rest = passes::hash_without_constants(*graph.step.graph, [&](const ir::Op& constant) {
     const ir::Attributes& attributes = constant.attributes;
     values.push_back(is_floating(attributes.dtype("dtype"))
                          ? Constant(attributes.real("value"))
                          : Constant(attributes.integer("value")));
-    return true;
   });
-  return {structural_hash(rest).hex(), std::move(values)};
+  return {rest.hex(), std::move(values)};
 }
 
 Graph lift_constants(const Graph& graph, const std::vector<bool>& is_lifted) {

@@ -43,4 +43,31 @@ ir::Graph lift_constants(const ir::Graph& graph,
   return out.finish();
 }
 
+Hash hash_without_constants(const ir::Graph& graph,
+                            const std::function<void(const ir::Op&)>& visit) {
+  Hasher hasher;
+  const auto add_type = [&](ir::Value value) {
+    hasher.add(graph.type(value).dtype);
+    hasher.add(graph.type(value).shape);
+  };
+  hasher.add(graph.inputs());
+  std::ranges::for_each(graph.inputs(), add_type);
+  hasher.add(graph.ops().size());
+  for (const ir::Op& op : graph.ops()) {
+    if (op.kind == ir::OpKind::constant) {
+      hasher.add(op.kind);
+      add_type(op.result());
+      visit(op);
+    } else if (can_take_more_operands(op.kind)) {
+      ir::hash_into(hasher,
+                    {.kind = op.kind, .operands = op.operands, .attributes = op.attributes});
+      hasher.add(hash_without_constants(op.body->graph, visit));
+    } else {
+      hash_into(hasher, op);
+    }
+  }
+  hasher.add(graph.outputs());
+  return hasher.finish();
+}
+
 }  // namespace gradatim::passes

@@ -21,4 +21,9 @@ namespace gradatim::passes {
 [[nodiscard]] ir::Graph lift_constants(const ir::Graph& graph,
                                        const std::function<bool(const ir::Op&)>& is_chosen);
 
+// Equal for graphs that differ only in the values of the constants that can be lifted. `visit` sees
+// those, in the same order.
+Hash hash_without_constants(const ir::Graph& graph,
+                            const std::function<void(const ir::Op&)>& visit);
+
 }  // namespace gradatim::passes
