@@ -87,5 +87,6 @@ NB_MODULE(_C, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_programs(module);
   bind_spatial(module);
   bind_following(module);
+  bind_digests(module);
   bind_bundles(module);
 }

@@ -18,6 +18,7 @@ from gradatim._torch.gradients.calls import gradients_followed
 from gradatim._torch.masks.mode import Masks
 from gradatim._torch.modules import Scopes, initialized_if_lazy
 from gradatim._torch.python_state.decoys import call_without_using, report_uses_in
+from gradatim._torch.python_state.follower import Follower
 from gradatim._torch.python_state.holders import Site
 from gradatim._torch.python_state.observer import Observer
 from gradatim._torch.python_state.state import Change, UsedState
@@ -25,6 +26,7 @@ from gradatim._torch.reads import Reads
 from gradatim._torch.recorder import Recorder
 from gradatim._torch.refusals import refuse_builtin
 from gradatim._torch.running import draw_key
+from gradatim._torch.shortcuts import Shortcuts
 from gradatim._torch.trees import Path, Template, Tree, is_container
 from gradatim._torch.types import Type, Unsupported
 
@@ -85,6 +87,8 @@ class Captured:
     # Says why a later call might not go as this one did, though every guard holds.
     unsettled: str | None
     uses_stream: bool
+    # Whether the code changed any Python state, if only by assignments.
+    writes_state: bool
     # Called after each run that succeeds.
     commit: Callable[[], None] = lambda: None
 
@@ -97,9 +101,12 @@ def state_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     }
 
 
-def used_state(model: torch.nn.Module, function: Callable[..., Any]) -> UsedState:
+def used_state(
+    model: torch.nn.Module, function: Callable[..., Any], follower: Follower | None = None
+) -> UsedState:
     """For a capture to fill in. Messages name what the model holds by its path."""
-    return UsedState({"": model, "self" if hasattr(function, "__self__") else "loss_fn": function})
+    name = "self" if hasattr(function, "__self__") else "loss_fn"
+    return UsedState({"": model, name: function}, follower)
 
 
 def name_of(keys: list[str], stem: str) -> str:
@@ -130,6 +137,7 @@ class Builder:
         self.state = state
         self.assignments: dict[_C.Tensor, Assignment] = {}
         self.changes: list[Change] = []
+        self._writes_state = False
         self.argument_writes: Writes | None = None
         # The new tensors in those, and by id the paths of the arguments' values.
         self._passed: Tensors = []
@@ -162,6 +170,7 @@ class Builder:
         run = partial(function, *copies.arguments.args, **copies.arguments.kwargs)
         run = partial(call_without_using, copies.decoys(), self.state.follower, run)
         result = self._observe(run, check_module)
+        self.state.end_run()
         self._take_argument_writes(arguments, copies)
         self._check_borrowed()
         self.recorder.freezer.refuse_early_uses()
@@ -186,7 +195,12 @@ class Builder:
             check_module(module)
             return initialized_if_lazy(code) or scopes.inside(module)
 
-        modes = gradients_followed(self.recorder, Reads(), Masks(self.recorder))
+        masks = Masks(self.recorder)
+        # Beneath these lie the recorder's guard, and the mode that follows gradients.
+        own = Reads(), masks
+        modes = gradients_followed(
+            self.recorder, *own, Shortcuts(len(own) + 2, masks.has_stand_ins)
+        )
         observer = self.recorder.observer = Observer(in_method, refuse_builtin)
         with self.recorder.listening(), modes, observer.feeding(self.state.follower):
             return observer.call(function)
@@ -236,7 +250,9 @@ class Builder:
     def _sort_changes(self) -> None:
         """An assignment of a tensor like the one before becomes a store, and so is repeated."""
         memory = self.recorder.memory
-        changes = [one for one in self.state.changes() if not self.state.accept_if_renewal(one)]
+        changes = self.state.changes()
+        self._writes_state = bool(changes)
+        changes = [one for one in changes if not self.state.accept_if_renewal(one)]
         report_uses_in(new for _, _, new in changes)
         keepers = Counter(memory.alias(fake).storage for _, fake in self._fakes_in(changes))
         stores = {}
@@ -326,6 +342,7 @@ class Builder:
             self.changes,
             self._why_unsettled(),
             self.state.reached.has_stream,
+            self._writes_state,
         )
 
     def _why_unsettled(self) -> str | None:

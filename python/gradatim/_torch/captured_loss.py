@@ -22,9 +22,11 @@ from gradatim._torch.gradients.overwrites import NewSavers, Site
 from gradatim._torch.numbers import settle
 from gradatim._torch.overlap import refuse_overlaps
 from gradatim._torch.paths import Paths
+from gradatim._torch.precedents import Precedents
 from gradatim._torch.programs import Programs
-from gradatim._torch.python_state.guards import Guards
+from gradatim._torch.python_state.observer import collector_paused
 from gradatim._torch.python_state.state import Change, UsedState
+from gradatim._torch.python_state.trails import LeftTrail
 from gradatim._torch.recompilations import StepRecompilations
 from gradatim._torch.recorder import Recorder, record
 from gradatim._torch.replays import Replay, Replays
@@ -142,6 +144,7 @@ class CapturedLoss:
         self._runner = runner
         self._memory_budget = memory_budget
         self._replays = Replays()
+        self._precedents = Precedents(partial(used_state, model, loss_fn))
         self._programs = Programs()
         self._changing = ChangingValues()
         self._recompilations = StepRecompilations(loss_fn)
@@ -180,7 +183,7 @@ class CapturedLoss:
 
         def capture() -> Any:
             while True:
-                with suppress(NewSavers):
+                with suppress(NewSavers, LeftTrail):
                     return self._changing.capture(mode, arguments, attempt)
 
         with suppress(StandInRefused):
@@ -220,9 +223,9 @@ class CapturedLoss:
         self, setting: Any, mode: object, call: Call, paths: Paths, arguments: Arguments
     ) -> Any:
         signature, like = arguments.lasting_signature(), arguments.on_devices(repeat("meta"))
-        state = used_state(self._model, self._loss_fn)
-        with state.undone_on_error():
+        with self._precedents.state_for(arguments) as state:
             captured, leaves, decisions = self._capture(state, arguments, call)
+            guards = self._precedents.guards_for(state, captured)
             gradient_hooks = hooks.GradientHooks(leaves)
             check_leaves(call.arguments, gradient_hooks.covers)
             graph, numbers = self._programs.choose(captured.whole_graph)
@@ -231,8 +234,6 @@ class CapturedLoss:
             types = [slot.like for slot in captured.slots]
             prepare(self._runner, graph, types, len(call.arguments))
             self._recompilations.note_capture(arguments, self._runner, captured.unsettled)
-        parameters = [slot.fetch(Call([])) for slot in captured.slots if slot.kind == "parameter"]
-        guards = None if captured.unsettled else Guards(state, parameters)
         replay = Replay(
             setting,
             signature,
@@ -301,7 +302,9 @@ class CapturedLoss:
 
         start = time.perf_counter()
         hooks.refuse_on_module(self._model)
-        found = record(capture, self._savers)
+        # Most of what a capture makes is garbage by its end, and is cheapest to collect young.
+        with collector_paused:
+            found = record(capture, self._savers)
         self.captures += 1
         self.capture_seconds += time.perf_counter() - start
         return found

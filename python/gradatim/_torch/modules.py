@@ -29,11 +29,12 @@ class Scopes:
         self._paths = {id(module): path for path, module in model.named_modules()}
 
     def inside(self, module: torch.nn.Module) -> AbstractContextManager[None]:
+        key = id(module)
         # One that is being made has no parts yet.
-        if id(module) not in self._paths and "_modules" in vars(module):
+        if key not in self._paths and "_modules" in vars(module):
             for path, part in module.named_modules():
                 self._paths.setdefault(id(part), path)
-        return self._locations.inside(self._paths.get(id(module)) or self._locations.scope)
+        return self._locations.inside(self._paths.get(key) or self._locations.scope)
 
 
 def initialized_if_lazy(code: CodeType) -> AbstractContextManager[None] | None:

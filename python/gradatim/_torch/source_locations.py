@@ -3,8 +3,6 @@
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -38,6 +36,21 @@ def users_line() -> tuple[str, int]:
     return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
 
 
+class Scope:
+    """A context in which ops get that scope."""
+
+    __slots__ = ("_locations", "_outer", "_scope")
+
+    def __init__(self, locations: "SourceLocations", scope: str) -> None:
+        self._locations, self._scope = locations, scope
+
+    def __enter__(self) -> None:
+        self._outer, self._locations.scope = self._locations.scope, self._scope
+
+    def __exit__(self, *exception: object) -> None:
+        self._locations.scope = self._outer
+
+
 class SourceLocations:
     def __init__(self) -> None:
         self.scope = ""
@@ -45,13 +58,8 @@ class SourceLocations:
         self.line: tuple[str, int] | None = None
         self._counts: Counter[Any] | None = Counter()
 
-    @contextmanager
-    def inside(self, scope: str) -> Iterator[None]:
-        outer, self.scope = self.scope, scope
-        try:
-            yield
-        finally:
-            self.scope = outer
+    def inside(self, scope: str) -> "Scope":
+        return Scope(self, scope)
 
     def locate(self, op: Any = None) -> str:
         """Attributes what is recorded next to the current place, and describes that."""

@@ -37,6 +37,9 @@ class Masks(TorchFunctionMode):
         self._stand_ins = StandIns(recorder)
         self._forms = Forms(recorder.memory, self._stand_ins)
 
+    def has_stand_ins(self) -> bool:
+        return bool(self._stand_ins)
+
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, name_of(function)
         with suppress(NoMaskedForm):

@@ -23,6 +23,7 @@ def evaluate(
     code: Instructions,
     variable: Callable[[str, bool], Any],
     attribute: Callable[[Any, str], Any],
+    text_of: Callable[[str | int], str],
 ) -> list[Any] | None:
     """The stack after the instructions, or None if they do more than load values and join strings.
 
@@ -39,7 +40,7 @@ def evaluate(
         elif name == "LOAD_ATTR" and stack:
             stack[-1] = attribute(stack[-1], argument)
         elif is_plain_format(instruction) and stack and type(stack[-1]) in (str, int):
-            stack[-1] = str(stack[-1])
+            stack[-1] = text_of(stack[-1])
         elif name == "BUILD_STRING" or (name == "BINARY_OP" and instruction.argrepr == "+"):
             count = argument if name == "BUILD_STRING" else 2
             if any(type(part) is not str for part in stack[-count:]):

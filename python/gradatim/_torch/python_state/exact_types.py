@@ -8,7 +8,7 @@ import dis
 import functools
 import types
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -61,7 +61,5 @@ def hiding_builtin(scope: dict[str, Any]) -> Iterator[None]:
 
 
 def exact_types_in(frame: types.FrameType) -> AbstractContextManager[None]:
-    if not calls_type(frame.f_code):
-        return nullcontext()
     scope = frame.f_globals
     return HIDING.setdefault(id(scope), Shared(functools.partial(hiding_builtin, scope)))

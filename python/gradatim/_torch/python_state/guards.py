@@ -33,6 +33,7 @@ class Guards:
         self._fingerprints = _C.Fingerprints()
         # The positions of the holders that have changed in some way since they last passed.
         self._doubted: set[int] = set()
+        self.has_replacements = False
         checked = set(map(id, inputs))
         self._inputs = [x for x in reached.tensors if id(x) in checked]
         self._input_signatures = list(map(signature, self._inputs))
@@ -70,6 +71,7 @@ class Guards:
                 return str(change.site)
         for site, _, new in changes:
             self._tensors[self._replaceable[site]] = new
+            self.has_replacements = True
         # A fingerprint is of addresses, so the objects that have them must be kept alive.
         holder.before = holder.read()
         holder.forget_unused()

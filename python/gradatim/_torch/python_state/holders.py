@@ -73,10 +73,12 @@ class Holder:
     def changes(self) -> list[tuple[Any, Any, Any]]:
         """The key, the old value and the new of each used entry that holds another object."""
         before, now = self.before, self.read()
-        keys = before | now if self.is_whole else self.used
-        entries = ((key, before.get(key, Missing), now.get(key, Missing)) for key in keys)
-        changed = [entry for entry in entries if entry[1] is not entry[2]]
-        if self.is_whole and before.keys() == now.keys():
+        changed = [
+            (key, old, new)
+            for key in (before | now if self.is_whole else self.used)
+            if (old := before.get(key, Missing)) is not (new := now.get(key, Missing))
+        ]
+        if self.is_whole and len(now) > 1 and before.keys() == now.keys():
             moved = (old for old, new in zip(before, now, strict=True) if not is_same(old, new))
             changed += [(key, Missing, now[key]) for key in moved]
         return changed
@@ -94,14 +96,19 @@ class Entries(Holder):
     """A dict. The methods of a subclass are passed over, since they are code that is observed."""
 
     def __init__(self, owner: Any) -> None:
-        self.kind: Any = OrderedDict if is_a(owner, OrderedDict) else dict
+        self.kind: Any = OrderedDict if issubclass(type(owner), OrderedDict) else dict
         self.holds_attributes = False
         super().__init__(owner)
 
     def read(self) -> Contents:
-        return dict(self.kind.items(self.owner))
+        owner = self.owner
+        return owner.copy() if type(owner) is dict else dict(self.kind.items(owner))
 
     def get(self, key: Any) -> Any:
+        return dict.get(self.owner, key, Missing)
+
+    def use(self, key: Any) -> Any:
+        self.used.add(key)
         return dict.get(self.owner, key, Missing)
 
     def write(self, key: Any, value: Any) -> None:
@@ -116,7 +123,9 @@ class Entries(Holder):
         return f"{self.name}[{key!r}]" if type(key) in IMMUTABLE else self.name
 
     def use_all(self) -> list[Any]:
-        return [*super().use_all(), *self.read()]
+        self.is_whole = True
+        contents = self.read()
+        return [*contents.values(), *contents]
 
     def restore(self) -> None:
         if self.is_whole:
@@ -204,8 +213,10 @@ class Fields(Attributes):
     def read(self) -> Contents:
         contents = {}
         for name, descriptor in self.descriptors.items():
-            with contextlib.suppress(AttributeError):
+            try:
                 contents[name] = self._read_field(name, descriptor)
+            except AttributeError:
+                continue
         return contents
 
     def _read_field(self, name: str, descriptor: Any) -> Any:
@@ -215,7 +226,10 @@ class Fields(Attributes):
         return descriptor.__get__(self.owner)
 
     def use(self, key: Any) -> Any:
-        return super().use(key) if key in self.descriptors else Missing
+        if key not in self.descriptors:
+            return Missing
+        self.used.add(key)
+        return self.get(key)
 
     def write(self, key: Any, value: Any) -> None:
         if value is Missing:

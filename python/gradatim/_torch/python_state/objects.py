@@ -14,7 +14,7 @@ import threading
 import types
 import weakref
 from collections import OrderedDict, deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -69,7 +69,6 @@ def fields_of(kind: type) -> dict[str, Any]:
     }
 
 
-@functools.lru_cache(1024)
 def native_fields_of(kind: type) -> dict[str, Any]:
     """The descriptors of attributes that an extension computes, and that no holder covers."""
     if issubclass(kind, torch.Tensor):
@@ -97,6 +96,23 @@ def instance_dict(value: Any) -> dict[str, Any] | None:
     return attributes if is_a(attributes, dict) else None
 
 
+class Traits(NamedTuple):
+    """What all the instances of a class have in common."""
+
+    contents: type[Holder] | None
+    fields: dict[str, Any]
+    native_fields: dict[str, Any]
+    # Whether they surely have no parts, and no state that cannot be compared.
+    is_simple: bool
+
+
+@functools.lru_cache(1024)
+def traits_of(kind: type) -> Traits:
+    contents = next((holder for kinds, holder in HOLDERS if issubclass(kind, kinds)), None)
+    is_simple = kind in (dict, OrderedDict, list, types.CellType, torch.nn.Parameter)
+    return Traits(contents, fields_of(kind), native_fields_of(kind), is_simple)
+
+
 def why_opaque(value: Any) -> str | None:
     """Says what the value is, if it has state that cannot be compared."""
     if is_a(value, ARRAYS):
@@ -119,14 +135,10 @@ def is_stream(value: Any) -> bool:
     return is_iterator(value) or is_a(value, (queue.SimpleQueue, random.SystemRandom))
 
 
-def contents_of(value: Any) -> Holder | None:
-    kinds = (holder for kind, holder in HOLDERS if is_a(value, kind))
-    holder = next(kinds, None)
-    return holder(value) if holder else None
-
-
 def parts_of(value: Any) -> list[Any]:
     """What using the value may use too, and stays the same."""
+    if is_a(value, types.FunctionType):
+        return list(value.__closure__ or ())
     if is_a(value, (tuple, frozenset)):
         return list((tuple if is_a(value, tuple) else frozenset).__iter__(value))
     if is_a(value, weakref.ProxyTypes):
@@ -144,8 +156,6 @@ def parts_of(value: Any) -> list[Any]:
         return [value.bit_generator]
     if is_a(value, type):
         return list(value.__bases__)
-    if is_a(value, types.FunctionType):
-        return list(value.__closure__ or ())
     # NumPy's `seed` is a plain function, which leads to no generator.
     if value is np.random or value is np.random.seed:
         return [np.random.mtrand._rand]

@@ -8,7 +8,7 @@ import sysconfig
 import typing
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import torch
 
 from gradatim._torch.process_wide import Shared
-from gradatim._torch.python_state.exact_types import exact_types_in
+from gradatim._torch.python_state.exact_types import calls_type, exact_types_in
 from gradatim._torch.python_state.follower import MODULE_ATTRIBUTE_METHODS, TORCH, Follower
 from gradatim._torch.python_state.values import is_a
 from gradatim._torch.types import Unsupported
@@ -74,11 +74,32 @@ def role_of(frame: FrameType) -> Role:
     return role_of_file(frame.f_globals.get("__file__", file) if file == "<string>" else file)
 
 
+class Routine:
+    """What the observer does for each run of one function."""
+
+    __slots__ = ("code", "first", "hides_type", "mutes", "role")
+
+    def __init__(self, frame: FrameType) -> None:
+        code = self.code = frame.f_code
+        self.role = role_of(frame)
+        # The parameter that may be a module.
+        self.first = code.co_varnames[0] if code.co_argcount else None
+        self.mutes = id(code) in MODULE_ATTRIBUTE_METHODS
+        # PyTorch's own code tells fake tensors from real ones on purpose.
+        is_users = self.role is Role.USER and not code.co_filename.startswith(TORCH)
+        self.hides_type = is_users and calls_type(code)
+
+
 def caller_of(frame: FrameType) -> FrameType | None:
     caller = frame.f_back
     while caller and caller.f_code.co_filename in BOOKKEEPING:
         caller = caller.f_back
     return caller
+
+
+def entered(context: AbstractContextManager[Any]) -> AbstractContextManager[Any]:
+    context.__enter__()
+    return context
 
 
 @Shared
@@ -108,7 +129,10 @@ class Observer:
         self._in_method = in_method
         self._check = check
         self._followers: list[Follower] = []
-        self._frames: list[tuple[FrameType, ExitStack]] = []
+        # Each with the contexts that it has entered.
+        self._frames: list[tuple[FrameType, list[AbstractContextManager[Any]]]] = []
+        # By the id of the code.
+        self._routines: dict[int, Routine] = {}
         self._top: FrameType | None = None
         # The frame under which nothing is observed.
         self._muted: FrameType | None = None
@@ -125,12 +149,12 @@ class Observer:
     def use_wholly(self, values: list[Any]) -> None:
         """Counts all their attributes as used, though no observed code names them."""
         for follower in self._followers:
-            follower.reach.use(values, opens=True)
+            follower.use_wholly(values)
 
     def add_root(self, name: str, value: Any) -> None:
         """The code is about to get at this, though no name leads there."""
         for follower in self._followers:
-            follower.reach.add_root(name, value)
+            follower.add_root(name, value)
 
     def watch_flag(self, x: torch.Tensor) -> None:
         """Before its `requires_grad` is set."""
@@ -148,7 +172,7 @@ class Observer:
                 is_hooked = sys.getprofile() is hook
                 sys.setprofile(outer)
                 while self._frames:
-                    self._frames.pop()[1].close()
+                    self._pop()
                 # Python removes a hook that raises, and the code may have caught the error.
                 if not is_hooked:
                     raise self._fault or Unsupported(
@@ -164,11 +188,15 @@ class Observer:
         try:
             if event == "call":
                 if self._muted is None:
-                    role = role_of(frame)
+                    key = id(frame.f_code)
+                    routine = self._routines.get(key)
+                    if routine is None:
+                        routine = self._routines[key] = Routine(frame)
+                    role = routine.role
                     if role is Role.USER or (
                         role is Role.LIBRARY and caller_of(frame) is self._top
                     ):
-                        self._enter(frame, role)
+                        self._enter(frame, routine)
                     elif role is Role.ONCE:
                         self._muted = frame
             elif frame is self._top:
@@ -184,27 +212,29 @@ class Observer:
             self._fault = error
             raise
 
-    def _enter(self, frame: FrameType, role: Role) -> None:
-        code, stack = frame.f_code, ExitStack()
-        if code.co_argcount and is_a(
-            first := frame.f_locals.get(code.co_varnames[0]), torch.nn.Module
-        ):
-            stack.enter_context(self._in_method(first, code))
-        self._frames.append((frame, stack))
+    def _enter(self, frame: FrameType, routine: Routine) -> None:
+        contexts: list[AbstractContextManager[Any]] = []
+        if routine.first and is_a(first := frame.f_locals.get(routine.first), torch.nn.Module):
+            contexts.append(entered(self._in_method(first, routine.code)))
+        self._frames.append((frame, contexts))
         self._top = frame
-        if id(code) in MODULE_ATTRIBUTE_METHODS:
+        if routine.mutes:
             self._muted = frame
         with torch._C.DisableTorchFunction():
             for follower in self._followers:
                 follower.enter(frame)
-        # PyTorch's own code tells fake tensors from real ones on purpose.
-        if role is Role.USER and not code.co_filename.startswith(TORCH):
-            stack.enter_context(exact_types_in(frame))
+        if routine.hides_type:
+            contexts.append(entered(exact_types_in(frame)))
 
     def _leave(self, result: Any) -> None:
         with torch._C.DisableTorchFunction():
             for follower in self._followers:
                 follower.leave(result)
-        self._frames.pop()[1].close()
+        self._pop()
         self._muted = None
         self._top = self._frames[-1][0] if self._frames else None
+
+    def _pop(self) -> None:
+        _, contexts = self._frames.pop()
+        while contexts:
+            contexts.pop().__exit__(None, None, None)

@@ -1,5 +1,6 @@
 """Following names from object to object, and noting the state on the way."""
 
+import math
 import threading
 import types
 from collections import Counter, deque
@@ -26,9 +27,12 @@ HOOK_OPTIONS = {
     "_forward_pre_hooks_with_kwargs",
 }
 IMPLICIT_FIELDS = {"__class__", "__dict__"}
+METHODS = (types.MethodType, types.BuiltinMethodType)
 SHARED = (type, types.ModuleType, types.FunctionType)
 # `torch.ops` fills itself on first use. The dispatcher borrows its entries, so none may be undone.
 OPERATOR_TABLES = (type(torch.ops), _OpNamespace, OpOverloadPacket)
+NOT_FOLLOWED = IMMUTABLE | {FakeTensor, types.CodeType, *OPERATOR_TABLES}
+KEYS = IMMUTABLE - {slice}
 # A container this long is walked once for each set of names, and not once for each call.
 LONG = 100
 
@@ -39,24 +43,27 @@ class Node:
     def __init__(self, value: Any) -> None:
         self.value = value
         kind: type = type(value)
-        self.native_fields = objects.native_fields_of(kind)
-        self.parts = objects.parts_of(value)
-        self.opaque = objects.why_opaque(value)
-        self.contents = (
-            None if self.opaque and not objects.is_stream(value) else objects.contents_of(value)
-        )
-        self.dict = objects.instance_dict(value)
+        contents, fields, self.native_fields, is_simple = objects.traits_of(kind)
+        self.dict = objects.instance_dict(value) if kind.__dictoffset__ else None
+        self.parts = [] if is_simple else objects.parts_of(value)
+        self.opaque = None if is_simple else objects.why_opaque(value)
+        is_hidden = self.opaque and not objects.is_stream(value)
+        self.contents = contents(value) if contents and not is_hidden else None
         self.attributes: Holder | None = None
-        if is_a(value, type):
+        if issubclass(kind, type):
             self.attributes = holders.ClassAttributes(value)
-        elif is_a(value, threading.local):
+        elif issubclass(kind, threading.local):
             self.attributes = holders.ThreadLocal(value)
-        elif fields := objects.fields_of(kind):
+        elif fields:
             self.attributes = holders.Fields(value, fields)
         self.native: dict[str, Holder] = {}
         # Whether the code may have used all of it, and not only some attributes or items.
         self.is_used = False
         self.names: set[str] = set()
+        # The holder of `dict`.
+        self.entries: Entries | None = None
+        # The sets of names that it has been walked with, each with the count of stores by then.
+        self.walked: dict[Names, float] = {}
 
 
 @dataclass
@@ -72,51 +79,64 @@ class Reached:
     drawn_only: set[Holder] = field(default_factory=set)
     # By id, how many of the others hold each object.
     references: Counter[int] = field(default_factory=Counter)
+    # The ids of the containers, old or new, whose methods the code called.
+    called: set[int] = field(default_factory=set)
 
 
 def is_followed(value: Any) -> bool:
     kind = type(value)
-    if kind in IMMUTABLE or kind is FakeTensor or value is Missing or kind in OPERATOR_TABLES:
+    if kind in NOT_FOLLOWED or value is Missing:
         return False
-    return not is_a(value, type) or objects.is_mutable_class(value)
+    return not issubclass(kind, type) or objects.is_mutable_class(value)
 
 
 class Reach:
     def __init__(self) -> None:
         # By id. Each node keeps its object alive, so that no id is used twice.
         self._nodes: dict[int, Node] = {}
-        # What `use` has walked: since the code last stored anything, and once and for all.
-        self._walked: set[tuple[int, Names]] = set()
-        self._walked_for_good: set[tuple[int, Names]] = set()
+        # By the classes that an attribute may come from, the holders of those that can change.
+        self._class_holders: dict[tuple[type, ...], list[Holder]] = {}
         # Modules and classes outlast a call, so they count however the code came by them.
         self._lasting: dict[int, tuple[str, Any]] = {}
         # The ids of the code objects that ran.
         self.ran: set[int] = set()
         # Those of the containers whose methods were called.
         self.called: set[int] = set()
+        # Whether a number has chosen what was followed.
+        self.depends_on_numbers = False
         self.stores = 0
 
     def node(self, value: Any) -> Node:
         """The first call takes the object's snapshot."""
-        if node := self._nodes.get(id(value)):
-            return node
-        node = self._nodes[id(value)] = Node(value)
-        if node.dict is not None:
-            self._entries(node.dict).holds_attributes = True
-        if is_a(value, torch.nn.Module) and node.dict:
-            self._add_module(node.dict)
-        if is_a(value, types.ModuleType) and node.dict:
-            self._lasting[id(value)] = node.dict.get("__name__", ""), value
-        elif is_a(value, type):
-            self._lasting[id(value)] = value.__qualname__, value
+        key = id(value)
+        return self._nodes.get(key) or self._add_node(key, value)
+
+    def _add_node(self, key: int, value: Any) -> Node:
+        node, kind = Node(value), type(value)
+        self._nodes[key] = node
+        if kind is types.FunctionType:
+            # Few functions have attributes that the code names.
+            self._add_function(node)
+        elif node.dict is not None:
+            self._attribute_entries(node)
+            if issubclass(kind, torch.nn.Module):
+                self._add_module(node.dict)
+            elif issubclass(kind, types.ModuleType) and node.dict:
+                self._lasting[key] = node.dict.get("__name__", ""), value
+        elif issubclass(kind, type):
+            self._lasting[key] = value.__qualname__, value
             # Python calls these methods, though no code names them.
             for name, method in list(vars(value).items()):
-                if name.startswith("__") and is_a(method, types.FunctionType):
+                if type(method) is types.FunctionType and name.startswith("__"):
                     self.attribute(value, name)
                     self.node(method)
-        elif is_a(value, types.FunctionType):
-            self._add_function(node)
         return node
+
+    def _attribute_entries(self, node: Node) -> Entries:
+        assert node.dict is not None
+        node.entries = self._entries(node.dict)
+        node.entries.holds_attributes = True
+        return node.entries
 
     def _add_module(self, attributes: dict[str, Any]) -> None:
         for name in REGISTRIES:
@@ -150,14 +170,15 @@ class Reach:
         self._lasting[id(scope)] = "", scope
         return entries.use(name)
 
-    def item(self, value: Any, key: Any) -> Any:
+    def item(self, value: Any, key: Any, *, is_variable: bool = False) -> Any:
         """`value[key]`, or Missing if finding that may run code."""
         kind = type(value)
         is_dict = (
             is_a(value, dict) and kind.__getitem__ is dict.__getitem__ and kind.get is dict.get
         )
-        if not is_dict or hasattr(kind, "__missing__") or type(key) not in IMMUTABLE - {slice}:
+        if not is_dict or hasattr(kind, "__missing__") or type(key) not in KEYS:
             return Missing
+        self.depends_on_numbers |= is_variable and type(key) not in (str, type(None))
         found = self._entries(value).use(key)
         return None if found is Missing else found
 
@@ -167,14 +188,19 @@ class Reach:
             return []
         node = self.node(value)
         node.names.add(name)
-        classes = [*value.__mro__[1:]] if is_a(value, type) else []
-        found = [
-            holder.use(name)
-            for kind in reversed([*classes, *type(value).__mro__])
-            if objects.is_mutable_class(kind) and (holder := self.node(kind).attributes)
-        ]
+        classes = type(value).__mro__
+        if issubclass(type(value), type):
+            classes = value.__mro__[1:] + classes
+        found = [holder.use(name) for holder in self._holders_of(classes)]
         found += self._own(node, name)
         return [one for one in found if one is not Missing]
+
+    def _holders_of(self, classes: tuple[type, ...]) -> list[Holder]:
+        found = self._class_holders.get(classes)
+        if found is None:
+            nodes = map(self.node, filter(objects.is_mutable_class, reversed(classes)))
+            found = self._class_holders[classes] = [x.attributes for x in nodes if x.attributes]
+        return found
 
     def _own(self, node: Node, name: str) -> list[Any]:
         found = []
@@ -186,14 +212,14 @@ class Reach:
             found.append(node.attributes.use(name))
         if node.dict is None:
             return found
+        attributes = node.entries or self._attribute_entries(node)
         if name == "__dict__":
             return [*found, node.dict]
-        attributes = self._entries(node.dict)
         if name in HOOK_OPTIONS:
             return found
-        if is_a(node.value, torch.nn.Module) and name not in node.dict:
+        if name not in node.dict and issubclass(type(node.value), torch.nn.Module):
             for registry in map(attributes.use, REGISTRIES):
-                if is_a(registry, dict):
+                if issubclass(type(registry), dict):
                     found.append(self._entries(registry).use(name))
         return [*found, attributes.use(name)]
 
@@ -204,32 +230,31 @@ class Reach:
 
         With `opens` it may take any attribute of the values, or of their elements.
         """
-        pending = [(value, opens) for value in values]
-        opened: set[int] = set()
-        while pending:
-            value, opens = pending.pop()
-            if type(value) is FakeTensor:
-                value, opens = torch.Tensor, False
-            if not is_followed(value):
+        plain, to_open = ([], list(values)) if opens else (list(values), [])
+        opened: set[Node] = set()
+        while plain or to_open:
+            opens = bool(to_open)
+            value = (to_open or plain).pop()
+            kind = type(value)
+            if kind is FakeTensor:
+                value, kind, opens = torch.Tensor, type(torch.Tensor), False
+            elif kind in NOT_FOLLOWED or not is_followed(value):
                 continue
-            key = id(value), names
-            if opens and is_a(value, (type, types.ModuleType)):
-                pending += [(part, False) for part in self._open(value)]
-            opens = opens and not is_a(value, SHARED)
-            if opens and id(value) not in opened:
-                opened.add(id(value))
-            elif key in self._walked or key in self._walked_for_good:
+            node, is_shared = self.node(value), issubclass(kind, SHARED)
+            if opens and is_shared:
+                opens = False
+                plain += () if kind is types.FunctionType else self._open(value)
+            if opens and node not in opened:
+                opened.add(node)
+            elif node.walked.get(names, -1) >= self.stores:
                 continue
-            self._walked.add(key)
-            node = self.node(value)
             node.is_used = True
             inside = self._inside(node)
+            node.walked[names] = math.inf if is_shared or len(inside) > LONG else self.stores
             # As in `partial(getattr, options)`.
-            opens_parts = opens or any(part is getattr for part in node.parts)
-            pending += [(part, opens_parts) for part in inside]
-            if len(inside) > LONG or is_a(value, SHARED):
-                self._walked_for_good.add(key)
-            pending += [(part, False) for part in self._named(node, names, opens)]
+            opens_parts = opens or (node.parts and any(part is getattr for part in node.parts))
+            (to_open if opens_parts else plain).extend(inside)
+            plain += self._named(node, names, opens)
 
     def use_length(self, value: Any) -> None:
         """The code appends to it. A log may be long, so its elements are not followed."""
@@ -240,13 +265,13 @@ class Reach:
     def note_store(self) -> None:
         """Objects may now lead to others than before."""
         self.stores += 1
-        self._walked.clear()
 
     def _inside(self, node: Node) -> list[Any]:
-        if is_a(node.value, types.FunctionType):
+        kind = type(node.value)
+        if kind is types.FunctionType:
             # Its own code says what it does with its variables, if it runs.
             return []
-        if is_a(node.value, (types.MethodType, types.BuiltinMethodType)):
+        if issubclass(kind, METHODS):
             for owner in node.parts:
                 self.attribute(owner, getattr(node.value, "__name__", ""))
         return [*node.parts, *(node.contents.use_all() if node.contents else ())]
@@ -254,8 +279,9 @@ class Reach:
     def _named(self, node: Node, names: Names, opens: bool) -> list[Any]:
         node.names |= names
         found: list[Any] = [type(node.value)]
-        for name in names:
-            found += self._own(node, name)
+        if node.dict is not None or node.attributes or node.native_fields:
+            for name in names:
+                found += self._own(node, name)
         if opens:
             found += [node.dict, *(node.attributes.use_all() if node.attributes else ())]
             for kind in filter(objects.is_mutable_class, type(node.value).__mro__):
@@ -274,7 +300,7 @@ class Reach:
     def finish(self, roots: list[tuple[str, Any]]) -> Reached:
         """Leaves out what the code made for itself, which the roots did not lead to."""
         self._use_variables()
-        reached = Reached()
+        reached = Reached(called=self.called)
         for start in (roots, self._lasting.values()):
             pending = deque(start)
             while pending:
@@ -284,6 +310,9 @@ class Reach:
                     if reached.references[id(value)] == 1:
                         pending += self._add(node, name, reached)
         return reached
+
+    def objects_in(self, reached: Reached) -> list[Any]:
+        return [self._nodes[key].value for key in reached.references]
 
     def _add(self, node: Node, name: str, reached: Reached) -> Iterator[tuple[str, Any]]:
         """Yields what the node leads to."""

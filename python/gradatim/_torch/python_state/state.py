@@ -38,14 +38,17 @@ def is_renewal(old: Any, new: Any) -> bool:
 class UsedState:
     """Its follower must see the run, which can get only at what `roots` and globals lead to."""
 
-    def __init__(self, roots: dict[str, Any]) -> None:
-        self.follower = Follower()
+    def __init__(self, roots: dict[str, Any], follower: Follower | None = None) -> None:
+        self.follower = follower or Follower()
         self._roots = roots
         self.follower.reach.use(roots.values())
 
     def add_roots(self, roots: dict[str, Any]) -> None:
         """Objects that the run is given, and that count only as far as it names them."""
         self._roots |= roots
+
+    def end_run(self) -> None:
+        """Before anything acts on what the run has changed."""
 
     @functools.cached_property
     def reached(self) -> Reached:
@@ -62,6 +65,7 @@ class UsedState:
             for holder in self.reached.holders
             if not holder.is_polled and not isinstance(holder, Cache)
             for key, value in holder.before.items()
+            if issubclass(type(value), (torch.Tensor, tuple))
             for path, tensor in tensors_at(value)
         }
         return {key: site for key, site in sites.items() if self._is_only(site)}
@@ -113,7 +117,7 @@ class UsedState:
         return (
             isinstance(holder, Elements)
             and len(holder.before) != len(holder.read())
-            and id(holder.owner) not in self.follower.reach.called
+            and id(holder.owner) not in self.reached.called
             and not any(type(x) is FakeTensor for x in holder.read().values())
         )
 

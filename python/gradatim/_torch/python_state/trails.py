@@ -1,0 +1,227 @@
+"""Capturing again, as for a new shape, without following every name again.
+
+What a follower finds depends only on the functions that run, on the objects that they have at hand,
+and on the state from before the run. A *trail* is a digest of the first two at each step of a run.
+While the guards of a *precedent* hold, a run that keeps to its trail can use no other state, and so
+shares those guards. A run that leaves the trail is undone, and starts again under a follower.
+"""
+
+import types
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.overrides import TorchFunctionMode
+
+from gradatim import _C
+from gradatim._torch.python_state.follower import Follower
+from gradatim._torch.python_state.guards import Guards
+from gradatim._torch.python_state.holders import Buffer, Holder, RandomState
+from gradatim._torch.python_state.reach import OPERATOR_TABLES, Reached
+from gradatim._torch.python_state.state import Change, UsedState, changes_in
+from gradatim._torch.python_state.values import is_a
+
+# A follower does not look inside these.
+OPAQUE = [FakeTensor, types.GeneratorType, types.FrameType, types.TracebackType, *OPERATOR_TABLES]
+TAKE_NAMES = (getattr, hasattr, setattr, delattr, vars)
+
+
+class LeftTrail(BaseException):
+    """Asks for another capture. It is no `Exception`, so that the user's code lets it pass."""
+
+
+class Mark(NamedTuple):
+    """One step of a run: a call, a return, or a call of a builtin."""
+
+    digest: int | None
+    has_variables: bool
+    # Whether it covers what the run has stored in older objects.
+    has_stores: bool
+
+
+def own_modes() -> list[type]:
+    """PyTorch's Python handles these, and they lead to the whole capture."""
+    return [x for x in TorchFunctionMode.__subclasses__() if x.__module__.startswith("gradatim.")]
+
+
+def uses_in(reached: Reached) -> set[Any]:
+    return {
+        (type(x), id(x.owner), x.is_whole or frozenset(x.used), x in reached.drawn_only)
+        for x in reached.holders
+    }
+
+
+class Precedent:
+    """A capture that has changed no Python state."""
+
+    def __init__(self, state: UsedState, guards: Guards, parameters: list[torch.Tensor]) -> None:
+        self.guards = guards
+        self.reached = state.reached
+        self.sites = state.sites
+        self.trail: list[Mark] = []
+        self._parameters = set(map(id, parameters))
+        # They count by their addresses, which no other object may come to have.
+        objects = state.follower.reach.objects_in(self.reached)
+        self._kept = {id(x): x for x in objects if not is_a(x, torch.Tensor)}
+        self._digests = _C.Digests(list(self.reached.references), OPAQUE + own_modes())
+
+    def holds(self) -> bool:
+        guards = self.guards
+        return not (guards.broken() or guards.have_inputs_changed() or guards.has_replacements)
+
+    def digest(self, value: Any, frame: types.FrameType | None) -> int | None:
+        return self._digests.of(value, frame, self._kept)
+
+    def has_parameters(self, parameters: list[torch.Tensor]) -> bool:
+        """The guards leave their types to the program, which must therefore take them all."""
+        return self._parameters <= set(map(id, parameters))
+
+    def adopt_trail(self, state: UsedState) -> bool:
+        """Takes that of a later run, if these guards cover all that it used."""
+        writer, reached = state.follower, state.reached
+        if not (isinstance(writer, TrailWriter) and writer.is_complete()):
+            return False
+        if reached.references.keys() - self.reached.references.keys():
+            return False
+        if uses_in(reached) - uses_in(self.reached):
+            return False
+        self.trail = writer.trail
+        self.reached.called |= reached.called
+        return True
+
+
+class Stores:
+    """What one run has put in the state that a precedent used."""
+
+    def __init__(self, reached: Reached) -> None:
+        self._holders = [holder for holder in reached.holders if not holder.is_polled]
+        self._owners = [holder.owner for holder in self._holders]
+        self._fingerprints = _C.Fingerprints()
+        self._fingerprints.update(self._owners)
+        self._polled = [holder for holder in reached.holders if holder.is_polled]
+        # Arrays and generators hold no objects, and are slow to read.
+        self._watched = [x for x in self._polled if not isinstance(x, Buffer | RandomState)]
+        # By the position of a holder, the entries in which it differs from the start of the run.
+        self._entries: dict[int, list[Any]] = {}
+
+    def so_far(self) -> Any:
+        for i in self._fingerprints.update(self._owners):
+            self._entries.pop(i, None)
+            if entries := self._holders[i].changes():
+                self._entries[i] = [self._owners[i], entries]
+        return list(self._entries.values()), [holder.changes() for holder in self._watched]
+
+    def holders(self) -> list[Holder]:
+        """Those that may have changed."""
+        self.so_far()
+        return [*map(self._holders.__getitem__, self._entries), *self._polled]
+
+
+class TrailWriter(Follower):
+    def __init__(self, precedent: Precedent) -> None:
+        super().__init__()
+        self.trail: list[Mark] = []
+        self._precedent = precedent
+        self._stores = Stores(precedent.reached)
+        self._marked_at = 0
+        self._has_gaps = False
+
+    def is_complete(self) -> bool:
+        return not (self._has_gaps or self.flags or self.reach.depends_on_numbers)
+
+    def _mark(self, value: Any, frame: types.FrameType | None, *, stores: bool = False) -> None:
+        if self._has_gaps:
+            return
+        stores |= self._marked_at != self.reach.stores
+        self._marked_at = self.reach.stores
+        digest = self._precedent.digest((value, self._stores.so_far()) if stores else value, frame)
+        self._has_gaps = digest is None
+        self.trail.append(Mark(digest, frame is not None, stores))
+
+    def enter(self, frame: types.FrameType) -> None:
+        super().enter(frame)
+        self._mark(None, frame)
+
+    def leave(self, result: Any) -> None:
+        running = self._stack[-1]
+        followed_at = running.followed_at
+        super().leave(result)
+        self._mark([result], running.frame if running.followed_at != followed_at else None)
+
+    def call_builtin(self, builtin: Any) -> None:
+        super().call_builtin(builtin)
+        running, takes_names = self._stack[-1], builtin in TAKE_NAMES
+        self._mark(
+            builtin, running.frame if takes_names else None, stores=takes_names and running.stores
+        )
+
+    def use_wholly(self, values: list[Any]) -> None:
+        super().use_wholly(values)
+        self._mark({"wholly": values}, None)
+
+    def add_root(self, name: str, value: Any) -> None:
+        super().add_root(name, value)
+        self._mark({"root": value}, None)
+
+
+class Retracer(Follower):
+    """It follows nothing, and raises `LeftTrail` before the code can do anything new."""
+
+    def __init__(self, precedent: Precedent) -> None:
+        super().__init__()
+        self.stores = Stores(precedent.reached)
+        self._precedent = precedent
+        self._marks: Iterator[Mark] = iter(precedent.trail)
+        self._frames: list[types.FrameType] = []
+
+    def _check(self, value: Any) -> None:
+        mark = next(self._marks, None)
+        if mark is None:
+            raise LeftTrail
+        digest, has_variables, has_stores = mark
+        frame = self._frames[-1] if has_variables and self._frames else None
+        if has_stores:
+            value = value, self.stores.so_far()
+        if self._precedent.digest(value, frame) != digest:
+            raise LeftTrail
+
+    def enter(self, frame: types.FrameType) -> None:
+        self._frames.append(frame)
+        self._check(None)
+
+    def leave(self, result: Any) -> None:
+        self._check([result])
+        self._frames.pop()
+
+    def call_builtin(self, builtin: Any) -> None:
+        self._check(builtin)
+
+    def use_wholly(self, values: list[Any]) -> None:
+        self._check({"wholly": values})
+
+    def add_root(self, name: str, value: Any) -> None:
+        self._check({"root": value})
+
+    def watch_flag(self, x: torch.Tensor) -> None:
+        raise LeftTrail
+
+
+class RetracedState(UsedState):
+    """That of a run which is to keep to its precedent's trail, and to change nothing."""
+
+    def __init__(self, precedent: Precedent) -> None:
+        self._retracer = Retracer(precedent)
+        super().__init__({}, self._retracer)
+        self.precedent = precedent
+        self.reached, self.sites = precedent.reached, precedent.sites
+        # No guard has looked at these since the precedent ran.
+        for holder in self.reached.drawn_only:
+            holder.before = holder.read()
+
+    def changes(self) -> list[Change]:
+        return [change for x in self._retracer.stores.holders() for change in changes_in(x)]
+
+    def end_run(self) -> None:
+        if self.changes():
+            raise LeftTrail
