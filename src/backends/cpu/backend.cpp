@@ -24,21 +24,17 @@ class CpuBackend final : public backends::Backend {
 
   std::int64_t scratch_bytes(lowering::CommandList& list) const override {
     KernelTable kernels;
-    const Demands demands =
-        Demands::of(make_plan(list, host_target(), spec_.threads, kernels).tasks);
-    return demands.scratch_bytes * std::min(demands.parts, spec_.threads);
+    return make_plan(list, host_target(), spec_.threads, kernels).plan.scratch_bytes();
   }
 
   backends::Loaded load(lowering::CommandList& list) const override {
     KernelTable kernels;
-    Plan plan = make_plan(list, host_target(), spec_.threads, kernels);
+    auto [plan, teamwork] = make_plan(list, host_target(), spec_.threads, kernels);
     LoadedKernels loaded = load_kernels(kernels.sources(), spec_.threads);
     plan.kernels = std::move(loaded.addresses);
     plan.communicator = communicator_;
-    const Teamwork teamwork = plan.teamwork;
-    auto program = std::make_unique<Program>(std::move(plan), spec_.threads);
-    const std::int64_t scratch_bytes = program->scratch_bytes();
-    return {.program = std::move(program),
+    const std::int64_t scratch_bytes = plan.scratch_bytes();
+    return {.program = std::make_unique<Program>(std::move(plan)),
             .scratch_bytes = scratch_bytes,
             .kernels = loaded.distinct,
             .kernels_compiled = loaded.compiled,

@@ -2,10 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "backends/cpu/runtime/exchange_tasks.h"
 #include "backends/cpu/runtime/loop_tasks.h"
 #include "backends/cpu/runtime/observe_tasks.h"
 #include "base/error.h"
+#include "lowering/dependencies.h"
 #include "lowering/describe.h"
 
 namespace gradatim::cpu {
@@ -16,7 +19,7 @@ using lowering::Collective;
 using lowering::CommandList;
 using lowering::Repeat;
 
-std::vector<std::size_t> load_commands(Loader& loader, CommandList& list);
+AssessedPlan load_list(Loader& loader, CommandList& list);
 
 void load(Loader& loader, Command& /*command*/, const Collective& collective) {
   if (collective.kind == Collective::Kind::error_all_reduce) {
@@ -60,33 +63,6 @@ Binding binding_of(Loader& outer, const Command& command, const Repeat& repeat,
   return binding;
 }
 
-void load(Loader& loader, Command& command, const Repeat& repeat) {
-  Loader inner{CommandBuilder(*repeat.body), loader.setting.inside(repeat), loader.target,
-               loader.kernels};
-  load_commands(inner, *repeat.body);
-  Body body{.tasks = std::move(inner.tasks)};
-  for (const Buffer& buffer : repeat.body->buffers)
-    body.buffers.push_back(binding_of(loader, command, repeat, buffer));
-
-  const bool reverse = repeat.order == Repeat::Order::reverse;
-  loader.teamwork.packed_bytes += repeat.rounds * inner.teamwork.packed_bytes;
-  if (repeat.is_native) {
-    if (!body.tasks.empty())
-      fail("internal error: a native loop holds a command that is no kernel");
-    const KernelId kernel = loader.kernels.add(native_loop_source(std::move(inner.inline_calls)));
-    loader.tasks.push_back(make_native_loop_task(kernel, body.buffers, repeat.rounds, reverse));
-  } else if (repeat.order == Repeat::Order::parallel) {
-    loader.tasks.push_back(make_parallel_task(std::move(body), static_cast<int>(repeat.rounds)));
-  } else {
-    loader.tasks.push_back(make_scan_task(std::move(body), repeat.rounds, reverse));
-    if (loader.tasks.back()->parts() == 1) return;
-    loader.teamwork.barriers += repeat.rounds * (inner.teamwork.barriers + 1);
-    if (loader.tasks.back()->parts() < loader.setting.threads) return;
-    loader.teamwork.serial_seconds +=
-        static_cast<double>(repeat.rounds) * inner.teamwork.serial_seconds;
-  }
-}
-
 // On one thread: the longer of its arithmetic and its memory traffic.
 double estimate_seconds(const Command& command) {
   if (const auto* repeat = std::get_if<Repeat>(&command.operation)) {
@@ -95,41 +71,101 @@ double estimate_seconds(const Command& command) {
     return seconds * static_cast<double>(repeat->rounds);
   }
   constexpr passes::Rates kRates;
+  constexpr double kCallSeconds = 50e-9;
   const bool is_loop_nest = std::holds_alternative<lowering::LoopNest>(command.operation);
   const double flops_per_second = is_loop_nest ? kRates.elements : 2 * kRates.multiply_adds;
-  return std::max(static_cast<double>(command.flops) / flops_per_second,
-                  static_cast<double>(bytes_moved(command)) / kRates.bytes);
+  return std::max({static_cast<double>(command.flops) / flops_per_second,
+                   static_cast<double>(bytes_moved(command)) / kRates.bytes, kCallSeconds});
 }
 
-// A command's work is divided among its tasks by their numbers of parts.
-void add_teamwork(Loader& loader, const Command& command, std::size_t first) {
-  const Tasks& tasks = loader.tasks;
-  Teamwork& teamwork = loader.teamwork;
-  const double seconds = estimate_seconds(command);
-  teamwork.seconds += seconds;
-  int parts = 0;
-  int serial_parts = 0;
-  for (std::size_t i = first; i < tasks.size(); ++i) {
-    parts += tasks[i]->parts();
-    if (tasks[i]->parts() < loader.setting.threads) serial_parts += tasks[i]->parts();
-    if (loader.setting.threads > 1 && i > 0 && tasks[i]->parts() + tasks[i - 1]->parts() > 2)
-      ++teamwork.barriers;
-    teamwork.packed_bytes += tasks[i]->packed_bytes();
+// Adds one task, and returns its work.
+Teamwork load_repeat(Loader& loader, const Command& command, const Repeat& repeat) {
+  Loader inner{CommandBuilder(*repeat.body), loader.setting.inside(repeat), loader.target,
+               loader.kernels};
+  auto [plan, round] = load_list(inner, *repeat.body);
+  Body body{.schedule = std::move(plan.schedule)};
+  for (const Buffer& buffer : repeat.body->buffers)
+    body.buffers.push_back(binding_of(loader, command, repeat, buffer));
+
+  const bool reverse = repeat.order == Repeat::Order::reverse;
+  if (repeat.is_native) {
+    if (!body.schedule.tasks.empty())
+      fail("internal error: a native loop holds a command that is no kernel");
+    const KernelId kernel = loader.kernels.add(native_loop_source(std::move(inner.inline_calls)));
+    loader.tasks.push_back(make_native_loop_task(kernel, body.buffers, repeat.rounds, reverse));
+    return {.seconds = estimate_seconds(command)};
   }
-  if (parts > 0) teamwork.serial_seconds += seconds * serial_parts / parts;
+  if (repeat.order == Repeat::Order::parallel) {
+    loader.tasks.push_back(make_parallel_task(std::move(body), static_cast<int>(repeat.rounds)));
+  } else {
+    // Each step waits for the one before.
+    if (body.schedule.threads > 1) ++round.barriers;
+    loader.tasks.push_back(make_scan_task(std::move(body), repeat.rounds, reverse));
+  }
+  Teamwork all_rounds;
+  all_rounds.add(round, repeat.rounds);
+  return all_rounds;
 }
 
-// Returns the number of each command's first task.
-std::vector<std::size_t> load_commands(Loader& loader, CommandList& list) {
-  std::vector<std::size_t> first_tasks;
+// Adds the command's tasks, and the work of each: a share of the command's, by its parts.
+void load_command(Loader& loader, Command& command, std::vector<Teamwork>& work) {
+  std::visit(
+      [&]<class Operation>(const Operation& operation) {
+        if constexpr (std::is_same_v<Operation, Repeat>) {
+          work.push_back(load_repeat(loader, command, operation));
+        } else {
+          load(loader, command, operation);
+        }
+      },
+      command.operation);
+  const std::span tasks = std::span(loader.tasks).subspan(work.size());
+  if (tasks.empty()) return;
+  const auto threads_of = [&](const Task& task) {
+    return std::min(task.parts(), loader.setting.threads);
+  };
+  int total = 0;
+  for (const std::unique_ptr<Task>& task : tasks) total += threads_of(*task);
+  const double seconds = estimate_seconds(command) / std::max(total, 1);
+  for (const std::unique_ptr<Task>& task : tasks)
+    work.push_back({.seconds = seconds * threads_of(*task), .packed_bytes = task->packed_bytes()});
+}
+
+// The tasks of one command follow one another, so the number of its last stands for it.
+void add_predecessors(TaskGraph& graph, const CommandList& list,
+                      std::span<const std::size_t> first_tasks) {
+  lowering::Dependencies dependencies(list);
+  for (std::size_t i = 0; i < list.commands.size(); ++i) {
+    const auto first = static_cast<int>(first_tasks[i]);
+    const auto end = static_cast<int>(first_tasks[i + 1]);
+    for (int task = first; task < end; ++task) {
+      if (task == first) {
+        std::ranges::copy(dependencies.add(list.commands[i], end - 1),
+                          std::back_inserter(graph.predecessors));
+      } else {
+        graph.predecessors.push_back(task - 1);
+      }
+      graph.list_starts.push_back(static_cast<int>(graph.predecessors.size()));
+    }
+  }
+}
+
+// Of the plan, it fills in only the schedule and the commands' first tasks.
+AssessedPlan load_list(Loader& loader, CommandList& list) {
+  Plan plan;
+  TaskGraph graph;
   for (Command& command : list.commands) {
-    const std::size_t first = first_tasks.emplace_back(loader.tasks.size());
-    std::visit([&](const auto& operation) { load(loader, command, operation); }, command.operation);
-    add_teamwork(loader, command, first);
+    const std::size_t first = plan.first_tasks.emplace_back(loader.tasks.size());
+    load_command(loader, command, graph.work);
     if (first < loader.tasks.size() && loader.tasks[first]->parts() > 1)
       command.name += fmt::format(" in {} parts", loader.tasks[first]->parts());
   }
-  return first_tasks;
+  plan.first_tasks.push_back(loader.tasks.size());
+
+  const int threads = count_useful_threads(loader.tasks, graph.work, loader.setting.threads);
+  if (threads > 1) add_predecessors(graph, list, plan.first_tasks);
+  plan.schedule = make_schedule(std::move(loader.tasks), graph, threads);
+  const Teamwork teamwork = assess(plan.schedule, graph.work, loader.setting.threads);
+  return {std::move(plan), teamwork};
 }
 
 }  // namespace
@@ -140,14 +176,12 @@ KernelId KernelTable::add(KernelSource source) {
   return entry->second;
 }
 
-Plan make_plan(CommandList& list, const Target& target, int threads, KernelTable& kernels) {
+AssessedPlan make_plan(CommandList& list, const Target& target, int threads, KernelTable& kernels) {
   Loader loader{CommandBuilder(list), {.threads = threads}, target, kernels};
-  std::vector<std::size_t> first_tasks = load_commands(loader, list);
-  return {.teamwork = loader.teamwork,
-          .tasks = std::move(loader.tasks),
-          .first_tasks = std::move(first_tasks),
-          .buffers = list.buffers,
-          .arena_bytes = list.arena_bytes};
+  AssessedPlan assessed = load_list(loader, list);
+  assessed.plan.buffers = list.buffers;
+  assessed.plan.arena_bytes = list.arena_bytes;
+  return assessed;
 }
 
 }  // namespace gradatim::cpu

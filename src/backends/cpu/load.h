@@ -10,6 +10,7 @@
 #include "backends/cpu/runtime/kernel_task.h"
 #include "backends/cpu/runtime/program.h"
 #include "backends/cpu/runtime/tile_multiplier.h"
+#include "backends/cpu/scheduler.h"
 
 namespace gradatim::cpu {
 
@@ -28,9 +29,14 @@ class KernelTable {
   std::map<Hash, KernelId> ids_;
 };
 
+struct AssessedPlan {
+  Plan plan;
+  Teamwork teamwork;
+};
+
 // All of a plan but the kernels' addresses and the communicator. Compiles nothing.
-Plan make_plan(lowering::CommandList& list, const Target& target, int threads,
-               KernelTable& kernels);
+AssessedPlan make_plan(lowering::CommandList& list, const Target& target, int threads,
+                       KernelTable& kernels);
 
 // What the commands of one list are loaded into.
 struct Loader {
@@ -42,8 +48,6 @@ struct Loader {
   Tasks tasks;
   // In place of tasks, in a native loop.
   std::vector<InlineCall> inline_calls;
-  // Of the tasks so far.
-  Teamwork teamwork;
 };
 
 void legalize_loop_nest(CommandBuilder& out, Command command, const Setting& setting);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/runtime/team.h"
+#include "backends/cpu/runtime/failure.h"
 
 namespace gradatim::cpu {
 namespace {
@@ -23,7 +23,7 @@ class ExchangeTask final : public CollectiveTask {
     exchange.sent = frame.at(sent_);
     exchange.received = frame.at(received_);
     frame.communicator->start(exchange);
-    if (frame.failure->has_happened) ++frame.failure->later_exchanges;
+    if (frame.failure->has_happened()) ++frame.failure->later_exchanges;
   }
 
  private:
@@ -48,13 +48,13 @@ class ErrorAllReduceTask final : public CollectiveTask {
  public:
   void run(const Frame& frame, int /*part*/) const override {
     const Failure& failure = *frame.failure;
-    const std::int64_t age = failure.has_happened ? failure.later_exchanges : -1;
+    const std::int64_t age = failure.has_happened() ? failure.later_exchanges : -1;
     const std::int64_t oldest = std::ranges::max(frame.communicator->gather(age));
     if (oldest < 0) return;
     // The earliest failure may have caused the others, so only that is reported.
     std::optional<Error> error;
     try {
-      if (age == oldest) std::rethrow_exception(failure.exception);
+      if (age == oldest) std::rethrow_exception(failure.exception());
     } catch (const std::exception& earliest) {
       error = distributed::as_error(earliest);
     }

@@ -20,8 +20,8 @@ KernelTask::KernelTask(KernelCall call, int threads)
   if (!call_.reduces && threads > 1 && blocks < kRowsPerThread * threads)
     pieces_per_block_ = std::max<std::int64_t>(1, ceil_div(call_.inner.extent, kVectorGrain));
   pieces_ = blocks * pieces_per_block_;
-  parts_ = count_parts(iterations(call_.batch) * call_.outer.extent * call_.inner.extent, pieces_,
-                       threads);
+  parts_ = count_fine_parts(iterations(call_.batch) * call_.outer.extent * call_.inner.extent,
+                            pieces_, threads);
 }
 
 std::int64_t KernelTask::scratch_bytes() const {

@@ -10,14 +10,14 @@ namespace {
 // Each thread keeps the addresses of the body's buffers at the start of its scratch memory.
 class BodyTask : public Task {
  public:
-  explicit BodyTask(Body body) : body_(std::move(body)), demands_(Demands::of(body_.tasks)) {}
+  explicit BodyTask(Body body)
+      : body_(std::move(body)), demands_(Demands::of(body_.schedule.tasks)) {}
 
   std::int64_t scratch_bytes() const final { return table_bytes() + demands_.scratch_bytes; }
   bool is_collective() const final { return demands_.is_collective; }
 
  protected:
-  const Tasks& tasks() const { return body_.tasks; }
-  int most_parts() const { return demands_.parts; }
+  const Schedule& schedule() const { return body_.schedule; }
 
   Frame enter(const Frame& outer, std::int64_t round) const {
     const std::span table(reinterpret_cast<std::byte**>(outer.scratch), body_.buffers.size());
@@ -28,9 +28,9 @@ class BodyTask : public Task {
     return {table, outer.kernels, outer.scratch + table_bytes(), outer.communicator, outer.failure};
   }
 
-  void run_alone(const Frame& outer, std::int64_t round) const {
+  void run_round(const Frame& outer, std::int64_t round) const {
     const Frame frame = enter(outer, round);
-    for (const std::unique_ptr<Task>& task : body_.tasks) task->run(frame, 0);
+    for (const std::unique_ptr<Task>& task : body_.schedule.tasks) task->run_alone(frame);
   }
 
  private:
@@ -47,17 +47,16 @@ class ScanTask final : public BodyTask {
   ScanTask(Body body, std::int64_t length, bool reverse)
       : BodyTask(std::move(body)), length_(length), reverse_(reverse) {}
 
-  int parts() const override { return most_parts(); }
+  int parts() const override { return schedule().threads; }
+  bool needs_team() const override { return parts() > 1 || is_collective(); }
 
-  // Only if there is one part.
   void run(const Frame& frame, int /*part*/) const override {
-    for (std::int64_t done = 0; done < length_; ++done) run_alone(frame, position(done));
+    for (std::int64_t done = 0; done < length_; ++done) run_round(frame, position(done));
   }
 
   void run_with(Team& team, const Frame& frame) const override {
-    if (parts() == 1 && !is_collective()) return team.share_out(*this, frame);
     for (std::int64_t done = 0; done < length_; ++done)
-      team.run(tasks(), enter(frame, position(done)));
+      team.run(schedule(), enter(frame, position(done)));
   }
 
  private:
@@ -72,7 +71,7 @@ class ParallelTask final : public BodyTask {
   ParallelTask(Body body, int parts) : BodyTask(std::move(body)), parts_(parts) {}
 
   int parts() const override { return parts_; }
-  void run(const Frame& frame, int part) const override { run_alone(frame, part); }
+  void run(const Frame& frame, int part) const override { run_round(frame, part); }
 
  private:
   int parts_;

@@ -1,7 +1,7 @@
 // Tasks that go round a body: the steps of a scan, or the parts of a parallel op.
 #pragma once
 
-#include "backends/cpu/runtime/task.h"
+#include "backends/cpu/runtime/schedule.h"
 
 namespace gradatim::cpu {
 
@@ -15,14 +15,14 @@ struct Binding {
 };
 
 struct Body {
-  Tasks tasks;
+  Schedule schedule;
   std::vector<Binding> buffers;
 };
 
 // Runs the rounds one after another, with all the threads in each.
 std::unique_ptr<Task> make_scan_task(Body body, std::int64_t length, bool reverse);
 
-// Gives each round to one thread. No task of the body has several parts.
+// Gives each round to one thread.
 std::unique_ptr<Task> make_parallel_task(Body body, int parts);
 
 // A whole scan. The arrays have an entry for each of the body's buffers: where it lies in the first

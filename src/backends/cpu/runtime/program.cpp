@@ -2,21 +2,29 @@
 
 #include <omp.h>
 
-#include <algorithm>
-
+#include "backends/cpu/runtime/team.h"
 #include "base/float_mode.h"
-#include "base/os.h"
-#include "base/shape.h"
 #include "base/storage.h"
 #include "base/threads.h"
 
 namespace gradatim::cpu {
+namespace {
 
-Program::Program(Plan plan, int threads) : plan_(std::move(plan)) {
-  const Demands demands = Demands::of(plan_.tasks);
-  threads_ = std::min(demands.parts, threads);
-  scratch_per_thread_ = demands.scratch_bytes;
+void lay_end_to_end(const Plan& plan, std::span<const Timesheet> sheets, Time start,
+                    std::span<Time> times) {
+  const Time end = Time::clock::now();
+  const std::vector<double> shares = Timesheet::shares(plan.schedule, sheets);
+  double earlier = 0;
+  for (std::size_t command = 0, task = 0; command < times.size(); ++command) {
+    for (; task < plan.first_tasks[command]; ++task) earlier += shares[task];
+    times[command] = start + std::chrono::round<Time::duration>((end - start) * earlier);
+  }
 }
+
+}  // namespace
+
+Program::Program(Plan plan)
+    : plan_(std::move(plan)), scratch_per_thread_(plan_.scratch_bytes() / plan_.schedule.threads) {}
 
 void Program::run(std::span<const StoragePtr> inputs, std::span<const StoragePtr> outputs,
                   const Storage& workspace, std::span<Time> times) const {
@@ -36,23 +44,27 @@ void Program::run(std::span<const StoragePtr> inputs, std::span<const StoragePtr
     }
   }
 
-  std::vector<Time> starts(times.empty() ? 0 : plan_.tasks.size());
+  const Schedule& schedule = plan_.schedule;
+  const WaitPolicy policy(schedule.threads);
+  std::vector<Progress> progress(schedule.threads);
+  std::vector<Timesheet> sheets(times.empty() ? 0 : schedule.threads);
+  for (Timesheet& sheet : sheets) sheet.make_room(schedule);
+  const Time start = times.empty() ? Time() : Time::clock::now();
   Failure failure;
-  run_on_team(threads_, [&] {
+  run_on_team(schedule.threads, [&] {
     const DefaultFloatMode float_mode;
     // oneDNN then stays on the thread that calls it. The setting ends with the region.
     omp_set_num_threads(1);
-    std::byte* scratch = arena + plan_.arena_bytes + omp_get_thread_num() * scratch_per_thread_;
-    Team(failure).run(plan_.tasks,
-                      {buffers, plan_.kernels, scratch, plan_.communicator.get(), &failure},
-                      starts.empty() ? nullptr : starts.data());
+    const int thread = omp_get_thread_num();
+    std::byte* scratch = arena + plan_.arena_bytes + thread * scratch_per_thread_;
+    Timesheet* sheet = sheets.empty() ? nullptr : &sheets[thread];
+    if (sheet != nullptr) sheet->start();
+    Team(progress, policy)
+        .run(schedule, {buffers, plan_.kernels, scratch, plan_.communicator.get(), &failure},
+             sheet);
   });
-  if (!times.empty()) {
-    times.back() = Time::clock::now();
-    for (std::size_t i = 0; i < plan_.first_tasks.size(); ++i)
-      times[i] = starts[plan_.first_tasks[i]];
-  }
-  if (failure.exception) std::rethrow_exception(failure.exception);
+  if (!times.empty()) lay_end_to_end(plan_, sheets, start, times);
+  if (failure.has_happened()) std::rethrow_exception(failure.exception());
 }
 
 }  // namespace gradatim::cpu

@@ -8,26 +8,20 @@
 #include <span>
 #include <vector>
 
-#include "backends/cpu/runtime/team.h"
+#include "backends/backend.h"
+#include "backends/cpu/runtime/schedule.h"
 #include "distributed/communicator.h"
 
 namespace gradatim::cpu {
 
-// How well one run of some tasks keeps its threads busy. docs/threads.md defines the terms.
-struct Teamwork {
-  std::int64_t barriers = 0;
-  // Estimated, for one thread.
-  double seconds = 0;
-  double serial_seconds = 0;
-  std::int64_t packed_bytes = 0;
-
-  double serial_share() const { return seconds > 0 ? serial_seconds / seconds : 0; }
-};
-
 struct Plan {
-  Teamwork teamwork;
-  Tasks tasks;
-  // The number of the first task of each command.
+  // For all threads together.
+  std::int64_t scratch_bytes() const {
+    return Demands::of(schedule.tasks).scratch_bytes * schedule.threads;
+  }
+
+  Schedule schedule;
+  // The number of the first task of each command, and then the number of tasks.
   std::vector<std::size_t> first_tasks;
   std::vector<lowering::Buffer> buffers;
   std::vector<void*> kernels;
@@ -38,20 +32,16 @@ struct Plan {
 
 class Program final : public backends::Program {
  public:
-  Program(Plan plan, int threads);
-
-  // For all threads together.
-  std::int64_t scratch_bytes() const { return scratch_per_thread_ * threads_; }
+  explicit Program(Plan plan);
 
   // Safe to call inside an OpenMP region: the results do not depend on how many threads OpenMP
-  // grants.
+  // grants. Commands overlap, so `times` lays their shares of the run end to end.
   void run(std::span<const StoragePtr> inputs, std::span<const StoragePtr> outputs,
-           const Storage& workspace, std::span<Time> times) const override;
+           const Storage& workspace, std::span<backends::Time> times) const override;
 
  private:
   Plan plan_;
-  std::int64_t scratch_per_thread_ = 0;
-  int threads_ = 1;
+  std::int64_t scratch_per_thread_;
 };
 
 }  // namespace gradatim::cpu

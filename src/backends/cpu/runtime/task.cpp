@@ -2,13 +2,10 @@
 
 #include <algorithm>
 
-#include "backends/cpu/runtime/team.h"
 #include "base/shape.h"
 #include "base/storage.h"
 
 namespace gradatim::cpu {
-
-void Task::run_with(Team& team, const Frame& frame) const { team.share_out(*this, frame); }
 
 Demands Demands::of(const Tasks& tasks) {
   Demands most;
@@ -27,10 +24,18 @@ Range share(std::int64_t count, int parts, int part, std::int64_t grain) {
 }
 
 int count_parts(std::int64_t elements, std::int64_t units, int threads) {
-  // A few microseconds of work: several times the cost of a barrier.
+  // A few microseconds of work: several times the cost of waiting for it.
   constexpr std::int64_t kElementsPerPart = 8192;
   return static_cast<int>(
       std::clamp<std::int64_t>(std::min(elements / kElementsPerPart, units), 1, threads));
+}
+
+int count_fine_parts(std::int64_t elements, std::int64_t units, int threads) {
+  constexpr std::int64_t kElementsPerFinePart = 16384;
+  constexpr std::int64_t kMostPerThread = 8;
+  const std::int64_t each = std::min(elements / kElementsPerFinePart, units) / threads;
+  if (threads == 1 || each <= 1) return count_parts(elements, units, threads);
+  return threads * static_cast<int>(std::min(each, kMostPerThread));
 }
 
 }  // namespace gradatim::cpu

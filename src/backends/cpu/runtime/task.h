@@ -20,7 +20,7 @@ using lowering::Loops;
 // A kernel's number within its program.
 using KernelId = int;
 
-struct Failure;
+class Failure;
 
 // What one thread knows during one run.
 struct Frame {
@@ -48,7 +48,8 @@ struct Frame {
 class Team;
 
 // Work that was cut into parts when it was planned. Parts write disjoint memory, so the result is
-// the same whichever threads run them.
+// the same whichever threads run them, and in whatever order. A task may run beside those of other
+// commands, so it touches only its command's views and scratch, and the scratch of its thread.
 class Task {
  public:
   Task() = default;
@@ -64,8 +65,13 @@ class Task {
   // Whether other ranks wait for it.
   virtual bool is_collective() const { return false; }
   virtual void run(const Frame& frame, int part) const = 0;
-  // Every thread of the team calls this. Unless it is overridden, they share out the parts.
-  virtual void run_with(Team& team, const Frame& frame) const;
+  // If it needs the team, every thread calls `run_with` instead, and `parts` says how many help.
+  virtual bool needs_team() const { return false; }
+  virtual void run_with(Team& /*team*/, const Frame& /*frame*/) const {}
+
+  void run_alone(const Frame& frame) const {
+    for (int part = 0, count = parts(); part < count; ++part) run(frame, part);
+  }
 };
 
 using Tasks = std::vector<std::unique_ptr<Task>>;
@@ -89,8 +95,12 @@ struct Range {
 // One of `parts` near-equal shares of 0, ..., count - 1, which starts at a multiple of `grain`.
 Range share(std::int64_t count, int parts, int part, std::int64_t grain = 1);
 
-// How many parts are worth a barrier, for work that has `units` indivisible pieces and
-// costs as much as copying `elements`.
+// How many threads are worth a part each, for work that has `units` indivisible pieces and costs as
+// much as copying `elements`.
 int count_parts(std::int64_t elements, std::int64_t units, int threads);
+
+// The same for work that costs nothing to cut. If it is large, each thread gets several parts, so
+// that one that is late can leave some to the others.
+int count_fine_parts(std::int64_t elements, std::int64_t units, int threads);
 
 }  // namespace gradatim::cpu

@@ -1,41 +1,50 @@
-// The threads of a run, and how they keep in step.
+// The threads of a run, and how they keep in step with no barrier.
+//
+// Every thread goes through the jobs of a schedule in order. A job offers each thread the same
+// parts in every run, so data stays in the cache that it was left in. Before a thread runs its own
+// parts, the jobs that this one comes `after` must have ended. It first runs any of their parts
+// that are still unclaimed, whoever they were offered to, and only then waits for those that are
+// running. So a thread that is slow or has no processor holds up no more than the part in its
+// hands.
 #pragma once
 
-#include <atomic>
-#include <chrono>
-#include <exception>
-
-#include "backends/backend.h"
-#include "backends/cpu/runtime/task.h"
+#include "backends/cpu/runtime/failure.h"
+#include "backends/cpu/runtime/schedule.h"
+#include "backends/cpu/runtime/timesheet.h"
+#include "backends/cpu/runtime/waiting.h"
 
 namespace gradatim::cpu {
 
-using backends::Time;
+// What one thread shows the others. Processors fetch cache lines in pairs.
+struct alignas(2 * kAlignment) Progress {
+  static constexpr std::int64_t kIdle = std::numeric_limits<std::int64_t>::max();
 
-// The first exception of any thread, which may not leave an OpenMP region by itself.
-struct Failure {
-  std::atomic<bool> has_happened = false;
-  std::exception_ptr exception;
-  // What it has sent to other ranks since then is rubbish.
-  std::int64_t later_exchanges = 0;
+  // Of the parts that it is offered, all before this one have been claimed.
+  std::atomic<Ticket> unclaimed = 0;
+  // The number of the job that it is working on. It is set before a part is claimed.
+  std::atomic<std::int64_t> running = kIdle;
+  WaitingRoom room;
 };
 
 // One thread's place in the OpenMP region. All its threads make the same calls.
 class Team {
  public:
-  explicit Team(Failure& failure);
+  // There is a Progress for each thread that was asked for.
+  Team(std::span<Progress> progress, const WaitPolicy& policy);
 
-  // There is a barrier between tasks, unless the first thread runs both. `times` gets each task's
-  // start.
-  void run(const Tasks& tasks, const Frame& frame, Time* times = nullptr);
-  // Runs this thread's parts, unless something has failed and no other rank waits for them.
-  void share_out(const Task& task, const Frame& frame);
+  // Returns when all the jobs have ended. After a failure, only those that other ranks wait for
+  // are run.
+  void run(const Schedule& schedule, const Frame& frame, Timesheet* timesheet = nullptr);
 
  private:
-  Failure& failure_;
+  class Walk;
+
+  // Of the threads that OpenMP granted.
+  std::span<Progress> progress_;
   int thread_;
-  int size_;
-  int previous_parts_ = 1;
+  std::int64_t spins_;
+  // Jobs are numbered through the whole run, with every round of a loop.
+  std::int64_t next_job_ = 0;
 };
 
 }  // namespace gradatim::cpu
