@@ -47,7 +47,8 @@ void bind_gradients(nb::module_& module);
 void bind_programs(nb::module_& module);
 void bind_spatial(nb::module_& module);
 void bind_following(nb::module_& module);
-void bind_digests(nb::module_& module);
+void bind_trails(nb::module_& module);
+void bind_profile_hook(nb::module_& module);
 void bind_bundles(nb::module_& module);
 
 }  // namespace gradatim::python

@@ -1,13 +1,13 @@
 // What lets a captured step follow its Python cheaply: noticing that an object has changed, and
 // reusing a program for a capture that differs only in its numbers.
 #include "passes/simplify/lift_constants.h"
-#include "python/bindings.h"
+#include "python/trails.h"
 
 namespace gradatim::python {
 namespace {
 
 // A hash that changes when an object comes to hold other objects.
-class Fingerprint {
+class Fingerprint : public Mixer {
  public:
   explicit Fingerprint(PyObject* object) {
     PyTypeObject* const type = Py_TYPE(object);
@@ -25,20 +25,10 @@ class Fingerprint {
       type->tp_traverse(object, visit, this);
   }
 
-  std::uint64_t value() const { return value_; }
-
  private:
   static int visit(PyObject* part, void* self) {
     static_cast<Fingerprint*>(self)->add(part);
     return 0;
-  }
-
-  void add(const void* address) { add(reinterpret_cast<std::uintptr_t>(address)); }
-
-  void add(std::uint64_t word) {
-    constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-    value_ = (value_ ^ word) * kGoldenRatio;
-    value_ ^= value_ >> 32;
   }
 
   void add_items(PyObject* dict) {
@@ -58,8 +48,6 @@ class Fingerprint {
     }
 #endif
   }
-
-  std::uint64_t value_ = 0;
 };
 
 class Fingerprints {
@@ -82,14 +70,6 @@ class Fingerprints {
  private:
   std::vector<std::uint64_t> values_;
 };
-
-nb::object call_unobserved(const nb::callable& function, const nb::args& arguments) {
-  PyThreadState* const thread = PyThreadState_Get();
-  PyThreadState_EnterTracing(thread);
-  const std::unique_ptr<PyThreadState, void (*)(PyThreadState*)> resume(thread,
-                                                                        PyThreadState_LeaveTracing);
-  return function(*arguments);
-}
 
 using Constant = std::variant<std::int64_t, double>;
 
@@ -117,7 +97,6 @@ void bind_following(nb::module_& module) {
   nb::class_<Fingerprints>(module, "Fingerprints")
       .def(nb::init<>())
       .def("update", &Fingerprints::update);
-  module.def("call_unobserved", call_unobserved);
   module.def("split_constants", split_constants).def("lift_constants", lift_constants);
 }
 

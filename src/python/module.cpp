@@ -87,6 +87,7 @@ NB_MODULE(_C, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_programs(module);
   bind_spatial(module);
   bind_following(module);
-  bind_digests(module);
+  bind_trails(module);
+  bind_profile_hook(module);
   bind_bundles(module);
 }

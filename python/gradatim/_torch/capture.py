@@ -170,7 +170,6 @@ class Builder:
         run = partial(function, *copies.arguments.args, **copies.arguments.kwargs)
         run = partial(call_without_using, copies.decoys(), self.state.follower, run)
         result = self._observe(run, check_module)
-        self.state.end_run()
         self._take_argument_writes(arguments, copies)
         self._check_borrowed()
         self.recorder.freezer.refuse_early_uses()
@@ -202,8 +201,8 @@ class Builder:
             self.recorder, *own, Shortcuts(len(own) + 2, masks.has_stand_ins)
         )
         observer = self.recorder.observer = Observer(in_method, refuse_builtin)
-        with self.recorder.listening(), modes, observer.feeding(self.state.follower):
-            return observer.call(function)
+        with self.recorder.listening(), modes:
+            return self.state.run(observer, function)
 
     def _is_new(self, value: Any) -> bool:
         return id(value) not in self.state.reached.references

@@ -83,8 +83,8 @@ class Evaluation:
         state, writes = used_state(self._model, self._loss_fn), TensorWrites()
         observer = Observer(lambda *_: nullcontext(), lambda _: None)
         try:
-            with writes, observer.feeding(state.follower):
-                _, result = observer.call(forward)
+            with writes:
+                _, result = state.run(observer, forward)
             # It may hold a buffer.
             return tree_map_only(torch.Tensor, torch.Tensor.clone, result)
         finally:

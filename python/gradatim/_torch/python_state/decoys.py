@@ -12,9 +12,10 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
 
+from gradatim._C import Role
 from gradatim._torch.python_state.follower import Follower
 from gradatim._torch.python_state.mentions import start_of, variables_before
-from gradatim._torch.python_state.observer import Role, role_of
+from gradatim._torch.python_state.observer import role_of
 from gradatim._torch.python_state.values import held_in, is_a
 
 Result = TypeVar("Result")
@@ -179,7 +180,7 @@ def on_event(frame: types.FrameType, event: str, argument: Any) -> Any:
     if event == "call":
         # As for the observer, a library counts only while it works for the user's code.
         role, caller = role_of(frame), frame.f_back
-        if not (role is Role.USER or (role is Role.LIBRARY and caller and caller.f_trace)):
+        if not (role is Role.user or (role is Role.library and caller and caller.f_trace)):
             return None
         frame.f_trace_lines = False
     is_refused = event == "exception" and issubclass(argument[0], REFUSALS)

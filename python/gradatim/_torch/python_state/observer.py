@@ -1,6 +1,5 @@
 """Seeing each function that captured code runs, through this thread's profiling hook."""
 
-import enum
 import functools
 import gc
 import sys
@@ -15,10 +14,11 @@ from typing import Any, TypeVar
 
 import torch
 
+from gradatim import _C
+from gradatim._C import Role
 from gradatim._torch.process_wide import Shared
 from gradatim._torch.python_state.exact_types import calls_type, exact_types_in
 from gradatim._torch.python_state.follower import MODULE_ATTRIBUTE_METHODS, TORCH, Follower
-from gradatim._torch.python_state.values import is_a
 from gradatim._torch.types import Unsupported
 
 Result = TypeVar("Result")
@@ -35,66 +35,30 @@ BOOKKEEPING = {
 }
 
 
-class Role(enum.Enum):
-    # It is always observed.
-    USER = enum.auto()
-    # It is observed if its caller is, and so not while it works for the recorder.
-    LIBRARY = enum.auto()
-    # It is not observed, though user code that it calls is.
-    RECORDER = enum.auto()
-    # It is not observed, and what it calls is as if its caller had.
-    TRANSPARENT = enum.auto()
-    # Nothing under it is observed: eager mode too imports and warns only once.
-    ONCE = enum.auto()
-
-
 @functools.cache
 def role_of_file(file: str) -> Role:
     if file.startswith(("<frozen importlib", warnings.__file__)):
-        return Role.ONCE
+        return Role.once
     if file.startswith(PACKAGE):
-        return Role.RECORDER
+        return Role.recorder
     if file in BOOKKEEPING:
-        return Role.TRANSPARENT
+        return Role.transparent
     if file.startswith(TORCH):
-        return Role.USER if file.startswith(TORCH + "nn/modules/") else Role.LIBRARY
+        return Role.user if file.startswith(TORCH + "nn/modules/") else Role.library
     # It patches `typing`, and so runs wherever PyTorch subscripts a type.
     if file.endswith("/typing_extensions.py"):
-        return Role.LIBRARY
+        return Role.library
     is_standard = file.startswith(STANDARD_LIBRARY) and "-packages/" not in file
-    return Role.LIBRARY if is_standard else Role.USER
+    return Role.library if is_standard else Role.user
 
 
 def role_of(frame: FrameType) -> Role:
     file = frame.f_code.co_filename
     # The cache of subscripted types, which PyTorch's calls to `cast` fill.
     if file == typing.__file__ and frame.f_code.co_name == "inner":
-        return Role.ONCE
+        return Role.once
     # A dataclass's methods have no file of their own.
     return role_of_file(frame.f_globals.get("__file__", file) if file == "<string>" else file)
-
-
-class Routine:
-    """What the observer does for each run of one function."""
-
-    __slots__ = ("code", "first", "hides_type", "mutes", "role")
-
-    def __init__(self, frame: FrameType) -> None:
-        code = self.code = frame.f_code
-        self.role = role_of(frame)
-        # The parameter that may be a module.
-        self.first = code.co_varnames[0] if code.co_argcount else None
-        self.mutes = id(code) in MODULE_ATTRIBUTE_METHODS
-        # PyTorch's own code tells fake tensors from real ones on purpose.
-        is_users = self.role is Role.USER and not code.co_filename.startswith(TORCH)
-        self.hides_type = is_users and calls_type(code)
-
-
-def caller_of(frame: FrameType) -> FrameType | None:
-    caller = frame.f_back
-    while caller and caller.f_code.co_filename in BOOKKEEPING:
-        caller = caller.f_back
-    return caller
 
 
 def entered(context: AbstractContextManager[Any]) -> AbstractContextManager[Any]:
@@ -118,7 +82,7 @@ def collector_paused() -> Iterator[None]:
 class Observer:
     """`in_method` is entered around each method of a module, and `check` sees each builtin.
 
-    Either may raise.
+    Either may raise. The hook itself is native, and calls the methods from `describe` on.
     """
 
     def __init__(
@@ -128,54 +92,57 @@ class Observer:
     ) -> None:
         self._in_method = in_method
         self._check = check
-        self._followers: list[Follower] = []
-        # Each with the contexts that it has entered.
-        self._frames: list[tuple[FrameType, list[AbstractContextManager[Any]]]] = []
-        # By the id of the code.
-        self._routines: dict[int, Routine] = {}
-        self._top: FrameType | None = None
-        # The frame under which nothing is observed.
-        self._muted: FrameType | None = None
-        self._fault: BaseException | None = None
+        self.followers: list[Follower] = []
+        self.retracer: _C.Retracer | None = None
+        # For each running function, the contexts that it has entered.
+        self._contexts: list[list[AbstractContextManager[Any]]] = []
 
     @contextmanager
     def feeding(self, follower: Follower) -> Iterator[None]:
-        self._followers.append(follower)
+        self.followers.append(follower)
         try:
             yield
         finally:
-            self._followers.pop()
+            self.followers.pop()
 
     def use_wholly(self, values: list[Any]) -> None:
         """Counts all their attributes as used, though no observed code names them."""
-        for follower in self._followers:
+        self._retrace(_C.Event.whole, values)
+        for follower in self.followers:
             follower.use_wholly(values)
 
     def add_root(self, name: str, value: Any) -> None:
         """The code is about to get at this, though no name leads there."""
-        for follower in self._followers:
+        self._retrace(_C.Event.root, value)
+        for follower in self.followers:
             follower.add_root(name, value)
 
     def watch_flag(self, x: torch.Tensor) -> None:
         """Before its `requires_grad` is set."""
-        for follower in self._followers:
+        self._retrace(_C.Event.flag, x)
+        for follower in self.followers:
             follower.watch_flag(x)
 
+    def _retrace(self, event: _C.Event, value: Any) -> None:
+        if self.retracer:
+            self.retracer.check(event, value, None)
+
     def call(self, function: Callable[[], Result]) -> Result:
-        hook, outer = self._on_event, sys.getprofile()
+        hook, outer = _C.ProfileHook(self, torch.nn.Module), sys.getprofile()
 
         def observed() -> Result:
-            sys.setprofile(hook)
+            hook.install()
             try:
                 return function()
             finally:
                 is_hooked = sys.getprofile() is hook
                 sys.setprofile(outer)
-                while self._frames:
-                    self._pop()
-                # Python removes a hook that raises, and the code may have caught the error.
+                hook.close()
+                while self._contexts:
+                    self._exit_contexts()
+                # A hook that raises is removed, and the code may have caught the error.
                 if not is_hooked:
-                    raise self._fault or Unsupported(
+                    raise hook.take_fault() or Unsupported(
                         "Gradatim cannot compile a call to sys.setprofile; make it between steps"
                     )
 
@@ -184,57 +151,35 @@ class Observer:
             result: Result = sys.call_tracing(observed, ())
         return result
 
-    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
-        try:
-            if event == "call":
-                if self._muted is None:
-                    key = id(frame.f_code)
-                    routine = self._routines.get(key)
-                    if routine is None:
-                        routine = self._routines[key] = Routine(frame)
-                    role = routine.role
-                    if role is Role.USER or (
-                        role is Role.LIBRARY and caller_of(frame) is self._top
-                    ):
-                        self._enter(frame, routine)
-                    elif role is Role.ONCE:
-                        self._muted = frame
-            elif frame is self._top:
-                if event == "return":
-                    self._leave(argument)
-                elif event == "c_call":
-                    self._check(argument)
-                    for follower in self._followers:
-                        follower.call_builtin(argument)
-            elif frame is self._muted and event == "return":
-                self._muted = None
-        except BaseException as error:
-            self._fault = error
-            raise
+    @staticmethod
+    def describe(frame: FrameType) -> _C.Routine:
+        code, role = frame.f_code, role_of(frame)
+        # PyTorch's own code tells fake tensors from real ones on purpose.
+        is_users = role is Role.user and not code.co_filename.startswith(TORCH)
+        first = code.co_varnames[0] if code.co_argcount else None
+        mutes = id(code) in MODULE_ATTRIBUTE_METHODS
+        return _C.Routine(role, first, mutes, is_reported=is_users and calls_type(code))
 
-    def _enter(self, frame: FrameType, routine: Routine) -> None:
-        contexts: list[AbstractContextManager[Any]] = []
-        if routine.first and is_a(first := frame.f_locals.get(routine.first), torch.nn.Module):
-            contexts.append(entered(self._in_method(first, routine.code)))
-        self._frames.append((frame, contexts))
-        self._top = frame
-        if routine.mutes:
-            self._muted = frame
-        with torch._C.DisableTorchFunction():
-            for follower in self._followers:
+    def enter(self, frame: FrameType, module: torch.nn.Module | None, hides_type: bool) -> None:
+        contexts = [] if module is None else [entered(self._in_method(module, frame.f_code))]
+        self._contexts.append(contexts)
+        for follower in self.followers:
+            with torch._C.DisableTorchFunction():
                 follower.enter(frame)
-        if routine.hides_type:
+        if hides_type:
             contexts.append(entered(exact_types_in(frame)))
 
-    def _leave(self, result: Any) -> None:
-        with torch._C.DisableTorchFunction():
-            for follower in self._followers:
+    def leave(self, result: Any) -> None:
+        for follower in self.followers:
+            with torch._C.DisableTorchFunction():
                 follower.leave(result)
-        self._pop()
-        self._muted = None
-        self._top = self._frames[-1][0] if self._frames else None
+        self._exit_contexts()
 
-    def _pop(self) -> None:
-        _, contexts = self._frames.pop()
-        while contexts:
-            contexts.pop().__exit__(None, None, None)
+    def call_builtin(self, builtin: Any) -> None:
+        self._check(builtin)
+        for follower in self.followers:
+            follower.call_builtin(builtin)
+
+    def _exit_contexts(self) -> None:
+        for context in reversed(self._contexts.pop()):
+            context.__exit__(None, None, None)

@@ -1,7 +1,7 @@
 """The state that one run of a function used, and what it changed."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from gradatim._torch.python_state.follower import Follower
 from gradatim._torch.python_state.holders import Buffer, Cache, Elements, Holder, Site
+from gradatim._torch.python_state.observer import Observer, Result
 from gradatim._torch.python_state.reach import Reached
 from gradatim._torch.python_state.values import IMMUTABLE, differences, is_same, tensors_at
 
@@ -47,8 +48,9 @@ class UsedState:
         """Objects that the run is given, and that count only as far as it names them."""
         self._roots |= roots
 
-    def end_run(self) -> None:
-        """Before anything acts on what the run has changed."""
+    def run(self, observer: Observer, function: Callable[[], Result]) -> Result:
+        with observer.feeding(self.follower):
+            return observer.call(function)
 
     @functools.cached_property
     def reached(self) -> Reached:

@@ -7,17 +7,19 @@ shares those guards. A run that leaves the trail is undone, and starts again und
 """
 
 import types
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 
 from gradatim import _C
+from gradatim._C import Event
 from gradatim._torch.python_state.follower import Follower
 from gradatim._torch.python_state.guards import Guards
 from gradatim._torch.python_state.holders import Buffer, Holder, RandomState
+from gradatim._torch.python_state.observer import Observer, Result
 from gradatim._torch.python_state.reach import OPERATOR_TABLES, Reached
 from gradatim._torch.python_state.state import Change, UsedState, changes_in
 from gradatim._torch.python_state.values import is_a
@@ -29,15 +31,6 @@ TAKE_NAMES = (getattr, hasattr, setattr, delattr, vars)
 
 class LeftTrail(BaseException):
     """Asks for another capture. It is no `Exception`, so that the user's code lets it pass."""
-
-
-class Mark(NamedTuple):
-    """One step of a run: a call, a return, or a call of a builtin."""
-
-    digest: int | None
-    has_variables: bool
-    # Whether it covers what the run has stored in older objects.
-    has_stores: bool
 
 
 def own_modes() -> list[type]:
@@ -59,19 +52,16 @@ class Precedent:
         self.guards = guards
         self.reached = state.reached
         self.sites = state.sites
-        self.trail: list[Mark] = []
+        self.trail: list[_C.Mark] = []
         self._parameters = set(map(id, parameters))
         # They count by their addresses, which no other object may come to have.
         objects = state.follower.reach.objects_in(self.reached)
-        self._kept = {id(x): x for x in objects if not is_a(x, torch.Tensor)}
-        self._digests = _C.Digests(list(self.reached.references), OPAQUE + own_modes())
+        self.kept = {id(x): x for x in objects if not is_a(x, torch.Tensor)}
+        self.digests = _C.Digests(list(self.reached.references), OPAQUE + own_modes())
 
     def holds(self) -> bool:
         guards = self.guards
         return not (guards.broken() or guards.have_inputs_changed() or guards.has_replacements)
-
-    def digest(self, value: Any, frame: types.FrameType | None) -> int | None:
-        return self._digests.of(value, frame, self._kept)
 
     def has_parameters(self, parameters: list[torch.Tensor]) -> bool:
         """The guards leave their types to the program, which must therefore take them all."""
@@ -110,7 +100,8 @@ class Stores:
             self._entries.pop(i, None)
             if entries := self._holders[i].changes():
                 self._entries[i] = [self._owners[i], entries]
-        return list(self._entries.values()), [holder.changes() for holder in self._watched]
+        with torch._C.DisableTorchFunction():
+            return list(self._entries.values()), [holder.changes() for holder in self._watched]
 
     def holders(self) -> list[Holder]:
         """Those that may have changed."""
@@ -121,7 +112,7 @@ class Stores:
 class TrailWriter(Follower):
     def __init__(self, precedent: Precedent) -> None:
         super().__init__()
-        self.trail: list[Mark] = []
+        self.trail: list[_C.Mark] = []
         self._precedent = precedent
         self._stores = Stores(precedent.reached)
         self._marked_at = 0
@@ -130,80 +121,53 @@ class TrailWriter(Follower):
     def is_complete(self) -> bool:
         return not (self._has_gaps or self.flags or self.reach.depends_on_numbers)
 
-    def _mark(self, value: Any, frame: types.FrameType | None, *, stores: bool = False) -> None:
+    def _mark(
+        self, event: Event, value: Any, frame: types.FrameType | None, *, stores: bool = False
+    ) -> None:
         if self._has_gaps:
             return
         stores |= self._marked_at != self.reach.stores
         self._marked_at = self.reach.stores
-        digest = self._precedent.digest((value, self._stores.so_far()) if stores else value, frame)
-        self._has_gaps = digest is None
-        self.trail.append(Mark(digest, frame is not None, stores))
+        stored, precedent = self._stores.so_far() if stores else None, self._precedent
+        if mark := precedent.digests.mark(event, value, frame, stored, precedent.kept):
+            self.trail.append(mark)
+        else:
+            self._has_gaps = True
 
     def enter(self, frame: types.FrameType) -> None:
         super().enter(frame)
-        self._mark(None, frame)
+        self._mark(Event.call, None, frame)
 
     def leave(self, result: Any) -> None:
         running = self._stack[-1]
         followed_at = running.followed_at
         super().leave(result)
-        self._mark([result], running.frame if running.followed_at != followed_at else None)
+        has_followed = running.followed_at != followed_at
+        self._mark(Event.result, result, running.frame if has_followed else None)
 
     def call_builtin(self, builtin: Any) -> None:
         super().call_builtin(builtin)
         running, takes_names = self._stack[-1], builtin in TAKE_NAMES
-        self._mark(
-            builtin, running.frame if takes_names else None, stores=takes_names and running.stores
-        )
+        frame = running.frame if takes_names else None
+        self._mark(Event.builtin, builtin, frame, stores=takes_names and running.stores)
 
     def use_wholly(self, values: list[Any]) -> None:
         super().use_wholly(values)
-        self._mark({"wholly": values}, None)
+        self._mark(Event.whole, values, None)
 
     def add_root(self, name: str, value: Any) -> None:
         super().add_root(name, value)
-        self._mark({"root": value}, None)
+        self._mark(Event.root, value, None)
 
 
-class Retracer(Follower):
-    """It follows nothing, and raises `LeftTrail` before the code can do anything new."""
+class Retracer(_C.Retracer):
+    """It raises `LeftTrail` before the code can do anything new."""
 
-    def __init__(self, precedent: Precedent) -> None:
-        super().__init__()
-        self.stores = Stores(precedent.reached)
-        self._precedent = precedent
-        self._marks: Iterator[Mark] = iter(precedent.trail)
-        self._frames: list[types.FrameType] = []
+    def __init__(self, precedent: Precedent, stores: Stores) -> None:
+        super().__init__(precedent.digests, precedent.trail)
+        self.stores = stores.so_far
 
-    def _check(self, value: Any) -> None:
-        mark = next(self._marks, None)
-        if mark is None:
-            raise LeftTrail
-        digest, has_variables, has_stores = mark
-        frame = self._frames[-1] if has_variables and self._frames else None
-        if has_stores:
-            value = value, self.stores.so_far()
-        if self._precedent.digest(value, frame) != digest:
-            raise LeftTrail
-
-    def enter(self, frame: types.FrameType) -> None:
-        self._frames.append(frame)
-        self._check(None)
-
-    def leave(self, result: Any) -> None:
-        self._check([result])
-        self._frames.pop()
-
-    def call_builtin(self, builtin: Any) -> None:
-        self._check(builtin)
-
-    def use_wholly(self, values: list[Any]) -> None:
-        self._check({"wholly": values})
-
-    def add_root(self, name: str, value: Any) -> None:
-        self._check({"root": value})
-
-    def watch_flag(self, x: torch.Tensor) -> None:
+    def leave_trail(self) -> NoReturn:
         raise LeftTrail
 
 
@@ -211,8 +175,8 @@ class RetracedState(UsedState):
     """That of a run which is to keep to its precedent's trail, and to change nothing."""
 
     def __init__(self, precedent: Precedent) -> None:
-        self._retracer = Retracer(precedent)
-        super().__init__({}, self._retracer)
+        super().__init__({})
+        self._stores = Stores(precedent.reached)
         self.precedent = precedent
         self.reached, self.sites = precedent.reached, precedent.sites
         # No guard has looked at these since the precedent ran.
@@ -220,8 +184,14 @@ class RetracedState(UsedState):
             holder.before = holder.read()
 
     def changes(self) -> list[Change]:
-        return [change for x in self._retracer.stores.holders() for change in changes_in(x)]
+        return [change for x in self._stores.holders() for change in changes_in(x)]
 
-    def end_run(self) -> None:
+    def run(self, observer: Observer, function: Callable[[], Result]) -> Result:
+        observer.retracer = Retracer(self.precedent, self._stores)
+        try:
+            result = observer.call(function)
+        finally:
+            observer.retracer = None
         if self.changes():
             raise LeftTrail
+        return result
