@@ -9,7 +9,8 @@ import gradatim
 import pytest
 import torch
 from gradatim import _C
-from gradatim._torch.recorder import handlers_of, record
+from gradatim._torch.handlers import handlers_of
+from gradatim._torch.recorder import record
 from torch.nn import functional
 
 CHECKS = Path(__file__).with_name("torch_cuda_checks.py")

@@ -98,10 +98,6 @@ class ComplexParts:
         # The complex tensors from before the step, by their ids. A fake one holds its own parts.
         self._tables: dict[int, tuple[Tensor, Parts]] = {}
 
-    @staticmethod
-    def concerns(op: Any, args: tuple[Any, ...]) -> bool:
-        return op.overloadpacket.__name__ in MAKERS or any(map(is_complex, args))
-
     def record(self, op: Any, /, *args: Any, **kwargs: Any) -> Any:
         name = op.overloadpacket.__name__
         if op._schema.is_mutable or op is torch.ops.aten.view.dtype:

@@ -20,4 +20,10 @@ def map_tensors(
 def leaves_in(value: Any) -> list[Any]:
     if not isinstance(value, (list, tuple)):
         return [value]
-    return [leaf for part in value for leaf in leaves_in(part)]
+    leaves = []
+    for part in value:
+        if isinstance(part, (list, tuple)):
+            leaves += leaves_in(part)
+        else:
+            leaves.append(part)
+    return leaves

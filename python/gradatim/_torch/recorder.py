@@ -4,10 +4,10 @@ It listens below PyTorch's autograd, so it gets ops such as attention whole, and
 ones.
 """
 
-import functools
-from collections.abc import Callable, Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, TypeVar
 
 import torch
@@ -19,21 +19,20 @@ from gradatim import _C
 from gradatim._torch.active import active
 from gradatim._torch.autocast import autocasting, autocasts_inside
 from gradatim._torch.checkpoints import Checkpoints, checkpoint_intercepted
-from gradatim._torch.complex_parts import ComplexParts
-from gradatim._torch.fakes import DATA_DEPENDENT, FAKES
+from gradatim._torch.complex_parts import ComplexParts, is_complex
+from gradatim._torch.fakes import DATA_DEPENDENT
 from gradatim._torch.freezing import Freezer
-from gradatim._torch.gradients.backward_ops import BACKWARD_OPS
 from gradatim._torch.gradients.engine import Engine
 from gradatim._torch.gradients.overwrites import Overwrites, Site
-from gradatim._torch.gradients.zeros import ZERO_GRADIENTS, with_zero_gradients
+from gradatim._torch.gradients.zeros import with_zero_gradients
+from gradatim._torch.handlers import Handlers, handlers_of
 from gradatim._torch.loops import scan_graph
 from gradatim._torch.memory import Inverse, Memory, distinct
 from gradatim._torch.operands import leaves_in, map_tensors
 from gradatim._torch.process_wide import mode_flags_restored
 from gradatim._torch.python_state.observer import Observer
 from gradatim._torch.refusals import Guard, no_autocast_cache, refuse_custom_function
-from gradatim._torch.rewrites import REWRITES
-from gradatim._torch.rules import RULES, layers, views
+from gradatim._torch.rules import layers, views
 from gradatim._torch.rules.table import Rule, conform
 from gradatim._torch.source_locations import SourceLocations
 from gradatim._torch.speculation import Speculation
@@ -46,44 +45,6 @@ Options = dict[str, Any]
 aten = torch.ops.aten
 # PyTorch's C++ asks a fake tensor for its device by this op.
 DEVICE_OF = torch.ops.prim.device.default
-# Checks that PyTorch has made by running the op on fake tensors.
-IGNORED = {"_assert_tensor_metadata", "sym_constrain_range_for_size"}
-# In PyTorch only their first result has a gradient, which their decompositions do not say.
-WITH_STATISTICS = {
-    "native_layer_norm",
-    "_weight_norm_interface",
-    "_fused_rms_norm",
-}
-# PyTorch's kernels give a contiguous result, which code may `view`. Their Python forms do not.
-CONTIGUOUS = {
-    aten.repeat.default,
-    aten.one_hot.default,
-    aten.baddbmm.default,
-    aten.log_sigmoid.default,
-    aten.isin.Tensor_Tensor,
-    aten.nll_loss2d.default,
-}
-
-
-@dataclass(frozen=True)
-class Handlers:
-    """What the tables have for one op."""
-
-    name: str
-    rewrite: Callable[..., Any] | None
-    backward_rewrite: Callable[..., Any] | None
-    rule: Rule | None
-    fake: Callable[..., Any] | None
-
-
-@functools.cache
-def handlers_of(op: Any) -> Handlers:
-    name = op.overloadpacket.__name__
-    if op.namespace != "aten":
-        name = f"{op.namespace}::{name}"
-    tables: list[Mapping[str, Any]] = [REWRITES, BACKWARD_OPS, RULES, FAKES]
-    found = (table.get(f"{name}.{op._overloadname}", table.get(name)) for table in tables)
-    return Handlers(str(op), *found)
 
 
 def changes_nothing(op: Any, args: Arguments, kwargs: Options) -> bool:
@@ -162,49 +123,49 @@ class Recorder(TorchDispatchMode):
             raise
 
     def _record_outermost(self, op: Any, args: Arguments, kwargs: Options, place: str) -> Any:
-        is_plain = isinstance(op, torch._ops.OpOverload)
-        site = Site(handlers_of(op).name if is_plain else str(op), place)
+        handlers = handlers_of(op) if isinstance(op, torch._ops.OpOverload) else None
+        site = Site(handlers.name if handlers else str(op), place)
         if self.overwrites.is_saver(site) and torch.is_grad_enabled():
             # The dispatch keys of the op's caller, which `torch.func` and autocast need.
             with torch._C._RestorePythonTLSSnapshot():
                 result = self._reenter(
                     op, self.overwrites.record_saver, (site, op, args, kwargs), {}
                 )
-        elif is_plain and op.overloadpacket.__name__ in ZERO_GRADIENTS and torch.is_grad_enabled():
+        elif handlers and handlers.has_zero_gradients and torch.is_grad_enabled():
             result = with_zero_gradients(self.memory, args, lambda: self._record(op, args, kwargs))
         else:
             result = self._record(op, args, kwargs)
-        self.overwrites.note(site, op if is_plain else None, (args, kwargs), result)
+        self.overwrites.note(site, op if handlers else None, (args, kwargs), result)
         return result
 
     def _record(self, op: Any, args: Arguments, kwargs: Options) -> Any:
-        result = self._record_values(op, args, kwargs)
-        if op in CONTIGUOUS:
-            return self._reenter(op, torch.Tensor.contiguous, (result,), {})
-        return result
-
-    def _record_values(self, op: Any, args: Arguments, kwargs: Options) -> Any:
         if not isinstance(op, torch._ops.OpOverload):
             if op.name() != "scan":
                 raise Unsupported("this operator")
             return self._reenter(op, scan_graph, args, kwargs)
-        if self.observer and self._complex.concerns(op, args):
-            return self._reenter(op, self._complex.record, (op, *args), kwargs)
         handlers = handlers_of(op)
+        result = self._record_values(op, handlers, args, kwargs)
+        if handlers.gives_contiguous:
+            return self._reenter(op, torch.Tensor.contiguous, (result,), {})
+        return result
+
+    def _record_values(self, op: Any, handlers: Handlers, args: Arguments, kwargs: Options) -> Any:
+        if self.observer and (handlers.makes_complex or any(map(is_complex, args))):
+            return self._reenter(op, self._complex.record, (op, *args), kwargs)
         if rewrite := handlers.rewrite or handlers.backward_rewrite:
             result = self._reenter(op, rewrite, args, kwargs)
             if result is not NotImplemented:
                 return result
-        if op._schema.is_mutable:
+        if handlers.is_mutable:
             return self._write(op, args, kwargs)
         if changes_nothing(op, args, kwargs):
             self.memory.alias(args[0])
             return args[0]
         if op is aten.as_strided.default:
             return self._as_strided(args, kwargs)
-        if op.overloadpacket.__name__ in IGNORED:
+        if handlers.is_ignored:
             return self._on_fakes(op, args, kwargs)
-        if op.overloadpacket is aten._assert_async:
+        if handlers.is_assertion:
             return _C.check(
                 _C.ne(self.memory.read(args[0]), 0), args[1] if args[1:] else "an assertion"
             )
@@ -265,13 +226,12 @@ class Recorder(TorchDispatchMode):
             if op._can_decompose()
             else decomposition_table.get(op, getattr(op, "impl_aten", None))
         )
-        name = op.overloadpacket.__name__
         if function is None:
             raise Unsupported(f"a rule for {op}")
         fake_args, fake_kwargs = self._fakes(args, kwargs)
         with autocasting(self._autocasts_inside(op)):
             result = self._reenter(op, function, fake_args, fake_kwargs)
-        if name in WITH_STATISTICS:
+        if handlers_of(op).has_statistics:
             return result[0], *(self._reenter(op, torch.detach, (x,), {}) for x in result[1:])
         return (
             args[0]
@@ -291,6 +251,7 @@ class Recorder(TorchDispatchMode):
 
         types = [Type.of(fake) for fake in fakes]
         values, options = map_tensors(self.memory.read, args, kwargs)
+        operands = leaves_in(values)
         try:
             outputs = leaves_in(rule(types[0], *values, **options))
         except _C.Error as error:
@@ -299,7 +260,7 @@ class Recorder(TorchDispatchMode):
             raise Declined(f"these arguments ({str(error).splitlines()[0]})") from error
         for fake, like, output in zip(fakes, types, outputs, strict=True):
             value = conform(output, like)
-            if any(value is operand for operand in leaves_in(values)):
+            if any(map(operator.is_, operands, repeat(value))):
                 value = distinct(value)
             if not torch.is_grad_enabled():
                 value = _C.stop_gradient(value)

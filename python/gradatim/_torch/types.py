@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -42,8 +41,7 @@ class Declined(Unsupported):
     """A rule does not cover these arguments, though a decomposition may."""
 
 
-@dataclass(frozen=True)
-class Type:
+class Type(NamedTuple):
     dtype: _C.DType
     shape: list[int]
     device: torch.device = CPU
