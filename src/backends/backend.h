@@ -66,6 +66,8 @@ class Backend {
   virtual const passes::DeviceSpec& spec() const = 0;
   // Whether bf16 products are quicker than f32 ones.
   virtual bool has_native_bf16() const = 0;
+  // Whether commands that share no memory may run at the same time.
+  virtual bool overlaps_commands() const { return false; }
 
   // Rewrites commands into the forms that the device's kernels take, with the copies and the
   // scratch that those need. The other members take such a list, once its memory is planned.

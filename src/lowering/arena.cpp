@@ -15,12 +15,7 @@ int count_commands(std::span<const Lifetime> buffers) {
 
 // What the buffers in use at one time come to, at the most, and the first command at which they do.
 std::pair<std::int64_t, int> most_in_use(std::span<const Lifetime> buffers) {
-  std::vector<std::int64_t> in_use(count_commands(buffers) + 1);
-  for (const auto& [bytes, first, last] : buffers) {
-    in_use[first] += bytes;
-    in_use[last + 1] -= bytes;
-  }
-  std::partial_sum(in_use.begin(), in_use.end(), in_use.begin());
+  const std::vector<std::int64_t> in_use = bytes_in_use(buffers);
   const auto most = std::ranges::max_element(in_use);
   return {*most, static_cast<int>(most - in_use.begin())};
 }
@@ -40,10 +35,19 @@ Arena place_in_order(std::span<const Lifetime> buffers, const std::vector<std::s
 
 }  // namespace
 
+std::vector<std::int64_t> bytes_in_use(std::span<const Lifetime> buffers) {
+  std::vector<std::int64_t> in_use(count_commands(buffers) + 1);
+  for (const auto& [bytes, first, last] : buffers) {
+    in_use[first] += bytes;
+    in_use[last + 1] -= bytes;
+  }
+  std::partial_sum(in_use.begin(), in_use.end(), in_use.begin());
+  return in_use;
+}
+
 // The largest buffers go first. If that leaves gaps, those that reach above the bound go first in
 // the next try, and so on.
-Arena plan_arena(std::span<const Lifetime> buffers) {
-  constexpr int kTries = 12;
+Arena plan_arena(std::span<const Lifetime> buffers, int most_tries) {
   const auto [bound, fullest] = most_in_use(buffers);
   const std::int64_t good_enough = bound + bound / 50;
   std::vector<std::size_t> order(buffers.size());
@@ -55,7 +59,7 @@ Arena plan_arena(std::span<const Lifetime> buffers) {
     std::ranges::stable_sort(order, std::greater{},
                              [&](std::size_t i) { return buffers[i].last - buffers[i].first; });
   }
-  for (int tries = 1; tries < kTries && best.bytes > good_enough; ++tries) {
+  for (int tries = 1; tries < most_tries && best.bytes > good_enough; ++tries) {
     const Arena arena = place_in_order(buffers, order);
     if (arena.bytes < best.bytes) best = arena;
     std::ranges::stable_partition(

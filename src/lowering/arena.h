@@ -21,7 +21,10 @@ struct Arena {
   int fullest = 0;
 };
 
+// During each command, up to one after the last that uses any.
+std::vector<std::int64_t> bytes_in_use(std::span<const Lifetime> buffers);
+
 // Offsets are sums of sizes, and so keep any alignment that all the sizes have.
-Arena plan_arena(std::span<const Lifetime> buffers);
+Arena plan_arena(std::span<const Lifetime> buffers, int most_tries = 12);
 
 }  // namespace gradatim::lowering

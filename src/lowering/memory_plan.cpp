@@ -4,6 +4,7 @@
 
 #include "lowering/arena.h"
 #include "lowering/builder.h"
+#include "lowering/spacing.h"
 
 namespace gradatim::lowering {
 namespace {
@@ -46,14 +47,14 @@ std::vector<std::optional<Lifetime>> lifetimes_of(const CommandList& list) {
 
 }  // namespace
 
-LiveBytes plan_memory(CommandList& list) {
+LiveBytes plan_memory(CommandList& list, bool commands_overlap) {
   plan_bodies(list);
   const std::vector<std::optional<Lifetime>> used = lifetimes_of(list);
   std::vector<Lifetime> lifetimes;
   for (const std::optional<Lifetime>& lifetime : used) {
     if (lifetime) lifetimes.push_back(*lifetime);
   }
-  const Arena arena = plan_arena(lifetimes);
+  const Arena arena = commands_overlap ? plan_spaced_arena(lifetimes) : plan_arena(lifetimes);
   auto offset = arena.offsets.begin();
   for (std::size_t buffer = 0; buffer < used.size(); ++buffer) {
     if (used[buffer]) list.buffers[buffer].at = *offset++;

@@ -14,6 +14,7 @@ struct LiveBytes {
 };
 
 // Sets the buffers' offsets and `arena_bytes`, in bodies too. No command may be added afterwards.
-LiveBytes plan_memory(CommandList& list);
+// If commands will overlap, bytes are not reused at once where there are others: see spacing.h.
+LiveBytes plan_memory(CommandList& list, bool commands_overlap = false);
 
 }  // namespace gradatim::lowering

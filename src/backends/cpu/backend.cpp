@@ -17,6 +17,7 @@ class CpuBackend final : public backends::Backend {
 
   const passes::DeviceSpec& spec() const override { return spec_; }
   bool has_native_bf16() const override { return has_bf16_products(); }
+  bool overlaps_commands() const override { return spec_.threads > 1; }
 
   void legalize(lowering::CommandList& list) const override {
     cpu::legalize(list, {.threads = spec_.threads});
