@@ -69,6 +69,24 @@ TEST(Overlap, SweepsManySmallUpdatesWithAllThreads) {
   EXPECT_LT(step.report().serial_share, 0.1);
 }
 
+// Each weight has a step count of its own, whose scalars must not share bytes with the next one's.
+TEST(Overlap, SweepsClippedUpdatesWithFewBarriers) {
+  constexpr int kWeights = 60;
+  std::deque<Parameter> weights;
+  std::vector<Parameter*> all;
+  for (int i = 0; i < kWeights; ++i) all.push_back(&weights.emplace_back(zeros({256, 256})));
+  AdamW optimizer(all, {.clip = 1});
+  auto step = compile(
+      [&](const Tensor& x) {
+        Tensor loss = scalar(0.0F);
+        for (const Parameter& weight : weights) loss += sum(tanh(weight * x));
+        optimizer.update(grad(loss, all));
+      },
+      {.threads = 16});
+  step.prepare(zeros({256, 256}));
+  EXPECT_LT(step.report().barriers, kWeights / 2);
+}
+
 TEST(Overlap, SharesAProfilesTimeAmongTheCalls) {
   auto step = compile([](const Tensor& x) { return std::pair{matmul(x, x), tanh(x)}; },
                       {.threads = 4, .profile = true});

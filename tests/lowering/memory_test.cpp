@@ -5,6 +5,7 @@
 
 #include "lowering/arena.h"
 #include "lowering/occupancy.h"
+#include "lowering/spacing.h"
 #include "lowering/view.h"
 
 namespace gradatim::lowering {
@@ -34,6 +35,17 @@ TEST(Arena, NeverOverlapsBuffersThatLiveAtOnce) {
 
 TEST(Arena, ReusesTheSpaceOfDeadBuffers) {
   EXPECT_EQ(plan_arena(std::vector<Lifetime>{{640, 0, 1}, {640, 1, 2}, {640, 2, 3}}).bytes, 1280);
+}
+
+TEST(Arena, SpacesBuffersOnlyWithinThePeak) {
+  const std::vector<Lifetime> chain{{640, 1, 2}, {640, 2, 3}, {640, 3, 4}};
+  EXPECT_EQ(plan_spaced_arena(chain).bytes, 1280);
+
+  std::vector<Lifetime> after_a_peak = chain;
+  after_a_peak.push_back({6400, 0, 0});
+  const Arena arena = plan_spaced_arena(after_a_peak);
+  EXPECT_EQ(arena.bytes, 6400);
+  EXPECT_NE(arena.offsets[2], arena.offsets[0]);
 }
 
 TEST(Occupancy, FindsTheGapThatASearchOfEveryByteFinds) {

@@ -80,6 +80,7 @@ void load(Loader& loader, Command& command, const lowering::LoopNest& nest) {
     return;
   }
   call.kernel = loader.kernels.add(std::move(source));
+  call.op_cost = op_cost_of(nest.kernel);
   command.name += " (kernel " + std::to_string(call.kernel) + ")";
   loader.tasks.push_back(std::make_unique<KernelTask>(std::move(call), loader.setting.threads));
 }

@@ -8,7 +8,31 @@ namespace {
 // With fewer rows than this for each thread, whole rows would share out unevenly.
 constexpr std::int64_t kRowsPerThread = 8;
 
+// In additions, of which so many take as long as copying an element.
+constexpr int kAdditionsPerCopy = 8;
+
+int weight_of(ir::OpKind kind) {
+  using enum ir::OpKind;
+  if (kind == sin || kind == cos || kind == pow || kind == atan2 || kind == random) return 40;
+  return (kind >= sqrt && kind <= sigmoid) || kind == div ? 8 : 1;
+}
+
+// Of one element. A copy streams through two tensors.
+std::int64_t cost_of(const KernelCall& call) {
+  const Strides& strides = call.vectors_on_outer ? call.outer.strides : call.inner.strides;
+  const std::int64_t streams = std::ssize(strides) - std::ranges::count(strides, 0);
+  return std::max<std::int64_t>({1, streams / 2, call.op_cost});
+}
+
 }  // namespace
+
+int op_cost_of(const lowering::Kernel& kernel) {
+  int additions = 0;
+  for (const lowering::Kernel::Node& node : kernel.nodes()) {
+    if (node.role == lowering::Kernel::Role::op && !node.per_row) additions += weight_of(node.kind);
+  }
+  return additions / kAdditionsPerCopy;
+}
 
 std::int64_t KernelCall::blocks() const {
   return iterations(batch) * ceil_div(outer.extent, block_size());
@@ -20,8 +44,8 @@ KernelTask::KernelTask(KernelCall call, int threads)
   if (!call_.reduces && threads > 1 && blocks < kRowsPerThread * threads)
     pieces_per_block_ = std::max<std::int64_t>(1, ceil_div(call_.inner.extent, kVectorGrain));
   pieces_ = blocks * pieces_per_block_;
-  parts_ = count_fine_parts(iterations(call_.batch) * call_.outer.extent * call_.inner.extent,
-                            pieces_, threads);
+  const std::int64_t elements = iterations(call_.batch) * call_.outer.extent * call_.inner.extent;
+  parts_ = count_fine_parts(elements * cost_of(call_), pieces_, threads);
 }
 
 std::int64_t KernelTask::scratch_bytes() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu/runtime/task.h"
+#include "lowering/kernel.h"
 #include "lowering/loops.h"
 
 namespace gradatim::cpu {
@@ -23,12 +24,16 @@ struct KernelCall {
   // If the kernel reduces the inner loop, one thread must run all of it.
   bool reduces = false;
   bool vectors_on_outer = false;
+  // Of its arithmetic for one element, where copying an element costs 1.
+  int op_cost = 0;
 
   // The outer loop is shared out in blocks of this many iterations.
   std::int64_t block_size() const { return vectors_on_outer ? kVectorGrain : 1; }
   // In all the batches together.
   std::int64_t blocks() const;
 };
+
+int op_cost_of(const lowering::Kernel& kernel);
 
 class KernelTask final : public Task {
  public:
