@@ -7,6 +7,7 @@
 #include "autodiff/backward.h"
 #include "autodiff/flow.h"
 #include "base/float_mode.h"
+#include "compile/trace/observe.h"
 #include "compile/trace/scan_body.h"
 #include "ir/interpreter.h"
 #include "passes/core/cost.h"
@@ -155,6 +156,28 @@ std::optional<std::tuple<Graph, std::vector<std::size_t>, double>> make_probe(
   return std::tuple{Graph(std::move(graph)), std::move(positions), seconds};
 }
 
+std::size_t count_effects() { return Trace::current()->effects().size(); }
+
+// The ops from `inputs` to `outputs`, and the effects from that one on, for `repeat` to record
+// again. Nothing if they need any other input.
+std::optional<Graph> make_excerpt(const Tensors& inputs, const Tensors& outputs,
+                                  std::size_t first_effect) {
+  const std::span effects = std::span(Trace::current()->effects()).subspan(first_effect);
+  const Tape tape(
+      {.inputs = inputs, .outputs = outputs, .effects = {effects.begin(), effects.end()}});
+  if (tape.inputs().size() > inputs.size()) return std::nullopt;
+  return Graph(tape.graph());
+}
+
+// No gradient can be taken through the results.
+Tensors repeat(const Graph& excerpt, const Tensors& inputs) {
+  return GraphImporter::import(*excerpt.step.graph, inputs, [](const ir::Op& op, Tensors operands) {
+    if (!is_effect(op.kind)) return GraphImporter::copy(op, std::move(operands));
+    observe({op.kind, op.attributes.text("text"), operands[0], op.origin});
+    return Tensors();
+  });
+}
+
 // Runs a graph with one output, on the host, with nothing to compile.
 void interpret(const Graph& graph, const std::vector<Array>& inputs, const Array& output) {
   const DefaultFloatMode float_mode;
@@ -178,6 +201,9 @@ void bind_recording(nb::module_& module) {
   module.def("gradients", gradients).def("has_gradient", has_gradient).def("scan", scan);
   module.def("gradient_sources", gradient_sources).def("set_random_key", set_random_key);
   module.def("make_probe", make_probe).def("interpret", interpret);
+  module.def("count_effects", count_effects)
+      .def("make_excerpt", make_excerpt)
+      .def("repeat", repeat);
   module.def("checkpoint",
              [](const std::function<Tensors()>& function) { return checkpoint(function)(); });
   module.def("check",

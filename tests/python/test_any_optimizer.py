@@ -10,6 +10,7 @@ import gradatim
 import pytest
 import torch
 from eager_step import Pair, close, squares
+from gradatim._torch.optimizer_capture import CapturedUpdate
 from torch import nn, optim
 from torch.autograd.graph import get_gradient_edge
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -109,6 +110,30 @@ def test_its_step_is_compiled_once_for_every_rate_and_count(make, compilations):
     assert pair.step.fallback is None
     assert pair.step.report().compilations == compilations
     assert pair.step.captures <= compilations + 1
+
+
+@pytest.mark.parametrize(
+    ("make", "runs"),
+    [
+        (optim.RMSprop, 2),
+        # It checks its divisors.
+        (optim.NAdam, 2),
+        (Centralized, 2),
+        # One branches on its count, and one gives a parameter other memory.
+        (optim.RAdam, 5),
+        (CountsInPython, 5),
+    ],
+)
+def test_a_new_shape_does_not_run_its_step_again(make, runs, monkeypatch):
+    observed, observe = [], CapturedUpdate._observe
+    monkeypatch.setattr(CapturedUpdate, "_observe", lambda *a: observed.append(1) or observe(*a))
+    pair = Pair(nn.Linear(4, 3), partial(make, lr=0.02), clip=0.5)
+    for rows in range(2, 7):
+        pair(batch(rows))
+    assert (pair.step.fallback, len(observed)) == (None, runs)
+    for optimizer in pair.optimizers:
+        optimizer.param_groups[0]["maximize"] = True
+    pair(batch(7))
 
 
 def test_muon_for_the_matrices_and_adamw_for_the_rest():

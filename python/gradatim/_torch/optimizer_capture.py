@@ -38,6 +38,7 @@ from gradatim._torch.update import (
     parameters_of,
     without_autocast,
 )
+from gradatim._torch.update_excerpts import Excerpts
 
 # PyTorch makes the update of an optimizer that has taken more paths than this through its code,
 MAX_PATHS = 4
@@ -164,6 +165,7 @@ class CapturedUpdate:
         self._real = vars(optimizer)
         self._name = name
         self._spares = Spares()
+        self._excerpts = Excerpts(optimizer)
         # The numbers in groups and attributes that have changed, and so are inputs.
         self._varying: set[tuple[Hashable, Any]] = set()
         self._layouts: dict[Hashable, dict[Any, Any]] = {}
@@ -248,7 +250,8 @@ class CapturedUpdate:
             if self._changes > MAX_CHANGES:
                 raise Unsupported("what it keeps or reads in Python changes with every update")
             with SWAPPING:
-                commits = self._record(builder, gradients)
+                capture = functools.partial(self._record, builder, gradients)
+                commits = self._excerpts.record(builder, gradients, signature, capture)
         except Exception as error:
             kind = type(self._optimizer).__name__
             self.failure = f"{kind}.step cannot be compiled: {describe(error)}"
