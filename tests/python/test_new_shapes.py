@@ -170,7 +170,7 @@ def test_state_that_only_a_new_shape_reads_is_guarded(scenario):
     choose = scenario(options)
     twins = Twins(nn.Linear(3, 1), lambda model, x: model(x).square().mean() * choose(len(x) > 5))
     twins.compare(map(rows, SHORT))
-    assert distinct_guards(twins.step) == (4 if "number" in scenario.__name__ else 2)
+    assert distinct_guards(twins.step) == (4 if "number" in scenario.__name__ else 1)
     twins.compare([rows(LONG)])
     options[1].rate = 3.0
     twins.compare([rows(LONG)])
@@ -184,7 +184,7 @@ def test_later_shapes_share_guards_that_notice_a_change_to_any_layer():
 
     twins = Twins(nn.Sequential(*(nn.Sequential(nn.Linear(3, 3), nn.ELU()) for _ in "abc")), loss)
     twins.compare(map(rows, SHORT))
-    assert (twins.step.captures, distinct_guards(twins.step)) == (4, 2)
+    assert (twins.step.captures, distinct_guards(twins.step)) == (4, 1)
     for model in (twins.model, twins.eager):
         model[1][1].alpha = 5.0
     twins.compare([rows(SHORT[-1])])

@@ -174,6 +174,7 @@ class CapturedLoss:
                     break
                 if result is not OTHER_PATH:
                     self._replays.note_use(replay)
+                    self._precedents.drop_if_outdated()
                     return result
         if paths.are_too_many:
             paths.report_uncompiled(bool(self._memory_budget))
@@ -224,8 +225,10 @@ class CapturedLoss:
     ) -> Any:
         signature, like = arguments.lasting_signature(), arguments.on_devices(repeat("meta"))
         with self._precedents.state_for(arguments) as state:
-            captured, leaves, decisions = self._capture(state, arguments, call)
-            guards = self._precedents.guards_for(state, captured)
+            # Most of what a capture makes is garbage by its end, and is cheapest to collect young.
+            with collector_paused:
+                captured, leaves, decisions = self._capture(state, arguments, call)
+                guards = self._precedents.guards_for(state, captured)
             gradient_hooks = hooks.GradientHooks(leaves)
             check_leaves(call.arguments, gradient_hooks.covers)
             graph, numbers = self._programs.choose(captured.whole_graph)
@@ -302,9 +305,7 @@ class CapturedLoss:
 
         start = time.perf_counter()
         hooks.refuse_on_module(self._model)
-        # Most of what a capture makes is garbage by its end, and is cheapest to collect young.
-        with collector_paused:
-            found = record(capture, self._savers)
+        found = record(capture, self._savers)
         self.captures += 1
         self.capture_seconds += time.perf_counter() - start
         return found

@@ -25,6 +25,7 @@ Options = dict[str, Any]
 Extents = dict[int, int]
 
 MAX_PATTERNS = 4096
+META = torch.device("meta")
 LITERALS = frozenset({*SETTINGS, torch.layout})
 
 
@@ -133,8 +134,8 @@ class FakeKernels:
     ) -> Tensor:
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
             if strides is None:
-                return self._wrap(torch.empty(shape, dtype=dtype, device="meta"), device)
-            meta = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+                return self._wrap(torch.empty(shape, dtype=dtype, device=META), device)
+            meta = torch.empty_strided(shape, strides, dtype=dtype, device=META)
             return self._wrap(meta, device)
 
     def _wrap(self, meta: Tensor, device: torch.device) -> Tensor:

@@ -18,6 +18,11 @@ class Precedents:
         self._followed_by = followed_by
         self._latest: Precedent | None = None
 
+    def drop_if_outdated(self) -> None:
+        """It would keep alive a tensor that has been replaced."""
+        if self._latest and self._latest.guards.has_replacements:
+            self._latest = None
+
     @contextmanager
     def state_for(self, arguments: Arguments) -> Iterator[UsedState]:
         """For one capture, whose changes are undone if it fails."""
@@ -42,14 +47,12 @@ class Precedents:
         if captured.unsettled:
             return None
         parameters = [slot.fetch(Call([])) for slot in captured.slots if slot.kind == "parameter"]
-        precedent = self._latest
-        if isinstance(state, RetracedState):
-            if not state.precedent.has_parameters(parameters):
-                raise LeftTrail
-            return state.precedent.guards
+        precedent, is_retraced = self._latest, isinstance(state, RetracedState)
+        may_share = precedent and precedent.has_parameters(parameters) and not captured.writes_state
+        if precedent and may_share and (is_retraced or precedent.adopt_trail(state)):
+            return precedent.guards
+        if is_retraced:
+            raise LeftTrail
         guards = Guards(state, parameters)
-        if captured.writes_state:
-            self._latest = None
-        elif not (precedent and precedent.adopt_trail(state)):
-            self._latest = Precedent(state, guards, parameters)
+        self._latest = None if captured.writes_state else Precedent(state, guards, parameters)
         return guards

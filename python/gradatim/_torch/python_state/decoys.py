@@ -14,7 +14,7 @@ from typing import Any, NoReturn, TypeVar
 
 from gradatim._C import Role
 from gradatim._torch.python_state.follower import Follower
-from gradatim._torch.python_state.mentions import start_of, variables_before
+from gradatim._torch.python_state.mentions import instructions_of, start_of, variables_before
 from gradatim._torch.python_state.observer import role_of
 from gradatim._torch.python_state.values import held_in, is_a
 
@@ -115,7 +115,7 @@ def report_uses_in(values: Iterable[Any]) -> None:
 @functools.lru_cache(4096)
 def identified_variables(code: types.CodeType) -> set[str]:
     """Those from which a decoy may get to `is`, `type` or the like, which do not report it."""
-    instructions = list(dis.get_instructions(code))
+    instructions = instructions_of(code)
     tests = []
     for before, now in itertools.pairwise(instructions):
         if now.opname in IDENTIFYING_OPS or (now.opname == "IS_OP" and not is_singleton(before)):

@@ -4,7 +4,6 @@ The code gets fake tensors and stand-ins for numbers. The builtin asks them noth
 function that calls it runs, a global of that name hides it.
 """
 
-import dis
 import functools
 import types
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from gradatim._torch.numbers import Number
 from gradatim._torch.process_wide import Shared
+from gradatim._torch.python_state.mentions import instructions_of
 
 
 class PassesForType(type):
@@ -46,7 +46,7 @@ HIDING: dict[int, Shared] = {}
 @functools.lru_cache(4096)
 def calls_type(code: types.CodeType) -> bool:
     return "type" in code.co_names and any(
-        one.opname == "LOAD_GLOBAL" and one.argval == "type" for one in dis.get_instructions(code)
+        one.opname == "LOAD_GLOBAL" and one.argval == "type" for one in instructions_of(code)
     )
 
 

@@ -22,7 +22,7 @@ import torch
 from gradatim._torch.python_state.evaluation import evaluate
 from gradatim._torch.python_state.exact_types import ExactType
 from gradatim._torch.python_state.holders import RequiresGrad
-from gradatim._torch.python_state.mentions import Chain, analyze, arguments_at, mentions_of
+from gradatim._torch.python_state.mentions import Chain, analyze, arguments_at, instructions_of
 from gradatim._torch.python_state.reach import SHARED, Names, Reach, is_followed
 from gradatim._torch.python_state.values import Missing, is_a
 
@@ -48,7 +48,7 @@ class Plan:
     """What there is to follow in each run of one function."""
 
     def __init__(self, code: CodeType) -> None:
-        mentions = self.mentions = mentions_of(code)
+        mentions = self.mentions = analyze(instructions_of(code))
         self.code = code
         self.is_torchs = code.co_filename.startswith(TORCH)
         self.takes_one_attribute = id(code) in MODULE_ATTRIBUTE_METHODS

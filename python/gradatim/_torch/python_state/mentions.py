@@ -134,15 +134,16 @@ def attributes_in(code: Instructions) -> set[str]:
     return {instruction.argval for instruction in code if instruction.opname in ATTRIBUTE_OPS}
 
 
-@functools.lru_cache(4096)
-def mentions_of(code: CodeType) -> Mentions:
-    return analyze(list(dis.get_instructions(code)))
+@functools.lru_cache(16)
+def instructions_of(code: CodeType) -> Instructions:
+    """They take much memory, and are needed only while a function is new."""
+    return list(dis.get_instructions(code))
 
 
 @functools.lru_cache(4096)
 def arguments_at(code: CodeType, offset: int, function: str) -> Instructions | None:
     """The instructions for the arguments of the call at `offset`, if that names the function."""
-    *before, call = (one for one in dis.get_instructions(code) if one.offset <= offset)
+    *before, call = (one for one in instructions_of(code) if one.offset <= offset)
     for i, one in reversed(list(enumerate(before))):
         # An argument may hold another call of the same function.
         if variables_of(one)[0] == [function] and start_of(one) == start_of(call):

@@ -70,6 +70,7 @@ class Node:
 class Reached:
     """What existed before the code ran, and was used."""
 
+    objects: list[Any] = field(default_factory=list)
     holders: list[Holder] = field(default_factory=list)
     tensors: list[torch.Tensor] = field(default_factory=list)
     # Descriptions of the objects whose state cannot be compared.
@@ -298,7 +299,10 @@ class Reach:
         return [part for part in holder.use_all() if not is_a(part, SHARED)]
 
     def finish(self, roots: list[tuple[str, Any]]) -> Reached:
-        """Leaves out what the code made for itself, which the roots did not lead to."""
+        """Leaves out what the code made for itself, which the roots did not lead to.
+
+        Nothing can be followed afterwards.
+        """
         self._use_variables()
         reached = Reached(called=self.called)
         for start in (roots, self._lasting.values()):
@@ -308,11 +312,11 @@ class Reach:
                 if node := self._nodes.get(id(value)):
                     reached.references[id(value)] += 1
                     if reached.references[id(value)] == 1:
+                        reached.objects.append(value)
                         pending += self._add(node, name, reached)
+        # Left to grow old, they would soon set off a collection of the whole heap.
+        self._nodes.clear()
         return reached
-
-    def objects_in(self, reached: Reached) -> list[Any]:
-        return [self._nodes[key].value for key in reached.references]
 
     def _add(self, node: Node, name: str, reached: Reached) -> Iterator[tuple[str, Any]]:
         """Yields what the node leads to."""

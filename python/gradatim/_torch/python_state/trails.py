@@ -22,7 +22,6 @@ from gradatim._torch.python_state.holders import Buffer, Holder, RandomState
 from gradatim._torch.python_state.observer import Observer, Result
 from gradatim._torch.python_state.reach import OPERATOR_TABLES, Reached
 from gradatim._torch.python_state.state import Change, UsedState, changes_in
-from gradatim._torch.python_state.values import is_a
 
 # A follower does not look inside these.
 OPAQUE = [FakeTensor, types.GeneratorType, types.FrameType, types.TracebackType, *OPERATOR_TABLES]
@@ -54,9 +53,8 @@ class Precedent:
         self.sites = state.sites
         self.trail: list[_C.Mark] = []
         self._parameters = set(map(id, parameters))
-        # They count by their addresses, which no other object may come to have.
-        objects = state.follower.reach.objects_in(self.reached)
-        self.kept = {id(x): x for x in objects if not is_a(x, torch.Tensor)}
+        # Like the reached objects they count by their addresses, which no other may come to have.
+        self.kept: dict[int, Any] = {}
         self.digests = _C.Digests(list(self.reached.references), OPAQUE + own_modes())
 
     def holds(self) -> bool:
