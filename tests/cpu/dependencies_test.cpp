@@ -7,6 +7,7 @@
 #include <bitset>
 
 #include "backends/backend.h"
+#include "cpu/llama.h"
 #include "ir/interpreter.h"
 #include "ir/text.h"
 #include "lowering/builder.h"
@@ -168,12 +169,7 @@ void expect_same_in_any_order(const auto& step) {
 }
 
 TEST(Dependencies, LetATransformerRunInTheWorstOrder) {
-  nn::LlamaForCausalLM model({.vocab_size = 100,
-                              .hidden_size = 64,
-                              .intermediate_size = 128,
-                              .num_hidden_layers = 2,
-                              .num_attention_heads = 4,
-                              .num_key_value_heads = 2});
+  nn::LlamaForCausalLM model(llama_for_threads());
   AdamW optimizer(model, {.clip = 1});
   for (const DType precision : {DType::f32, DType::bf16}) {
     auto step =

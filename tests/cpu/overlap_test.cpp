@@ -4,6 +4,7 @@
 
 #include <deque>
 
+#include "cpu/llama.h"
 #include "support/tensors.h"
 
 namespace gradatim {
@@ -19,12 +20,7 @@ void on_one_granted_thread(const std::function<void()>& work) {
 TEST(Overlap, LeavesTheBitsOfOneGrantedThread) {
   const auto train = [] {
     manual_seed(0);
-    nn::LlamaForCausalLM model({.vocab_size = 100,
-                                .hidden_size = 64,
-                                .intermediate_size = 128,
-                                .num_hidden_layers = 2,
-                                .num_attention_heads = 4,
-                                .num_key_value_heads = 2});
+    nn::LlamaForCausalLM model(llama_for_threads());
     AdamW optimizer(model, {.lr = 1e-2, .clip = 1});
     const Tensor ids = evaluate(randint(0, 100, {4, 96}));
     auto step = compile([&] { return optimizer.update(grad(model.loss(ids, ids), model)); },

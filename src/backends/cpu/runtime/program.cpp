@@ -4,6 +4,7 @@
 
 #include "backends/cpu/runtime/team.h"
 #include "base/float_mode.h"
+#include "base/fork.h"
 #include "base/storage.h"
 #include "base/threads.h"
 
@@ -45,6 +46,8 @@ void Program::run(std::span<const StoragePtr> inputs, std::span<const StoragePtr
   }
 
   const Schedule& schedule = plan_.schedule;
+  // A child would count these threads as competing for ever.
+  const ForkGuard fork_guard;
   const WaitPolicy policy(schedule.threads);
   std::vector<Progress> progress(schedule.threads);
   std::vector<Timesheet> sheets(times.empty() ? 0 : schedule.threads);
