@@ -11,6 +11,8 @@
 #include "tensor/capture.h"
 #include "tensor/grouped_products.h"
 #include "tensor/region.h"
+#include "tensor/resampling.h"
+#include "tensor/window.h"
 
 namespace gradatim::gstep {
 namespace {
@@ -71,6 +73,16 @@ Tensor record_pool(const Tensors& x, const ir::Attributes& a) {
   return Pool(operand(x, 0), extents(a, "window"), {extents(a, "stride"), extents(a, "padding")});
 }
 
+Tensor record_resampling(const Tensors& x, const ir::Attributes& a) {
+  const Tensor& weights = operand(x, 2);
+  const std::int64_t axis = a.integer("axis");
+  if (axis < kFirstSpatialAxis || axis >= x[0].rank() || !is_floating(x[0].dtype()) ||
+      weights.dtype() != x[0].dtype() || weights.rank() != 2 || type_of(x[1]) != type_of(weights)) {
+    fail("its operands are not an image and the taps for one of its spatial axes");
+  }
+  return resample(x[0], x[1], weights, axis);
+}
+
 // The body's own ops reject operands whose dtypes or widths do not fit.
 Tensor record_grouped(const Tensors& x, const ir::Attributes& a) {
   const Tensor& offsets = operand(x, 2);
@@ -91,6 +103,7 @@ const std::map<std::string_view, Record> kTuned = {
     {"convolution", record_convolution},   {"max_pool", record_pool<max_pool2d>},
     {"avg_pool", record_pool<avg_pool2d>}, {ir::kGroupedRows, record_grouped},
     {ir::kGroupedDepth, record_grouped},   {"linear_cross_entropy_score", record_score},
+    {"resample", record_resampling},
 };
 
 struct Head {

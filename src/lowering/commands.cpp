@@ -60,6 +60,9 @@ Accesses accesses_of(const Convolution& c) {
   return {present(c.input, c.weight, c.d_output), present(c.result)};
 }
 
+Accesses accesses_of(const Resample& r) {
+  return {present(r.operand, r.positions, r.weights), present(r.result)};
+}
 Accesses accesses_of(const Gather& g) { return {present(g.table, g.indices), present(g.result)}; }
 Accesses accesses_of(const ScatterAdd& s) {
   return {present(s.table, s.indices, s.updates), present(s.table)};

@@ -59,7 +59,8 @@ struct Attention {
   std::int64_t first_score = 0;
 };
 
-// Convolution or pooling of dense [batch, channels, height, width] images, or one of its gradients.
+// Convolution or pooling of [batch, channels, height, width] images, or one of its gradients. All
+// its tensors are dense, unless a pass has chosen their layout. The result is f32.
 struct Convolution {
   enum class Kind : std::uint8_t { convolution, max_pool, avg_pool };
   enum class Computes : std::uint8_t { output, d_input, d_weight };
@@ -72,6 +73,13 @@ struct Convolution {
   // [height, width]
   Shape window, stride, padding, dilation;
   std::int64_t groups = 1;
+};
+
+// The composite of tensor/resampling.h, or if `is_transposed`, its gradient.
+struct Resample {
+  View operand, positions, weights, result;
+  int axis;
+  bool is_transposed;
 };
 
 // These two fail on an index outside the table, unless an earlier command `has_checked` them.
@@ -156,8 +164,9 @@ struct Accesses {
 };
 
 struct Command {
-  using Operation = std::variant<LoopNest, Matmul, GroupedMatmul, Attention, Convolution, Gather,
-                                 ScatterAdd, Cumsum, Sort, Collective, Check, Print, Repeat>;
+  using Operation =
+      std::variant<LoopNest, Matmul, GroupedMatmul, Attention, Convolution, Resample, Gather,
+                   ScatterAdd, Cumsum, Sort, Collective, Check, Print, Repeat>;
 
   Accesses accesses() const;
   // Copies of those.

@@ -4,6 +4,7 @@
 
 #include "ir/attention.h"
 #include "ir/grouped_product.h"
+#include "ir/images.h"
 
 namespace gradatim::lowering {
 namespace {
@@ -87,9 +88,14 @@ void lower_grouped_product(CommandBuilder& out, const std::string& name,
           name, 2 * a.type.numel() * result.type.shape.back());
 }
 
-bool convolution_reads(const ir::Attributes& attributes, std::size_t operand) {
-  return attributes.text("name") != "convolution_grad" || operand > 1 ||
-         attributes.integers("wanted")[1 - operand] != 0;
+void lower_resampling(CommandBuilder& out, const ir::Attributes& attributes,
+                      std::span<const View> operands, const View& result) {
+  const View& operand = operands[ir::resampled_operand(attributes)];
+  const bool is_gradient = ir::is_gradient(attributes);
+  out.add(Resample{operand, operands[1], operands[2], result,
+                   static_cast<int>(attributes.integer("axis")), is_gradient},
+          attributes.text("name"),
+          2 * (is_gradient ? operand : result).type.numel() * operands[2].type.shape[0]);
 }
 
 void lower_convolution(CommandBuilder& out, const ir::Attributes& attributes,
@@ -98,7 +104,7 @@ void lower_convolution(CommandBuilder& out, const ir::Attributes& attributes,
   using Computes = Convolution::Computes;
   const std::string& name = attributes.text("name");
   const bool convolves = name.starts_with("convolution");
-  const bool is_gradient = name.ends_with("_grad");
+  const bool is_gradient = ir::is_gradient(attributes);
   Convolution command{.kind = convolves                  ? convolution
                               : name.starts_with("avg_") ? avg_pool
                                                          : max_pool,

@@ -16,12 +16,12 @@ std::vector<View> lower_attention(CommandBuilder& out, const ir::Attributes& att
 void lower_grouped_product(CommandBuilder& out, const std::string& name,
                            std::span<const View> operands, const View& result);
 
-// For convolution, pooling and their gradients. All the views that it uses are dense.
+// For convolution, pooling and their gradients.
 void lower_convolution(CommandBuilder& out, const ir::Attributes& attributes,
                        std::span<const View> operands, std::span<const View> results);
 
-// False for an operand that gives only a shape: a convolution's gradient for its input does not
-// read that input, nor the one for its weight that weight.
-bool convolution_reads(const ir::Attributes& attributes, std::size_t operand);
+// For "resample" and its gradient.
+void lower_resampling(CommandBuilder& out, const ir::Attributes& attributes,
+                      std::span<const View> operands, const View& result);
 
 }  // namespace gradatim::lowering

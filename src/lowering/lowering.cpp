@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "ir/contraction.h"
 #include "ir/grouped_product.h"
+#include "ir/images.h"
 #include "ir/scan.h"
 #include "lowering/lower_composites.h"
 #include "lowering/lower_fusion.h"
@@ -259,16 +260,30 @@ class Lowering {
       const std::vector<View> results =
           lower_attention(out_, op.attributes, views(op.operands), rank_);
       for (std::size_t i = 0; i < results.size(); ++i) places_.bind(op.results[i], results[i]);
-    } else if (op.attributes.find("window") != nullptr) {
-      std::vector<View> operands = views(op.operands);
-      for (std::size_t i = 0; i < operands.size(); ++i) {
-        if (convolution_reads(op.attributes, i)) operands[i] = out_.dense(operands[i]);
-      }
-      for (const Value result : op.results) places_.place(result);
-      lower_convolution(out_, op.attributes, operands, views(op.results));
+    } else if (ir::is_window_composite(op) || ir::is_resampling(op)) {
+      lower_image_op(op);
     } else {
       fail("the composite '{}' has no kernel, and must be expanded to be compiled", name);
     }
+  }
+
+  // A device that chooses the result's layout also copes with those of the operands.
+  void lower_image_op(const Op& op) {
+    const ir::Attributes& attributes = op.attributes;
+    std::vector<View> operands = views(op.operands);
+    if (attributes.find("order") == nullptr) {
+      for (std::size_t i = 0; i < operands.size(); ++i) {
+        if (ir::is_read(attributes, i)) operands[i] = out_.dense(operands[i]);
+      }
+    } else if (ir::gives_image(attributes) &&
+               !std::ranges::is_sorted(attributes.integers("order"))) {
+      places_.bind(op.result(),
+                   out_.temporary(graph_.type(op.result()), attributes.integers("order")));
+    }
+    for (const Value result : op.results) places_.place(result);
+    if (ir::is_resampling(op))
+      return lower_resampling(out_, attributes, operands, places_.view(op.result()));
+    lower_convolution(out_, attributes, operands, views(op.results));
   }
 
   // Makes the stores whose values were not computed in place. They act as if all at once.

@@ -1,5 +1,7 @@
 // Each output is a weighted sum of a few inputs, its taps. A product with a matrix of the weights
 // would spread one infinite input over its whole axis, so the taps are gathered.
+#include "tensor/resampling.h"
+
 #include <gradatim/spatial.h>
 
 #include <cmath>
@@ -85,7 +87,8 @@ Tensor nearest_along(const Tensor& x, const Resize& r, float offset) {
   }
   if (!repeats) {
     const Tensor points = (arange(r.outputs, DType::f32) + offset) * r.step;
-    return take(x, indices_within(points, r.inputs), r.axis);
+    if (x.dtype() != DType::f32) return take(x, indices_within(points, r.inputs), r.axis);
+    return resample(x, unsqueeze(points, 0), ones({1, r.outputs}, DType::f32), r.axis);
   }
   const Tensor apart = unsqueeze(x, r.axis + 1);
   return reshaped(expanded(apart, with_extent(apart.shape(), r.axis + 1, copies)),
@@ -125,8 +128,7 @@ Tensor resize_along(const Tensor& x, const Resize& r, const InterpolateOptions& 
     return nearest_along(x, r, options.mode == Interpolation::nearest ? 0 : 0.5F);
   const Taps taps = options.antialias ? antialiased_taps(r, options.mode, x.dtype())
                                       : plain_taps(r, options, x.dtype());
-  const Tensor values = take(x, indices_within(taps.positions, r.inputs), r.axis);
-  return sum(values * along_axis(taps.weights, x, r.axis), r.axis);
+  return resample(x, taps.positions, taps.weights, r.axis);
 }
 
 void check_options(const InterpolateOptions& options, int axes) {
@@ -173,6 +175,17 @@ Taps grid_taps(const Tensor& coordinates, std::int64_t extent, const GridSampleO
 }
 
 }  // namespace
+
+Tensor detail::resample(const Tensor& x, const Tensor& positions, const Tensor& weights,
+                        std::int64_t axis) {
+  const auto body = [at = static_cast<int>(axis)](const std::vector<Tensor>& operands) {
+    const Tensor& image = operands[0];
+    const Tensor values = take(image, indices_within(operands[1], image.size(at)), at);
+    return std::vector{sum(values * along_axis(operands[2], image, at), at)};
+  };
+  return record_composite({x, positions, weights},
+                          {{"axis", axis}, {"name", std::string("resample")}}, body)[0];
+}
 
 Tensor interpolate(const Input& x, const Extents& size, const InterpolateOptions& options) {
   const Call call("interpolate", x.site);

@@ -3,6 +3,7 @@
 #include <fstream>
 #include <map>
 
+#include "backends/cpu/passes/channels_last.h"
 #include "backends/cpu/passes/rows.h"
 #include "backends/cpu/passes/vector_products.h"
 #include "backends/cpu/passes/weights.h"
@@ -67,6 +68,7 @@ std::map<std::string, std::vector<Pass>> passes_with_examples() {
   const std::vector<ir::InputSharding> batch_and_state = {{.is_sharded = true},
                                                           {.is_state = true, .is_sharded = true}};
   return {
+      {"backends/cpu/passes/channels_last.h", {cpu::lay_out_channels_last}},
       {"backends/cpu/passes/rows.h", {[](G g) { return cpu::split_rows(g, 2); }}},
       {"backends/cpu/passes/vector_products.h", {cpu::reduce_vector_products}},
       {"backends/cpu/passes/weights.h", {cpu::orient_weights}},

@@ -49,6 +49,34 @@ def _seed():
     torch.manual_seed(0)
 
 
+def test_norms_between_convolutions():
+    def case(norm):
+        def block(x, weight, scale, shift):
+            y = functional.conv2d(x, weight, padding=1) + 30
+            return functional.max_pool2d(functional.silu(norm(y, scale, shift)), 2)
+
+        return block, *map(torch.randn, ((3, 2, 9, 7), (6, 2, 3, 3), 6, 6))
+
+    check(
+        [
+            case(lambda x, *affine: functional.batch_norm(x, None, None, *affine, training=True)),
+            case(lambda x, *affine: functional.group_norm(x, 2, *affine)),
+            case(lambda x, *affine: functional.instance_norm(x, None, None, *affine)),
+        ]
+    )
+
+
+def test_second_derivatives_of_norms():
+    def slope_of(norm):
+        def slope(x):
+            return torch.autograd.grad(norm(x).sin().sum(), x, create_graph=True)[0]
+
+        return slope, torch.randn(3, 4, 5)
+
+    batch_norm = partial(functional.batch_norm, running_mean=None, running_var=None, training=True)
+    check([slope_of(batch_norm), slope_of(partial(functional.group_norm, num_groups=2))])
+
+
 def test_convolutions():
     def case(op, x, weight, outputs, **options):
         return partial(op, **options), *map(torch.randn, (x, weight, outputs))

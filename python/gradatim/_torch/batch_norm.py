@@ -72,8 +72,17 @@ def with_update(*arguments: Any) -> tuple[Tensor, ...]:
     return *with_statistics(*arguments[:5], True, momentum, eps), x.new_empty(0, dtype=torch.uint8)
 
 
+def instance_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *settings: Any) -> Any:
+    """PyTorch's decomposition moves the batch into the channels, which would reorder the image."""
+    running_mean, running_var, training, _, eps, *_ = settings
+    if not training or running_mean is not None or running_var is not None or x.numel() == 0:
+        return NotImplemented
+    return torch.group_norm(x, x.shape[1], weight, bias, eps).contiguous()
+
+
 BATCH_NORMS: dict[str, Callable[..., Any]] = {
     "batch_norm": batch_norm,
+    "instance_norm": instance_norm,
     "native_batch_norm.default": with_statistics,
     "_native_batch_norm_legit.default": with_statistics,
     "_native_batch_norm_legit.no_stats": lambda x, weight, bias, *settings: with_statistics(

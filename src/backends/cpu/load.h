@@ -63,6 +63,7 @@ void load(Loader& loader, Command& command, const lowering::Matmul& matmul);
 void load(Loader& loader, Command& command, const lowering::GroupedMatmul& matmul);
 void load(Loader& loader, Command& command, const lowering::Attention& attention);
 void load(Loader& loader, Command& command, const lowering::Convolution& convolution);
+void load(Loader& loader, Command& command, const lowering::Resample& resample);
 void load(Loader& loader, Command& command, const lowering::Gather& gather);
 void load(Loader& loader, Command& command, const lowering::ScatterAdd& scatter);
 void load(Loader& loader, Command& command, const lowering::Cumsum& cumsum);

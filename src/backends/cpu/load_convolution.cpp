@@ -1,55 +1,109 @@
+#include "backends/cpu/codegen/depthwise.h"
 #include "backends/cpu/load.h"
 #include "backends/cpu/runtime/convolution_tasks.h"
+#include "backends/cpu/runtime/resample_task.h"
+#include "ir/images.h"
 
 namespace gradatim::cpu {
 namespace {
 
 using lowering::Convolution;
 
-const View& output_of(const Convolution& convolution) {
-  return convolution.d_output ? *convolution.d_output : convolution.result;
+ConvolutionCall call_of(const Convolution& c) {
+  using enum Convolution::Computes;
+  const View& y = c.computes == output ? c.result : *c.d_output;
+  const auto axis = [&](int i) {
+    return WindowAxis{
+        c.window[i],        c.stride[i], c.padding[i], c.dilation[i], c.input.type.shape[2 + i],
+        y.type.shape[2 + i]};
+  };
+  return {.result = c.computes,
+          .input = c.computes == d_input ? c.result : c.input,
+          .output = y,
+          .weight = c.computes == d_weight ? c.result : c.weight,
+          .height = axis(0),
+          .width = axis(1),
+          .groups = c.weight ? c.groups : y.type.shape[1]};
 }
 
-int parts_of(const Convolution& convolution, int threads) {
-  const std::int64_t taps = output_of(convolution).type.numel() * numel(convolution.window);
-  return count_parts(taps, convolution.input.type.shape[0], threads);
+bool is_for_dnnl(const Convolution& c) {
+  return c.weight && !is_depthwise(c.weight->type.shape, c.groups);
+}
+
+// oneDNN reorders what it reads, but takes no element twice and no axis in reverse.
+bool has_plain_strides(const View& view) {
+  Loops loops = lowering::loops_over(view.type.shape, {&view, 1});
+  std::erase_if(loops, [](const Loop& loop) { return loop.extent == 1; });
+  std::ranges::sort(loops, {}, [](const Loop& loop) { return loop.strides[0]; });
+  std::int64_t covered = view.element_bytes();
+  for (const Loop& loop : loops) {
+    if (loop.strides[0] < covered) return false;
+    covered = loop.strides[0] * loop.extent;
+  }
+  return true;
+}
+
+void make_readable(CommandBuilder& out, const Convolution& c, View& image) {
+  const bool has_dense_pixels =
+      image.type.shape[1] == 1 || image.strides[1] == image.element_bytes();
+  if (is_for_dnnl(c) ? has_plain_strides(image) : has_dense_pixels) return;
+  const View copy = out.temporary(image.type, ir::channels_last());
+  out.copy(image.transposed(ir::channels_last()), copy.transposed(ir::channels_last()));
+  image = copy;
 }
 
 }  // namespace
 
-// Each part writes its own term of a weight's gradient.
+// Parts with different pixels write different terms of a weight's gradient.
 void legalize_convolution(CommandBuilder& out, Command command, const Setting& setting) {
-  auto& convolution = std::get<Convolution>(command.operation);
-  const int parts = parts_of(convolution, setting.threads);
-  if (convolution.computes != Convolution::Computes::d_weight || parts == 1) {
+  using enum Convolution::Computes;
+  auto& c = std::get<Convolution>(command.operation);
+  if (c.computes != d_input || c.kind == Convolution::Kind::max_pool)
+    make_readable(out, c, c.input);
+  if (c.d_output) make_readable(out, c, *c.d_output);
+  const View destination = c.result;
+  if (c.computes != d_weight) {
+    if (is_for_dnnl(c) && !has_plain_strides(*c.weight)) c.weight = out.copied(*c.weight);
+    if (!destination.transposed(ir::channels_last()).is_dense())
+      c.result = out.temporary(destination.type, ir::channels_last());
+    const View result = c.result;
     out.add(std::move(command));
+    out.copy(result, destination);
     return;
   }
-  const View total = *convolution.result.reshaped({1, convolution.result.type.numel()});
-  const View terms = convolution.result = out.temporary({DType::f32, {parts, total.type.numel()}});
+
+  const std::int64_t count = cut_convolution(call_of(c), setting.threads).back().term + 1;
+  ir::Type stacked = destination.type;
+  stacked.shape.insert(stacked.shape.begin(), count);
+  const View terms = c.result =
+      count == 1 ? *destination.reshaped(stacked.shape) : out.temporary(stacked);
   out.add(std::move(command));
-  out.sum(terms, 0, total);
+  const std::int64_t weights = destination.type.numel();
+  if (count > 1) out.sum(*terms.reshaped({count, weights}), 0, *destination.reshaped({1, weights}));
 }
 
-void load(Loader& loader, Command& /*command*/, const Convolution& convolution) {
-  const ConvolutionCall call{.result = convolution.computes,
-                             .input = convolution.input.address,
-                             .weight = convolution.weight ? convolution.weight->address : Address(),
-                             .output = output_of(convolution).address,
-                             .destination = convolution.result.address,
-                             .input_shape = convolution.input.type.shape,
-                             .output_shape = output_of(convolution).type.shape,
-                             .window = convolution.window,
-                             .stride = convolution.stride,
-                             .padding = convolution.padding,
-                             .dilation = convolution.dilation,
-                             .groups = convolution.groups,
-                             .parts = parts_of(convolution, loader.setting.threads)};
-  switch (convolution.kind) {
-    case Convolution::Kind::convolution: loader.tasks.push_back(make_convolution_task(call)); break;
-    case Convolution::Kind::max_pool: loader.tasks.push_back(make_max_pool_task(call)); break;
-    case Convolution::Kind::avg_pool: loader.tasks.push_back(make_avg_pool_task(call)); break;
+void load(Loader& loader, Command& command, const Convolution& convolution) {
+  const ConvolutionCall call = call_of(convolution);
+  const ConvolutionParts parts = cut_convolution(call, loader.setting.threads);
+  if (convolution.kind == Convolution::Kind::max_pool) {
+    loader.tasks.push_back(make_max_pool_task(call, convolution.input, parts));
+  } else if (convolution.kind == Convolution::Kind::avg_pool) {
+    loader.tasks.push_back(make_avg_pool_task(call, parts));
+  } else if (is_for_dnnl(convolution)) {
+    command.name += " (oneDNN)";
+    loader.tasks.push_back(make_convolution_task(call, parts));
+  } else {
+    command.name += " (depthwise)";
+    const auto add = [&](const DepthwiseTile& tile) {
+      return loader.kernels.add(depthwise_kernel_source(tile));
+    };
+    loader.tasks.push_back(
+        make_depthwise_task(call, parts, {loader.target.lanes, loader.target.registers, add}));
   }
+}
+
+void load(Loader& loader, Command& /*command*/, const lowering::Resample& resample) {
+  loader.tasks.push_back(make_resample_task(resample, loader.setting.threads));
 }
 
 }  // namespace gradatim::cpu

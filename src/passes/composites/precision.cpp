@@ -6,6 +6,7 @@
 #include "ir/attention.h"
 #include "ir/contraction.h"
 #include "ir/grouped_product.h"
+#include "ir/images.h"
 #include "passes/core/rewriter.h"
 #include "passes/simplify/half_products.h"
 #include "tensor/context.h"
@@ -115,8 +116,14 @@ ir::Graph round_activations(const ir::Graph& graph) {
     const bool is_grouped = is_grouped_product(old) && old.origin.phase != Phase::update &&
                             graph.type(old.result()).dtype == DType::f32;
     if (is_grouped) narrow_grouped_product(op, rounder, out.graph());
+    const bool convolves = ir::is_convolution(old) && old.origin.phase != Phase::update &&
+                           graph.type(old.result()).dtype == DType::f32;
+    for (std::size_t i = 0; convolves && i < op.operands.size(); ++i) {
+      if (ir::is_read(op.attributes, i)) op.operands[i] = rounder.round(op.operands[i], op.origin);
+    }
     out.replace(old, std::move(op));
-    if ((is_grouped || is_rounded_product(graph, old)) && old.origin.phase != Phase::backward)
+    if (old.origin.phase == Phase::backward) continue;
+    if (is_grouped || convolves || is_rounded_product(graph, old))
       out.bind(old.result(), rounder.round(out[old.result()], old.origin));
   }
   return out.finish();

@@ -11,9 +11,9 @@
 
 namespace gradatim::passes {
 
-// Rounds the results of forward products, the operands of grouped ones, and the queries, keys and
-// values of attention. Gradients stay f32. It runs before composites are expanded, so the logits
-// within a loss stay f32 too.
+// Rounds the results of forward products and convolutions, the operands of convolutions and of
+// grouped products, and the queries, keys and values of attention. Gradients stay f32. It runs
+// before composites are expanded, so the logits within a loss stay f32 too.
 //
 //   graph(%x: f32[4,4]) { %y = contract[spec="mk,nk->mn"] %x, %x; return %y }
 //

@@ -29,6 +29,9 @@ struct FusionLimits {
   int chained_reductions = 3;
   // Whether to trade larger kernels for less memory traffic: see fusion/merging.h.
   bool merges_with_producers = false;
+  // Whether kernels that reduce columns merge in that way, and compute cheap values again rather
+  // than store them: see fusion/repeating.h.
+  bool shares_column_sweeps = false;
   // A kernel that reduces rows of up to this length also computes the terms of sums across them.
   std::int64_t longest_summed_row = 0;
 };

@@ -1,10 +1,12 @@
 #include "passes/fusion/fuse.h"
 
+#include <algorithm>
 #include <map>
 
 #include "passes/core/rewriter.h"
 #include "passes/fusion/grouping.h"
 #include "passes/fusion/merging.h"
+#include "passes/fusion/repeating.h"
 
 namespace gradatim::passes {
 namespace {
@@ -12,8 +14,6 @@ namespace {
 using ir::Op;
 using ir::OpKind;
 using ir::Value;
-
-bool is_view(const Op* op) { return op != nullptr && info(op->kind).op_class == ir::OpClass::view; }
 
 class Fuser {
  public:
@@ -26,10 +26,7 @@ class Fuser {
 
   ir::Graph run() {
     std::vector<const Group*> starting(graph_.ops().size());
-    for (const Group& group : groups_) {
-      starting[group.time] = &group;
-      for (const int member : group.members) group_of_[graph_.ops()[member].result()] = &group;
-    }
+    for (const Group& group : groups_) starting[group.time] = &group;
     find_escapes();
 
     for (std::size_t position = 0; position < starting.size(); ++position) {
@@ -50,14 +47,23 @@ class Fuser {
  private:
   Value behind_views(Value value) const { return passes::behind_views(graph_, value); }
 
+  void enter(const Group& group) {
+    for (const int member : group.members) group_of_[graph_.ops()[member].result()] = &group;
+  }
+
   void find_escapes() {
-    for (const Op& op : graph_.ops()) {
-      if (is_view(&op)) continue;
-      const Group* reader = op.results.empty() ? nullptr : group_of_[op.result()];
-      for (const Value operand : op.operands) {
-        const Value source = behind_views(operand);
-        if (group_of_[source] != reader) escapes_[source] = true;
+    for (const Group& group : groups_) {
+      enter(group);
+      for (const int member : group.members) {
+        for (const Value operand : graph_.ops()[member].operands) {
+          const Value source = behind_views(operand);
+          if (group_of_[source] != &group) escapes_[source] = true;
+        }
       }
+    }
+    for (const Op& op : graph_.ops()) {
+      if (info(op.kind).op_class != ir::OpClass::other) continue;
+      for (const Value operand : op.operands) escapes_[behind_views(operand)] = true;
     }
     for (const Value output : graph_.outputs()) escapes_[behind_views(output)] = true;
   }
@@ -80,6 +86,7 @@ class Fuser {
   }
 
   void add_fusion(const Group& group) {
+    enter(group);
     Op fusion{.kind = OpKind::fusion, .origin = graph_.ops()[group.time].origin};
     ir::Graph body;
     std::map<Value, Value> inside;
@@ -118,6 +125,7 @@ class Fuser {
   const ir::Graph& graph_;
   Rewriter out_;
   std::vector<Group> groups_;
+  // The latest group that was entered, of those that compute a value.
   std::vector<const Group*> group_of_;
   // Whether a value is read outside its group.
   std::vector<bool> escapes_;
@@ -127,7 +135,11 @@ class Fuser {
 
 ir::Graph fuse(const ir::Graph& graph, const FusionLimits& limits) {
   std::vector<Group> groups = group_ops(graph, limits);
-  if (limits.merges_with_producers) groups = merge_with_producers(graph, std::move(groups), limits);
+  const bool sweeps_columns =
+      limits.shares_column_sweeps && std::ranges::any_of(groups, &Group::reduces_columns);
+  if (limits.merges_with_producers || sweeps_columns)
+    groups = merge_with_producers(graph, std::move(groups), limits);
+  if (sweeps_columns) groups = repeat_cheap_members(graph, std::move(groups), limits);
   return Fuser(graph, std::move(groups)).run();
 }
 

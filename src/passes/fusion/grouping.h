@@ -17,6 +17,9 @@ struct Group {
   std::vector<int> members;
   // The position at which the group runs: after all that it reads, before all that reads it.
   int time = 0;
+
+  // Whether it reduces across memory, as the sums of a norm over channels-last images do.
+  bool reduces_columns() const { return axis && *axis + 1 < std::ssize(shape); }
 };
 
 // Puts each pointwise op, reduction, iota and random op in one group.

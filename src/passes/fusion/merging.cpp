@@ -43,6 +43,7 @@ class GroupMerger {
 
   std::vector<Group> run() && {
     for (Group& group : groups_) {
+      if (!limits_.merges_with_producers && !group.reduces_columns()) continue;
       while (absorb_a_producer(group)) {
       }
     }
@@ -100,7 +101,9 @@ class GroupMerger {
   }
 
   bool can_share_kernel(const Group& producer, const Group& reader) const {
-    if (producer.shape != reader.shape ||
+    const bool is_allowed =
+        limits_.merges_with_producers || (producer.reduces_columns() && reader.reduces_columns());
+    if (!is_allowed || producer.shape != reader.shape ||
         (producer.axis && reader.axis && producer.axis != reader.axis) ||
         std::ssize(producer.members) + std::ssize(reader.members) > limits_.ops ||
         large_ops_before_[reader.time] - large_ops_before_[producer.time] > kMaxLargeOpsPassed) {

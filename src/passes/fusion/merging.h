@@ -19,6 +19,8 @@ namespace gradatim::passes {
 // terms move into that sweep, and leave the sum alone in its group, where a back end can take it
 // from: see cuda/column_sums.h.
 //
+// Unless the limits say `merges_with_producers`, only groups that reduce columns merge.
+//
 // `groups` are in order of time; the result may not be.
 std::vector<Group> merge_with_producers(const ir::Graph& graph, std::vector<Group> groups,
                                         const FusionLimits& limits);

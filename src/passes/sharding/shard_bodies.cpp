@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ir/grouped_product.h"
+#include "ir/images.h"
 #include "passes/core/sums.h"
 #include "passes/sharding/sharder.h"
 #include "passes/simplify/dead_code.h"
@@ -90,7 +91,7 @@ void Sharder::visit_composite(const ir::Op& op) {
   ir::Op local = op;
   std::vector<Input> inputs;
   for (Value& operand : local.operands) {
-    const bool is_filter = name.starts_with("convolution") && inputs.size() == 1;
+    const bool is_filter = ir::is_filter(op.attributes, inputs.size());
     const ir::Type& type = graph_.type(operand);
     const Layout layout = is_split && !is_filter && type.rank() > 0 ? rows : Layout{};
     if (home(operand).is_batch_sharded() && home(operand) != layout) refuse(op);

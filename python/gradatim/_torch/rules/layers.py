@@ -7,7 +7,8 @@ import torch
 
 from gradatim import _C
 from gradatim._C import Tensor
-from gradatim._torch.rules.table import MEAN, SUM, rule
+from gradatim._torch.rules.reductions import squares_about
+from gradatim._torch.rules.table import MEAN, SUM, rule, widened
 from gradatim._torch.types import TORCH_DTYPES, Declined, Type, working_dtype
 
 
@@ -82,6 +83,37 @@ def layer_norm(
 ) -> Tensor:
     axes = len(shape)
     return _C.layer_norm(merged(x, axes) or x, merged(weight, axes), merged(bias, axes), eps)
+
+
+@rule("group_norm")
+def group_norm(
+    out: Type,
+    x: Tensor,
+    groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    *_: Any,
+) -> Tensor:
+    """Sums each channel first, so that the image keeps its shape, its layout and its fusions."""
+    if prod(x.shape) == 0:
+        raise Declined("an empty tensor")
+    x = widened(x, out)
+    batch, channels, *extents = x.shape
+    per_channel = [channels] + [1] * len(extents)
+
+    def group_means(values: Tensor) -> Tensor:
+        shape = [batch, groups, channels // groups]
+        means = _C.mean(_C.reshape(_C.mean(values, list(range(2, x.rank))), shape), [2])
+        return _C.reshape(_C.broadcast_to(means, shape), [batch, *per_channel])
+
+    mean = group_means(x)
+    squares, drift = squares_about(x, mean)
+    scale = _C.rsqrt(group_means(squares) - drift + eps)
+    if weight is not None:
+        scale = scale * _C.reshape(widened(weight, out), per_channel)
+    y = (x - mean) * scale
+    return y if bias is None else y + _C.reshape(widened(bias, out), per_channel)
 
 
 @rule("rms_norm")

@@ -77,6 +77,17 @@ register_extreme("max", _C.argmax)
 register_extreme("min", _C.argmin)
 
 
+def squares_about(x: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
+    """Squared deviations, and a term of value zero to take from their mean for the variance.
+
+    The variance is flat in the mean, so its gradient needs no sum over `x` for that. The term
+    restores the higher derivatives.
+    """
+    fixed = _C.stop_gradient(mean)
+    centered, drift = x - fixed, mean - fixed
+    return centered * centered, drift * drift
+
+
 @rule("var_mean.correction")
 def var_mean(
     out: Type, x: Tensor, dims: Dims = None, *, correction: float | None = None, **_: Any
@@ -84,8 +95,9 @@ def var_mean(
     x, axes = widened(x, out), axes_of(x, dims)
     count = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
     mean = _C.mean(x, axes)
-    centered = x - mean
-    return _C.sum(centered * centered, axes) / float(max(count, 0)), mean
+    squares, drift = squares_about(x, mean)
+    total = _C.sum(squares, axes) - drift * float(math.prod(x.shape[axis] for axis in axes))
+    return total / float(max(count, 0)), mean
 
 
 @rule("var.correction")

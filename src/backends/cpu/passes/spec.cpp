@@ -1,6 +1,7 @@
 #include "backends/cpu/passes/spec.h"
 
 #include "backends/cpu/codegen/target.h"
+#include "backends/cpu/passes/images.h"
 #include "backends/cpu/passes/native_loops.h"
 #include "backends/cpu/passes/rows.h"
 #include "backends/cpu/passes/vector_products.h"
@@ -24,12 +25,8 @@ using namespace passes;
 // Such a kernel trusts the attributes, so export/check_composite.cpp must know each of these names.
 bool has_kernel(const ir::Graph& graph, const ir::Op& op) {
   constexpr int kMaskOperand = 3;
-  if (is_grouped_product(op)) return true;
+  if (is_grouped_product(op) || has_image_kernel(graph, op)) return true;
   const std::string& name = op.attributes.text("name");
-  for (const std::string known : {"convolution", "max_pool", "avg_pool"}) {
-    if (name == known || name == known + "_grad")
-      return graph.type(op.operands[0]).dtype == DType::f32;
-  }
   if (name != "attention_grad") return name == "attention";
   return op.attributes.integer("masked") == 0 ||
          op.attributes.integers("wanted").at(kMaskOperand) == 0;
@@ -75,13 +72,14 @@ DeviceSpec device_spec(int threads) {
   return {.name = host_target().name,
           .threads = threads,
           .host = describe_dnnl(),
+          .fusion = {.shares_column_sweeps = true},
           .has_kernel = has_kernel,
           .before_scan_splitting = {[threads](const ir::Graph& g) {
             return fold_widening_in_loops(g, threads);
           }},
           // The planner's model of memory must see that a sum of products has one buffer, and that
           // a widened weight has none.
-          .before_planning = {reduce_vector_products, fold_widened_operands,
+          .before_planning = {prepare_images, reduce_vector_products, fold_widened_operands,
                               in_bodies_too(split_long_products), accumulate_products},
           .before_fusion = {[threads](const ir::Graph& g) { return shape_loops(g, threads); }},
           .after_fusion = {[threads](const ir::Graph& g) {

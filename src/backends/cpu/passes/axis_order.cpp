@@ -1,0 +1,75 @@
+#include "backends/cpu/passes/axis_order.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/shape.h"
+
+namespace gradatim::cpu {
+namespace {
+
+AxisOrder without_unit_axes(AxisOrder order, const Shape& shape) {
+  std::erase_if(order, [&](std::int64_t axis) { return shape[axis] == 1; });
+  return order;
+}
+
+// Numbers the shortest runs of axes that a reshape maps to one another, from 1. An axis of extent 1
+// belongs to the run before it, or to run 0.
+std::vector<int> number_runs(const Shape& shape, const Shape& other) {
+  std::vector<int> runs;
+  std::int64_t elements = 1;
+  std::int64_t others = 1;
+  auto next = other.begin();
+  int run = 0;
+  for (const std::int64_t extent : shape) {
+    if (extent > 1 && elements == others) ++run;
+    runs.push_back(run);
+    for (elements *= extent; others < elements;) others *= *next++;
+  }
+  return runs;
+}
+
+}  // namespace
+
+AxisOrder row_major_order(int rank) {
+  AxisOrder order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+AxisOrder places_in(const AxisOrder& order) {
+  AxisOrder places(order.size());
+  for (std::int64_t place = 0; place < std::ssize(order); ++place) places[order[place]] = place;
+  return places;
+}
+
+ir::Integers in_order(const ir::Integers& list, const AxisOrder& order) {
+  ir::Integers found;
+  for (const std::int64_t axis : order) found.push_back(list[axis]);
+  return found;
+}
+
+bool is_same_layout(const Shape& shape, const AxisOrder& a, const AxisOrder& b) {
+  return without_unit_axes(a, shape) == without_unit_axes(b, shape);
+}
+
+std::optional<ReshapeOrders> orders_for_reshape(const Shape& from, const AxisOrder& order,
+                                                const Shape& to) {
+  if (numel(from) == 0) return {};
+  const std::vector<int> old_runs = number_runs(from, to);
+  std::vector<int> sequence = {0};
+  for (const std::int64_t axis : without_unit_axes(order, from)) {
+    if (old_runs[axis] == sequence.back()) continue;
+    if (std::ranges::count(sequence, old_runs[axis]) > 0) return {};
+    sequence.push_back(old_runs[axis]);
+  }
+  const auto axes_of = [&](const std::vector<int>& runs) {
+    AxisOrder axes = row_major_order(static_cast<int>(runs.size()));
+    std::ranges::stable_sort(
+        axes, {}, [&](std::int64_t axis) { return std::ranges::find(sequence, runs[axis]); });
+    return axes;
+  };
+  return ReshapeOrders{axes_of(old_runs), axes_of(number_runs(to, from))};
+}
+
+}  // namespace gradatim::cpu

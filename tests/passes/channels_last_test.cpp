@@ -1,0 +1,72 @@
+#include "backends/cpu/passes/channels_last.h"
+
+#include <gmock/gmock.h>
+
+#include "backends/cpu/passes/axis_order.h"
+#include "passes/expect_rewrite.h"
+#include "passes/fusion/fuse.h"
+
+namespace gradatim::passes {
+namespace {
+
+TEST(ChannelsLast, KeepsEachRandomNumberAtItsElement) {
+  const ir::Graph before = ir::parse(R"(
+    graph(%x: f32[2,4,5,3], %key: i64[]) {
+      %image = transpose[order=[0,3,1,2]] %x
+      %noise = random[dtype=f32, shape=[2,3,4,5]] %key; %mask = round %noise
+      %y = mul %image, %mask
+      return %y })");
+  const ir::Graph after = remove_dead_code(cpu::lay_out_channels_last(before));
+  expect_same_values(before, after);
+  EXPECT_THAT(ir::print(after), testing::HasSubstr("f32[2,4,5,3] = round"));
+}
+
+TEST(ChannelsLast, LeavesAnUpdateRowMajor) {
+  expect_unchanged(cpu::lay_out_channels_last, R"(
+    graph(%w: f32[3,4], %g: f32[4,3]) {
+      %t = transpose[order=[1,0]] %g; %new = sub %w, %t @("", update, "", 0)
+      store %w, %new
+      return %w })");
+}
+
+TEST(AxisOrder, SurvivesAReshapeThatMergesOnlyNeighbours) {
+  const cpu::AxisOrder channels_last = {0, 2, 3, 1};
+  const auto result_for = [&](const Shape& shape) {
+    const auto orders = cpu::orders_for_reshape({2, 6, 4, 5}, channels_last, shape);
+    return orders ? orders->result : cpu::AxisOrder();
+  };
+  EXPECT_EQ(result_for({2, 3, 2, 20}), (cpu::AxisOrder{0, 3, 1, 2}));
+  EXPECT_EQ(result_for({1, 2, 6, 4, 1, 5}), (cpu::AxisOrder{0, 1, 3, 4, 5, 2}));
+  EXPECT_EQ(result_for({12, 4, 5}), cpu::AxisOrder());
+}
+
+ir::Graph fuse_column_sweeps(const ir::Graph& graph) {
+  return fuse(graph, {.shares_column_sweeps = true});
+}
+
+TEST(ColumnSweeps, RepeatACheapValueRatherThanStoreIt) {
+  expect_rewrite(fuse_column_sweeps, R"(
+    graph(%x: f32[16,4], %c: f32[1,4]) {
+      %b = broadcast[shape=[16,4]] %c; %d = sub %x, %b; %s = reduce_sum[axes=[0]] %d
+      %t = cumsum[axis=1] %s; %u = broadcast[shape=[16,4]] %t; %y = mul %d, %u
+      return %y })",
+                 R"(
+    graph(%x: f32[16,4], %c: f32[1,4]) {
+      %b = broadcast[shape=[16,4]] %c
+      %s = fusion(%x1 = %x, %b1 = %b) { %d = sub %x1, %b1; %r = reduce_sum[axes=[0]] %d; yield %r }
+      %t = cumsum[axis=1] %s; %u = broadcast[shape=[16,4]] %t
+      %y = fusion(%x2 = %x, %b2 = %b, %u2 = %u) { %e = sub %x2, %b2; %m = mul %e, %u2; yield %m }
+      return %y })");
+}
+
+TEST(ColumnSweeps, StoreAValueWhoseOperandsAreLarger) {
+  const ir::Graph fused = fuse_column_sweeps(ir::parse(R"(
+    graph(%x: f32[16,4], %z: f32[16,4]) {
+      %d = sub %x, %z; %s = reduce_sum[axes=[0]] %d
+      %t = cumsum[axis=1] %s; %u = broadcast[shape=[16,4]] %t; %y = mul %d, %u
+      return %y })"));
+  EXPECT_EQ(fused.ops().front().results.size(), 2);
+}
+
+}  // namespace
+}  // namespace gradatim::passes
