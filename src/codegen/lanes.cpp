@@ -199,6 +199,12 @@ bool has_native_extremes(Lanes x) {
   return x.dtype() == DType::f32 && module_of(x).getModuleFlag(kExtremesFlag) != nullptr;
 }
 
+Lanes fenced(Lanes x) {
+  const bool has_fences = module_of(x).getTargetTriple().isX86();
+  return has_fences && is_floating(x.dtype()) ? intrinsic(llvm::Intrinsic::arithmetic_fence, {x})
+                                              : x;
+}
+
 Lanes native_maximum(Lanes a, Lanes b) { return intrinsic(llvm::Intrinsic::maximum, {a, b}); }
 Lanes native_minimum(Lanes a, Lanes b) { return intrinsic(llvm::Intrinsic::minimum, {a, b}); }
 

@@ -125,4 +125,7 @@ Lanes bit_cast(Lanes x, DType dtype);
 // Calls a pure C function on each lane in turn. linker.cpp must list it.
 Lanes call_per_lane(const char* function, std::initializer_list<Lanes> arguments);
 
+// The same value. On x86, LLVM does not merge a float's computation with what reads it from here.
+Lanes fenced(Lanes x);
+
 }  // namespace gradatim::codegen

@@ -97,7 +97,8 @@ Lanes remainder(Lanes a, Lanes b) { return a % (is_floating(a.dtype()) ? b : har
 // second, where its test for NaN folds away.
 Lanes extreme(Lanes (*bound)(Lanes, Operand), Lanes a, Lanes b) {
   if (a.is_constant()) std::swap(a, b);
-  return select(is_nan(b), b, bound(a, b));
+  // LLVM would merge the two selections, and a running maximum would wait for three instructions.
+  return select(is_nan(b), b, fenced(bound(a, b)));
 }
 
 Lanes apply(ir::OpKind kind, std::span<const Lanes> operands, DType to) {
