@@ -10,6 +10,12 @@
 
 namespace gradatim::ir {
 
+// A CPU's forms for long sequences. The first also gives each query's `shift` and `norm`,
+// [B,H,Tq,1], such that a weight is exp(score - shift) * norm. Before its cotangent, the second
+// takes those and the dot product of each query's output with that cotangent.
+inline constexpr std::string_view kAttentionWithStatistics = "attention_with_statistics";
+inline constexpr std::string_view kAttentionGradFromStatistics = "attention_grad_from_statistics";
+
 struct Attention {
   // Of the queries, keys and values, which come first.
   static constexpr std::size_t kInputs = 3;

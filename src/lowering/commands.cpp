@@ -39,8 +39,17 @@ Accesses accesses_of(const LoopNest& nest) {
 }
 
 Accesses accesses_of(const Matmul& m) {
-  return {m.accumulate ? present(m.a, m.b, m.result) : present(m.a, m.b), present(m.result)};
+  Accesses found{present(m.a, m.packed_b ? *m.packed_b : m.b), present(m.result)};
+  if (m.accumulate) found.reads.push_back(&m.result);
+  if (!m.epilogue) return found;
+  const auto is_other = [&](const View* view) { return !view->coincides_with(m.result); };
+  const Accesses later = accesses_of(*m.epilogue);
+  std::ranges::copy_if(later.reads, std::back_inserter(found.reads), is_other);
+  std::ranges::copy_if(later.writes, std::back_inserter(found.writes), is_other);
+  return found;
 }
+
+Accesses accesses_of(const Pack& pack) { return {present(pack.matrix), present(pack.copy)}; }
 
 Accesses accesses_of(const GroupedMatmul& m) {
   return {present(m.a, m.b, m.offsets), present(m.result)};
@@ -49,10 +58,10 @@ Accesses accesses_of(const GroupedMatmul& m) {
 Accesses accesses_of(const Attention& a) {
   if (!a.d_output) {
     return {present(a.query, a.key, a.value, a.mask, a.documents, a.random_key),
-            present(a.output, a.log_sum_exp)};
+            present(a.output, a.log_sum_exp, a.shift, a.norm)};
   }
   return {present(a.query, a.key, a.value, a.mask, a.documents, a.random_key, a.output,
-                  a.log_sum_exp, a.d_output),
+                  a.log_sum_exp, a.shift, a.norm, a.mean, a.d_output),
           present(a.d_query, a.d_key, a.d_value)};
 }
 

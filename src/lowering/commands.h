@@ -26,6 +26,22 @@ struct Matmul {
   std::string spec;
   View a, b, result;
   bool accumulate = false;
+
+  // Only a CPU's `legalize` sets the rest. Whether a and b are rounded to bf16 as they are read.
+  bool rounds_a = false, rounds_b = false;
+  // The copy of b that a Pack made, which is read in its place.
+  std::optional<View> packed_b;
+  // Pointwise, over the result's two axes. It runs on each block that is complete.
+  std::optional<LoopNest> epilogue;
+};
+
+// Copies a matrix into the layout in which a CPU's products read it, and into the copy's dtype.
+struct Pack {
+  View matrix, copy;
+  // Whether elements are rounded to bf16 on the way.
+  bool rounds = false;
+  // A right operand is cut into blocks of this depth. It is 0 for a left one.
+  std::int64_t depth_block = 0;
 };
 
 // A matrix product for each group. `offsets` is an i64 list of where each group ends along one
@@ -48,6 +64,9 @@ struct Attention {
   std::optional<View> mask, documents, random_key;
   // The forward pass writes these. A gradient reads those that it is given.
   std::optional<View> output, log_sum_exp;
+  // What a CPU passes on in place of those, for each query. A weight is exp(score - shift) * norm.
+  // `mean` is that of the weights' gradients, and only a gradient has it.
+  std::optional<View> shift, norm, mean;
   std::optional<View> d_output;
   // Those that are wanted.
   std::optional<View> d_query, d_key, d_value;
@@ -55,6 +74,8 @@ struct Attention {
   bool causal = false;
   std::int64_t window = 0;
   double dropout = 0;
+  // Whether the operands of its products may be rounded to bf16.
+  bool may_round = false;
   // Dropout numbers the scores from here, so that ranks draw what one would for the whole batch.
   std::int64_t first_score = 0;
 };
@@ -165,7 +186,7 @@ struct Accesses {
 
 struct Command {
   using Operation =
-      std::variant<LoopNest, Matmul, GroupedMatmul, Attention, Convolution, Resample, Gather,
+      std::variant<LoopNest, Matmul, Pack, GroupedMatmul, Attention, Convolution, Resample, Gather,
                    ScatterAdd, Cumsum, Sort, Collective, Check, Print, Repeat>;
 
   Accesses accesses() const;

@@ -40,7 +40,8 @@ std::vector<View> lower_attention(CommandBuilder& out, const ir::Attributes& att
                       .scale = settings.scale,
                       .causal = settings.causal,
                       .window = settings.window,
-                      .dropout = settings.dropout};
+                      .dropout = settings.dropout,
+                      .may_round = settings.half == DType::bf16};
   if (settings.masked) attention.mask = operands[ir::Attention::kMaskOperand];
   if (settings.packed) attention.documents = operands[settings.documents_operand()];
   if (settings.dropout > 0) attention.random_key = operands[settings.key_operand()];
@@ -57,7 +58,13 @@ std::vector<View> lower_attention(CommandBuilder& out, const ir::Attributes& att
     attention.output = operands[ir::Attention::kInputs];
     attention.log_sum_exp = operands[ir::Attention::kInputs + 1];
   }
-  if (reads_output || name == "attention_grad") {
+  if (name == ir::kAttentionGradFromStatistics) {
+    const std::span<const View> statistics = operands.last(4);
+    attention.shift = statistics[0];
+    attention.norm = statistics[1];
+    attention.mean = statistics[2];
+  }
+  if (reads_output || name.starts_with("attention_grad")) {
     attention.d_output = operands.back();
     const std::array gradients{&attention.d_query, &attention.d_key, &attention.d_value};
     for (std::size_t i = 0; i < gradients.size(); ++i) {
@@ -69,10 +76,15 @@ std::vector<View> lower_attention(CommandBuilder& out, const ir::Attributes& att
     attention.output =
         results.emplace_back(laid_out_like(out, attention.query, attention.value.type.shape[3]));
   }
-  if (name == "attention_forward") {
+  const auto for_each_query = [&](DType dtype) {
     Shape shape = attention.query.type.shape;
     shape.back() = 1;
-    attention.log_sum_exp = results.emplace_back(out.temporary({DType::f32, shape}));
+    return results.emplace_back(out.temporary({dtype, shape}));
+  };
+  if (name == "attention_forward") attention.log_sum_exp = for_each_query(DType::f32);
+  if (name == ir::kAttentionWithStatistics) {
+    attention.shift = for_each_query(attention.query.type.dtype);
+    attention.norm = for_each_query(attention.query.type.dtype);
   }
   out.add(attention, name, flops_of(attention, settings));
   return results;

@@ -5,10 +5,10 @@
 
 namespace gradatim::lowering {
 
-// For "attention" and "attention_grad", and for "attention_forward" and "attention_backward", which
-// pass on the output and its log-sum-exp. Returns where the results will lie. Each has its axes in
-// memory in the order of the operand that it resembles, so undoing the transposition that made the
-// heads needs no copy.
+// For "attention" and "attention_grad", and for the pairs that a device makes of them to pass on
+// the softmax's statistics. Returns where the results will lie. Each has its axes in memory in the
+// order of the operand that it resembles, so undoing the transposition that made the heads needs no
+// copy.
 std::vector<View> lower_attention(CommandBuilder& out, const ir::Attributes& attributes,
                                   std::span<const View> operands, std::optional<int> rank);
 

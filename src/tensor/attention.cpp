@@ -1,4 +1,6 @@
 // The "attention" composite. ir/attention.h lists its operands.
+#include "tensor/attention.h"
+
 #include <gradatim/ops.h>
 
 #include <cmath>
@@ -32,7 +34,7 @@ Tensor attention_weights(const Tensor& scores) {
   return weights / where(total == 0, 1, total);
 }
 
-std::vector<Tensor> attend(const ir::Attention& settings, const std::vector<Tensor>& operands) {
+Tensor masked_scores(const ir::Attention& settings, const std::vector<Tensor>& operands) {
   Tensor scores = grouped_product(operands[0], operands[1], "bhqd,bhkd->bhqk") * settings.scale;
   if (settings.masked) {
     const Tensor& mask = operands[ir::Attention::kMaskOperand];
@@ -49,9 +51,7 @@ std::vector<Tensor> attend(const ir::Attention& settings, const std::vector<Tens
     if (settings.window > 0) is_seen = is_seen & (position > last_seen - settings.window);
     scores = where(is_seen, scores, -HUGE_VAL);
   }
-  Tensor weights = attention_weights(scores);
-  if (settings.dropout > 0) weights = drop(weights, settings.dropout, operands.back());
-  return {grouped_product(weights, operands[2], "bhqk,bhkd->bhqd")};
+  return scores;
 }
 
 // Gives 0 for a window that hides no key.
@@ -102,6 +102,21 @@ Shape checked_batch(const Tensor& query, const Tensor& key, const Tensor& value)
 }
 
 }  // namespace
+
+std::vector<Tensor> detail::attend(const ir::Attention& settings,
+                                   const std::vector<Tensor>& operands) {
+  Tensor weights = attention_weights(masked_scores(settings, operands));
+  if (settings.dropout > 0) weights = drop(weights, settings.dropout, operands.back());
+  return {grouped_product(weights, operands[2], "bhqk,bhkd->bhqd")};
+}
+
+std::vector<Tensor> detail::attention_statistics(const ir::Attention& settings,
+                                                 const std::vector<Tensor>& operands) {
+  const Tensor scores = masked_scores(settings, operands);
+  const Tensor shift = exp_shift(scores, 3);
+  const Tensor total = sum(exp_weights(scores - shift), 3, /*keep_dims=*/true);
+  return {shift, where(total == 0, 0, 1 / total)};
+}
 
 Tensor attention(const Input& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options) {

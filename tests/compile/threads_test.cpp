@@ -68,8 +68,8 @@ TEST(Threads, ShareTheTilesOfAFewHeads) {
         compile([&] { return gradients([&] { return attention(q, k, v, {.causal = true}); }); },
                 {.threads = threads});
     EXPECT_THAT(values(step()), Pointwise(DoubleNear(1e-11), expected)) << threads << " threads";
-    EXPECT_GT(parts_of(step.ir("plan"), "attention"), threads / 2);
-    EXPECT_EQ(parts_of(step.ir("plan"), "attention_grad"), std::min(threads, 16));
+    EXPECT_GT(parts_of(step.ir("plan"), "attention_with_statistics"), threads / 2);
+    EXPECT_GT(parts_of(step.ir("plan"), "attention_grad_from_statistics"), threads / 2);
   }
 }
 

@@ -4,7 +4,7 @@
 #include "backends/cpu/legalize.h"
 #include "backends/cpu/load.h"
 #include "backends/cpu/passes/spec.h"
-#include "backends/cpu/runtime/dnnl_multiplier.h"
+#include "backends/cpu/runtime/dnnl_microkernel.h"
 #include "base/error.h"
 
 namespace gradatim::cpu {

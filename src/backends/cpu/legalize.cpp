@@ -1,10 +1,13 @@
 #include "backends/cpu/legalize.h"
 
+#include "backends/cpu/fold_rounding.h"
+#include "backends/cpu/large_products.h"
 #include "backends/cpu/load.h"
 
 namespace gradatim::cpu {
+namespace {
 
-void legalize(lowering::CommandList& list, const Setting& setting) {
+void legalize_commands(lowering::CommandList& list, const Setting& setting) {
   using namespace lowering;
   rewrite(list, [&](CommandBuilder& out, Command command) {
     if (std::holds_alternative<LoopNest>(command.operation))
@@ -22,9 +25,17 @@ void legalize(lowering::CommandList& list, const Setting& setting) {
     if (std::holds_alternative<Sort>(command.operation))
       return legalize_sort(out, std::move(command), setting);
     if (const auto* repeat = std::get_if<Repeat>(&command.operation))
-      legalize(*repeat->body, setting.inside(*repeat));
+      legalize_commands(*repeat->body, setting.inside(*repeat));
     out.add(std::move(command));
   });
+  if (!setting.is_native) fold_rounding(list);
+}
+
+}  // namespace
+
+void legalize(lowering::CommandList& list, const Setting& setting) {
+  legalize_commands(list, setting);
+  plan_large_products(list, setting);
 }
 
 }  // namespace gradatim::cpu

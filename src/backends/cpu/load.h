@@ -8,8 +8,8 @@
 #include "backends/cpu/codegen/target.h"
 #include "backends/cpu/legalize.h"
 #include "backends/cpu/runtime/kernel_task.h"
+#include "backends/cpu/runtime/microkernel.h"
 #include "backends/cpu/runtime/program.h"
-#include "backends/cpu/runtime/tile_multiplier.h"
 #include "backends/cpu/scheduler.h"
 
 namespace gradatim::cpu {
@@ -23,6 +23,8 @@ class KernelTable {
  public:
   KernelId add(KernelSource source);
   const std::vector<KernelSource>& sources() const { return sources_; }
+  // Made on first use.
+  MicrokernelPtr bf16_microkernel;
 
  private:
   std::vector<KernelSource> sources_;
@@ -60,6 +62,7 @@ void legalize_sort(CommandBuilder& out, Command command, const Setting& setting)
 
 void load(Loader& loader, Command& command, const lowering::LoopNest& nest);
 void load(Loader& loader, Command& command, const lowering::Matmul& matmul);
+void load(Loader& loader, Command& command, const lowering::Pack& pack);
 void load(Loader& loader, Command& command, const lowering::GroupedMatmul& matmul);
 void load(Loader& loader, Command& command, const lowering::Attention& attention);
 void load(Loader& loader, Command& command, const lowering::Convolution& convolution);
@@ -71,8 +74,5 @@ void load(Loader& loader, Command& command, const lowering::Sort& sort);
 
 // Chooses the two loops of a nest's kernel, with the vectors along memory.
 KernelCall choose_loops(const lowering::LoopNest& nest);
-
-// Register tiles for products with about this many columns. With `exact`, all have just so many.
-Tiles add_tiles(Loader& loader, DType dtype, std::int64_t columns, bool exact);
 
 }  // namespace gradatim::cpu

@@ -3,112 +3,28 @@
 #include <utility>
 
 #include "backends/cpu/codegen/loop_kernel.h"
-#include "backends/cpu/load.h"
+#include "backends/cpu/load_products.h"
 #include "backends/cpu/runtime/attention_task.h"
+#include "backends/cpu/runtime/dnnl_microkernel.h"
+#include "backends/cpu/softmax_kernels.h"
 #include "base/error.h"
-#include "tensor/reductions.h"
 
 namespace gradatim::cpu {
 namespace {
 
-using ir::OpKind;
 using lowering::Attention;
-using lowering::Kernel;
 using Tensor = AttentionCall::Tensor;
 
-struct Variant {
-  DType dtype;
-  std::optional<DType> mask;
-  bool causal;
-  bool window;
-  bool packed;
-  bool dropout;
-  bool backward;
-};
+// oneDNN pays only for products of about this many queries and keys, and of a quarter of this
+// width.
+constexpr std::int64_t kLeastForBf16 = 64;
 
-// Together they turn scores into weights, in place; backward, also the weights' gradient into that
-// of the scores. One kernel would compute each exponential twice.
-class Softmax {
- public:
-  explicit Softmax(const Variant& variant) : variant_(variant) {}
-
-  Kernel exponentiate() && {
-    const Id lowest = literal(-std::numeric_limits<double>::infinity());
-    Id score = apply(OpKind::mul, load(Tensor::scores), per_query(Tensor::scale));
-    if (variant_.mask) {
-      const Id mask = k_.load(Tensor::mask, *variant_.mask);
-      score = variant_.mask == DType::boolean ? apply(OpKind::select, mask, score, lowest)
-                                              : apply(OpKind::add, score, mask);
-    }
-    const auto keep = [&](Id is_seen) { score = apply(OpKind::select, is_seen, score, lowest); };
-    if (variant_.packed) {
-      keep(apply(OpKind::eq, k_.load(Tensor::key_document, DType::i64),
-                 k_.load(Tensor::query_document, DType::i64, /*per_row=*/true)));
-    }
-    if (variant_.causal) {
-      const auto bound = [&](Tensor tensor) {
-        return k_.convert(k_.counter(tensor, /*per_row=*/true), DType::i32);
-      };
-      const Id last = bound(Tensor::last_seen);
-      const Id position = k_.convert(k_.counter(Tensor::position), DType::i32);
-      keep(apply(OpKind::le, position, last));
-      if (variant_.window) keep(apply(OpKind::le, bound(Tensor::first_seen), position));
-    }
-
-    // A query that sees no key gets weights of 0.
-    const Id zero = literal(0);
-    const Id largest = apply(OpKind::reduce_max, score);
-    const Id is_blind = apply(OpKind::eq, largest, lowest);
-    const Id gap = apply(OpKind::sub, score, apply(OpKind::select, is_blind, zero, largest));
-    const Id is_negligible =
-        apply(OpKind::lt, gap, literal(detail::negligible_score(variant_.dtype)));
-    const Id power = apply(OpKind::exp, apply(OpKind::select, is_negligible, lowest, gap));
-    const Id total = apply(OpKind::reduce_sum, power);
-    const Id norm = apply(OpKind::select, is_blind, zero, apply(OpKind::div, literal(1), total));
-    k_.store(power, Tensor::scores);
-    k_.store(norm, Tensor::norm);
-    if (variant_.backward) {
-      const Id terms = apply(OpKind::mul, power, dropped(load(Tensor::d_scores)));
-      k_.store(apply(OpKind::mul, apply(OpKind::reduce_sum, terms), norm), Tensor::mean);
-    }
-    return std::move(k_);
-  }
-
-  Kernel normalize() && {
-    const Id weight = apply(OpKind::mul, load(Tensor::scores), per_query(Tensor::norm));
-    k_.store(dropped(weight), Tensor::scores);
-    if (variant_.backward) {
-      const Id d_weight = dropped(load(Tensor::d_scores));
-      const Id d_score =
-          apply(OpKind::mul, weight, apply(OpKind::sub, d_weight, per_query(Tensor::mean)));
-      k_.store(apply(OpKind::mul, d_score, per_query(Tensor::scale)), Tensor::d_scores);
-    }
-    return std::move(k_);
-  }
-
- private:
-  using Id = Kernel::NodeId;
-
-  Id apply(OpKind kind, auto... operands) { return k_.apply(kind, {operands...}); }
-  Id literal(double value) { return k_.literal(variant_.dtype, value); }
-  Id load(Tensor tensor) { return k_.load(tensor, variant_.dtype); }
-  Id per_query(Tensor tensor) { return k_.load(tensor, variant_.dtype, /*per_row=*/true); }
-
-  Id dropped(Id x) {
-    if (!variant_.dropout) return x;
-    if (!kept_) {
-      const Id rate = k_.load(Tensor::dropout_rate, DType::f32, /*per_row=*/true);
-      kept_ = apply(OpKind::le, rate,
-                    k_.random(Tensor::random_key, k_.counter(Tensor::element), DType::f32));
-    }
-    const Id scaled = apply(OpKind::mul, x, per_query(Tensor::dropout_scale));
-    return apply(OpKind::select, *kept_, scaled, literal(0));
-  }
-
-  Variant variant_;
-  Kernel k_;
-  std::optional<Id> kept_;
-};
+bool multiplies_bf16(const Attention& attention) {
+  const Shape& queries = attention.query.type.shape;
+  const Shape& values = attention.value.type.shape;
+  return attention.may_round && has_bf16_products() &&
+         std::min({queries[2], values[2], 4 * queries[3], 4 * values[3]}) >= kLeastForBf16;
+}
 
 // The call for a command, with every tensor seen as [batch, key head, query head in its group, row,
 // column].
@@ -120,6 +36,7 @@ class CallBuilder {
         heads_{attention.query.type.shape[0], attention.key.type.shape[1],
                attention.query.type.shape[1] / attention.key.type.shape[1]},
         call_{.group = heads_[2],
+              .element_bytes = attention.query.element_bytes(),
               .queries = attention.query.type.shape[2],
               .keys = attention.key.type.shape[2],
               .key_width = attention.key.type.shape[3],
@@ -128,12 +45,16 @@ class CallBuilder {
               .window = attention.window,
               .packed = attention.documents.has_value(),
               .backward = attention.d_output.has_value()} {
+    choose_blocks();
     tensors_.fill(View::counter(Shape(kRank, 1), Strides(kRank)));
     set(Tensor::query, attention.query);
     set(Tensor::key, attention.key);
     set(Tensor::value, attention.value);
     set(Tensor::mask, attention.mask);
     set(Tensor::output, call_.backward ? attention.d_output : attention.output);
+    set(Tensor::shift, attention.shift);
+    set(Tensor::norm, attention.norm);
+    set(Tensor::mean, attention.mean);
     set(Tensor::d_query, attention.d_query);
     set(Tensor::d_key, attention.d_key);
     set(Tensor::d_value, attention.d_value);
@@ -146,12 +67,14 @@ class CallBuilder {
   }
 
   void add_tasks(Loader& loader, const std::optional<View>& spills) && {
-    const Variant softmax = set_up_softmax(loader.buffers);
+    const SoftmaxVariant softmax = set_up_softmax(loader.buffers);
     if (spills) {
       Address address = spills->address;
-      tensors_[Tensor::d_key_spill] = View::dense(address, spill_type(attention_.d_key));
+      if (attention_.d_key)
+        tensors_[Tensor::d_key_spill] = View::dense(address, spill_type(attention_.d_key));
       address.offset += spill_type(attention_.d_key).bytes();
-      tensors_[Tensor::d_value_spill] = View::dense(address, spill_type(attention_.d_value));
+      if (attention_.d_value)
+        tensors_[Tensor::d_value_spill] = View::dense(address, spill_type(attention_.d_value));
     }
     call_.heads = loops_over(heads_, tensors_);
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
@@ -159,16 +82,22 @@ class CallBuilder {
       call_.row_strides[i] = tensors_[i].strides[3];
       call_.column_strides[i] = tensors_[i].strides[4];
     }
-    add_kernels(loader, softmax);
-
-    auto task = std::make_unique<AttentionTask>(call_, starts_);
-    std::unique_ptr<Task> after = task->spill_task();
-    loader.tasks.push_back(std::move(task));
-    if (after) loader.tasks.push_back(std::move(after));
+    add_softmax(loader, softmax);
+    add_products(loader);
+    std::ranges::move(make_attention_tasks(call_, starts_), std::back_inserter(loader.tasks));
   }
 
  private:
   static constexpr int kRank = 5;
+
+  // oneDNN needs larger blocks than tiles do, but those waste more above a causal diagonal.
+  void choose_blocks() {
+    constexpr std::int64_t kLongKeys = 2048;
+    const bool is_bf16 = multiplies_bf16(attention_);
+    const bool wastes_little = !call_.causal || (call_.keys >= kLongKeys && call_.window == 0);
+    call_.tile_queries = is_bf16 ? 128 : 64;
+    call_.chunk_keys = is_bf16 && wastes_little ? 256 : 128;
+  }
 
   void set(Tensor tensor, std::optional<View> view) {
     if (!view) return;
@@ -177,6 +106,8 @@ class CallBuilder {
     view->strides.insert(view->strides.begin() + 1, view->strides[1] * group);
     shape[1] = group;
     shape.insert(shape.begin() + 1, heads_[1]);
+    // The stride of a single column may be anything.
+    if (tensor >= Tensor::query) view->strides.back() = view->element_bytes();
     tensors_[tensor] = *std::move(view);
   }
 
@@ -186,7 +117,7 @@ class CallBuilder {
     return {dtype_, {1, 1, 1, terms * call_.keys, gradient ? gradient->type.shape.back() : 0}};
   }
 
-  Variant set_up_softmax(CommandBuilder& buffers) {
+  SoftmaxVariant set_up_softmax(CommandBuilder& buffers) {
     const Shape scores{heads_[0], heads_[1] * heads_[2], call_.queries, call_.keys};
     if (std::max(call_.queries, call_.keys) > std::numeric_limits<std::int32_t>::max()) {
       fail("attention takes fewer than 2^31 queries and keys, not {}", to_string(scores));
@@ -195,12 +126,13 @@ class CallBuilder {
       tensors_[tensor] = buffers.constant({dtype, Shape(kRank, 1)}, value);
     };
     const double rate = attention_.dropout;
-    Variant variant{.dtype = dtype_,
-                    .causal = call_.causal,
-                    .window = call_.window > 0,
-                    .packed = call_.packed,
-                    .dropout = rate > 0,
-                    .backward = call_.backward};
+    SoftmaxVariant variant{.dtype = dtype_,
+                           .causal = call_.causal,
+                           .window = call_.window > 0,
+                           .packed = call_.packed,
+                           .dropout = rate > 0,
+                           .backward = call_.backward,
+                           .has_statistics = call_.backward && attention_.shift.has_value()};
     set_constant(Tensor::scale, dtype_, attention_.scale);
     set(Tensor::position, View::counter(scores, {0, 0, 0, 1}));
     set(Tensor::last_seen, View::counter(scores, {0, 0, 1, 0}, call_.keys - call_.queries));
@@ -221,23 +153,58 @@ class CallBuilder {
     return variant;
   }
 
-  void add_kernels(Loader& loader, const Variant& softmax) {
+  void add_softmax(Loader& loader, SoftmaxVariant softmax) {
     // The steps from query to query that the kernels will see.
     auto strides = call_.row_strides;
-    for (const Tensor tensor : {Tensor::scores, Tensor::d_scores, Tensor::norm, Tensor::mean})
-      strides[tensor] = static_cast<std::int64_t>(size_of(dtype_));
-    if (strides[Tensor::mask] != 0)
-      call_.packed_mask_bytes = strides[Tensor::mask] = tensors_[Tensor::mask].element_bytes();
-    const auto add_kernel = [&](Kernel kernel) {
+    for (int tensor = Tensor::shift; tensor <= Tensor::d_scores; ++tensor) {
+      if (!call_.has(static_cast<Tensor>(tensor))) strides[tensor] = call_.element_bytes;
+    }
+    if (softmax.mask) softmax.mask_in_memory = *softmax.mask;
+    if (strides[Tensor::mask] != 0) {
+      const std::int64_t from_key_to_key = call_.column_strides[Tensor::mask];
+      const bool along_keys = from_key_to_key != 0 && from_key_to_key <= strides[Tensor::mask];
+      call_.of_mask = add_packer(loader, Side::right, along_keys, *softmax.mask, dtype_);
+      softmax.mask_in_memory = dtype_;
+      strides[Tensor::mask] = call_.element_bytes;
+    }
+    const auto add = [&](lowering::Kernel kernel, Vectors vectors,
+                         std::span<const std::int64_t> steps) {
       return loader.kernels.add(
-          loop_kernel_source(std::move(kernel), Vectors::outer, strides, loader.target));
+          loop_kernel_source(std::move(kernel), vectors, steps, loader.target));
     };
-    call_.exponentiate = add_kernel(Softmax(softmax).exponentiate());
-    call_.normalize = add_kernel(Softmax(softmax).normalize());
-    call_.score_tiles = add_tiles(loader, dtype_, AttentionCall::kTileQueries, /*exact=*/false);
-    call_.value_tiles = add_tiles(loader, dtype_, call_.value_width, /*exact=*/true);
-    if (call_.backward)
-      call_.key_tiles = add_tiles(loader, dtype_, call_.key_width, /*exact=*/true);
+    if (!softmax.has_statistics)
+      call_.exponentiate = add(exponentiate_kernel(softmax), Vectors::outer, strides);
+    if (call_.backward) {
+      call_.differentiate = add(differentiate_kernel(softmax), Vectors::outer, strides);
+    } else {
+      call_.rescale = add(rescale_kernel(dtype_), Vectors::inner, Strides{call_.element_bytes, 0});
+    }
+  }
+
+  void add_products(Loader& loader) {
+    const bool is_bf16 = multiplies_bf16(attention_);
+    const auto packer = [&](Side side, bool along_depth) {
+      return add_packer(loader, side, along_depth, dtype_, is_bf16 ? DType::bf16 : dtype_);
+    };
+    call_.right_transposed = packer(Side::right, true);
+    // One tile reads the keys and values only once.
+    if (is_bf16 || call_.tiles_per_head() > 1) {
+      call_.left = packer(Side::left, true);
+      call_.right = packer(Side::right, false);
+    }
+    if (is_bf16) {
+      call_.left_transposed = packer(Side::left, false);
+      call_.of_scores = call_.of_keys = call_.of_values = add_bf16_microkernel(loader);
+      return;
+    }
+    const auto tiles = [&](std::int64_t columns, bool exact) {
+      return add_tiles(loader, Tile::choose(dtype_, columns, loader.target), columns, exact);
+    };
+    // Most lengths share one kernel. Generating text has very few queries.
+    const std::int64_t few = loader.target.lanes / 2;
+    call_.of_scores = tiles(call_.queries <= few ? few : call_.tile_queries, /*exact=*/false);
+    call_.of_values = tiles(call_.value_width, /*exact=*/true);
+    if (call_.backward) call_.of_keys = tiles(call_.key_width, /*exact=*/true);
   }
 
   const Attention& attention_;
@@ -264,6 +231,7 @@ void legalize_attention(CommandBuilder& out, Command command, const Setting& set
 
 void load(Loader& loader, Command& command, const Attention& attention) {
   CallBuilder(attention, loader.setting.threads).add_tasks(loader, command.scratch);
+  if (multiplies_bf16(attention)) command.name += " (oneDNN)";
 }
 
 }  // namespace gradatim::cpu

@@ -2,81 +2,17 @@
 #include <numeric>
 
 #include "backends/cpu/codegen/loop_kernel.h"
-#include "backends/cpu/codegen/tile.h"
-#include "backends/cpu/load.h"
+#include "backends/cpu/load_products.h"
+#include "backends/cpu/matmul_plan.h"
 #include "backends/cpu/passes/weights.h"
-#include "backends/cpu/runtime/dnnl_multiplier.h"
 #include "backends/cpu/runtime/grouped_matmul_task.h"
-#include "backends/cpu/runtime/matmul_task.h"
+#include "backends/cpu/runtime/pack_task.h"
 #include "base/dtype.h"
-#include "ir/contraction.h"
 
 namespace gradatim::cpu {
 namespace {
 
 using lowering::Matmul;
-
-// Below this many multiply-adds, a call of oneDNN costs more than it saves.
-constexpr double kLargeProduct = 64 * 64 * 64;
-
-// A tensor, with a letter for each axis.
-struct Term {
-  const View* view;
-  std::string_view letters;
-
-  bool has(char letter) const { return letters.find(letter) != std::string_view::npos; }
-};
-using Terms = std::array<Term, 3>;
-
-// The second term supplies the axis along which the result is dense.
-Terms terms_of(const Matmul& matmul, const ir::Contraction& letters) {
-  Terms terms{{{&matmul.a, letters.a}, {&matmul.b, letters.b}, {&matmul.result, letters.out}}};
-  for (int axis = matmul.result.type.rank() - 1; axis >= 0; --axis) {
-    if (matmul.result.type.shape[axis] == 1) continue;
-    if (!terms[1].has(letters.out[axis])) std::swap(terms[0], terms[1]);
-    break;
-  }
-  return terms;
-}
-
-// The loops over those letters of `source` that are missing from `absent`, or, with no `absent`,
-// that are in every term.
-Loops loops_of(const Terms& terms, const Term& source, const Term* absent) {
-  Loops loops;
-  for (std::size_t axis = 0; axis < source.letters.size(); ++axis) {
-    const char letter = source.letters[axis];
-    const auto has_it = [&](const Term& term) { return term.has(letter); };
-    if (absent != nullptr ? has_it(*absent) : !std::ranges::all_of(terms, has_it)) continue;
-    Loop& loop = loops.emplace_back(Loop{.extent = source.view->type.shape[axis]});
-    for (const Term& term : terms) {
-      loop.strides.push_back(has_it(term) ? term.view->strides[term.letters.find(letter)] : 0);
-    }
-  }
-  return coalesce(loops);
-}
-
-Loop take_longest(Loops& loops) {
-  if (!loops.empty()) std::swap(*std::ranges::max_element(loops, {}, &Loop::extent), loops.back());
-  return take_innermost(loops, 3);
-}
-
-// One matrix product takes a loop of each kind; the others go around it.
-MatmulCall plan_call(const Terms& terms) {
-  const auto& [a, b, c] = terms;
-  MatmulCall call{.tensors = {a.view->address, b.view->address, c.view->address},
-                  .batch = loops_of(terms, c, nullptr),
-                  .summed = loops_of(terms, a, &c)};
-  Loops rows = loops_of(terms, c, &b);
-  Loops columns = loops_of(terms, c, &a);
-  call.depth = take_longest(call.summed);
-  call.rows = take_longest(rows);
-  const auto size = static_cast<std::int64_t>(size_of(c.view->type.dtype));
-  const bool dense_rows = !columns.empty() && columns.back().strides[2] == size;
-  call.columns = dense_rows ? take_innermost(columns, 3) : Loop::once(3);
-  call.batch.insert(call.batch.end(), rows.begin(), rows.end());
-  call.batch.insert(call.batch.end(), columns.begin(), columns.end());
-  return call;
-}
 
 // A copy of `x` that is dense along one axis.
 View with_last(CommandBuilder& out, const View& x, std::size_t axis) {
@@ -152,57 +88,36 @@ bool gains_from_copies(Terms terms) {
   return count_products(terms) < products;
 }
 
-Reading reading_of(Loader& loader, const MatmulCall& call, std::size_t operand, DType dtype) {
-  const Loop& across = operand == 0 ? call.rows : call.columns;
-  const bool is_nearer = std::abs(call.depth.strides[operand]) <= std::abs(across.strides[operand]);
-  Reading reading{.along_depth = across.extent == 1 || (call.depth.extent > 1 && is_nearer)};
-  if (!is_half(dtype)) return reading;
-
-  const Loop& along = reading.along_depth ? call.depth : across;
-  lowering::Kernel kernel;
-  kernel.store(kernel.convert(kernel.load(0, dtype), DType::f32), 1);
-  const std::array strides{along.strides[operand], std::int64_t{sizeof(float)}};
-  reading.widen = loader.kernels.add(
-      loop_kernel_source(std::move(kernel), Vectors::inner, strides, loader.target));
-  return reading;
+Multiplier add_multiplier(Loader& loader, const MatmulPlan& plan, bool b_is_packed) {
+  const auto packer = [&](Side side, const OperandPlan& x) -> std::optional<Packer> {
+    if (!x.must_pack && !x.gains_from_packing) return std::nullopt;
+    return add_packer(loader, side, x.along_depth, x.dtype, plan.dtype, x.rounds);
+  };
+  const std::int64_t columns = plan.call.columns.extent;
+  // Blocks start at the start of a panel, so only the last is narrower.
+  return Multiplier(
+      {.microkernel = plan.dtype == DType::bf16
+                          ? add_bf16_microkernel(loader)
+                          : add_tiles(loader, Tile::span(plan.dtype, columns, loader.target),
+                                      columns, /*exact=*/true),
+       .a = packer(Side::left, plan.a),
+       .b = b_is_packed ? std::nullopt : packer(Side::right, plan.b),
+       .must_pack_a = plan.a.must_pack,
+       .b_is_packed = b_is_packed,
+       .depth_block = plan.grid.depth_block()});
 }
 
-// Only the kernels that can be called are compiled.
-Tiles add_kernels(Loader& loader, const Tile& tile, std::int64_t columns, bool exact) {
-  const bool has_full = columns >= tile.columns();
-  const bool has_partial = !exact || columns % tile.columns() != 0;
-  return {.full = loader.kernels.add(tile_kernel_source(tile, !has_full)),
-          .partial = loader.kernels.add(tile_kernel_source(tile, has_partial)),
-          .width = tile.columns(),
-          .element_bytes = static_cast<std::int64_t>(size_of(tile.dtype))};
-}
-
-// The dtypes are those of a, b and c.
-std::unique_ptr<TileMultiplier> make_tile_multiplier(Loader& loader, const MatmulCall& call,
-                                                     const std::array<DType, 3>& dtypes) {
-  const std::int64_t columns = call.columns.extent;
-  const Tiles tiles =
-      add_kernels(loader, Tile::span(dtypes[2], columns, loader.target), columns, /*exact=*/false);
-  const Reading of_a = reading_of(loader, call, 0, dtypes[0]);
-  return std::make_unique<TileMultiplier>(tiles, of_a, reading_of(loader, call, 1, dtypes[1]));
-}
-
-// The tiles were measured to be the quicker on Zen 3 (AVX2), and about level on Ice Lake (AVX-512).
-bool is_for_dnnl(const Terms& terms, const Product& product, const Target& target) {
-  const DType dtype = terms[0].view->type.dtype;
-  const bool is_quicker =
-      dtype == DType::bf16 ? has_bf16_products() : dtype == DType::f32 && target.name != "avx2";
-  const double size =
-      static_cast<double>(product.rows * product.columns) * static_cast<double>(product.depth);
-  return is_quicker && terms[1].view->type.dtype == dtype && size >= kLargeProduct &&
-         suits_dnnl(product, dtype);
+EpilogueCall add_epilogue(Loader& loader, const lowering::LoopNest& nest) {
+  const Loops loops = loops_over(nest.shape, nest.tensors);
+  EpilogueCall call{.kernel = loader.kernels.add(loop_kernel_source(
+                        nest.kernel, Vectors::inner, loops[1].strides, loader.target)),
+                    .row_strides = loops[0].strides,
+                    .column_strides = loops[1].strides};
+  for (const View& view : nest.tensors) call.tensors.push_back(view.address);
+  return call;
 }
 
 }  // namespace
-
-Tiles add_tiles(Loader& loader, DType dtype, std::int64_t columns, bool exact) {
-  return add_kernels(loader, Tile::choose(dtype, columns, loader.target), columns, exact);
-}
 
 void legalize_matmul(CommandBuilder& out, Command command, const Setting& setting) {
   auto& matmul = std::get<Matmul>(command.operation);
@@ -221,29 +136,44 @@ void legalize_matmul(CommandBuilder& out, Command command, const Setting& settin
 }
 
 void load(Loader& loader, Command& command, const Matmul& matmul) {
-  const auto letters = ir::Contraction::parse(matmul.spec);
-  const Terms terms = terms_of(matmul, letters);
-  MatmulCall call = plan_call(terms);
-  call.accumulate = matmul.accumulate;
-  const DType dtype = matmul.result.type.dtype;
+  MatmulPlan plan = plan_matmul(matmul, loader.setting.threads);
   if (loader.setting.is_native) {
-    std::ranges::move(tile_calls(call, dtype, loader.target),
+    std::ranges::move(tile_calls(plan.call, matmul.result.type.dtype, loader.target),
                       std::back_inserter(loader.inline_calls));
     return;
   }
 
-  const Product product = call.product();
-  std::unique_ptr<Multiplier> multiplier;
-  if (is_for_dnnl(terms, product, loader.target)) {
-    multiplier = make_dnnl_multiplier(matmul.a.type.dtype);
-    command.name += " (oneDNN)";
-  } else {
-    multiplier = make_tile_multiplier(
-        loader, call, {terms[0].view->type.dtype, terms[1].view->type.dtype, dtype});
-    command.name += " (tiles)";
+  command.name += plan.dtype == DType::bf16 ? " (oneDNN)" : " (tiles)";
+  if (matmul.packed_b) plan.call.tensors[1] = matmul.packed_b->address;
+  Multiplier multiplier = add_multiplier(loader, plan, matmul.packed_b.has_value());
+  std::optional<EpilogueCall> epilogue;
+  if (matmul.epilogue) epilogue = add_epilogue(loader, *matmul.epilogue);
+  std::ranges::move(
+      make_matmul_tasks(std::move(plan.call), std::move(multiplier), plan.grid, plan.parts,
+                        command.scratch ? command.scratch->address : Address(),
+                        std::move(epilogue)),
+      std::back_inserter(loader.tasks));
+}
+
+void load(Loader& loader, Command& /*command*/, const lowering::Pack& pack) {
+  const auto& [matrix, copy, rounds, depth_block] = pack;
+  const Shape& shape = matrix.type.shape;
+  const Side side = depth_block > 0 ? Side::right : Side::left;
+  const bool rows_are_nearer =
+      shape[1] == 1 || (shape[0] > 1 && std::abs(matrix.strides[0]) < std::abs(matrix.strides[1]));
+  PackCall call{.packer = add_packer(loader, side, rows_are_nearer == (side == Side::right),
+                                     matrix.type.dtype, copy.type.dtype, rounds),
+                .from = matrix.address,
+                .to = copy.address,
+                .row_stride = matrix.strides[0],
+                .column_stride = matrix.strides[1],
+                .rows = shape[0],
+                .columns = shape[1]};
+  if (side == Side::right) {
+    call.layout = {panels_of(copy.type.dtype, shape[1], loader.target), shape[0], shape[1],
+                   depth_block};
   }
-  loader.tasks.push_back(
-      std::make_unique<MatmulTask>(std::move(call), std::move(multiplier), loader.setting.threads));
+  loader.tasks.push_back(make_pack_task(call, loader.setting.threads));
 }
 
 // Always by tiles: oneDNN would need each group's extents beforehand.
@@ -262,10 +192,10 @@ void load(Loader& loader, Command& /*command*/, const lowering::GroupedMatmul& m
                  {0, splits_rows ? b.strides[0] : 0, splits_rows ? 0 : c.strides[0],
                   offsets.strides[0]}},
       .offsets = offsets.address};
-  auto multiplier =
-      make_tile_multiplier(loader, call.whole, {a.type.dtype, b.type.dtype, c.type.dtype});
+  const MatmulPlan plan = plan_for_tiles(call.whole, {a.type.dtype, b.type.dtype, c.type.dtype});
   loader.tasks.push_back(
-      make_grouped_matmul_task(std::move(call), std::move(multiplier), loader.setting.threads));
+      make_grouped_matmul_task(std::move(call), add_multiplier(loader, plan, /*b_is_packed=*/false),
+                               loader.setting.threads));
 }
 
 }  // namespace gradatim::cpu

@@ -38,7 +38,12 @@ class TileEmitter {
   }
 
   void run() {
-    out_.loop(argument(kRows), tile_.rows, [&](Value* first_row) { emit_tile(first_row); });
+    Value* tall_rows = tile_.short_rows == 0 ? argument(kRows) : rows_of_tall_tiles();
+    out_.loop(tall_rows, tile_.rows, [&](Value* row) { emit_tile(row, tile_.rows); });
+    if (tile_.short_rows > 0) {
+      out_.loop(out_.CreateSub(argument(kRows), tall_rows), tile_.short_rows,
+                [&](Value* row) { emit_tile(out_.CreateAdd(tall_rows, row), tile_.short_rows); });
+    }
     out_.CreateRetVoid();
   }
 
@@ -59,6 +64,22 @@ class TileEmitter {
 
   Value* argument(Argument which) const { return out_.argument(which); }
 
+  // One short tile takes a remainder that it can hold. Two take a smaller one with a tall tile's
+  // rows.
+  Value* rows_of_tall_tiles() {
+    Value* rows = argument(kRows);
+    Value* left = out_.CreateURem(rows, out_.getInt64(tile_.rows));
+    const auto leaves_up_to = [&](int count) {
+      return out_.CreateAnd(out_.CreateIsNotNull(left),
+                            out_.CreateICmpSLE(left, out_.getInt64(count)));
+    };
+    Value* whole = out_.CreateSub(rows, left);
+    Value* one_fewer = out_.CreateBinaryIntrinsic(
+        llvm::Intrinsic::smax, out_.CreateSub(whole, out_.getInt64(tile_.rows)), out_.getInt64(0));
+    return out_.CreateSelect(leaves_up_to(2 * tile_.short_rows - tile_.rows), one_fewer,
+                             out_.CreateSelect(leaves_up_to(tile_.short_rows), whole, rows));
+  }
+
   Value* step(Value* start, Value* count, Argument stride) {
     return out_.CreatePtrAdd(start, out_.CreateMul(count, argument(stride)));
   }
@@ -74,19 +95,17 @@ class TileEmitter {
     return out_.CreateIntrinsic(llvm::Intrinsic::fmuladd, {vector_}, {a, b, c});
   }
 
-  template <class Visit>
-  void for_each_register(const Visit& visit) {
-    for (int r = 0; r < tile_.rows; ++r) {
-      for (int v = 0; v < tile_.vectors; ++v) visit(r, v, r * tile_.vectors + v);
-    }
-  }
-
   // Rows past the end repeat the last one, and store the same values over it.
-  void emit_tile(Value* first_row) {
+  void emit_tile(Value* first_row, int height) {
+    const auto for_each_register = [&](const auto& visit) {
+      for (int r = 0; r < height; ++r) {
+        for (int v = 0; v < tile_.vectors; ++v) visit(r, v, r * tile_.vectors + v);
+      }
+    };
     Value* last_row = out_.CreateSub(argument(kRows), out_.getInt64(1));
     std::vector<Value*> rows;
     std::vector<Value*> a_rows;
-    for (int r = 0; r < tile_.rows; ++r) {
+    for (int r = 0; r < height; ++r) {
       rows.push_back(out_.CreateBinaryIntrinsic(
           llvm::Intrinsic::smin, out_.CreateAdd(first_row, out_.getInt64(r)), last_row));
       a_rows.push_back(step(argument(kA), rows.back(), kARowStride));
@@ -143,7 +162,8 @@ Tile Tile::choose(DType dtype, std::int64_t columns, const Target& target) {
   // Three quarters of the registers hold sums; the rest hold a row of b and an element of a.
   const int widest = target.registers / 8;
   const int vectors = static_cast<int>(std::min<std::int64_t>(widest, ceil_div(columns, lanes)));
-  return {dtype, lanes, vectors == widest ? 6 : 8, vectors};
+  if (vectors < widest) return {dtype, lanes, 8, vectors};
+  return {dtype, lanes, 6, vectors, /*spare_lanes=*/0, /*short_rows=*/4};
 }
 
 Tile Tile::span(DType dtype, std::int64_t columns, const Target& target) {
@@ -183,7 +203,8 @@ KernelSource tile_kernel_source(const Tile& tile, bool masked) {
   Hasher hasher;
   hasher.add(std::string_view("tile"));
   hasher.add(tile.dtype);
-  hasher.add(std::vector{tile.lanes, tile.rows, tile.vectors, masked ? 0 : tile.spare_lanes});
+  hasher.add(std::vector{tile.lanes, tile.rows, tile.short_rows, tile.vectors,
+                         masked ? 0 : tile.spare_lanes});
   hasher.add(masked);
   return {hasher.finish(), [tile, masked](llvm::Module& module, const std::string& name) {
             TileEmitter(module, name, tile, masked).run();

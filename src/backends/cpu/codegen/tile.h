@@ -4,6 +4,7 @@
 #include <gradatim/base.h>
 
 #include "backends/cpu/codegen/jit.h"
+#include "backends/cpu/runtime/packer.h"
 
 namespace gradatim::cpu {
 
@@ -15,6 +16,8 @@ struct Tile {
   int vectors;
   // The lanes of the last vector that lie past the last column.
   int spare_lanes = 0;
+  // If not 0, the last rows take tiles of this height, where those waste less.
+  int short_rows = 0;
 
   // The widest that fits the registers, and that products with so many columns fill.
   static Tile choose(DType dtype, std::int64_t columns, const Target& target);
@@ -26,6 +29,9 @@ struct Tile {
   static Tile fit(DType dtype, std::int64_t rows, std::int64_t columns, const Target& target);
 
   int columns() const { return vectors * lanes - spare_lanes; }
+  Panels panels() const {
+    return {columns(), std::int64_t{vectors} * lanes * static_cast<std::int64_t>(size_of(dtype))};
+  }
 };
 
 // A TileKernel. If `masked` it takes any number of columns up to the tile's.

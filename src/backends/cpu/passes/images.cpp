@@ -5,7 +5,7 @@
 
 #include "backends/cpu/passes/channels_last.h"
 #include "backends/cpu/runtime/convolution_tasks.h"
-#include "backends/cpu/runtime/dnnl_multiplier.h"
+#include "backends/cpu/runtime/dnnl_microkernel.h"
 #include "ir/images.h"
 #include "passes/core/rewriter.h"
 #include "passes/simplify/dead_code.h"

@@ -32,6 +32,12 @@ Hash code_of(const ir::Graph& body, const ir::Op& call) {
   return hasher.finish();
 }
 
+// A native loop's tiles would widen the operands in every step.
+bool multiplies_bf16(const ir::Graph& body, const ir::Op& product) {
+  const auto is_bf16 = [&](int i) { return body.type(product.operands[i]).dtype == DType::bf16; };
+  return is_bf16(0) && is_bf16(1);
+}
+
 bool suits_native_loop(const ir::Graph& body, int threads) {
   int calls = 0;
   std::set<Hash> distinct;
@@ -40,7 +46,7 @@ bool suits_native_loop(const ir::Graph& body, int threads) {
     if (is_alias(op.kind) || op.kind == OpKind::constant) continue;
     const double seconds = passes::estimate_seconds(body, op);
     const bool is_product = op.kind == OpKind::contract || passes::is_contract_add(op);
-    const bool can_inline = is_product ? seconds < kLongProduct
+    const bool can_inline = is_product ? seconds < kLongProduct && !multiplies_bf16(body, op)
                                        : op.kind == OpKind::fusion || op.kind == OpKind::concat;
     distinct.insert(code_of(body, op));
     if (!can_inline || ++calls > kMostCalls || distinct.size() > kMostDistinctCalls) return false;

@@ -2,12 +2,13 @@
 
 #include "backends/cpu/codegen/target.h"
 #include "backends/cpu/passes/images.h"
+#include "backends/cpu/passes/long_attention.h"
 #include "backends/cpu/passes/native_loops.h"
 #include "backends/cpu/passes/rows.h"
 #include "backends/cpu/passes/vector_products.h"
 #include "backends/cpu/passes/weights.h"
 #include "backends/cpu/runtime/dnnl_host.h"
-#include "backends/cpu/runtime/dnnl_multiplier.h"
+#include "backends/cpu/runtime/dnnl_microkernel.h"
 #include "ir/grouped_product.h"
 #include "passes/composites/accumulate.h"
 #include "passes/composites/long_products.h"
@@ -35,8 +36,8 @@ bool has_kernel(const ir::Graph& graph, const ir::Op& op) {
 // Within a loop only large products gain from bf16 operands, and only with instructions for them.
 // The others do better on f32 weights that are widened once, before the loop.
 ir::Graph fold_widening_in_loops(const ir::Graph& graph, int threads) {
-  // Too large for a native loop, even after `split_rows` has made four parts for each thread.
-  constexpr double kLargeProductPerThread = 1 << 24;
+  // A smaller one gains more from being part of a native loop.
+  constexpr double kLargeProductPerThread = 1 << 20;
   if (!has_bf16_products()) return graph;
   const auto gains = [&](DType operands, double multiply_adds) {
     return operands == DType::bf16 && multiply_adds >= kLargeProductPerThread * threads;
@@ -74,13 +75,15 @@ DeviceSpec device_spec(int threads) {
           .host = describe_dnnl(),
           .fusion = {.shares_column_sweeps = true},
           .has_kernel = has_kernel,
-          .before_scan_splitting = {[threads](const ir::Graph& g) {
-            return fold_widening_in_loops(g, threads);
-          }},
+          .before_scan_splitting = {in_bodies_too(save_attention_statistics),
+                                    [threads](const ir::Graph& g) {
+                                      return fold_widening_in_loops(g, threads);
+                                    }},
           // The planner's model of memory must see that a sum of products has one buffer, and that
           // a widened weight has none.
-          .before_planning = {prepare_images, reduce_vector_products, fold_widened_operands,
-                              in_bodies_too(split_long_products), accumulate_products},
+          .before_planning = {save_attention_statistics, prepare_images, reduce_vector_products,
+                              fold_widened_operands, in_bodies_too(split_long_products),
+                              accumulate_products},
           .before_fusion = {[threads](const ir::Graph& g) { return shape_loops(g, threads); }},
           .after_fusion = {[threads](const ir::Graph& g) {
             return has_loops(g) ? mark_native_loops(g, threads) : g;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "backends/cpu/runtime/matmul_task.h"
-#include "backends/cpu/runtime/tile_multiplier.h"
 
 namespace gradatim::cpu {
 
@@ -16,9 +15,9 @@ struct GroupedMatmulCall {
   Address offsets;
 };
 
-// Each part has a fixed block of c, so all have equal work under any routing.
-std::unique_ptr<Task> make_grouped_matmul_task(GroupedMatmulCall call,
-                                               std::unique_ptr<TileMultiplier> multiplier,
+// Each part has a fixed cell of c, so all have equal work under any routing. The multiplier's
+// microkernel must be one that takes any extents.
+std::unique_ptr<Task> make_grouped_matmul_task(GroupedMatmulCall call, Multiplier multiplier,
                                                int threads);
 
 }  // namespace gradatim::cpu

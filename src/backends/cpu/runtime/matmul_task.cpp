@@ -1,17 +1,157 @@
 #include "backends/cpu/runtime/matmul_task.h"
 
 #include <algorithm>
-#include <limits>
-#include <numeric>
+
+#include "base/shape.h"
+#include "base/storage.h"
 
 namespace gradatim::cpu {
 namespace {
 
-// So many multiply-adds take as long as copying one element.
-constexpr double kProductsPerElement = 16;
-// Blocks start on a cache line of c, and hold whole register tiles.
-constexpr std::int64_t kColumnGrain = 16;
-constexpr std::int64_t kRowGrain = 8;
+// What both tasks know.
+class MatmulTaskBase : public Task {
+ protected:
+  MatmulTaskBase(MatmulCall call, Address terms, std::optional<EpilogueCall> epilogue)
+      : call_(std::move(call)), terms_(terms), epilogue_(std::move(epilogue)) {}
+
+  const MatmulCall& call() const { return call_; }
+  bool has_epilogue() const { return epilogue_.has_value(); }
+
+  // The epilogue's addresses lie at the start of the scratch.
+  std::int64_t table_bytes() const {
+    const auto tensors = epilogue_ ? std::ssize(epilogue_->tensors) : 0;
+    return round_up(tensors * std::int64_t{sizeof(std::intptr_t)}, kAlignment);
+  }
+
+  // Where a later layer's result goes. With no frame, only its strides.
+  Matrix term(const Frame* frame, int layer) const {
+    const std::int64_t size = call_.columns.strides[2];
+    const Matrix all{nullptr, call_.columns.extent * size, size};
+    if (frame == nullptr) return all;
+    return Matrix{frame->at(terms_), all.row_stride, size}.from((layer - 1) * call_.rows.extent, 0);
+  }
+
+  void run_epilogue(const Frame& frame, const ProductBlock& block) const {
+    const auto& [kernel, tensors, row_strides, column_strides] = *epilogue_;
+    auto* addresses = reinterpret_cast<std::intptr_t*>(frame.scratch);
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      addresses[i] = frame.number(tensors[i]) + block.rows.begin * row_strides[i] +
+                     block.columns.begin * column_strides[i];
+    }
+    frame.kernel<LoopKernel>(kernel)(block.rows.size(), block.columns.size(), addresses,
+                                     row_strides.data(), column_strides.data());
+  }
+
+ private:
+  MatmulCall call_;
+  Address terms_;
+  std::optional<EpilogueCall> epilogue_;
+};
+
+// Each part takes a run of items: a cell of a layer, in one product of the batch.
+class MatmulTask final : public MatmulTaskBase {
+ public:
+  MatmulTask(MatmulCall given, Multiplier multiplier, const ProductGrid& grid, int threads,
+             Address terms, std::optional<EpilogueCall> epilogue)
+      : MatmulTaskBase(std::move(given), terms, std::move(epilogue)),
+        multiplier_(std::move(multiplier)),
+        grid_(grid),
+        cells_(grid.cells()),
+        items_(iterations(call().batch) * grid.layers() * std::ssize(cells_)),
+        parts_(static_cast<int>(std::clamp<std::int64_t>(items_, 1, threads))) {
+    for (int layer = 0; layer < grid_.layers(); ++layer) {
+      for (const std::vector<ProductBlock>& cell : cells_) {
+        for (const ProductBlock& block : cell) prepare(layer, block);
+      }
+    }
+  }
+
+  int parts() const override { return parts_; }
+  std::int64_t scratch_bytes() const override { return table_bytes() + scratch_bytes_; }
+  std::int64_t packed_bytes() const override { return packed_bytes_; }
+
+  void run(const Frame& frame, int part) const override {
+    Frame rest = frame;
+    rest.scratch += table_bytes();
+    Multiplier::Epilogue epilogue;
+    if (has_epilogue()) epilogue = [&](const ProductBlock& block) { run_epilogue(frame, block); };
+
+    const Range items = share(items_, parts_, part);
+    const std::int64_t terms = iterations(call().summed);
+    for (std::int64_t item = items.begin; item < items.end; ++item) {
+      const std::int64_t product = item / std::ssize(cells_);
+      const auto layer = static_cast<int>(product % grid_.layers());
+      for (std::int64_t term = 0; term < terms; ++term) {
+        std::array<std::intptr_t, 3> offsets{};
+        advance(call().batch, product / grid_.layers(), offsets);
+        advance(call().summed, term, offsets);
+        Product whole = product_of(&frame, layer, term > 0);
+        whole.a.data = frame.at(call().tensors[0]) + offsets[0];
+        whole.b.data = frame.at(call().tensors[1]) + offsets[1];
+        if (layer == 0) whole.c.data = frame.at(call().tensors[2]) + offsets[2];
+        for (const ProductBlock& block : cells_[item % std::ssize(cells_)])
+          multiplier_.multiply(rest, whole, block, grid_.depth_of(layer), epilogue);
+      }
+    }
+  }
+
+ private:
+  Product product_of(const Frame* frame, int layer, bool is_later_term) const {
+    Product whole = call().product();
+    if (layer > 0) whole.c = term(frame, layer);
+    whole.accumulate = is_later_term || (layer == 0 && call().accumulate);
+    return whole;
+  }
+
+  void prepare(int layer, const ProductBlock& block) {
+    const Range depth = grid_.depth_of(layer);
+    for (const bool is_later : {false, true}) {
+      if (is_later && call().summed.empty()) continue;
+      scratch_bytes_ = std::max(
+          scratch_bytes_, multiplier_.prepare(product_of(nullptr, layer, is_later), block, depth));
+    }
+    packed_bytes_ += iterations(call().batch) * iterations(call().summed) *
+                     multiplier_.packed_bytes(block, depth);
+  }
+
+  Multiplier multiplier_;
+  ProductGrid grid_;
+  std::vector<std::vector<ProductBlock>> cells_;
+  std::int64_t items_;
+  int parts_;
+  std::int64_t scratch_bytes_ = 0;
+  std::int64_t packed_bytes_ = 0;
+};
+
+// Its parts share out the rows, and add the layers in order.
+class SumOfLayersTask final : public MatmulTaskBase {
+ public:
+  SumOfLayersTask(MatmulCall given, int layers, int threads, Address terms,
+                  std::optional<EpilogueCall> epilogue)
+      : MatmulTaskBase(std::move(given), terms, std::move(epilogue)),
+        layers_(layers),
+        parts_(count_parts(layers * call().rows.extent * call().columns.extent, call().rows.extent,
+                           threads)) {}
+
+  int parts() const override { return parts_; }
+  std::int64_t scratch_bytes() const override { return table_bytes(); }
+
+  void run(const Frame& frame, int part) const override {
+    const std::int64_t columns = call().columns.extent;
+    Matrix c = call().product().c;
+    c.data = frame.at(call().tensors[2]);
+    const Range rows = share(call().rows.extent, parts_, part);
+    for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+      for (int layer = 1; layer < layers_; ++layer)
+        add(term(&frame, layer).from(row, 0), c.from(row, 0), 1, columns);
+      if (has_epilogue()) run_epilogue(frame, {{row, row + 1}, {0, columns}});
+    }
+  }
+
+ private:
+  int layers_;
+  int parts_;
+};
 
 }  // namespace
 
@@ -25,85 +165,18 @@ Product MatmulCall::product() const {
           .accumulate = accumulate};
 }
 
-int count_product_parts(std::int64_t results, std::int64_t depth, int threads) {
-  const double work =
-      static_cast<double>(results) / kProductsPerElement * static_cast<double>(depth);
-  return count_parts(static_cast<std::int64_t>(std::min<double>(work, kMaxElements)), results,
-                     threads);
-}
-
-// The squarest blocks read the least of a and b.
-std::vector<ProductBlock> cut_into_blocks(const MatmulCall& call, int count) {
-  int down = 1;
-  std::int64_t least = std::numeric_limits<std::int64_t>::max();
-  for (int candidate = 1; candidate <= count; ++candidate) {
-    if (count % candidate != 0) continue;
-    const std::int64_t read =
-        ceil_div(call.rows.extent, candidate) +
-        std::max(ceil_div(call.columns.extent, count / candidate), kColumnGrain);
-    if (read < least) {
-      least = read;
-      down = candidate;
-    }
+Tasks make_matmul_tasks(MatmulCall call, Multiplier multiplier, const ProductGrid& grid,
+                        int threads, Address terms, std::optional<EpilogueCall> epilogue) {
+  std::unique_ptr<Task> sum;
+  if (grid.layers() > 1) {
+    sum = std::make_unique<SumOfLayersTask>(call, grid.layers(), threads, terms,
+                                            std::exchange(epilogue, std::nullopt));
   }
-  const int across = count / down;
-  std::vector<ProductBlock> blocks;
-  for (int i = 0; i < count; ++i) {
-    const ProductBlock block{share(call.rows.extent, down, i / across, kRowGrain),
-                             share(call.columns.extent, across, i % across, kColumnGrain)};
-    if (block.rows.size() > 0 && block.columns.size() > 0) blocks.push_back(block);
-  }
-  return blocks;
-}
-
-MatmulTask::MatmulTask(MatmulCall call, std::unique_ptr<Multiplier> multiplier, int threads)
-    : call_(std::move(call)), multiplier_(std::move(multiplier)) {
-  const std::int64_t batches = iterations(call_.batch);
-  const std::int64_t results = batches * call_.rows.extent * call_.columns.extent;
-  const int wanted =
-      count_product_parts(results, call_.depth.extent * iterations(call_.summed), threads);
-  // As few blocks as give every thread the same number.
-  blocks_ =
-      cut_into_blocks(call_, wanted / static_cast<int>(std::gcd<std::int64_t>(batches, wanted)));
-  parts_ = static_cast<int>(std::min<std::int64_t>(wanted, batches * std::ssize(blocks_)));
-
-  for (const ProductBlock& block : blocks_) {
-    for (const bool later : {false, true}) {
-      if (later && call_.summed.empty()) continue;
-      const std::int64_t bytes = multiplier_->prepare(product(block, call_.accumulate || later));
-      scratch_bytes_ = std::max(scratch_bytes_, bytes);
-    }
-  }
-}
-
-Product MatmulTask::product(const ProductBlock& block, bool accumulate) const {
-  Product product = call_.product();
-  product.rows = block.rows.size();
-  product.columns = block.columns.size();
-  product.accumulate = accumulate;
-  return product;
-}
-
-void MatmulTask::run(const Frame& frame, int part) const {
-  const Range items = share(iterations(call_.batch) * std::ssize(blocks_), parts_, part);
-  const std::int64_t terms = iterations(call_.summed);
-  for (std::int64_t item = items.begin; item < items.end; ++item) {
-    const ProductBlock& block = blocks_[item % std::ssize(blocks_)];
-    for (std::int64_t term = 0; term < terms; ++term) {
-      std::array<std::intptr_t, 3> offsets{};
-      advance(call_.batch, item / std::ssize(blocks_), offsets);
-      advance(call_.summed, term, offsets);
-      const auto data = [&](std::size_t i) {
-        return frame.at(call_.tensors[i]) + offsets[i] + block.rows.begin * call_.rows.strides[i] +
-               block.columns.begin * call_.columns.strides[i];
-      };
-      Product next = product(block, call_.accumulate || term > 0);
-      next.a.data = data(0);
-      next.b.data = data(1);
-      next.c.data = data(2);
-      multiplier_->multiply(frame, next);
-    }
-  }
+  Tasks tasks;
+  tasks.push_back(std::make_unique<MatmulTask>(std::move(call), std::move(multiplier), grid,
+                                               threads, terms, std::move(epilogue)));
+  if (sum) tasks.push_back(std::move(sum));
+  return tasks;
 }
 
 }  // namespace gradatim::cpu

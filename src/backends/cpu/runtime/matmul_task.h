@@ -4,7 +4,8 @@
 #include <array>
 #include <memory>
 
-#include "backends/cpu/runtime/multiplier.h"
+#include "backends/cpu/runtime/kernel_task.h"
+#include "backends/cpu/runtime/product_grid.h"
 #include "lowering/loops.h"
 
 namespace gradatim::cpu {
@@ -20,38 +21,23 @@ struct MatmulCall {
   Loop depth;
   bool accumulate = false;
 
+  bool is_one_product() const { return batch.empty() && summed.empty(); }
+  ProductExtents extents() const { return {rows.extent, columns.extent, depth.extent}; }
   // One product, with extents and strides but no data.
   Product product() const;
 };
 
-// A rectangle of c.
-struct ProductBlock {
-  Range rows;
-  Range columns;
+// A pointwise LoopKernel over the rows and the columns of c.
+struct EpilogueCall {
+  KernelId kernel;
+  std::vector<Address> tensors;
+  Strides row_strides;
+  Strides column_strides;
 };
 
-// How many parts are worth making of so many results, each a sum of `depth` products.
-int count_product_parts(std::int64_t results, std::int64_t depth, int threads);
-
-// A grid of at most `count` blocks that covers c.
-std::vector<ProductBlock> cut_into_blocks(const MatmulCall& call, int count);
-
-class MatmulTask final : public Task {
- public:
-  MatmulTask(MatmulCall call, std::unique_ptr<Multiplier> multiplier, int threads);
-
-  int parts() const override { return parts_; }
-  std::int64_t scratch_bytes() const override { return scratch_bytes_; }
-  void run(const Frame& frame, int part) const override;
-
- private:
-  Product product(const ProductBlock& block, bool accumulate) const;
-
-  MatmulCall call_;
-  std::unique_ptr<Multiplier> multiplier_;
-  std::vector<ProductBlock> blocks_;
-  int parts_ = 1;
-  std::int64_t scratch_bytes_ = 0;
-};
+// Only a call that is one product may have an epilogue, or a grid with several layers. `terms` then
+// has room for a dense c for each layer but the first, and a second task adds those up.
+Tasks make_matmul_tasks(MatmulCall call, Multiplier multiplier, const ProductGrid& grid,
+                        int threads, Address terms, std::optional<EpilogueCall> epilogue);
 
 }  // namespace gradatim::cpu

@@ -18,7 +18,11 @@ struct Matrix {
   Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
-// c[rows, columns] = a[rows, depth] b[depth, columns], or c += that.
+struct ProductExtents {
+  std::int64_t rows, columns, depth;
+};
+
+// c[rows, columns] = a[rows, depth] b[depth, columns], or c += that. The rows of c are dense.
 struct Product {
   Matrix a;
   Matrix b;
@@ -27,9 +31,14 @@ struct Product {
   std::int64_t columns;
   std::int64_t depth;
   bool accumulate = false;
+  // If not 0, b is packed: it is the first of panels that lie so far apart.
+  std::int64_t panel_bytes = 0;
 };
 
-// Copies into `to`, whose rows are dense. Elements have 1, 4 or 8 bytes.
-void pack(const Matrix& from, const Matrix& to, std::int64_t rows, std::int64_t columns);
+// In these, the rows of `to` are dense.
+void copy(const Matrix& from, const Matrix& to, std::int64_t rows, std::int64_t columns);
+void fill_with_zeros(const Matrix& to, std::int64_t rows, std::int64_t columns);
+// Of f32 or f64, and with dense rows in `from` too.
+void add(const Matrix& from, const Matrix& to, std::int64_t rows, std::int64_t columns);
 
 }  // namespace gradatim::cpu
