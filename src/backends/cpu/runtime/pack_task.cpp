@@ -9,13 +9,14 @@ namespace {
 
 class PackTask final : public Task {
  public:
-  PackTask(const PackCall& call, int threads)
-      : call_(call),
-        // A part reads whole lines, unless there are too few.
-        splits_columns_(call.packer.packing.transposes && call.columns >= threads * column_grain()),
-        parts_(count_parts(call.rows * call.columns,
-                           splits_columns_ ? threads : ceil_div(call.rows, Packer::kDepthGrain),
-                           threads)) {}
+  PackTask(const PackCall& call, int threads) : call_(call) {
+    const std::int64_t down = ceil_div(call.rows, Packer::kDepthGrain);
+    const std::int64_t across = ceil_div(call.columns, column_grain());
+    // A part reads whole lines, unless there are too few.
+    const bool has_enough = (call.packer.packing.transposes ? across : down) >= threads;
+    splits_columns_ = has_enough ? call.packer.packing.transposes : across > down;
+    parts_ = count_parts(call.rows * call.columns, splits_columns_ ? across : down, threads);
+  }
 
   int parts() const override { return parts_; }
   std::int64_t packed_bytes() const override {
