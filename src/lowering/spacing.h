@@ -7,8 +7,8 @@
 
 namespace gradatim::lowering {
 
-// Like `plan_arena`. Large temporaries are spaced only if the arena has the room anyway. Tiny ones
-// always are, which adds little to it.
+// Like `plan_arena`. Large temporaries are spaced only where the arena has the room anyway, and
+// tiny ones everywhere. That adds a fraction of a percent to it.
 Arena plan_spaced_arena(std::span<const Lifetime> buffers);
 
 }  // namespace gradatim::lowering

@@ -19,6 +19,8 @@ using lowering::Collective;
 using lowering::CommandList;
 using lowering::Repeat;
 
+constexpr passes::Rates kRates;
+
 AssessedPlan load_list(Loader& loader, CommandList& list);
 
 void load(Loader& loader, Command& /*command*/, const Collective& collective) {
@@ -70,7 +72,6 @@ double estimate_seconds(const Command& command) {
     for (const Command& inner : repeat->body->commands) seconds += estimate_seconds(inner);
     return seconds * static_cast<double>(repeat->rounds);
   }
-  constexpr passes::Rates kRates;
   constexpr double kCallSeconds = 50e-9;
   const bool is_loop_nest = std::holds_alternative<lowering::LoopNest>(command.operation);
   const double flops_per_second = is_loop_nest ? kRates.elements : 2 * kRates.multiply_adds;
@@ -107,7 +108,7 @@ Teamwork load_repeat(Loader& loader, const Command& command, const Repeat& repea
   return all_rounds;
 }
 
-// Adds the command's tasks, and the work of each: a share of the command's, by its parts.
+// Adds the command's tasks, and the work of each.
 void load_command(Loader& loader, Command& command, std::vector<Teamwork>& work) {
   std::visit(
       [&]<class Operation>(const Operation& operation) {
@@ -119,15 +120,15 @@ void load_command(Loader& loader, Command& command, std::vector<Teamwork>& work)
       },
       command.operation);
   const std::span tasks = std::span(loader.tasks).subspan(work.size());
-  if (tasks.empty()) return;
-  const auto threads_of = [&](const Task& task) {
-    return std::min(task.parts(), loader.setting.threads);
-  };
-  int total = 0;
-  for (const std::unique_ptr<Task>& task : tasks) total += threads_of(*task);
-  const double seconds = estimate_seconds(command) / std::max(total, 1);
-  for (const std::unique_ptr<Task>& task : tasks)
-    work.push_back({.seconds = seconds * threads_of(*task), .packed_bytes = task->packed_bytes()});
+  const auto sharers =
+      std::ranges::count_if(tasks, [](const auto& task) { return task->summed_bytes() == 0; });
+  for (const std::unique_ptr<Task>& task : tasks) {
+    const auto summed = static_cast<double>(task->summed_bytes());
+    work.push_back({.seconds = summed > 0
+                                   ? summed / kRates.bytes
+                                   : estimate_seconds(command) / static_cast<double>(sharers),
+                    .packed_bytes = task->packed_bytes()});
+  }
 }
 
 // The tasks of one command follow one another, so the number of its last stands for it.

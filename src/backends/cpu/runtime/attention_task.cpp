@@ -75,6 +75,10 @@ class SpillTask final : public Task {
                            static_cast<int>(starts_.size()) - 1)) {}
 
   int parts() const override { return parts_; }
+  std::int64_t summed_bytes() const override {
+    return (std::ssize(starts_) - 1) * call_.keys * (call_.key_width + call_.value_width) *
+           call_.element_bytes;
+  }
   void run(const Frame& frame, int part) const override {
     const Range keys = share(call_.keys, parts_, part);
     for (int source = 1; source + 1 < std::ssize(starts_); ++source) {

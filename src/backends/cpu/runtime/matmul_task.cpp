@@ -135,6 +135,9 @@ class SumOfLayersTask final : public MatmulTaskBase {
 
   int parts() const override { return parts_; }
   std::int64_t scratch_bytes() const override { return table_bytes(); }
+  std::int64_t summed_bytes() const override {
+    return layers_ * call().rows.extent * term(nullptr, 1).row_stride;
+  }
 
   void run(const Frame& frame, int part) const override {
     const std::int64_t columns = call().columns.extent;

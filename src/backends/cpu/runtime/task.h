@@ -62,6 +62,9 @@ class Task {
   virtual std::int64_t scratch_bytes() const { return 0; }
   // What all the parts together write in packing the operands of products. Only for reports.
   virtual std::int64_t packed_bytes() const { return 0; }
+  // Of a task that only adds up what another of its command left: the bytes of the terms. They are
+  // the measure of its work, and the command's own work is that of the other.
+  virtual std::int64_t summed_bytes() const { return 0; }
   // Whether other ranks wait for it.
   virtual bool is_collective() const { return false; }
   virtual void run(const Frame& frame, int part) const = 0;
