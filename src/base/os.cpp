@@ -16,6 +16,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <fstream>
+#include <memory>
 #include <ranges>
 #include <system_error>
 #include <thread>
@@ -102,6 +103,15 @@ void* map_pages(std::size_t size) {
   madvise(pages, size, MADV_HUGEPAGE);
 #endif
   return pages;
+}
+
+void prefer_huge_pages([[maybe_unused]] const void* block, [[maybe_unused]] std::size_t size) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  void* first = const_cast<void*>(block);
+  if (std::align(kHugePage, kHugePage, first, size) != nullptr)
+    madvise(first, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
 }
 
 void unmap_pages(void* pages, std::size_t size) { munmap(pages, size); }

@@ -8,12 +8,21 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace gradatim::os {
 
 // Fresh pages, or null if there are none to be had.
 void* map_pages(std::size_t size);
 void unmap_pages(void* pages, std::size_t size);
+// Asks for huge pages under a large block that is about to be filled, which saves most page faults.
+void prefer_huge_pages(const void* block, std::size_t size);
+
+template <class T>
+void reserve_in_huge_pages(std::vector<T>& list, std::size_t count) {
+  list.reserve(count);
+  prefer_huge_pages(list.data(), count * sizeof(T));
+}
 
 // An exclusive lock on a file, which is made if it is missing. The lock ends with this object, or
 // with the process however that ends.

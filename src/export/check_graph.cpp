@@ -29,7 +29,8 @@ bool holds_composite(const ir::Graph& graph) {
 void check_op(const ir::Graph& graph, const ir::Op& op, bool in_composite) {
   if (op.kind == OpKind::fusion || op.kind == OpKind::parallel || needs_ranks(op.kind))
     fail("only the compiler makes a fusion, a parallel or an op between ranks");
-  for (const char* name : {"cached_bytes", "checked", "nan", "native", "on_chip", "staged"}) {
+  for (const char* name :
+       {"cached_bytes", "checked", "nan", "native", "on_chip", "sealed", "staged"}) {
     if (op.attributes.find(name) != nullptr)
       fail("only the compiler makes the attribute `{}`", name);
   }

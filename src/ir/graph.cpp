@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/os.h"
 #include "ir/infer.h"
 
 namespace gradatim::ir {
@@ -40,7 +41,7 @@ std::string to_string(const Type& type) {
 
 void Graph::reserve(std::size_t ops, std::size_t values) {
   Data& data = data_.write();
-  data.ops.reserve(ops);
+  os::reserve_in_huge_pages(data.ops, ops);
   data.types.reserve(values);
   data.positions.reserve(values);
 }
@@ -73,12 +74,19 @@ const Op& Graph::add(Op op) {
   std::vector<Type> inferred = infer_types(op.kind, operands, op.attributes, op.body.get());
   Data& data = data_.write();
   op.results.clear();
-  for (Type& result : inferred) {
-    const bool is_known = !operands.empty() && *operands.back() == result;
-    op.results.push_back(data.add_value(
-        is_known ? data.types[op.operands.back()] : std::make_shared<Type>(std::move(result)),
-        static_cast<int>(data.ops.size())));
-  }
+  // Most results have the type of the last operand, or of the body's output.
+  const auto shared = [&](Type type) -> TypePtr {
+    if (op.body) {
+      const Graph& body = op.body->graph;
+      const TypePtr& known = body.data_->types[body.outputs()[op.results.size()]];
+      if (*known == type) return known;
+    }
+    if (!operands.empty() && *operands.back() == type) return data.types[op.operands.back()];
+    return std::make_shared<Type>(std::move(type));
+  };
+  for (Type& type : inferred)
+    op.results.push_back(
+        data.add_value(shared(std::move(type)), static_cast<int>(data.ops.size())));
   return data.ops.emplace_back(std::move(op));
 }
 
@@ -133,7 +141,8 @@ bool may_fail(const Op& op) {
   if (op.kind == OpKind::gather || op.kind == OpKind::scatter_add) {
     return op.attributes.find("checked") == nullptr;
   }
-  if (is_loop(op.kind)) return std::ranges::any_of(op.body->graph.ops(), may_fail);
+  if (is_loop(op.kind) || op.kind == OpKind::call)
+    return std::ranges::any_of(op.body->graph.ops(), may_fail);
   return op.kind == OpKind::check;
 }
 

@@ -32,6 +32,7 @@ SmallVector<std::string_view, 8> attribute_names(OpKind kind) {
     case OpKind::all_gather:
     case OpKind::reduce_scatter:
     case OpKind::exchange: return {"ranks"};
+    case OpKind::call: return {"sealed"};
     case OpKind::scan:
       return {"cached_bytes", "carries", "length", "native", "on_chip", "reverse", "staged", "xs"};
     case OpKind::parallel:

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/os.h"
 #include "ir/interpreter.h"
 
 namespace gradatim::lowering {
@@ -91,7 +92,7 @@ void CommandBuilder::sum(const View& from, int axis, const View& to) {
 void rewrite(CommandList& list, const std::function<void(CommandBuilder&, Command)>& rule) {
   CommandBuilder out(list);
   std::vector<Command> old = std::exchange(list.commands, {});
-  list.commands.reserve(old.capacity());
+  os::reserve_in_huge_pages(list.commands, old.capacity());
   for (Command& command : old) {
     out.set_origin(command.origin);
     rule(out, std::move(command));

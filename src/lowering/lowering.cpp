@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/os.h"
 #include "ir/contraction.h"
 #include "ir/grouped_product.h"
 #include "ir/images.h"
@@ -320,7 +321,8 @@ class Lowering {
 CommandList lower(const ir::Graph& graph, const LoweringOptions& options) {
   CommandList list{.alignment = options.alignment};
   // A command is large, so the list should not have to move.
-  list.commands.reserve(std::ranges::count_if(graph.ops(), needs_command) * 9 / 8);
+  os::reserve_in_huge_pages(list.commands,
+                            std::ranges::count_if(graph.ops(), needs_command) * 3 / 2);
   CommandBuilder out(list);
   Ports ports;
   for (int i = 0; i < std::ssize(graph.inputs()); ++i) {

@@ -137,7 +137,14 @@ ir::Graph Tape::graph(const ir::Origin* call) const {
   ir::Graph graph;
   graph.reserve(ops_.nodes().size() + request_.stores.size(),
                 inputs().size() + ops_.nodes().size());
-  for (const Tensor& input : inputs()) graph.add_input(type_of(input));
+  // A model has thousands of inputs, of a few types.
+  std::map<std::pair<DType, Shape>, ir::Value> first_of_type;
+  for (const Tensor& input : inputs()) {
+    const ir::Type& type = type_of(input);
+    const auto [first, is_new] =
+        first_of_type.try_emplace({type.dtype, type.shape}, graph.value_count());
+    is_new ? graph.add_input(type) : graph.add_input(graph, first->second);
+  }
   for (const Node* op : ops_.nodes()) {
     const ir::Origin origin = call != nullptr ? relative_to(*call, op->origin) : op->origin;
     graph.add({op->kind, take(op->inputs.size()), op->attributes, origin, op->body, op->no_grad});

@@ -4,9 +4,11 @@
 #include <gmock/gmock.h>
 #include <gradatim/gradatim.h>
 
+#include "backends/backend.h"
 #include "fuzz/seeds.h"
 #include "oracle/dice.h"
 #include "oracle/trial.h"
+#include "passes/by_layers.h"
 #include "support/budget.h"
 #include "support/thread_ranks.h"
 #include "tensor/capture.h"
@@ -204,6 +206,50 @@ TEST_P(Structure, ChangesNoResult) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seed, Structure, seeds(/*fewer=*/5), testing::PrintToStringParamName());
+
+using StructureInLayers = Structure;
+
+// A random block is the layer of a stack, which is planned once whatever that costs in time.
+TEST_P(StructureInLayers, ChangesNoResult) {
+  Dice dice(~GetParam());
+  const Sizes sizes = {dice.pick({1, 2, 5}), dice.pick({1, 2, 3}), dice.pick({2, 4, 7})};
+  const auto data = [&](Shape shape) {
+    return to_tensor(dice.array({DType::f64, std::move(shape)}, -0.5, 0.5));
+  };
+  Buffer counter(scalar(0.0));
+  Block layer = assume_pure(Maker(GetParam(), false, sizes, counter).sequence(1, false, 0));
+  if (dice.chance(0.2)) layer = checkpoint(std::move(layer));
+
+  Given given{data({sizes.batch, sizes.width}), data({sizes.batch, sizes.width})};
+  const bool ties_bias = dice.chance(0.2);
+  Tensors targets = {given.h};
+  for (int i = 0; i < 4; ++i) {
+    if (i == 0 || !ties_bias) given.bias = targets.emplace_back(data({sizes.width}));
+    given.weights.clear();
+    for (int w = 0; w < 3; ++w)
+      given.weights.push_back(targets.emplace_back(data({sizes.width, sizes.width})));
+    given.h = layer(given);
+  }
+  Tensors results = grad(sum(sin(given.h)), targets, {.allow_unused = true});
+  results.push_back(given.h);
+  const Trial trial = record({}, results);
+
+  passes::DeviceSpec device = backends::backend_for(Device::cpu(), 1 + dice.below(2))->spec();
+  device.sharing = {.least_layers = 2, .most_slowdown = 1e9};
+  const auto plan = passes::plan_by_layers(trial.graph, device, DType::f32);
+  if (!plan) GTEST_SKIP() << "the stack is inlined";
+  const Results expected = run_interpreted(trial);
+  const Results found = run_interpreted({plan->fused, trial.inputs});
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    ASSERT_THAT(
+        to_tensor(found[i]).to_vector<double>(),
+        testing::Pointwise(testing::DoubleNear(1e-9), to_tensor(expected[i]).to_vector<double>()))
+        << "result " << i;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Seed, StructureInLayers, seeds(/*fewer=*/5),
+                         testing::PrintToStringParamName());
 
 using StructureOnRanks = Structure;
 

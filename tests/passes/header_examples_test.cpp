@@ -20,6 +20,8 @@
 #include "passes/fusion/fuse.h"
 #include "passes/fusion/reductions.h"
 #include "passes/fusion/slices.h"
+#include "passes/layers/outline_updates.h"
+#include "passes/layers/stamp.h"
 #include "passes/memory/barriers.h"
 #include "passes/memory/cheap_ops.h"
 #include "passes/memory/indices.h"
@@ -85,6 +87,8 @@ std::map<std::string, std::vector<Pass>> passes_with_examples() {
       {"passes/fusion/fuse.h", {[](G g) { return fuse(g, {}); }}},
       {"passes/fusion/reductions.h", {split_reductions}},
       {"passes/fusion/slices.h", {slice_operands}},
+      {"passes/layers/outline_updates.h", {outline_updates}},
+      {"passes/layers/stamp.h", {[](G g) { return stamp_layers(g, std::identity()); }}},
       {"passes/memory/barriers.h", {guard_recomputation}},
       {"passes/memory/cheap_ops.h", {repeat_cheap_ops}},
       {"passes/memory/indices.h", {mark_checked_indices}},

@@ -32,6 +32,7 @@ FOLDERS = {
     "passes/scan": [],
     "passes/sharding": [],
     "passes/fusion": [],
+    "passes/layers": [],
     "passes": [],
     "lowering": [],
     "codegen": [],

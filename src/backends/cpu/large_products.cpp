@@ -4,6 +4,7 @@
 
 #include "backends/cpu/matmul_plan.h"
 #include "backends/cpu/shared_packs.h"
+#include "base/os.h"
 
 namespace gradatim::cpu {
 namespace {
@@ -66,7 +67,7 @@ class ProductPlanner {
 
   void run() {
     std::vector<Command> commands = std::exchange(list_.commands, {});
-    list_.commands.reserve(commands.size());
+    os::reserve_in_huge_pages(list_.commands, commands.capacity());
     for (rest_ = commands; !rest_.empty();) {
       Command command = take();
       if (auto* repeat = std::get_if<Repeat>(&command.operation); repeat && !repeat->is_native)

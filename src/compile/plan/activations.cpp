@@ -4,6 +4,7 @@
 #include <set>
 
 #include "passes/core/rewriter.h"
+#include "passes/memory/recompute.h"
 
 namespace gradatim::detail {
 namespace {
@@ -32,31 +33,24 @@ Activation activation_of(const ir::Graph& graph, Value value, std::int64_t steps
 }
 
 void list(const ir::Graph& graph, std::int64_t steps, Activations& found) {
-  std::set<Value> saved;
-  std::set<Value> recomputed;
   for (const ir::Op& op : graph.ops()) {
     if (op.kind == OpKind::scan)
       list(op.body->graph, steps * op.attributes.integer("length"), found);
-    if (op.origin.phase == Phase::forward) continue;
-    for (const Value operand : op.operands) {
-      const Value source = passes::behind_views(graph, operand);
-      const ir::Op* maker = graph.producer(source);
-      if (maker == nullptr || maker->kind == OpKind::constant || is_alias(maker->kind)) continue;
-      if (maker->origin.phase == Phase::forward) saved.insert(source);
-      if (maker->origin.phase == Phase::recompute && op.origin.phase != Phase::recompute)
-        recomputed.insert(source);
-    }
   }
+  const std::vector<Value> saved = passes::values_passed_on(graph, Phase::forward);
   // A scan writes its ys into the concat that also gives the carries.
-  for (const Value value : std::set(saved)) {
+  std::set<Value> in_concats;
+  for (const Value value : saved) {
     if (graph.producer(value)->kind != OpKind::concat) continue;
     for (const Value part : graph.producer(value)->operands) {
       if (graph.producer(part) != nullptr && graph.producer(part)->kind == OpKind::scan)
-        saved.erase(part);
+        in_concats.insert(part);
     }
   }
-  for (const Value value : saved) found.saved.push_back(activation_of(graph, value, steps));
-  for (const Value value : recomputed)
+  for (const Value value : saved) {
+    if (!in_concats.contains(value)) found.saved.push_back(activation_of(graph, value, steps));
+  }
+  for (const Value value : passes::values_passed_on(graph, Phase::recompute))
     found.recomputed.push_back(activation_of(graph, value, steps));
 }
 

@@ -9,6 +9,7 @@
 #include "compile/plan/to_stablehlo.h"
 #include "ir/text.h"
 #include "lowering/describe.h"
+#include "passes/layers/stamp.h"
 
 namespace gradatim::detail {
 
@@ -48,8 +49,8 @@ void Executable::take(FinishedPlan plan, const passes::DeviceSpec& device) {
   report_.recomputed = std::move(plan.recomputed);
   report_.input_bytes = plan.input_bytes;
   report_.predicted_seconds = plan.predicted_seconds;
-  report_.shared_calls = plan.shared_calls;
-  report_.shared_bodies = plan.shared_bodies;
+  report_.shared_calls = choice_.shared.calls;
+  report_.shared_bodies = choice_.shared.layers;
   report_.exchanges = plan.traffic.exchanges;
   report_.sent_bytes = plan.traffic.sent_bytes;
   // Ranks that round differently would drift apart in whatever each computes for itself.
@@ -102,7 +103,10 @@ std::vector<Profile::Event> Executable::events() const {
 std::string Executable::ir(std::string_view stage) const {
   const DefaultFloatMode float_mode;
   if (stage == "recorded") return ir::print(recorded_);
-  if (stage == "optimized") return ir::print(make_plan(recorded_, options_, choice_).scheduled);
+  if (stage == "optimized") {
+    const ir::Graph scheduled = make_plan(recorded_, options_, choice_).scheduled;
+    return ir::print(passes::stamp_layers(scheduled, std::identity()));
+  }
   if (stage == "fused") return ir::print(make_plan(recorded_, options_, choice_).fused);
   if (stage == "plan") return describe(commands_);
   if (stage == "ptx") {

@@ -19,8 +19,6 @@ struct FinishedPlan {
   std::vector<Activation> recomputed;
   std::int64_t input_bytes = 0;
   double predicted_seconds = 0;
-  int shared_calls = 0;
-  int shared_bodies = 0;
 
   // With several ranks. The hash is that of the scheduled graph, which decides every exchange.
   passes::Traffic traffic;

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "base/members.h"
+#include "base/os.h"
 
 namespace gradatim::detail {
 namespace {
@@ -46,7 +47,7 @@ class PlanWriter {
 
   void write(const std::string& text) {
     write(text.size());
-    bytes_.append(text.data(), text.size());
+    size_ += text.copy(make_room(text.size()), text.size());
   }
 
   // These two are written once, and from then on as their numbers.
@@ -59,14 +60,24 @@ class PlanWriter {
     write(kernel.stores());
   }
 
-  std::string finish() const { return {bytes_.data(), bytes_.size()}; }
+  std::string finish() && {
+    bytes_.resize(size_);
+    return std::move(bytes_);
+  }
 
  private:
   // Seven bits to a byte, with the sign in the lowest.
   void write_integer(std::int64_t x) {
     std::uint64_t bits = static_cast<std::uint64_t>(x) << 1 ^ static_cast<std::uint64_t>(x >> 63);
-    for (; bits >= 0x80; bits >>= 7) bytes_.push_back(static_cast<char>(bits | 0x80));
-    bytes_.push_back(static_cast<char>(bits));
+    char* next = make_room(10);
+    for (; bits >= 0x80; bits >>= 7) *next++ = static_cast<char>(bits | 0x80);
+    *next++ = static_cast<char>(bits);
+    size_ = next - bytes_.data();
+  }
+
+  char* make_room(std::size_t count) {
+    if (size_ + count > bytes_.size()) bytes_.resize(2 * size_ + count);
+    return bytes_.data() + size_;
   }
 
   // True if the number is new.
@@ -76,7 +87,9 @@ class PlanWriter {
     return is_new;
   }
 
-  SmallVector<char, 1> bytes_;
+  // The first `size_` are written.
+  std::string bytes_;
+  std::size_t size_ = 0;
   std::unordered_map<std::string_view, std::size_t> texts_;
   std::map<Hash, std::size_t> kernels_;
 };
@@ -120,6 +133,8 @@ class PlanReader {
       x = T(entries.begin(), entries.end());
     } else if constexpr (std::ranges::range<T>) {
       const std::size_t size = read_size();
+      if constexpr (std::is_same_v<T, std::vector<lowering::Command>>)
+        os::reserve_in_huge_pages(x, size);
       if constexpr (requires { x.resize(size); }) x.resize(size);
       for (auto& element : x) read(element);
     } else {
@@ -212,7 +227,7 @@ class PlanReader {
 std::string encode(const FinishedPlan& plan) {
   PlanWriter writer;
   writer.write(plan);
-  return writer.finish();
+  return std::move(writer).finish();
 }
 
 std::optional<FinishedPlan> decode_plan(std::string_view bytes) {

@@ -43,10 +43,23 @@ Plan finish(const ir::Graph& optimized, Choice choice, const passes::DeviceSpec&
   return plan;
 }
 
+std::optional<Plan> plan_by_layers(const ir::Graph& recorded, const ProgramOptions& options) {
+  const std::unique_ptr<backends::Backend> backend = backend_of(options);
+  // Sharding, NaN checks and marks need to see every op.
+  if (options.communicator || options.check_nan || options.keeps_marks) {
+    return std::nullopt;
+  }
+  const auto plan = passes::plan_by_layers(recorded, backend->spec(), options.precision);
+  if (!plan) return std::nullopt;
+  return Plan{{.shared = plan->shared}, plan->scheduled, plan->fused};
+}
+
 class Planner {
  public:
   Planner(const ir::Graph& recorded, const ProgramOptions& options)
-      : recorded_(recorded), options_(options), graphs_{optimize(recorded, options, {})} {
+      : recorded_(recorded), options_(options), layered_(plan_by_layers(recorded, options)) {
+    if (layered_) return;
+    graphs_ = {optimize(recorded, options, {})};
     const Stage stage("minimum cut");
     candidates_.push_back({0, {passes::choose_saved(graphs_[0])}});
   }
@@ -107,8 +120,13 @@ class Planner {
 
   std::int64_t modelled(std::size_t i) const { return candidates_[i].remat.estimate.peak_bytes; }
 
+  // Those of a rank may be shards.
+  std::int64_t input_bytes() const {
+    return detail::input_bytes(layered_ ? recorded_ : graphs_[0], options_);
+  }
+
   std::int64_t fixed_bytes() const {
-    return input_bytes(graphs_[0], options_) + total_bytes(recorded_, recorded_.outputs());
+    return input_bytes() + total_bytes(recorded_, recorded_.outputs());
   }
 
   // Keeps those that are smaller than every faster one. The first stays the plan for no budget.
@@ -121,7 +139,7 @@ class Planner {
     std::vector<std::vector<passes::RematerializationPlan>> lists(strategies_.size());
     for_each_in_parallel(static_cast<int>(lists.size()), options_.threads, [&](int i) {
       const DefaultFloatMode float_mode;
-      if (i > 0) graphs_[i] = optimize(recorded_, options_, strategies_[i]);
+      if (i > 0 || layered_) graphs_[i] = optimize(recorded_, options_, strategies_[i]);
       lists[i] = passes::rematerialization_candidates(graphs_[i], backend_->spec());
     });
     std::vector<Candidate> all;
@@ -155,6 +173,7 @@ class Planner {
   }
 
   Plan plan_with(std::size_t i, double prefetch) const {
+    if (i == 0 && layered_) return *layered_;
     const auto& [strategy, remat] = candidates_[i];
     return finish(graphs_[strategy], {strategies_[strategy], remat.saved, prefetch},
                   backend_->spec());
@@ -191,14 +210,15 @@ class Planner {
         fmt::format("the step does not fit its memory budget of {}: the least that works is {} "
                     "bytes ({}), of which state and arguments take {}. Raise the budget, or use a "
                     "smaller batch, length or model",
-                    in_units(budget), least, in_units(least),
-                    in_units(input_bytes(graphs_[0], options_))),
+                    in_units(budget), least, in_units(least), in_units(input_bytes())),
         least);
   }
 
   const ir::Graph& recorded_;
   ProgramOptions options_;
   std::unique_ptr<backends::Backend> backend_ = backend_of(options_);
+  // If there is one, it is the plan of the first candidate. The others are for the inlined graph.
+  std::optional<Plan> layered_;
   std::vector<passes::Strategy> strategies_{1};
   // One for each strategy.
   std::vector<ir::Graph> graphs_;
@@ -231,6 +251,7 @@ Plan make_plan(const ir::Graph& recorded, const ProgramOptions& options) {
 }
 
 Plan make_plan(const ir::Graph& recorded, const ProgramOptions& options, const Choice& choice) {
+  if (choice.shared.calls > 0) return *plan_by_layers(recorded, options);
   return finish(optimize(recorded, options, choice.strategy), choice, backend_of(options)->spec());
 }
 

@@ -5,6 +5,7 @@
 
 #include "backends/backend.h"
 #include "compile/plan/program_options.h"
+#include "passes/by_layers.h"
 #include "passes/pipeline.h"
 
 namespace gradatim::detail {
@@ -15,6 +16,8 @@ struct Choice {
   passes::Saved saved;
   // How early exchanges start: see passes/sharding/exchanges.h.
   double prefetch = 0;
+  // If any calls are shared, the plan was made by layers, and the rest is unused.
+  passes::SharedCalls shared;
 };
 
 struct Plan {

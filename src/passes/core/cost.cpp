@@ -59,6 +59,7 @@ double estimate_seconds(const ir::Graph& graph, const ir::Op& op, const Rates& r
     case OpKind::sort: return seconds + sort_seconds(graph, op, rates);
     case OpKind::scan: return seconds + times("length");
     case OpKind::parallel: return times("parts");
+    case OpKind::call:
     case OpKind::fusion: return estimate_seconds(op.body->graph, rates);
     case OpKind::composite:
       if (op.attributes.find(kInlinedLater) != nullptr)

@@ -36,6 +36,15 @@ struct FusionLimits {
   std::int64_t longest_summed_row = 0;
 };
 
+// When the layers of a stack go through the passes once for all: see by_layers.h.
+struct LayerSharing {
+  // The fewest alike layers that do, or 0 if none ever does.
+  int least_layers = 0;
+  // By the cost model, which takes a kernel to read its operands from memory and never from a
+  // cache.
+  double most_slowdown = 1.01;
+};
+
 // The default describes a device with no kernels for composites and no passes of its own.
 struct DeviceSpec {
   // The instruction set, such as "avx512" or "cuda". With the next two it decides all the rest.
@@ -45,6 +54,7 @@ struct DeviceSpec {
   std::string host;
   Rates rates;
   FusionLimits fusion;
+  LayerSharing sharing;
   // Of every buffer.
   std::int64_t alignment = kAlignment;
   // In one chunk of a loss. Every chunk adds to the whole weight gradient, so smaller chunks cost

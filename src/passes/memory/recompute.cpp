@@ -142,4 +142,19 @@ ir::Graph recompute(const ir::Graph& graph, const Saved& saved) {
   return out.finish();
 }
 
+std::vector<Value> values_passed_on(const ir::Graph& graph, Phase phase) {
+  std::vector<bool> is_read(graph.value_count());
+  for (const ir::Op& op : graph.ops()) {
+    if (op.origin.phase == Phase::forward || op.origin.phase == phase) continue;
+    for (const Value operand : op.operands) is_read[behind_views(graph, operand)] = true;
+  }
+  std::vector<Value> values;
+  for (const ir::Op& op : graph.ops()) {
+    if (op.origin.phase != phase || op.kind == ir::OpKind::constant || is_alias(op.kind)) continue;
+    std::ranges::copy_if(op.results, std::back_inserter(values),
+                         [&](Value x) { return is_read[x]; });
+  }
+  return values;
+}
+
 }  // namespace gradatim::passes

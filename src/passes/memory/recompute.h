@@ -49,4 +49,8 @@ class Repeats {
 //     return %y, %dx }
 [[nodiscard]] ir::Graph recompute(const ir::Graph& graph, const Saved& saved);
 
+// The values of such a graph that one phase makes and a later one reads, ascending: what is saved,
+// or for Phase::recompute what is computed again. None is a view or a constant.
+std::vector<ir::Value> values_passed_on(const ir::Graph& graph, Phase phase);
+
 }  // namespace gradatim::passes

@@ -11,6 +11,21 @@ namespace {
 using ir::OpKind;
 using ir::Value;
 
+bool is_update_kernel(const ir::Op& op) {
+  return op.kind == OpKind::fusion && op.origin.phase == Phase::update;
+}
+
+// Such a kernel frees no memory by running early, and its other results would have to wait.
+bool is_in_scalar_kernel(const ir::Graph& graph, Value value) {
+  const ir::Op* op = graph.producer(value);
+  return op != nullptr && op->kind == OpKind::fusion && graph.type(value).numel() == 1;
+}
+
+bool reduces(const ir::Op& op) {
+  return op.kind == OpKind::fusion ? std::ranges::any_of(op.body->graph.ops(), reduces)
+                                   : info(op.kind).op_class == ir::OpClass::reduction;
+}
+
 // Cheap ops that lead only to stores and outputs.
 std::vector<bool> movable_ops(const ir::Graph& graph) {
   std::vector<bool> movable(graph.ops().size());
@@ -18,10 +33,14 @@ std::vector<bool> movable_ops(const ir::Graph& graph) {
   for (int position = static_cast<int>(movable.size()) - 1; position >= 0; --position) {
     const ir::Op& op = graph.ops()[position];
     if (op.kind == OpKind::store) continue;
-    const bool is_cheap = info(op.kind).op_class != ir::OpClass::other || op.kind == OpKind::concat;
+    const ir::OpClass op_class = info(op.kind).op_class;
+    const bool is_free = op_class == ir::OpClass::view || op.kind == OpKind::constant;
+    const bool is_cheap =
+        op_class != ir::OpClass::other || op.kind == OpKind::concat || is_update_kernel(op);
     const bool is_gradient =
         op.origin.phase == Phase::backward || op.origin.phase == Phase::recompute;
-    movable[position] = is_cheap && !is_gradient && !is_held[op.result()];
+    movable[position] = (is_free || (is_cheap && !is_gradient)) &&
+                        std::ranges::none_of(op.results, [&](Value x) { return is_held[x]; });
     if (movable[position]) continue;
     for (const Value operand : op.operands) is_held[operand] = true;
   }
@@ -78,10 +97,10 @@ std::vector<int> order_with_early_updates(const ir::Graph& graph) {
   };
   for (int position = count - 1; position >= 0; --position) {
     const ir::Op& op = ops[position];
-    if (is_store(position))
+    if (is_store(position) && !is_in_scalar_kernel(graph, op.operands[1]))
       need_by(op.operands[1], std::max(last_failure, last_read[op.operands[0]]));
     if (!movable[position]) continue;
-    if (info(op.kind).op_class == ir::OpClass::reduction) need_by(op.result(), -1);
+    if (reduces(op)) need_by(op.result(), -1);
     for (const Value operand : op.operands) need_by(operand, times[position]);
   }
 

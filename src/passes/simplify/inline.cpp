@@ -11,7 +11,9 @@ namespace {
 using ir::OpKind;
 using ir::Value;
 
-bool is_inlined(OpKind kind) { return kind == OpKind::call || kind == OpKind::checkpoint; }
+bool is_inlined(const ir::Op& op) {
+  return (op.kind == OpKind::call && !is_sealed(op)) || op.kind == OpKind::checkpoint;
+}
 
 // The op whose body is being inlined.
 struct Caller {
@@ -23,8 +25,7 @@ struct Caller {
 // But for those of nested calls.
 std::size_t count_inlined_ops(const ir::Graph& graph) {
   std::size_t count = 0;
-  for (const ir::Op& op : graph.ops())
-    count += is_inlined(op.kind) ? op.body->graph.ops().size() : 1;
+  for (const ir::Op& op : graph.ops()) count += is_inlined(op) ? op.body->graph.ops().size() : 1;
   return count;
 }
 
@@ -41,7 +42,7 @@ std::vector<Value> append(ir::Graph& out, const ir::Graph& region, std::span<con
     if (caller.recomputes && origin.phase == Phase::forward) origin.phase = Phase::recompute;
     const Caller inner{origin, caller.recomputes || origin.phase == Phase::recompute};
     ir::Values results;
-    if (is_inlined(op.kind)) {
+    if (is_inlined(op)) {
       results = append(out, op.body->graph, mapped(op.operands, map), inner);
     } else {
       ir::Op copy = with_operands_mapped(op, map);
@@ -65,9 +66,12 @@ ir::Graph inlined(const ir::Graph& graph, const Caller& caller) {
 
 }  // namespace
 
+bool is_sealed(const ir::Op& op) {
+  return op.kind == OpKind::call && op.attributes.find(kSealed) != nullptr;
+}
+
 ir::Graph inline_calls(const ir::Graph& graph) {
-  const bool has_work =
-      has_loops(graph) || std::ranges::any_of(graph.ops(), is_inlined, &ir::Op::kind);
+  const bool has_work = has_loops(graph) || std::ranges::any_of(graph.ops(), is_inlined);
   return has_work ? inlined(graph, {}) : graph;
 }
 

@@ -4,8 +4,13 @@
 
 namespace gradatim::passes {
 
-// Replaces each call and checkpoint by the ops of its body, in scans too, and makes their origins
-// absolute. The forward ops that a call's gradient repeats are merged with those of the call.
+// The attribute of a call whose body has been through the passes: see layers/seal.h.
+inline constexpr const char* kSealed = "sealed";
+bool is_sealed(const ir::Op& op);
+
+// Replaces each call that is not sealed, and each checkpoint, by the ops of its body, in scans too,
+// and makes their origins absolute. The forward ops that a call's gradient repeats are merged with
+// those of the call.
 //
 //   graph(%x: f32[8]) { %y = call(%a = %x) { %e = exp %a; yield %e }; return %y }
 //

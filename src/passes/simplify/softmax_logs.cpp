@@ -1,5 +1,6 @@
 #include "passes/simplify/softmax_logs.h"
 
+#include <algorithm>
 #include <cmath>
 #include <initializer_list>
 
@@ -64,7 +65,24 @@ Value with_subnormals(const ir::Graph& graph, Value value, Rewriter& out) {
   return out.graph().add(std::move(copy)).result();
 }
 
+Value before_selection(const ir::Graph& graph, Value value) {
+  while (graph.producer(value) != nullptr && only_selects(graph.producer(value)->kind))
+    value = graph.producer(value)->operands[0];
+  return value;
+}
+
 }  // namespace
+
+bool may_share_a_softmax_log(const ir::Graph& graph) {
+  const auto is_softmax = [&](Value output) {
+    return softmax_scores(graph, before_selection(graph, output)) != ir::kNoValue;
+  };
+  const auto is_log_of_input = [&](const ir::Op& op) {
+    return op.kind == OpKind::log && graph.position(before_selection(graph, op.operands[0])) < 0;
+  };
+  return std::ranges::any_of(graph.outputs(), is_softmax) ||
+         std::ranges::any_of(graph.ops(), is_log_of_input);
+}
 
 ir::Graph keep_softmax_logs_finite(const ir::Graph& graph) {
   Rewriter out(graph);

@@ -9,4 +9,8 @@ namespace gradatim::passes {
 // subnormals. All other ops still read the zeros.
 [[nodiscard]] ir::Graph keep_softmax_logs_finite(const ir::Graph& graph);
 
+// Whether the graph returns a softmax or takes the logarithm of an input, so that the pass could
+// miss a pair if it ran on this graph apart from its caller.
+bool may_share_a_softmax_log(const ir::Graph& graph);
+
 }  // namespace gradatim::passes

@@ -74,6 +74,8 @@ DeviceSpec device_spec(int threads) {
           .threads = threads,
           .host = describe_dnnl(),
           .fusion = {.shares_column_sweeps = true},
+          // A stack is planned about three times over, so a shorter one would gain little.
+          .sharing = {.least_layers = 8},
           .has_kernel = has_kernel,
           .before_scan_splitting = {in_bodies_too(save_attention_statistics),
                                     [threads](const ir::Graph& g) {
