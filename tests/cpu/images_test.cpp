@@ -121,6 +121,28 @@ TEST(Convolution, DepthwiseHasAKernelOfItsOwn) {
   EXPECT_THAT(compiled_text(f, shapes), Not(HasSubstr("oneDNN")));
 }
 
+TEST(Convolution, OfManyChannelsAndA3x3WindowIsWinograds) {
+  const ImageFunction f = convolution_with({.padding = 1});
+  const std::vector<Shape> shapes = {{2, 32, 13, 17}, {80, 32, 3, 3}};
+  expect_as_interpreted(f, shapes);
+  EXPECT_THAT(compiled_text(f, shapes), Not(HasSubstr("oneDNN")));
+  // Several groups of panels, other paddings, and filters whose weights lie apart.
+  const ImageFunction turned = [](const Tensors& x) {
+    return conv2d(x[0], transpose(x[1], 2, 3), {}, {.padding = {2, 0}});
+  };
+  expect_as_interpreted(turned, {{1, 144, 9, 14}, {96, 144, 3, 3}}, {1, 16});
+}
+
+TEST(Convolution, ByWinogradKeepsANanWithinItsWindows) {
+  const Tensor is_spoilt = reshape(arange(16 * 16), {16, 16}) == 5 * 16 + 6;
+  const Tensor x = evaluate(where(is_spoilt, NAN, whole_pixels({1, 32, 16, 16})));
+  auto step = compile([](const Tensor& image, const Tensor& weight) {
+    return sum(isnan(conv2d(image, weight, {}, {.padding = 1})));
+  });
+  EXPECT_EQ(step(x, whole_pixels({32, 32, 3, 3})).item<std::int64_t>(), 32 * 9);
+  EXPECT_THAT(step.ir("plan"), HasSubstr("Winograd"));
+}
+
 TEST(Convolution, ReadsOperandsWithAnyStrides) {
   expect_as_interpreted(
       [](const Tensors& x) {

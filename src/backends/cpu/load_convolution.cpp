@@ -1,4 +1,6 @@
 #include "backends/cpu/codegen/depthwise.h"
+#include "backends/cpu/codegen/tile.h"
+#include "backends/cpu/codegen/winograd.h"
 #include "backends/cpu/load.h"
 #include "backends/cpu/runtime/convolution_tasks.h"
 #include "backends/cpu/runtime/resample_task.h"
@@ -27,7 +29,7 @@ ConvolutionCall call_of(const Convolution& c) {
 }
 
 bool is_for_dnnl(const Convolution& c) {
-  return c.weight && !is_depthwise(c.weight->type.shape, c.groups);
+  return c.weight && !is_depthwise(c.weight->type.shape, c.groups) && !suits_winograd(call_of(c));
 }
 
 // oneDNN reorders what it reads, but takes no element twice and no axis in reverse.
@@ -52,6 +54,23 @@ void make_readable(CommandBuilder& out, const Convolution& c, View& image) {
   image = copy;
 }
 
+bool can_read_weight(const Convolution& c) {
+  if (is_for_dnnl(c)) return has_plain_strides(*c.weight);
+  return !suits_winograd(call_of(c)) || c.weight->row(0).row(0).is_dense();
+}
+
+WinogradKernels winograd_kernels(Loader& loader) {
+  const auto add_transform = [&](WinogradTransform transform) {
+    return loader.kernels.add(winograd_kernel_source(transform, loader.target.lanes));
+  };
+  const auto add_product = [&](std::int64_t columns) {
+    const Tile tile = Tile::choose(DType::f32, columns, loader.target);
+    return WinogradKernels::Product{loader.kernels.add(tile_kernel_source(tile, /*masked=*/false)),
+                                    tile.columns()};
+  };
+  return {loader.target.lanes, add_transform, add_product};
+}
+
 }  // namespace
 
 // Parts with different pixels write different terms of a weight's gradient.
@@ -63,7 +82,7 @@ void legalize_convolution(CommandBuilder& out, Command command, const Setting& s
   if (c.d_output) make_readable(out, c, *c.d_output);
   const View destination = c.result;
   if (c.computes != d_weight) {
-    if (is_for_dnnl(c) && !has_plain_strides(*c.weight)) c.weight = out.copied(*c.weight);
+    if (!can_read_weight(c)) c.weight = out.copied(*c.weight);
     if (!destination.transposed(ir::channels_last()).is_dense())
       c.result = out.temporary(destination.type, ir::channels_last());
     const View result = c.result;
@@ -89,6 +108,9 @@ void load(Loader& loader, Command& command, const Convolution& convolution) {
     loader.tasks.push_back(make_max_pool_task(call, convolution.input, parts));
   } else if (convolution.kind == Convolution::Kind::avg_pool) {
     loader.tasks.push_back(make_avg_pool_task(call, parts));
+  } else if (suits_winograd(call)) {
+    command.name += " (Winograd)";
+    loader.tasks.push_back(make_winograd_task(call, parts, winograd_kernels(loader)));
   } else if (is_for_dnnl(convolution)) {
     command.name += " (oneDNN)";
     loader.tasks.push_back(make_convolution_task(call, parts));
