@@ -189,6 +189,23 @@ TEST(Convolution, InBf16RoundsOperandsAndTheForwardResult) {
   }
 }
 
+TEST(Convolution, InBf16KeepsANanWithinItsWindows) {
+  for (const Shape& c : {Shape{3, 4}, Shape{4, 5}, Shape{6, 18}, Shape{34, 2}}) {
+    const ImageFunction f = convolution_with({.stride = {1, 1 + c[0] % 3}});
+    Tensors arguments = arguments_for(f, {{2, c[0], 6, 9}, {c[1], c[0], 3, 2}});
+    for (const int i : {0, 2}) {
+      const Tensor& x = arguments[i];
+      arguments[i] = evaluate(where(reshape(arange(x.numel()), x.shape()) == 13, NAN, x));
+    }
+    const Tensors expected = with_gradients(f)(arguments);
+    const Tensors found = compile(with_gradients(f), {.precision = DType::bf16})(arguments);
+    const oracle::Results nans = oracle::run_interpreted(
+        oracle::record(arguments, {isnan(expected[0]), isnan(expected[1]), isnan(expected[2])}));
+    for (std::size_t i = 0; i < found.size(); ++i)
+      EXPECT_EQ(oracle::to_array(isnan(found[i])).bytes, nans[i].bytes) << c[0] << " " << i;
+  }
+}
+
 TEST(Pooling, OfOneImageIsShared) {
   for (const auto pool : {max_pool2d, avg_pool2d}) {
     for (const Extents& stride : {Extents(2, 1), Extents(4, 3)}) {

@@ -82,8 +82,12 @@ class KernelSelector {
       if (ir::is_read(op.attributes, i) && graph_.type(stored(op, i)).dtype != DType::bf16)
         return false;
     }
-    return has_bf16_products() ||
-           is_depthwise(graph_.type(op.operands[1]).shape, op.attributes.integer("groups"));
+    const Shape& weight = graph_.type(op.operands[1]).shape;
+    const std::int64_t groups = op.attributes.integer("groups");
+    // oneDNN takes channels in pairs. It fills an odd one up from the next pixel, times zero, which
+    // would let a NaN there through.
+    const bool has_pairs = weight[0] / groups % 2 == 0 && weight[1] % 2 == 0;
+    return is_depthwise(weight, groups) || (has_pairs && has_bf16_products());
   }
 
   Op with_kernel_operands(const Op& old) {
