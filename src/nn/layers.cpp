@@ -92,17 +92,27 @@ Tensor BatchNorm::forward(const Tensor& x) {
   require(x.rank() >= 2 && x.size(1) == channels && is_floating(x.dtype()),
           "BatchNorm: the input is ", to_string(x.dtype()), x.shape(),
           ", but must be floating-point and shaped [batch, ", channels, ", ...]");
-  std::int64_t length = 1;
-  for (int axis = 2; axis < x.rank(); ++axis) length *= x.size(axis);
-  const auto per_channel = [&](const Tensor& values) { return reshape(values, {channels, 1}); };
+  // The input keeps its shape, so that the norm fuses with the ops around it.
+  std::vector<int> axes = {0};
+  Shape along_channels = {channels};
+  auto count = static_cast<double>(x.size(0));
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    axes.push_back(axis);
+    along_channels.push_back(1);
+    count *= static_cast<double>(x.size(axis));
+  }
+  const auto per_channel = [&](const Tensor& values) { return reshape(values, along_channels); };
 
-  const Tensor rows = reshape(widen(x), {x.size(0), channels, length});
-  const auto count = static_cast<double>(x.size(0) * length);
+  const Tensor wide = widen(x);
   // As in PyTorch, an empty batch is counted, and leaves the running statistics alone.
   const bool uses_batch = training() && count > 0;
-  const Tensor center = uses_batch ? mean(rows, {0, 2}) : running_mean.value();
-  const Tensor centered = rows - per_channel(center);
-  const Tensor spread = uses_batch ? mean(square(centered), {0, 2}) : running_var.value();
+  const Tensor center = uses_batch ? mean(wide, axes) : running_mean.value();
+  // The variance is flat in the mean, so its gradient needs no sum over the input for that. The
+  // second term is zero, and restores the higher derivatives.
+  const Tensor fixed = stop_gradient(center);
+  const Tensor spread = uses_batch
+                            ? mean(square(wide - per_channel(fixed)), axes) - square(center - fixed)
+                            : running_var.value();
   if (uses_batch) {
     require(count > 1, "BatchNorm: training needs more than one value for each channel, but the ",
             "input is ", x.shape(), "; use a larger batch, or eval()");
@@ -113,8 +123,8 @@ Tensor BatchNorm::forward(const Tensor& x) {
     blend(running_var, spread * (count / (count - 1)));
   }
   if (training()) num_batches_tracked = num_batches_tracked + 1;
-  const Tensor y = centered * per_channel(weight * rsqrt(spread + eps)) + per_channel(bias);
-  return reshape(astype(y, x.dtype()), x.shape());
+  const Tensor scale = per_channel(weight * rsqrt(spread + eps));
+  return astype((wide - per_channel(center)) * scale + per_channel(bias), x.dtype());
 }
 
 Conv1d::Conv1d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t window,

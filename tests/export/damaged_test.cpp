@@ -2,6 +2,7 @@
 #include <gradatim/grouped_matmul.h>
 #include <gradatim/linalg.h>
 #include <gradatim/sorting.h>
+#include <gradatim/spatial.h>
 
 #include <map>
 
@@ -234,7 +235,8 @@ TEST_F(Damaged, ByACompositeThatMisstatesItsSettings) {
       [](const Tensor& x) {
         const Tensor y =
             avg_pool2d(max_pool2d(conv2d(x, ones({4, 2, 3, 3}), {}, {.groups = 2}), 2), 1);
-        const Tensor z = attention(y, y, y);
+        const Tensor z = interpolate(attention(y, y, y), 3,
+                                     {.mode = Interpolation::cubic, .scale_factors = {1, 1.1}});
         return grad(linear_cross_entropy(z, ones({5, 3}), zeros({1, 4, 3}, DType::i64)), x);
       },
       ones({1, 4, 8, 8}));
@@ -248,6 +250,8 @@ TEST_F(Damaged, ByACompositeThatMisstatesItsSettings) {
       {"window=[2,2]", "window=[9,9]"},
       {"window=[3,3]", "window=[4,4]"},
       {"dilation=[1,1]", "dilation=[0,0]"},
+      {"axis=3, name=\"resample", "axis=1, name=\"resample"},
+      {"axis=3, name=\"resample", "axis=4, name=\"resample"},
       {"masked=0", "masked=1"},
       {"dropout=0.0", "dropout=0.5"},
       {"wanted=[1", "wanted=[0"},

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <set>
 
+#include "backends/cpu/passes/channels_last.h"
 #include "export/check_graph.h"
 #include "fuzz/generate.h"
 #include "fuzz/seeds.h"
@@ -50,6 +51,14 @@ TEST_P(Fuzz, CompiledMatchesInterpreted) {
   FAIL() << "With " << threads << " threads" << (squeeze ? " and the least budget, " : ", ")
          << *original << "\nShrunk: " << failure(small, compiled).value_or("passes") << "\n"
          << ir::print(small.graph, {.origins = false});
+}
+
+// The compiler runs this pass only on the few graphs that have an image.
+TEST_P(Fuzz, KeepsItsValuesInOtherLayouts) {
+  const Backend laid_out = [](const Trial& t) {
+    return run_interpreted({cpu::lay_out_channels_last(t.graph), t.inputs});
+  };
+  EXPECT_EQ(failure(generate_trial(GetParam()), laid_out), std::nullopt);
 }
 
 TEST_P(Fuzz, CanBeStored) {

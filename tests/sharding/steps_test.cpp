@@ -1,4 +1,6 @@
 // Small steps on several ranks: awkward state, traffic, memory and faults.
+#include <gradatim/spatial.h>
+
 #include "distributed/host_share.h"
 #include "distributed/watchdog.h"
 #include "passes/composites/composites.h"
@@ -100,7 +102,10 @@ struct Cnn : nn::Module<Cnn> {
     visit("second", second);
     visit("norm", norm);
   }
-  Tensor forward(const Tensor& x) { return second(max_pool2d(tanh(norm(tanh(first(x)))), 2)); }
+  Tensor forward(const Tensor& x) {
+    const Tensor y = max_pool2d(tanh(norm(tanh(first(x)))), 2);
+    return second(interpolate(y, {3, 2}, {.mode = Interpolation::linear}));
+  }
 };
 
 TEST(Sharded, ConvolutionsAndStatisticsOfTheWholeBatch) {
