@@ -6,6 +6,7 @@
 #include "base/stopwatch.h"
 #include "ir/images.h"
 #include "passes/core/cost.h"
+#include "passes/layers/outline_layers.h"
 #include "passes/layers/outline_updates.h"
 #include "passes/layers/seal.h"
 #include "passes/layers/stamp.h"
@@ -16,6 +17,9 @@
 
 namespace gradatim::passes {
 namespace {
+
+// A module with fewer ops, its gradient's included, is not worth planning apart.
+constexpr int kLeastOps = 24;
 
 // Of a fused graph. Unlike the estimate for plain ops, it counts what its kernels read and write.
 double seconds_of(const ir::Graph& fused, const Rates& rates) {
@@ -111,7 +115,10 @@ std::optional<LayeredPlan> plan_by_layers(const ir::Graph& recorded, const Devic
                                           DType precision) {
   if (device.sharing.least_layers == 0) return std::nullopt;
   const Stage stage("find layers");
-  const ir::Graph graph = run(recorded, {outline_updates});
+  const Pass outline_unmarked = [&](const ir::Graph& g) {
+    return outline_layers(g, device.sharing.least_layers, kLeastOps);
+  };
+  const ir::Graph graph = run(recorded, {outline_unmarked, outline_updates});
   LayerPlanner planner(device, precision);
   std::vector<SealedStack> sealed;
   std::size_t calls = 0;

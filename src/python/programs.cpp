@@ -172,6 +172,8 @@ void bind_programs(nb::module_& module) {
       .def_ro("compile_seconds", &Report::compile_seconds)
       .def_ro("threads", &Report::threads)
       .def_ro("recorded_ops", &Report::recorded_ops)
+      .def_ro("shared_calls", &Report::shared_calls)
+      .def_ro("shared_bodies", &Report::shared_bodies)
       .def_ro("launches", &Report::launches)
       .def_ro("kernel_bytes_moved", &Report::kernel_bytes_moved)
       .def_ro("library_bytes_moved", &Report::library_bytes_moved)

@@ -1,4 +1,4 @@
-// Stacks of pure layers, which are compiled once, against the same code with every op inlined.
+// Stacks of alike layers, which are compiled once, against the same code with every op inlined.
 #include <gradatim/gradatim.h>
 
 #include "support/budget.h"
@@ -17,24 +17,34 @@ constexpr std::int64_t kWidth = 64;
 
 enum class Kind : std::uint8_t { plain, dropout, scan, lookup, table, post_norm, softmax };
 
+// Unmarked layers are shared too, unless their scopes differ.
+enum class Form : std::uint8_t { pure, unmarked, inlined };
+
 struct Block : nn::Module<Block> {
   explicit Block(Kind kind) : kind(kind) {}
 
   Kind kind;
+  std::string label = "silu";
   nn::Linear mix{kWidth, kWidth, {.bias = false}};
   nn::Linear up{kWidth, 6 * kWidth, {.bias = false}};
   nn::Linear down{6 * kWidth, kWidth, {.bias = false}};
   void fields(auto& visit) {
     visit("kind", kind);
+    visit("label", label);
     visit("mix", mix);
     visit("up", up);
     visit("down", down);
   }
 
+  Tensor activation(const Tensor& x) const {
+    const auto scope = trace_scope(label);
+    return silu(x);
+  }
+
   Tensor forward(Tensor x, const Tensor& rows) {
     if (kind == Kind::softmax) x = x + log(stop_gradient(x));
     x = x + mix(kind == Kind::post_norm ? x : rms_norm(x, {}, 1e-5));
-    const Tensor h = silu(up(rms_norm(x, {}, 1e-5)));
+    const Tensor h = activation(up(rms_norm(x, {}, 1e-5)));
     switch (kind) {
       case Kind::plain: break;
       case Kind::dropout: return x + down(dropout(h, 0.25));
@@ -56,9 +66,12 @@ struct Block : nn::Module<Block> {
 };
 
 struct Stack : nn::Module<Stack> {
-  Stack(Kind kind, bool is_pure) {
+  Stack(Kind kind, Form form) {
     manual_seed(0);
-    for (int i = 0; i < kLayers; ++i) blocks.emplace_back(kind).mark_pure(is_pure);
+    for (int i = 0; i < kLayers; ++i) {
+      blocks.emplace_back(kind).mark_pure(form == Form::pure);
+      if (form == Form::inlined) blocks.back().label += std::to_string(i);
+    }
   }
 
   std::vector<Block> blocks;
@@ -71,8 +84,8 @@ struct Stack : nn::Module<Stack> {
 };
 
 struct Training {
-  Training(Kind kind, bool is_pure, double clip = 0)
-      : model(kind, is_pure), optimizer(model, {.lr = 1e-3, .clip = clip}) {}
+  Training(Kind kind, Form form, double clip = 0)
+      : model(kind, form), optimizer(model, {.lr = 1e-3, .clip = clip}) {}
 
   auto function() {
     return [this](const Tensor& rows) {
@@ -117,15 +130,18 @@ class Layers : public testing::TestWithParam<Case> {};
 
 TEST_P(Layers, TrainAsInlinedOnesDoInNoMoreMemory) {
   const auto [name, kind, is_shared, clip, precision] = GetParam();
-  Training plain(kind, /*is_pure=*/false, clip);
+  Training plain(kind, Form::inlined, clip);
   const std::vector<float> expected = plain.run({.precision = precision});
-  Training pure(kind, /*is_pure=*/true, clip);
-  EXPECT_THAT(pure.run({.precision = precision}),
-              testing::Pointwise(testing::FloatNear(1e-6), expected));
   EXPECT_EQ(plain.report.shared_calls, kUpdateCalls);
-  EXPECT_EQ(pure.report.shared_calls, kUpdateCalls + (is_shared ? kLayerCalls : 0));
-  // The first layer is inlined, and has a table of its own.
-  EXPECT_LE(pure.report.arena_bytes, plain.report.arena_bytes + (kind == Kind::table ? 64 : 0));
+  for (const Form form : {Form::pure, Form::unmarked}) {
+    SCOPED_TRACE(form == Form::pure ? "pure" : "unmarked");
+    Training alike(kind, form, clip);
+    EXPECT_THAT(alike.run({.precision = precision}),
+                testing::Pointwise(testing::FloatNear(1e-6), expected));
+    EXPECT_EQ(alike.report.shared_calls, kUpdateCalls + (is_shared ? kLayerCalls : 0));
+    // The first layer is inlined, and has a table of its own.
+    EXPECT_LE(alike.report.arena_bytes, plain.report.arena_bytes + (kind == Kind::table ? 64 : 0));
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Of, Layers,
@@ -140,17 +156,17 @@ INSTANTIATE_TEST_SUITE_P(Of, Layers,
                          [](const auto& test) { return test.param.name; });
 
 TEST(SharedUpdates, GiveTheBitsOfInlinedOnes) {
-  Training inlined(Kind::plain, /*is_pure=*/false, /*clip=*/0.01);
+  Training inlined(Kind::plain, Form::inlined, /*clip=*/0.01);
   const std::vector<float> expected = inlined.run({.check_nan = true});
   EXPECT_EQ(inlined.report.shared_calls, 0);
-  EXPECT_EQ(Training(Kind::plain, /*is_pure=*/false, /*clip=*/0.01).run({}), expected);
+  EXPECT_EQ(Training(Kind::plain, Form::inlined, /*clip=*/0.01).run({}), expected);
 }
 
 TEST(SharedLayers, KeepTheirOwnScopesAndLines) {
-  Training training(Kind::scan, /*is_pure=*/true);
+  Training training(Kind::scan, Form::pure);
   auto step = compile(training.function());
   step.prepare(training.rows);
-  Training plain(Kind::scan, /*is_pure=*/false);
+  Training plain(Kind::scan, Form::inlined);
   auto inlined = compile(plain.function());
   inlined.prepare(plain.rows);
   for (const char* stage : {"optimized", "plan"}) {
@@ -163,7 +179,7 @@ TEST(SharedLayers, KeepTheirOwnScopesAndLines) {
 }
 
 TEST(SharedLayers, ABadIndexChangesNoState) {
-  Training training(Kind::lookup, /*is_pure=*/true);
+  Training training(Kind::lookup, Form::pure);
   const Parameter& weight = training.model.blocks.back().down.weight;
   const std::vector<float> before = floats(weight);
   auto step = compile(training.function());
@@ -173,13 +189,13 @@ TEST(SharedLayers, ABadIndexChangesNoState) {
 }
 
 TEST(SharedLayers, GiveWayToABudgetThatTheyDoNotFit) {
-  Training fast(Kind::dropout, /*is_pure=*/true);
+  Training fast(Kind::dropout, Form::pure);
   const std::vector<float> expected = fast.run({});
-  Training same(Kind::dropout, /*is_pure=*/true);
+  Training same(Kind::dropout, Form::pure);
   same.run({.memory_budget = fast.report.peak_bytes()});
   EXPECT_EQ(same.report.shared_calls, fast.report.shared_calls);
 
-  Training tight(Kind::dropout, /*is_pure=*/true);
+  Training tight(Kind::dropout, Form::pure);
   const std::int64_t least = least_budget(tight.function(), {}, tight.rows);
   ASSERT_LT(least, fast.report.peak_bytes());
   EXPECT_EQ(tight.run({.memory_budget = least}), expected);

@@ -20,6 +20,7 @@
 #include "passes/fusion/fuse.h"
 #include "passes/fusion/reductions.h"
 #include "passes/fusion/slices.h"
+#include "passes/layers/outline_layers.h"
 #include "passes/layers/outline_updates.h"
 #include "passes/layers/stamp.h"
 #include "passes/memory/barriers.h"
@@ -87,6 +88,7 @@ std::map<std::string, std::vector<Pass>> passes_with_examples() {
       {"passes/fusion/fuse.h", {[](G g) { return fuse(g, {}); }}},
       {"passes/fusion/reductions.h", {split_reductions}},
       {"passes/fusion/slices.h", {slice_operands}},
+      {"passes/layers/outline_layers.h", {[](G g) { return outline_layers(g, 2, 1); }}},
       {"passes/layers/outline_updates.h", {outline_updates}},
       {"passes/layers/stamp.h", {[](G g) { return stamp_layers(g, std::identity()); }}},
       {"passes/memory/barriers.h", {guard_recomputation}},
