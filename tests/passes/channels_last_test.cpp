@@ -29,15 +29,17 @@ TEST(ChannelsLast, LeavesAnUpdateRowMajor) {
       return %w })");
 }
 
-TEST(AxisOrder, SurvivesAReshapeThatMergesOnlyNeighbours) {
-  const cpu::AxisOrder channels_last = {0, 2, 3, 1};
-  const auto result_for = [&](const Shape& shape) {
-    const auto orders = cpu::orders_for_reshape({2, 6, 4, 5}, channels_last, shape);
-    return orders ? orders->result : cpu::AxisOrder();
+TEST(AxisOrder, SurvivesAReshape) {
+  using Order = cpu::AxisOrder;
+  const auto result_for = [](const Shape& from, const Order& order, const Shape& to) {
+    return cpu::orders_for_reshape(from, order, to).result;
   };
-  EXPECT_EQ(result_for({2, 3, 2, 20}), (cpu::AxisOrder{0, 3, 1, 2}));
-  EXPECT_EQ(result_for({1, 2, 6, 4, 1, 5}), (cpu::AxisOrder{0, 1, 3, 4, 5, 2}));
-  EXPECT_EQ(result_for({12, 4, 5}), cpu::AxisOrder());
+  const Order channels_last = {0, 2, 3, 1};
+  EXPECT_EQ(result_for({2, 6, 4, 5}, channels_last, {2, 3, 2, 20}), (Order{0, 3, 1, 2}));
+  EXPECT_EQ(result_for({2, 6, 4, 5}, channels_last, {1, 2, 6, 4, 1, 5}), (Order{0, 1, 3, 4, 5, 2}));
+  // A pixel shuffle, and the joining of attention's heads.
+  EXPECT_EQ(result_for({2, 6, 4, 2, 5, 2}, {0, 2, 4, 1, 3, 5}, {2, 6, 8, 10}), channels_last);
+  EXPECT_EQ(result_for({2, 9, 12, 8}, {0, 2, 1, 3}, {2, 9, 96}), (Order{0, 1, 2}));
 }
 
 ir::Graph fuse_column_sweeps(const ir::Graph& graph) {

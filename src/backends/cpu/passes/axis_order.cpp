@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/shape.h"
-
 namespace gradatim::cpu {
 namespace {
 
@@ -53,23 +51,27 @@ bool is_same_layout(const Shape& shape, const AxisOrder& a, const AxisOrder& b) 
   return without_unit_axes(a, shape) == without_unit_axes(b, shape);
 }
 
-std::optional<ReshapeOrders> orders_for_reshape(const Shape& from, const AxisOrder& order,
-                                                const Shape& to) {
-  if (numel(from) == 0) return {};
+// Each run goes where its longest axis lay. But a dense axis that fills a vector stays dense.
+ReshapeOrders orders_for_reshape(const Shape& from, const AxisOrder& order, const Shape& to) {
+  constexpr std::int64_t kVectorExtent = 8;
+  const AxisOrder old_axes = without_unit_axes(order, from);
   const std::vector<int> old_runs = number_runs(from, to);
-  std::vector<int> sequence = {0};
-  for (const std::int64_t axis : without_unit_axes(order, from)) {
-    if (old_runs[axis] == sequence.back()) continue;
-    if (std::ranges::count(sequence, old_runs[axis]) > 0) return {};
-    sequence.push_back(old_runs[axis]);
+  std::vector<std::int64_t> places(from.size() + 1, -1);
+  Shape longest(places.size());
+  for (std::int64_t place = 0; place < std::ssize(old_axes); ++place) {
+    const std::int64_t extent = from[old_axes[place]];
+    const int run = old_runs[old_axes[place]];
+    if (extent < longest[run] && (place + 1 < std::ssize(old_axes) || extent < kVectorExtent))
+      continue;
+    longest[run] = extent;
+    places[run] = place;
   }
   const auto axes_of = [&](const std::vector<int>& runs) {
     AxisOrder axes = row_major_order(static_cast<int>(runs.size()));
-    std::ranges::stable_sort(
-        axes, {}, [&](std::int64_t axis) { return std::ranges::find(sequence, runs[axis]); });
+    std::ranges::stable_sort(axes, {}, [&](std::int64_t axis) { return places[runs[axis]]; });
     return axes;
   };
-  return ReshapeOrders{axes_of(old_runs), axes_of(number_runs(to, from))};
+  return {axes_of(old_runs), axes_of(number_runs(to, from))};
 }
 
 }  // namespace gradatim::cpu

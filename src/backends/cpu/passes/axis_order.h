@@ -3,8 +3,6 @@
 
 #include <gradatim/base.h>
 
-#include <optional>
-
 #include "ir/attributes.h"
 
 namespace gradatim::cpu {
@@ -26,8 +24,8 @@ struct ReshapeOrders {
 };
 
 // Orders in which a reshape's operand and result have the same elements in the same sequence, as
-// near to the operand's `order` as can be. Nothing if it merges axes that lie apart.
-std::optional<ReshapeOrders> orders_for_reshape(const Shape& from, const AxisOrder& order,
-                                                const Shape& to);
+// near to the operand's `order` as can be. If it merges axes that lie apart, lowering copies it.
+// The tensor is not empty.
+ReshapeOrders orders_for_reshape(const Shape& from, const AxisOrder& order, const Shape& to);
 
 }  // namespace gradatim::cpu

@@ -84,10 +84,13 @@ class LayoutAssigner {
       order = in_order(places_in(op.attributes.integers("order")), orders_[x]);
       return orders_[x];
     }
-    std::optional<ReshapeOrders> kept;
-    if (!is_row_major(x)) kept = orders_for_reshape(shape(x), orders_[x], shape(op.result()));
-    order = kept ? kept->result : row_major_order(graph_.type(op.result()).rank());
-    return kept ? kept->operand : row_major_order(graph_.type(x).rank());
+    if (is_row_major(x) || graph_.type(x).numel() == 0) {
+      order = row_major_order(graph_.type(op.result()).rank());
+      return row_major_order(graph_.type(x).rank());
+    }
+    const ReshapeOrders kept = orders_for_reshape(shape(x), orders_[x], shape(op.result()));
+    order = kept.result;
+    return kept.operand;
   }
 
   // A free value, such as a dropout mask, is made in the order of its first reader.
