@@ -9,7 +9,8 @@ namespace {
 using Views = Accesses::Views;
 
 void add_to(Views& views, const View& view) { views.push_back(&view); }
-void add_to(Views& views, const std::optional<View>& view) {
+template <class Optional>
+void add_to(Views& views, const Optional& view) {
   if (view) views.push_back(&*view);
 }
 

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/boxed.h"
 #include "lowering/kernel.h"
 #include "lowering/view.h"
 
@@ -61,15 +62,15 @@ struct GroupedMatmul {
 struct Attention {
   View query, key, value;
   // As in ir/attention.h.
-  std::optional<View> mask, documents, random_key;
+  Boxed<View> mask, documents, random_key;
   // The forward pass writes these. A gradient reads those that it is given.
-  std::optional<View> output, log_sum_exp;
+  Boxed<View> output, log_sum_exp;
   // What a CPU passes on in place of those, for each query. A weight is exp(score - shift) * norm.
   // `mean` is that of the weights' gradients, and only a gradient has it.
-  std::optional<View> shift, norm, mean;
-  std::optional<View> d_output;
+  Boxed<View> shift, norm, mean;
+  Boxed<View> d_output;
   // Those that are wanted.
-  std::optional<View> d_query, d_key, d_value;
+  Boxed<View> d_query, d_key, d_value;
   double scale = 1;
   bool causal = false;
   std::int64_t window = 0;
@@ -205,6 +206,9 @@ struct Command {
   // Whether it runs at the same time as the command before it.
   bool is_concurrent = false;
 };
+
+// A deep model has tens of thousands, and each is as large as the largest operation.
+static_assert(sizeof(Command) <= 640, "box the members that are seldom set");
 
 struct Buffer {
   enum class Space : std::uint8_t { input, output, arena, constant };

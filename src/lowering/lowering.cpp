@@ -320,7 +320,7 @@ class Lowering {
 
 CommandList lower(const ir::Graph& graph, const LoweringOptions& options) {
   CommandList list{.alignment = options.alignment};
-  // A command is large, so the list should not have to move.
+  // With room for what a back end adds, so that the list need not move.
   os::reserve_in_huge_pages(list.commands,
                             std::ranges::count_if(graph.ops(), needs_command) * 3 / 2);
   CommandBuilder out(list);

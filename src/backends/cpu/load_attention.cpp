@@ -112,7 +112,7 @@ class CallBuilder {
   }
 
   // One term of a key head's gradient for each part but the first.
-  ir::Type spill_type(const std::optional<View>& gradient) const {
+  ir::Type spill_type(const Boxed<View>& gradient) const {
     const std::int64_t terms = has_spills(call_, starts_) ? std::ssize(starts_) - 2 : 0;
     return {dtype_, {1, 1, 1, terms * call_.keys, gradient ? gradient->type.shape.back() : 0}};
   }
@@ -138,7 +138,7 @@ class CallBuilder {
     set(Tensor::last_seen, View::counter(scores, {0, 0, 1, 0}, call_.keys - call_.queries));
     set(Tensor::first_seen,
         View::counter(scores, {0, 0, 1, 0}, call_.keys - call_.queries - call_.window + 1));
-    if (const std::optional<View>& documents = attention_.documents) {
+    if (const Boxed<View>& documents = attention_.documents) {
       set(Tensor::key_document, documents->broadcast(scores));
       set(Tensor::query_document, documents->transposed({0, 1, 3, 2}).broadcast(scores));
     }

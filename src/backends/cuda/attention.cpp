@@ -28,7 +28,7 @@ AttentionSizes sizes_of(const Attention& attention) {
 std::vector<View*> tensors_of(Attention& a) {
   std::vector tensors{&a.query, &a.key, &a.value, &a.output.value(), &a.log_sum_exp.value()};
   if (!a.d_output) return tensors;
-  for (std::optional<View>* gradient : {&a.d_output, &a.d_query, &a.d_key, &a.d_value})
+  for (Boxed<View>* gradient : {&a.d_output, &a.d_query, &a.d_key, &a.d_value})
     tensors.push_back(&gradient->value());
   return tensors;
 }

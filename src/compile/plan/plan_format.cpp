@@ -20,6 +20,9 @@ constexpr bool kIsA = false;
 template <template <class...> class Template, class... Arguments>
 constexpr bool kIsA<Template<Arguments...>, Template> = true;
 
+template <class T>
+constexpr bool kIsOptional = kIsA<T, std::optional> || kIsA<T, Boxed>;
+
 class PlanWriter {
  public:
   template <class T>
@@ -28,7 +31,7 @@ class PlanWriter {
       write_integer(static_cast<std::int64_t>(x));
     } else if constexpr (std::is_floating_point_v<T>) {
       write_integer(std::bit_cast<std::int64_t>(static_cast<double>(x)));
-    } else if constexpr (kIsA<T, std::optional> || kIsA<T, std::shared_ptr>) {
+    } else if constexpr (kIsOptional<T> || kIsA<T, std::shared_ptr>) {
       write(static_cast<bool>(x));
       if (x) write(*x);
     } else if constexpr (kIsA<T, std::variant>) {
@@ -117,7 +120,7 @@ class PlanReader {
       x = static_cast<T>(read_integer());
     } else if constexpr (std::is_floating_point_v<T>) {
       x = static_cast<T>(std::bit_cast<double>(read_integer()));
-    } else if constexpr (kIsA<T, std::optional>) {
+    } else if constexpr (kIsOptional<T>) {
       x = read<bool>() ? T(read<typename T::value_type>()) : T();
     } else if constexpr (kIsA<T, std::shared_ptr>) {
       using Held = std::remove_const_t<typename T::element_type>;
