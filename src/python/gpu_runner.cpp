@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "passes/memory/host_stores.h"
+#include "passes/simplify/inline.h"
 
 namespace gradatim::python {
 namespace {
@@ -43,7 +44,9 @@ std::shared_ptr<const GpuRunner::Split> GpuRunner::split(const Graph& graph,
   const Hash key = hasher.finish();
   std::shared_ptr<const Split> found = splits_.find(key);
   if (!found) {
-    auto [device, downloaded, host] = passes::split_host_stores(*graph.step.graph, is_on_host);
+    // A count of steps on the host comes out of the call that updates a parameter on the GPU.
+    auto [device, downloaded, host] =
+        passes::split_host_stores(passes::inline_calls(*graph.step.graph), is_on_host);
     found = std::make_shared<Split>(
         Split{Graph(std::move(device)), std::move(downloaded), Graph(std::move(host))});
     splits_.add(key, found);
