@@ -143,7 +143,7 @@ class ProfileHook {
       return;
     }
     const nb::object module = module_in(frame, routine);
-    const bool is_reported = routine.is_reported || !module.is_none() || followers_.size() > 0;
+    const bool is_reported = routine.is_reported || !module.is_none() || !followers_.empty();
     running_.push_back({nb::borrow(handle_of(frame)), is_reported});
     if (routine.mutes) muted_ = frame;
     if (retracer_ != nullptr) retracer_->check(Event::call, Py_None, handle_of(frame));
@@ -169,7 +169,7 @@ class ProfileHook {
 
   void call_builtin(nb::handle builtin) {
     if (retracer_ != nullptr) retracer_->check(Event::builtin, builtin, running_.back().frame);
-    if (followers_.size() > 0) observer_.attr("call_builtin")(builtin);
+    if (!followers_.empty()) observer_.attr("call_builtin")(builtin);
   }
 
   nb::object observer_;
