@@ -76,7 +76,8 @@ class ConvolutionCutter {
       return static_cast<double>(image.type.numel()) * of_pixels *
              (is_cut && grid.blocks > 1 ? of_channels * kSliceCost : kStreamCost);
     };
-    const auto depth = static_cast<double>(inputs_ / call_.groups * h.size * call_.width.size);
+    const std::int64_t in_group = inputs_ / call_.groups;
+    const auto depth = static_cast<double>(in_group * h.size * call_.width.size);
     const bool has_terms =
         call_.result == ConvolutionCall::Result::d_weight && grid.batches * grid.bands > 1;
     const double weights = call_.weight ? static_cast<double>(outputs_) * depth : 0;
