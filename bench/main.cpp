@@ -1,4 +1,4 @@
-// gradatim-bench: times one workload from a cold kernel cache, and prints one JSON line.
+// gradatim-bench: times one workload from cold caches, and prints one JSON line.
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -28,7 +28,7 @@ constexpr int max_threads = 1024;
 constexpr int default_layers = 100;
 constexpr int max_layers = 10'000;
 
-// While it lives, the kernel cache is a new, empty folder.
+// While it lives, the disk caches are in a new, empty folder.
 class ColdCache {
  public:
   ColdCache() : path_(std::filesystem::temp_directory_path() / "gradatim-bench-XXXXXX") {
@@ -65,7 +65,7 @@ void print_usage(std::FILE* out) {
   fmt::println(out, "--turns   takes the steps again for each line of standard input");
   fmt::println(out, "--device  cpu (the default), cuda or cuda:1");
   fmt::println(out, "--length  replaces that of the workload's sequences");
-  fmt::println(out, "--keep-cache  uses the kernel cache as it is, and not an empty one");
+  fmt::println(out, "--keep-cache  uses the disk caches as they are, and not empty ones");
   fmt::println(out, "--plan    compiles for so many threads, runs nothing, and prints the plan");
   fmt::println(out,
                "compile   times compiling llama-135m, at any depth, with the caches as they are");

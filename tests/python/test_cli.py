@@ -300,7 +300,11 @@ def test_explain_needs_only_the_configuration():
     assert (report["parameters"], report["length"]) == (parameters, 16)
     # The weights and two moments, in f32.
     assert report["peak_bytes"] > report["input_bytes"] >= 12 * parameters
-    assert f"{parameters} parameters" in gradatim(*explain)[0]
+    seconds = {row["name"]: row["seconds"] for row in report["passes"]}
+    assert sum(seconds.values()) == pytest.approx(report["compile_seconds"])
+    text = gradatim(*explain)[0]
+    assert f"{parameters} parameters" in text
+    assert all(f"\n{name} " in text for name in seconds)
     stages = [gradatim(*explain, "--ir", s)[0] for s in ("recorded", "optimized", "fused", "plan")]
     assert len(set(stages)) == 4
     assert all("transformer.h.1.mlp" in stage for stage in stages[1:])

@@ -36,7 +36,7 @@ class PlanWriter {
       if (x) write(*x);
     } else if constexpr (kIsA<T, std::variant>) {
       write(x.index());
-      std::visit([this](const auto& held) { write(held); }, x);
+      std::visit([&](const auto& held) { write(held); }, x);
     } else if constexpr (kIsA<T, std::pair>) {
       write(x.first);
       write(x.second);
@@ -44,7 +44,7 @@ class PlanWriter {
       write(x.size());
       for (const auto& element : x) write(element);
     } else {
-      std::apply([this](const auto&... members) { (write(members), ...); }, members_of(x));
+      std::apply([&](const auto&... members) { (write(members), ...); }, members_of(x));
     }
   }
 
@@ -141,7 +141,7 @@ class PlanReader {
       if constexpr (requires { x.resize(size); }) x.resize(size);
       for (auto& element : x) read(element);
     } else {
-      std::apply([this](auto&... members) { (read(members), ...); }, members_of(x));
+      std::apply([&](auto&... members) { (read(members), ...); }, members_of(x));
     }
   }
 
