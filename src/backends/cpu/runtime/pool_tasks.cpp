@@ -116,10 +116,17 @@ class MaxPoolTask final : public PoolTask {
     return static_cast<int>(value > largest) | static_cast<int>(std::isnan(value));
   }
 
+  // In vectors: a vector that loads what scalars have just stored must wait for them to reach the
+  // cache.
+  static void start_lowest(float* largest, std::int64_t count) {
+#pragma omp simd
+    for (std::int64_t c = 0; c < count; ++c) largest[c] = -HUGE_VALF;
+  }
+
   static void find_largest(const PoolImage& image, const PoolWindow& window) {
     const std::int64_t count = image.channels;
     float* largest = image.y.floats(window.row, window.column);
-    std::fill_n(largest, count, -HUGE_VALF);
+    start_lowest(largest, count);
     window.for_each_tap([&](std::int64_t row, std::int64_t column, std::int32_t /*tap*/) {
       const float* x = image.x.floats(row, column);
 #pragma omp simd
@@ -135,7 +142,7 @@ class MaxPoolTask final : public PoolTask {
     auto* d_x = reinterpret_cast<float**>(frame.scratch);
     auto* largest = reinterpret_cast<float*>(d_x + taps());
     auto* winners = reinterpret_cast<std::int32_t*>(largest + count);
-    std::fill_n(largest, count, -HUGE_VALF);
+    start_lowest(largest, count);
     std::fill_n(winners, count, 0);
     d_x[0] = nullptr;
     window.for_each_tap([&](std::int64_t row, std::int64_t column, std::int32_t tap) {
