@@ -156,15 +156,19 @@ std::optional<std::tuple<Graph, std::vector<std::size_t>, double>> make_probe(
   return std::tuple{Graph(std::move(graph)), std::move(positions), seconds};
 }
 
-std::size_t count_effects() { return Trace::current()->effects().size(); }
+// How far the recording has come: the numbers of its next effect and its next node.
+using Bookmark = std::tuple<std::size_t, Id>;
+Bookmark bookmark() { return {Trace::current()->effects().size(), next_id()}; }
 
-// The ops from `inputs` to `outputs`, and the effects from that one on, for `repeat` to record
-// again. Nothing if they need any other input.
-std::optional<Graph> make_excerpt(const Tensors& inputs, const Tensors& outputs,
-                                  std::size_t first_effect) {
+// The ops from `inputs` to `outputs`, and the effects since `start`, for `repeat` to record again.
+// Nothing if they need any other input, or an earlier op: even a constant may differ next time.
+std::optional<Graph> make_excerpt(const Tensors& inputs, const Tensors& outputs, Bookmark start) {
+  const auto [first_effect, first_node] = start;
   const std::span effects = std::span(Trace::current()->effects()).subspan(first_effect);
-  const Tape tape(
-      {.inputs = inputs, .outputs = outputs, .effects = {effects.begin(), effects.end()}});
+  const Tape tape({.inputs = inputs,
+                   .outputs = outputs,
+                   .effects = {effects.begin(), effects.end()},
+                   .first_node = first_node});
   if (tape.inputs().size() > inputs.size()) return std::nullopt;
   return Graph(tape.graph());
 }
@@ -201,9 +205,7 @@ void bind_recording(nb::module_& module) {
   module.def("gradients", gradients).def("has_gradient", has_gradient).def("scan", scan);
   module.def("gradient_sources", gradient_sources).def("set_random_key", set_random_key);
   module.def("make_probe", make_probe).def("interpret", interpret);
-  module.def("count_effects", count_effects)
-      .def("make_excerpt", make_excerpt)
-      .def("repeat", repeat);
+  module.def("bookmark", bookmark).def("make_excerpt", make_excerpt).def("repeat", repeat);
   module.def("checkpoint",
              [](const std::function<Tensors()>& function) { return checkpoint(function)(); });
   module.def("check",

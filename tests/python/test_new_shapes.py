@@ -254,3 +254,39 @@ def test_draws_between_steps_are_not_undone():
         random.seed(0)
         results.append([(call(rows(count)).item(), random.random()) for count in [*SHORT, LONG]])
     assert_close(*results)
+
+
+class PerRow(optim.Optimizer):
+    def __init__(self, parameters, count):
+        super().__init__(parameters, {})
+        self.count = count
+
+    @torch.no_grad()
+    def step(self):
+        for parameter in self.param_groups[0]["params"]:
+            parameter.sub_(0.01 * parameter.grad / self.count)
+
+
+@pytest.mark.filterwarnings("ignore:.*PyTorch")
+@pytest.mark.parametrize("make", [PerRow, optim.SGD, optim.Adam])
+def test_an_update_sees_what_the_forward_pass_wrote_from_its_shape(make):
+    def train(compiles):
+        torch.manual_seed(0)
+        model, number = nn.Linear(3, 1), torch.ones(())
+        optimizer = make(model.parameters(), number)
+
+        def loss(x):
+            number.fill_(len(x) / 100)
+            return model(x).square().sum()
+
+        def eager(x):
+            optimizer.zero_grad()
+            loss(x).backward()
+            optimizer.step()
+
+        step = gradatim.training_step(model, optimizer, loss_fn=loss) if compiles else eager
+        for count in (2, 9, 4, 2):
+            step(rows(count))
+        return model.state_dict()
+
+    assert_close(train(True), train(False))

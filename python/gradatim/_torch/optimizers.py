@@ -8,8 +8,8 @@ import torch
 from gradatim import _C
 from gradatim._C import Tensor
 from gradatim._torch.capture import Builder
-from gradatim._torch.types import CPU, Type
-from gradatim._torch.update import Commit, Gradients, Spares, names_of
+from gradatim._torch.types import CPU, Type, storage_of
+from gradatim._torch.update import Commit, Gradients, Retry, Spares, names_of
 from gradatim._torch.update_rules import F64, AdamRule, SgdRule, UpdateRule, rule_for
 
 Group = dict[str, Any]
@@ -20,15 +20,20 @@ SWITCHES = (
 )
 
 
-def numbers_of(group: Group) -> dict[str, float]:
-    """What a scheduler may change. These are inputs of the program."""
+def settings_of(group: Group) -> dict[str, float | torch.Tensor]:
+    """What a scheduler may change."""
     numbers = {
         name: group[name]
         for name in ("lr", "eps", "weight_decay", "momentum", "dampening")
         if name in group
     }
     numbers.update(zip(("beta1", "beta2"), group.get("betas", ()), strict=False))
-    return {name: float(value) for name, value in numbers.items()}
+    return numbers
+
+
+def numbers_of(group: Group) -> dict[str, float]:
+    """These are inputs of the program, and so are read before it runs."""
+    return {name: float(value) for name, value in settings_of(group).items()}
 
 
 class Formulas:
@@ -68,6 +73,7 @@ class Formulas:
         return self._made[parameter, key]
 
     def record(self, builder: Builder, gradients: Gradients) -> Commit:
+        self._refuse_written_settings(builder)
         name_of = names_of(builder.model)
         placeholders = {given.real: given.placeholder for given in builder.recorder.memory.inputs}
         keys: list[tuple[torch.Tensor, str]] = []
@@ -92,6 +98,14 @@ class Formulas:
                 builder.stores[placeholder] = value
                 keys += [(parameter, key) for key in state]
         return partial(self._keep_state, keys)
+
+    def _refuse_written_settings(self, builder: Builder) -> None:
+        written = {storage_of(x.real) for x in builder.recorder.memory.inputs if x.is_written()}
+        for group in self.optimizer.param_groups:
+            for name, value in settings_of(group).items():
+                if isinstance(value, torch.Tensor) and storage_of(value) in written:
+                    self.failure = f"the step writes the tensor that is the optimizer's {name}"
+                    raise Retry
 
     def _rule_for(self, group: Group) -> UpdateRule:
         kind = type(self.optimizer)

@@ -65,7 +65,7 @@ class Excerpts:
         if self._latest and self._latest.key == key:
             return self._repeat(self._latest, builder, operands)
 
-        slots, stores, effects = set(builder.slots), dict(builder.stores), _C.count_effects()
+        slots, stores, start = set(builder.slots), dict(builder.stores), _C.bookmark()
         before = self._progress(builder)
         commits = capture()
         self._latest = None
@@ -74,7 +74,7 @@ class Excerpts:
             stored = {x: new for x, new in builder.stores.items() if new is not stores.get(x)}
             positions = {given.placeholder: i for i, given in enumerate(operands.parameters)}
             positions |= {x: len(operands.values) + i for i, x in enumerate(own)}
-            graph = _C.make_excerpt(operands.values + own, list(stored.values()), effects)
+            graph = _C.make_excerpt(operands.values + own, list(stored.values()), start)
             if graph and stored.keys() <= positions.keys():
                 own_slots = [builder.slots[x] for x in own]
                 targets = [positions[x] for x in stored]
