@@ -1,5 +1,7 @@
 #include "ir/images.h"
 
+#include <algorithm>
+
 namespace gradatim::ir {
 namespace {
 
@@ -24,6 +26,13 @@ bool is_window_composite(const Op& op) {
 }
 
 bool is_resampling(const Op& op) { return is_named(op, "resample"); }
+
+bool has_images(const Graph& graph) {
+  return std::ranges::any_of(graph.ops(), [](const Op& op) {
+    return is_window_composite(op) || is_resampling(op) ||
+           (is_loop(op.kind) && has_images(op.body->graph));
+  });
+}
 
 bool is_gradient(const Attributes& attributes) {
   return attributes.text("name").ends_with(kGradientSuffix);

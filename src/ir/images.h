@@ -15,6 +15,8 @@ bool is_convolution(const Op& op);
 // Convolution or pooling.
 bool is_window_composite(const Op& op);
 bool is_resampling(const Op& op);
+// Whether any op, in its loops too, is one of those.
+bool has_images(const Graph& graph);
 
 // The rest take the attributes of such a composite.
 bool is_gradient(const Attributes& attributes);

@@ -45,12 +45,6 @@ std::int64_t saved_bytes(const ir::Graph& scheduled) {
   return bytes;
 }
 
-// Images are laid out for the whole graph.
-bool has_images(const ir::Graph& graph) {
-  return std::ranges::any_of(
-      graph.ops(), [](const ir::Op& op) { return is_window_composite(op) || is_resampling(op); });
-}
-
 class LayerPlanner {
  public:
   LayerPlanner(const DeviceSpec& device, DType precision)
@@ -59,6 +53,7 @@ class LayerPlanner {
   // Nothing if the stack is better inlined.
   std::optional<LayerBodies> plan_stack(const ir::Graph& recorded, const Stack& stack) {
     const ir::Graph layer = inline_calls(one_layer(recorded, stack));
+    // Images are laid out for the whole graph.
     if (has_images(layer) || may_share_a_softmax_log(layer)) return std::nullopt;
     std::optional<LayerBodies> bodies = cut_layer(fastest_schedule(layer), stack);
     return bodies && loses_nothing(two_layers(recorded, stack), stack, *bodies) ? bodies
@@ -98,7 +93,10 @@ class LayerPlanner {
                              bodies};
     const LayeredPlan apart = plan(pair, {&sealed, 1});
     const ir::Graph together = fastest_schedule(pair);
-    return saved_bytes(apart.scheduled) <= saved_bytes(together) &&
+    // A layer norm at the start of a layer saves one more number for each row.
+    constexpr std::int64_t kSlack = 200;
+    const std::int64_t saved = saved_bytes(together);
+    return saved_bytes(apart.scheduled) <= saved + saved / kSlack &&
            seconds_of(apart.fused, device_.rates) <=
                device_.sharing.most_slowdown *
                    seconds_of(form_kernels(together, device_), device_.rates);

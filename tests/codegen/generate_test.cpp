@@ -48,14 +48,16 @@ TEST(Generate, ComputesThePartsOfAConcatInPlace) {
   EXPECT_EQ(joined.arena_bytes, 0);
 }
 
-TEST(Generate, ReadsTransposedOperandsAsTheyLie) {
+TEST(Generate, TransposesOperandsOnlyInPacking) {
   const lowering::CommandList product = loaded(R"(
     graph(%x: f32[200,128], %y: f32[96,200]) {
       %a = transpose[order=[1,0]] %x; %b = transpose[order=[1,0]] %y
       %c = contract[spec="mk,kn->mn"] %a, %b
       return %c })");
-  EXPECT_EQ(product.commands.size(), 1);
-  EXPECT_THAT(describe(product), HasSubstr(host_target().name == "avx2" ? "tiles" : "oneDNN"));
+  // The two threads share one copy of the second operand.
+  ASSERT_EQ(product.commands.size(), 2);
+  EXPECT_TRUE(std::holds_alternative<lowering::Pack>(product.commands[0].operation));
+  EXPECT_THAT(product.commands[1].name, HasSubstr("tiles"));
 }
 
 // A training step of a model with attention, norms and a chunked loss.

@@ -38,6 +38,12 @@ class Block(nn.Module):
         return functional.silu(self.gate(h)) * self.up(h)
 
 
+class HasLayerNorm(Block):
+    def __init__(self, index):
+        super().__init__(index)
+        self.norm = nn.LayerNorm(WIDTH)
+
+
 class WritesCache(Block):
     def hidden(self, h, cache):
         cache[self.index] = super().hidden(h, cache)
@@ -103,6 +109,7 @@ def shared_layers():
     ("kind", "shared"),
     [
         (Block, ALIKE),
+        (HasLayerNorm, ALIKE),
         (WritesCache, ALIKE),
         (WritesBuffer, ALIKE),
         (BranchesOnDepth, ALIKE - 1),

@@ -20,12 +20,6 @@ using ir::Value;
 
 bool is_image_op(const Op& op) { return ir::is_window_composite(op) || ir::is_resampling(op); }
 
-bool has_images(const ir::Graph& graph) {
-  return std::ranges::any_of(graph.ops(), [](const Op& op) {
-    return is_image_op(op) || (is_loop(op.kind) && has_images(op.body->graph));
-  });
-}
-
 bool only_mixes_channels(const Op& op) {
   const ir::Attributes& a = op.attributes;
   return ir::is_convolution(op) && a.integer("groups") == 1 &&
