@@ -44,7 +44,11 @@ struct Multiplier::Blocking {
 Multiplier::Blocking Multiplier::blocking_for(const ProductBlock& block, Range depth) const {
   const Panels& panels = setup_.microkernel->panels();
   const std::int64_t deepest = std::min(setup_.depth_block, depth.size());
-  const std::int64_t most_panels = block_bytes(panels) / panels.stride(deepest);
+  // One strip uses a panel up, and the columns of a transposed b are read one by one anyway.
+  const bool takes_one_panel = !panels.has_pairs && block.rows.size() <= kStripRows && setup_.b &&
+                               setup_.b->packing.transposes;
+  const std::int64_t most_panels =
+      takes_one_panel ? 1 : block_bytes(panels) / panels.stride(deepest);
   const std::int64_t strip = panels.has_pairs ? kStripRowsOfPairs : kStripRows;
   Blocking of{
       .strip = strip,
