@@ -6,6 +6,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from gradatim import _openmp  # noqa: F401
+
+# isort: split
 from gradatim import _C, compiler
 from gradatim._C import BudgetError, Error
 from gradatim._loaded import ExportedStep, load

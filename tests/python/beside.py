@@ -6,6 +6,7 @@ streams and raises a C++ exception, since those are what break when two C++ runt
 
 import importlib
 import locale
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -65,6 +66,8 @@ def main():
     # The second round finds what a later package did to an earlier one.
     for name in [*modules, *modules]:
         globals()[f"use_{name}"](modules[name])
+    runtimes = set(re.findall(r"\S*/lib[gi]?omp[^/\s]*", Path("/proc/self/maps").read_text()))
+    assert len(runtimes) == 1, runtimes
 
 
 if __name__ == "__main__":
