@@ -1,6 +1,7 @@
 // The members of a plain struct, without naming them.
 #pragma once
 
+#include <cstdlib>
 #include <tuple>
 #include <type_traits>
 
@@ -8,8 +9,11 @@ namespace gradatim {
 namespace reflection {
 
 struct Anything {
+  // Never called, but for a local type Clang asks for a definition.
   template <class T>
-  operator T() const;
+  operator T() const {
+    std::abort();
+  }
 };
 
 // The most initializers that T takes.

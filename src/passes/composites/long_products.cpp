@@ -77,9 +77,9 @@ Value add_in_parts(Builder& out, const ir::Op& op, const SumCut& cut) {
   terms.out.insert(terms.out.begin(), part);
   ir::Attributes attributes = op.attributes;
   attributes.set("spec", terms.spec());
-  const Value sum = out.sum_away(out.add(op.kind, std::move(parts), std::move(attributes)));
+  const Value sum = out.sum_away(out.add(op.kind, parts, std::move(attributes)));
   if (rests.empty()) return sum;
-  return out.add(OpKind::add, {sum, out.add(op.kind, std::move(rests), op.attributes)});
+  return out.add(OpKind::add, {sum, out.add(op.kind, rests, op.attributes)});
 }
 
 }  // namespace

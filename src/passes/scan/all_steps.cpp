@@ -44,10 +44,9 @@ std::vector<bool> AllSteps::needs_no_carry(const ir::Scan& scan) {
   return is_ready;
 }
 
-Value AllSteps::add(const ir::Op& like, std::vector<Value> operands, ir::Attributes attributes) {
-  return out_.graph()
-      .add({like.kind, std::move(operands), std::move(attributes), like.origin})
-      .result();
+Value AllSteps::add(const ir::Op& like, const std::vector<Value>& operands,
+                    ir::Attributes attributes) {
+  return out_.graph().add({like.kind, operands, std::move(attributes), like.origin}).result();
 }
 
 // A const, or a constant of the body.
@@ -92,7 +91,7 @@ void AllSteps::run(const ir::Op& op) {
   }
   std::vector<Value> operands = op.operands;
   for (Value& operand : operands) operand = stacked(operand);
-  bind(op.result(), add(op, std::move(operands), std::move(attributes)));
+  bind(op.result(), add(op, operands, std::move(attributes)));
 }
 
 // Pushes the sum through linear ops into the products, so that no step's own term is materialized.
@@ -116,7 +115,7 @@ Value AllSteps::summed(Value value) {
   std::vector<Value> operands = op->operands;
   for (Value& operand : operands)
     operand = scales && !varies(operand) ? fixed(operand) : summed(operand);
-  return sums_[value] = add(*op, std::move(operands), op->attributes);
+  return sums_[value] = add(*op, operands, op->attributes);
 }
 
 }  // namespace gradatim::passes

@@ -25,7 +25,8 @@ class AllSteps {
  private:
   bool varies(ir::Value value) const { return stacked_[value] != ir::kNoValue; }
   ir::Value fixed(ir::Value value);
-  ir::Value add(const ir::Op& like, std::vector<ir::Value> operands, ir::Attributes attributes);
+  ir::Value add(const ir::Op& like, const std::vector<ir::Value>& operands,
+                ir::Attributes attributes);
   ir::Value product(const ir::Op& op, bool sums_steps);
 
   Builder& out_;

@@ -270,7 +270,7 @@ class PieceJoiner {
                           : out.slice(emit(piece.source), piece.start, piece.size, x->axis));
     }
     if (parts.size() == 1) return x->value = parts[0];
-    x->value = out.add(OpKind::concat, std::move(parts), {{"axis", x->axis}});
+    x->value = out.add(OpKind::concat, parts, {{"axis", x->axis}});
     keep_joined(x);
     return x->value;
   }

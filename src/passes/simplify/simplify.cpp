@@ -299,7 +299,7 @@ class Simplifier {
       end = start + graph_.type(part).shape[axis];
     }
     pad_to(type.shape[axis]);
-    return add(OpKind::concat, std::move(parts), left->attributes);
+    return add(OpKind::concat, parts, left->attributes);
   }
 
   // x + scatter_add(0, ...) is scatter_add(x, ...): the gradient of a tied embedding. A
