@@ -65,6 +65,11 @@ class BranchesOnDepth(Block):
         return super().hidden(h.cumsum(0) if self.index == LAYERS - 1 else h, cache)
 
 
+class DiffersInside(Block):
+    def hidden(self, h, cache):
+        return super().hidden(h.tanh() if self.index == LAYERS // 2 else h, cache)
+
+
 class WritesBuffer(Block):
     def __init__(self, index):
         super().__init__(index)
@@ -113,6 +118,7 @@ def shared_layers():
         (WritesCache, ALIKE),
         (WritesBuffer, ALIKE),
         (BranchesOnDepth, ALIKE - 1),
+        (DiffersInside, ALIKE - 1),
         (ReadsCache, 0),
         (ScalesByDepth, 0),
         (Checkpointed, ALIKE),

@@ -107,12 +107,12 @@ class Neighbours {
     });
   }
 
-  // The two ends of a stack always do.
+  // The two ends of a stack always do, and so do the two neighbours of a layer that differs.
   bool mostly_trade_tensors(const std::vector<Layer>& layers) const {
     std::size_t trading = 0;
     for (std::size_t i = 0; i < layers.size(); ++i)
       trading += trades_tensors(layers[i], layers[(i + 1) % layers.size()]) ? 1 : 0;
-    return trading > std::max<std::size_t>(2, layers.size() / 8);
+    return trading > std::max<std::size_t>(4, layers.size() / 8);
   }
 
  private:
