@@ -170,7 +170,19 @@ void bind_programs(nb::module_& module) {
   nb::class_<Report>(module, "Report")
       .def_ro("compilations", &Report::compilations)
       .def_ro("compile_seconds", &Report::compile_seconds)
+      .def_prop_ro("passes",
+                   [](const Report& report) {
+                     nb::dict times;
+                     for (const auto& [name, seconds] : report.passes)
+                       times[name.c_str()] = seconds;
+                     return times;
+                   })
+      .def_ro("is_plan_cached", &Report::is_plan_cached)
+      .def_ro("kernels_compiled", &Report::kernels_compiled)
       .def_ro("threads", &Report::threads)
+      .def_ro("barriers", &Report::barriers)
+      .def_ro("serial_share", &Report::serial_share)
+      .def_ro("packed_bytes", &Report::packed_bytes)
       .def_ro("recorded_ops", &Report::recorded_ops)
       .def_ro("shared_calls", &Report::shared_calls)
       .def_ro("shared_bodies", &Report::shared_bodies)

@@ -203,3 +203,16 @@ def test_a_llama_with_its_cache_is_shared_and_profiled_by_layer(shared_layers, t
     twins.step.profile(tmp_path / "trace.json")
     trace = (tmp_path / "trace.json").read_text()
     assert all(f"model.layers.{i}.mlp.up_proj" in trace for i in range(LAYERS))
+
+
+def test_the_report_gives_time_by_pass_and_what_threads_share():
+    twins = Twins(Stack(), nn.Module.__call__)
+    twins.compare(batches(1))
+    report = twins.step.report()
+    assert sum(report.passes.values()) == pytest.approx(report.compile_seconds)
+    assert f"{max(report.passes, key=report.passes.get)} " in str(report)
+    assert f"{report.kernels_compiled} compiled" in str(report)
+    assert ("from the disk cache" in str(report)) == report.is_plan_cached
+    assert f"{report.barriers} barrier" in str(report)
+    assert 0 <= report.serial_share <= 1
+    assert report.packed_bytes > 0
