@@ -58,9 +58,9 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
   out << "time      " << slowest(report.passes) << '\n';
   if (report.is_plan_cached) out << "plan      from the disk cache\n";
   if (report.shared_calls > 0) {
-    out << fmt::format("shared    {} of pure code, compiled as {}\n",
+    out << fmt::format("shared    {} of layers or updates, compiled as {}\n",
                        counted(report.shared_calls, "call"),
-                       counted(report.shared_bodies, "distinct layer"));
+                       counted(report.shared_bodies, "distinct call"));
   }
   if (report.precision == DType::bf16) {
     out << "precision bf16"
