@@ -1,5 +1,6 @@
 #include "backends/cpu/passes/channels_last.h"
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "backends/cpu/passes/axis_order.h"
@@ -59,6 +60,22 @@ TEST(ColumnSweeps, RepeatACheapValueRatherThanStoreIt) {
       %t = cumsum[axis=1] %s; %u = broadcast[shape=[16,4]] %t
       %y = fusion(%x2 = %x, %b2 = %b, %u2 = %u) { %e = sub %x2, %b2; %m = mul %e, %u2; yield %m }
       return %y })");
+}
+
+TEST(ColumnSweeps, RepeatAFunctionOnlyIfItsValueWouldLeaveTheCache) {
+  const auto is_stored = [](int rows) {
+    const ir::Graph graph = ir::parse(fmt::format(R"(
+      graph(%x: f32[{0},16]) {{
+        %n = neg %x; %e = exp %n; %s = reduce_sum[axes=[0]] %e
+        %t = cumsum[axis=1] %s; %u = broadcast[shape=[{0},16]] %t; %y = mul %e, %u
+        return %y }})",
+                                                  rows));
+    const ir::Graph fused = fuse_column_sweeps(graph);
+    expect_same_values(graph, fused);
+    return fused.ops().front().results.size() == 2;
+  };
+  EXPECT_TRUE(is_stored(1024));
+  EXPECT_FALSE(is_stored(8192));
 }
 
 TEST(ColumnSweeps, StoreAValueWhoseOperandsAreLarger) {

@@ -13,8 +13,12 @@ using ir::Op;
 using ir::OpKind;
 using ir::Value;
 
-// About the additions that fit in the time of storing a vector and loading it again.
-constexpr int kMostRepeatedWork = 24;
+// About the additions that fit in the time of storing a vector of this tensor and loading it again.
+// A small one, such as a scan's state, stays in the cache.
+int most_repeated_work(const ir::Type& type) {
+  constexpr std::int64_t kCachedBytes = 256 << 10;
+  return type.bytes() <= kCachedBytes ? 1 : 24;
+}
 
 int work_of(OpKind kind) {
   if (kind == OpKind::div || kind == OpKind::sqrt) return 6;
@@ -85,14 +89,13 @@ class MemberRepeater {
   }
 
   // False if that is too much work.
-  bool add_to_recipe(Value value, Recipe& recipe) const {
+  bool add_to_recipe(Value value, Recipe& recipe, int most_work) const {
     const Op& op = *graph_.producer(value);
     if (!recipe.ops.insert(graph_.position(value)).second) return true;
     recipe.work += work_of(op.kind);
-    if (info(op.kind).op_class != ir::OpClass::pointwise || recipe.work > kMostRepeatedWork)
-      return false;
+    if (info(op.kind).op_class != ir::OpClass::pointwise || recipe.work > most_work) return false;
     return std::ranges::all_of(op.operands, [&](Value operand) {
-      if (!is_stored(operand)) return add_to_recipe(operand, recipe);
+      if (!is_stored(operand)) return add_to_recipe(operand, recipe, most_work);
       recipe.sources.insert(operand);
       return true;
     });
@@ -126,7 +129,10 @@ class MemberRepeater {
   void try_repeating(Value value) {
     Recipe recipe;
     const auto is_gain = [&](const Group* reader) { return gains(*reader, value, recipe); };
-    if (!add_to_recipe(value, recipe) || !std::ranges::all_of(readers_[value], is_gain)) return;
+    if (!add_to_recipe(value, recipe, most_repeated_work(graph_.type(value))) ||
+        !std::ranges::all_of(readers_[value], is_gain)) {
+      return;
+    }
     for (Group* reader : std::exchange(readers_[value], {})) {
       std::vector<int> members;
       std::ranges::set_union(reader->members, recipe.ops, std::back_inserter(members));
