@@ -1,4 +1,4 @@
-# Prints chats for docs/tutorial.md, in which a request for a reminder is answered with JSON.
+# Prints chats for docs/fine-tuning/tutorial.md, in which a request for a reminder is answered with JSON.
 #
 #   awk -v count=400 -f examples/reminders.awk > train.jsonl
 #   awk -v count=40 -v held_out=1 -f examples/reminders.awk > eval.jsonl

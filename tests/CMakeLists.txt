@@ -107,8 +107,8 @@ if(GRADATIM_BUILD_PYTHON)
 endif()
 
 include(${PROJECT_SOURCE_DIR}/cmake/DocExamples.cmake)
-file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
-foreach(page IN LISTS pages)
+file(GLOB_RECURSE pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
+foreach(page IN LISTS pages ITEMS ${PROJECT_SOURCE_DIR}/README.md)
   gradatim_doc_examples(${page})
 endforeach()
 set_property(TEST doc_gpu_1 APPEND PROPERTY ENVIRONMENT

@@ -1,5 +1,5 @@
 // Elementary functions of f32 and f64 lanes, without branches. They treat zeros, infinities, NaN
-// and subnormals as C's do. docs/numerics.md lists their errors.
+// and subnormals as C's do. docs/internals/numerics.md lists their errors.
 #pragma once
 
 #include <span>

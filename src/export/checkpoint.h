@@ -1,4 +1,4 @@
-// The files of a checkpoint, as docs/checkpoint-format.md specifies them.
+// The files of a checkpoint, as docs/internals/checkpoint-format.md specifies them.
 #pragma once
 
 #include <gradatim/signature.h>

@@ -1,4 +1,4 @@
-// The manifest of a step file, as docs/step-format.md specifies it.
+// The manifest of a step file, as docs/internals/step-format.md specifies it.
 #pragma once
 
 #include <gradatim/signature.h>

@@ -1,4 +1,4 @@
-// A graph as a StableHLO module, as docs/stablehlo.md describes it.
+// A graph as a StableHLO module, as docs/cpp/stablehlo.md describes it.
 #pragma once
 
 #include <gradatim/signature.h>

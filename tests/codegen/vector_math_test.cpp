@@ -1,4 +1,4 @@
-// Holds the elementary functions to the bounds in docs/numerics.md, against long double.
+// Holds the elementary functions to the bounds in docs/internals/numerics.md, against long double.
 #include <fmt/format.h>
 
 #include <cmath>

@@ -20,7 +20,7 @@ from torch.testing._internal.opinfo.core import SampleInput, UnaryUfuncInfo
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 OUTCOMES = Path(__file__).with_suffix(".json")
-PAGE = Path(__file__).parents[2] / "docs/pytorch-ops.md"
+PAGE = Path(__file__).parents[2] / "docs/pytorch/ops.md"
 MEANINGS = {
     "passes": "Every sample that reaches the backend is compiled, and agrees",
     "unspecified": "They agree, but for ties or a singular matrix, where PyTorch promises nothing",

@@ -181,7 +181,7 @@ def keys_in_help(command):
 
 
 def test_help_and_the_manual_list_every_key_with_its_default():
-    manual = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/fine-tuning/training.md").read_text()
     documented = re.findall(
         r"^\| `([a-z_.]+)` \| `?([^`|]+)`? \|",
         manual.split("## Keys")[1].split("##")[0],

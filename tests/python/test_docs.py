@@ -7,8 +7,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 BLOCKS = {
-    f"{page.stem}-{i}": code
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    f"{page.parent.name}-{page.stem}-{i}": code
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     for i, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 }
 

@@ -1,4 +1,4 @@
-"""The layers of docs/architecture.md depend on each other one way."""
+"""The layers of docs/internals/architecture.md depend on each other one way."""
 
 import re
 from pathlib import Path

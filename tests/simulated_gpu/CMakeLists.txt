@@ -1,4 +1,4 @@
-# Stand-ins for NVIDIA's libraries, under their own names. docs/simulated-gpu.md describes them.
+# Stand-ins for NVIDIA's libraries, under their own names. docs/internals/simulated-gpu.md describes them.
 
 # Boost is in the development environment, from which nothing else may come: it has other versions
 # of the compiler's own dependencies.

@@ -1,4 +1,4 @@
-// Finished plans, kept on disk between runs: see docs/kernel-cache.md.
+// Finished plans, kept on disk between runs: see docs/internals/kernel-cache.md.
 #pragma once
 
 #include "base/disk_cache.h"

@@ -8,7 +8,7 @@ class Module;
 namespace gradatim::cuda {
 
 // Replaces each `frem` by an exact fmod, and defines those of the f64 functions sin, cos, erf and
-// pow that the module declares. docs/numerics.md lists their errors.
+// pow that the module declares. docs/internals/numerics.md lists their errors.
 //
 // The definitions are internal and target-independent. They track rounding errors, so the code
 // generator must not contract a separate fmul and fadd.
