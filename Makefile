@@ -9,7 +9,7 @@ DEV := scripts/with-env --dev
 BUILD := $(RUN) cmake --build --parallel $(JOBS) --preset
 CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.[ch]')
 
-.PHONY: build cuda python demo test test-pip test-pip-suite sanitize fuzz lint format bench gpu-check install dist wheel clean
+.PHONY: build cuda python demo test test-pip test-pip-suite sanitize fuzz lint format docs bench gpu-check install dist wheel clean
 .NOTPARALLEL:
 
 build: build/release/build.ninja
@@ -61,6 +61,10 @@ lint: python
 format:
 	@$(DEV) clang-format -i $(CXX_FILES)
 	$(DEV) ruff format
+
+# The variable turns off a notice about MkDocs 2, which environment-docs.yml rules out.
+docs:
+	NO_MKDOCS_2_WARNING=1 $(RUN) --docs mkdocs build
 
 bench: python
 	$(BUILD) release --target gradatim-bench gradatim-cli

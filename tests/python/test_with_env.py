@@ -59,6 +59,12 @@ def test_each_environment_is_created_once_and_only_when_needed(checkout):
     assert checkout.run("--dev") == []
 
 
+def test_the_manual_needs_only_its_own_environment(checkout):
+    assert checkout.run("--docs", command=("printenv", "PATH")) == ["create docs"]
+    assert checkout.result.stdout.startswith(f"{checkout.root}/.env/docs/bin:")
+    assert checkout.run("--docs") == []
+
+
 def test_nvidias_headers_come_without_its_libraries(checkout):
     checkout.run()
     with (checkout.root / "environment-cuda-headers.yml").open("a") as file:
