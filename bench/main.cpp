@@ -51,7 +51,7 @@ class ColdCache {
 void print_usage(std::FILE* out) {
   fmt::println(out, "usage: gradatim-bench WORKLOAD [--steps N] [--budget MIB] [--bf16] [--turns]");
   fmt::println(out, "                               [--device NAME] [--length N] [--keep-cache]");
-  fmt::println(out, "                               [--plan THREADS]");
+  fmt::println(out, "                               [--plan THREADS] [--save-inputs FOLDER]");
   fmt::println(out, "       gradatim-bench compile [--layers N]");
   fmt::println(out, "       gradatim-bench recording [--layers N]");
   fmt::println(out, "       gradatim-bench matmul\n");
@@ -67,6 +67,7 @@ void print_usage(std::FILE* out) {
   fmt::println(out, "--length  replaces that of the workload's sequences");
   fmt::println(out, "--keep-cache  uses the disk caches as they are, and not empty ones");
   fmt::println(out, "--plan    compiles for so many threads, runs nothing, and prints the plan");
+  fmt::println(out, "--save-inputs  writes the first weights and the data there, for a peer");
   fmt::println(out,
                "compile   times compiling llama-135m, at any depth, with the caches as they are");
   fmt::println(out, "recording times the recording of a Llama, by default of {} layers",
@@ -97,6 +98,8 @@ std::optional<Options> parse_options(std::span<const std::string_view> args) {
       return std::nullopt;
     } else if (args[0] == "--device") {
       options.device = Device::parse(args[1]);
+    } else if (args[0] == "--save-inputs") {
+      options.inputs_folder = args[1];
     } else if (const auto length = parse_count(args.first(2), "--length", 0, max_length)) {
       options.length = *length;
     } else if (const auto steps = parse_count(args.first(2), "--steps", 0, max_steps)) {

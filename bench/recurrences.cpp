@@ -68,6 +68,7 @@ Figures measure(const Recurrence& workload, const Options& options) {
   const std::vector<Tensor> xs = random_tensors(shapes, workload.dtype);
   std::vector<Tensor> all = weights;
   all.insert(all.end(), xs.begin(), xs.end());
+  save_inputs(options, {}, all);
   auto step = compile(
       [&] {
         const Tensor loss = workload.loss(weights, xs);

@@ -4,7 +4,9 @@
 #include <gradatim/gradatim.h>
 
 #include <array>
+#include <fstream>
 
+#include "base/error.h"
 #include "hub/frozen_weights.h"
 
 namespace gradatim::bench {
@@ -47,6 +49,21 @@ struct Training {
 
 }  // namespace
 
+void save_inputs(const Options& options, const std::vector<Parameter*>& parameters,
+                 const std::vector<Tensor>& rest) {
+  if (options.inputs_folder.empty()) return;
+  int index = 0;
+  const auto save = [&](const Tensor& x) {
+    std::string bytes(x.numel() * size_of(x.dtype()), '\0');
+    x.copy_to(bytes.data(), x.numel(), x.dtype());
+    const std::filesystem::path path = options.inputs_folder / std::to_string(index++);
+    std::ofstream file(path, std::ios::binary);
+    if (!(file << bytes << std::flush)) fail("cannot write {}", path.string());
+  };
+  for (const Parameter* parameter : parameters) save(*parameter);
+  for (const Tensor& x : rest) save(x);
+}
+
 std::span<const Llama> workloads() {
   static constexpr std::array table = {
       Llama{"llama-tiny", 4, 128, 384, 4, 2, 256, /*batch=*/8, /*length=*/128},
@@ -69,6 +86,7 @@ Figures measure(const Llama& workload, const Options& options) {
   }
   const std::int64_t length = options.length > 0 ? options.length : workload.length;
   const Tensor tokens = evaluate(randint(0, workload.vocab, {workload.batch, length}));
+  save_inputs(options, training.model.parameters(), {tokens});
   // A GPU would be idle while each call recorded the step.
   auto step = training.step({.threads = options.planned_threads,
                              .record_once = options.device != Device::cpu(),
@@ -101,6 +119,7 @@ Figures measure(const Mlp& workload, const Options& options) {
   AdamW optimizer(parameters, {.lr = 1e-4});
   const Tensor inputs = evaluate(randn({workload.batch, workload.width}));
   const Tensor targets = evaluate(randn({workload.batch, workload.width}));
+  save_inputs(options, parameters, {inputs, targets});
   auto step = compile(
       [&](const Tensor& x, const Tensor& y) {
         Tensor loss = mean(square(second(tanh(first(x))) - y));

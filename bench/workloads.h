@@ -2,9 +2,11 @@
 #pragma once
 
 #include <gradatim/compile.h>
+#include <gradatim/state.h>
 
 #include <array>
 #include <cstdint>
+#include <filesystem>
 #include <span>
 #include <string_view>
 
@@ -36,7 +38,14 @@ struct Options {
   bool keeps_cache = false;
   // If not 0, the step is compiled for so many threads, and never runs.
   int planned_threads = 0;
+  // If not empty, the folder for `save_inputs`.
+  std::filesystem::path inputs_folder;
 };
+
+// Writes the raw bytes of each tensor to a file named by its index, so that a peer can start from
+// the same values. The weights come first, and then the data.
+void save_inputs(const Options& options, const std::vector<Parameter*>& parameters,
+                 const std::vector<Tensor>& rest);
 
 struct Figures {
   Report report;

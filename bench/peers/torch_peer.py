@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +16,15 @@ from torch import Tensor
 from peers.workloads import WORKLOADS, Llama, Mlp, Recurrence, add_timing_options, report, rk4
 
 CHUNK_ROWS = 256
+
+
+def load_inputs(folder: Path | None, tensors: list[Tensor]) -> None:
+    """Overwrites the weights, and then the data, with those of `gradatim-bench --save-inputs`."""
+    if folder is None:
+        return
+    for index, tensor in enumerate(tensors):
+        values = torch.frombuffer(bytearray((folder / str(index)).read_bytes()), dtype=tensor.dtype)
+        tensor.detach().copy_(values.view_as(tensor))
 
 
 def make_llama(w: Llama, device: str = "cpu") -> Any:
@@ -46,6 +56,7 @@ def llama_step(w: Llama, args: argparse.Namespace) -> Callable[[], float]:
         model.gradient_checkpointing_enable()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
     tokens = torch.randint(w.vocab, (w.batch, w.length))
+    load_inputs(args.inputs, [*model.parameters(), tokens])
     if args.backend:
         for part in model.model.layers if args.per_layer else [model]:
             part.compile(backend=args.backend)
@@ -91,8 +102,10 @@ def llama_step(w: Llama, args: argparse.Namespace) -> Callable[[], float]:
 
 def mlp_step(w: Mlp, args: argparse.Namespace) -> Callable[[], float]:
     first, second = (torch.nn.Linear(w.width, w.width) for _ in range(2))
-    optimizer = torch.optim.AdamW([*first.parameters(), *second.parameters()], 1e-4, fused=True)
+    weights = [*first.parameters(), *second.parameters()]
+    optimizer = torch.optim.AdamW(weights, 1e-4, fused=True)
     x, y = torch.randn(2, w.batch, w.width)
+    load_inputs(args.inputs, [*weights, x, y])
 
     def loss_of() -> Tensor:
         return F.mse_loss(second(first(x).tanh()), y)
@@ -175,6 +188,7 @@ def recurrence_step(w: Recurrence, args: argparse.Namespace) -> Callable[[], flo
     from torch._higher_order_ops.scan import scan
 
     loop = make_scan(w)
+    load_inputs(args.inputs, loop.weights + loop.xs)
 
     def cell(h: Any, x: list[Tensor]) -> tuple[Any, Tensor]:
         h, y = loop.cell(h, x)
@@ -205,6 +219,7 @@ def main() -> None:
     parser.add_argument("--checkpoint", action="store_true", help="recompute each decoder layer")
     parser.add_argument("--per-layer", action="store_true", help="compile one layer, not the model")
     parser.add_argument("--chunked-loss", action="store_true", help="never hold all the logits")
+    parser.add_argument("--inputs", type=Path, help="a folder from gradatim-bench --save-inputs")
     add_timing_options(parser)
     args = parser.parse_args()
     torch.manual_seed(0)

@@ -27,23 +27,22 @@ CONTEST = {
 }
 
 
-def test_gradatim_does_the_work_of_the_pytorch_peer(tmp_path, monkeypatch):
-    monkeypatch.setenv("GRADATIM_CACHE_DIR", str(tmp_path))
+@pytest.mark.parametrize("workload", [name for name in steps.TARGETS if "135m" not in name])
+def test_gradatim_does_the_work_of_the_pytorch_peer(workload, tmp_path_factory, monkeypatch):
+    cache = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("GRADATIM_CACHE_DIR", str(cache))
+    inputs = str(tmp_path_factory.mktemp("inputs"))
     ours, theirs = (
-        json.loads(compare.last_line([*compare.COMMANDS[name], "llama-tiny"]))
-        for name in ("Gradatim", "PyTorch eager")
+        json.loads(
+            running.last_line([*running.COMMANDS[name], workload, "--steps", "1", flag, inputs])
+        )
+        for name, flag in (("Gradatim", "--save-inputs"), ("PyTorch eager", "--inputs"))
     )
     assert list(ours) == [*theirs, "gradient_norms", "kernels_compiled", "compile_s", "plan"]
-    # Weights and tokens are drawn differently; the loss falls by about 0.15 in these steps.
-    assert ours["last_loss"] == pytest.approx(theirs["last_loss"], abs=0.04)
-    assert not any(tmp_path.iterdir()), "the user's kernel cache was used"
-
-
-@pytest.mark.parametrize("workload", [name for name in steps.TARGETS if "llama" not in name])
-def test_the_small_workloads_do_the_work_of_the_pytorch_peer(workload):
-    ours, theirs = (running.run(name, workload, 1) for name in ("Gradatim", "PyTorch eager"))
-    # The data are drawn differently.
-    assert ours.last_loss == pytest.approx(theirs.last_loss, rel=0.6)
+    # Where a step trains, the last loss also checks two updates.
+    for loss in ("first_loss", "last_loss"):
+        assert ours[loss] == pytest.approx(theirs[loss], rel=1e-5)
+    assert not any(cache.iterdir()), "the user's kernel cache was used"
 
 
 def test_lora_holds_bf16_weights_and_trains_only_its_adapters():
