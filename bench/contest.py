@@ -65,8 +65,8 @@ class Runner:
         return Entry(self.setting, self.steps_s, Figures(**json.loads(output.splitlines()[-1])))
 
 
-def start(name: str, workload: str, setting: list[str]) -> Runner | None:
-    command = [*COMMANDS[name], workload, "--steps", str(steps_in_a_turn(workload)), "--turns"]
+def start(name: str, program: list[str], workload: str, setting: list[str]) -> Runner | None:
+    command = [*program, workload, "--steps", str(steps_in_a_turn(workload)), "--turns"]
     process = subprocess.Popen(
         [*command, *setting], cwd=FOLDER, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     )
@@ -101,10 +101,12 @@ def settings_for(workload: str, bf16: bool) -> dict[str, list[list[str]]]:
     return settings
 
 
-def start_best(name: str, workload: str, settings: list[list[str]]) -> Runner | None:
+def start_best(
+    name: str, program: list[str], workload: str, settings: list[list[str]]
+) -> Runner | None:
     best, least = None, float("inf")
     for setting in settings:
-        runner = start(name, workload, setting)
+        runner = start(name, program, workload, setting)
         if runner is None or len(settings) == 1:
             best = best or runner
             continue
@@ -117,9 +119,16 @@ def start_best(name: str, workload: str, settings: list[list[str]]) -> Runner | 
     return best
 
 
-def hold(workload: str, settings: dict[str, list[list[str]]], rounds: int = ROUNDS) -> Contest:
+def hold(
+    workload: str,
+    settings: dict[str, list[list[str]]],
+    rounds: int = ROUNDS,
+    commands: dict[str, list[str]] = COMMANDS,
+) -> Contest:
     """A shared host's speed changes within seconds, so all meet the same changes."""
-    runners = {name: start_best(name, workload, tried) for name, tried in settings.items()}
+    runners = {
+        name: start_best(name, commands[name], workload, tried) for name, tried in settings.items()
+    }
     for _ in range(rounds):
         for runner in filter(None, runners.values()):
             runner.steps_s.append(runner.take_turn())

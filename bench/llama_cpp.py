@@ -1,6 +1,7 @@
 """Checks that a merged chat model gives the same greedy text in llama.cpp as in Gradatim.
 
-It takes the steps of docs/fine-tuning/deploy.md, and needs the Python packages gguf and sentencepiece.
+It takes the steps of docs/fine-tuning/deploy.md, and needs the Python packages gguf and
+sentencepiece.
 """
 
 import argparse
