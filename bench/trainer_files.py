@@ -8,7 +8,7 @@ from typing import Any
 from peers.workloads import Llama
 
 
-def write_config(folder: Path, w: Llama, **more: float) -> None:
+def write_config(folder: Path, w: Llama, **more: float | str) -> None:
     """A folder that has no weights gets random ones."""
     config = {
         "model_type": "llama",
