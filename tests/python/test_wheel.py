@@ -7,6 +7,7 @@ working tree.
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -96,6 +97,24 @@ def test_the_examples_in_the_readme_run(programs, tmp_path):
     assert EXAMPLES
     for code in EXAMPLES:
         run(programs / "python", "-c", code, folder=tmp_path)
+
+
+def test_the_fine_tuning_commands_in_the_readme_run(programs, tmp_path):
+    """As typed, on the real model, but with keys appended that cut each one short."""
+    shorter = {"train": ["train.steps=2", "train.samples=0"], "generate": ["tokens=8"]}
+    text = (ROOT / "README.md").read_text().replace("\\\n", "")
+    script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    commands = [shlex.split(line) for line in re.findall(r"^gradatim (.*)", script, re.MULTILINE)]
+    assert [command[0] for command in commands] == list(shorter)
+    shutil.copytree(ROOT / "examples/reminders", tmp_path / "examples/reminders")
+    # The other Python's tests run beside these.
+    env = users_environment() | {"OMP_WAIT_POLICY": "passive"}
+    trained, answer = (
+        run(programs / "gradatim", *command, *shorter[command[0]], folder=tmp_path, env=env)
+        for command in commands
+    )
+    assert "Saved the model in run/model" in trained
+    assert answer.strip()
 
 
 def test_pytorch_finds_the_backend(programs, tmp_path):
