@@ -40,6 +40,8 @@ gradatim_retest_on(portable 2000)
 add_subdirectory(simulated_gpu)
 gradatim_test(cuda LINKS test_oracle dlpack::dlpack ${CMAKE_DL_LIBS})
 target_include_directories(cuda_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+set_property(SOURCE cuda/machine_code_test.cpp PROPERTY COMPILE_DEFINITIONS
+  GRADATIM_PTXAS="${PROJECT_SOURCE_DIR}/.env/dev/bin/ptxas")
 gradatim_add_test(ops_cuda ops_test --gtest_filter=Op.CompilesFaithfully/*)
 gradatim_add_test(numerics_cuda numerics_test)
 gradatim_add_test(fuzz_cuda fuzz_test --gtest_filter=Seed/Fuzz.Compiled*:Seed/Structure.*)

@@ -123,8 +123,9 @@ Value* GpuEmitter::thread_below(std::int64_t count) {
     return thread;
   Value* is_idle = CreateICmpUGE(thread, number(count));
   return_if(is_idle);
-  // An idle thread preloads too, so its addresses must be valid.
-  return inlined_ != nullptr ? CreateSelect(is_idle, number(0), thread) : thread;
+  // An idle thread preloads too, so its addresses must be valid. It takes those of the last
+  // thread: with those of thread 0, ptxas writes the sequence that runtime/cubin.h has to repair.
+  return inlined_ != nullptr ? CreateSelect(is_idle, number(count - 1), thread) : thread;
 }
 
 void GpuEmitter::return_if_failed() { return_if(CreateIsNotNull(load(getInt64Ty(), status()))); }

@@ -3,6 +3,7 @@
 #include <array>
 #include <memory>
 
+#include "backends/cuda/runtime/cubin.h"
 #include "backends/cuda/runtime/memory.h"
 #include "backends/cuda/runtime/per_device.h"
 #include "base/error.h"
@@ -60,10 +61,11 @@ LoadedFunction load_function(Context& context, Hash key, const std::string& name
 
   const Context::Current current(context);
   bool was_compiled = false;
-  const std::string cubin = codegen::cached_code(cubin_key(context, key), [&] {
+  std::string cubin = codegen::cached_code(cubin_key(context, key), [&] {
     was_compiled = true;
     return compile_ptx(make_ptx(), name);
   });
+  stall_after_zeroing(cubin, context.capability());
 
   lock.lock();
   // Another thread may have loaded it meanwhile.
