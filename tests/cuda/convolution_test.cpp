@@ -2,6 +2,7 @@
 #include <gradatim/gradatim.h>
 
 #include "cuda/compare_devices.h"
+#include "oracle/compare.h"
 
 namespace gradatim {
 namespace {
@@ -45,6 +46,28 @@ TEST(GpuConvolution, CudnnTakesF32) {
 TEST(GpuConvolution, CudnnTakesGroups) {
   EXPECT_EQ(check_convolution({2, 6, 8, 8}, {4, 3, 3, 3}, {.groups = 2}), 3);
   EXPECT_EQ(check_convolution({2, 6, 8, 8}, {6, 1, 3, 3}, {.padding = 1, .groups = 6}), 3);
+}
+
+TEST(GpuConvolution, AnInfiniteWeightMayGiveNanOnlyAtPixelsThatItNeverMet) {
+  if (oracle::test_device() == Device::cpu()) GTEST_SKIP() << "it needs GRADATIM_TEST_DEVICE=cuda";
+  const Tensor x = pixels({1, 2, 1, 5});
+  // The infinity meets pixels 0 and 2 of the second channel.
+  const Tensor weight = tensor(std::vector<float>{1, 2, INFINITY, 3}, {2, 1, 1, 2});
+  const Tensor y = conv2d(x, weight, {}, {.stride = 2, .groups = 2});
+  const oracle::Trial trial = oracle::record({x, weight}, {grad(sum(y), x)});
+  EXPECT_EQ(oracle::find_mismatch(trial, oracle::run_compiled(trial, 1)), std::nullopt);
+
+  const auto pixels_that_may_be = [&](double value) {
+    std::vector<int> accepted;
+    for (int i = 0; i < x.numel(); ++i) {
+      oracle::Results results = oracle::run_interpreted(trial);
+      results[0].set_real(i, value);
+      if (!oracle::find_mismatch(trial, results)) accepted.push_back(i);
+    }
+    return accepted;
+  };
+  EXPECT_THAT(pixels_that_may_be(NAN), testing::ElementsAre(6, 8, 9));
+  EXPECT_THAT(pixels_that_may_be(-INFINITY), testing::IsEmpty());
 }
 
 TEST(GpuConvolution, F64IsPlainOps) {

@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 
+#include "ir/images.h"
 #include "oracle/noise.h"
 
 namespace gradatim::oracle {
@@ -24,10 +25,12 @@ struct Element {
   std::int64_t index;
 };
 
+bool is_nan(const Array& array, std::int64_t i) { return std::isnan(array.real(i)); }
+
 // All NaNs are alike, and so are both zeros.
 bool same(const Array& a, const Array& b, std::int64_t i) {
   if (!is_floating(a.type.dtype)) return a.integer(i) == b.integer(i);
-  return a.real(i) == b.real(i) || (std::isnan(a.real(i)) && std::isnan(b.real(i)));
+  return a.real(i) == b.real(i) || (is_nan(a, i) && is_nan(b, i));
 }
 
 bool explains(const Array& noisy, const Array& expected, const Array& actual, std::int64_t i) {
@@ -65,6 +68,13 @@ std::optional<std::string> find_mismatch(const Trial& trial, const Results& actu
     for (std::int64_t i = 0, count = expected[r].type.numel(); i < count; ++i) {
       if (!same(expected[r], actual[r], i)) suspects.push_back({r, i});
     }
+  }
+
+  if (!suspects.empty() && test_device() != Device::cpu() && ir::has_images(trial.graph)) {
+    const Results in_cudnn = run_with_cudnn_zeros(trial);
+    std::erase_if(suspects, [&](const Element& e) {
+      return is_nan(actual[e.result], e.index) && is_nan(in_cudnn[e.result], e.index);
+    });
   }
 
   Dice dice(0);

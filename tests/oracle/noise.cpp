@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "ir/attention.h"
+#include "ir/images.h"
 #include "oracle/xla.h"
 #include "passes/core/rewriter.h"
 
@@ -104,10 +105,41 @@ std::vector<double> half_errors(const ir::Graph& body, const ir::Op& op,
   return errors;
 }
 
+bool is_image_gradient_in_cudnn(const ir::Graph& graph, const ir::Op& op) {
+  return ir::is_convolution(op) && ir::is_gradient(op.attributes) &&
+         ir::gives_image(op.attributes) && graph.type(op.results[0]).dtype == DType::f32;
+}
+
+// Each weight that is not finite is tried alone, as a 1 among zeros, with an output gradient of
+// ones. The pixels of its channel that then get nothing are those that it never met.
+void add_products_with_zeros(const ir::Op& op, const std::vector<Array>& values, Array& gradient) {
+  const Array& weights = values[op.operands[1]];
+  const Shape& image = gradient.type.shape;
+  const Shape& filters = weights.type.shape;
+  const std::int64_t filters_per_group = filters[0] / op.attributes.integer("groups");
+  std::vector<Array> operands{values[op.operands[0]], {}, values[op.operands[2]]};
+  for (std::int64_t i = 0; i < operands[2].type.numel(); ++i) operands[2].set_real(i, 1);
+  for (std::int64_t w = 0; w < weights.type.numel(); ++w) {
+    if (std::isfinite(weights.real(w))) continue;
+    operands[1] = Array::of(weights.type);
+    operands[1].set_real(w, 1);
+    const Array met = ir::interpret(op.body->graph, operands)[0];
+    const std::int64_t window = w / (filters[2] * filters[3]);
+    const std::int64_t channel =
+        (window / filters[1] / filters_per_group * filters[1]) + (window % filters[1]);
+    for (std::int64_t i = 0; i < gradient.type.numel(); ++i) {
+      if (i / (image[2] * image[3]) % image[1] == channel && met.real(i) == 0)
+        gradient.set_real(i, std::nan(""));
+    }
+  }
+}
+
 class NoisyRun {
  public:
   NoisyRun(double ulps, Dice& dice, const std::vector<bool>* exact_signs = nullptr)
       : ulps_(ulps), dice_(dice), exact_signs_(exact_signs) {}
+
+  void multiply_zeros_as_cudnn() { as_cudnn_ = true; }
 
   // Whether each sum or difference of two numbers was negative, in order.
   const std::vector<bool>& signs() const { return signs_; }
@@ -147,6 +179,8 @@ class NoisyRun {
     half_ = outer;
     const Freedom free = freedom(op.kind);
     Array& out = results[0];
+    if (as_cudnn_ && is_image_gradient_in_cudnn(graph, op))
+      add_products_with_zeros(op, values, out);
     if (free == Freedom::none || !is_floating(out.type.dtype)) return results;
 
     std::vector<double> errors(out.type.numel());
@@ -178,6 +212,7 @@ class NoisyRun {
   Dice& dice_;
   const std::vector<bool>* exact_signs_;
   std::vector<bool> signs_;
+  bool as_cudnn_ = false;
   // Set while the body of half attention runs.
   std::optional<DType> half_;
 };
@@ -203,6 +238,13 @@ Results run_with_cancellation(const Trial& trial, double ulps, Dice& dice) {
   NoisyRun exact(0, dice);
   exact.run(trial.graph, trial.inputs);
   return NoisyRun(ulps, dice, &exact.signs()).run(trial.graph, trial.inputs);
+}
+
+Results run_with_cudnn_zeros(const Trial& trial) {
+  Dice dice(0);
+  NoisyRun exact(0, dice);
+  exact.multiply_zeros_as_cudnn();
+  return exact.run(trial.graph, trial.inputs);
 }
 
 }  // namespace gradatim::oracle

@@ -12,6 +12,9 @@ Results run_with_noise(const Trial& trial, double ulps, Dice& dice);
 // The same, but a difference whose sign the noise has changed stops at 0. Rounding can land there,
 // and random errors almost never do.
 Results run_with_cancellation(const Trial& trial, double ulps, Dice& dice);
+// With no errors, but as cuDNN may compute a convolution's gradient for its image: a weight that is
+// not finite also gives NaN at the pixels that it never met, where it is multiplied by a zero.
+Results run_with_cudnn_zeros(const Trial& trial);
 
 // The gap between numbers of an f32's or f64's precision at `magnitude`, to within a factor of two.
 double spacing(DType dtype, double magnitude);

@@ -188,6 +188,31 @@ void for_each_tap(const Description& d, HostTensor& image, HostTensor& filters,
           for (Index j = 0; j < filters.extent(3); ++j) slide(n, filter, channel, i, j);
 }
 
+// An implicit product takes every weight for every pixel, with a zero for a feature that does not
+// exist. A weight that is not finite thus also spoils the pixels that it never met.
+void add_products_with_zeros(const Description& d, HostTensor& image, HostTensor& filters,
+                             HostTensor& features) {
+  const Index channels = filters.extent(1);
+  const Index filters_per_group = filters.extent(0) / (image.extent(1) / channels);
+  const auto meets = [&](int axis, Index pixel, Index tap) {
+    const Index start = pixel + d.padding[axis] - tap * d.dilation[axis];
+    return start >= 0 && start % d.stride[axis] == 0 &&
+           start / d.stride[axis] < features.extent(2 + axis);
+  };
+  const auto spread = [&](float weight, Index channel, Index i, Index j) {
+    if (std::isfinite(weight)) return;
+    for (Index n = 0; n < image.extent(0); ++n)
+      for (Index y = 0; y < image.extent(2); ++y)
+        for (Index x = 0; x < image.extent(3); ++x)
+          if (!meets(0, y, i) || !meets(1, x, j)) image.row(n, channel, y)[x] += weight * 0;
+  };
+  for (Index filter = 0; filter < filters.extent(0); ++filter)
+    for (Index c = 0; c < channels; ++c)
+      for (Index i = 0; i < filters.extent(2); ++i)
+        for (Index j = 0; j < filters.extent(3); ++j)
+          spread(filters.row(filter, c, i)[j], filter / filters_per_group * channels + c, i, j);
+}
+
 }  // namespace
 
 void run_attention(const Description& description, const Addresses& addresses) {
@@ -210,6 +235,7 @@ void run_convolution(const Description& description, const Addresses& addresses)
       round_to_tf32(b.elements());
     }
     for_each_tap(description, image, filters, features, visit);
+    if (&result == &image) add_products_with_zeros(description, image, filters, features);
     result.store();
   };
   if (description.operation == Operation::convolution_forward) {
