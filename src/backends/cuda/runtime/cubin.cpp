@@ -1,6 +1,6 @@
 #include "backends/cuda/runtime/cubin.h"
 
-#include <llvm/BinaryFormat/ELF.h>
+#include <elf.h>
 
 #include <cstdint>
 #include <cstring>
@@ -41,14 +41,12 @@ T read_from_cubin(const std::string& cubin, std::uint64_t offset) {
 }  // namespace
 
 void stall_after_zeroing(std::string& cubin, int capability) {
-  namespace elf = llvm::ELF;
-  if (capability < 80 || capability > 90 || !cubin.starts_with(elf::ElfMagic)) return;
-  const auto header = read_from_cubin<elf::Elf64_Ehdr>(cubin, 0);
+  if (capability < 80 || capability > 90 || !cubin.starts_with(ELFMAG)) return;
+  const auto header = read_from_cubin<Elf64_Ehdr>(cubin, 0);
   for (std::uint64_t i = 0; i < header.e_shnum; ++i) {
     const auto section =
-        read_from_cubin<elf::Elf64_Shdr>(cubin, header.e_shoff + i * header.e_shentsize);
-    if (section.sh_type != elf::SHT_PROGBITS || (section.sh_flags & elf::SHF_EXECINSTR) == 0)
-      continue;
+        read_from_cubin<Elf64_Shdr>(cubin, header.e_shoff + i * header.e_shentsize);
+    if (section.sh_type != SHT_PROGBITS || (section.sh_flags & SHF_EXECINSTR) == 0) continue;
     const std::uint64_t end = section.sh_offset + section.sh_size;
     for (std::uint64_t at = section.sh_offset; at < end; at += sizeof(MachineInstruction)) {
       auto instruction = read_from_cubin<MachineInstruction>(cubin, at);
