@@ -36,6 +36,9 @@ class State {
   std::int64_t size(int axis, Site site = Site::current()) const {
     return value().size(axis, site);
   }
+  const Tensor operator[](const detail::Subscripts& subscripts) const {
+    return value()[subscripts];
+  }
 
   // From now on this and `other` are two names for one place.
   void tie(const State& other, Site site = Site::current());

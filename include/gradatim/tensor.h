@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <iosfwd>
 #include <memory>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <type_traits>
@@ -17,6 +18,7 @@ namespace gradatim {
 namespace detail {
 struct Node;
 struct Access;
+struct Subscripts;
 }  // namespace detail
 
 // An immutable, lazy value. Ops record how to compute it; reading it compiles and runs what it
@@ -34,6 +36,10 @@ class Tensor {
   // The extent of one axis. A negative axis counts from the end, here and in every op.
   std::int64_t size(int axis, Site site = Site::current()) const;
   std::int64_t numel() const;
+
+  // As in PyTorch: `x[0]`, `x[Slice{1, 3}]`, `x[rows]` or `x[{Ellipsis{}, 0}]`. The result is const
+  // because assigning to it could not change `x`.
+  const Tensor operator[](const detail::Subscripts& subscripts) const;
 
   // The only element, converted to T.
   template <Element T>
@@ -81,7 +87,46 @@ struct Input : Tensor {
   Site site;
 };
 
-// Prints the type and the first elements.
+// Python's `start:stop:step` in a subscript, with a positive step.
+struct Slice {
+  std::optional<std::int64_t> start, stop;
+  std::int64_t step = 1;
+};
+// Python's `...`: as many whole axes as the other subscripts leave.
+struct Ellipsis {};
+// Python's `None`: a new axis of extent 1.
+struct NewAxis {};
+
+namespace detail {
+
+struct Subscript {
+  template <std::integral T>
+    requires(!std::same_as<T, bool>)
+  Subscript(T position) : value(static_cast<std::int64_t>(position)) {}
+  template <std::convertible_to<Tensor> T>
+  Subscript(const T& indices) : value(static_cast<const Tensor&>(indices)) {}
+  Subscript(Slice slice) : value(slice) {}
+  Subscript(Ellipsis rest) : value(rest) {}
+  Subscript(NewAxis axis) : value(axis) {}
+
+  std::variant<std::int64_t, Tensor, Slice, Ellipsis, NewAxis> value;
+};
+
+// What stands between a tensor's brackets.
+struct Subscripts {
+  template <std::convertible_to<Subscript> T>
+  Subscripts(const T& only, Site site = Site::current()) : list(1, only), site(site) {}
+  Subscripts(std::initializer_list<Subscript> all, Site site = Site::current())
+      : list(all), site(site) {}
+
+  std::vector<Subscript> list;
+  Site site;
+};
+
+}  // namespace detail
+
+// Prints the type, then the elements with a line for each row. Of a large tensor it prints the
+// first and last few positions of each axis.
 std::ostream& operator<<(std::ostream& out, const Input& x);
 
 // Computes `x` now, and returns its value with no history: gradients stop there.

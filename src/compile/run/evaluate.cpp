@@ -71,7 +71,7 @@ void detail::peek(const State& state, std::span<std::byte> out) {
 std::ostream& operator<<(std::ostream& out, const Input& x) {
   if (!x.defined()) return out << "undefined";
   const Call call("print", x.site);
-  return out << preview(x.dtype(), x.shape(), on_host(read({x})[0])->data());
+  return out << format_rows(x.dtype(), x.shape(), on_host(read({x})[0])->data());
 }
 
 }  // namespace gradatim

@@ -4,6 +4,7 @@
 
 #include <iostream>
 
+#include "base/preview.h"
 #include "tensor/primitives.h"
 #include "tensor/trace.h"
 
@@ -26,7 +27,9 @@ void detail::observe(const Observation& observation) {
         there.region != nullptr ? static_cast<Tracer*>(there.region) : Trace::current();
     tracer->add_effect(record(kind, {value}, {{"text", text}}));
   } else if (kind == ir::OpKind::print) {
-    std::cerr << text << value << '\n';
+    std::vector<std::byte> bytes(type_of(value).bytes());
+    value.copy_to(bytes.data(), value.numel(), value.dtype());
+    std::cerr << text << preview(value.dtype(), value.shape(), bytes.data()) << '\n';
   } else if (!value.item<bool>()) {
     throw Error(text + "\n  " + describe(origin), Error::Code::check_failed);
   }
