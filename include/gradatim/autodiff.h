@@ -1,4 +1,4 @@
-// Reverse-mode differentiation. Gradients are ordinary tensors, so they have gradients too.
+// Differentiation. Gradients are ordinary tensors, so they have gradients too.
 #pragma once
 
 #include <gradatim/state.h>
@@ -45,6 +45,12 @@ inline Gradients grad(const Input& loss, std::initializer_list<Parameter*> param
 // The sum over the outputs of cotangent times Jacobian, for each of `xs`.
 std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Tensor>& xs,
                         const std::vector<Tensor>& cotangents, const GradOptions& options = {},
+                        Site site = Site::current());
+
+// The sum over `xs` of Jacobian times tangent, for each output: how the outputs change as `xs` move
+// along the tangents. It transposes `vjp`, so a custom rule must be linear in its cotangents.
+std::vector<Tensor> jvp(const std::vector<Tensor>& outputs, const std::vector<Tensor>& xs,
+                        const std::vector<Tensor>& tangents, const GradOptions& options = {},
                         Site site = Site::current());
 
 // The same value, through which no gradient flows.

@@ -8,6 +8,10 @@ namespace gradatim {
 // sum(|x|^p)^(1/p). A `p` of 0 counts the elements that are not 0, and an infinite one gives the
 // largest or the smallest |x|.
 Tensor vector_norm(const Input& x, double p = 2, const Axes& axes = {}, bool keep_dims = false);
+// PyTorch's short name for it.
+inline Tensor norm(const Input& x, double p = 2, const Axes& axes = {}, bool keep_dims = false) {
+  return vector_norm(x, p, axes, keep_dims);
+}
 
 // [..., n, m]: the p-norm of the difference between each row of a[..., n, width] and each of
 // b[..., m, width]. Leading axes broadcast, and `p` is not negative. With an infinite `p`, each of

@@ -131,6 +131,8 @@ struct Axes {
 // Integers and booleans sum to i64.
 Tensor sum(const Input& x, const Axes& axes = {}, bool keep_dims = false);
 Tensor mean(const Input& x, const Axes& axes = {}, bool keep_dims = false);
+// Its gradient is right at zeros. Integers and booleans give i64.
+Tensor prod(const Input& x, const Axes& axes = {}, bool keep_dims = false);
 // Divides by the count minus `correction`.
 Tensor var(const Input& x, const Axes& axes = {}, bool keep_dims = false, int correction = 1);
 // NaN wins. Ties share the gradient equally.
@@ -276,23 +278,31 @@ struct AttentionOptions {
 Tensor attention(const Input& query, const Tensor& key, const Tensor& value,
                  const AttentionOptions& options = {});
 
-enum class Reduction : std::uint8_t { mean, sum };
+// `none` gives each element's own loss.
+enum class Reduction : std::uint8_t { mean, sum, none };
 
 struct CrossEntropyOptions {
   // The mean is over the labels that are not ignored, and is NaN if there are none.
   Reduction reduction = Reduction::mean;
   std::int64_t ignore_index = -100;
+  // The share of each label that is spread evenly over all the classes.
+  double label_smoothing = 0;
+  // [classes], or undefined: scales each class's loss, and what its labels count for in the mean.
+  Tensor weight;
 
   void fields(auto& visit) {
     visit("reduction", reduction);
     visit("ignore_index", ignore_index);
+    visit("label_smoothing", label_smoothing);
+    visit("weight", weight);
   }
 };
 
-// For logits[..., classes] and integer labels[...].
+// For logits[..., classes], and integer labels[...] or probabilities[..., classes].
 Tensor cross_entropy(const Input& logits, const Tensor& labels,
                      const CrossEntropyOptions& options = {});
-// cross_entropy(linear(x, weight), labels), holding only a chunk of the logits at a time.
+// cross_entropy(linear(x, weight), labels), holding only a chunk of the logits at a time. It takes
+// integer labels and no class weights, and gives a mean or a sum.
 Tensor linear_cross_entropy(const Input& x, const Tensor& weight, const Tensor& labels,
                             const CrossEntropyOptions& options = {});
 

@@ -93,4 +93,18 @@ auto scan(Function&& function, const Init& init, const Inputs& xs, const ScanOpt
   return *std::move(result);
 }
 
+// `function`, applied to each position on the first axis of all its arguments, with the results
+// stacked. What all positions share is captured. It is a scan with no carry, and keeps that one's
+// rules; the compiler turns the matrix products of all positions into large ones.
+template <class Function>
+auto vmap(Function&& function, Site site = Site::current()) {
+  return [held = std::tuple<Function>(std::forward<Function>(function)),
+          site]<class... Args>(const Args&... args) {
+    const auto step = [&](std::tuple<> none, const auto& slices) {
+      return std::pair(none, std::apply(std::get<0>(held), slices));
+    };
+    return scan(step, std::tuple(), std::tuple<detail::ValueOf<Args>...>(args...), {}, site).second;
+  };
+}
+
 }  // namespace gradatim

@@ -38,6 +38,19 @@ void check_floating(const Tensor& x) {
   if (!is_floating(x.dtype())) reject("{} has no gradient: it is not floating-point", describe(x));
 }
 
+// Each of `xs` has one direction, of its own type.
+void check_alike(const std::vector<Tensor>& xs, std::string_view noun,
+                 const std::vector<Tensor>& directions, std::string_view direction) {
+  if (xs.size() != directions.size())
+    reject("there are {} {}s for {} {}s", directions.size(), direction, xs.size(), noun);
+  for (std::size_t i = 0; i < xs.size(); ++i) {
+    if (type_of(xs[i]) != type_of(directions[i])) {
+      reject("{} {} is {}, but its {} is {}", noun, i, describe(xs[i]), direction,
+             describe(directions[i]));
+    }
+  }
+}
+
 // Rejects a gradient for a state that was assigned after the loss read it: the result would be
 // zeros.
 void check_not_reassigned(std::vector<Id> unreached_slots, const std::vector<Tensor>& outputs) {
@@ -108,15 +121,7 @@ std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Te
                         const std::vector<Tensor>& cotangents, const GradOptions& options,
                         Site site) {
   const Call call("vjp", site);
-  if (outputs.size() != cotangents.size()) {
-    reject("there are {} cotangents for {} outputs", cotangents.size(), outputs.size());
-  }
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (type_of(outputs[i]) != type_of(cotangents[i])) {
-      reject("output {} is {}, but its cotangent is {}", i, describe(outputs[i]),
-             describe(cotangents[i]));
-    }
-  }
+  check_alike(outputs, "output", cotangents, "cotangent");
   std::vector<Id> targets;
   targets.reserve(xs.size());
   for (const Tensor& x : xs) {
@@ -145,6 +150,26 @@ std::vector<Tensor> vjp(const std::vector<Tensor>& outputs, const std::vector<Te
   check_not_reassigned(std::move(unreached_slots), outputs);
   check_used(unreached, outputs);
   return gradients;
+}
+
+std::vector<Tensor> jvp(const std::vector<Tensor>& outputs, const std::vector<Tensor>& xs,
+                        const std::vector<Tensor>& tangents, const GradOptions& options,
+                        Site site) {
+  const Call call("jvp", site);
+  check_alike(xs, "input", tangents, "tangent");
+  // `vjp` is linear in these, so their values do not matter, and are never computed with.
+  std::vector<Tensor> cotangents;
+  for (const Tensor& output : outputs) {
+    check_floating(output);
+    cotangents.push_back(constant(type_of(output), 1));
+  }
+  const std::vector<Tensor> gradients = [&] {
+    Context differentiable = context();
+    differentiable.no_grad = false;
+    const ContextGuard guard(differentiable);
+    return vjp(outputs, xs, cotangents, options);
+  }();
+  return vjp(gradients, cotangents, tangents, {.allow_unused = true});
 }
 
 std::vector<Tensor> grad(const Input& loss, const std::vector<Tensor>& xs,

@@ -57,4 +57,23 @@ Tensor multinomial(const Input& weights, std::int64_t count, bool replacement) {
                                    : without_replacement(wide, count);
 }
 
+Tensor categorical(const Input& logits) {
+  const Call call("categorical", logits.site);
+  return squeeze(multinomial(softmax(widened_floating(logits)), 1), -1);
+}
+
+Tensor bernoulli(const Input& probabilities) {
+  const Call call("bernoulli", probabilities.site);
+  const Tensor p = widened_floating(probabilities);
+  const Tensor is_at_most_one = p <= 1;
+  check((p >= 0) & is_at_most_one, "the probabilities of bernoulli must be from 0 to 1");
+  return astype(rand(p.shape(), DType::f64) < p, probabilities.dtype());
+}
+
+Tensor normal(const Input& mean, const Operand& deviation) {
+  const Call call("normal", mean.site);
+  const Tensor like = mean * deviation;
+  return mean + deviation * randn(like.shape(), floating_dtype(like.dtype()));
+}
+
 }  // namespace gradatim

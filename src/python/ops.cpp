@@ -104,8 +104,8 @@ void bind_sources(nb::module_& module) {
 // The reductions keep their axes.
 void bind_reductions(nb::module_& module) {
   const std::pair<const char*, Tensor (*)(const Input&, const Axes&, bool)> reductions[] = {
-      {"sum", sum}, {"mean", mean}, {"amax", amax},          {"amin", amin},
-      {"any", any}, {"all", all},   {"logsumexp", logsumexp}};
+      {"sum", sum}, {"mean", mean}, {"amax", amax},           {"amin", amin},
+      {"any", any}, {"all", all},   {"logsumexp", logsumexp}, {"prod", prod}};
   for (const auto& [name, op] : reductions) {
     module.def(name,
                [op](const Tensor& x, const std::vector<int>& axes) { return op(x, axes, true); });

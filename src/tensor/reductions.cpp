@@ -55,6 +55,17 @@ class Reducer {
   }
   Tensor sum(const Tensor& x) const { return reduce(OpKind::reduce_sum, x); }
   Tensor mean(const Tensor& x) const { return sum(x) / count(); }
+  // By halves, which unlike exp and log has the right gradient at zeros.
+  Tensor product(Tensor x) const {
+    for (const int axis : axes_) {
+      while (x.size(axis) != 1) {
+        const std::int64_t half = std::max<std::int64_t>((x.size(axis) + 1) / 2, 1);
+        x = pad(x, axis, 0, 2 * half - x.size(axis), 1);
+        x = strided(x, axis, 0, half) * strided(x, axis, half, half);
+      }
+    }
+    return x;
+  }
 
   Tensor finish(const Tensor& kept, DType dtype, bool keep_dims) const {
     const Tensor result = converted(kept, dtype);
@@ -123,6 +134,12 @@ Tensor mean(const Input& x, const Axes& axes, bool keep_dims) {
   const Call call("mean", x.site);
   const Reducer over(x, axes);
   return over.finish(over.mean(widened_floating(x)), x.dtype(), keep_dims);
+}
+
+Tensor prod(const Input& x, const Axes& axes, bool keep_dims) {
+  const Call call("prod", x.site);
+  const Reducer over(x, axes);
+  return distinct(over.finish(over.product(summable(x)), sum_dtype(x), keep_dims), x);
 }
 
 Tensor var(const Input& x, const Axes& axes, bool keep_dims, int correction) {

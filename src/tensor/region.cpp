@@ -56,7 +56,9 @@ void Region::check_gradient_target(Id id) const {
   if (kind_ == Kind::pure) {
     if (id <= last_placeholder_) throw Unshareable();
   } else if (id < first_node() || find_placeholder(id) != nullptr) {
-    refuse("takes a gradient for a tensor from outside; put that tensor in the carry");
+    refuse(
+        "takes a gradient for a tensor from outside; put that tensor in the carry, or use a "
+        "stop_gradient of it that is made inside");
   }
 }
 

@@ -182,6 +182,15 @@ std::vector<Case> reduction_cases() {
        .signatures = each({{4, 2}}),
        .dtypes = {DType::f32},
        .examples = {{{awkward}, array({4}, {1, 0, 0, 0}, DType::i64)}}},
+      {.name = "prod",
+       .op = [](const Tensors& x) { return prod(x[0], -1); },
+       .signatures = {{{{3, 7}, -2, 2}}, args({{3, 0}}), args({{2, 1}})},
+       .reference =
+           [](const Arrays& x) {
+             return on_each_line(x[0], 1, [](const Reals& line) {
+               return Reals{std::accumulate(line.begin(), line.end(), 1.0, std::multiplies())};
+             });
+           }},
       {.name = "logsumexp/awkward",
        .op = [](const Tensors& x) { return logsumexp(x[0], -1); },
        .signatures = {{{{4, 2}, -500, 500}}},

@@ -29,19 +29,9 @@ def register(names: str, reduce: Callable[[Tensor, list[int]], Tensor]) -> None:
         return reduce(cast(x, out.dtype), axes_of(x, dims))
 
 
-def product(x: Tensor, axes: list[int]) -> Tensor:
-    """By halves, which unlike exp and log has the right gradient at zeros."""
-    for axis in axes:
-        while (extent := x.shape[axis]) != 1:
-            half = max((extent + 1) // 2, 1)
-            x = _C.pad(x, axis, 0, 2 * half - extent, 1)
-            x = _C.slice(x, axis, 0, half, 1) * _C.slice(x, axis, half, 2 * half, 1)
-    return x
-
-
 register("sum", _C.sum)
 register("mean", _C.mean)
-register("prod", product)
+register("prod", _C.prod)
 register("logsumexp", _C.logsumexp)
 register("amax max.default", _C.amax)
 register("amin min.default", _C.amin)
