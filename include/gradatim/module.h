@@ -17,7 +17,27 @@
 #include <gradatim/scope.h>
 #include <gradatim/state.h>
 
+#include <map>
+
 namespace gradatim {
+
+// Tensors by name.
+using StateDict = std::map<std::string, Tensor>;
+
+struct LoadOptions {
+  // Whether it is an error if the module or the source has a name that the other lacks.
+  bool strict = true;
+  // Loads only the tensors whose names start with this, such as "encoder.", under the rest of their
+  // names.
+  std::string prefix;
+};
+
+// What a load that is not strict passed over.
+struct UnmatchedNames {
+  std::vector<std::string> missing;
+  std::vector<std::string> unexpected;
+};
+
 namespace nn {
 
 // Something inside a module, and the field names that lead to it, such as "layers.3.mlp".
@@ -37,6 +57,16 @@ class ModuleBase : public detail::Branch {
   std::vector<Named<Buffer>> named_buffers();
   // Tied parameters appear once.
   std::vector<Parameter*> parameters();
+
+  // The present values of the parameters, buffers and Tensor fields, by path.
+  StateDict state_dict();
+  // Assigns them, converting floating-point values to the module's dtypes. Tied state needs only
+  // one of its names, and a Tensor field may be missing. A load that fails changes nothing.
+  UnmatchedNames load_state_dict(const StateDict& tensors, const LoadOptions& options = {});
+  // Makes this a copy of a module of the same structure. It may be part of a compiled step.
+  void copy_from(ModuleBase& source) { load_state_dict(source.state_dict()); }
+  // Converts the floating-point parameters and buffers. Call it before making an optimizer or EMA.
+  void to(DType dtype);
 
   // Sets the mode of this module and of all inside it. A new module is in training mode.
   void train(bool training = true);

@@ -44,6 +44,10 @@ T peek(const State& state) {
   return value;
 }
 
+// Gives the states that hold floating-point numbers new places of this dtype, and keeps their ties.
+// Whoever else holds an old place gets an error when they next use it.
+void convert_floating(const std::vector<State*>& states, DType dtype);
+
 // Has each step that was recorded once run its function again.
 void record_steps_anew();
 

@@ -4,6 +4,7 @@
 
 #include <gradatim/module.h>
 #include <gradatim/ops.h>
+#include <gradatim/spatial.h>
 
 #include <array>
 #include <optional>
@@ -131,6 +132,22 @@ struct LayerNorm : Module<LayerNorm> {
   }
 };
 
+// Normalizes each example of x[batch, channels, ...] over each group of its channels.
+struct GroupNorm : Module<GroupNorm> {
+  GroupNorm(std::int64_t groups, std::int64_t channels, double eps = 1e-5);
+  Tensor forward(const Tensor& x) const;
+
+  Parameter weight, bias;
+  std::int64_t groups;
+  double eps;
+  void fields(auto& visit) {
+    visit("weight", weight);
+    visit("bias", bias);
+    visit("groups", groups);
+    visit("eps", eps);
+  }
+};
+
 struct BatchNormOptions {
   double eps = 1e-5;
   // The weight of each batch in the running statistics.
@@ -188,6 +205,53 @@ struct Conv2d : Module<Conv2d, ConvBase> {
   Conv2d(std::int64_t in_channels, std::int64_t out_channels, const Extents& window,
          const ConvLayerOptions& settings = {});
   Tensor forward(const Tensor& x) const { return conv2d(x, weight, bias, options); }
+};
+
+// Those of `ConvTransposeOptions`, and one more.
+struct ConvTransposeLayerOptions {
+  Extents stride = 1;
+  Extents padding = 0;
+  Extents output_padding = 0;
+  Extents dilation = 1;
+  std::int64_t groups = 1;
+  bool bias = true;
+};
+
+// What ConvTranspose1d and ConvTranspose2d hold.
+struct ConvTransposeBase : ModuleBase {
+  Parameter weight;  // [in, out / groups, window...]
+  Parameter bias;    // [out], or undefined
+  ConvTransposeOptions options;
+  void fields(auto& visit) {
+    visit("weight", weight);
+    visit("bias", bias);
+    visit("options", options);
+  }
+};
+
+struct ConvTranspose1d : Module<ConvTranspose1d, ConvTransposeBase> {
+  ConvTranspose1d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t window,
+                  const ConvTransposeLayerOptions& settings = {});
+  Tensor forward(const Tensor& x) const { return conv_transpose1d(x, weight, bias, options); }
+};
+
+struct ConvTranspose2d : Module<ConvTranspose2d, ConvTransposeBase> {
+  ConvTranspose2d(std::int64_t in_channels, std::int64_t out_channels, const Extents& window,
+                  const ConvTransposeLayerOptions& settings = {});
+  Tensor forward(const Tensor& x) const { return conv_transpose2d(x, weight, bias, options); }
+};
+
+// Multiplies each spatial extent of x[batch, channels, ...] by a factor, rounding down.
+struct Upsample : Module<Upsample> {
+  explicit Upsample(double factor, InterpolateOptions options = {});
+  Tensor forward(const Tensor& x) const;
+
+  double factor;
+  InterpolateOptions options;
+  void fields(auto& visit) {
+    visit("factor", factor);
+    visit("options", options);
+  }
 };
 
 // `dropout` in training mode, and the identity in evaluation mode.

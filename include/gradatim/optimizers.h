@@ -4,10 +4,18 @@
 
 #include <gradatim/module.h>
 
+#include <optional>
 #include <unordered_map>
-#include <unordered_set>
 
 namespace gradatim {
+
+// How a group of parameters differs from the rest.
+struct GroupOptions {
+  // The group's rate is the optimizer's times this, so one schedule drives every group.
+  double lr_scale = 1;
+  // If set, it takes the place of the optimizer's `weight_decay` and `decay_vectors`.
+  std::optional<double> weight_decay;
+};
 
 class Optimizer {
  public:
@@ -24,18 +32,38 @@ class Optimizer {
   double lr() const;
   void set_lr(double lr);
 
+  // Gives some of the optimizer's parameters options of their own, in place of any earlier ones.
+  void set_group(const std::vector<Parameter*>& parameters, const GroupOptions& options);
+  void set_group(nn::ModuleBase& module, const GroupOptions& options) {
+    set_group(module.parameters(), options);
+  }
+
  protected:
-  Optimizer(const std::vector<Parameter*>& parameters, double lr, double clip);
+  // What the options of all optimizers have in common.
+  struct Common {
+    double lr, weight_decay;
+    bool decay_vectors;
+    double clip;
+  };
+  // One parameter's part in an update. `value` and `gradient` are f32 or f64, and `lr` is f64 of
+  // rank 0.
+  struct Update {
+    std::uint64_t id;
+    Tensor value, gradient, lr;
+    double weight_decay;
+  };
+
+  Optimizer(const std::vector<Parameter*>& parameters, const Common& options);
 
  private:
-  // The parameter's next value. `value` and `gradient` are f32 or f64, and `lr` is f64 of rank 0.
-  virtual Tensor step(const Parameter& parameter, const Tensor& value, const Tensor& gradient,
-                      const Tensor& lr) = 0;
+  // The parameter's next value.
+  virtual Tensor step(const Update& update) = 0;
 
-  std::unordered_set<std::uint64_t> parameter_ids_;
+  // By the parameters' ids.
+  std::unordered_map<std::uint64_t, GroupOptions> groups_;
   // State, so that a step that is recorded once sees a new rate, and a checkpoint holds it.
   Buffer rate_{scalar(0.0)};
-  double clip_;
+  Common common_;
 };
 
 struct AdamWOptions {
@@ -61,8 +89,7 @@ class AdamW : public Optimizer {
     Buffer steps, mean, mean_square;
   };
 
-  Tensor step(const Parameter& parameter, const Tensor& value, const Tensor& gradient,
-              const Tensor& lr) override;
+  Tensor step(const Update& update) override;
 
   AdamWOptions options_;
   std::unordered_map<std::uint64_t, Moments> moments_;
@@ -84,11 +111,67 @@ class SGD : public Optimizer {
       : SGD(module.parameters(), options) {}
 
  private:
-  Tensor step(const Parameter& parameter, const Tensor& value, const Tensor& gradient,
-              const Tensor& lr) override;
+  Tensor step(const Update& update) override;
 
   SGDOptions options_;
   std::unordered_map<std::uint64_t, Buffer> velocities_;
+};
+
+struct RMSpropOptions {
+  double lr = 1e-2;
+  // How much of the mean square each step keeps.
+  double alpha = 0.99;
+  double eps = 1e-8;
+  double momentum = 0;
+  // Divides by the gradient's deviation, rather than by its root mean square.
+  bool centered = false;
+  double weight_decay = 0;
+  // As in AdamWOptions.
+  bool decay_vectors = true;
+  double clip = 0;
+};
+
+class RMSprop : public Optimizer {
+ public:
+  explicit RMSprop(const std::vector<Parameter*>& parameters, const RMSpropOptions& options = {});
+  explicit RMSprop(nn::ModuleBase& module, const RMSpropOptions& options = {})
+      : RMSprop(module.parameters(), options) {}
+
+ private:
+  struct Moments {
+    Buffer mean, mean_square, velocity;
+  };
+
+  Tensor step(const Update& update) override;
+
+  RMSpropOptions options_;
+  std::unordered_map<std::uint64_t, Moments> moments_;
+};
+
+struct MuonOptions {
+  double lr = 1e-3;
+  double momentum = 0.95;
+  bool nesterov = true;
+  // Of the Newton-Schulz iteration.
+  int ns_steps = 5;
+  // Scales each update to the size of AdamW's, so that a rate tuned for AdamW serves.
+  bool match_rms_adamw = false;
+  double weight_decay = 0.1;
+  // As in AdamWOptions.
+  double clip = 0;
+};
+
+// Orthogonalizes the momentum of each matrix. It takes matrices alone, and is meant for those of
+// hidden layers: give the other parameters to AdamW.
+class Muon : public Optimizer {
+ public:
+  explicit Muon(const std::vector<Parameter*>& parameters, const MuonOptions& options = {});
+
+ private:
+  Tensor step(const Update& update) override;
+
+  MuonOptions options_;
+  std::unordered_map<std::uint64_t, Buffer> means_;
 };
 
 }  // namespace gradatim

@@ -1,34 +1,21 @@
+#include <gradatim/arrays.h>
 #include <gradatim/nn.h>
 #include <gradatim/ops.h>
 
-#include <cmath>
-
 #include "nn/adapted.h"
+#include "nn/initializers.h"
 #include "nn/require.h"
 #include "nn/widen.h"
 
 namespace gradatim::nn {
 namespace {
 
-Tensor uniform_within(double bound, const Shape& shape) {
-  return rand(shape) * (2 * bound) - bound;
-}
-
-double bound_for(std::int64_t fan_in) {
-  return fan_in > 0 ? 1 / std::sqrt(static_cast<double>(fan_in)) : 0;
-}
-
-void initialize(ConvBase& layer, std::int64_t in, std::int64_t out, const Shape& window,
-                const ConvLayerOptions& settings) {
-  const std::int64_t groups = settings.groups;
-  require(groups > 0 && in % groups == 0 && out % groups == 0, layer.class_name(), ": ", groups,
-          " groups must divide both ", in, " input and ", out, " output channels");
-  Shape shape = {out, in / groups};
-  shape.insert(shape.end(), window.begin(), window.end());
-  const double bound = bound_for(out > 0 ? zeros(shape).numel() / out : 0);
-  layer.weight = Parameter(uniform_within(bound, shape));
-  if (settings.bias) layer.bias = Parameter(uniform_within(bound, {out}));
-  layer.options = {settings.stride, settings.padding, settings.dilation, groups};
+std::int64_t checked_channels(const char* layer, const Tensor& x, const Parameter& weight) {
+  const std::int64_t channels = weight.size(0);
+  require(x.rank() >= 2 && x.size(1) == channels && is_floating(x.dtype()), layer,
+          ": the input is ", to_string(x.dtype()), x.shape(),
+          ", but must be floating-point and shaped [batch, ", channels, ", ...]");
+  return channels;
 }
 
 }  // namespace
@@ -75,6 +62,22 @@ LayerNorm::LayerNorm(std::int64_t width, double eps)
 
 Tensor LayerNorm::forward(const Tensor& x) const { return layer_norm(x, weight, bias, eps); }
 
+GroupNorm::GroupNorm(std::int64_t groups, std::int64_t channels, double eps)
+    : weight(ones({channels})), bias(zeros({channels})), groups(groups), eps(eps) {
+  require(groups > 0 && channels % groups == 0, "GroupNorm: ", groups, " groups must divide the ",
+          channels, " channels");
+}
+
+Tensor GroupNorm::forward(const Tensor& x) const {
+  const std::int64_t channels = checked_channels("GroupNorm", x, weight);
+  const Tensor grouped = reshape(widen(x), {x.size(0), groups, flatten(x, 1).size(1) / groups});
+  Shape along_channels(x.rank() - 1, 1);
+  along_channels[0] = channels;
+  const Tensor normal = reshape(layer_norm(grouped, {}, {}, eps), x.shape());
+  return astype(normal * reshape(weight, along_channels) + reshape(bias, along_channels),
+                x.dtype());
+}
+
 BatchNorm::BatchNorm(std::int64_t channels, const BatchNormOptions& options)
     : weight(ones({channels})),
       bias(zeros({channels})),
@@ -88,10 +91,7 @@ BatchNorm::BatchNorm(std::int64_t channels, const BatchNormOptions& options)
 }
 
 Tensor BatchNorm::forward(const Tensor& x) {
-  const std::int64_t channels = weight.shape()[0];
-  require(x.rank() >= 2 && x.size(1) == channels && is_floating(x.dtype()),
-          "BatchNorm: the input is ", to_string(x.dtype()), x.shape(),
-          ", but must be floating-point and shaped [batch, ", channels, ", ...]");
+  const std::int64_t channels = checked_channels("BatchNorm", x, weight);
   // The input keeps its shape, so that the norm fuses with the ops around it.
   std::vector<int> axes = {0};
   Shape along_channels = {channels};
@@ -125,16 +125,6 @@ Tensor BatchNorm::forward(const Tensor& x) {
   if (training()) num_batches_tracked = num_batches_tracked + 1;
   const Tensor scale = per_channel(weight * rsqrt(spread + eps));
   return astype((wide - per_channel(center)) * scale + per_channel(bias), x.dtype());
-}
-
-Conv1d::Conv1d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t window,
-               const ConvLayerOptions& settings) {
-  initialize(*this, in_channels, out_channels, {window}, settings);
-}
-
-Conv2d::Conv2d(std::int64_t in_channels, std::int64_t out_channels, const Extents& window,
-               const ConvLayerOptions& settings) {
-  initialize(*this, in_channels, out_channels, {window.list.front(), window.list.back()}, settings);
 }
 
 Dropout::Dropout(double p) : p(p) {

@@ -83,6 +83,13 @@ std::vector<Parameter*> ModuleBase::parameters() {
   return distinct;
 }
 
+void ModuleBase::to(DType dtype) {
+  std::vector<State*> states;
+  for (const auto& [path, parameter] : named_parameters()) states.push_back(parameter);
+  for (const auto& [path, buffer] : named_buffers()) states.push_back(buffer);
+  detail::convert_floating(states, dtype);
+}
+
 void ModuleBase::train(bool training) {
   for (const auto& [path, module] : named_modules()) module->set_training(training);
 }

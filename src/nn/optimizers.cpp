@@ -1,13 +1,12 @@
-#include <gradatim/compiler.h>
-#include <gradatim/module_support.h>
+// The update rules.
+#include <gradatim/distances.h>
 #include <gradatim/ops.h>
 #include <gradatim/optimizers.h>
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
-#include "nn/require.h"
+#include "nn/optimizer_options.h"
 #include "nn/widen.h"
 
 namespace gradatim {
@@ -22,26 +21,6 @@ Buffer state_for(const Parameter& parameter, const char* name, const Tensor& ini
 // Zeros are lazy, so the state of a parameter that is never updated takes no memory.
 Buffer zero_state(const Parameter& parameter, const char* name) {
   return state_for(parameter, name, zeros(parameter.shape(), working_type(parameter.dtype())));
-}
-
-Gradients computed(Gradients gradients) {
-  std::vector<Tensor> values;
-  for (const Gradient& gradient : gradients) values.push_back(gradient.value);
-  values = evaluate(values);
-  for (std::size_t i = 0; i < values.size(); ++i) gradients[i].value = values[i];
-  return gradients;
-}
-
-Tensor global_norm(const Gradients& gradients) {
-  // One sum rather than a chain of additions, whose kernel would change with the model's depth.
-  std::vector<Tensor> squares;
-  squares.reserve(gradients.size());
-  for (const Gradient& gradient : gradients) squares.push_back(sum(square(widen(gradient.value))));
-  return sqrt(sum(stack(squares, 0)));
-}
-
-double decay_rate(const auto& options, const Tensor& value) {
-  return options.decay_vectors || value.rank() > 1 ? options.weight_decay : 0;
 }
 
 // A moment that gets no gradient decays to a subnormal, where rounding holds it for ever, and many
@@ -88,68 +67,38 @@ AdamWState adamw(const AdamWState& old, const Tensor& gradient, const Tensor& lr
           mean_square};
 }
 
-void require_not_negative(const char* name, double value) {
-  require(std::isfinite(value) && value >= 0, "the optimizer's ", name, " is ", value,
-          ", but must be finite and not negative");
+// An L2 penalty's part of the gradient.
+Tensor with_penalty(const Tensor& gradient, const Tensor& value, double decay) {
+  return decay > 0 ? gradient + decay * value : gradient;
 }
 
-void require_fraction(const char* name, double value) {
-  require(value >= 0 && value < 1, "the optimizer's ", name, " is ", value,
-          ", but must be at least 0 and below 1");
+Tensor with_momentum(Buffer& velocity, double momentum, const Tensor& direction) {
+  if (momentum == 0) return direction;
+  Tensor next = flushed(momentum * velocity + direction);
+  velocity = next;
+  return next;
+}
+
+// Brings the singular values of a matrix near 1, by a quintic Newton-Schulz iteration.
+Tensor orthogonalized(const Tensor& matrix, int steps) {
+  if (matrix.size(0) > matrix.size(1)) return transpose(orthogonalized(transpose(matrix), steps));
+  Tensor x = matrix / maximum(norm(matrix), 1e-7);
+  for (int i = 0; i < steps; ++i) {
+    const Tensor gram = matmul(x, transpose(x));
+    x = 3.4445 * x + matmul(-4.775 * gram + 2.0315 * matmul(gram, gram), x);
+  }
+  return x;
 }
 
 }  // namespace
 
-Optimizer::Optimizer(const std::vector<Parameter*>& parameters, double lr, double clip)
-    : clip_(clip) {
-  for (const Parameter* parameter : parameters) parameter_ids_.insert(parameter->id());
-  detail::name_state(rate_, "optimizer.lr");
-  set_lr(lr);
-  require_not_negative("clip", clip);
-}
-
-double Optimizer::lr() const { return detail::peek<double>(rate_); }
-
-void Optimizer::set_lr(double lr) {
-  require_not_negative("lr", lr);
-  rate_ = scalar(lr);
-}
-
-Tensor Optimizer::update(const Gradients& gradients, Site site) {
-  for (const auto& [parameter, gradient] : gradients) {
-    require(parameter_ids_.contains(parameter->id()),
-            "the optimizer got a gradient for a parameter that it was not made with; pass the same "
-            "module or parameters to grad and to the optimizer");
-    require(gradient.shape() == parameter->shape(), "the optimizer got a gradient of shape ",
-            gradient.shape(), " for a parameter of shape ", parameter->shape());
-  }
-
-  const Scope scope("optimizer", Phase::update, site);
-  require(
-      !gradients.empty(),
-      "the optimizer got no gradients: each parameter is frozen, or the loss does not depend on "
-      "it. Check the loss, or skip the update when the gradients are empty");
-  const NoGrad no_grad;
-  const Tensor lr = rate_;
-  // Outside a step they are computed now, together, while any borrowed memory is as it was.
-  const Gradients ready = compiler::is_compiling() ? gradients : computed(gradients);
-  Tensor norm = global_norm(ready);
-  const Tensor shrink = clip_ > 0 ? minimum(clip_ / (norm + 1e-6), 1) : Tensor();
-  for (const auto& [parameter, raw] : ready) {
-    const Tensor value = widen(*parameter);
-    Tensor gradient = in_dtype(raw, value.dtype());
-    if (clip_ > 0) gradient = gradient * in_dtype(shrink, value.dtype());
-    *parameter = in_dtype(step(*parameter, value, gradient, lr), parameter->dtype());
-  }
-  return norm;
-}
-
 AdamW::AdamW(const std::vector<Parameter*>& parameters, const AdamWOptions& options)
-    : Optimizer(parameters, options.lr, options.clip), options_(options) {
+    : Optimizer(parameters,
+                {options.lr, options.weight_decay, options.decay_vectors, options.clip}),
+      options_(options) {
   require_fraction("beta1", options.beta1);
   require_fraction("beta2", options.beta2);
   require_not_negative("eps", options.eps);
-  require_not_negative("weight_decay", options.weight_decay);
   for (const Parameter* p : parameters) {
     moments_.emplace(p->id(), Moments{state_for(*p, "optimizer.steps", zeros({}, DType::f64)),
                                       zero_state(*p, "optimizer.mean"),
@@ -157,13 +106,12 @@ AdamW::AdamW(const std::vector<Parameter*>& parameters, const AdamWOptions& opti
   }
 }
 
-Tensor AdamW::step(const Parameter& parameter, const Tensor& value, const Tensor& gradient,
-                   const Tensor& lr) {
-  auto& [steps, mean, mean_square] = moments_.at(parameter.id());
+Tensor AdamW::step(const Update& update) {
+  auto& [steps, mean, mean_square] = moments_.at(update.id);
   // Recording these ops for each parameter would take longer than recording the model.
-  const AdamWState next =
-      assume_pure(adamw)(AdamWState{value, steps, mean, mean_square}, gradient, lr, options_.beta1,
-                         options_.beta2, options_.eps, decay_rate(options_, value));
+  const AdamWState next = assume_pure(adamw)(AdamWState{update.value, steps, mean, mean_square},
+                                             update.gradient, update.lr, options_.beta1,
+                                             options_.beta2, options_.eps, update.weight_decay);
   steps = next.steps;
   mean = next.mean;
   mean_square = next.mean_square;
@@ -171,23 +119,78 @@ Tensor AdamW::step(const Parameter& parameter, const Tensor& value, const Tensor
 }
 
 SGD::SGD(const std::vector<Parameter*>& parameters, const SGDOptions& options)
-    : Optimizer(parameters, options.lr, options.clip), options_(options) {
+    : Optimizer(parameters,
+                {options.lr, options.weight_decay, options.decay_vectors, options.clip}),
+      options_(options) {
   require_not_negative("momentum", options.momentum);
-  require_not_negative("weight_decay", options.weight_decay);
   for (const Parameter* p : parameters)
     velocities_.emplace(p->id(), zero_state(*p, "optimizer.velocity"));
 }
 
-Tensor SGD::step(const Parameter& parameter, const Tensor& value, const Tensor& gradient,
-                 const Tensor& lr) {
-  Buffer& velocity = velocities_.at(parameter.id());
-  const double decay = decay_rate(options_, value);
-  Tensor direction = decay > 0 ? gradient + decay * value : gradient;
-  if (options_.momentum > 0) {
-    direction = flushed(options_.momentum * velocity + direction);
-    velocity = direction;
-  }
+Tensor SGD::step(const Update& update) {
+  const auto& [id, value, gradient, lr, decay] = update;
+  const Tensor direction =
+      with_momentum(velocities_.at(id), options_.momentum, with_penalty(gradient, value, decay));
   return value - astype(lr, value.dtype()) * direction;
+}
+
+RMSprop::RMSprop(const std::vector<Parameter*>& parameters, const RMSpropOptions& options)
+    : Optimizer(parameters,
+                {options.lr, options.weight_decay, options.decay_vectors, options.clip}),
+      options_(options) {
+  require_fraction("alpha", options.alpha);
+  require_not_negative("eps", options.eps);
+  require_not_negative("momentum", options.momentum);
+  for (const Parameter* p : parameters) {
+    moments_.emplace(
+        p->id(), Moments{zero_state(*p, "optimizer.mean"), zero_state(*p, "optimizer.mean_square"),
+                         zero_state(*p, "optimizer.velocity")});
+  }
+}
+
+Tensor RMSprop::step(const Update& update) {
+  auto& [mean, mean_square, velocity] = moments_.at(update.id);
+  const Tensor gradient = with_penalty(update.gradient, update.value, update.weight_decay);
+  const double alpha = options_.alpha;
+  mean_square = zero_below(alpha * mean_square + (1 - alpha) * square(gradient),
+                           std::min(least_normal(gradient.dtype()), options_.eps * options_.eps));
+  Tensor variance = mean_square;
+  if (options_.centered) {
+    mean = flushed(mean + (1 - alpha) * (gradient - mean));
+    // Rounding could make it negative.
+    variance = relu(variance - square(mean));
+  }
+  const Tensor direction =
+      with_momentum(velocity, options_.momentum, gradient / (sqrt(variance) + options_.eps));
+  return update.value - astype(update.lr, gradient.dtype()) * direction;
+}
+
+Muon::Muon(const std::vector<Parameter*>& parameters, const MuonOptions& options)
+    : Optimizer(parameters, {options.lr, options.weight_decay, true, options.clip}),
+      options_(options) {
+  require_fraction("momentum", options.momentum);
+  require(options.ns_steps >= 0 && options.ns_steps < 100, "Muon's ns_steps is ", options.ns_steps,
+          ", but must be from 0 to 99");
+  for (const Parameter* p : parameters) {
+    require(p->shape().size() == 2, "Muon takes only matrices, but a parameter is ", p->shape(),
+            "; give the others to AdamW");
+    means_.emplace(p->id(), zero_state(*p, "optimizer.momentum"));
+  }
+}
+
+Tensor Muon::step(const Update& update) {
+  const auto& [id, value, gradient, lr, decay] = update;
+  Buffer& mean = means_.at(id);
+  const double momentum = options_.momentum;
+  mean = flushed(mean + (1 - momentum) * (gradient - mean));
+  const Tensor direction =
+      options_.nesterov ? gradient + momentum * (mean - gradient) : mean.value();
+  const auto rows = static_cast<double>(value.size(0));
+  const auto columns = static_cast<double>(value.size(1));
+  const double scale = options_.match_rms_adamw ? 0.2 * std::sqrt(std::max(rows, columns))
+                                                : std::sqrt(std::max(1.0, rows / columns));
+  return value * astype(1 - lr * decay, value.dtype()) -
+         astype(lr * scale, value.dtype()) * orthogonalized(direction, options_.ns_steps);
 }
 
 }  // namespace gradatim

@@ -2,6 +2,7 @@
 #include <gradatim/state.h>
 
 #include <cstring>
+#include <map>
 
 #include "tensor/omissions.h"
 #include "tensor/primitives.h"
@@ -35,6 +36,12 @@ Slot& checked(const std::shared_ptr<Slot>& slot) {
 std::string name_of(const Slot& slot) {
   const std::string name = slot.name.load();
   return name.empty() ? "a state" : "the state '" + name + "'";
+}
+
+void check_not_retired(const Slot& slot) {
+  if (!slot.is_retired) return;
+  reject("{} was replaced when its module changed dtype; call to() before tying or averaging it",
+         name_of(slot));
 }
 
 void forbid_in_body(std::string_view verb, const Slot& slot) {
@@ -92,6 +99,7 @@ State& State::operator=(const Input& value) {
   const Call call("assignment", value.site);
   Slot& slot = checked(slot_);
   forbid_in_body("writes", slot);
+  check_not_retired(slot);
   check_listed(*this);
   if (type_of(value) != type_of(slot.current)) {
     reject("cannot store {} in {}, which is {}; reshape or convert the value first",
@@ -114,6 +122,7 @@ State& State::operator=(const State& other) {
 
 Tensor State::value() const {
   if (!slot_) return {};
+  check_not_retired(*slot_);
   check_listed(*this);
   Trace* trace = Trace::current();
   return trace != nullptr ? trace->read(slot_, slot_->current) : slot_->current;
@@ -143,6 +152,25 @@ bool Parameter::frozen() const {
   const Slot& slot = checked(Access::slot(*this));
   if (Trace* trace = Trace::current()) trace->modes.add(Access::slot(*this));
   return slot.frozen;
+}
+
+void detail::convert_floating(const std::vector<State*>& states, DType dtype) {
+  if (!is_floating(dtype))
+    reject("a module's dtype must be floating-point, not {}", to_string(dtype));
+  if (Trace::current() != nullptr)
+    reject("a step may not change a module's dtype; do that outside");
+  std::map<std::shared_ptr<Slot>, State> successors;
+  for (State* state : states) {
+    const std::shared_ptr<Slot> old = Access::slot(*state);
+    if (!is_floating(state->dtype()) || state->dtype() == dtype) continue;
+    const State& successor = successors.try_emplace(old, converted(*state, dtype)).first->second;
+    Slot& slot = *Access::slot(successor);
+    slot.is_parameter = old->is_parameter;
+    slot.frozen = old->frozen;
+    *state = State();
+    state->tie(successor);
+  }
+  for (const auto& [old, successor] : successors) old->is_retired = true;
 }
 
 void detail::record_steps_anew() { advance_epoch(); }

@@ -18,6 +18,8 @@ struct Slot {
   bool is_parameter = false;
   bool is_random_counter = false;
   bool frozen = false;
+  // Whether its module has replaced it with one of another dtype.
+  bool is_retired = false;
   // The slot that this one is kept for, or 0.
   Id owner = 0;
   // Whether a replay reads or writes it.
