@@ -7,7 +7,7 @@ set(GRADATIM_RUNTIME_DIR ${CMAKE_INSTALL_LIBDIR}/gradatim)
 
 install(DIRECTORY include/gradatim TYPE INCLUDE)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/gradatim)
-install(TARGETS gradatim EXPORT GradatimTargets RUNTIME_DEPENDENCY_SET runtime)
+install(TARGETS gradatim gradatim_hub EXPORT GradatimTargets RUNTIME_DEPENDENCY_SET runtime)
 install(TARGETS gradatim-cli RUNTIME_DEPENDENCY_SET runtime)
 # Arrow and all that it needs are a component, so that a small tree can do without them.
 install(TARGETS gradatim_arrow RUNTIME_DEPENDENCY_SET arrow
@@ -42,7 +42,7 @@ install(RUNTIME_DEPENDENCY_SET runtime
   POST_EXCLUDE_REGEXES "^(/usr)?/lib(64)?/")
 install(RUNTIME_DEPENDENCY_SET arrow
   DESTINATION ${GRADATIM_RUNTIME_DIR} COMPONENT arrow
-  PRE_EXCLUDE_REGEXES "^libgradatim[.]"
+  PRE_EXCLUDE_REGEXES "^libgradatim[._]"
   POST_EXCLUDE_REGEXES "^(/usr)?/lib(64)?/")
 
 # Makes an installed target look for libraries in these folders of the tree, and nowhere else.
@@ -69,6 +69,8 @@ endfunction()
 
 if(LINUX)
   gradatim_search_relative(gradatim ${CMAKE_INSTALL_LIBDIR} ${GRADATIM_RUNTIME_DIR})
+  gradatim_search_relative(gradatim_hub ${CMAKE_INSTALL_LIBDIR}
+    ${CMAKE_INSTALL_LIBDIR} ${GRADATIM_RUNTIME_DIR})
   gradatim_search_relative(gradatim-cli ${CMAKE_INSTALL_BINDIR}
     ${CMAKE_INSTALL_LIBDIR} ${GRADATIM_RUNTIME_DIR})
   gradatim_search_relative(gradatim_arrow ${CMAKE_INSTALL_LIBDIR}

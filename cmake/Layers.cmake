@@ -1,16 +1,35 @@
-# gradatim_layer(NAME [APART folder...] [EXCEPT folder...] [LINKS library...]) builds src/NAME into
-# the compiler library. The files under an APART folder are never part of a unity build, and those
-# under an EXCEPT folder are left out.
+# gradatim_public_library(TARGET NAME) adds a shared library that users link as Gradatim::NAME.
+function(gradatim_public_library target name)
+  add_library(${target} SHARED)
+  add_library(Gradatim::${name} ALIAS ${target})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  if(LINUX)
+    # Hiding LLVM lets the library live in a process that holds another copy of it.
+    target_link_options(${target} PRIVATE
+      LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/exports.map)
+  endif()
+endfunction()
+
+# gradatim_layer(NAME [INTO library] [APART folder...] [EXCEPT path...] [LINKS library...]) builds
+# src/NAME into a library, by default the compiler's. The files under an APART folder are never part
+# of a unity build, and EXCEPT leaves out a file or a folder.
 function(gradatim_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "APART;EXCEPT;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" INTO "APART;EXCEPT;LINKS")
+  if(NOT arg_INTO)
+    set(arg_INTO gradatim)
+  endif()
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
-  foreach(folder IN LISTS arg_EXCEPT)
-    list(FILTER sources EXCLUDE REGEX "/src/${name}/${folder}/")
+  foreach(path IN LISTS arg_EXCEPT)
+    list(FILTER sources EXCLUDE REGEX "/src/${name}/${path}(/|$)")
   endforeach()
-  string(REPLACE / _ target gradatim_${name})
+  set(target ${name}_layer)
   add_library(${target} OBJECT ${sources})
   target_link_libraries(${target} PRIVATE gradatim_internal ${arg_LINKS})
-  target_link_libraries(gradatim PRIVATE ${target})
+  target_link_libraries(${arg_INTO} PRIVATE ${target})
   gradatim_library_paths(${target})
   gradatim_unity(${target} ${arg_APART})
 endfunction()

@@ -3,17 +3,7 @@ add_library(gradatim_internal INTERFACE)
 target_include_directories(gradatim_internal INTERFACE . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(gradatim_internal INTERFACE fmt::fmt)
 
-add_library(gradatim SHARED)
-add_library(Gradatim::gradatim ALIAS gradatim)
-target_compile_features(gradatim PUBLIC cxx_std_20)
-target_include_directories(gradatim PUBLIC
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-if(LINUX)
-  # Hiding LLVM lets the library live in a process that holds another copy of it.
-  target_link_options(gradatim PRIVATE
-    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-endif()
+gradatim_public_library(gradatim gradatim)
 
 # Each layer includes only those before it.
 gradatim_layer(base LINKS PkgConfig::xxhash OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
@@ -33,10 +23,11 @@ gradatim_layer(compile LINKS nlohmann_json::nlohmann_json)
 gradatim_layer(formulas)
 gradatim_layer(c_api LINKS dlpack::dlpack)
 gradatim_layer(nn)
-gradatim_hash_sources(gradatim_codegen codegen/source_hash.h gradatim::codegen::source_hash
+gradatim_layer(weights)
+gradatim_hash_sources(codegen_layer codegen/source_hash.h gradatim::codegen::source_hash
   base ir lowering codegen backends)
 # Some passes record with `tensor`.
-gradatim_hash_sources(gradatim_compile compile/plan/planner_hash.h gradatim::detail::planner_hash
+gradatim_hash_sources(compile_layer compile/plan/planner_hash.h gradatim::detail::planner_hash
   ../include base ir tensor autodiff passes lowering codegen backends compile/plan)
 set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS
   GRADATIM_VERSION="${PROJECT_VERSION}")
@@ -44,10 +35,18 @@ set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS
 # The compiler library opens this one when it needs it.
 add_subdirectory(backends/cuda/cudnn)
 
-# These use the compiler library and are no part of it.
+# Gradatim::hub is a library of its own, so that only its users load curl, OpenSSL and ICU.
+gradatim_public_library(gradatim_hub hub)
+target_link_libraries(gradatim_hub PUBLIC gradatim)
 add_subdirectory(hub)
 add_subdirectory(data)
-add_subdirectory(generate)
+gradatim_layer(generate INTO gradatim_hub LINKS nlohmann_json::nlohmann_json)
+
+# Its private headers too, for the program and the tests.
+add_library(gradatim_hub_internal INTERFACE)
+target_link_libraries(gradatim_hub_internal INTERFACE
+  gradatim_hub gradatim_internal nlohmann_json::nlohmann_json)
+
 add_subdirectory(trainer)
 add_subdirectory(cli)
 if(GRADATIM_BUILD_PYTHON)

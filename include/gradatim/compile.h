@@ -69,7 +69,7 @@ struct CompileOptions {
   Defaulted<DType, DType::f32> precision = {};
   // State moves there on first use, and stays. Results stay there until they are read. The budget
   // and the report then describe that device's memory.
-  Device device;
+  Device device = {};
 };
 
 // No plan fits the memory budget. It is thrown before the step has allocated or changed anything.

@@ -1,7 +1,8 @@
-// The whole C++ library.
+// The whole C++ library, but for hub.h, which needs Gradatim::hub.
 #pragma once
 
 #include <gradatim/accuracy.h>
+#include <gradatim/arrays.h>
 #include <gradatim/autodiff.h>
 #include <gradatim/base.h>
 #include <gradatim/checkpoint.h>
@@ -15,17 +16,22 @@
 #include <gradatim/grouped_matmul.h>
 #include <gradatim/linalg.h>
 #include <gradatim/lora.h>
+#include <gradatim/losses.h>
 #include <gradatim/models.h>
 #include <gradatim/module.h>
+#include <gradatim/multihead_attention.h>
 #include <gradatim/nn.h>
 #include <gradatim/ops.h>
 #include <gradatim/optimizers.h>
 #include <gradatim/profile.h>
 #include <gradatim/pure.h>
 #include <gradatim/ranks.h>
+#include <gradatim/recurrent.h>
 #include <gradatim/sampling.h>
 #include <gradatim/scan.h>
+#include <gradatim/schedules.h>
 #include <gradatim/scope.h>
+#include <gradatim/sequential.h>
 #include <gradatim/sharding.h>
 #include <gradatim/sorting.h>
 #include <gradatim/spatial.h>
@@ -33,3 +39,4 @@
 #include <gradatim/state.h>
 #include <gradatim/tensor.h>
 #include <gradatim/trigonometry.h>
+#include <gradatim/weights.h>

@@ -1,4 +1,5 @@
-// What the compiler keeps on disk between runs. docs/internals/kernel-cache.md describes the format.
+// What the compiler keeps on disk between runs. docs/internals/kernel-cache.md describes the
+// format.
 #pragma once
 
 #include <cstdint>

@@ -29,6 +29,12 @@ std::string read_file(const std::filesystem::path& path) {
   return contents;
 }
 
+void refuse_to_replace(const std::filesystem::path& path) {
+  std::error_code no_such_file;
+  if (exists(symlink_status(path, no_such_file)))
+    fail("{} already exists; move it away, or write to another folder", path.string());
+}
+
 void replace_file(const std::filesystem::path& path,
                   const std::function<void(const std::filesystem::path& temporary)>& write) {
   static std::atomic<int> count = 0;
@@ -45,13 +51,16 @@ void replace_file(const std::filesystem::path& path,
   }
 }
 
-void write_file(const std::filesystem::path& path,
-                const std::function<void(std::ostream&)>& write) {
+void write_file(const std::filesystem::path& path, const std::function<void(std::ostream&)>& write,
+                Durable durable) {
   replace_file(path, [&](const std::filesystem::path& temporary) {
     std::ofstream out(temporary, std::ios::binary);
     if (out) write(out);
     if (out) out.close();
     if (!out) fail("cannot write {}: {}", path.string(), last_error());
+    if (durable == Durable::no) return;
+    if (const std::error_code error = os::sync_file(temporary))
+      fail("cannot write {}: {}", path.string(), error.message());
   });
 }
 

@@ -6,4 +6,4 @@ add_executable(gradatim-cli ${sources})
 gradatim_unity(gradatim-cli)
 set_target_properties(gradatim-cli PROPERTIES OUTPUT_NAME gradatim)
 target_link_libraries(gradatim-cli PRIVATE
-  gradatim_trainer gradatim_generate CLI11::CLI11 yaml-cpp::yaml-cpp)
+  gradatim_trainer CLI11::CLI11 yaml-cpp::yaml-cpp)

@@ -2,13 +2,14 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <gradatim/tokenizer.h>
 
 #include <iostream>
 #include <iterator>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "hub/text_file.h"
-#include "hub/tokenizer.h"
 #include "trainer/checkpoint/consolidate.h"
 #include "trainer/checkpoint/run_folder.h"
 #include "trainer/loop/run_data.h"
@@ -46,7 +47,7 @@ trainer::Settings with_data_defaults(trainer::Settings settings, const hub::Mode
 void export_step(const trainer::Settings& settings) {
   require_model(settings);
   const std::filesystem::path path = settings.output / "step.gstep";
-  trainer::refuse_to_replace(path);
+  refuse_to_replace(path);
   const trainer::OutputFolder folder(settings.output);
   const hub::ModelSource source(settings.model.name.string());
   trainer::Learner learner(with_data_defaults(settings, source), source,

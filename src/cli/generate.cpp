@@ -1,6 +1,7 @@
 #include "cli/generate.h"
 
 #include <fmt/format.h>
+#include <gradatim/hub.h>
 
 #include <iostream>
 
@@ -21,23 +22,15 @@ using gradatim::generate::Prompt;
 using gradatim::generate::Prompter;
 using gradatim::generate::Question;
 
-Generator::Options generator_options(const trainer::Settings& settings,
-                                     const hub::GenerationConfig& config,
-                                     std::optional<hub::TokenId> eos) {
-  const trainer::Settings::Generate& keys = settings.generate;
-  const gradatim::generate::Overrides overrides{.tokens = keys.tokens,
-                                                .temperature = keys.temperature,
-                                                .top_p = keys.top_p,
-                                                .top_k = keys.top_k,
-                                                .repetition_penalty = keys.repetition_penalty,
-                                                .end_strings = keys.stop.items};
-  Generator::Options options{.decoding = gradatim::generate::read_decoding(config, overrides),
-                             .seed = settings.train.seed,
-                             .device = settings.device.native,
-                             .quantize = settings.model.quantize == trainer::Quantization::nf4};
-  // Training ends a text with this, whatever the file says.
-  if (eos) options.decoding.end_tokens.push_back(*eos);
-  return options;
+hub::GenerateOptions options_of(const trainer::Settings::Generate& keys) {
+  return {.max_new_tokens = keys.tokens,
+          .temperature = keys.temperature,
+          .top_p = keys.top_p,
+          .top_k = keys.top_k,
+          .repetition_penalty = keys.repetition_penalty,
+          .stop = keys.stop.items,
+          .chat = keys.chat,
+          .system = keys.system};
 }
 
 void print_now(std::string_view text) {
@@ -54,14 +47,14 @@ class Conversation {
   void answer(const std::string& text) {
     const bool is_chat = prompter_.is_chat();
     if (is_chat) messages_.push_back({"user", text});
-    const Generator::Continuation reply =
+    const hub::Generation reply =
         generator_.run(is_chat ? fitting_chat() : prompter_(data::Text{text}), print_now);
     print_now("\n");
     if (is_chat) messages_.push_back({"assistant", reply.text});
 
-    if (reply.end == Generator::End::token_limit) {
+    if (reply.end == hub::Generation::End::token_limit) {
       std::cerr << fmt::format("Stopped at tokens={}\n", reply.tokens);
-    } else if (reply.end == Generator::End::out_of_positions) {
+    } else if (reply.end == hub::Generation::End::out_of_positions) {
       std::cerr << fmt::format("Stopped at the last of the model's {} positions\n",
                                generator_.max_positions());
     }
@@ -106,12 +99,12 @@ void answer_each(const std::vector<Question>& questions, const std::string& file
   }
   for (std::size_t i = 0; i < questions.size(); ++i) {
     const auto& [asked, expected, line] = questions[i];
-    const Generator::Continuation reply = generator.run_alone(prompts[i]);
+    const hub::Generation reply = generator.run_alone(prompts[i]);
     hub::OrderedJson answer = {
         {"line", line}, {"prompt", as_json(asked)}, {"completion", reply.text}};
     if (expected) answer["expected"] = *expected;
     answer["tokens"] = reply.tokens;
-    answer["finish_reason"] = reply.end == Generator::End::end_marker ? "stop" : "length";
+    answer["finish_reason"] = reply.end == hub::Generation::End::end_marker ? "stop" : "length";
     print_now(answer.dump() + "\n");
   }
 }
@@ -142,8 +135,6 @@ void generate(const trainer::Settings& settings) {
   require_model(settings);
   const std::optional<std::string>& prompt = settings.generate.prompt;
   if (prompt) hub::check_utf8(*prompt, "the prompt");
-  if (settings.generate.system) hub::check_utf8(*settings.generate.system, "system");
-  for (const std::string& stop : settings.generate.stop.items) hub::check_utf8(stop, "stop");
   if (settings.device.is_xla) fail("generate does not run on XLA; set device to cpu or cuda");
   const std::vector<Question> questions = questions_of(settings);
   hint_at_unused_gpu(settings);
@@ -152,11 +143,19 @@ void generate(const trainer::Settings& settings) {
   const hub::ModelSource source(settings.model.name.string());
   const hub::GenerationConfig config(source);
   const hub::Tokenizer tokenizer(source.for_text());
-  const Prompter prompter({settings.generate.chat, settings.generate.system}, source.for_text(),
-                          config, tokenizer);
+  const hub::GenerateOptions options = options_of(settings.generate);
+  const Prompter prompter(options, source.for_text(), config, tokenizer);
   const auto eos = hub::find_named_token("eos_token", source.for_text(), tokenizer);
-  Generator generator(generator_options(settings, config, eos), source, tokenizer);
-  if (generator.has_random_weights())
+  const auto decoding = gradatim::generate::read_decoding(config, options, eos);
+  // Random weights then equal those that training with this seed starts from.
+  manual_seed(settings.train.seed);
+  hub::PretrainedModel pretrained(
+      source, {.frozen = true,
+               .quantize = settings.model.quantize == trainer::Quantization::nf4,
+               .allow_random_weights = true});
+  Generator generator({decoding, settings.train.seed, settings.device.native}, pretrained,
+                      tokenizer);
+  if (pretrained.has_random_weights())
     std::cerr << "Using random weights, since the folder has none\n";
 
   if (!questions.empty())

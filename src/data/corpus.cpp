@@ -98,7 +98,7 @@ void Corpus::replay_text(Part part, const Visitor& visit) {
     piece.append(part == Part::train ? tokens.first(cut) : tokens.subspan(cut), Role::target);
     if (piece.size() == 0) return;
     if (part == Part::held_out)
-      origin.line += std::ranges::count(encoder_.tokenizer().decode(tokens.first(cut)), '\n');
+      origin.line += std::ranges::count(encoder_.tokenizer().bytes_of(tokens.first(cut)), '\n');
     visit(std::move(piece), origin);
   });
 }

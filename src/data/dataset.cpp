@@ -43,7 +43,7 @@ Dataset::Dataset(Corpus& corpus, const Batching& batching, Part part) : batching
   }
   store_.flush();
   prompting_ = corpus.encoder().prompting();
-  highest_.text = corpus.encoder().tokenizer().decode({&highest_.id, 1});
+  highest_.text = corpus.encoder().tokenizer().bytes_of({&highest_.id, 1});
 }
 
 void Dataset::read_texts(Corpus& corpus, Part part) {
@@ -53,7 +53,8 @@ void Dataset::read_texts(Corpus& corpus, Part part) {
     const std::span tokens(piece.tokens);
     const auto top = std::ranges::max_element(tokens);
     if (top != tokens.end() && *top > highest_.id) {
-      const std::int64_t below = std::ranges::count(tokenizer.decode({tokens.begin(), top}), '\n');
+      const std::int64_t below =
+          std::ranges::count(tokenizer.bytes_of({tokens.begin(), top}), '\n');
       highest_ = {.id = *top,
                   .file = corpus.files()[origin.file].path.string(),
                   .line = origin.line + below};

@@ -16,7 +16,7 @@ using hub::SpecialTokens;
 using hub::TokenId;
 
 bool is_special(TokenId id, const hub::Tokenizer& tokenizer) {
-  return tokenizer.decode({&id, 1}, SpecialTokens::omit).empty();
+  return tokenizer.bytes_of({&id, 1}, SpecialTokens::omit).empty();
 }
 
 // What a prompt needs to be written as this chat's was. Tools are the caller's to offer.
@@ -162,7 +162,7 @@ bool Encoder::note_end(const ChatText& chat, std::span<const TokenId> closing_to
   if (has_plain_end_in_reply_ && rules_ != Rules::first)
     prompting_.end_tokens.insert(require_eos());
   const auto token = std::ranges::find(closing_tokens, marker,
-                                       [&](TokenId id) { return tokenizer_.decode({&id, 1}); });
+                                       [&](TokenId id) { return tokenizer_.bytes_of({&id, 1}); });
   if (token != closing_tokens.end()) {
     plain_ends_.end_tokens.insert(*token);
   } else {

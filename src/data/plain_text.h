@@ -1,11 +1,12 @@
 #pragma once
 
+#include <gradatim/tokenizer.h>
+
 #include <filesystem>
 #include <functional>
 #include <span>
 
 #include "data/reading.h"
-#include "hub/tokenizer.h"
 
 namespace gradatim::data {
 

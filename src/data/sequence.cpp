@@ -39,7 +39,7 @@ std::string format_sequence(const Sequence& sequence, const hub::Tokenizer& toke
     if (begin > 0 && sequence.roles[begin] == Role::start) text += '\n';
     text += fmt::format("{:>11}  {}  {:?}\n", fmt::format("{}-{}", begin, end - 1),
                         is_learned(begin) ? "learned" : "context",
-                        tokenizer.decode(std::span(sequence.tokens).subspan(begin, end - begin)));
+                        tokenizer.bytes_of(std::span(sequence.tokens).subspan(begin, end - begin)));
   }
   return text;
 }

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <gradatim/tokenizer.h>
+
 #include <string>
 #include <vector>
-
-#include "hub/tokenizer.h"
 
 namespace gradatim::data {
 

@@ -11,9 +11,10 @@ namespace gradatim::data {
 Boundary find_boundary(std::span<const hub::TokenId> start, std::span<const hub::TokenId> whole,
                        const hub::Tokenizer& tokenizer) {
   std::int64_t count = std::ranges::mismatch(start, whole).in1 - start.begin();
-  std::int64_t bytes = std::ssize(tokenizer.decode(start.subspan(count), hub::SpecialTokens::omit));
+  std::int64_t bytes =
+      std::ssize(tokenizer.bytes_of(start.subspan(count), hub::SpecialTokens::omit));
   while (bytes > 0 && count < std::ssize(whole)) {
-    bytes -= std::ssize(tokenizer.decode(whole.subspan(count++, 1)));
+    bytes -= std::ssize(tokenizer.bytes_of(whole.subspan(count++, 1)));
   }
   return {bytes < 0 ? count - 1 : count, count};
 }
@@ -46,7 +47,7 @@ bool TokenOffsets::align() {
   };
   extents_.reserve(tokens_.size());
   for (const hub::TokenId& token : tokens_) {
-    const std::string spelling = tokenizer_.decode({&token, 1});
+    const std::string spelling = tokenizer_.bytes_of({&token, 1});
     if (take(spelling)) continue;
     skip_space();
     if (!take(spelling)) return false;

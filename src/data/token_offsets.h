@@ -1,11 +1,12 @@
 // Which tokens lie before a place in a text.
 #pragma once
 
+#include <gradatim/tokenizer.h>
+
 #include <span>
 #include <vector>
 
 #include "data/reading.h"
-#include "hub/tokenizer.h"
 
 namespace gradatim::data {
 

@@ -92,7 +92,7 @@ void write(const std::filesystem::path& path, const std::vector<TensorInfo>& ten
     fail("cannot write {}: {}", path.string(), error.what());
   }
 
-  write_file(path, [&](std::ostream& out) {
+  const auto contents = [&](std::ostream& out) {
     out << header;
     for (const std::size_t index : storage_order(tensors)) {
       if (!out) return;
@@ -101,7 +101,8 @@ void write(const std::filesystem::path& path, const std::vector<TensorInfo>& ten
         out.write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
       }
     }
-  });
+  };
+  write_file(path, contents, Durable::yes);
 }
 
 }  // namespace gradatim::safetensors

@@ -2,10 +2,9 @@
 
 #include <gradatim/compile.h>
 #include <gradatim/models/causal_lm.h>
+#include <gradatim/tokenizer.h>
 
 #include <span>
-
-#include "hub/tokenizer.h"
 
 namespace gradatim::generate {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "hub/text_file.h"
 
 namespace gradatim::generate {
 namespace {
@@ -42,37 +43,53 @@ void refuse_other_methods(const hub::Section& file, bool samples) {
   refuse_unless_off(file, {"top_h"}, nullptr);
 }
 
-Sampling read_sampling(const hub::Section& file, const Overrides& overrides) {
-  Sampling sampling{.repetition_penalty = overrides.repetition_penalty
-                                              ? *overrides.repetition_penalty
+Sampling read_sampling(const hub::Section& file, const hub::GenerateOptions& options) {
+  Sampling sampling{.repetition_penalty = options.repetition_penalty
+                                              ? *options.repetition_penalty
                                               : file.positive("repetition_penalty", 1),
                     .no_repeat_ngram_size = file.integer("no_repeat_ngram_size", 0).value_or(0)};
-  const bool samples = overrides.temperature
-                           ? *overrides.temperature > 0
-                           : overrides.top_p || overrides.top_k || file.flag("do_sample", false);
+  const bool samples = options.temperature
+                           ? *options.temperature > 0
+                           : options.top_p || options.top_k || file.flag("do_sample", false);
   refuse_other_methods(file, samples);
   if (!samples) return sampling;
   sampling.temperature =
-      overrides.temperature ? *overrides.temperature : file.positive("temperature", 1);
-  sampling.top_p = overrides.top_p ? *overrides.top_p : file.fraction("top_p", 1);
-  sampling.top_k =
-      overrides.top_k ? *overrides.top_k : file.integer("top_k", 0).value_or(kDefaultTopK);
+      options.temperature ? *options.temperature : file.positive("temperature", 1);
+  sampling.top_p = options.top_p ? *options.top_p : file.fraction("top_p", 1);
+  sampling.top_k = options.top_k ? *options.top_k : file.integer("top_k", 0).value_or(kDefaultTopK);
   sampling.min_p = file.fraction("min_p", 0);
   return sampling;
 }
 
+void check_options(const hub::GenerateOptions& options) {
+  const auto require = [](bool holds, const char* rule) {
+    if (!holds) fail("{}", rule);
+  };
+  require(options.max_new_tokens.value_or(1) > 0, "max_new_tokens must be at least 1");
+  require(options.temperature.value_or(0) >= 0, "temperature must not be negative");
+  require(options.top_p.value_or(1) >= 0 && options.top_p.value_or(1) <= 1,
+          "top_p must be from 0 to 1");
+  require(options.top_k.value_or(0) >= 0, "top_k must not be negative; 0 turns it off");
+  require(options.repetition_penalty.value_or(1) > 0,
+          "repetition_penalty must be above 0; 1 turns it off");
+  require(std::ranges::none_of(options.stop, &std::string::empty),
+          "stop holds an empty text, which would end every reply at once; remove it");
+  for (const std::string& stop : options.stop) hub::check_utf8(stop, "stop");
+}
+
 }  // namespace
 
-Decoding read_decoding(const hub::GenerationConfig& config, const Overrides& overrides) {
-  if (overrides.repetition_penalty == 0) fail("repetition_penalty must be above 0; 1 turns it off");
-  if (std::ranges::any_of(overrides.end_strings, &std::string::empty))
-    fail("stop holds an empty text, which would end every reply at once; remove it");
+Decoding read_decoding(const hub::GenerationConfig& config, const hub::GenerateOptions& options,
+                       std::optional<hub::TokenId> eos) {
+  check_options(options);
   const hub::Section file = config.section();
-  Decoding decoding{.sampling = read_sampling(file, overrides),
+  Decoding decoding{.sampling = read_sampling(file, options),
                     .end_tokens = config.end_tokens(),
                     .end_strings = config.end_strings()};
-  std::ranges::copy(overrides.end_strings, std::back_inserter(decoding.end_strings));
-  if (const auto tokens = overrides.tokens ? overrides.tokens : file.integer("max_new_tokens")) {
+  if (eos) decoding.end_tokens.push_back(*eos);
+  std::ranges::copy(options.stop, std::back_inserter(decoding.end_strings));
+  if (const auto tokens =
+          options.max_new_tokens ? options.max_new_tokens : file.integer("max_new_tokens")) {
     decoding.max_new_tokens = *tokens;
   } else if (const auto length = file.integer("max_length")) {
     decoding.max_length = *length;

@@ -1,6 +1,8 @@
 // How tokens are picked and when they stop, as a model's generation_config.json asks.
 #pragma once
 
+#include <gradatim/hub.h>
+
 #include "generate/sampler.h"
 #include "hub/generation_config.h"
 
@@ -16,19 +18,10 @@ struct Decoding {
   std::vector<std::string> end_strings;
 };
 
-// What the user chose. A temperature, a top_p or a top_k asks for sampling, even if the model does
-// not.
-struct Overrides {
-  std::optional<std::int64_t> tokens;
-  std::optional<double> temperature, top_p;
-  std::optional<std::int64_t> top_k;
-  std::optional<double> repetition_penalty;
-  // Besides the model's own, where training has taught it to stop.
-  std::vector<std::string> end_strings;
-};
-
 // What the file leaves out has transformers' default, but for the length. A setting that would
-// change the text, and is not implemented, is an Error.
-Decoding read_decoding(const hub::GenerationConfig& config, const Overrides& overrides);
+// change the text, and is not implemented, is an Error. Training ends a text with `eos`, so that
+// ends one here too, whatever the file says.
+Decoding read_decoding(const hub::GenerationConfig& config, const hub::GenerateOptions& options,
+                       std::optional<hub::TokenId> eos);
 
 }  // namespace gradatim::generate

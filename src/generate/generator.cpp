@@ -7,24 +7,20 @@
 
 namespace gradatim::generate {
 
-Generator::Generator(const Options& options, const hub::ModelSource& source,
+Generator::Generator(const Options& options, hub::PretrainedModel& pretrained,
                      hub::Tokenizer tokenizer)
     : seed_(options.seed),
-      config_(source.read_config()),
+      pretrained_(pretrained),
       tokenizer_(std::move(tokenizer)),
       decoding_(options.decoding),
-      model_(source.frozen_model(config_, {.quantize = options.quantize, .seed = options.seed})),
-      decoder_(*model_, config_.max_positions, options.device),
+      decoder_(pretrained.model(), pretrained.max_positions(), options.device),
       sampler_(decoding_.sampling, options.seed) {
   // A special token leaves no text in which to find it.
   for (const std::string& end : decoding_.end_strings) {
     const std::optional<hub::TokenId> id = tokenizer_.find(end);
-    if (id && tokenizer_.decode({&*id, 1}, hub::SpecialTokens::omit).empty())
+    if (id && tokenizer_.bytes_of({&*id, 1}, hub::SpecialTokens::omit).empty())
       decoding_.end_tokens.push_back(*id);
   }
-  const std::optional<hub::Weights> weights = hub::Weights::find(source.base());
-  has_random_weights_ = !weights;
-  source.load_frozen(*model_, weights);
 }
 
 void Generator::check_prompt(const std::vector<hub::TokenId>& prompt) const {
@@ -39,22 +35,24 @@ void Generator::check_prompt(const std::vector<hub::TokenId>& prompt) const {
         "make",
         prompt.size(), decoding_.max_length);
   }
-  if (const hub::TokenId highest = std::ranges::max(prompt); highest >= config_.vocab_size) {
+  if (const hub::TokenId highest = std::ranges::max(prompt);
+      highest >= pretrained_.vocabulary_size()) {
     fail(
         "the prompt holds the token {:?}, whose id {} is out of range: vocab_size is {} in "
         "config.json; check that the tokenizer belongs to the model",
-        tokenizer_.decode({&highest, 1}), highest, config_.vocab_size);
+        tokenizer_.bytes_of({&highest, 1}), highest, pretrained_.vocabulary_size());
   }
 }
 
-Generator::Continuation Generator::run(const Prompt& prompt,
-                                       const std::function<void(std::string_view)>& on_text) {
+hub::Generation Generator::run(const Prompt& prompt,
+                               const std::function<void(std::string_view)>& on_text) {
   check_prompt(prompt.tokens);
   std::vector<hub::TokenId> tokens = prompt.tokens;
-  Continuation made{.end = End::token_limit};
+  using End = hub::Generation::End;
+  hub::Generation made{.end = End::token_limit};
   const auto emit = [&](const std::string& text) {
     made.text += text;
-    on_text(text);
+    if (on_text) on_text(text);
   };
   hub::Detokenizer stream(tokenizer_, prompt.answer);
   StopStrings stops(decoding_.end_strings);
@@ -81,9 +79,9 @@ Generator::Continuation Generator::run(const Prompt& prompt,
   return made;
 }
 
-Generator::Continuation Generator::run_alone(const Prompt& prompt) {
+hub::Generation Generator::run_alone(const Prompt& prompt) {
   sampler_ = Sampler(decoding_.sampling, seed_);
-  return run(prompt, [](std::string_view) {});
+  return run(prompt, nullptr);
 }
 
 }  // namespace gradatim::generate

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "data/chat_forms.h"
 #include "hub/named_tokens.h"
+#include "hub/text_file.h"
 
 namespace gradatim::generate {
 namespace {
@@ -18,7 +19,7 @@ PromptFormat prompt_format(std::optional<bool> chat, const hub::GenerationConfig
 
 }  // namespace
 
-Prompter::Prompter(const Options& options, const hub::Repository& repository,
+Prompter::Prompter(const hub::GenerateOptions& options, const hub::Repository& repository,
                    const hub::GenerationConfig& config, hub::Tokenizer tokenizer)
     : tokenizer_(std::move(tokenizer)),
       bos_(hub::find_named_token("bos_token", repository, tokenizer_)),
@@ -28,6 +29,7 @@ Prompter::Prompter(const Options& options, const hub::Repository& repository,
       variables_(config.template_variables()),
       system_(options.system) {
   if (!system_) return;
+  hub::check_utf8(*system_, "system");
   require_template("system");
   const auto opened_by = [&](const char* system) {
     return (*this)(data::Chat{{{"system", system}, {"user", "Hello"}}}).tokens;

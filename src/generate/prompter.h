@@ -1,5 +1,7 @@
 #pragma once
 
+#include <gradatim/hub.h>
+
 #include "data/record.h"
 #include "hub/chat_template.h"
 #include "hub/detokenizer.h"
@@ -16,15 +18,8 @@ struct Prompt {
 // Puts what a user asks into the form that a model was trained on.
 class Prompter {
  public:
-  struct Options {
-    // Whether to use the chat template, if there is one. By default, as the model was trained.
-    std::optional<bool> chat;
-    // Opens each chat that has no system message of its own. A model that would not see it is an
-    // Error.
-    std::optional<std::string> system;
-  };
-
-  Prompter(const Options& options, const hub::Repository& repository,
+  // It reads `chat` and `system`. A model that would not see the system message is an Error.
+  Prompter(const hub::GenerateOptions& options, const hub::Repository& repository,
            const hub::GenerationConfig& config, hub::Tokenizer tokenizer);
 
   bool is_chat() const { return template_.has_value(); }

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <gradatim/tokenizer.h>
+
 #include <random>
 #include <span>
-
-#include "hub/tokenizer.h"
 
 namespace gradatim::generate {
 

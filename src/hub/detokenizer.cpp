@@ -16,7 +16,7 @@ std::string text_of_run(const std::string& bytes) {
 
 std::string Detokenizer::add(TokenId id) {
   if (id >= tokenizer_.vocabulary_size()) return "";
-  const std::string bytes = tokenizer_.decode({&id, 1}, SpecialTokens::omit);
+  const std::string bytes = tokenizer_.bytes_of({&id, 1}, special_);
   if (bytes.empty()) return "";
   if (tokenizer_.is_byte_fallback(id)) {
     run_ += bytes;

@@ -124,4 +124,22 @@ std::optional<std::string> GenerationConfig::after_training(const Prompting& pro
   return after.dump(2) + "\n";
 }
 
+GenerationConfig GenerationConfig::trained(const Prompting& prompting) const {
+  GenerationConfig config = *this;
+  if (const auto text = after_training(prompting)) config.contents_ = nlohmann::json::parse(*text);
+  config.end_tokens_ = joined(end_tokens_, prompting.end_tokens);
+  return config;
+}
+
+Companions trained_companions(const ModelSource& source, const Prompting& prompting,
+                              bool is_adapter) {
+  Companions companions = source.companions();
+  if (const auto text = GenerationConfig(source).after_training(prompting)) {
+    companions[kGenerationConfigFile] = *text;
+  } else if (is_adapter) {
+    companions.erase(kGenerationConfigFile);  // An adapter uses its base's.
+  }
+  return companions;
+}
+
 }  // namespace gradatim::hub

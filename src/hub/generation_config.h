@@ -1,12 +1,13 @@
 // A model's generation_config.json, and what training writes there.
 #pragma once
 
+#include <gradatim/tokenizer.h>
+
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "hub/model_source.h"
 #include "hub/section.h"
-#include "hub/tokenizer.h"
 
 namespace gradatim::hub {
 
@@ -44,6 +45,8 @@ class GenerationConfig {
   // The file for a model that was trained so: it stops where its examples did, here and in
   // transformers, and is prompted as they were. Nothing if the base's file will do.
   std::optional<std::string> after_training(const Prompting& prompting) const;
+  // That file, as it would be read.
+  GenerationConfig trained(const Prompting& prompting) const;
 
  private:
   nlohmann::json contents_;
@@ -52,6 +55,10 @@ class GenerationConfig {
   bool is_adapters_ = false;
   bool is_model_config_ = false;
 };
+
+// What a model or an adapter that was trained so needs beside its weights.
+Companions trained_companions(const ModelSource& source, const Prompting& prompting,
+                              bool is_adapter);
 
 inline constexpr const char* kGenerationConfigFile = "generation_config.json";
 

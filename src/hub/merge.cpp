@@ -6,8 +6,11 @@
 
 namespace gradatim::hub {
 
-ModelFiles merged_files(const ModelSource& source, std::optional<DType> dtype) {
-  const std::shared_ptr<nn::CausalLM> model = source.frozen_model(source.read_config());
+ModelFiles merge_from_files(const ModelSource& source, std::optional<DType> dtype) {
+  const ModelConfig config = source.read_config();
+  const std::shared_ptr<nn::CausalLM> model = config.make({});
+  nn::add_lora(*model, source.adapter().value().options_for(*model));
+  source.prepare_frozen(*model, config.stored_dtype, /*quantize=*/false);
   source.load_adapter(*model);
   std::optional<Weights> found = Weights::find(source.base());
   if (!found) {
@@ -17,10 +20,9 @@ ModelFiles merged_files(const ModelSource& source, std::optional<DType> dtype) {
   const auto weights = std::make_shared<const Weights>(std::move(*found));
   const std::vector<FrozenWeight> frozen = match_frozen(*model, *weights);
 
-  ModelFiles files{.weights_file = kWeightsFile, .companions = source.companions()};
   // The adapter's own file says how it was prompted, and where it learned to stop.
-  if (const auto text = GenerationConfig(source).after_training({}))
-    files.companions[kGenerationConfigFile] = *text;
+  ModelFiles files{.weights_file = kWeightsFile,
+                   .companions = trained_companions(source, {}, /*is_adapter=*/false)};
   for (const FrozenWeight& weight : frozen)
     files.tensors.push_back({weight.path, dtype.value_or(weight.stored_dtype), weight.shape()});
   // `frozen` points into the model, which must so live as long.

@@ -100,17 +100,6 @@ void ModelSource::prepare_frozen(nn::ModuleBase& model, DType stored_dtype, bool
   }
 }
 
-std::unique_ptr<nn::CausalLM> ModelSource::frozen_model(const ModelConfig& config,
-                                                        const FrozenOptions& options) const {
-  manual_seed(options.seed);
-  std::unique_ptr<nn::CausalLM> model = config.make({});
-  for (Parameter* parameter : model->parameters()) parameter->freeze();
-  if (adapter_) nn::add_lora(*model, adapter_->options_for(*model));
-  prepare_frozen(*model, config.stored_dtype, options.quantize);
-  model->eval();
-  return model;
-}
-
 void ModelSource::load_adapter(nn::ModuleBase& model) const {
   if (adapter_) hub::load_adapter(model, named_.get(kAdapterWeightsFile));
 }

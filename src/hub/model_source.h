@@ -7,13 +7,6 @@
 
 namespace gradatim::hub {
 
-struct FrozenOptions {
-  // Holds the linear layers in NF4, even if the source does not ask for that.
-  bool quantize = false;
-  // Of random weights, which then equal those that training with this seed starts from.
-  std::int64_t seed = 0;
-};
-
 // What a model's name stands for: a whole model, or an adapter and the model that it adapts.
 class ModelSource {
  public:
@@ -40,9 +33,6 @@ class ModelSource {
   // Gives a model's frozen weights the dtype that they are stored in. Its linear layers go to NF4
   // if `quantize` or this source says so. It reads no weights.
   void prepare_frozen(nn::ModuleBase& model, DType stored_dtype, bool quantize) const;
-  // A model so prepared, in evaluation mode and with any adapters. `load_frozen` fills it.
-  std::unique_ptr<nn::CausalLM> frozen_model(const ModelConfig& config,
-                                             const FrozenOptions& options = {}) const;
 
   // Loads the adapter, if this is one.
   void load_adapter(nn::ModuleBase& model) const;

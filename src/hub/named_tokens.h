@@ -1,12 +1,13 @@
 // The special tokens that a model's files name, such as BOS and EOS.
 #pragma once
 
+#include <gradatim/tokenizer.h>
+
 #include <map>
 #include <optional>
 #include <string>
 
 #include "hub/repository.h"
-#include "hub/tokenizer.h"
 
 namespace gradatim::hub {
 

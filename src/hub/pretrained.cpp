@@ -14,6 +14,7 @@
 #include "hub/bitsandbytes.h"
 #include "hub/chat_template.h"
 #include "hub/text_file.h"
+#include "tensor/promotion.h"
 
 namespace gradatim::hub {
 namespace {
@@ -163,12 +164,14 @@ Companions read_companions(const Repository& repository) {
 ModelFiles model_files(nn::ModuleBase& model, Companions companions) {
   const std::vector<Entry> entries = entries_of(model.named_parameters());
   std::vector<safetensors::TensorInfo> tensors;
-  for (const auto& [parameter, names] : entries) {
-    tensors.push_back({names.front(), parameter->dtype(), parameter->shape()});
-  }
-  const auto source = [entries](std::size_t index, std::span<std::byte> bytes) {
+  // transformers gives a model one dtype, which must so hold every weight.
+  DType dtype = entries.at(0).parameter->dtype();
+  for (const Entry& entry : entries) dtype = detail::promote(dtype, entry.parameter->dtype());
+  for (const auto& [parameter, names] : entries)
+    tensors.push_back({names.front(), dtype, parameter->shape()});
+  const auto source = [entries, dtype](std::size_t index, std::span<std::byte> bytes) {
     const Tensor value = *entries[index].parameter;
-    value.copy_to(bytes.data(), value.numel(), value.dtype());
+    value.copy_to(bytes.data(), value.numel(), dtype);
   };
   return {kWeightsFile, std::move(tensors), source, std::move(companions)};
 }

@@ -1,4 +1,4 @@
-#include "hub/tokenizer.h"
+#include <gradatim/tokenizer.h>
 
 #include <algorithm>
 #include <map>
@@ -8,6 +8,8 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "hub/detokenizer.h"
+#include "hub/model_source.h"
 #include "hub/text_file.h"
 #include "hub/tokenizer/added_tokens.h"
 #include "hub/tokenizer/bpe.h"
@@ -200,6 +202,10 @@ std::string_view Tokenizer::Stages::spelling(TokenId id) const {
   return token->second;
 }
 
+Tokenizer Tokenizer::from_pretrained(const std::string& name) {
+  return Tokenizer(ModelSource(name).for_text());
+}
+
 Tokenizer::Tokenizer(const Repository& repository) {
   const std::filesystem::path path = repository.get("tokenizer.json");
   Json file = read_json(path);
@@ -231,6 +237,13 @@ bool Tokenizer::may_merge_across_words(TokenId left, TokenId right) const {
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, SpecialTokens special) const {
+  Detokenizer stream(*this, Detokenizer::Start::own_text, special);
+  std::string text;
+  for (const TokenId id : ids) text += stream.add(id);
+  return text + stream.rest();
+}
+
+std::string Tokenizer::bytes_of(std::span<const TokenId> ids, SpecialTokens special) const {
   std::string text;
   for (const TokenId id : ids) {
     if (special == SpecialTokens::omit && stages_->special_ids.contains(id)) continue;

@@ -3,7 +3,7 @@ find_package(Crc32c CONFIG REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(gradatim_trainer STATIC ${sources})
 gradatim_unity(gradatim_trainer)
-target_link_libraries(gradatim_trainer PUBLIC gradatim_data PRIVATE gradatim_generate Crc32c::crc32c)
+target_link_libraries(gradatim_trainer PUBLIC gradatim_hub_internal PRIVATE Crc32c::crc32c)
 
 # The program carries the XLA runner, so any Python that has JAX can serve it.
 set(runner ${PROJECT_SOURCE_DIR}/python/gradatim_xla.py)

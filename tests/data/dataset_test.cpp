@@ -402,7 +402,7 @@ std::vector<std::string> texts_of(Corpus& corpus, const Batching& batching, Part
   for (std::int64_t i = 0; i < dataset.sequences(); ++i) {
     std::vector<hub::TokenId> tokens = dataset.sequence(i).tokens;
     std::erase(tokens, kEos);
-    texts.push_back(corpus.encoder().tokenizer().decode(tokens));
+    texts.push_back(corpus.encoder().tokenizer().bytes_of(tokens));
   }
   return texts;
 }

@@ -1,5 +1,5 @@
 // Ids are compared with those of the `tokenizers` library in tests/python/test_tokenizer.py.
-#include "hub/tokenizer.h"
+#include <gradatim/tokenizer.h>
 
 #include <nlohmann/json.hpp>
 
@@ -131,10 +131,10 @@ TEST_F(Tokenize, DecodingUndoesEncoding) {
   const Tokenizer tokenizer = load();
   std::string text = "aab Ġé\u00AD 漢字 🙂<end>";
   for (int byte = 0; byte < 128; ++byte) text += static_cast<char>(byte);
-  EXPECT_EQ(tokenizer.decode(tokenizer.encode(text)), text);
-  EXPECT_EQ(tokenizer.decode({{kAB, kEnd, 0xE6}}, SpecialTokens::omit), "ab\xE6");
-  EXPECT_THAT([&] { tokenizer.decode({{261}}); }, fails_with("no token has the id 261"));
-  EXPECT_THAT([&] { tokenizer.decode({{-1}}); }, fails_with("ids run from 0 to 260"));
+  EXPECT_EQ(tokenizer.bytes_of(tokenizer.encode(text)), text);
+  EXPECT_EQ(tokenizer.bytes_of({{kAB, kEnd, 0xE6}}, SpecialTokens::omit), "ab\xE6");
+  EXPECT_THAT([&] { tokenizer.bytes_of({{261}}); }, fails_with("no token has the id 261"));
+  EXPECT_THAT([&] { tokenizer.bytes_of({{-1}}); }, fails_with("ids run from 0 to 260"));
   EXPECT_THAT([&] { tokenizer.encode("a\xFF"); }, fails_with("not UTF-8"));
 }
 
@@ -142,7 +142,7 @@ TEST_F(Tokenize, OnlyTheStartOfATextGetsASpace) {
   const Tokenizer tokenizer = load_sentencepiece();
   EXPECT_THAT(tokenizer.encode("aé a"), ElementsAre(kSpaceA, 0xC3, 0xA9, kSpaceA));
   EXPECT_THAT(tokenizer.encode_rest("a<s>a"), ElementsAre(kA, kStart, kSpaceA));
-  EXPECT_EQ(tokenizer.decode(tokenizer.encode("aé\n")), " aé\n");
+  EXPECT_EQ(tokenizer.bytes_of(tokenizer.encode("aé\n")), " aé\n");
   EXPECT_TRUE(tokenizer.may_merge_across_words(kA, kSpace));
   EXPECT_FALSE(tokenizer.may_merge_across_words(kA, '\n'));
 }

@@ -5,7 +5,7 @@ option(GRADATIM_LIBFUZZER "Link the readers' targets with libFuzzer" OFF)
 # From an archive they take only what they use, which leaves LLVM out.
 add_library(reader_layers STATIC)
 foreach(layer base ir tensor autodiff passes export)
-  target_sources(reader_layers PRIVATE $<TARGET_OBJECTS:gradatim_${layer}>)
+  target_sources(reader_layers PRIVATE $<TARGET_OBJECTS:${layer}_layer>)
 endforeach()
 target_link_libraries(reader_layers INTERFACE
   gradatim_internal PkgConfig::xxhash PkgConfig::libzip OpenMP::OpenMP_CXX)

@@ -14,7 +14,8 @@
 
 namespace gradatim::cpu {
 
-// How well one run of some tasks keeps its threads busy. docs/internals/threads.md defines the terms.
+// How well one run of some tasks keeps its threads busy. docs/internals/threads.md defines the
+// terms.
 struct Teamwork {
   std::int64_t barriers = 0;
   // Estimated, for one thread.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <gradatim/tokenizer.h>
+
 #include <bitset>
 #include <map>
 #include <nlohmann/json_fwd.hpp>
@@ -8,7 +10,6 @@
 #include <string_view>
 #include <vector>
 
-#include "hub/tokenizer.h"
 #include "hub/tokenizer/pattern.h"
 
 namespace gradatim::hub {

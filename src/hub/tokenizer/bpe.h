@@ -1,5 +1,7 @@
 #pragma once
 
+#include <gradatim/tokenizer.h>
+
 #include <array>
 #include <bitset>
 #include <cstdint>
@@ -10,7 +12,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "hub/tokenizer.h"
 #include "hub/tokenizer/pattern.h"
 
 namespace gradatim::hub {

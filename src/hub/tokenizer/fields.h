@@ -1,12 +1,12 @@
 // Reading the parts of a tokenizer.json. A field that is null counts as absent.
 #pragma once
 
+#include <gradatim/tokenizer.h>
+
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
-
-#include "hub/tokenizer.h"
 
 namespace gradatim::hub {
 

@@ -1,8 +1,8 @@
 #include "trainer/checkpoint/consolidate.h"
 
+#include "base/files.h"
 #include "export/checkpoint.h"
 #include "hub/adapter.h"
-#include "trainer/checkpoint/run_folder.h"
 #include "trainer/checkpoint/run_state.h"
 
 namespace gradatim::trainer {

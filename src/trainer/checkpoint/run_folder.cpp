@@ -6,6 +6,7 @@
 #include <regex>
 
 #include "base/error.h"
+#include "base/files.h"
 
 namespace gradatim::trainer {
 namespace {
@@ -55,12 +56,6 @@ OutputFolder::OutputFolder(fs::path path) : path_(std::move(path)) {
 OutputFolder::~OutputFolder() {
   std::error_code not_empty;
   if (is_new_) fs::remove(path_, not_empty);
-}
-
-void refuse_to_replace(const fs::path& path) {
-  std::error_code no_such_file;
-  if (fs::exists(fs::symlink_status(path, no_such_file)))
-    fail("{} already exists; move it away, or write to another folder", path.string());
 }
 
 fs::path find_checkpoint(const fs::path& path) {

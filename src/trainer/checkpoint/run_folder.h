@@ -31,9 +31,6 @@ void move_to(const std::filesystem::path& from, const std::filesystem::path& to)
 // Removes a folder of a run, if it exists. One that is partly removed never has its name.
 void discard_folder(const std::filesystem::path& folder);
 
-// Fails if `path` exists: no command overwrites weights.
-void refuse_to_replace(const std::filesystem::path& path);
-
 // The checkpoint at `path`, or the latest of the run there.
 std::filesystem::path find_checkpoint(const std::filesystem::path& path);
 

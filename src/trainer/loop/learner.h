@@ -56,8 +56,8 @@ class Learner {
   //   update() -> grad_norm
   //   eval(batch) -> summed loss, hits
   ExportedStep step_to_run(const CompileOptions& options, const Needs& needs);
-  // With the entry points train, eval and predict, as docs/fine-tuning/training.md describes them. It is
-  // always guarded.
+  // With the entry points train, eval and predict, as docs/fine-tuning/training.md describes them.
+  // It is always guarded.
   ExportedStep step_to_export(const CompileOptions& options);
   // The state that a checkpoint holds, under names that no setting changes. This step is never run.
   ExportedStep lasting_state(const CompileOptions& options);

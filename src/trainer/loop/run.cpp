@@ -112,7 +112,6 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
       files(settings, source, data_state(folder, state)),
       learner(files.with_length(settings), source, job),
       data(files.read_train(learner)),
-      companions(source.companions()),
       steps(last_step(settings, state, data)) {
   std::optional<RunState> finished;
   if (exists(folder.model())) finished = read_final_state(folder.final_state());
@@ -138,7 +137,8 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
       data.prompting().format == hub::PromptFormat::plain)
     note("The named columns are joined as they are, with no chat template and nothing between");
   read_held_out_data(note);
-  record_prompting();
+  const bool saves_adapter = learner.lora() && !settings.lora.merge;
+  companions = hub::trained_companions(source, data.prompting(), saves_adapter);
 
   const RunState saved = state;
   learner.adopt_stored_dtypes(source);
@@ -184,14 +184,6 @@ void Run::read_held_out_data(const Note& note) {
 }
 
 // So that the saved model is prompted, and stops, as it was trained.
-void Run::record_prompting() {
-  if (const auto text = hub::GenerationConfig(source).after_training(data.prompting())) {
-    companions[hub::kGenerationConfigFile] = *text;
-  } else if (learner.lora() && !settings.lora.merge) {
-    companions.erase(hub::kGenerationConfigFile);  // An adapter uses its base's.
-  }
-}
-
 // Takes from the checkpoint what the bits of a result depend on, unless the command sets it.
 void Run::inherit_settings(const Job& job, const Note& note) {
   const SavedChoices saved = saved_choices(state);

@@ -43,7 +43,6 @@ class Run {
 
  private:
   void read_held_out_data(const Note& note);
-  void record_prompting();
   void inherit_settings(const Job& job, const Note& note);
   std::int64_t total_memory(const Job& job) const;
   void prepare(const Job& job, const Note& note);

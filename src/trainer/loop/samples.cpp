@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "generate/decoder.h"
+#include "generate/decoding_mode.h"
 #include "hub/tokenizer/unicode.h"
 
 namespace gradatim::trainer {
@@ -19,29 +20,6 @@ constexpr std::int64_t kMostAnswerTokens = 48;
 // An answer may be twice as long as the expected one, and this much more.
 constexpr std::int64_t kSpareAnswerTokens = 8;
 constexpr const char* kEllipsis = "…";
-
-// While it lives the model can decode: layers that write a cache may not be pure.
-class DecodingMode {
- public:
-  explicit DecodingMode(nn::CausalLM& model) : model_(model) {
-    for (const auto& [path, module] : model.named_modules()) {
-      if (module->is_pure()) pure_.push_back(module);
-      module->mark_pure(false);
-    }
-    model.eval();
-  }
-  DecodingMode(const DecodingMode&) = delete;
-  DecodingMode& operator=(const DecodingMode&) = delete;
-  ~DecodingMode() {
-    model_.resize_cache(/*batch=*/1, /*capacity=*/0);
-    model_.train();
-    for (nn::ModuleBase* module : pure_) module->mark_pure();
-  }
-
- private:
-  nn::CausalLM& model_;
-  std::vector<nn::ModuleBase*> pure_;
-};
 
 // Where the first reply of a sequence begins and ends.
 std::pair<std::int64_t, std::int64_t> first_reply(const data::Sequence& sequence) {
@@ -115,7 +93,7 @@ void Samples::pick(const data::Dataset& data) {
 // Tokens may begin or end inside a character.
 std::string Samples::text_of(std::span<const hub::TokenId> tokens,
                              hub::SpecialTokens special) const {
-  return hub::repaired(tokenizer_->decode(tokens, special));
+  return hub::repaired(tokenizer_->bytes_of(tokens, special));
 }
 
 std::int64_t Samples::positions() const {
@@ -128,7 +106,7 @@ std::int64_t Samples::positions() const {
 // of a prompt, a widened weight, and the libraries' workspaces.
 std::int64_t Samples::working_bytes() const {
   nn::CausalLM& model = run_.learner.model();
-  const DecodingMode mode(model);
+  const generate::DecodingMode mode(model);
   const std::int64_t without_cache = bytes_of_buffers(model);
   model.resize_cache(/*batch=*/1, positions());
   return 2 * (bytes_of_buffers(model) - without_cache) + 64_MiB +
@@ -142,7 +120,7 @@ std::vector<std::string> Samples::answers() const {
   const hub::GenerationConfig config(run_.source);
   end_tokens.insert(config.end_tokens().begin(), config.end_tokens().end());
 
-  const DecodingMode mode(run_.learner.model());
+  const generate::DecodingMode mode(run_.learner.model());
   generate::Decoder decoder(run_.learner.model(), positions(), device_,
                             static_cast<int>(run_.settings.train.threads.value_or(0)));
   const auto answer = [&](const Prompt& prompt) {
