@@ -1,15 +1,23 @@
-# The examples see the public headers alone.
-add_executable(gradatim-demo demo.cpp)
-target_link_libraries(gradatim-demo PRIVATE Gradatim::gradatim)
+# Part of Gradatim's build, or a project of its own against an installed Gradatim:
+#
+#   cmake -S examples -B build/examples -DCMAKE_PREFIX_PATH=$HOME/.local
+#   cmake --build build/examples
+cmake_minimum_required(VERSION 3.21)
+project(GradatimExamples LANGUAGES C CXX)
+if(PROJECT_IS_TOP_LEVEL)
+  find_package(Gradatim REQUIRED)
+endif()
 
-add_executable(gradatim-cnn cnn.cpp)
-target_link_libraries(gradatim-cnn PRIVATE Gradatim::gradatim)
+function(add_example name source)
+  add_executable(gradatim-${name} ${source})
+  target_link_libraries(gradatim-${name} PRIVATE Gradatim::gradatim ${ARGN})
+endfunction()
 
-add_executable(gradatim-recurrences recurrences.cpp)
-target_link_libraries(gradatim-recurrences PRIVATE Gradatim::gradatim)
-
-add_executable(gradatim-make-step simulation/make_step.cpp)
-target_link_libraries(gradatim-make-step PRIVATE Gradatim::gradatim)
-
-add_executable(gradatim-simulation simulation/simulation.c)
-target_link_libraries(gradatim-simulation PRIVATE Gradatim::gradatim m)
+add_example(pinn pinn.cpp)
+add_example(cartpole cartpole.cpp)
+add_example(fine-tune fine_tune.cpp Gradatim::hub)
+add_example(demo demo.cpp)
+add_example(cnn cnn.cpp)
+add_example(recurrences recurrences.cpp)
+add_example(make-step simulation/make_step.cpp)
+add_example(simulation simulation/simulation.c m)

@@ -2,9 +2,9 @@ find_package(GTest CONFIG REQUIRED)
 
 # Folders that need more than the compiler library.
 find_package(ZLIB REQUIRED)
-gradatim_test(hub LINKS gradatim_hub)
-gradatim_test(data LINKS gradatim_data ZLIB::ZLIB)
-gradatim_test(generate LINKS gradatim_generate)
+gradatim_test(hub LINKS gradatim_hub_internal)
+gradatim_test(data LINKS gradatim_hub_internal ZLIB::ZLIB)
+gradatim_test(generate LINKS gradatim_hub_internal)
 gradatim_test(compile LINKS OpenMP::OpenMP_CXX)
 gradatim_test(codegen STATIC LINKS gradatim_llvm)
 gradatim_test(trainer LINKS gradatim_trainer)
@@ -50,7 +50,7 @@ set_property(TEST cuda ops_cuda numerics_cuda fuzz_cuda APPEND PROPERTY ENVIRONM
   GRADATIM_TEST_DEVICE=cuda LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulated-gpu)
 # Ranks that are threads, each with a simulated card. The tests left out are slow, or for the CPU.
 gradatim_add_test(sharding_cuda sharding_test
-  --gtest_filter=OnGpus.*:Zero3.*:Fault.*:Traffic.OfLarge*:*WithScannedLayersAndPackedRows/llama)
+  --gtest_filter=OnGpus.*:Zero3.*:Fault.*:Traffic.OfLarge*:*WithScannedLayersAndPackedRows/llama:*WithEverything*/llama)
 set_property(TEST sharding_cuda APPEND PROPERTY ENVIRONMENT GRADATIM_TEST_DEVICE=cuda
   GRADATIM_SIMULATED_CARDS=4 LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulated-gpu)
 # This one reads the simulator's counters, so it cannot run on a real GPU.
@@ -69,32 +69,25 @@ endforeach()
 
 gradatim_add_test(example_cnn gradatim-cnn)
 gradatim_add_test(example_recurrences gradatim-recurrences)
-add_executable(cnn_steps cnn/main.cpp)
-target_include_directories(cnn_steps PRIVATE ${PROJECT_SOURCE_DIR}/examples)
-target_link_libraries(cnn_steps PRIVATE gradatim fmt::fmt)
 
-# The two sides of test_resume.py.
-add_executable(resume_live resume/live.cpp)
-add_executable(resume_loaded resume/loaded.c)
-target_link_libraries(resume_live PRIVATE gradatim)
-target_link_libraries(resume_loaded PRIVATE gradatim)
-
-# What test_mpi.py launches.
-add_executable(mpi_host mpi/host.cpp)
-target_link_libraries(mpi_host PRIVATE gradatim gradatim_internal gradatim_mpi_header)
-
-# Our side of test_chat_template.py.
-add_executable(render_chats chat/render.cpp)
-target_link_libraries(render_chats PRIVATE gradatim_hub)
-
-# Our side of test_data.py.
-add_executable(print_sequences chat/sequences.cpp)
-target_link_libraries(print_sequences PRIVATE gradatim_data)
-
-# Our side of test_xla.py.
-add_executable(xla_steps xla/steps.cpp)
-target_compile_options(xla_steps PRIVATE -O0)
-target_link_libraries(xla_steps PRIVATE gradatim_trainer)
+# gradatim_test_program(NAME SOURCE LIBRARY...) builds the C++ side of a Python test.
+function(gradatim_test_program name source)
+  if(GRADATIM_BUILD_PYTHON)
+    add_executable(${name} ${source})
+    target_compile_options(${name} PRIVATE -O0)
+    target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+    target_link_libraries(${name} PRIVATE gradatim ${ARGN})
+  endif()
+endfunction()
+gradatim_test_program(cnn_steps cnn/main.cpp fmt::fmt)
+gradatim_test_program(everyday_parts parts/main.cpp)
+gradatim_test_program(mpi_host mpi/host.cpp gradatim_internal gradatim_mpi_header)
+gradatim_test_program(print_sequences chat/sequences.cpp gradatim_hub_internal)
+gradatim_test_program(render_chats chat/render.cpp gradatim_hub_internal)
+gradatim_test_program(resume_live resume/live.cpp)
+gradatim_test_program(resume_loaded resume/loaded.c)
+gradatim_test_program(tune_pretrained pretrained/main.cpp gradatim_hub_internal)
+gradatim_test_program(xla_steps xla/steps.cpp gradatim_trainer)
 
 add_subdirectory(readers)
 

@@ -1,4 +1,5 @@
-// Compiles the GPU's math functions for the host, and holds them to the bounds in docs/internals/numerics.md.
+// Compiles the GPU's math functions for the host, and holds them to the bounds in
+// docs/internals/numerics.md.
 #include "backends/cuda/codegen/device_math.h"
 
 #include <fmt/format.h>

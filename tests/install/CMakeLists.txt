@@ -6,4 +6,3 @@ find_package(Gradatim 0.1 REQUIRED)
 
 add_executable(outside main.cpp)
 target_link_libraries(outside PRIVATE Gradatim::gradatim)
-target_compile_options(outside PRIVATE -Wall -Werror)

@@ -179,13 +179,13 @@ def page(groups, most):
         else ("all samples", "")
     )
     method = (
-        f"PyTorch {torch.__version__}'s OpInfo suite in f32, through the backend in "
-        f"strict mode: {extent}, and further ones "
-        "of zeros, of ones, and for unary ops of kinks and tails. Values and gradients "
-        "are compared, to a relative 1e-3 and an absolute 1e-4; "
-        "of random and uninitialized results, only the shapes and dtypes. This writes the page "
-        "and [the outcome of each op](../tests/python/opinfo.json), from which the tests take the "
-        "ops that pass:"
+        f"This page lists the results of PyTorch {torch.__version__}'s OpInfo tests, run in f32 "
+        f"through the `torch.compile` backend in strict mode. The tests take {extent}. They add "
+        "inputs of zeros and of ones, and for unary ops, extreme values and points where the op is "
+        "not smooth. Values and gradients must match eager mode to a relative 1e-3 and an absolute "
+        "1e-4. For random and uninitialized results, only shapes and dtypes are compared. The "
+        "command below writes this page and [the outcome of each "
+        "op](../../tests/python/opinfo.json), which tells the test suite which ops must pass:"
     )
     command = f"scripts/with-env python tests/python/opinfo.py {flag}--write"
     lines = [

@@ -33,18 +33,67 @@ def tree(tmp_path_factory):
 
 @pytest.fixture
 def bare_environment(tmp_path):
-    return {"PATH": SYSTEM_PATH, "HOME": str(tmp_path)}
+    return {"PATH": SYSTEM_PATH, "HOME": str(tmp_path), "OMP_WAIT_POLICY": "passive"}
 
 
-def test_an_outside_project_trains_with_the_system_compiler(tree, bare_environment, tmp_path):
+def build_outside(project, tree, folder, *targets):
+    """Builds a copy of the project with the system's compiler, and returns the build's folder."""
     compiler = shutil.which("g++", path=SYSTEM_PATH)
     if compiler is None:
         pytest.skip("the system has no g++")
-    cmake, build = shutil.which("cmake"), tmp_path / "build"
+    cmake, build = shutil.which("cmake"), folder / "build"
+    env = {"PATH": SYSTEM_PATH, "HOME": str(folder)}
     options = [f"-DCMAKE_CXX_COMPILER={compiler}", f"-DCMAKE_PREFIX_PATH={tree}"]
-    run(cmake, "-S", ROOT / "tests/install", "-B", build, *options, env=bare_environment)
-    run(cmake, "--build", build, env=bare_environment)
+    options.append("-DCMAKE_CXX_FLAGS=-Wall -Werror")
+    run(cmake, "-S", shutil.copytree(project, folder / "source"), "-B", build, *options, env=env)
+    run(cmake, "--build", build, "--target", *targets, env=env)
+    return build
+
+
+def test_an_outside_project_trains_with_the_system_compiler(tree, bare_environment, tmp_path):
+    build = build_outside(ROOT / "tests/install", tree, tmp_path, "outside")
     assert run(build / "outside", env=bare_environment).split() == ["10", "8", "6", "caught"]
+
+
+@pytest.fixture(scope="module")
+def examples(tree, tmp_path_factory):
+    targets = ["gradatim-pinn", "gradatim-cartpole", "gradatim-fine-tune"]
+    return build_outside(ROOT / "examples", tree, tmp_path_factory.mktemp("examples"), *targets)
+
+
+@pytest.mark.parametrize("name", ["pinn", "cartpole", "fine_tune"])
+def test_an_example_to_start_from_is_short(name):
+    assert len((ROOT / f"examples/{name}.cpp").read_text().splitlines()) < 150
+
+
+def test_the_pinn_solves_its_equation_on_the_cpu_and_on_a_simulated_gpu(
+    examples, bare_environment, tmp_path
+):
+    with_gpu = bare_environment | {"LD_LIBRARY_PATH": str(BUILD / "simulated-gpu")}
+    cpu, gpu = (
+        [float(line.split()[-1]) for line in output.splitlines()]
+        for output in (
+            run(examples / "gradatim-pinn", env=bare_environment, cwd=tmp_path),
+            run(examples / "gradatim-pinn", "cuda", env=with_gpu, cwd=tmp_path),
+        )
+    )
+    assert gpu[0] == pytest.approx(cpu[0], rel=1e-4)
+    assert max(cpu[-1], gpu[-1]) < 0.02
+
+
+def test_the_agent_learns_to_balance(examples, bare_environment):
+    first, *_, last = run(examples / "gradatim-cartpole", env=bare_environment).splitlines()
+    assert " 16 of 16 " not in first
+    assert " 16 of 16 " in last
+
+
+def test_a_program_tunes_a_real_model(examples, tmp_path):
+    # The download needs the machine's settings for the Hub.
+    env = os.environ | {"PATH": SYSTEM_PATH}
+    before, *lines = run(examples / "gradatim-fine-tune", tmp_path / "tuned", env=env).splitlines()
+    assert "open(window)" not in before
+    assert "after: open(window)" in lines
+    assert (tmp_path / "tuned/adapter_model.safetensors").is_file()
 
 
 @pytest.mark.parametrize(

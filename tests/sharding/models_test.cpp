@@ -140,8 +140,10 @@ TEST_P(Model, UnderTheLeastBudgetWithTwoThreads) {
       {{2, zero3}});
 }
 
+// Pure and checkpointed layers in a scan, the least budget, bf16 and ZeRO-3, against a plain run on
+// the CPU. CTest's sharding_cuda runs it on three simulated GPUs.
 TEST_P(Model, WithEverythingAtOnceInBf16) {
-  const Outcome exact = train(*model_of(GetParam()), {});
+  const Outcome exact = train(*model_of(GetParam()), {{.threads = 1, .device = Device::cpu()}});
   Job alone;
   alone.options.precision = DType::bf16;
   const Outcome rounded = train(*model_of(GetParam()), alone);
