@@ -15,6 +15,13 @@ namespace {
 
 std::string last_error() { return std::generic_category().message(errno); }
 
+// So that a private file stays private. A file system with no permissions is no reason to fail.
+void copy_permissions(const std::filesystem::path& from, const std::filesystem::path& to) {
+  std::error_code ignored;
+  const std::filesystem::file_status old = status(from, ignored);
+  if (is_regular_file(old)) permissions(to, old.permissions(), ignored);
+}
+
 }  // namespace
 
 std::string read_file(const std::filesystem::path& path) {
@@ -43,6 +50,7 @@ void replace_file(const std::filesystem::path& path,
   std::error_code error;
   try {
     write(temporary);
+    copy_permissions(path, temporary);
     std::filesystem::rename(temporary, path, error);
     if (error) fail("cannot write {}: {}", path.string(), error.message());
   } catch (...) {
@@ -55,6 +63,7 @@ void write_file(const std::filesystem::path& path, const std::function<void(std:
                 Durable durable) {
   replace_file(path, [&](const std::filesystem::path& temporary) {
     std::ofstream out(temporary, std::ios::binary);
+    if (out) copy_permissions(path, temporary);  // Before it holds anything.
     if (out) write(out);
     if (out) out.close();
     if (!out) fail("cannot write {}: {}", path.string(), last_error());

@@ -14,7 +14,7 @@ std::string read_file(const std::filesystem::path& path);
 void refuse_to_replace(const std::filesystem::path& path);
 
 // Writes under a temporary name and renames, so that `path` is never seen half-written and a
-// failure leaves what was there.
+// failure leaves what was there. The new file has the permissions of the old.
 void replace_file(const std::filesystem::path& path,
                   const std::function<void(const std::filesystem::path& temporary)>& write);
 // Whether the contents reach the disk before the name does, so that a crash cannot lose both files.

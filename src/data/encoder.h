@@ -32,6 +32,8 @@ class Encoder {
   Rules rules() const { return rules_; }
   const hub::Tokenizer& tokenizer() const { return tokenizer_; }
   std::optional<hub::TokenId> eos() const { return eos_; }
+  // Read on first use, so that an unsupported template is an error only for chat data.
+  const std::optional<hub::ChatTemplate>& chat_template();
 
   // The whole example. Roles past `length` may be wrong, since the caller truncates there.
   Example encode(const Record& record, std::int64_t length);
@@ -54,8 +56,6 @@ class Encoder {
   bool note_end(const ChatText& chat, std::span<const hub::TokenId> closing_tokens);
   void note_fields(const hub::ChatTemplate& chat_template, const Chat& chat);
   std::vector<hub::TokenId> encode_text(std::string_view text) const;
-  // Read on first use, so that an unsupported template is an error only for chat data.
-  const std::optional<hub::ChatTemplate>& chat_template();
   // For a model that has a template: that, or the one that it keeps for tools.
   const hub::ChatTemplate& template_for(const Chat& chat);
 

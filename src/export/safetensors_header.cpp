@@ -44,7 +44,9 @@ void check_signature(std::string_view start) {
   // A real length ends in zero bytes, whatever it starts with.
   if (start.back() == '\0') return;
   if (start.starts_with("PK\3\4") || start.starts_with("\x80\x02")) {
-    fail("it is a PyTorch checkpoint; save it again as safetensors");
+    fail(
+        "it is a PyTorch checkpoint, to be saved again as safetensors; or a step file, which "
+        "load() opens");
   }
   if (start.starts_with("GGUF")) fail("it is a GGUF file; use the model's safetensors weights");
   if (start.starts_with('<')) fail("it is a web page; download the file itself");

@@ -1,7 +1,10 @@
 #include <gradatim/hub.h>
 
+#include "base/block_reader.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/threads.h"
+#include "compile/run/compute.h"
 #include "data/batch.h"
 #include "data/encoder.h"
 #include "generate/decoding_mode.h"
@@ -23,6 +26,18 @@ std::optional<nn::LoraOptions> adapters_for(nn::ModuleBase& model, const ModelSo
   if (!source.adapter()) return options.lora;
   if (options.lora) fail("the model is an adapter already; leave .lora out to train that further");
   return source.adapter()->options_for(model);
+}
+
+// Of all the weights but the adapters'.
+Hash hash_of_base(nn::ModuleBase& model) {
+  const std::map<std::string, Parameter*> adapters = adapter_parameters(model);
+  Hasher hasher;
+  for (const auto& [path, parameter] : model.named_parameters()) {
+    if (adapters.contains(path)) continue;
+    const StoragePtr data = detail::compute(parameter->value(), default_threads());
+    hasher.add(hash_blocks({data, data->size()}));
+  }
+  return hasher.finish();
 }
 
 data::Chat as_record(const Chat& chat) {
@@ -68,6 +83,8 @@ struct PretrainedModel::Parts {
   ModelConfig config;
   std::unique_ptr<nn::CausalLM> model;
   std::optional<nn::LoraOptions> lora;
+  // If there are adapters: an adapter's folder only names its base, which must so stay as it was.
+  Hash base_hash;
   bool has_random_weights = false;
 
  private:
@@ -108,6 +125,7 @@ PretrainedModel::PretrainedModel(const ModelSource& source, const PretrainedOpti
   }
   // Not earlier: loading tells the base's weights from the adapters by their being frozen.
   if (options.frozen) freeze_all();
+  if (parts_->lora) parts_->base_hash = hash_of_base(model);
   model.eval();
 }
 
@@ -125,6 +143,11 @@ TokenBatch PretrainedModel::batch(const std::vector<Chat>& chats, std::int64_t l
   if (chats.empty()) fail("a batch needs at least one chat");
   if (length > max_positions())
     fail("the length is {}, but the model has only {} positions", length, max_positions());
+  if (!parts_->encoder().chat_template()) {
+    fail(
+        "the model has no chat template; load its instruct version, or make a batch of plain text "
+        "with its tokenizer");
+  }
   std::vector<data::Encoder::Example> examples;
   for (const Chat& chat : chats)
     examples.push_back(parts_->encoder().encode(as_record(chat), INT64_MAX));
@@ -160,11 +183,13 @@ Generation PretrainedModel::reply(const Chat& chat, const GenerateOptions& optio
 void PretrainedModel::save_pretrained(const std::filesystem::path& folder) {
   refuse_to_replace(folder);
   // The model may have been given adapters, or had them merged, since it was loaded.
-  const auto is_adapted = [](const nn::LinearLayer& layer) { return layer.adapter->has_value(); };
-  const bool has_adapters = std::ranges::any_of(nn::linear_layers(model()), is_adapted);
-  if (has_adapters && !parts_->lora)
+  const bool has_adapters = !adapter_parameters(model()).empty();
+  if (has_adapters && (!parts_->lora || hash_of_base(model()) != parts_->base_hash)) {
     fail(
-        "adapters that add_lora gave cannot be saved; ask from_pretrained for them, or merge_lora");
+        "the adapters cannot be saved alone, since {}; call nn::merge_lora first, to save the "
+        "whole model",
+        parts_->lora ? "the other weights have changed" : "from_pretrained did not make them");
+  }
   if (!has_adapters && nn::has_quantized_layers(model()))
     fail("a model in 4 bits cannot be saved whole; load it without .quantize");
   Companions companions =

@@ -102,14 +102,6 @@ json to_json(const AdapterConfig& config, nn::ModuleBase& model) {
   return file;
 }
 
-std::map<std::string, Parameter*> adapter_parameters(nn::ModuleBase& model) {
-  std::map<std::string, Parameter*> parameters;
-  for (const auto& [path, parameter] : model.named_parameters()) {
-    if (!parameter->frozen()) parameters.emplace(path, parameter);
-  }
-  return parameters;
-}
-
 // The name in the file of each parameter, by its path.
 std::map<std::string, std::string> match_names(const std::map<std::string, Parameter*>& parameters,
                                                const safetensors::Reader& file) {
@@ -167,6 +159,15 @@ nn::LoraOptions AdapterConfig::options_for(nn::ModuleBase& model) const {
   });
   // An empty list would mean every layer. The whole list gets add_lora's error instead.
   return used.targets.empty() ? options : used;
+}
+
+std::map<std::string, Parameter*> adapter_parameters(nn::ModuleBase& model) {
+  std::map<std::string, Parameter*> parameters;
+  for (const auto& [path, parameter] : model.named_parameters()) {
+    if (path.ends_with(".lora_A.weight") || path.ends_with(".lora_B.weight"))
+      parameters.emplace(path, parameter);
+  }
+  return parameters;
 }
 
 std::optional<AdapterConfig> find_adapter(const Repository& repository) {

@@ -23,6 +23,9 @@ struct AdapterConfig {
   nn::LoraOptions options_for(nn::ModuleBase& model) const;
 };
 
+// By path, whether they are frozen or not.
+std::map<std::string, Parameter*> adapter_parameters(nn::ModuleBase& model);
+
 // Nothing if the repository is no adapter. A setting that would change the results is honoured or
 // refused.
 std::optional<AdapterConfig> find_adapter(const Repository& repository);

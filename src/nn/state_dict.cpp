@@ -1,9 +1,8 @@
 // A module's tensors by name, out and in.
-#include <gradatim/compiler.h>
-#include <gradatim/module.h>
-#include <gradatim/module_support.h>
+#include "nn/state_dict.h"
 
-#include <set>
+#include <gradatim/compiler.h>
+#include <gradatim/module_support.h>
 
 #include "nn/path_walker.h"
 #include "nn/require.h"
@@ -87,11 +86,16 @@ StateDict ModuleBase::state_dict() {
 }
 
 UnmatchedNames ModuleBase::load_state_dict(const StateDict& tensors, const LoadOptions& options) {
+  return load_tensors(*this, tensors, options, {});
+}
+
+UnmatchedNames load_tensors(ModuleBase& module, const StateDict& tensors,
+                            const LoadOptions& options, const std::set<std::string>& may_lack) {
   StateDict unused;
   for (const auto& [name, x] : tensors) {
     if (name.starts_with(options.prefix)) unused.emplace(name, x);
   }
-  const std::vector<Place> places = PlaceFinder::find(*this);
+  const std::vector<Place> places = PlaceFinder::find(module);
   std::vector<std::pair<const Place*, Tensor>> loads;
   UnmatchedNames unmatched;
   for (const Place& place : places) {
@@ -107,16 +111,24 @@ UnmatchedNames ModuleBase::load_state_dict(const StateDict& tensors, const LoadO
       }
       value = x;
     }
-    if (value.defined()) loads.emplace_back(&place, value);
-    if (!value.defined() && place.state != nullptr)
-      unmatched.missing.push_back(options.prefix + place.names.front());
+    const std::string& name = place.names.front();
+    if (value.defined()) {
+      require(place.state != nullptr || !compiler::is_compiling(), "a step cannot assign to '",
+              name,
+              "', which is a Tensor field; make it a Buffer, or copy the module outside the step");
+      loads.emplace_back(&place, value);
+    } else if (place.state != nullptr && !may_lack.contains(name)) {
+      unmatched.missing.push_back(options.prefix + name);
+    }
   }
   for (const auto& [name, x] : unused) unmatched.unexpected.push_back(name);
   const bool matches = unmatched.missing.empty() && unmatched.unexpected.empty();
-  require(matches || (!options.strict && !loads.empty()),
-          "the names to load are not the module's. Missing: ", some_of(unmatched.missing),
-          ". Unexpected: ", some_of(unmatched.unexpected),
-          ". To load a part, set .prefix or .strict = false");
+  require(
+      matches || (!options.strict && !loads.empty()),
+      "the names to load are not the module's. Missing: ", some_of(unmatched.missing),
+      ". Unexpected: ", some_of(unmatched.unexpected),
+      ". Build the module as the one that was saved, with any adapters; or to load a part of it, "
+      "set .prefix or .strict = false");
 
   for (const auto& [place, value] : loads) {
     if (place->state != nullptr) {

@@ -40,8 +40,10 @@ std::string name_of(const Slot& slot) {
 
 void check_not_retired(const Slot& slot) {
   if (!slot.is_retired) return;
-  reject("{} was replaced when its module changed dtype; call to() before tying or averaging it",
-         name_of(slot));
+  reject(
+      "{} was replaced when its module changed dtype; call to() on the whole model, before an EMA "
+      "or anything else is tied to it",
+      name_of(slot));
 }
 
 void forbid_in_body(std::string_view verb, const Slot& slot) {

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "export/checkpoint.h"
 #include "export/safetensors.h"
+#include "nn/state_dict.h"
 #include "tensor/node.h"
 
 namespace gradatim {
@@ -20,40 +21,60 @@ Tensor filled(ir::Type type, const std::function<void(std::span<std::byte>)>& re
   return detail::make_leaf(std::move(type), data);
 }
 
-StateDict read_file_part(const fs::path& path, const std::string& prefix) {
-  const safetensors::Reader file(path);
-  StateDict tensors;
-  for (const std::string& name : file.names()) {
-    if (!name.starts_with(prefix)) continue;
-    const safetensors::TensorInfo info = file.info(name);
-    tensors[name] = filled({info.dtype, info.shape}, [&](auto bytes) { file.read(name, bytes); });
-  }
-  return tensors;
+Tensor read_tensor(const safetensors::Reader& file, const std::string& name) {
+  const safetensors::TensorInfo info = file.info(name);
+  return filled({info.dtype, info.shape}, [&](auto bytes) { file.read(name, bytes); });
 }
 
-StateDict read_checkpoint_part(const fs::path& folder, nn::ModuleBase& module,
-                               const std::string& prefix) {
-  ckpt::Reader reader(folder);
-  const StateDict own = module.state_dict();
+// What a file or a checkpoint has for a module. Tensors that the module lacks are not read.
+struct Stored {
   StateDict tensors;
+  // The paths of frozen parameters that it leaves out on purpose.
+  std::set<std::string> omitted;
+};
+
+Stored read_stored(const fs::path& path, nn::ModuleBase& module, const std::string& prefix) {
+  std::set<std::string> wanted;
+  for (const auto& [name, x] : module.state_dict()) wanted.insert(prefix + name);
+  Stored stored;
+  std::error_code unreadable;  // The file's reader says why.
+  if (!is_directory(path, unreadable)) {
+    const safetensors::Reader file(path);
+    for (const std::string& name : file.names())
+      stored.tensors[name] = wanted.contains(name) ? read_tensor(file, name) : Tensor();
+    return stored;
+  }
+  if (!exists(path / "checkpoint.json", unreadable)) {
+    fail(
+        "{} is a folder with no checkpoint.json; name a safetensors file or a training checkpoint, "
+        "or load a pretrained model's folder with hub::from_pretrained",
+        path.string());
+  }
+  ckpt::Reader reader(path);
   for (const ckpt::Entry& entry : reader.manifest().tensors) {
     const TensorSpec& spec = entry.spec;
-    if (!spec.name.starts_with(prefix)) continue;
-    if (spec.kind != TensorKind::parameter && !own.contains(spec.name.substr(prefix.size())))
-      continue;
-    tensors[spec.name] =
-        filled({spec.dtype, spec.shape}, [&](auto bytes) { reader.read(entry, 0, bytes); });
+    if (wanted.contains(spec.name)) {
+      stored.tensors[spec.name] =
+          filled({spec.dtype, spec.shape}, [&](auto bytes) { reader.read(entry, 0, bytes); });
+    } else if (spec.kind == TensorKind::parameter) {
+      stored.tensors[spec.name] = Tensor();
+    }
   }
-  for (const auto& [path, parameter] : module.named_parameters()) {
-    if (parameter->frozen() && std::ranges::count(reader.manifest().omitted, prefix + path) > 0)
-      tensors[prefix + path] = *parameter;
+  for (const auto& [name, parameter] : module.named_parameters()) {
+    if (parameter->frozen() && std::ranges::count(reader.manifest().omitted, prefix + name) > 0)
+      stored.omitted.insert(name);
   }
-  return tensors;
+  return stored;
 }
 
 }  // namespace
 
-StateDict read_safetensors(const fs::path& path) { return read_file_part(path, ""); }
+StateDict read_safetensors(const fs::path& path) {
+  const safetensors::Reader file(path);
+  StateDict tensors;
+  for (const std::string& name : file.names()) tensors[name] = read_tensor(file, name);
+  return tensors;
+}
 
 SafetensorsMetadata read_safetensors_metadata(const fs::path& path) {
   return safetensors::Reader(path).metadata();
@@ -88,12 +109,9 @@ void save_weights(nn::ModuleBase& module, const fs::path& path) {
 
 UnmatchedNames load_weights(nn::ModuleBase& module, const fs::path& path,
                             const LoadOptions& options) {
-  std::error_code unreadable;  // The file's reader says why.
-  const StateDict tensors = is_directory(path, unreadable)
-                                ? read_checkpoint_part(path, module, options.prefix)
-                                : read_file_part(path, options.prefix);
+  const auto [tensors, omitted] = read_stored(path, module, options.prefix);
   try {
-    return module.load_state_dict(tensors, options);
+    return nn::load_tensors(module, tensors, options, omitted);
   } catch (const Error& error) {
     fail("{}: {}", path.string(), error.what());
   }

@@ -12,6 +12,8 @@ namespace {
 std::string printed(const Tensor& x) { return (std::ostringstream() << x).str(); }
 
 TEST(Printing, GivesEachRowALine) {
+  EXPECT_EQ(printed(Tensor()), "undefined");
+  EXPECT_EQ(printed(tensor({0.1F, 2.0F})), "f32[2] {0.1, 2}");
   EXPECT_EQ(printed(scalar(2.5F)), "f32[] {2.5}");
   EXPECT_EQ(printed(tensor({1, -20})), "i32[2] {1, -20}");
   EXPECT_EQ(printed(zeros({2, 0})), "f32[2,0] {}");

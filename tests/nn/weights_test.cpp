@@ -80,6 +80,14 @@ TEST_F(SavedWeights, AWriteThatFailsLeavesTheOldFileAlone) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder), {}), 1);
 }
 
+TEST_F(SavedWeights, APrivateFileStaysPrivate) {
+  using std::filesystem::perms;
+  save_weights(model, file);
+  permissions(file, perms::owner_read);
+  save_weights(other, file);
+  EXPECT_EQ(status(file).permissions(), perms::owner_read);
+}
+
 TEST_F(SavedWeights, ALoadThatFailsSaysWhyAndChangesNothing) {
   const auto before = contents(other);
   const auto refuses = [&](const std::function<void(StateDict&)>& spoil, const std::string& text) {
@@ -137,9 +145,23 @@ TEST_F(SavedWeights, LoadFromATrainingCheckpoint) {
   EXPECT_EQ(contents(third), contents(model));
 }
 
+TEST_F(SavedWeights, ACheckpointOfAdaptersDoesNotLoadIntoAModuleWithNone) {
+  nn::Sequential adapted{nn::Linear(3, 3)};
+  nn::add_lora(adapted);
+  ExportedStep step;
+  step.add_state("", adapted);
+  step.save_checkpoint(folder / "adapters", {.keep_frozen = false});
+  nn::Sequential plain{nn::Linear(3, 3)};
+  for (Parameter* parameter : plain.parameters()) parameter->freeze();
+  EXPECT_THAT([&] { load_weights(plain, folder / "adapters", {.strict = false}); },
+              fails_with("Unexpected: '0.lora_A.weight'"));
+}
+
 TEST_F(SavedWeights, ACopyStaysAsItWasWhileTheOriginalTrains) {
+  EXPECT_THAT([&] { compile([&] { other.copy_from(model); })(); }, fails_with("make it a Buffer"));
+  model.features = other.features = Tensor();
   SGD optimizer(model, {.lr = 0.1});
-  auto train = compile([&] { optimizer.update(grad(sum(sin(model(x))), model)); });
+  auto train = compile([&] { optimizer.update(grad(sum(sin(model.first(x))), model)); });
   auto copy = compile([&] { other.copy_from(model); }, {.fullgraph = true});
   for (int i = 0; i < 4; ++i) {
     i % 2 == 0 ? other.copy_from(model) : copy();

@@ -62,6 +62,7 @@ nlohmann::json tune(const std::string& name, const std::string& mode, const std:
         pretrained.generate("of", {.max_new_tokens = 8, .temperature = 9, .seed = seed}).text);
 
   if (mode == "merged") nn::merge_lora(model);
+  for (Parameter* parameter : model.parameters()) parameter->freeze();
   pretrained.save_pretrained(output);
   seen["last_loss"] = model.loss(batch.tokens, batch.labels).item<double>();
   seen["reloaded"] =
@@ -71,6 +72,11 @@ nlohmann::json tune(const std::string& name, const std::string& mode, const std:
                     error_of([&] { pretrained.batch({hub::Chat{chats[0][0]}}, 48); }),
                     error_of([&] { pretrained.reply({{"human", "of"}}); }),
                     error_of([&] { pretrained.generate("of", {.temperature = -1}); })};
+
+  // An adapter's folder could not hold a change to its base.
+  if (mode == "merged") nn::add_lora(model, {.rank = 4});
+  *model.parameters().front() *= 2;
+  seen["changed_base"] = error_of([&] { pretrained.save_pretrained(output + "-changed"); });
   return seen;
 }
 

@@ -70,7 +70,7 @@ def learned(tokenizer, labels):
             stretches.append([])
         else:
             stretches[-1].append(label)
-    return [tokenizer.bytes_of(stretch) for stretch in stretches if stretch]
+    return [tokenizer.decode(stretch) for stretch in stretches if stretch]
 
 
 REPLIES = {
@@ -132,7 +132,7 @@ def test_thoughts_that_the_template_removes_are_learned_in_the_last_reply(tmp_pa
     [(tokens, labels)] = sequences(tmp_path, "a.jsonl", json.dumps({"messages": chat}), 512)
     prompt = tokenizer.apply_chat_template(chat[:-1], add_generation_prompt=True, tokenize=False)
     rest = reply.removeprefix(opening) + "<|end|>"
-    assert tokenizer.bytes_of(tokens) == prompt + rest
+    assert tokenizer.decode(tokens) == prompt + rest
     assert learned(tokenizer, labels) == ["one<|end|>", rest]
 
 

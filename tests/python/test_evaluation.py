@@ -197,7 +197,7 @@ def greedy_answer(folder, prompt, tokens):
     tokenizer = AutoTokenizer.from_pretrained("model")
     ids = torch.tensor([tokenizer(prompt).input_ids])
     made = parity.load_model(folder).generate(ids, max_new_tokens=tokens, do_sample=False)
-    text = tokenizer.bytes_of(made[0, ids.shape[1] :], skip_special_tokens=True)
+    text = tokenizer.decode(made[0, ids.shape[1] :], skip_special_tokens=True)
     return re.sub("[\0-\b\v-\x1f]", lambda match: f"\\x{ord(match[0]):02x}", text)
 
 

@@ -106,7 +106,7 @@ def test_ids_and_greedy_text_are_those_of_transformers(family):
         eos_token_id=[0, tokenizer.eos_token_id],
     )[0, length:]
     assert length < 32 < length + len(made)
-    expected = tokenizer.bytes_of(made, skip_special_tokens=True) + "\n"
+    expected = tokenizer.decode(made, skip_special_tokens=True) + "\n"
     for device in DEVICES:
         keys = [f"prompt={PROMPT[:12]}", "tokens=30", "temperature=0", f"device={device}"]
         assert gradatim("generate", "model.name=model", *keys)[0] == expected

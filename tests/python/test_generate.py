@@ -44,7 +44,7 @@ def greedy(ids, tokens, name="model"):
 
 
 def text_of(ids, tokenizer):
-    return tokenizer.bytes_of(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    return tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
 
 def chat_ids(messages, tokenizer):
@@ -134,7 +134,7 @@ def test_a_tuned_model_stops_where_its_template_ends_a_reply(keys):
     assert generate("prompt=Ping", name="output/model") == ("Pong\n", "")
     if not keys:
         made = greedy(chat_ids(chat[:1], tokenizer), 20, "output/model")
-        assert tokenizer.bytes_of(made) == "Pong<stop>"
+        assert tokenizer.decode(made) == "Pong<stop>"
 
 
 @pytest.mark.parametrize("names", [("prompt", "completion"), ("instruction", "output")])
@@ -207,7 +207,7 @@ def test_stop_may_be_a_byte_token_or_a_special_token():
     made = greedy(tokenizer("the").input_ids, 20)
     spell = tokenizer.convert_ids_to_tokens
     at = next(i for i, id_ in enumerate(made) if re.fullmatch("<0x[2-7].>", spell(id_)))
-    letter = tokenizer.bytes_of(made[at])
+    letter = tokenizer.decode(made[at])
     [answer] = answers("a.txt", "the", "chat=false", "stop=" + json.dumps([letter]))
     assert (answer["tokens"], answer["finish_reason"]) == (at + 1, "stop")
 

@@ -54,6 +54,7 @@ def test_a_model_is_loaded_tuned_sampled_and_saved(base, mode, tmp_path):
     assert ours["samples"][2] == ours["samples"][3]
     causes = ["already exists", "the length is 5", "nothing to learn", "human", "temperature"]
     assert all(cause in error for cause, error in zip(causes, ours["errors"], strict=True))
+    assert ("the other weights have changed" in ours["changed_base"]) == (mode != "whole")
 
 
 def test_an_adapter_on_4_bits_remembers_them_and_trains_further(base, tmp_path):

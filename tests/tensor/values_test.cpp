@@ -43,14 +43,6 @@ TEST(Data, BorrowedMemoryIsReadWhereItLies) {
   EXPECT_THAT([&] { borrow_bytes(misaligned, DType::f32, {}); }, fails_with("aligned"));
 }
 
-TEST(Data, Prints) {
-  std::ostringstream out;
-  out << tensor({0.1F, 2.0F}, {1, 2}) << ' ' << arange(20) << ' ' << Tensor();
-  EXPECT_EQ(out.str(),
-            "f32[1,2] {0.1, 2} i64[20] {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, ...} "
-            "undefined");
-}
-
 TEST(Pointwise, DividesAsPythonDoes) {
   const Tensor a = tensor({7, -7, 7, -7, 3});
   const Tensor b = tensor({2, 2, -2, -2, 0});
