@@ -23,8 +23,6 @@ class ModelCache {
  public:
   ModelCache(const std::filesystem::path& root, const RepoId& repo);
 
-  const std::filesystem::path& folder() const { return folder_; }
-
   std::optional<std::string> main_commit() const;
   std::optional<std::filesystem::path> find(const std::string& commit,
                                             const std::string& file) const;
