@@ -18,6 +18,10 @@ std::string in_units(std::int64_t bytes) {
   return fmt::format("{:.2f} GiB", amount);
 }
 
+std::string counted(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::optional<std::int64_t> parse_bytes(std::string_view text) {
   constexpr auto kUnits = std::to_array<std::pair<std::string_view, double>>({{"b", 1},
                                                                               {"kib", 0x1p10},

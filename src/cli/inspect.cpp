@@ -37,8 +37,8 @@ std::string totals(const std::vector<TensorSpec>& specs) {
   }
   std::vector<std::string> parts;
   for (const auto& [kind, total] : by_kind) {
-    parts.push_back(fmt::format("{} {}{} ({})", total.first, to_string(kind),
-                                total.first == 1 ? "" : "s", in_units(total.second)));
+    parts.push_back(
+        fmt::format("{} ({})", counted(total.first, to_string(kind)), in_units(total.second)));
   }
   return parts.empty() ? "no state" : fmt::to_string(fmt::join(parts, ", "));
 }
@@ -96,8 +96,8 @@ void inspect_checkpoint(const InspectOptions& options) {
     return;
   }
   const ckpt::Manifest& manifest = reader.manifest();
-  std::cout << fmt::format("{}: a checkpoint of version {} from {} rank{}, whole and consistent\n",
-                           folder, ckpt::kVersion, reader.ranks(), reader.ranks() == 1 ? "" : "s");
+  std::cout << fmt::format("{}: a checkpoint of version {} from {}, whole and consistent\n", folder,
+                           ckpt::kVersion, counted(reader.ranks(), "rank"));
   if (manifest.files.contains(trainer::kRunStateFile)) {
     const trainer::RunState run = trainer::read_run_state(folder);
     std::cout << fmt::format("run: {} steps done; next is sequence {} of epoch {}\n", run.step,

@@ -2,14 +2,9 @@
 
 #include <fmt/ranges.h>
 
+#include "base/units.h"
+
 namespace gradatim::data {
-namespace {
-
-std::string counted(std::int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-}  // namespace
 
 std::string describe(const DataSummary& summary) {
   const std::string sequences = counted(summary.sequences, "sequence");

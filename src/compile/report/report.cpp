@@ -10,10 +10,6 @@
 namespace gradatim {
 namespace {
 
-std::string counted(std::int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 // "3.0 MiB in 4 values: contract 2.0 MiB, add 1.0 MiB".
 std::string by_op(const std::vector<Activation>& values) {
   if (values.empty()) return "nothing";

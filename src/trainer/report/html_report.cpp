@@ -235,8 +235,7 @@ std::string ran_on(const RunSummary& run) {
   const Report& report = run.report;
   const std::string compiled = "compiled in " + in_time_units(report.compile_seconds);
   if (!run.gpu.empty()) return fmt::format("{} for {}", compiled, run.gpu);
-  return fmt::format("{} for {} on {} thread{}", compiled, report.target, report.threads,
-                     report.threads == 1 ? "" : "s");
+  return fmt::format("{} for {} on {}", compiled, report.target, counted(report.threads, "thread"));
 }
 
 Html settings(const RunSummary& run) {

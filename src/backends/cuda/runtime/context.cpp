@@ -4,6 +4,7 @@
 
 #include "backends/cuda/runtime/per_device.h"
 #include "base/error.h"
+#include "base/units.h"
 
 namespace gradatim::cuda {
 namespace {
@@ -19,10 +20,10 @@ CUdevice find_card(Device device) {
   int count = 0;
   succeed(driver().cuDeviceGetCount(&count), "being counted");
   if (device.index() >= count) {
-    fail_unavailable(fmt::format(
-        "there is no {}: the driver sees {} GPU{}, numbered from 0. Choose another, or check "
-        "CUDA_VISIBLE_DEVICES",
-        to_string(device), count, count == 1 ? "" : "s"));
+    fail_unavailable(
+        fmt::format("there is no {}: the driver sees {}, numbered from 0. Choose another, or check "
+                    "CUDA_VISIBLE_DEVICES",
+                    to_string(device), counted(count, "GPU")));
   }
   CUdevice card = 0;
   succeed(driver().cuDeviceGet(&card, device.index()), "starting");
