@@ -1,6 +1,7 @@
 // A program as plain data: commands over numbered buffers. It is all that a back end is given.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
@@ -237,5 +238,13 @@ struct CommandList {
   std::vector<Command> commands;
   std::int64_t arena_bytes = 0;
 };
+
+// Whether the command, or one in its body, is of one of these kinds.
+template <class... Kinds>
+bool contains(const Command& command) {
+  if (const auto* repeat = std::get_if<Repeat>(&command.operation))
+    return std::ranges::any_of(repeat->body->commands, contains<Kinds...>);
+  return (std::holds_alternative<Kinds>(command.operation) || ...);
+}
 
 }  // namespace gradatim::lowering

@@ -9,14 +9,6 @@ namespace {
 // from then on stands for them.
 constexpr std::size_t kLongHistory = 32;
 
-// Whether it or a command of its body is one of these.
-template <class... Kinds>
-bool contains(const Command& command) {
-  if (const auto* repeat = std::get_if<Repeat>(&command.operation))
-    return std::ranges::any_of(repeat->body->commands, contains<Kinds...>);
-  return (std::holds_alternative<Kinds>(command.operation) || ...);
-}
-
 }  // namespace
 
 Dependencies::Dependencies(const CommandList& list)

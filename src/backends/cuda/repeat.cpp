@@ -38,12 +38,6 @@ std::set<int> buffers_of(std::span<const Command> commands) {
   return buffers;
 }
 
-bool involves_ranks(const Command& command) {
-  if (const auto* repeat = std::get_if<Repeat>(&command.operation))
-    return std::ranges::any_of(repeat->body->commands, involves_ranks);
-  return std::holds_alternative<lowering::Collective>(command.operation);
-}
-
 // Whether the commands can be a graph of their own. Their addresses must be the same in every
 // round, and an exchange would have to end in the graph that starts it.
 bool can_replay(std::span<const Command> commands, const Repeat& repeat) {
@@ -54,7 +48,7 @@ bool can_replay(std::span<const Command> commands, const Repeat& repeat) {
     return step != 0 || tensors.size() > 1;
   };
   return std::ranges::none_of(buffers_of(commands), moves) &&
-         std::ranges::none_of(commands, involves_ranks);
+         std::ranges::none_of(commands, lowering::contains<lowering::Collective>);
 }
 
 // The first of the commands, with those that share its launch.
