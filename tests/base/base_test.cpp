@@ -15,6 +15,7 @@
 #include "base/os.h"
 #include "base/shape.h"
 #include "base/storage.h"
+#include "support/errors.h"
 
 namespace gradatim {
 namespace {
@@ -22,10 +23,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-auto fails_with(const std::string& text) {
-  return testing::ThrowsMessage<Error>(testing::HasSubstr(text));
-}
 
 struct HalfFormat {
   int fraction_bits;

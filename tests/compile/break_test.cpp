@@ -214,12 +214,6 @@ TEST(Gates, VersionsCompareAsNumbers) {
 
 // ---- Observing
 
-std::string printed_by(auto function) {
-  testing::internal::CaptureStderr();
-  function();
-  return testing::internal::GetCapturedStderr();
-}
-
 TEST(Observe, PrintsInOrderOnEveryCallWithNoBreak) {
   const auto inner = assume_pure([](const Tensor& x) { debug_print("{}", transpose(x)); });
   const auto function = [&](const Tensor& x) {

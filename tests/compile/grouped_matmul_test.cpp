@@ -10,10 +10,6 @@
 namespace gradatim {
 namespace {
 
-Tensor wavy_floats(const Shape& shape, double phase) {
-  return tensor(wavy(shape, phase).to_vector<float>(), shape);
-}
-
 // Each row goes to the expert with its highest score.
 Tensor routed(const Tensor& x, const Tensor& weights) {
   const std::int64_t experts = weights.size(0);
@@ -41,8 +37,8 @@ auto gradient_through(Layer layer) {
 
 class GroupedMatmul : public testing::Test {
  protected:
-  const Tensor x = wavy_floats({96, 8}, 0);
-  const Tensor w = wavy_floats({3, 8, 8}, 1);
+  const Tensor x = wavy_f32({96, 8}, 0);
+  const Tensor w = wavy_f32({3, 8, 8}, 1);
   const Values expected = values(gradient_through(routed_densely)(x, w));
 };
 

@@ -9,10 +9,6 @@ namespace {
 
 constexpr CompileOptions kBf16{.precision = DType::bf16};
 
-Tensor wavy_f32(const Shape& shape, double phase = 0) {
-  return tensor(wavy(shape, phase).to_vector<float>(), shape);
-}
-
 Tensor rounded(const Tensor& x) { return astype(astype(x, DType::bf16), DType::f32); }
 
 // The length of the difference, relative to that of `expected`.

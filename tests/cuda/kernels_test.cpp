@@ -2,7 +2,7 @@
 // cases and the fuzzer are mostly too small to get there.
 #include <gradatim/gradatim.h>
 
-#include "oracle/compare.h"
+#include "cuda/expect_trial.h"
 #include "oracle/dice.h"
 #include "support/tensors.h"
 
@@ -26,10 +26,7 @@ class GpuKernels : public testing::Test {
                              const std::function<Tensors(const Tensors&)>& function) {
     const oracle::Trial trial = oracle::record(inputs, function(inputs));
     auto step = compile(function, {.device = Device::cuda()});
-    oracle::Results results;
-    for (const Tensor& output : step(inputs)) results.push_back(oracle::to_array(output));
-    results.insert(results.end(), trial.inputs.begin(), trial.inputs.end());
-    EXPECT_EQ(oracle::find_mismatch(trial, results), std::nullopt);
+    expect_trial(trial, step(inputs));
     return step.ir("plan");
   }
 

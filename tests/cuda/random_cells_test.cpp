@@ -2,8 +2,8 @@
 // interpreter.
 #include <gradatim/gradatim.h>
 
+#include "cuda/expect_trial.h"
 #include "fuzz/seeds.h"
-#include "oracle/compare.h"
 #include "oracle/dice.h"
 #include "support/tensors.h"
 
@@ -177,10 +177,7 @@ TEST_P(RandomCells, AreOneKernelEachWayAndFollowThePlainLoop) {
   auto step = compile([&](const std::vector<Tensor>& x) { return cell.results(x, true); },
                       {.device = Device::cuda()});
   manual_seed(1);
-  oracle::Results results;
-  for (const Tensor& output : step(inputs)) results.push_back(oracle::to_array(output));
-  results.insert(results.end(), loop.inputs.begin(), loop.inputs.end());
-  EXPECT_EQ(oracle::find_mismatch(loop, results), std::nullopt);
+  expect_trial(loop, step(inputs));
   const std::string plan = step.ir("plan");
   EXPECT_EQ(count_of(plan, "(scan_"), count_of(plan, " steps, ")) << plan;
 }

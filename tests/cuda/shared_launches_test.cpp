@@ -4,8 +4,8 @@
 #include <random>
 #include <set>
 
+#include "cuda/expect_trial.h"
 #include "lowering/view.h"
-#include "oracle/compare.h"
 #include "oracle/dice.h"
 #include "support/small_models.h"
 #include "support/tensors.h"
@@ -19,10 +19,7 @@ Report checked_report(
     const std::function<std::vector<Tensor>(const std::vector<Tensor>&)>& function) {
   const oracle::Trial trial = oracle::record(inputs, function(inputs));
   auto step = compile(function, {.device = Device::cuda()});
-  oracle::Results results;
-  for (const Tensor& output : step(inputs)) results.push_back(oracle::to_array(output));
-  results.insert(results.end(), trial.inputs.begin(), trial.inputs.end());
-  EXPECT_EQ(oracle::find_mismatch(trial, results), std::nullopt);
+  expect_trial(trial, step(inputs));
   return step.report();
 }
 

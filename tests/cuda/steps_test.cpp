@@ -23,10 +23,6 @@ Tensor batch(const Shape& shape, double phase = 0) {
 Device device_of(const Tensor& x) { return detail::current_data(x)->device(); }
 const std::byte* address_of(const Tensor& x) { return detail::current_data(x)->address(); }
 
-auto fails_with_code(Error::Code code) {
-  return testing::Throws<Error>(testing::Property(&Error::code, code));
-}
-
 void append(Values& all, const Tensor& x) {
   for (const double value : values(x)) all.push_back(value);
 }

@@ -41,6 +41,10 @@ inline Tensor wavy(const Shape& shape, double phase = 0) {
   return tensor(elements, shape);
 }
 
+inline Tensor wavy_f32(const Shape& shape, double phase = 0) {
+  return tensor(wavy(shape, phase).to_vector<float>(), shape);
+}
+
 inline int count_of(std::string_view text, std::string_view part) {
   int count = 0;
   for (auto at = text.find(part); at != std::string_view::npos; at = text.find(part, at + 1)) {
