@@ -9,9 +9,9 @@ import pytest
 
 
 def gradatim(*args, status=0, stdin=b""):
-    result = subprocess.run(["gradatim", *args], input=stdin, capture_output=True)
-    assert result.returncode == status, result.stderr.decode()
-    return result.stdout.decode(), result.stderr.decode()
+    process = subprocess.run(["gradatim", *args], input=stdin, capture_output=True)
+    assert process.returncode == status, process.stderr.decode()
+    return process.stdout.decode(), process.stderr.decode()
 
 
 def refusal(*args):
@@ -26,6 +26,12 @@ def metrics(output="output"):
     return [json.loads(line) for line in Path(output, "metrics.jsonl").read_text().splitlines()]
 
 
+def result(output):
+    """All that a run leaves, but for its timings."""
+    files = {path.name: path.read_bytes() for path in Path(output, "model").iterdir()}
+    return files, [line | {"seconds": 0} for line in metrics(output)]
+
+
 def assert_same_metrics(output, expected, rel=1e-5):
     def numbers(line):
         """A skipped step has nulls, which `approx` does not take."""
@@ -38,3 +44,11 @@ def assert_same_metrics(output, expected, rel=1e-5):
 def trained_weights(output, *args):
     gradatim(*args, f"output={output}")
     return Path(output, "model/model.safetensors").read_bytes()
+
+
+def edit_json(path, **settings):
+    Path(path).write_text(json.dumps(json.loads(Path(path).read_text()) | settings))
+
+
+def edit_config(**settings):
+    edit_json("model/config.json", **settings)

@@ -12,19 +12,13 @@ from pathlib import Path
 import pytest
 import small_models
 import torch
-from command_line import gradatim, metrics, refusal
+from command_line import gradatim, metrics, refusal, result
 from safetensors.torch import load
 
 pytestmark = pytest.mark.usefixtures("gpt2_workspace")
 
 TRAIN = ["train", "model.name=model", "data.train=chats.jsonl", "optimizer.lr=1e-2"]
 RESUME = "train.resume=true"
-
-
-def result(output):
-    """All that a run leaves, but for its timings."""
-    files = {path.name: path.read_bytes() for path in Path(output, "model").iterdir()}
-    return files, [line | {"seconds": 0} for line in metrics(output)]
 
 
 def checkpoints(output="output"):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import small_models
 import torch
-from command_line import gradatim, metrics, refusal, trained_weights
+from command_line import edit_config, gradatim, metrics, refusal, trained_weights
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
@@ -20,11 +20,6 @@ TRAIN = ["train", "model.name=model", "data.train=text.txt", "data.length=16", "
 WEIGHTS = Path("model/model.safetensors")
 
 pytestmark = pytest.mark.usefixtures("gpt2_workspace")
-
-
-def edit_config(**settings):
-    file = Path("model/config.json")
-    file.write_text(json.dumps(json.loads(file.read_text()) | settings))
 
 
 def edit_weights(changes):

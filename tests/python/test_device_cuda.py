@@ -14,7 +14,7 @@ import struct
 from pathlib import Path
 
 import pytest
-from command_line import gradatim, metrics, refusal
+from command_line import gradatim, metrics, refusal, result
 
 
 def load_driver():
@@ -120,11 +120,6 @@ def write_texts(path, texts):
 
 def column(name, output="output"):
     return [line[name] for line in metrics(output) if name in line]
-
-
-def result(output):
-    files = {path.name: path.read_bytes() for path in Path(output, "model").iterdir()}
-    return files, [line | {"seconds": 0} for line in metrics(output)]
 
 
 def saved_settings(output="output"):

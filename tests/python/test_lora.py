@@ -11,6 +11,7 @@ import peft
 import pytest
 import small_models
 import torch
+from command_line import edit_json
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -58,10 +59,6 @@ def gradatim(*args, status=0, stdin=""):
 def train(output, *args):
     gradatim("train", "model.name=model", "lora.rank=4", *DATA, *args, f"output={output}")
     return Path(output, "model")
-
-
-def edit_json(path, **settings):
-    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
 
 
 @pytest.mark.parametrize("data", ["text.txt", "chats.jsonl"])

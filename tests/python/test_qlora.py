@@ -11,7 +11,7 @@ import parity
 import pytest
 import small_models
 import torch
-from command_line import assert_same_metrics, gradatim, refusal
+from command_line import assert_same_metrics, edit_json, gradatim, refusal
 from safetensors.torch import load_file, save_file
 from test_device_cuda import use_gpu
 from test_families import save_family
@@ -22,10 +22,6 @@ DATA = ["data.train=text.txt", "data.length=16", "train.steps=2", "optimizer.lr=
 TRAIN = ["train", "model.name=llama", NF4, "lora.rank=4", *DATA]
 TOKENS = torch.arange(20)[None]
 SKIPPED = "model.layers.1.mlp"
-
-
-def edit_json(path, **settings):
-    Path(path).write_text(json.dumps(json.loads(Path(path).read_text()) | settings))
 
 
 def edit_weights(folder, change):

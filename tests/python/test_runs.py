@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from command_line import gradatim, metrics, refusal
+from command_line import edit_config, gradatim, metrics, refusal
 from gradatim import _C, Error, load
 from safetensors.numpy import load_file, save_file
 
@@ -33,11 +33,6 @@ def save_llama():
     shapes |= {f"model.layers.0.{name}_layernorm": (16,) for name in ("input", "post_attention")}
     normal = np.random.default_rng(0).standard_normal
     save_file({f"{name}.weight": normal(shape, "f") / 4 for name, shape in shapes.items()}, WEIGHTS)
-
-
-def edit_config(**settings):
-    file = Path("model/config.json")
-    file.write_text(json.dumps(json.loads(file.read_text()) | settings))
 
 
 @pytest.fixture(autouse=True)
