@@ -26,7 +26,7 @@ int main(int argc, char** argv) {
   Surrogate model;
   AdamW optimizer(model, {.lr = 0.01});
   const auto train = [&](const Tensor& motion, const Tensor& acceleration) {
-    Tensor loss = mean(square(model(motion) - acceleration));
+    Tensor loss = mse_loss(model(motion), acceleration);
     optimizer.update(grad(loss, model));
     return loss;
   };
