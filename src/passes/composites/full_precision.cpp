@@ -5,20 +5,6 @@
 #include "passes/core/rewriter.h"
 
 namespace gradatim::passes {
-namespace {
-
-ir::Graph with_origin(const ir::Graph& graph, const ir::Origin& origin) {
-  Rewriter out(graph);
-  for (const ir::Op& old : graph.ops()) {
-    ir::Op op = out.translate(old);
-    op.origin = origin;
-    if (is_loop(op.kind)) op.body = make_body(with_origin(op.body->graph, origin));
-    out.replace(old, std::move(op));
-  }
-  return out.finish();
-}
-
-}  // namespace
 
 bool is_full_precision(const ir::Op& op) {
   return op.kind == ir::OpKind::composite && op.attributes.find("full_precision") != nullptr;

@@ -95,6 +95,17 @@ ir::Graph rewrite_scans(const ir::Graph& graph, const ScanRule& rule) {
   return out.finish();
 }
 
+ir::Graph with_origin(const ir::Graph& graph, const ir::Origin& origin) {
+  Rewriter out(graph);
+  for (const ir::Op& old : graph.ops()) {
+    ir::Op op = out.translate(old);
+    op.origin = origin;
+    if (is_loop(op.kind)) op.body = make_body(with_origin(op.body->graph, origin));
+    out.replace(old, std::move(op));
+  }
+  return out.finish();
+}
+
 bool has_loops(const ir::Graph& graph) {
   return std::ranges::any_of(graph.ops(), ir::is_loop, &ir::Op::kind);
 }

@@ -55,6 +55,9 @@ using ScanRule = std::function<std::vector<ir::Value>(Builder& out, const ir::Sc
 // Applies the rule to the graph's own scans.
 ir::Graph rewrite_scans(const ir::Graph& graph, const ScanRule& rule);
 
+// A copy in which every op has this origin, in the bodies of loops too.
+ir::Graph with_origin(const ir::Graph& graph, const ir::Origin& origin);
+
 bool has_loops(const ir::Graph& graph);
 
 // The value that `value` is a view of, or else itself.

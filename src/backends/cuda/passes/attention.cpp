@@ -10,6 +10,7 @@
 #include "base/dtype.h"
 #include "passes/composites/accumulate.h"
 #include "passes/core/cost.h"
+#include "passes/core/rewriter.h"
 #include "passes/pipeline.h"
 #include "passes/simplify/dead_code.h"
 #include "passes/simplify/simplify.h"
@@ -182,16 +183,6 @@ ir::Graph optimize_chunks(const ir::Graph& body) {
                             passes::remove_dead_code});
 }
 
-ir::Graph with_origin(const ir::Graph& graph, const ir::Origin& origin) {
-  passes::Rewriter out(graph);
-  for (const ir::Op& old : graph.ops()) {
-    ir::Op op = out.translate(old);
-    op.origin = origin;
-    out.replace(old, std::move(op));
-  }
-  return out.finish();
-}
-
 }  // namespace
 
 ir::Graph select_attention(const ir::Graph& graph, std::int64_t max_scores) {
@@ -222,7 +213,7 @@ ir::Graph inline_attention_chunks(const ir::Graph& graph) {
     }
     const auto [body, is_new] = optimized.try_emplace(op.body->hash);
     if (is_new) body->second = optimize_chunks(op.body->graph);
-    out.bind(op, passes::splice(out.graph(), with_origin(body->second, op.origin),
+    out.bind(op, passes::splice(out.graph(), passes::with_origin(body->second, op.origin),
                                 out.translate(op).operands));
   }
   return out.finish();
