@@ -13,7 +13,7 @@
 namespace gradatim::cli {
 namespace {
 
-// So many ranks may share fewer processors, to try sharding on a small machine.
+// Up to this many ranks may share fewer processors, to try sharding on a small machine.
 constexpr std::int64_t kRanksOnAnyHost = 8;
 
 // Keeps a count that was meant for a whole cluster from flooding this host. The ranks count the

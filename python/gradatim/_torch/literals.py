@@ -65,7 +65,7 @@ def call_with_lists(function: Callable[..., Any], args: Any, kwargs: dict[str, A
         return construct(function, *args, **kwargs)
     if function in INDEXERS:
         return function(args[0], without_lists(args[1]), *args[2:])
-    # No mode hears of a call to `torch.Tensor` or `torch.LongTensor`, but only of these inside it.
+    # No mode sees a call to `torch.Tensor` or `torch.LongTensor`, only these calls inside it.
     if function in CONVERSIONS:
         keys, set_excluded = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
         with set_excluded(keys.Python, False), set_excluded(keys.PythonTLSSnapshot, False):

@@ -15,7 +15,7 @@ from gradatim._torch.arguments import Arguments
 from gradatim._torch.python_state.values import is_a
 from gradatim._torch.source_locations import users_line
 
-# So many sizes of one axis, or values of one argument, are taken to be meant.
+# Up to this many sizes of one axis, or values of one argument, are assumed to be intended.
 MAX_VALUES = 8
 # Sizes that are all multiples of this have been bucketed, and then there may be more.
 BUCKET = 8

@@ -18,7 +18,7 @@ from gradatim._torch.speculation import Decision
 MAX_REPLAYS = 64
 # A call may have to try the guards of all that have its signature.
 MAX_FOR_SIGNATURE = 8
-# So many captures in a row get a warning: if the step itself is the cause, and if it is not.
+# The number of captures in a row that gets a warning: if the step itself is the cause, and if not.
 MAX_UNSETTLED = 3
 MAX_BROKEN = 20
 

@@ -8,7 +8,7 @@ namespace {
 
 // A buffer of this size may always live for longer.
 constexpr std::int64_t kSmallBytes = 64 << 10;
-// So small a share of the peak is left for the gaps between buffers.
+// 1 / kGapShare of the peak is left for the gaps between buffers.
 constexpr std::int64_t kGapShare = 16;
 
 }  // namespace

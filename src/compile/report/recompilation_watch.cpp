@@ -12,7 +12,7 @@
 namespace gradatim::detail {
 namespace {
 
-// So many sizes of one axis, or programs for one set of shapes, are taken to be meant.
+// Up to this many sizes of one axis, or programs for one set of shapes, are assumed to be intended.
 constexpr std::size_t kMaxVariants = 8;
 // Sizes that are all multiples of this have been bucketed, and then there may be more.
 constexpr std::int64_t kBucket = 8;

@@ -139,7 +139,7 @@ Value apply_operator(std::string_view op, const Value& left, const Value& right)
 }
 
 Value take_slice(const Value& sequence, const Value& start, const Value& stop, const Value& step) {
-  // No longer step picks anything else.
+  // Clamping changes no result: no sequence is longer than the limit.
   const std::int64_t stride =
       step.is(Kind::none) ? 1 : std::clamp(step.integer(), -kMaxValueBytes, kMaxValueBytes);
   if (stride == 0) fail("a slice has a step of zero");

@@ -67,7 +67,7 @@ struct AttentionCall {
   // A gradient with no buffer is not wanted.
   std::array<Address, tensor_count> tensors;
   Loops heads;
-  // So many heads in a row share their keys and values.
+  // The number of consecutive heads that share their keys and values.
   std::int64_t group = 1;
   std::array<std::int64_t, tensor_count> row_strides{};
   std::array<std::int64_t, tensor_count> column_strides{};

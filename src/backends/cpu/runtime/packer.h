@@ -24,7 +24,7 @@ struct Packing {
   // Of words.
   int lanes;
 
-  // So many lines, and so many elements of each, make one word.
+  // The number of lines in one word, and of elements from each line.
   int word_lines() const { return pairs == Pairs::across_lines ? 2 : 1; }
   int word_length() const { return pairs == Pairs::within_lines ? 2 : 1; }
   // The kernel takes only whole blocks of this size.

@@ -8,7 +8,7 @@
 namespace gradatim::cpu {
 namespace {
 
-// So many multiply-adds take as long as copying one element.
+// This many multiply-adds take as long as copying one element.
 constexpr double kProductsPerElement = 16;
 constexpr std::int64_t kRowGrain = 16;
 // A band's panels are dealt out in so many pieces each, so that the cells are about equal.

@@ -24,7 +24,7 @@ constexpr std::int64_t kPanelChannels = 64;
 // The planes of a block of tiles, and of the filters that meet it, should stay in the caches.
 constexpr std::int64_t kTileBlockBytes = std::int64_t{384} << 10;
 constexpr std::int64_t kFilterBlockBytes = std::int64_t{2} << 20;
-// So many tiles use each filter that has come from a slower cache.
+// At least this many tiles use each filter that has come from a slower cache.
 constexpr std::int64_t kLeastTiles = 48;
 // A multiple of the height of every register tile.
 constexpr std::int64_t kTileGrain = 24;

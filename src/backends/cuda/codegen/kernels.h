@@ -19,7 +19,7 @@ struct GpuKernel {
   codegen::KernelSource source;
   std::int64_t blocks;
   int threads;
-  // So many threads of the grid have work, and this is its code. A scan's kernel inlines it.
+  // The number of the grid's threads that have work, and its code. A scan's kernel inlines it.
   std::int64_t busy_threads = 0;
   std::function<void(GpuEmitter&)> work;
 
@@ -48,7 +48,7 @@ struct Indexing {
   // indexed axis.
   Loops index_loops;
   Loops row_loops;
-  // So many neighbours along the last of the row's loops are one aligned vector.
+  // This many neighbours along the last of the row's loops are one aligned vector.
   int lanes;
   std::int64_t axis_extent;
   std::int64_t axis_stride;

@@ -48,7 +48,7 @@ std::int64_t queries_per_chunk(const ir::Attention& settings, const AttentionSiz
   // Shorter chunks make poor products, and more of them take too long to compile.
   constexpr std::int64_t kGoodRows = 128;
   constexpr std::int64_t kMaxChunks = 128;
-  // So many chunks skip 7/16 of causal scores, of the half that is masked.
+  // A causal mask hides half of the scores. With this many chunks, 7/16 are never computed.
   constexpr std::int64_t kCausalChunks = 8;
   constexpr std::int64_t kRowMultiple = 8;
 
