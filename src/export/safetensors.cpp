@@ -3,7 +3,6 @@
 #include <cerrno>
 
 #include "base/error.h"
-#include "base/files.h"
 
 namespace gradatim::safetensors {
 
@@ -71,7 +70,7 @@ void Reader::read(const std::string& name, std::span<std::byte> bytes) const {
 }
 
 void write(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
-           const TensorSource& source, Metadata metadata) {
+           const TensorSource& source, Metadata metadata, Durable durable) {
   const TensorBlocks blocks = [&](std::size_t index) {
     const auto data = std::make_shared<Storage>(tensors[index].size_in_bytes());
     const std::span bytes(data->data(), data->size());
@@ -79,11 +78,11 @@ void write(const std::filesystem::path& path, const std::vector<TensorInfo>& ten
     source(index, bytes);
     return BlockReader(data, data->size());
   };
-  write(path, tensors, blocks, std::move(metadata));
+  write(path, tensors, blocks, std::move(metadata), durable);
 }
 
 void write(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
-           const TensorBlocks& source, Metadata metadata) {
+           const TensorBlocks& source, Metadata metadata, Durable durable) {
   metadata.emplace("format", "pt");
   std::string header;
   try {
@@ -102,7 +101,7 @@ void write(const std::filesystem::path& path, const std::vector<TensorInfo>& ten
       }
     }
   };
-  write_file(path, contents, Durable::yes);
+  write_file(path, contents, durable);
 }
 
 }  // namespace gradatim::safetensors

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "base/block_reader.h"
+#include "base/files.h"
 #include "export/safetensors_header.h"
 
 namespace gradatim::safetensors {
@@ -43,11 +44,11 @@ using TensorSource = std::function<void(std::size_t index, std::span<std::byte> 
 // Writes `tensors`, asking `source` for one at a time. A failure leaves `path` as it was.
 // The metadata gains format=pt, which transformers looks for.
 void write(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
-           const TensorSource& source, Metadata metadata = {});
+           const TensorSource& source, Metadata metadata = {}, Durable durable = Durable::no);
 
 // The same for elements that are in a Storage already, of which it makes no whole copy.
 using TensorBlocks = std::function<BlockReader(std::size_t index)>;
 void write(const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
-           const TensorBlocks& source, Metadata metadata = {});
+           const TensorBlocks& source, Metadata metadata = {}, Durable durable = Durable::no);
 
 }  // namespace gradatim::safetensors

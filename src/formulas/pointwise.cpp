@@ -5,12 +5,6 @@
 
 namespace gradatim::detail {
 
-Tensor in_compute_dtype(std::string_view name, const Input& x, const Formula& formula) {
-  const Call call(name, x.site);
-  const DType dtype = floating_dtype(x.dtype());
-  return converted(formula(converted(x, compute_dtype(dtype))), dtype);
-}
-
 Tensor in_f64(std::string_view name, const Input& x, const Formula& formula) {
   const Call call(name, x.site);
   return converted(formula(converted(x, DType::f64)), floating_dtype(x.dtype()));

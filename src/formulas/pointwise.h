@@ -6,16 +6,13 @@
 
 #include <gradatim/ops.h>
 
-#include <functional>
 #include <span>
+
+#include "tensor/promotion.h"
 
 namespace gradatim::detail {
 
-using Formula = std::function<Tensor(const Tensor&)>;
-
-// The public op `name`: `formula` of `x` in f32 or f64, rounded once. Integers give f32.
-Tensor in_compute_dtype(std::string_view name, const Input& x, const Formula& formula);
-// The same, always in f64.
+// As `in_compute_dtype`, but always in f64.
 Tensor in_f64(std::string_view name, const Input& x, const Formula& formula);
 
 // Lowest degree first.

@@ -55,4 +55,10 @@ Tensor widened_floating(const Tensor& x) {
   return widened(x);
 }
 
+Tensor in_compute_dtype(std::string_view name, const Input& x, const Formula& formula) {
+  const Call call(name, x.site);
+  const DType dtype = floating_dtype(x.dtype());
+  return converted(formula(converted(x, compute_dtype(dtype))), dtype);
+}
+
 }  // namespace gradatim::detail

@@ -3,6 +3,7 @@
 
 #include <gradatim/tensor.h>
 
+#include <functional>
 #include <optional>
 
 namespace gradatim::detail {
@@ -33,5 +34,9 @@ DType floating_dtype(DType dtype);
 Tensor widened(const Tensor& x);
 // The same for an op that takes only floating-point tensors.
 Tensor widened_floating(const Tensor& x);
+
+using Formula = std::function<Tensor(const Tensor&)>;
+// The public op `name`: `formula` of `x` in f32 or f64, rounded once. Integers give f32.
+Tensor in_compute_dtype(std::string_view name, const Input& x, const Formula& formula);
 
 }  // namespace gradatim::detail

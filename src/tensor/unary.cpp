@@ -14,16 +14,10 @@ using ir::OpKind;
 
 namespace {
 
-// `function` of `x`, computed in f32 or f64. Integers give f32.
-Tensor floating(std::string_view name, const Input& x, Tensor (*function)(const Tensor&)) {
-  const Call call(name, x.site);
-  const DType dtype = floating_dtype(x.dtype());
-  return converted(function(converted(x, compute_dtype(dtype))), dtype);
-}
-
 template <OpKind Kind>
 Tensor primitive(const Input& x) {
-  return floating(ir::info(Kind).name, x, [](const Tensor& v) { return record(Kind, {v}); });
+  return in_compute_dtype(ir::info(Kind).name, x,
+                          [](const Tensor& v) { return record(Kind, {v}); });
 }
 
 Tensor keeping_dtype(OpKind kind, const Input& x) {
@@ -75,7 +69,7 @@ Tensor square(const Input& x) {
 }
 
 Tensor rsqrt(const Input& x) {
-  return floating("rsqrt", x, [](const Tensor& v) { return 1 / sqrt(v); });
+  return in_compute_dtype("rsqrt", x, [](const Tensor& v) { return 1 / sqrt(v); });
 }
 
 // Not a maximum, which would give half of the gradient at 0.
@@ -85,11 +79,11 @@ Tensor relu(const Input& x) {
 }
 
 Tensor silu(const Input& x) {
-  return floating("silu", x, [](const Tensor& v) { return v * sigmoid(v); });
+  return in_compute_dtype("silu", x, [](const Tensor& v) { return v * sigmoid(v); });
 }
 
 Tensor softplus(const Input& x) {
-  return floating("softplus", x, [](const Tensor& v) {
+  return in_compute_dtype("softplus", x, [](const Tensor& v) {
     // PyTorch's threshold. The inner `where` keeps an overflow out of the gradient.
     const Tensor large = v > 20;
     return where(large, v, log1p(exp(where(large, 0, v))));
@@ -97,13 +91,13 @@ Tensor softplus(const Input& x) {
 }
 
 Tensor gelu(const Input& x) {
-  return floating("gelu", x, [](const Tensor& v) {
+  return in_compute_dtype("gelu", x, [](const Tensor& v) {
     return v * (0.5 * (1 + erf(v * (std::numbers::sqrt2 / 2))));
   });
 }
 
 Tensor gelu_tanh(const Input& x) {
-  return floating("gelu_tanh", x, [](const Tensor& v) {
+  return in_compute_dtype("gelu_tanh", x, [](const Tensor& v) {
     constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
     return v * (0.5 * (1 + tanh(v * (kScale + kScale * 0.044715 * square(v)))));
   });

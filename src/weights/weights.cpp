@@ -91,7 +91,7 @@ void write_safetensors(const fs::path& path, const StateDict& tensors,
     const Tensor& x = tensors.at(infos[i].name);
     x.copy_to(bytes.data(), x.numel(), x.dtype());
   };
-  safetensors::write(path, infos, source, metadata);
+  safetensors::write(path, infos, source, metadata, Durable::yes);
 }
 
 void save_weights(nn::ModuleBase& module, const fs::path& path) {
