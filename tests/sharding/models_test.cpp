@@ -146,7 +146,9 @@ TEST_P(Model, WithEverythingAtOnceInBf16) {
   const Outcome exact = train(*model_of(GetParam()), {{.threads = 1, .device = Device::cpu()}});
   Job alone;
   alone.options.precision = DType::bf16;
-  const Outcome rounded = train(*model_of(GetParam()), alone);
+  // A GPU rounds to bf16 at other places in a scan than in the same layers unrolled.
+  const bool is_gpu = alone.options.device != Device::cpu();
+  const Outcome rounded = train(*model_of(GetParam(), /*scan_layers=*/is_gpu), alone);
   on_job({3, zero3}, [&](Job job) {
     const auto model = model_of(GetParam(), /*scan_layers=*/true);
     nn::mark_pure_modules(*model, {layer_class(GetParam())});
