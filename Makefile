@@ -8,8 +8,9 @@ RUN := scripts/with-env
 DEV := scripts/with-env --dev
 BUILD := $(RUN) cmake --build --parallel $(JOBS) --preset
 CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.[ch]')
+QUICK_TESTS := backend cli layers parts pretrained python_state training
 
-.PHONY: build cuda python demo test test-pip test-pip-suite sanitize fuzz lint format docs bench gpu-check install dist wheel clean
+.PHONY: build cuda python demo check test test-pip test-pip-suite sanitize fuzz lint format docs bench gpu-check install dist wheel clean
 .NOTPARALLEL:
 
 build: build/release/build.ninja
@@ -32,6 +33,15 @@ test: python
 	$(BUILD) release
 	$(DEV) ctest --preset release
 
+check: python
+	$(BUILD) release
+	$(DEV) ctest --preset quick
+	$(DEV) pytest -q $(QUICK_TESTS:%=tests/python/test_%.py)
+	@$(DEV) clang-format --dry-run --Werror $(CXX_FILES)
+	$(DEV) ruff check
+	$(DEV) ruff format --check
+	$(DEV) mypy
+
 # Building first fills ccache for pip's builds. The two Pythons run side by side.
 test-pip: python
 	$(BUILD) release
@@ -41,7 +51,9 @@ test-pip-suite: python
 	$(BUILD) release
 	GRADATIM_TEST_WHOLE_SUITE=1 $(DEV) pytest -s tests/python/test_wheel.py -k the_suite
 
-sanitize:
+# Building the release first fills ccache with all that is not instrumented.
+sanitize: python
+	$(BUILD) release
 	$(DEV) cmake --preset sanitize
 	$(BUILD) sanitize
 	$(RUN) ctest --preset sanitize

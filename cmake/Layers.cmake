@@ -14,11 +14,10 @@ function(gradatim_public_library target name)
   endif()
 endfunction()
 
-# gradatim_layer(NAME [INTO library] [APART folder...] [EXCEPT path...] [LINKS library...]) builds
-# src/NAME into a library, by default the compiler's. The files under an APART folder are never part
-# of a unity build, and EXCEPT leaves out a file or a folder.
+# gradatim_layer(NAME [INTO library] [EXCEPT path...] [LINKS library...]) builds src/NAME into a
+# library, by default the compiler's. EXCEPT leaves out a file or a folder.
 function(gradatim_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" INTO "APART;EXCEPT;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" INTO "EXCEPT;LINKS")
   if(NOT arg_INTO)
     set(arg_INTO gradatim)
   endif()
@@ -31,7 +30,7 @@ function(gradatim_layer name)
   target_link_libraries(${target} PRIVATE gradatim_internal ${arg_LINKS})
   target_link_libraries(${arg_INTO} PRIVATE ${target})
   gradatim_library_paths(${target})
-  gradatim_unity(${target} ${arg_APART})
+  gradatim_unity(${target})
 endfunction()
 
 # Errors tell the library's lines from the user's by their paths, so every object must spell them
@@ -43,8 +42,8 @@ function(gradatim_library_paths target)
     -fmacro-prefix-map=${relative}/=gradatim/src/)
 endfunction()
 
-# gradatim_unity(TARGET [folder...]) compiles the target's files a folder at a time, so that the
-# headers that they share are parsed once. It passes over the folders named.
+# gradatim_unity(TARGET) compiles the target's files a folder at a time, so that the headers that
+# they share are parsed once.
 function(gradatim_unity target)
   if(NOT GRADATIM_UNITY)
     return()
@@ -52,13 +51,12 @@ function(gradatim_unity target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source)
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME name)
-    if(NOT name IN_LIST ARGN)
-      # Each back end has folders of the same names.
-      string(REGEX REPLACE ".*/backends/([a-z]+)/.*|.+" "\\1" backend ${folder})
-      set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${backend}${name})
-    endif()
+    # Each back end has folders of the same names.
+    string(REGEX REPLACE ".*/backends/([a-z]+)/.*|.+" "\\1" backend ${folder})
+    set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${backend}${name})
   endforeach()
   # One file may use only fmt's small header, but not ahead of another that needs the large one.
   target_compile_options(${target} PRIVATE "SHELL:-include fmt/format.h"

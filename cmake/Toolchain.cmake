@@ -22,3 +22,13 @@ if(LINUX)
     add_link_options(-fuse-ld=mold)
   endif()
 endif()
+
+# The options of what is instrumented, or none. Everything else keeps the flags of the release
+# build, so ccache has it. -Og compiles as fast as -O0, and runs far faster. The release build
+# checks the warnings, which the instrumentation makes unreliable.
+set(GRADATIM_SANITIZER_OPTIONS)
+if(GRADATIM_SANITIZE)
+  set(GRADATIM_SANITIZER_OPTIONS -Og -g1 -w -D_GLIBCXX_ASSERTIONS
+    -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()

@@ -1,3 +1,5 @@
+add_compile_options(${GRADATIM_SANITIZER_OPTIONS})
+
 # The headers under src/, for the layers and their tests.
 add_library(gradatim_internal INTERFACE)
 target_include_directories(gradatim_internal INTERFACE . ${PROJECT_SOURCE_DIR}/include)
@@ -16,7 +18,7 @@ gradatim_layer(autodiff)
 gradatim_layer(passes)
 gradatim_layer(lowering)
 gradatim_layer(codegen LINKS gradatim_llvm OpenMP::OpenMP_CXX)
-gradatim_layer(backends APART codegen EXCEPT cuda/cudnn
+gradatim_layer(backends EXCEPT cuda/cudnn
   LINKS gradatim_llvm gradatim_cuda_headers DNNL::dnnl OpenMP::OpenMP_CXX)
 gradatim_layer(export LINKS nlohmann_json::nlohmann_json PkgConfig::libzip)
 gradatim_layer(compile LINKS nlohmann_json::nlohmann_json)

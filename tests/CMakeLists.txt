@@ -50,7 +50,7 @@ set_property(TEST cuda ops_cuda numerics_cuda fuzz_cuda APPEND PROPERTY ENVIRONM
   GRADATIM_TEST_DEVICE=cuda LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulated-gpu)
 # Ranks that are threads, each with a simulated card. The tests left out are slow, or for the CPU.
 gradatim_add_test(sharding_cuda sharding_test
-  --gtest_filter=OnGpus.*:Zero3.*:Fault.*:Traffic.OfLarge*:*WithScannedLayersAndPackedRows/llama:*WithEverything*/llama)
+  --gtest_filter=OnGpus.*:Zero3.*:Fault.*:Traffic.OfLarge*:*WithScannedLayersAndPackedRows/llama:*WithEverything*)
 set_property(TEST sharding_cuda APPEND PROPERTY ENVIRONMENT GRADATIM_TEST_DEVICE=cuda
   GRADATIM_SIMULATED_CARDS=4 LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulated-gpu)
 # This one reads the simulator's counters, so it cannot run on a real GPU.
@@ -65,6 +65,11 @@ foreach(source IN LISTS test_sources)
   if(NOT TARGET ${folder}_test)
     gradatim_test(${folder})
   endif()
+endforeach()
+
+# These cover the templates in our headers, which instrumenting the libraries does not reach.
+foreach(name autodiff base nn scan)
+  target_compile_options(${name}_test PRIVATE ${GRADATIM_SANITIZER_OPTIONS})
 endforeach()
 
 gradatim_add_test(example_cnn gradatim-cnn)
@@ -92,11 +97,11 @@ gradatim_test_program(xla_steps xla/steps.cpp gradatim_trainer)
 add_subdirectory(readers)
 
 # As tests of CTest's, pytest runs beside the others. It is the longest, so it starts first, and in
-# two halves.
+# two parts of about equal length.
 if(GRADATIM_BUILD_PYTHON)
   find_package(Python REQUIRED COMPONENTS Interpreter)
-  add_test(NAME python_1 COMMAND Python::Interpreter -m pytest "--ignore-glob=*/test_[!a-m]*.py")
-  add_test(NAME python_2 COMMAND Python::Interpreter -m pytest "--ignore-glob=*/test_[a-m]*.py")
+  add_test(NAME python_1 COMMAND Python::Interpreter -m pytest "--ignore-glob=*/test_[!a-k]*.py")
+  add_test(NAME python_2 COMMAND Python::Interpreter -m pytest "--ignore-glob=*/test_[a-k]*.py")
   set_tests_properties(python_1 python_2 PROPERTIES
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COST 1000)
 endif()

@@ -53,6 +53,12 @@ def run(*command, folder, env=None):
     return subprocess.check_output(command, cwd=folder, env=env or users_environment(), text=True)
 
 
+def install_others(programs, *packages):
+    """uv unpacks their 6 GB several times as fast as pip, which installs only our own package."""
+    python = programs / "python"
+    run(programs / "uv", "pip", "install", "--no-cache", "-p", python, *packages, folder=programs)
+
+
 def install_from_git(pip, folder):
     # The clone builds in our environment. In one of its own, ccache would find nothing.
     env = without("PYTHONPATH", "CCACHE_BASEDIR")
@@ -74,7 +80,8 @@ def programs(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("venv")
     try:
         run(python, "-m", "venv", folder, folder=folder)
-        run(folder / "bin/pip", "install", "--no-compile", "torch", "jax", "numpy", folder=folder)
+        run(folder / "bin/pip", "install", "uv", folder=folder)
+        install_others(folder / "bin", "torch", "jax", "numpy")
         install(folder / "bin/pip", folder)
         yield folder / "bin"
     finally:
@@ -131,7 +138,7 @@ def files_that_capture_pytorch():
 @pytest.mark.parametrize("programs", ["system"], indirect=True)
 def test_the_suite_passes_with_the_newest_packages(programs, tmp_path):
     """The part that captures PyTorch, or all of it for `make test-pip-suite`."""
-    run(programs / "pip", "install", "--no-compile", *FOR_TESTS, folder=tmp_path)
+    install_others(programs, *FOR_TESTS)
     files = [] if os.getenv("GRADATIM_TEST_WHOLE_SUITE") else files_that_capture_pytorch()
     # The package is the wheel's. The other programs, MPI and the compilers are the checkout's.
     env = without("PYTHONPATH") | {
