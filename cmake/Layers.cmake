@@ -79,13 +79,13 @@ function(gradatim_test name)
     get_target_property(library gradatim LINK_LIBRARIES)
   endif()
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cpp)
-  add_executable(${name}_test ${sources} ${PROJECT_SOURCE_DIR}/tests/verify_passes.cpp)
+  add_executable(${name}_test ${sources})
   # Test code takes far longer to optimize than to run.
   target_compile_options(${name}_test PRIVATE -O0)
   gradatim_unity(${name}_test)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_test PRIVATE
-    ${library} gradatim_internal GTest::gmock GTest::gtest_main ${arg_LINKS})
+    ${library} gradatim_internal verify_passes GTest::gmock GTest::gtest_main ${arg_LINKS})
   gradatim_add_test(${name} ${name}_test)
 endfunction()
 

@@ -1,5 +1,7 @@
 find_package(GTest CONFIG REQUIRED)
 
+add_library(verify_passes OBJECT verify_passes.cpp)
+
 # Folders that need more than the compiler library.
 find_package(ZLIB REQUIRED)
 gradatim_test(hub LINKS gradatim_hub_internal)

@@ -7,3 +7,5 @@ gradatim_unity(gradatim-cli)
 set_target_properties(gradatim-cli PROPERTIES OUTPUT_NAME gradatim)
 target_link_libraries(gradatim-cli PRIVATE
   gradatim_trainer CLI11::CLI11 yaml-cpp::yaml-cpp)
+# Only the Python tests run it, and they use the release build.
+set_target_properties(gradatim-cli PROPERTIES EXCLUDE_FROM_ALL ${GRADATIM_SANITIZE})

@@ -192,13 +192,11 @@ void PretrainedModel::save_pretrained(const std::filesystem::path& folder) {
   }
   if (!has_adapters && nn::has_quantized_layers(model()))
     fail("a model in 4 bits cannot be saved whole; load it without .quantize");
-  Companions companions =
-      trained_companions(parts_->source, parts_->prompting(), /*is_adapter=*/has_adapters);
-  save_folder(folder, has_adapters ? adapter_files(model(),
-                                                   {parts_->base_name, *parts_->lora,
-                                                    parts_->config.loads_with_tower},
-                                                   std::move(companions))
-                                   : model_files(model(), std::move(companions)));
+  const Companions companions =
+      trained_companions(parts_->source, parts_->prompting(), has_adapters);
+  if (!has_adapters) return save_folder(folder, model_files(model(), companions));
+  const AdapterConfig config{parts_->base_name, *parts_->lora, parts_->config.loads_with_tower};
+  save_folder(folder, adapter_files(model(), config, companions));
 }
 
 PretrainedModel from_pretrained(const std::string& name, const PretrainedOptions& options) {
