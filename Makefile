@@ -10,7 +10,7 @@ BUILD := $(RUN) cmake --build --parallel $(JOBS) --preset
 CXX_FILES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.[ch]')
 QUICK_TESTS := backend cli layers parts pretrained python_state training
 
-.PHONY: build cuda python demo check test test-pip test-pip-suite sanitize fuzz lint format docs bench gpu-check install dist wheel clean
+.PHONY: build cuda python demo check test test-pip test-pip-suite sanitize fuzz lint-quick lint format docs bench gpu-check install dist wheel clean
 .NOTPARALLEL:
 
 build: build/release/build.ninja
@@ -33,14 +33,10 @@ test: python
 	$(BUILD) release
 	$(DEV) ctest --preset release
 
-check: python
+check: python lint-quick
 	$(BUILD) release
 	$(DEV) ctest --preset quick
 	$(DEV) pytest -q $(QUICK_TESTS:%=tests/python/test_%.py)
-	@$(DEV) clang-format --dry-run --Werror $(CXX_FILES)
-	$(DEV) ruff check
-	$(DEV) ruff format --check
-	$(DEV) mypy
 
 # Building first fills ccache for pip's builds. The two Pythons run side by side.
 test-pip: python
@@ -61,12 +57,14 @@ sanitize: python
 fuzz:
 	$(DEV) scripts/fuzz $(FUZZ_SECONDS) $(READERS)
 
-lint: python
-	$(DEV) cmake --preset lint
+lint-quick:
 	@$(DEV) clang-format --dry-run --Werror $(CXX_FILES)
 	$(DEV) ruff check
 	$(DEV) ruff format --check
 	$(DEV) mypy
+
+lint: python lint-quick
+	$(DEV) cmake --preset lint
 	$(DEV) run-clang-tidy -quiet -j $(JOBS) -p build/lint \
 	  -source-filter '(?!.*(nanobind|build/lint/(?!.*/Unity/)|/doc_))'
 

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "hub/bitsandbytes.h"
 #include "hub/pretrained.h"
-#include "tensor/node.h"
+#include "tensor/filled.h"
 
 namespace gradatim::hub {
 namespace {
@@ -112,12 +112,9 @@ bool convert_to_stored(const FrozenWeights& frozen, const Weights& weights) {
   return convert(frozen) || has_other_layers;
 }
 
-// Straight into the tensor's own memory: a budget has no room for a second copy.
 Tensor read_tensor(const Weights& weights, const std::string& name) {
   const safetensors::TensorInfo info = weights.info(name);
-  const auto data = std::make_shared<Storage>(info.size_in_bytes());
-  weights.read(name, {data->data(), data->size()});
-  return detail::make_leaf({info.dtype, info.shape}, data);
+  return detail::filled({info.dtype, info.shape}, [&](auto bytes) { weights.read(name, bytes); });
 }
 
 // Computing now frees whatever `value` was made from.

@@ -7,19 +7,13 @@
 #include "export/checkpoint.h"
 #include "export/safetensors.h"
 #include "nn/state_dict.h"
-#include "tensor/node.h"
+#include "tensor/filled.h"
 
 namespace gradatim {
 namespace {
 
 namespace fs = std::filesystem;
-
-// `read` fills the tensor's own memory, so no second copy is made.
-Tensor filled(ir::Type type, const std::function<void(std::span<std::byte>)>& read) {
-  const auto data = std::make_shared<Storage>(type.bytes());
-  read({data->data(), data->size()});
-  return detail::make_leaf(std::move(type), data);
-}
+using detail::filled;
 
 Tensor read_tensor(const safetensors::Reader& file, const std::string& name) {
   const safetensors::TensorInfo info = file.info(name);

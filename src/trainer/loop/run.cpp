@@ -137,6 +137,7 @@ Run::Run(const Settings& given, const Job& job, const RunFolder& folder, const N
       data.prompting().format == hub::PromptFormat::plain)
     note("The named columns are joined as they are, with no chat template and nothing between");
   read_held_out_data(note);
+  // So that the saved model is prompted, and stops, as it was trained.
   const bool saves_adapter = learner.lora() && !settings.lora.merge;
   companions = hub::trained_companions(source, data.prompting(), saves_adapter);
 
@@ -183,7 +184,6 @@ void Run::read_held_out_data(const Note& note) {
   state.evaluations = {.data_hash = hash};
 }
 
-// So that the saved model is prompted, and stops, as it was trained.
 // Takes from the checkpoint what the bits of a result depend on, unless the command sets it.
 void Run::inherit_settings(const Job& job, const Note& note) {
   const SavedChoices saved = saved_choices(state);
